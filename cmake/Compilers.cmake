@@ -1,0 +1,43 @@
+# Finds the CUDA compiler, and sets FASTATTN_HAS_CUDA and the project's warnings.
+
+set(FASTATTN_HAS_CUDA OFF)
+if(FASTATTN_CUDA STREQUAL "AUTO")
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    set(FASTATTN_HAS_CUDA ON)
+  endif()
+elseif(FASTATTN_CUDA)
+  set(FASTATTN_HAS_CUDA ON)
+endif()
+
+if(FASTATTN_HAS_CUDA)
+  enable_language(CUDA)
+  # cudaGetDriverEntryPointByVersion arrived in 12.5.
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.5)
+    if(NOT FASTATTN_CUDA STREQUAL "AUTO")
+      message(FATAL_ERROR "fastattn needs CUDA 12.5 or later, not ${CMAKE_CUDA_COMPILER_VERSION}")
+    endif()
+    message(WARNING "CUDA ${CMAKE_CUDA_COMPILER_VERSION} is older than 12.5: building for the CPU")
+    set(FASTATTN_HAS_CUDA OFF)
+  endif()
+endif()
+
+if(FASTATTN_HAS_CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  # CMake 3.25.1 does not know nvcc's flag for C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+message(STATUS "fastattn: CUDA backends ${FASTATTN_HAS_CUDA}")
+
+function(fastattn_enable_warnings target)
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANGUAGE:C,CXX>:-Wall -Wextra -Wpedantic -Wshadow>
+    $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>)
+  if(FASTATTN_WERROR)
+    target_compile_options(${target} PRIVATE
+      $<$<COMPILE_LANGUAGE:C,CXX>:-Werror>
+      $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
+  endif()
+endfunction()

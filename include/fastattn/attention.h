@@ -1,0 +1,151 @@
+/* Fused attention: no score matrix is stored, so memory is linear in the length.
+ *
+ * With i a query and j a key of one sequence, and d = Lk - Lq the difference of its lengths:
+ *
+ *   s = scale * dot(q[i], k[j])
+ *   s = softcap * tanh(s / softcap)                      if softcap > 0
+ *   s += bias[b, h, i, j]
+ *   visible: key_mask[b, j] != 0,  bias > -1e30,  causal: j <= i + d,
+ *            window: i + d - window_left <= j <= i + d + window_right
+ *   P = softmax of s over the visible j;   lse = log(sum(exp(s)))
+ *   out = (P * M / (1 - dropout_p)) . V                  M is the dropout mask
+ *
+ * A batch is padded (q has rank 4) or ragged (rank 3: the sequences lie end to end). Hkv divides
+ * H, and query head h uses key head h / (H / Hkv).
+ *
+ * A row with no visible key, or outside every sequence, gives out = 0, lse = -inf and zero
+ * gradients. What lies past a length or in another sequence never changes a result, even if it is
+ * NaN; keys that are only masked must be finite. Results are accurate while |s| <= 1e4, and stay
+ * finite beyond.
+ *
+ * Limits: a token axis has at most 2^29 entries, and (tokens + B) * H is at most 2^30, counting
+ * the tokens of the whole batch, for queries and for keys. */
+#ifndef FASTATTN_ATTENTION_H
+#define FASTATTN_ATTENTION_H
+
+#include "core.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Where the diagonal of the causal mask and the window lies when Lq and Lk differ. */
+typedef int32_t fastattn_diagonal;
+enum {
+  FASTATTN_DIAGONAL_END = 0,  /* d = Lk - Lq: the last query meets the last key */
+  FASTATTN_DIAGONAL_START = 1 /* d = 0: PyTorch's convention */
+};
+
+typedef struct fastattn_attention_desc {
+  uint64_t struct_size;
+  fastattn_dtype dtype; /* FLOAT16, BFLOAT16 or FLOAT32: q, k, v, out and their gradients */
+  int32_t head_dim;     /* D, from 1 to 256 */
+  int32_t causal;       /* 0 or 1 */
+  fastattn_diagonal diagonal;
+} fastattn_attention_desc;
+
+FASTATTN_API fastattn_status fastattn_attention_plan_create(fastattn_context context,
+                                                            const fastattn_attention_desc* desc,
+                                                            fastattn_plan* plan);
+
+/* Any strides work. The tuned GPU kernels take 16-bit types with D a multiple of 8, a last stride
+ * of 1, and rows aligned to 16 bytes. */
+typedef struct fastattn_attention_forward_args {
+  uint64_t struct_size;
+
+  fastattn_tensor q;   /* [B, Sq, H, D], or ragged [Tq, H, D] */
+  fastattn_tensor k;   /* [B, Sk, Hkv, D], or ragged [Tk, Hkv, D] */
+  fastattn_tensor v;   /* as k */
+  fastattn_tensor out; /* output, as q */
+  fastattn_tensor lse; /* output, FLOAT32 [B, H, Sq] or ragged [H, Tq]; only backward needs it */
+
+  /* Ragged only, and required: INT32 [B + 1]. Sequence b is rows offsets[b] to offsets[b + 1].
+   * Offsets that decrease or leave the tensor are a fault. */
+  fastattn_tensor offsets_q;
+  fastattn_tensor offsets_k;
+  /* Padded only, each optional: INT32 [B]. A length below 0 or past the extent is a fault. */
+  fastattn_tensor lengths_q;
+  fastattn_tensor lengths_k;
+  /* Optional bounds on the lengths (0: none), which help to choose a kernel. A longer sequence is
+   * a fault. */
+  int64_t max_seqlen_q;
+  int64_t max_seqlen_k;
+
+  /* Optional: BOOL or UINT8 [B, Sk] or ragged [Tk], non-zero for a visible key. B may be 1. */
+  fastattn_tensor key_mask;
+  /* Optional: q's type or FLOAT32, [B, H, Sq, Sk], where any extent may be 1. For a ragged batch
+   * the last two axes are positions within a sequence, and a sequence longer than an extent other
+   * than 1 is a fault. */
+  fastattn_tensor bias;
+
+  int32_t has_scale;    /* 0: the scale is 1 / sqrt(D) */
+  int32_t has_window;   /* 0: no window */
+  double scale;         /* any finite value */
+  int64_t window_left;  /* -1: unbounded */
+  int64_t window_right; /* -1: unbounded */
+  double softcap;       /* 0: none */
+  double dropout_p;     /* from 0 to 1 */
+  fastattn_rng rng;
+
+  /* Optional scratch memory on the device, aligned to FASTATTN_WORKSPACE_ALIGNMENT, with any
+   * contents. If it is NULL, the context's stream-ordered pool provides it. */
+  void* workspace;
+  uint64_t workspace_bytes;
+} fastattn_attention_forward_args;
+
+FASTATTN_API fastattn_status fastattn_attention_forward(
+    fastattn_plan plan, fastattn_stream stream, const fastattn_attention_forward_args* args);
+
+/* The workspace that the call needs. It ignores data pointers and strides, and never shrinks as
+ * extents grow. */
+FASTATTN_API fastattn_status fastattn_attention_forward_workspace_size(
+    fastattn_plan plan, const fastattn_attention_forward_args* args, uint64_t* bytes);
+
+/* The kernel that the call would use: a static string that starts with its backend's name ("cpu",
+ * "general", "sm80" or "sm90"). Data pointers count only by their alignment. */
+FASTATTN_API fastattn_status fastattn_attention_forward_kernel_name(
+    fastattn_plan plan, const fastattn_attention_forward_args* args, const char** name);
+
+typedef struct fastattn_attention_backward_args {
+  uint64_t struct_size;
+
+  /* The forward call, with the same random numbers. Here its out and lse are inputs, and its
+   * workspace is ignored. */
+  const fastattn_attention_forward_args* forward;
+
+  fastattn_tensor dout; /* as out */
+  fastattn_tensor dq;   /* output, as q; overwritten, as are dk and dv */
+  fastattn_tensor dk;   /* output, as k */
+  fastattn_tensor dv;   /* output, as v */
+
+  void* workspace; /* as in forward */
+  uint64_t workspace_bytes;
+} fastattn_attention_backward_args;
+
+/* On the sm80 and sm90 backends the order of dq's sums, and so its last bit, may vary. */
+FASTATTN_API fastattn_status fastattn_attention_backward(
+    fastattn_plan plan, fastattn_stream stream, const fastattn_attention_backward_args* args);
+FASTATTN_API fastattn_status fastattn_attention_backward_workspace_size(
+    fastattn_plan plan, const fastattn_attention_backward_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_attention_backward_kernel_name(
+    fastattn_plan plan, const fastattn_attention_backward_args* args, const char** name);
+
+typedef struct fastattn_attention_dropout_mask_args {
+  uint64_t struct_size;
+
+  /* Output: BOOL or UINT8 [B, H, Sq, Sk], 1 for kept and 0 for dropped. For a ragged batch the
+   * last two axes are positions within a sequence. No element depends on the extents. */
+  fastattn_tensor mask;
+  double dropout_p;
+  fastattn_rng rng;
+} fastattn_attention_dropout_mask_args;
+
+/* Writes out the mask M that forward and backward use, for tests and debugging. */
+FASTATTN_API fastattn_status fastattn_attention_dropout_mask(
+    fastattn_plan plan, fastattn_stream stream, const fastattn_attention_dropout_mask_args* args);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,8 @@
+/* libfastattn: every public declaration. */
+#ifndef FASTATTN_FASTATTN_H
+#define FASTATTN_FASTATTN_H
+
+#include "attention.h"
+#include "core.h"
+
+#endif

@@ -1,0 +1,81 @@
+// The dropout mask, defined once for every backend.
+//
+// One Philox call decides 16 elements, a byte each. A byte alone would round the rate to 1/256, so
+// each call also rounds the threshold up or down at random, which makes the rate exact.
+#pragma once
+
+#include <fastattn/core.h>
+
+#include <cstdint>
+
+#include "core/portable.h"
+
+#ifdef __CUDACC__
+#include <curand_philox4x32_x.h>
+#endif
+
+namespace fastattn {
+
+struct PhiloxKey {
+  uint32_t low, high;
+};
+
+struct PhiloxBlock {
+  uint32_t word[4];
+};
+
+// Philox4x32-10 (Salmon et al., 2011).
+FASTATTN_PORTABLE PhiloxBlock philox(PhiloxBlock counter, PhiloxKey key) {
+  auto& c = counter.word;
+#ifdef __CUDA_ARCH__
+  const uint4 bits = curand_Philox4x32_10({c[0], c[1], c[2], c[3]}, {key.low, key.high});
+  return {{bits.x, bits.y, bits.z, bits.w}};
+#else
+  for (int round = 0; round < 10; ++round) {
+    const uint64_t first = uint64_t{0xD2511F53} * c[0], second = uint64_t{0xCD9E8D57} * c[2];
+    counter = {{static_cast<uint32_t>(second >> 32) ^ c[1] ^ key.low, static_cast<uint32_t>(second),
+                static_cast<uint32_t>(first >> 32) ^ c[3] ^ key.high,
+                static_cast<uint32_t>(first)}};
+    key = {key.low + 0x9E3779B9, key.high + 0xBB67AE85};
+  }
+  return counter;
+#endif
+}
+
+struct Dropout {
+  fastattn_rng rng;
+  bool enabled;
+  float keep_scale;  // 1 / (1 - p), and 0 at p = 1
+  // 256 (1 - p) = level + fraction / 2^32. The level's bit 7 and low bits are repeated per byte.
+  uint32_t level_high, level_low, fraction;
+
+  // Seed and offset become one key, which leaves the whole counter for coordinates. This reads
+  // the rng's pointers, so call it on the context's device.
+  [[nodiscard]] FASTATTN_PORTABLE PhiloxKey key() const {
+    const uint64_t seed = rng.seed + (rng.seed_pointer != nullptr ? *rng.seed_pointer : 0);
+    const uint64_t offset = rng.offset + (rng.offset_pointer != nullptr ? *rng.offset_pointer : 0);
+    const PhiloxBlock bits =
+        philox({{static_cast<uint32_t>(offset), static_cast<uint32_t>(offset >> 32), 0, 0}},
+               {static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32)});
+    return {bits.word[0], bits.word[1]};
+  }
+
+  // Sixteen decisions: the top bit of a byte is set for "keep", and its other bits mean nothing.
+  [[nodiscard]] FASTATTN_PORTABLE PhiloxBlock decide(PhiloxKey key, PhiloxBlock counter) const {
+    PhiloxBlock bits = philox(counter, key);
+    // The exclusive or of all four words is independent of any three.
+    const uint32_t dither = bits.word[0] ^ bits.word[1] ^ bits.word[2] ^ bits.word[3];
+    const uint32_t addend = level_low + (dither < fraction ? 0x01010101 : 0);
+    for (uint32_t& word : bits.word) {
+      // Keep if byte + level carries out of eight bits.
+      const uint32_t carry = (word & 0x7F7F7F7F) + addend;
+      word = (word & level_high) | (word & carry) | (level_high & carry);
+    }
+    return bits;
+  }
+};
+
+// Checks the rate and the rng's pointers.
+Dropout make_dropout(double p, const fastattn_rng& rng);
+
+}  // namespace fastattn

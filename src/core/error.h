@@ -1,0 +1,61 @@
+// Inside the library a failure is an exception; `guarded` turns it into a status at the C ABI.
+#pragma once
+
+#include <fastattn/core.h>
+
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+namespace fastattn {
+
+class Error : public std::runtime_error {
+ public:
+  Error(fastattn_status status, const std::string& message)
+      : std::runtime_error(message), status_(status) {}
+  [[nodiscard]] fastattn_status status() const { return status_; }
+
+ private:
+  fastattn_status status_;
+};
+
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  (text << ... << parts);
+  return text.str();
+}
+
+// A message names the argument, its value and the rule; `guarded` puts the operation in front.
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(fastattn_status status, const Parts&... parts) {
+  throw Error(status, concat(parts...));
+}
+
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  fail(FASTATTN_ERROR_INVALID_ARGUMENT, parts...);
+}
+
+// The target of a pointer argument that must not be NULL.
+template <class T>
+T& required(T* pointer, const char* name) {
+  if (pointer == nullptr) refuse(name, " is NULL");
+  return *pointer;
+}
+
+// Stores the exception being handled as this thread's last error.
+fastattn_status record_current_exception(const char* operation) noexcept;
+
+template <class Body>
+fastattn_status guarded(const char* operation, const Body& body) noexcept {
+  try {
+    body();
+    return FASTATTN_SUCCESS;
+  } catch (...) {
+    return record_current_exception(operation);
+  }
+}
+
+}  // namespace fastattn

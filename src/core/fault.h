@@ -1,0 +1,43 @@
+// Bad data that only a running kernel can see, and how it reaches the host.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace fastattn {
+
+enum class Rule : int32_t {  // NOLINT(performance-enum-size): fills a field of the record
+  kNone,
+  kOutOfRange,  // argument[index] = value lies outside 0 to limit
+  kDecreases,   // argument[index] = value is below limit, an earlier entry
+  kTooLong,     // sequence `index` has `value` tokens, and `argument` allows `limit`
+};
+
+// Strings are static and on the host: a kernel only passes their addresses along.
+struct Fault {
+  Rule rule = Rule::kNone;
+  const char* argument = nullptr;
+  int64_t index = 0;
+  int64_t value = 0;
+  int64_t limit = 0;
+};
+
+std::string describe(const Fault& fault);
+
+// One stream handle's mailbox, in host memory that the GPU maps. The first fault stays until read.
+struct FaultRecord {
+  static constexpr uint32_t kEmpty = 0, kClaimed = 1, kReady = 2;
+  uint32_t state;
+  uint32_t owner;  // records are reused, and a destroyed handle's kernels may still be running
+  const char* operation;
+  Fault fault;
+};
+
+// Where a kernel sends its fault.
+struct FaultSink {
+  FaultRecord* record = nullptr;
+  uint32_t owner = 0;
+  const char* operation = nullptr;
+};
+
+}  // namespace fastattn
