@@ -6,9 +6,9 @@
 namespace fastattn {
 
 struct Launch {
-  int parallelism;  // the CPU's threads, or the GPU's multiprocessors
-  void* stream;     // cudaStream_t
-  void* workspace;  // at least what the kernel asked for
+  int parallelism;   // the CPU's threads, or the GPU's multiprocessors
+  void* stream;      // cudaStream_t
+  void* workspace;   // at least what the kernel asked for
   FaultSink faults;  // GPU only: a CPU kernel finishes its work, then throws its first fault
 };
 

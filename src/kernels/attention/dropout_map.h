@@ -12,7 +12,9 @@
 namespace fastattn::attention {
 
 // The group of four that a position belongs to.
-FASTATTN_PORTABLE uint32_t dropout_group(int position) { return position / 16 * 4 + position % 8 / 2; }
+FASTATTN_PORTABLE uint32_t dropout_group(int position) {
+  return position / 16 * 4 + position % 8 / 2;
+}
 
 FASTATTN_PORTABLE PhiloxBlock dropout_counter(int batch, int head, uint32_t query_group,
                                               uint32_t key_group) {

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "core/kernel_table.h"
+#include "kernels/attention/problem.h"
+
+namespace fastattn::attention {
+
+KernelTable<ForwardProblem> forward_kernels();
+KernelTable<BackwardProblem> backward_kernels();
+KernelTable<DropoutMaskProblem> dropout_mask_kernels();
+
+}  // namespace fastattn::attention

@@ -1,0 +1,15 @@
+target_sources(fastattn PRIVATE
+  arguments.cpp
+  context.cpp
+  context_api.cpp
+  dropout.cpp
+  error.cpp
+  fault.cpp
+  handles.cpp
+  memory_api.cpp
+  operands.cpp
+  overlap.cpp
+  stream_api.cpp
+  tensor.cpp
+  tensor_api.cpp
+  workspace.cpp)

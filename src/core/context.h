@@ -1,0 +1,89 @@
+// The objects behind the three handles. src/cpu and src/cuda each implement Context and Stream.
+#pragma once
+
+#include <fastattn/core.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <unordered_map>
+
+#include "core/handles.h"
+#include "core/launch.h"
+#include "core/workspace.h"
+
+namespace fastattn {
+
+struct Device {
+  fastattn_device_kind kind;
+  int32_t ordinal;
+  fastattn_backend backend;  // the highest in use
+  int parallelism;           // threads or multiprocessors
+  std::string name;
+};
+
+class Stream;
+
+class Context : public Object {
+ public:
+  static constexpr const char* kDescription = "a context";
+  [[nodiscard]] const char* description() const override { return kDescription; }
+
+  explicit Context(Device device) : device_(std::move(device)) {}
+  [[nodiscard]] const Device& device() const { return device_; }
+
+  virtual std::shared_ptr<Stream> create_stream() = 0;
+  virtual std::shared_ptr<Stream> wrap_stream(void* native) = 0;
+
+  void* allocate(uint64_t bytes);
+  void free(void* data);
+
+ protected:
+  // Memory with the means to release it, which must not depend on the subclass's members.
+  virtual std::shared_ptr<void> allocate_block(uint64_t bytes) = 0;
+
+  template <class Self>
+  std::shared_ptr<Self> shared() {
+    return std::static_pointer_cast<Self>(shared_from_this());
+  }
+
+ private:
+  Device device_;
+  std::unordered_map<void*, std::shared_ptr<void>> blocks_;
+};
+
+class ContextChild : public Object {
+ public:
+  explicit ContextChild(std::shared_ptr<Context> context) : context_(std::move(context)) {}
+  [[nodiscard]] Context& context() const { return *context_; }
+  [[nodiscard]] const Device& device() const { return context_->device(); }
+
+ private:
+  std::shared_ptr<Context> context_;
+};
+
+class Stream : public ContextChild {
+ public:
+  static constexpr const char* kDescription = "a stream";
+  [[nodiscard]] const char* description() const override { return kDescription; }
+  using ContextChild::ContextChild;
+
+  [[nodiscard]] virtual void* native() const = 0;
+  virtual void wait() = 0;
+  // Throws the fault that a kernel has recorded, and forgets it.
+  virtual void check() = 0;
+  // The tensors have been checked, and are not empty.
+  virtual void copy(const fastattn_tensor& destination, const fastattn_tensor& source) = 0;
+  // Calls `launch` with the device current. The workspace's data is null if the stream is to
+  // provide the bytes. `operation` is a static string.
+  virtual void run(const char* operation, Workspace workspace,
+                   const std::function<void(const Launch&)>& launch) = 0;
+};
+
+class Plan : public ContextChild {
+ public:
+  static constexpr const char* kDescription = "a plan";
+  using ContextChild::ContextChild;
+};
+
+}  // namespace fastattn

@@ -1,0 +1,24 @@
+#include "core/fault.h"
+
+#include "core/error.h"
+
+namespace fastattn {
+
+std::string describe(const Fault& fault) {
+  switch (fault.rule) {
+    case Rule::kOutOfRange:
+      return concat(fault.argument, '[', fault.index, "] is ", fault.value, ", outside 0 to ",
+                    fault.limit);
+    case Rule::kDecreases:
+      return concat(fault.argument, '[', fault.index, "] is ", fault.value, " after ", fault.limit,
+                    ", but offsets must not decrease");
+    case Rule::kTooLong:
+      return concat("sequence ", fault.index, " has ", fault.value, " tokens, but ", fault.argument,
+                    " is ", fault.limit);
+    case Rule::kNone:
+      break;
+  }
+  return "no fault";
+}
+
+}  // namespace fastattn

@@ -1,0 +1,60 @@
+// Choosing a kernel: an ordered list of candidates, fastest first, in which each device's last
+// entry accepts everything.
+#pragma once
+
+#include <fastattn/core.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+
+#include "core/context.h"
+
+namespace fastattn {
+
+template <class Problem>
+struct Kernel {
+  const char* name;
+  fastattn_backend backend;
+  // Why the kernel cannot take the problem, or null if it can. Omitted: it takes everything.
+  const char* (*decline)(const Problem&);
+  // From types and extents alone, and never less for larger extents. Omitted: none.
+  uint64_t (*workspace_size)(const Problem&);
+  void (*launch)(const Problem&, const Launch&);
+
+  [[nodiscard]] bool runs_on(const Device& device) const {
+    return (backend == FASTATTN_BACKEND_CPU) == (device.kind == FASTATTN_DEVICE_CPU) &&
+           backend <= device.backend;
+  }
+  [[nodiscard]] uint64_t workspace_for(const Problem& problem) const {
+    return workspace_size != nullptr ? workspace_size(problem) : 0;
+  }
+};
+
+template <class Problem>
+using KernelTable = std::span<const Kernel<Problem>>;
+
+template <class Problem>
+const Kernel<Problem>& choose_kernel(KernelTable<Problem> table, const Device& device,
+                                     const Problem& problem) {
+  const char* reason = "none runs on this device";
+  for (const Kernel<Problem>& kernel : table) {
+    if (!kernel.runs_on(device)) continue;
+    reason = kernel.decline != nullptr ? kernel.decline(problem) : nullptr;
+    if (reason == nullptr) return kernel;
+  }
+  fail(FASTATTN_ERROR_INTERNAL, "no kernel takes the call: ", reason);
+}
+
+// Enough for whichever kernel the pointers and strides turn out to select.
+template <class Problem>
+uint64_t largest_workspace(KernelTable<Problem> table, const Device& device,
+                           const Problem& problem) {
+  uint64_t bytes = 0;
+  for (const Kernel<Problem>& kernel : table) {
+    if (kernel.runs_on(device)) bytes = std::max(bytes, kernel.workspace_for(problem));
+  }
+  return bytes;
+}
+
+}  // namespace fastattn

@@ -1,0 +1,79 @@
+// Checking the tensors of one call.
+#pragma once
+
+#include <fastattn/core.h>
+
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+
+#include "core/context.h"
+#include "core/workspace.h"
+
+namespace fastattn {
+
+// A named tensor that is well formed, or an optional one that is absent. The requirements pass
+// over an absent one. `layout` spells the expected axes for the message, as in "[B, Sq, H, D]".
+class Operand {
+ public:
+  Operand() = default;
+  Operand(const char* name, const fastattn_tensor& tensor) : name_(name), tensor_(&tensor) {}
+
+  explicit operator bool() const { return tensor_->dtype != FASTATTN_DTYPE_ABSENT; }
+  [[nodiscard]] const char* name() const { return name_; }
+  [[nodiscard]] const fastattn_tensor& tensor() const { return *tensor_; }
+  [[nodiscard]] void* data() const { return *this ? tensor_->data : nullptr; }
+  [[nodiscard]] int rank() const { return tensor_->rank; }
+  [[nodiscard]] int64_t extent(int axis) const { return tensor_->shape[axis]; }
+  // 0 for an axis of extent 1, which therefore broadcasts, and for an absent or empty tensor.
+  [[nodiscard]] int64_t stride(int axis) const;
+
+  void require_dtype(std::initializer_list<fastattn_dtype> allowed) const;
+  void require_rank(int rank, const char* layout) const;
+  void require_shape(std::initializer_list<int64_t> shape, const char* layout) const;
+  // As require_shape, but any extent may be 1.
+  void require_broadcast(std::initializer_list<int64_t> shape, const char* layout) const;
+  void require_like(const Operand& other) const;
+  void require_absent(const char* reason) const;
+
+ private:
+  const char* name_ = nullptr;
+  const fastattn_tensor* tensor_ = nullptr;
+};
+
+// A query (a workspace size or a kernel name) does not look at memory.
+enum class Purpose : uint8_t { kRun, kQuery };
+
+enum class Access : uint8_t { kRead, kWrite };
+
+// Collects a call's tensors, checking each one as it comes. They must outlive this object.
+class Operands {
+ public:
+  Operands(const Device& device, Purpose purpose) : device_(device), purpose_(purpose) {}
+
+  Operand add(const char* name, const fastattn_tensor& tensor, Access access);
+  Operand add_optional(const char* name, const fastattn_tensor& tensor, Access access);
+
+  // Refuses an output, or a workspace, that shares memory with anything else.
+  void check_overlap(Workspace workspace) const;
+
+ private:
+  struct Entry {
+    Operand operand;
+    Access access;
+    uintptr_t begin, end;
+  };
+  static void check_pair(const Entry& written, const Entry& other);
+
+  const Device& device_;
+  Purpose purpose_;
+  std::array<Entry, 32> entries_{};
+  size_t count_ = 0;
+};
+
+// Refuses a tensor that is on another device.
+void check_device(const fastattn_tensor& tensor, const char* name, const Device& device);
+void check_no_self_overlap(const fastattn_tensor& tensor, const char* name);
+
+}  // namespace fastattn

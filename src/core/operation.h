@@ -1,0 +1,68 @@
+// The path of every call: resolve the handles, load the arguments, build the typed problem, choose
+// a kernel and launch it. A family supplies an `Op` with:
+//
+//   PlanType, Args, Problem
+//   static KernelTable<Problem> kernels();
+//   explicit Op(const Args*);                           loads the caller's structs
+//   Problem check(const PlanType&, Operands&) const;
+//   Workspace workspace() const;                        what the caller gave
+#pragma once
+
+#include "core/context.h"
+#include "core/kernel_table.h"
+#include "core/operands.h"
+
+namespace fastattn {
+
+template <class Op>
+fastattn_status run_operation(const char* name, fastattn_plan plan_handle,
+                              fastattn_stream stream_handle, const typename Op::Args* args) {
+  return guarded(name, [&] {
+    const auto plan = resolve<typename Op::PlanType>(plan_handle, "plan");
+    const auto stream = resolve<Stream>(stream_handle, "stream");
+    if (&plan->context() != &stream->context()) {
+      fail(FASTATTN_ERROR_INVALID_HANDLE, "plan and stream belong to different contexts");
+    }
+    const Device& device = plan->device();
+    const Op op(args);
+    Operands operands(device, Purpose::kRun);
+    const auto problem = op.check(*plan, operands);
+    check_workspace(op.workspace(), largest_workspace(Op::kernels(), device, problem));
+    operands.check_overlap(op.workspace());
+
+    const auto& kernel = choose_kernel(Op::kernels(), device, problem);
+    stream->check();
+    stream->run(name, {op.workspace().data, kernel.workspace_for(problem)},
+                [&](const Launch& launch) { kernel.launch(problem, launch); });
+  });
+}
+
+// Calls answer(device, problem) for a call that is only described.
+template <class Op, class Answer>
+fastattn_status query_operation(const char* name, fastattn_plan plan_handle,
+                                const typename Op::Args* args, const Answer& answer) {
+  return guarded(name, [&] {
+    const auto plan = resolve<typename Op::PlanType>(plan_handle, "plan");
+    const Op op(args);
+    Operands operands(plan->device(), Purpose::kQuery);
+    answer(plan->device(), op.check(*plan, operands));
+  });
+}
+
+template <class Op>
+fastattn_status query_workspace_size(const char* name, fastattn_plan plan,
+                                     const typename Op::Args* args, uint64_t* bytes) {
+  return query_operation<Op>(name, plan, args, [&](const Device& device, const auto& problem) {
+    required(bytes, "bytes") = largest_workspace(Op::kernels(), device, problem);
+  });
+}
+
+template <class Op>
+fastattn_status query_kernel_name(const char* name, fastattn_plan plan,
+                                  const typename Op::Args* args, const char** kernel) {
+  return query_operation<Op>(name, plan, args, [&](const Device& device, const auto& problem) {
+    required(kernel, "name") = choose_kernel(Op::kernels(), device, problem).name;
+  });
+}
+
+}  // namespace fastattn
