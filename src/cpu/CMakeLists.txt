@@ -1,1 +1,22 @@
-target_sources(fastattn PRIVATE context.cpp)
+target_sources(fastattn PRIVATE
+  context.cpp
+  copy.cpp
+  parallel.cpp
+  tile.cpp
+  vector.cpp)
+
+# One body, compiled once for each instruction set. Neither option relaxes IEEE arithmetic beyond
+# fusing a multiply with an add; the second lets loops that select between values vectorise.
+function(fastattn_add_vector_kernels source)
+  target_sources(fastattn PRIVATE ${source})
+  set_property(SOURCE ${source} TARGET_DIRECTORY fastattn
+               PROPERTY COMPILE_OPTIONS -ffp-contract=fast -fno-trapping-math ${ARGN})
+endfunction()
+
+fastattn_add_vector_kernels(vector_baseline.cpp)
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" FASTATTN_X86_64)
+if(FASTATTN_X86_64)
+  fastattn_add_vector_kernels(vector_avx2.cpp -mavx2 -mfma)
+  fastattn_add_vector_kernels(vector_avx512.cpp -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+endif()

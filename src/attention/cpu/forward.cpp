@@ -1,0 +1,104 @@
+// Forward: a task is one block of queries of one head, which streams the keys through a running
+// softmax.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include "attention/cpu/batch.h"
+#include "attention/cpu/dropout.h"
+#include "attention/cpu/kernels.h"
+#include "attention/cpu/scores.h"
+#include "cpu/parallel.h"
+
+namespace fastattn::attention {
+namespace {
+
+// One thread's tiles.
+class Forward {
+ public:
+  explicit Forward(const ForwardProblem& problem) : problem_(problem) {}
+
+  void run(const Sequence& sequence, int head, Range queries) {
+    const ForwardProblem& p = problem_;
+    const int batch = sequence.batch, token = sequence.q_start + queries.begin;
+    const cpu::Tile rows = rows_.tile(size(queries), p.head_dim);
+    const cpu::Tile q = q_transposed_.tile(p.head_dim, size(queries));
+    const cpu::Tile out = out_transposed_.tile(p.head_dim, size(queries));
+    cpu::load(rows, matrix_of(p.q, p.dtype, batch, token, head));
+    cpu::transpose(q, rows);
+    cpu::fill(out, 0);
+    maxima_.fill(kMinusInfinity);
+    sums_.fill(0);
+
+    for_each_key_block(p.band, sequence, queries, {0, sequence.k_length},
+                       [&](Range keys) { attend(sequence, {batch, head, queries, keys}, q, out); });
+
+    for (int i = 0; i < out.columns; ++i) factors_[i] = sums_[i] == 0 ? 0 : 1 / sums_[i];
+    kernels_.scale_columns(out, factors_.data());
+    cpu::transpose(rows, out);
+    cpu::store(matrix_of(p.out, p.dtype, batch, token, head), rows);
+    if (p.lse.data == nullptr) return;
+    for (int i = 0; i < out.columns; ++i) {
+      *p.lse.row<float>(batch, token + i, head) =
+          sums_[i] == 0 ? kMinusInfinity : maxima_[i] + std::log(sums_[i]);
+    }
+  }
+
+ private:
+  // q and out are [feature][query].
+  void attend(const Sequence& sequence, const Block& block, const cpu::Tile& q,
+              const cpu::Tile& out) {
+    const ForwardProblem& p = problem_;
+    const int token = sequence.k_start + block.keys.begin, kv_head = block.head / p.group;
+    const cpu::Tile rows = rows_.tile(size(block.keys), p.head_dim);
+    cpu::load(rows, matrix_of(p.k, p.dtype, block.batch, token, kv_head));
+    const cpu::Tile weights = scores_.compute(sequence, block, rows, q, nullptr);
+    kernels_.softmax_step(weights, maxima_.data(), sums_.data(), factors_.data());
+    if (p.dropout.enabled) cpu::multiply(weights, dropout_.draw(block));
+
+    cpu::load(rows, matrix_of(p.v, p.dtype, block.batch, token, kv_head));
+    kernels_.scale_columns(out, factors_.data());
+    kernels_.add_product(out, cpu::transposed(rows), weights);
+  }
+
+  const ForwardProblem& problem_;
+  const cpu::VectorKernels& kernels_ = cpu::vector_kernels();
+  ScoreTile scores_{problem_};
+  DropoutTile dropout_{problem_.dropout, problem_.dropout.keep_scale};
+  cpu::TileBuffer rows_{kBlockSize, problem_.head_dim};  // q, k, v and out in turn
+  cpu::TileBuffer q_transposed_{problem_.head_dim, kBlockSize};
+  cpu::TileBuffer out_transposed_{problem_.head_dim, kBlockSize};
+  std::array<float, kBlockSize> maxima_{}, sums_{}, factors_{};
+};
+
+}  // namespace
+
+void forward_cpu(const ForwardProblem& problem, const Launch& launch) {
+  const Batch batch = place_batch(problem);
+  // Sequence s has the tasks from starts[s] to starts[s + 1].
+  std::vector<int64_t> starts{0};
+  for (const Sequence& sequence : batch.sequences) {
+    starts.push_back(starts.back() +
+                     int64_t{problem.heads} * ceil_div(sequence.q_length, kBlockSize));
+  }
+  const auto run_task = [&](Forward& forward, int64_t index) {
+    const auto position = std::ranges::upper_bound(starts, index) - starts.begin() - 1;
+    const Sequence& sequence = batch.sequences[position];
+    const auto task = static_cast<int>(index - starts[position]);
+    // A head's blocks are adjacent, to find its keys in cache. Late ones see most, so go first.
+    const int blocks = ceil_div(sequence.q_length, kBlockSize);
+    const int first = (blocks - 1 - task % blocks) * kBlockSize;
+    forward.run(sequence, task / blocks, piece(first, kBlockSize, sequence.q_length));
+  };
+  const int threads = launch.parallelism;
+  cpu::parallel_for(threads, starts.back(), [&] { return Forward(problem); }, run_task);
+
+  fill_gaps({problem.out, problem.dtype, problem.heads, problem.head_dim, 0}, batch.query_gaps,
+            threads);
+  fill_gaps({problem.lse, FASTATTN_DTYPE_FLOAT32, problem.heads, 1, kMinusInfinity},
+            batch.query_gaps, threads);
+  report_fault(batch);
+}
+
+}  // namespace fastattn::attention

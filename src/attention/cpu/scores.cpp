@@ -1,0 +1,56 @@
+#include "attention/cpu/scores.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace fastattn::attention {
+
+cpu::Tile ScoreTile::compute(const Sequence& sequence, const Block& block, const cpu::Tile& k,
+                             const cpu::Tile& q_transposed, float* slopes) {
+  const cpu::Tile scores = scores_.tile(k.rows, q_transposed.columns);
+  kernels_.product(scores, cpu::as_is(k), q_transposed);
+  kernels_.scale_saturating(scores, problem_.scale);
+  if (problem_.softcap > 0) kernels_.soft_cap(scores, problem_.softcap, slopes);
+  if (problem_.bias.data != nullptr) add_bias(block, scores);
+  if (problem_.band.bounded() || problem_.key_mask.data != nullptr) hide(sequence, block, scores);
+  return scores;
+}
+
+void ScoreTile::add_bias(const Block& block, const cpu::Tile& scores) {
+  const ScoreTensor& source = problem_.bias;
+  const cpu::Tile rows = bias_rows_.tile(scores.columns, scores.rows);
+  const cpu::Tile bias = bias_.tile(scores.rows, scores.columns);
+  cpu::load(rows, {source.data, source.dtype,
+                   source.offset(block.batch, block.head, block.queries.begin, block.keys.begin),
+                   source.query_stride, source.key_stride});
+  cpu::transpose(bias, rows);
+  for (int j = 0; j < scores.rows; ++j) {
+    float* score = cpu::row_of(scores, j);
+    const float* addend = cpu::row_of(bias, j);
+    for (int i = 0; i < scores.columns; ++i) {
+      // In this order std::min keeps a NaN.
+      score[i] = std::min(score[i] + addend[i], std::numeric_limits<float>::max());
+    }
+    for (int i = 0; i < scores.columns; ++i) {
+      score[i] = addend[i] <= kHiddenBias ? kMinusInfinity : score[i];
+    }
+  }
+}
+
+void ScoreTile::hide(const Sequence& sequence, const Block& block, const cpu::Tile& scores) const {
+  const Rows& mask = problem_.key_mask;
+  for (int j = 0; j < scores.rows; ++j) {
+    const int key = block.keys.begin + j;
+    const bool masked =
+        mask.data != nullptr && *mask.row<uint8_t>(block.batch, sequence.k_start + key, 0) == 0;
+    const Range seen_by = masked ? Range{0, 0} : problem_.band.queries(sequence, key, key);
+    const auto column = [&](int query) {
+      return std::clamp(query, block.queries.begin, block.queries.end) - block.queries.begin;
+    };
+    float* row = cpu::row_of(scores, j);
+    std::fill(row, row + column(seen_by.begin), kMinusInfinity);
+    std::fill(row + column(seen_by.end), row + scores.columns, kMinusInfinity);
+  }
+}
+
+}  // namespace fastattn::attention

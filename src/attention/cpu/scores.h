@@ -1,0 +1,28 @@
+#pragma once
+
+#include "attention/cpu/block.h"
+
+namespace fastattn::attention {
+
+// The scores of one block at a time. Backward gets the very bits that forward did.
+class ScoreTile {
+ public:
+  explicit ScoreTile(const ForwardProblem& problem) : problem_(problem) {}
+
+  // From k [key][feature] and q [feature][query], gives [key][query], valid until the next call.
+  // A score is -inf exactly where it is hidden, and never +inf. With a soft cap, `slopes` gets
+  // its derivative, unless it is null.
+  cpu::Tile compute(const Sequence& sequence, const Block& block, const cpu::Tile& k,
+                    const cpu::Tile& q_transposed, float* slopes);
+
+ private:
+  void add_bias(const Block& block, const cpu::Tile& scores);
+  void hide(const Sequence& sequence, const Block& block, const cpu::Tile& scores) const;
+
+  const ForwardProblem& problem_;
+  const cpu::VectorKernels& kernels_ = cpu::vector_kernels();
+  cpu::TileBuffer scores_{kBlockSize, kBlockSize};
+  cpu::TileBuffer bias_rows_{kBlockSize, kBlockSize}, bias_{kBlockSize, kBlockSize};
+};
+
+}  // namespace fastattn::attention

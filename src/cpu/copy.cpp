@@ -1,0 +1,132 @@
+#include "cpu/copy.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "core/tensor.h"
+#include "cpu/half.h"
+#include "cpu/tile.h"
+
+namespace fastattn::cpu {
+namespace {
+
+// Elements are converted this many at a time, through a type that holds them all exactly.
+constexpr int kRunLength = 1024;
+
+// Equally spaced elements of a tensor.
+struct Run {
+  const fastattn_tensor& tensor;
+  int64_t offset, stride;
+
+  template <class T>
+  [[nodiscard]] T& at(int index) const {
+    return static_cast<T*>(tensor.data)[offset + index * stride];
+  }
+  [[nodiscard]] Matrix matrix() const { return {tensor.data, tensor.dtype, offset, 0, stride}; }
+};
+
+void copy_floating(const Run& to, const Run& from, int count) {
+  const bool to_double = to.tensor.dtype == FASTATTN_DTYPE_FLOAT64;
+  const bool from_double = from.tensor.dtype == FASTATTN_DTYPE_FLOAT64;
+  if (to_double && from_double) {
+    for (int i = 0; i < count; ++i) to.at<double>(i) = from.at<double>(i);
+    return;
+  }
+  float values[kRunLength];
+  const Tile tile{values, 1, count, kRunLength};
+  if (!from_double) {
+    load(tile, from.matrix());
+  } else if (to.tensor.dtype == FASTATTN_DTYPE_FLOAT32) {
+    for (int i = 0; i < count; ++i) values[i] = static_cast<float>(from.at<double>(i));
+  } else {
+    for (int i = 0; i < count; ++i) values[i] = round_to_odd(from.at<double>(i));
+  }
+  if (to_double) {
+    for (int i = 0; i < count; ++i) to.at<double>(i) = values[i];
+  } else {
+    store(to.matrix(), tile);
+  }
+}
+
+// Calls visit with a value of the type that stores `dtype`.
+template <class Visit>
+void with_integer_type(fastattn_dtype dtype, const Visit& visit) {
+  if (dtype == FASTATTN_DTYPE_INT64) return visit(int64_t{});
+  if (dtype == FASTATTN_DTYPE_INT32) return visit(int32_t{});
+  visit(uint8_t{});
+}
+
+void copy_integers(const Run& to, const Run& from, int count) {
+  const bool truth =
+      to.tensor.dtype == FASTATTN_DTYPE_BOOL || from.tensor.dtype == FASTATTN_DTYPE_BOOL;
+  with_integer_type(to.tensor.dtype, [&]<class To>(To) {
+    with_integer_type(from.tensor.dtype, [&]<class From>(From) {
+      using Limits = std::numeric_limits<To>;
+      for (int i = 0; i < count; ++i) {
+        const int64_t value = from.at<From>(i);
+        to.at<To>(i) = static_cast<To>(
+            truth ? value != 0 : std::clamp<int64_t>(value, Limits::min(), Limits::max()));
+      }
+    });
+  });
+}
+
+// A copy between equal types keeps every bit, a NaN's payload included.
+void copy_halves(const Run& to, const Run& from, int count) {
+  for (int i = 0; i < count; ++i) to.at<uint16_t>(i) = from.at<uint16_t>(i);
+}
+
+struct Axis {
+  int64_t extent, to_stride, from_stride;
+};
+
+// At least one axis, with the destination's smallest stride first and contiguous ones merged.
+std::vector<Axis> simplify_axes(const fastattn_tensor& to, const fastattn_tensor& from) {
+  std::vector<Axis> axes, merged;
+  for (int i = 0; i < to.rank; ++i) {
+    if (to.shape[i] != 1) axes.push_back({to.shape[i], to.strides[i], from.strides[i]});
+  }
+  if (axes.empty()) return {{1, 1, 1}};
+  std::ranges::sort(axes, {}, &Axis::to_stride);
+  for (const Axis& axis : axes) {
+    if (!merged.empty() && axis.to_stride == merged.back().to_stride * merged.back().extent &&
+        axis.from_stride == merged.back().from_stride * merged.back().extent) {
+      merged.back().extent *= axis.extent;
+    } else {
+      merged.push_back(axis);
+    }
+  }
+  return merged;
+}
+
+}  // namespace
+
+void copy(const fastattn_tensor& destination, const fastattn_tensor& source) {
+  const int64_t elements = element_count(source);
+  if (elements == 0) return;
+  auto* copy_run = is_floating(source.dtype) ? copy_floating : copy_integers;
+  if (destination.dtype == source.dtype && fastattn_dtype_size(source.dtype) == 2) {
+    copy_run = copy_halves;
+  }
+
+  const std::vector<Axis> axes = simplify_axes(destination, source);
+  const Axis& inner = axes.front();
+  for (int64_t line = 0; line < elements / inner.extent; ++line) {
+    int64_t to = 0, from = 0, rest = line;
+    for (const Axis& axis : std::span(axes).subspan(1)) {
+      to += rest % axis.extent * axis.to_stride;
+      from += rest % axis.extent * axis.from_stride;
+      rest /= axis.extent;
+    }
+    for (int64_t first = 0; first < inner.extent; first += kRunLength) {
+      copy_run({destination, to + first * inner.to_stride, inner.to_stride},
+               {source, from + first * inner.from_stride, inner.from_stride},
+               static_cast<int>(std::min<int64_t>(inner.extent - first, kRunLength)));
+    }
+  }
+}
+
+}  // namespace fastattn::cpu

@@ -1,0 +1,54 @@
+// Moving data between the caller's tensors and the fp32 tiles that vector kernels work on.
+#pragma once
+
+#include <fastattn/core.h>
+
+#include <cstdint>
+#include <memory>
+
+#include "cpu/vector.h"
+
+namespace fastattn::cpu {
+
+// Rows and columns of an fp16, bf16 or fp32 tensor. Offset and strides are in elements.
+struct Matrix {
+  void* data;
+  fastattn_dtype dtype;
+  int64_t offset, row_stride, column_stride;
+};
+
+// Zeroed memory for a tile of up to the given size, with rows aligned to cache lines.
+class TileBuffer {
+ public:
+  TileBuffer(int rows, int columns);
+
+  [[nodiscard]] Tile tile(int rows, int columns) const { return {data_, rows, columns, stride_}; }
+
+ private:
+  int64_t stride_;
+  std::unique_ptr<float[]> storage_;
+  float* data_;
+};
+
+inline float* row_of(const Tile& tile, int row) { return tile.data + row * tile.stride; }
+inline Tile rows_of(const Tile& tile, int first, int count) {
+  return {row_of(tile, first), count, tile.columns, tile.stride};
+}
+
+// A tile as the left factor of a product.
+inline Scalars as_is(const Tile& tile) { return {tile.data, tile.stride, 1}; }
+inline Scalars transposed(const Tile& tile) { return {tile.data, 1, tile.stride}; }
+
+// The tile's size says how much of the matrix is read or written.
+void load(const Tile& destination, const Matrix& source);
+void store(const Matrix& destination, const Tile& source);
+
+// Sets the padding too.
+void fill(const Tile& tile, float value);
+// Zeroes the destination's padding, so that stale values cannot slow the arithmetic on it.
+void transpose(const Tile& destination, const Tile& source);
+// Element by element.
+void multiply(const Tile& tile, const Tile& factors);
+void multiply(const Tile& tile, float factor);
+
+}  // namespace fastattn::cpu

@@ -1,0 +1,60 @@
+// The inner loops of the CPU kernels, in the widest instruction set that the processor has.
+//
+// This header is compiled for each of those sets, so it defines no function: see vector_body.h.
+#pragma once
+
+#include <cstdint>
+
+namespace fastattn::cpu {
+
+// Floats in the widest vector of any instruction set.
+inline constexpr int kLanes = 16;
+
+// A row-major block of floats. Kernels work on whole vectors, so each row, and each array with an
+// entry per column, has room for `columns` rounded up to kLanes. That padding is read and
+// written, but never affects a column proper.
+struct Tile {
+  float* data;
+  int rows, columns;
+  int64_t stride;
+};
+
+// A matrix that is read an element at a time, and so may have any strides.
+struct Scalars {
+  const float* data;
+  int64_t row_stride, column_stride;
+};
+
+struct VectorKernels {
+  // c = a b and c += a b, where a is [c.rows, b.rows]. Every element's terms are summed in order
+  // from zero, wherever it lies in c.
+  void (*product)(const Tile& c, const Scalars& a, const Tile& b);
+  void (*add_product)(const Tile& c, const Scalars& a, const Tile& b);
+
+  // x *= factor, where an overflow gives the largest finite value of its sign.
+  void (*scale_saturating)(const Tile& x, float factor);
+  // x[i][j] *= factors[j].
+  void (*scale_columns)(const Tile& x, const float* factors);
+  // x = cap tanh(x / cap). `slopes` gets the derivative, laid out as x, unless it is null.
+  void (*soft_cap)(const Tile& x, float cap, float* slopes);
+  // x[i][j] = exp(min(x[i][j] - shifts[j], 0)). NaN stays, and a shift of -inf counts as 0.
+  void (*exponentiate)(const Tile& x, const float* shifts);
+  // Takes x's rows into a running softmax down each column, which starts with maxima of -inf and
+  // sums of 0. Then x = exp(x - maxima), and `decays` is what earlier terms must be multiplied by.
+  void (*softmax_step)(const Tile& x, float* maxima, float* sums, float* decays);
+  // x[i][j] = weights[i][j] (x[i][j] - means[j]): a gradient's way back through that softmax.
+  void (*softmax_gradient)(const Tile& x, const Tile& weights, const float* means);
+
+  // These touch exactly `count` elements.
+  void (*widen_fp16)(const uint16_t* source, int count, float* destination);
+  void (*widen_bf16)(const uint16_t* source, int count, float* destination);
+  void (*narrow_fp16)(const float* source, int count, uint16_t* destination);
+  void (*narrow_bf16)(const float* source, int count, uint16_t* destination);
+};
+
+extern const VectorKernels kBaselineKernels, kAvx2Kernels, kAvx512Kernels;
+
+// The best set that the processor runs and the environment variable FASTATTN_CPU_ISA allows.
+const VectorKernels& vector_kernels();
+
+}  // namespace fastattn::cpu

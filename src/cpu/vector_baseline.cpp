@@ -1,0 +1,3 @@
+#include "cpu/vector_body.h"
+
+constinit const fastattn::cpu::VectorKernels fastattn::cpu::kBaselineKernels = kKernels;

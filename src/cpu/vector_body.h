@@ -1,0 +1,233 @@
+// The vector kernels, for whichever instruction set the including file is compiled for.
+//
+// Everything here has internal linkage and calls only built-ins. The linker keeps one copy of an
+// ordinary inline function, std::min included, and might keep one that this processor cannot run.
+#pragma once
+
+#include <cfloat>
+#include <cstdint>
+
+#include "cpu/half.h"
+#include "cpu/vector.h"
+
+namespace fastattn::cpu {
+namespace {
+
+// A block of the product holds kBlockRows x kBlockVectors sums in registers.
+constexpr int kBlockRows = 6;
+#if defined(__AVX512F__)
+constexpr int kWidth = 16, kBlockVectors = 4;
+#elif defined(__AVX2__)
+constexpr int kWidth = 8, kBlockVectors = 2;
+#elif defined(__aarch64__)
+constexpr int kWidth = 4, kBlockVectors = 4;
+#else
+constexpr int kWidth = 4, kBlockVectors = 2;
+#endif
+static_assert(kLanes % kWidth == 0, "a tile's padding must hold whole vectors");
+
+using Floats [[gnu::vector_size(4 * kWidth)]] = float;
+using Words [[gnu::vector_size(4 * kWidth)]] = uint32_t;
+
+Floats load(const float* source) {
+  Floats value;
+  __builtin_memcpy(&value, source, sizeof value);
+  return value;
+}
+
+void store(float* destination, Floats value) {
+  __builtin_memcpy(destination, &value, sizeof value);
+}
+
+Floats splat(float value) { return value - Floats{}; }
+
+// Both give x if either argument is NaN.
+Floats at_least(Floats x, Floats bound) { return bound > x ? bound : x; }
+Floats at_most(Floats x, Floats bound) { return bound < x ? bound : x; }
+
+// ---- The product ----
+
+template <bool kAdd, int kRows, int kVectors>
+void product_block(const Tile& c, const Scalars& a, const Tile& b, int row, int column) {
+  Floats sums[kRows][kVectors] = {};
+  const float* left = a.data + row * a.row_stride;
+  const float* right = b.data + column;
+  for (int k = 0; k < b.rows; ++k) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+      const float factor = left[i * a.row_stride + k * a.column_stride];
+#pragma GCC unroll 8
+      for (int j = 0; j < kVectors; ++j) {
+        sums[i][j] += factor * load(right + k * b.stride + j * kWidth);
+      }
+    }
+  }
+  float* const corner = c.data + row * c.stride + column;
+  const int64_t stride = c.stride;
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 8
+    for (int j = 0; j < kVectors; ++j) {
+      float* target = corner + i * stride + j * kWidth;
+      store(target, kAdd ? load(target) + sums[i][j] : sums[i][j]);
+    }
+  }
+}
+
+// Covers the columns from `column` on with panels of kVectors, and the rest with narrower ones.
+template <bool kAdd, int kVectors>
+void product_panels(const Tile& c, const Scalars& a, const Tile& b, int column) {
+  for (; column + (kVectors - 1) * kWidth < c.columns; column += kVectors * kWidth) {
+    int row = 0;
+    for (; row + kBlockRows <= c.rows; row += kBlockRows) {
+      product_block<kAdd, kBlockRows, kVectors>(c, a, b, row, column);
+    }
+    for (; row + 2 <= c.rows; row += 2) product_block<kAdd, 2, kVectors>(c, a, b, row, column);
+    if (row < c.rows) product_block<kAdd, 1, kVectors>(c, a, b, row, column);
+  }
+  if constexpr (kVectors > 1) product_panels<kAdd, kVectors / 2>(c, a, b, column);
+}
+
+template <bool kAdd>
+void product(const Tile& c, const Scalars& a, const Tile& b) {
+  product_panels<kAdd, kBlockVectors>(c, a, b, 0);
+}
+
+// ---- Exponentials ----
+
+constexpr float kUnderflow = -87.0F;  // exp of anything less is close to denormal, and taken as 0
+
+// exp(x) = power (1 + rest), with power a power of two.
+struct Exponential {
+  Floats power, rest;
+};
+
+// For x <= 0, or NaN.
+Exponential split_exp(Floats x) {
+  x = at_least(x, splat(kUnderflow));
+  // At 1.5 * 2^23 the last place is 1, so the low bits of `biased` are a float's exponent field.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  const Floats biased = x * 0x1.715476p0F + kRounder;  // log2(e)
+  const Floats n = biased - kRounder;
+  // ln 2 in two parts, the first so short that its product with n is exact.
+  const Floats r = x - n * 0x1.62e4p-1F - n * 0x1.7f7d1cp-20F;
+  // |r| <= ln(2) / 2, where Taylor's series to r^7 is within 6e-9.
+  Floats series = r * (1.0F / 5040) + 1.0F / 720;
+  series = series * r + 1.0F / 120;
+  series = series * r + 1.0F / 24;
+  series = series * r + 1.0F / 6;
+  series = series * r + 0.5F;
+  return {__builtin_bit_cast(Floats, __builtin_bit_cast(Words, biased) << 23), series * r * r + r};
+}
+
+Floats exp_nonpositive(Floats x) {
+  const auto [power, rest] = split_exp(x);
+  return x < kUnderflow ? Floats{} : power * (rest + 1.0F);
+}
+
+// Through exp(-2|x|) - 1, which keeps its relative accuracy near 0.
+Floats hyperbolic_tangent(Floats x) {
+  const auto [power, rest] = split_exp(-2.0F * at_least(x, -x));
+  const Floats less_one = power * rest + (power - 1.0F);
+  const Floats negative = less_one / (less_one + 2.0F);
+  return x < 0.0F ? negative : -negative;
+}
+
+// Without this, a column of -inf would give exp(-inf + inf).
+Floats finite_shift(Floats shift) { return shift < -FLT_MAX ? Floats{} : shift; }
+
+// ---- Passes over a tile ----
+
+// Replaces each vector of the columns that start at `column` by change(vector).
+template <class Change>
+void update_column(Tile x, int column, const Change& change) {
+  for (int row = 0; row < x.rows; ++row) {
+    float* values = x.data + row * x.stride + column;
+    store(values, change(load(values)));
+  }
+}
+
+void scale_saturating(const Tile& x, float factor) {
+  for (int j = 0; j < x.columns; j += kWidth) {
+    update_column(x, j, [=](Floats value) {
+      return at_most(at_least(value * factor, splat(-FLT_MAX)), splat(FLT_MAX));
+    });
+  }
+}
+
+void scale_columns(const Tile& x, const float* factors) {
+  for (int j = 0; j < x.columns; j += kWidth) {
+    const Floats factor = load(factors + j);
+    update_column(x, j, [=](Floats value) { return value * factor; });
+  }
+}
+
+void soft_cap(const Tile& x, float cap, float* slopes) {
+  for (int i = 0; i < x.rows; ++i) {
+    for (int j = 0; j < x.columns; j += kWidth) {
+      const int64_t at = i * x.stride + j;
+      const Floats t = hyperbolic_tangent(load(x.data + at) / cap);
+      store(x.data + at, t * cap);
+      if (slopes != nullptr) store(slopes + at, 1.0F - t * t);
+    }
+  }
+}
+
+void exponentiate(const Tile& x, const float* shifts) {
+  for (int j = 0; j < x.columns; j += kWidth) {
+    const Floats shift = finite_shift(load(shifts + j));
+    update_column(x, j,
+                  [=](Floats value) { return exp_nonpositive(at_most(value - shift, Floats{})); });
+  }
+}
+
+// A NaN is passed over by the maximum, and reaches the sum.
+void softmax_step(const Tile& x, float* maxima, float* sums, float* decays) {
+  for (int j = 0; j < x.columns; j += kWidth) {
+    const Floats previous = load(maxima + j);
+    Floats maximum = previous;
+    for (int i = 0; i < x.rows; ++i) maximum = at_least(maximum, load(x.data + i * x.stride + j));
+    const Floats shift = finite_shift(maximum);
+    Floats sum{};
+    update_column(x, j, [&](Floats value) {
+      const Floats term = exp_nonpositive(value - shift);
+      sum += term;
+      return term;
+    });
+    const Floats decay = exp_nonpositive(previous - shift);
+    store(maxima + j, maximum);
+    store(sums + j, load(sums + j) * decay + sum);
+    store(decays + j, decay);
+  }
+}
+
+void softmax_gradient(const Tile& x, const Tile& weights, const float* means) {
+  for (int i = 0; i < x.rows; ++i) {
+    float* row = x.data + i * x.stride;
+    const float* weight = weights.data + i * weights.stride;
+    for (int j = 0; j < x.columns; j += kWidth) {
+      store(row + j, load(weight + j) * (load(row + j) - load(means + j)));
+    }
+  }
+}
+
+template <auto kConvert, class From, class To>
+void convert(const From* __restrict source, int count, To* __restrict destination) {
+  for (int i = 0; i < count; ++i) destination[i] = kConvert(source[i]);
+}
+
+constexpr VectorKernels kKernels{.product = product<false>,
+                                 .add_product = product<true>,
+                                 .scale_saturating = scale_saturating,
+                                 .scale_columns = scale_columns,
+                                 .soft_cap = soft_cap,
+                                 .exponentiate = exponentiate,
+                                 .softmax_step = softmax_step,
+                                 .softmax_gradient = softmax_gradient,
+                                 .widen_fp16 = convert<from_fp16>,
+                                 .widen_bf16 = convert<from_bf16>,
+                                 .narrow_fp16 = convert<to_fp16>,
+                                 .narrow_bf16 = convert<to_bf16>};
+
+}  // namespace
+}  // namespace fastattn::cpu
