@@ -1,0 +1,64 @@
+"""The shape of an attention case, and its data."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+DROPOUT_SEED = 2024
+
+
+@dataclass(frozen=True)
+class Workload:
+    lengths: list[int]  # all equal, unless ragged
+    heads: int
+    kv_heads: int
+    head_dim: int
+    ragged: bool = False
+    causal: bool = False
+    dropout_p: float = 0.0
+    bias: bool = False  # [1, H, S, S]
+    dtype: torch.dtype = torch.bfloat16
+    max_backend: str | None = None
+
+    def forward_flops(self) -> float:
+        scores = sum(length**2 for length in self.lengths) / (2 if self.causal else 1)
+        return 4 * scores * self.heads * self.head_dim
+
+
+class Batch:
+    """Normal random tensors for a workload, and the keywords of fastattn.attention."""
+
+    def __init__(self, workload: Workload, device: torch.device) -> None:
+        generator = torch.Generator(device).manual_seed(0)
+
+        def normal(*shape: int) -> torch.Tensor:
+            return torch.randn(shape, dtype=workload.dtype, device=device, generator=generator)
+
+        self.workload = workload
+        self.starts = [0, *itertools.accumulate(workload.lengths)]
+        self.longest = max(workload.lengths)
+        tokens = [self.starts[-1]] if workload.ragged else [len(workload.lengths), self.longest]
+        self.q = normal(*tokens, workload.heads, workload.head_dim)
+        self.k = normal(*tokens, workload.kv_heads, workload.head_dim)
+        self.v = normal(*self.k.shape)
+        self.dout = normal(*self.q.shape)
+        self.offsets = torch.tensor(self.starts, dtype=torch.int32, device=device)
+        self.bias = normal(1, workload.heads, self.longest, self.longest) if workload.bias else None
+
+        self.options: dict[str, Any] = {
+            "causal": workload.causal,
+            "bias": self.bias,
+            "dropout_p": workload.dropout_p,
+            "seed": DROPOUT_SEED,
+        }
+        if workload.ragged:
+            self.options.update(cu_seqlens_q=self.offsets, cu_seqlens_k=self.offsets)
+            self.options.update(max_seqlen_q=self.longest, max_seqlen_k=self.longest)
+
+    def sequence(self, tensor: torch.Tensor, index: int) -> torch.Tensor:
+        """One sequence of a tensor that is laid out as q or k, as [heads, length, D]."""
+        if self.workload.ragged:
+            return tensor[self.starts[index] : self.starts[index + 1]].transpose(0, 1)
+        return tensor[index].transpose(0, 1)

@@ -1,0 +1,118 @@
+#!/usr/bin/env python3
+"""Check and time the library's kernels, beside the peers that ship with PyTorch.
+
+Times are medians in microseconds. Exits with 1 if one of the library's cases fails.
+"""
+
+import argparse
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+
+import fastattn
+from cases import Case, Trial
+from families import attention
+from timing import CpuTimer, GpuTimer, Timer
+
+FAMILIES = [attention]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prefixes", nargs="*", metavar="PREFIX", help="such as attention/bert")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the times here")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--repeats", type=int, help="timings per case (GPU: 20, CPU: 5)")
+    parser.add_argument("--no-peers", action="store_true", help="time only this library")
+    parser.add_argument("--list", action="store_true", help="print the names of the cases")
+    parser.add_argument(
+        "--once",
+        action="store_true",
+        help="run each case once, unchecked and untimed, for `ncu --profile-from-start off`",
+    )
+    args = parser.parse_intermixed_args()
+
+    cases = [case for family in FAMILIES for case in family.cases(torch.device(args.device))]
+    for prefix in args.prefixes:
+        if not any(case.name.startswith(prefix) for case in cases):
+            parser.error(f"no case for {args.device} starts with '{prefix}'; see --list")
+    args.cases = [case for case in cases if case.name.startswith(tuple(args.prefixes or [""]))]
+    if args.repeats is not None and args.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    if args.device == "cuda" and not args.list and not torch.cuda.is_available():
+        parser.error("PyTorch finds no GPU; --device cpu runs the cases for the CPU")
+    return args
+
+
+def summary(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:200]}"
+
+
+def time_peers(trial: Trial, timer: Timer, times: dict[str, float]) -> str:
+    """Adds the peers' times, and returns their part of the case's line."""
+    text = ""
+    for peer in trial.peers:
+        try:
+            # PyTorch warns about each backend that it passes over.
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                times[peer.name] = round(timer.measure(peer.prepare(), peer.profiled_kernels), 1)
+            text += f"  {peer.name} {times[peer.name]:.1f}"
+        except Exception as error:
+            text += f"  {peer.name} skipped ({summary(error)})"
+    return text
+
+
+def run_case(case: Case, timer: Timer, with_peers: bool) -> tuple[dict[str, float], str]:
+    """The case's times by implementation, and its line. A failure gives no time."""
+    kernel = ""
+    try:
+        with fastattn.max_backend(case.max_backend):
+            trial = case.prepare()
+            kernel = trial.kernel
+            result = trial.call()
+            fastattn.synchronize()
+            trial.check(result)
+            elapsed = timer.measure(trial.call)
+    except Exception as error:
+        return {}, f"{kernel:24} FAILED {summary(error)}"
+    times = {"fastattn": round(elapsed, 1)}
+    line = f"{kernel:24} {elapsed:9.1f} us {trial.flops / elapsed / 1e6:7.2f} TFLOP/s"
+    return times, line + (time_peers(trial, timer, times) if with_peers else "")
+
+
+def run_once(case: Case, timer: Timer) -> str:
+    with fastattn.max_backend(case.max_backend):
+        trial = case.prepare()
+        timer.once(trial.call)
+    fastattn.synchronize()
+    return trial.kernel
+
+
+def main() -> int:
+    args = parse_arguments()
+    if args.list:
+        print(*(case.name for case in args.cases), sep="\n")
+        return 0
+    timer = GpuTimer(args.repeats or 20) if args.device == "cuda" else CpuTimer(args.repeats or 5)
+    print(timer.device_name, flush=True)
+
+    results: dict[str, dict[str, float]] = {}
+    for case in args.cases:
+        if args.once:
+            line = run_once(case, timer)
+        else:
+            results[case.name], line = run_case(case, timer, not args.no_peers)
+        print(f"{case.name:30} {line}", flush=True)
+        if args.json:  # after every case, so that a run that is cut short keeps its results
+            report = {"device": timer.device_name, "cases": results}
+            args.json.write_text(json.dumps(report, indent=2) + "\n")
+    return 0 if all(results.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

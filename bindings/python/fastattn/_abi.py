@@ -1,0 +1,560 @@
+"""The raw C interface. Written by bindings/generate.py: do not edit.
+
+A pack_ function fills a struct in one step, several times faster than ctypes does field by field.
+It takes pointers as integers, and embedded structs and arrays as bytes. What is not given is zero.
+"""
+
+import ctypes
+import struct
+from typing import Any
+
+VERSION_MAJOR = 0
+VERSION_MINOR = 1
+VERSION_PATCH = 0
+MAX_RANK = 6
+WORKSPACE_ALIGNMENT = 256
+
+SUCCESS = 0
+ERROR_INVALID_HANDLE = 1
+ERROR_INVALID_ARGUMENT = 2
+ERROR_UNSUPPORTED = 3
+ERROR_BAD_DATA = 4
+ERROR_OUT_OF_MEMORY = 5
+ERROR_NO_DEVICE = 6
+ERROR_CUDA = 7
+ERROR_INTERNAL = 8
+
+DTYPE_ABSENT = 0
+DTYPE_FLOAT16 = 1
+DTYPE_BFLOAT16 = 2
+DTYPE_FLOAT32 = 3
+DTYPE_FLOAT64 = 4
+DTYPE_INT32 = 5
+DTYPE_INT64 = 6
+DTYPE_UINT8 = 7
+DTYPE_BOOL = 8
+
+DEVICE_DEFAULT = 0
+DEVICE_CPU = 1
+DEVICE_CUDA = 2
+
+BACKEND_DEFAULT = 0
+BACKEND_CPU = 1
+BACKEND_GENERAL = 2
+BACKEND_SM80 = 3
+BACKEND_SM90 = 4
+
+DIAGONAL_END = 0
+DIAGONAL_START = 1
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("dtype", ctypes.c_int32),
+        ("device_kind", ctypes.c_int32),
+        ("device_ordinal", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("reserved", ctypes.c_int64),
+        ("shape", ctypes.c_int64 * 6),
+        ("strides", ctypes.c_int64 * 6),
+    )
+
+
+_TENSOR = struct.Struct(
+    "="
+    "Q"  # data
+    "i"  # dtype
+    "i"  # device_kind
+    "i"  # device_ordinal
+    "i"  # rank
+    "q"  # reserved
+    "48s"  # shape
+    "48s"  # strides
+)
+
+
+def pack_tensor(
+    *,
+    data: int = 0,
+    dtype: int = 0,
+    device_kind: int = 0,
+    device_ordinal: int = 0,
+    rank: int = 0,
+    reserved: int = 0,
+    shape: bytes = b"",
+    strides: bytes = b"",
+) -> bytes:
+    packed = _TENSOR.pack(
+        data,
+        dtype,
+        device_kind,
+        device_ordinal,
+        rank,
+        reserved,
+        shape,
+        strides,
+    )
+    return packed
+
+
+class Rng(ctypes.Structure):
+    _fields_ = (
+        ("seed", ctypes.c_uint64),
+        ("offset", ctypes.c_uint64),
+        ("seed_pointer", ctypes.POINTER(ctypes.c_uint64)),
+        ("offset_pointer", ctypes.POINTER(ctypes.c_uint64)),
+    )
+
+
+_RNG = struct.Struct(
+    "="
+    "Q"  # seed
+    "Q"  # offset
+    "Q"  # seed_pointer
+    "Q"  # offset_pointer
+)
+
+
+def pack_rng(
+    *,
+    seed: int = 0,
+    offset: int = 0,
+    seed_pointer: int = 0,
+    offset_pointer: int = 0,
+) -> bytes:
+    packed = _RNG.pack(
+        seed,
+        offset,
+        seed_pointer,
+        offset_pointer,
+    )
+    return packed
+
+
+class ContextDesc(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("device_kind", ctypes.c_int32),
+        ("device_ordinal", ctypes.c_int32),
+        ("max_backend", ctypes.c_int32),
+        ("cpu_threads", ctypes.c_int32),
+    )
+
+
+_CONTEXT_DESC = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "i"  # device_kind
+    "i"  # device_ordinal
+    "i"  # max_backend
+    "i"  # cpu_threads
+)
+
+
+def pack_context_desc(
+    *,
+    device_kind: int = 0,
+    device_ordinal: int = 0,
+    max_backend: int = 0,
+    cpu_threads: int = 0,
+) -> ContextDesc:
+    packed = _CONTEXT_DESC.pack(
+        24,
+        device_kind,
+        device_ordinal,
+        max_backend,
+        cpu_threads,
+    )
+    return ContextDesc.from_buffer_copy(packed)
+
+
+class AttentionDesc(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("dtype", ctypes.c_int32),
+        ("head_dim", ctypes.c_int32),
+        ("causal", ctypes.c_int32),
+        ("diagonal", ctypes.c_int32),
+    )
+
+
+_ATTENTION_DESC = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "i"  # dtype
+    "i"  # head_dim
+    "i"  # causal
+    "i"  # diagonal
+)
+
+
+def pack_attention_desc(
+    *,
+    dtype: int = 0,
+    head_dim: int = 0,
+    causal: int = 0,
+    diagonal: int = 0,
+) -> AttentionDesc:
+    packed = _ATTENTION_DESC.pack(
+        24,
+        dtype,
+        head_dim,
+        causal,
+        diagonal,
+    )
+    return AttentionDesc.from_buffer_copy(packed)
+
+
+class AttentionForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("q", Tensor),
+        ("k", Tensor),
+        ("v", Tensor),
+        ("out", Tensor),
+        ("lse", Tensor),
+        ("offsets_q", Tensor),
+        ("offsets_k", Tensor),
+        ("lengths_q", Tensor),
+        ("lengths_k", Tensor),
+        ("max_seqlen_q", ctypes.c_int64),
+        ("max_seqlen_k", ctypes.c_int64),
+        ("key_mask", Tensor),
+        ("bias", Tensor),
+        ("has_scale", ctypes.c_int32),
+        ("has_window", ctypes.c_int32),
+        ("scale", ctypes.c_double),
+        ("window_left", ctypes.c_int64),
+        ("window_right", ctypes.c_int64),
+        ("softcap", ctypes.c_double),
+        ("dropout_p", ctypes.c_double),
+        ("rng", Rng),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_ATTENTION_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # q
+    "128s"  # k
+    "128s"  # v
+    "128s"  # out
+    "128s"  # lse
+    "128s"  # offsets_q
+    "128s"  # offsets_k
+    "128s"  # lengths_q
+    "128s"  # lengths_k
+    "q"  # max_seqlen_q
+    "q"  # max_seqlen_k
+    "128s"  # key_mask
+    "128s"  # bias
+    "i"  # has_scale
+    "i"  # has_window
+    "d"  # scale
+    "q"  # window_left
+    "q"  # window_right
+    "d"  # softcap
+    "d"  # dropout_p
+    "32s"  # rng
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_attention_forward_args(
+    *,
+    q: bytes = b"",
+    k: bytes = b"",
+    v: bytes = b"",
+    out: bytes = b"",
+    lse: bytes = b"",
+    offsets_q: bytes = b"",
+    offsets_k: bytes = b"",
+    lengths_q: bytes = b"",
+    lengths_k: bytes = b"",
+    max_seqlen_q: int = 0,
+    max_seqlen_k: int = 0,
+    key_mask: bytes = b"",
+    bias: bytes = b"",
+    has_scale: int = 0,
+    has_window: int = 0,
+    scale: float = 0.0,
+    window_left: int = 0,
+    window_right: int = 0,
+    softcap: float = 0.0,
+    dropout_p: float = 0.0,
+    rng: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> AttentionForwardArgs:
+    packed = _ATTENTION_FORWARD_ARGS.pack(
+        1528,
+        q,
+        k,
+        v,
+        out,
+        lse,
+        offsets_q,
+        offsets_k,
+        lengths_q,
+        lengths_k,
+        max_seqlen_q,
+        max_seqlen_k,
+        key_mask,
+        bias,
+        has_scale,
+        has_window,
+        scale,
+        window_left,
+        window_right,
+        softcap,
+        dropout_p,
+        rng,
+        workspace,
+        workspace_bytes,
+    )
+    return AttentionForwardArgs.from_buffer_copy(packed)
+
+
+class AttentionBackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("forward", ctypes.POINTER(AttentionForwardArgs)),
+        ("dout", Tensor),
+        ("dq", Tensor),
+        ("dk", Tensor),
+        ("dv", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_ATTENTION_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "Q"  # forward
+    "128s"  # dout
+    "128s"  # dq
+    "128s"  # dk
+    "128s"  # dv
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_attention_backward_args(
+    *,
+    forward: int = 0,
+    dout: bytes = b"",
+    dq: bytes = b"",
+    dk: bytes = b"",
+    dv: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> AttentionBackwardArgs:
+    packed = _ATTENTION_BACKWARD_ARGS.pack(
+        544,
+        forward,
+        dout,
+        dq,
+        dk,
+        dv,
+        workspace,
+        workspace_bytes,
+    )
+    return AttentionBackwardArgs.from_buffer_copy(packed)
+
+
+class AttentionDropoutMaskArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("mask", Tensor),
+        ("dropout_p", ctypes.c_double),
+        ("rng", Rng),
+    )
+
+
+_ATTENTION_DROPOUT_MASK_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # mask
+    "d"  # dropout_p
+    "32s"  # rng
+)
+
+
+def pack_attention_dropout_mask_args(
+    *,
+    mask: bytes = b"",
+    dropout_p: float = 0.0,
+    rng: bytes = b"",
+) -> AttentionDropoutMaskArgs:
+    packed = _ATTENTION_DROPOUT_MASK_ARGS.pack(
+        176,
+        mask,
+        dropout_p,
+        rng,
+    )
+    return AttentionDropoutMaskArgs.from_buffer_copy(packed)
+
+
+PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "fastattn_version": (
+        ctypes.c_int32,  # the result
+    ),
+    "fastattn_status_name": (
+        ctypes.c_char_p,  # the result
+        ctypes.c_int32,  # status
+    ),
+    "fastattn_last_error": (
+        ctypes.c_char_p,  # the result
+    ),
+    "fastattn_dtype_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_int32,  # dtype
+    ),
+    "fastattn_tensor_contiguous": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # data
+        ctypes.c_int32,  # dtype
+        ctypes.c_int32,  # device_kind
+        ctypes.c_int32,  # device_ordinal
+        ctypes.c_int32,  # rank
+        ctypes.POINTER(ctypes.c_int64),  # shape
+        ctypes.POINTER(Tensor),  # tensor
+    ),
+    "fastattn_tensor_from_dlpack": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # dl_tensor
+        ctypes.POINTER(Tensor),  # tensor
+    ),
+    "fastattn_cuda_device_count": (
+        ctypes.c_int32,  # the result
+        ctypes.POINTER(ctypes.c_int32),  # count
+    ),
+    "fastattn_context_create": (
+        ctypes.c_int32,  # the result
+        ctypes.POINTER(ContextDesc),  # desc
+        ctypes.POINTER(ctypes.c_void_p),  # context
+    ),
+    "fastattn_context_destroy": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+    ),
+    "fastattn_context_device": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+        ctypes.POINTER(ctypes.c_int32),  # device_kind
+        ctypes.POINTER(ctypes.c_int32),  # device_ordinal
+    ),
+    "fastattn_context_device_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_context_backend": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+        ctypes.POINTER(ctypes.c_int32),  # backend
+    ),
+    "fastattn_stream_create": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+        ctypes.POINTER(ctypes.c_void_p),  # stream
+    ),
+    "fastattn_stream_wrap": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+        ctypes.c_void_p,  # native
+        ctypes.POINTER(ctypes.c_void_p),  # stream
+    ),
+    "fastattn_stream_destroy": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # stream
+    ),
+    "fastattn_stream_native": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(ctypes.c_void_p),  # native
+    ),
+    "fastattn_stream_synchronize": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # stream
+    ),
+    "fastattn_stream_check": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # stream
+    ),
+    "fastattn_plan_destroy": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+    ),
+    "fastattn_allocate": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+        ctypes.c_uint64,  # bytes
+        ctypes.POINTER(ctypes.c_void_p),  # data
+    ),
+    "fastattn_free": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+        ctypes.c_void_p,  # data
+    ),
+    "fastattn_copy": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(Tensor),  # destination
+        ctypes.POINTER(Tensor),  # source
+    ),
+    "fastattn_attention_plan_create": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+        ctypes.POINTER(AttentionDesc),  # desc
+        ctypes.POINTER(ctypes.c_void_p),  # plan
+    ),
+    "fastattn_attention_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(AttentionForwardArgs),  # args
+    ),
+    "fastattn_attention_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(AttentionForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_attention_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(AttentionForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_attention_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(AttentionBackwardArgs),  # args
+    ),
+    "fastattn_attention_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(AttentionBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_attention_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(AttentionBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_attention_dropout_mask": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(AttentionDropoutMaskArgs),  # args
+    ),
+}

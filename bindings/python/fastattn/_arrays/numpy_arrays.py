@@ -1,0 +1,47 @@
+"""NumPy arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import _abi
+from .base import INT32_RANGE, Array, Arrays
+
+_DTYPES = {
+    np.dtype(np.float16): _abi.DTYPE_FLOAT16,
+    np.dtype(np.float32): _abi.DTYPE_FLOAT32,
+    np.dtype(np.float64): _abi.DTYPE_FLOAT64,
+    np.dtype(np.int32): _abi.DTYPE_INT32,
+    np.dtype(np.int64): _abi.DTYPE_INT64,
+    np.dtype(np.uint8): _abi.DTYPE_UINT8,
+    np.dtype(np.bool_): _abi.DTYPE_BOOL,
+}
+
+
+class NumpyArrays(Arrays):
+    def empty(self, shape: Sequence[int], dtype: int) -> Array:
+        return np.empty(shape, self._dtypes[dtype])
+
+    def address(self, array: Array) -> int:
+        return int(array.ctypes.data)
+
+    def draw_seed(self) -> Array:
+        # The global generator, so that np.random.seed repeats a run.
+        return np.random.randint(2**63, size=1, dtype=np.int64)
+
+    def _usable(self, name: str, array: Array) -> Array:
+        if array.flags.aligned and array.dtype.isnative and min(array.strides, default=0) >= 0:
+            return array
+        return self._contiguous_copy(array)
+
+    def _strides(self, array: Array) -> Sequence[int]:
+        return [stride // array.itemsize for stride in array.strides]
+
+    def _contiguous_copy(self, array: Array) -> Array:
+        return array.astype(array.dtype.newbyteorder("="), order="C")
+
+    def _saturate(self, array: Array) -> Array:
+        return array.clip(*INT32_RANGE).astype(np.int32)
+
+
+NUMPY = NumpyArrays("NumPy array", np.ndarray, _DTYPES)

@@ -1,0 +1,64 @@
+"""The benchmark's checks, peers and reporting, on small batches."""
+
+import json
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn.attention import SDPBackend
+
+import run as bench
+from cases import Case, Peer, WrongResult
+from families import attention
+from families.attention import peers
+from families.attention.workload import Batch, Workload
+
+CPU = torch.device("cpu")
+WORKLOADS = {
+    "dense": Workload([96] * 3, 4, 4, 64, causal=True),
+    "bias": Workload([96] * 2, 2, 2, 64, bias=True),
+    "ragged": Workload([70, 130, 6, 41], 8, 2, 32, ragged=True, causal=True, dropout_p=0.1),
+    "fp32": Workload([70, 130, 6], 2, 2, 32, ragged=True, dtype=torch.float32),
+}
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_check_passes_right_results_only(name, backward):
+    trial = attention.prepare(WORKLOADS[name], CPU, backward)
+    result = trial.call()
+    trial.check(result)
+    for index, tensor in enumerate(result):
+        for wrong in (tensor * 1.05, tensor.roll(1, -1), tensor * torch.nan):
+            with pytest.raises(WrongResult):
+                trial.check([*result[:index], wrong, *result[index + 1 :]])
+
+
+@pytest.mark.parametrize("name", ["dense", "bias"])
+def test_dense_peer_computes_the_same(name):
+    batch = Batch(WORKLOADS[name], CPU)
+    forward, backward = (peers.dense(batch, flag, SDPBackend.MATH) for flag in (False, True))
+    out, _ = attention.prepare(batch.workload, CPU, False).call()
+    torch.testing.assert_close(forward().transpose(1, 2), out, atol=0.02, rtol=0.02)
+    attention.check_backward(batch, [x.transpose(1, 2) for x in backward()])
+
+
+def test_failures_do_not_stop_the_run(monkeypatch, tmp_path, capsys):
+    good = attention.prepare(WORKLOADS["fp32"], CPU, False)
+    wrong = replace(good, call=lambda: [-x for x in good.call()])
+    broken_peer = replace(good, peers=[Peer("absent", lambda: 1 / 0), *good.peers])
+    cases = [Case("a/1", lambda: wrong), Case("a/2", lambda: broken_peer), Case("b", lambda: good)]
+    path = tmp_path / "times.json"
+    monkeypatch.setattr(attention, "cases", lambda device: cases)
+    monkeypatch.setattr(sys, "argv", ["run.py", "a/", "--device", "cpu", "--json", str(path)])
+
+    assert bench.main() == 1
+    times = json.loads(path.read_text())["cases"]
+    assert {name: list(row) for name, row in times.items()} == {
+        "a/1": [],
+        "a/2": ["fastattn", "PyTorch per sequence"],
+    }
+    printed = capsys.readouterr().out
+    assert "FAILED WrongResult" in printed
+    assert "absent skipped (ZeroDivisionError" in printed
