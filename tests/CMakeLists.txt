@@ -1,0 +1,49 @@
+# One executable holds every C++ test, so that a run starts CUDA once and shares its oracles.
+
+# GoogleTest is linked statically: the executable can then be copied to another machine.
+find_package(GTest 1.12 CONFIG QUIET)
+if(NOT GTest_FOUND)
+  include(FetchContent)
+  set(BUILD_GMOCK OFF)
+  set(INSTALL_GTEST OFF)
+  set(BUILD_SHARED_LIBS OFF)
+  FetchContent_Declare(googletest
+    GIT_REPOSITORY https://github.com/google/googletest.git GIT_TAG v1.15.2 GIT_SHALLOW ON SYSTEM)
+  FetchContent_MakeAvailable(googletest)
+endif()
+find_package(Threads REQUIRED)
+
+add_executable(fastattn_tests
+  support/accuracy.cpp
+  support/device.cpp
+  support/fixture.cpp
+  support/numbers.cpp
+  support/tensor.cpp
+  attention/call.cpp
+  attention/case.cpp
+  attention/check.cpp
+  attention/inputs.cpp
+  attention/oracle.cpp
+  attention/extremes_test.cpp
+  attention/options_test.cpp
+  attention/shapes_test.cpp
+  attention/variants_test.cpp)
+set_target_properties(fastattn_tests PROPERTIES
+  CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF)
+target_include_directories(fastattn_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(fastattn_tests PRIVATE fastattn::fastattn GTest::gtest_main Threads::Threads)
+fastattn_enable_warnings(fastattn_tests)
+# Cases and argument structs name only the fields that differ from their defaults.
+target_compile_options(fastattn_tests PRIVATE -Wno-missing-field-initializers)
+
+# Test bodies take far longer to optimise than to run; the oracles and tensors are the reverse.
+get_target_property(bodies fastattn_tests SOURCES)
+list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")
+set_source_files_properties(${bodies} PROPERTIES COMPILE_OPTIONS -O0)
+
+add_test(NAME cpu COMMAND fastattn_tests --gtest_filter=-*/general:*/sm80:*/sm90)
+foreach(backend general sm80 sm90)
+  add_test(NAME ${backend} COMMAND fastattn_tests --gtest_filter=*/${backend})
+  set_tests_properties(${backend} PROPERTIES
+    LABELS gpu SKIP_REGULAR_EXPRESSION "No GPU here runs this backend")
+endforeach()

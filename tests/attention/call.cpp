@@ -1,0 +1,233 @@
+#include "attention/call.h"
+
+#include <tuple>
+
+namespace fastattn::test::attention {
+namespace {
+
+// What goes by value when the rest of the seed and offset go through pointers.
+constexpr uint64_t kSeedPart = 1, kOffsetPart = 3;
+
+// `turn` counts the tensors of a call, which under kMixed all differ from their neighbours.
+Layout token_layout(const Case& c, int turn, bool repeated = false) {
+  using Order = std::vector<int>;
+  const bool ragged = c.batch.ragged;
+  constexpr std::array kAligned{Storage::kContiguous, Storage::kHeadMajor, Storage::kSequenceMajor};
+  const bool mixed = c.storage == Storage::kMixed;
+  const int64_t gap = mixed ? 8 * turn : 0;
+  switch (mixed ? kAligned.at(turn % kAligned.size()) : c.storage) {
+    case Storage::kHeadMajor:
+      return {.order = ragged ? Order{1, 0, 2} : Order{0, 2, 1, 3}, .gap = gap};
+    case Storage::kSequenceMajor:
+      return {.order = ragged ? Order{} : Order{1, 0, 2, 3}, .gap = gap};
+    case Storage::kGaps:
+      return {.gap = 8, .offset = 8};
+    case Storage::kBroadcast:
+      if (!repeated) return {};
+      return {.broadcast = c.broadcasts_batch() ? Order{0, 2} : Order{ragged ? 1 : 2}};
+    case Storage::kMisaligned:
+      return {.offset = 1};
+    case Storage::kOddGaps:
+      return {.gap = 3};
+    case Storage::kStrided:
+      return {.order = ragged ? Order{2, 0, 1} : Order{}, .step = 2};
+    default:
+      return {.gap = gap};
+  }
+}
+
+Layout lse_layout(const Case& c) {
+  if (c.storage == Storage::kContiguous || c.storage == Storage::kPacked) return {};
+  if (c.storage == Storage::kGaps || c.storage == Storage::kOddGaps) return {.gap = 3, .offset = 1};
+  return {.order = c.batch.ragged ? std::vector{1, 0} : std::vector{2, 0, 1}};
+}
+
+Layout bias_layout(const Bias& bias) {
+  Layout layout;
+  if (bias.transposed) layout.order = {1, 0, 3, 2};
+  for (int axis = 0; axis < 4; ++axis) {
+    if (bias.zero_strides && (bias.broadcast >> axis & 1) != 0) layout.broadcast.push_back(axis);
+  }
+  return layout;
+}
+
+// q, k and v, or their gradients.
+std::tuple<Tensor, Tensor, Tensor> make_three(Device& device, const Case& c, bool inputs) {
+  const int turn = inputs ? 0 : 5;
+  if (c.storage != Storage::kPacked) {
+    return {Tensor(device, c.dtype, c.q_shape(), token_layout(c, turn)),
+            Tensor(device, c.dtype, c.k_shape(), token_layout(c, turn + 1, inputs)),
+            Tensor(device, c.dtype, c.k_shape(), token_layout(c, turn + 2, inputs))};
+  }
+  const int token = c.batch.ragged ? 0 : 1, head = token + 1;
+  const int queries = c.batch.queries.extent, keys = c.batch.keys.extent;
+  Shape shape = c.q_shape();
+  shape[token] = std::max(queries, keys);
+  shape[head] = c.heads + 2 * c.kv_heads();
+  const Tensor all(device, c.dtype, shape);
+  return {all.slice(token, 0, queries).slice(head, 0, c.heads),
+          all.slice(token, 0, keys).slice(head, c.heads, c.kv_heads()),
+          all.slice(token, 0, keys).slice(head, c.heads + c.kv_heads(), c.kv_heads())};
+}
+
+template <class Args>
+void give_workspace(Device& device, uint64_t bytes, Tensor& workspace, Args& args) {
+  workspace = make_workspace(device, bytes);
+  args.workspace = workspace.data();
+  args.workspace_bytes = bytes;
+}
+
+}  // namespace
+
+Call::Call(Device& on, const Case& c, fastattn_context context)
+    : Call(on, c, make_inputs(c), context) {}
+
+Call::Call(Device& on, const Case& c, const Inputs& inputs, fastattn_context context)
+    : device(on), plan(create_plan(context != nullptr ? context : on.context(), c)) {
+  allocate(c);
+  load(c, inputs);
+  describe(c);
+  if (c.pooled) return;
+  uint64_t bytes = 0;
+  require(fastattn_attention_forward_workspace_size(plan.get(), &forward, &bytes));
+  give_workspace(device, bytes, forward_workspace, forward);
+  if (!c.backward) return;
+  require(fastattn_attention_backward_workspace_size(plan.get(), &backward, &bytes));
+  give_workspace(device, bytes, backward_workspace, backward);
+}
+
+void Call::allocate(const Case& c) {
+  std::tie(q, k, v) = make_three(device, c, true);
+  out = Tensor(device, c.dtype, c.q_shape(), token_layout(c, 3));
+  if (c.backward) {
+    lse = Tensor(device, kFloat, c.lse_shape(), lse_layout(c));
+    dout = Tensor(device, c.dtype, c.q_shape(), token_layout(c, 4, true));
+    std::tie(dq, dk, dv) = make_three(device, c, false);
+  }
+  const Layout small = c.strided_tables ? Layout{.step = 3, .gap = 1, .offset = 1} : Layout{};
+  const auto make_table = [&](const Lengths& table) {
+    return table.empty() ? Tensor()
+                         : Tensor(device, FASTATTN_DTYPE_INT32, {std::ssize(table)}, small);
+  };
+  table_q = make_table(c.batch.queries.table);
+  table_k = make_table(c.batch.keys.table);
+  if (c.key_mask != KeyMask::kNone) {
+    const bool bytes = c.key_mask == KeyMask::kHoles;
+    key_mask = Tensor(device, bytes ? FASTATTN_DTYPE_UINT8 : FASTATTN_DTYPE_BOOL,
+                      c.key_mask_shape(), small);
+  }
+  if (c.bias.values != BiasValues::kNone) {
+    bias = Tensor(device, c.bias_dtype(), c.bias_shape(), bias_layout(c.bias));
+  }
+  if (c.rng_pointers) rng_words = Tensor(device, FASTATTN_DTYPE_INT64, {2});
+}
+
+void Call::load(const Case& c, const Inputs& inputs) const {
+  const auto write = [](const Tensor& tensor, const Values& values) {
+    if (tensor) tensor.write(values);
+  };
+  const auto word = [](uint64_t bits) { return static_cast<double>(static_cast<int64_t>(bits)); };
+  write(q, inputs.q);
+  write(k, inputs.k);
+  write(v, inputs.v);
+  write(dout, inputs.dout);
+  write(key_mask, inputs.key_mask);
+  write(bias, inputs.bias);
+  write(table_q, {c.batch.queries.table.begin(), c.batch.queries.table.end()});
+  write(table_k, {c.batch.keys.table.begin(), c.batch.keys.table.end()});
+  write(rng_words, {word(c.seed - kSeedPart), word(c.rng_offset - kOffsetPart)});
+}
+
+void Call::describe(const Case& c) {
+  forward = {.struct_size = sizeof forward,
+             .q = q.view(),
+             .k = k.view(),
+             .v = v.view(),
+             .out = out.view(),
+             .lse = lse.view(),
+             .max_seqlen_q = c.batch.queries.max_seqlen,
+             .max_seqlen_k = c.batch.keys.max_seqlen,
+             .key_mask = key_mask.view(),
+             .bias = bias.view(),
+             .has_scale = c.scale ? 1 : 0,
+             .has_window = c.window ? 1 : 0,
+             .scale = c.scale.value_or(0),
+             .window_left = c.window.value_or(Window{}).left,
+             .window_right = c.window.value_or(Window{}).right,
+             .softcap = c.softcap,
+             .dropout_p = c.dropout_p,
+             .rng = {c.seed, c.rng_offset}};
+  (c.batch.ragged ? forward.offsets_q : forward.lengths_q) = table_q.view();
+  (c.batch.ragged ? forward.offsets_k : forward.lengths_k) = table_k.view();
+  if (c.rng_pointers) {
+    const auto* words = static_cast<const uint64_t*>(rng_words.data());
+    forward.rng = {kSeedPart, kOffsetPart, words, words + 1};
+  }
+  backward = {sizeof backward, &forward, dout.view(), dq.view(), dk.view(), dv.view()};
+}
+
+fastattn_status Call::run_forward(fastattn_stream stream) const {
+  return fastattn_attention_forward(plan.get(), stream != nullptr ? stream : device.stream(),
+                                    &forward);
+}
+
+fastattn_status Call::run_backward(fastattn_stream stream) const {
+  return fastattn_attention_backward(plan.get(), stream != nullptr ? stream : device.stream(),
+                                     &backward);
+}
+
+std::string Call::forward_kernel() const {
+  const char* name = nullptr;
+  require(fastattn_attention_forward_kernel_name(plan.get(), &forward, &name));
+  return name;
+}
+
+std::string Call::backward_kernel() const {
+  const char* name = nullptr;
+  require(fastattn_attention_backward_kernel_name(plan.get(), &backward, &name));
+  return name;
+}
+
+std::string Call::forward_errors(const Outputs<Expected>& expected) const {
+  forward_workspace.accept();
+  return mismatch("out", out, expected.out) + (lse ? mismatch("lse", lse, expected.lse) : "");
+}
+
+std::string Call::backward_errors(const Outputs<Expected>& expected) const {
+  backward_workspace.accept();
+  return mismatch("dq", dq, expected.dq) + mismatch("dk", dk, expected.dk) +
+         mismatch("dv", dv, expected.dv);
+}
+
+std::string Call::errors(const Outputs<Expected>& expected) const {
+  std::string lines = forward_errors(expected);
+  lines += backward_errors(expected);
+  return lines + stray_writes();
+}
+
+std::string Call::stray_writes() const {
+  const std::initializer_list<std::pair<const char*, const Tensor*>> tensors{
+      {"q", &q},
+      {"k", &k},
+      {"v", &v},
+      {"out", &out},
+      {"lse", &lse},
+      {"dout", &dout},
+      {"dq", &dq},
+      {"dk", &dk},
+      {"dv", &dv},
+      {"table_q", &table_q},
+      {"table_k", &table_k},
+      {"key_mask", &key_mask},
+      {"bias", &bias},
+      {"rng", &rng_words},
+      {"forward-workspace", &forward_workspace},
+      {"backward-workspace", &backward_workspace}};
+  std::string names;
+  for (const auto& [name, tensor] : tensors) {
+    if (!tensor->intact()) names += text(' ', name);
+  }
+  return names.empty() ? names : text("  stray writes in the buffers of:", names, '\n');
+}
+
+}  // namespace fastattn::test::attention

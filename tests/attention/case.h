@@ -1,0 +1,160 @@
+// The description of one attention problem, from which its inputs, oracle and call all follow.
+#pragma once
+
+#include <fastattn/attention.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/numbers.h"
+#include "support/tensor.h"
+
+namespace fastattn::test::attention {
+
+using Lengths = std::vector<int>;
+
+struct Axis {
+  int extent = 0;
+  Lengths table;       // offsets, or lengths, or empty if every sequence is full
+  int max_seqlen = 0;  // 0: not given
+};
+
+struct Batch {
+  bool ragged = false;
+  int size = 0;
+  Axis queries, keys;
+
+  [[nodiscard]] int64_t rows(const Axis& axis) const {
+    return int64_t{ragged ? 1 : size} * axis.extent;
+  }
+};
+
+Batch padded(int size, int queries, int keys);
+// Either list may be empty.
+Batch padded(int queries, int keys, const Lengths& lengths_q, const Lengths& lengths_k);
+// `margin` rows lie before the first sequence and after the last.
+Batch ragged(const Lengths& lengths_q, const Lengths& lengths_k, int margin = 0);
+inline Batch ragged(const Lengths& lengths) { return ragged(lengths, lengths); }
+Batch from_offsets(int queries, int keys, const Lengths& offsets_q, const Lengths& offsets_k);
+// The same batch, with the tightest max_seqlen_q and max_seqlen_k.
+Batch bounded(Batch batch);
+
+struct Window {
+  int64_t left, right;
+};
+
+enum class KeyMask : uint8_t {
+  kNone,
+  kHoles,
+  kLeftPadding,  // hides from none to all of a sequence's first keys
+  kShared,       // holes, with a batch extent of 1 if padded
+  kEveryOther,   // hides all the keys of every second sequence
+};
+
+enum class BiasValues : uint8_t {
+  kNone,
+  kNormal,
+  kHiding,      // scattered -inf and lowest values, and whole rows of -inf
+  kLowestRows,  // whole rows of the type's lowest value
+  kBillionRows  // whole rows of -1e9, in a type that holds it
+};
+
+struct Bias {
+  BiasValues values = BiasValues::kNone;
+  bool float32 = false;
+  int broadcast = 0;          // bit n is set if axis n is broadcast
+  bool zero_strides = false;  // broadcasts by a stride of 0, not by an extent of 1
+  bool transposed = false;    // queries are innermost
+  int queries = 0, keys = 0;  // ragged: the extents, if they are not the longest lengths
+};
+
+// How q, k, v, out, lse and the gradients lie in memory.
+enum class Storage : uint8_t {
+  kContiguous,
+  kPacked,  // q, k and v are views of one buffer, and so are dq, dk and dv
+  kHeadMajor,
+  kSequenceMajor,
+  kGaps,        // aligned gaps after every axis
+  kMixed,       // each tensor has a different one of the aligned layouts
+  kBroadcast,   // k, v and dout have stride 0 over heads, and over a batch without lengths
+  kMisaligned,  // this and the next two are beyond the tuned kernels
+  kOddGaps,
+  kStrided,  // features are not adjacent
+};
+
+enum class Nans : uint8_t {
+  kOutside,     // only past lengths and outside sequences, where every case has them
+  kNeighbours,  // also throughout every second sequence
+  kInQ,         // also one element of the first sequence
+  kInK,
+  kInV,
+  kInDout,
+};
+
+struct Case {
+  fastattn_dtype dtype = kHalf;
+  int head_dim = 64;
+  int heads = 2;
+  int group = 1;  // query heads for each key head
+  Batch batch;
+  bool causal = false;
+  bool from_start = false;
+  std::optional<Window> window;
+  std::optional<double> scale;
+  double softcap = 0;
+  double dropout_p = 0;
+  KeyMask key_mask = KeyMask::kNone;
+  Bias bias;
+
+  double deviation = 1;    // of q's and k's elements
+  double score_shift = 0;  // added to every score, through the first feature
+  Nans nans = Nans::kOutside;
+  uint64_t seed = 1;        // of the inputs and the dropout mask
+  uint64_t rng_offset = 7;  // of the dropout mask
+
+  Storage storage = Storage::kContiguous;
+  bool strided_tables = false;  // offsets, lengths and key_mask
+  bool rng_pointers = false;
+  bool pooled = false;   // no workspace is given
+  bool backward = true;  // otherwise there is no lse either
+
+  [[nodiscard]] int kv_heads() const { return heads / group; }
+  [[nodiscard]] double score_scale() const { return scale.value_or(1 / std::sqrt(head_dim)); }
+  [[nodiscard]] fastattn_dtype bias_dtype() const { return bias.float32 ? kFloat : dtype; }
+  [[nodiscard]] bool broadcasts_batch() const;  // under Storage::kBroadcast
+
+  [[nodiscard]] Shape q_shape() const;
+  [[nodiscard]] Shape k_shape() const;
+  [[nodiscard]] Shape lse_shape() const;
+  [[nodiscard]] Shape key_mask_shape() const;
+  // [B, H, Sq, Sk], with the longest lengths if ragged.
+  [[nodiscard]] Shape score_shape() const;
+  [[nodiscard]] Shape bias_shape() const;
+
+  // Names everything that differs from the defaults, so it also identifies the case.
+  [[nodiscard]] std::string describe() const;
+};
+
+// A sequence owns `rows` rows from `first`, counted over the whole batch, and `length` are tokens.
+struct Span {
+  int64_t first;
+  int rows, length;
+};
+
+struct Sequence {
+  int index;
+  Span queries, keys;
+  bool faulty;  // then both lengths are 0
+};
+
+std::vector<Sequence> sequences_of(const Case& c);
+
+// The index of a sequence's query `i` in lse.
+int64_t lse_index(const Case& c, const Sequence& sequence, int head, int i);
+// The index of [b, h, i, j] in a tensor whose extents of 1 broadcast.
+int64_t score_index(const Shape& shape, int b, int h, int i, int j);
+
+}  // namespace fastattn::test::attention

@@ -1,0 +1,31 @@
+// Runs cases forward and backward against the oracle.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "attention/call.h"
+#include "support/fixture.h"
+
+namespace fastattn::test::attention {
+
+using Cases = std::vector<Case>;
+
+struct Reference {
+  Inputs inputs;
+  Outputs<Expected> expected;
+};
+
+// Computed once for all the backends of the current test.
+std::shared_ptr<const Reference> reference_for(const Case& c);
+
+// Checks the results, the choice of kernels, the status (a fault where the case has one), and that
+// nothing else was written. Each failing case is reported in a few lines.
+void check(Device& device, const Cases& cases);
+
+// Each case in each of the types.
+Cases in_every_type(const Cases& cases);
+// Each case in one type, taking turns, for lists that are long enough to cover them all.
+Cases in_alternate_types(Cases cases);
+
+}  // namespace fastattn::test::attention

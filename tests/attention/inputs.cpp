@@ -1,0 +1,163 @@
+#include "attention/inputs.h"
+
+#include <algorithm>
+
+namespace fastattn::test::attention {
+namespace {
+
+using Side = Span Sequence::*;
+
+void poison_unused(const Case& c, Side side, int heads, Values& values) {
+  const int64_t width = int64_t{heads} * c.head_dim;
+  auto unused = values.begin();
+  for (const Sequence& sequence : sequences_of(c)) {
+    const Span span = sequence.*side;
+    std::fill(unused, values.begin() + span.first * width, kNan);
+    unused = values.begin() + (span.first + span.length) * width;
+  }
+  std::fill(unused, values.end(), kNan);
+}
+
+// Makes the values agree with the zero strides of Storage::kBroadcast.
+void repeat(const Case& c, const Axis& axis, int heads, Values& values) {
+  const int64_t width = int64_t{heads} * c.head_dim;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const int64_t row = c.broadcasts_batch() ? i / width % axis.extent : i / width;
+    values[i] = values[row * width + i % c.head_dim];
+  }
+}
+
+// `which` names the tensor.
+Values make_tokens(const Case& c, Nans which, Random& random) {
+  const bool of_keys = which == Nans::kInK || which == Nans::kInV;
+  const bool scored = which == Nans::kInQ || which == Nans::kInK;
+  const Axis& axis = of_keys ? c.batch.keys : c.batch.queries;
+  const Side side = of_keys ? &Sequence::keys : &Sequence::queries;
+  const int heads = of_keys ? c.kv_heads() : c.heads;
+  const int64_t width = int64_t{heads} * c.head_dim;
+
+  Values values = random.normals(c.batch.rows(axis) * width, c.dtype, scored ? c.deviation : 1);
+  if (scored && c.score_shift != 0) {
+    const double product = c.score_shift / c.score_scale();
+    const double root = Format::of(c.dtype).round(std::sqrt(std::abs(product)));
+    for (size_t i = 0; i < values.size(); i += c.head_dim) {
+      values[i] = of_keys ? std::copysign(root, product) : root;
+    }
+  }
+  if (c.storage == Storage::kBroadcast && which != Nans::kInQ) repeat(c, axis, heads, values);
+  poison_unused(c, side, heads, values);
+  for (const Sequence& sequence : sequences_of(c)) {
+    const Span span = sequence.*side;
+    if (c.nans == Nans::kNeighbours && sequence.index % 2 == 1) {
+      std::fill_n(values.begin() + span.first * width, span.length * width, kNan);
+    } else if (c.nans == which && sequence.index == 0) {
+      values.at((span.first + span.length / 2) * width + c.head_dim / 2) = kNan;
+    }
+  }
+  return values;
+}
+
+Values make_key_mask(const Case& c, Random& random) {
+  // Any byte but 0 means visible. A BOOL mask, which kHoles is not, holds only 0 and 1.
+  Values mask(element_count(c.key_mask_shape()), 1);
+  if (c.key_mask == KeyMask::kHoles || c.key_mask == KeyMask::kShared) {
+    for (double& byte : mask) {
+      if (c.key_mask == KeyMask::kHoles) byte = random.pick({1, 2, 128, 255});
+      if (random.chance(0.3)) byte = 0;
+    }
+    return mask;
+  }
+  for (const Sequence& sequence : sequences_of(c)) {
+    const int length = sequence.keys.length;
+    const int hidden = c.key_mask == KeyMask::kLeftPadding ? random.between(0, length)
+                                                           : sequence.index % 2 * length;
+    std::fill_n(mask.begin() + sequence.keys.first, hidden, 0);
+  }
+  return mask;
+}
+
+double draw_bias(const Case& c, int query, Random& random) {
+  const Format format = Format::of(c.bias_dtype());
+  const bool whole_row = query % 7 == 3;
+  if (c.bias.values == BiasValues::kHiding) {
+    if (whole_row) return -kInfinity;
+    if (random.chance(0.25)) return random.pick({-kInfinity, -format.largest});
+  }
+  if (whole_row && c.bias.values == BiasValues::kLowestRows) return -format.largest;
+  if (whole_row && c.bias.values == BiasValues::kBillionRows) return format.round(-1e9);
+  return format.round(random.normal());
+}
+
+Values make_bias(const Case& c, Random& random) {
+  // Values are drawn for the distinct elements, and then repeated along the zero strides.
+  Case compact = c;
+  compact.bias.zero_strides = false;
+  const Shape distinct = compact.bias_shape(), shape = c.bias_shape();
+  Values drawn(element_count(distinct), kNan);
+  for (const Sequence& sequence : sequences_of(c)) {
+    for (int h = 0; h < distinct[1]; ++h) {
+      for (int i = 0; i < std::min<int64_t>(sequence.queries.length, distinct[2]); ++i) {
+        for (int j = 0; j < std::min<int64_t>(sequence.keys.length, distinct[3]); ++j) {
+          drawn[score_index(distinct, sequence.index, h, i, j)] = draw_bias(c, i, random);
+        }
+      }
+    }
+  }
+  Values bias;
+  for (int b = 0; b < shape[0]; ++b) {
+    for (int h = 0; h < shape[1]; ++h) {
+      for (int i = 0; i < shape[2]; ++i) {
+        for (int j = 0; j < shape[3]; ++j) bias.push_back(drawn[score_index(distinct, b, h, i, j)]);
+      }
+    }
+  }
+  return bias;
+}
+
+}  // namespace
+
+Inputs make_inputs(const Case& c) {
+  Random random(c.seed);
+  Inputs inputs{make_tokens(c, Nans::kInQ, random), make_tokens(c, Nans::kInK, random),
+                make_tokens(c, Nans::kInV, random), make_tokens(c, Nans::kInDout, random)};
+  if (c.key_mask != KeyMask::kNone) inputs.key_mask = make_key_mask(c, random);
+  if (c.bias.values != BiasValues::kNone) inputs.bias = make_bias(c, random);
+  if (c.dropout_p > 0) {
+    inputs.kept = dropout_mask(Device::cpu(), c.score_shape(), c.dropout_p, {c.seed, c.rng_offset});
+  }
+  return inputs;
+}
+
+void poison_unused_queries(const Case& c, Values& values) {
+  poison_unused(c, &Sequence::queries, c.heads, values);
+}
+
+void poison_unused_lse(const Case& c, Values& lse) {
+  Values result(lse.size(), kNan);
+  for (const Sequence& sequence : sequences_of(c)) {
+    for (int head = 0; head < c.heads; ++head) {
+      const int64_t first = lse_index(c, sequence, head, 0);
+      std::copy_n(lse.begin() + first, sequence.queries.length, result.begin() + first);
+    }
+  }
+  lse = std::move(result);
+}
+
+OwnedPlan create_plan(fastattn_context context, const Case& c) {
+  const fastattn_attention_desc desc{
+      sizeof desc, c.dtype, c.head_dim, c.causal ? 1 : 0,
+      c.from_start ? FASTATTN_DIAGONAL_START : FASTATTN_DIAGONAL_END};
+  fastattn_plan plan = nullptr;
+  require(fastattn_attention_plan_create(context, &desc, &plan));
+  return {plan, fastattn_plan_destroy};
+}
+
+Values dropout_mask(Device& device, const Shape& shape, double p, const fastattn_rng& rng) {
+  const Tensor mask(device, FASTATTN_DTYPE_UINT8, shape);
+  const fastattn_attention_dropout_mask_args args{sizeof args, mask.view(), p, rng};
+  const OwnedPlan plan = create_plan(device.context(), {});
+  require(fastattn_attention_dropout_mask(plan.get(), device.stream(), &args));
+  return mask.read();
+}
+
+}  // namespace fastattn::test::attention

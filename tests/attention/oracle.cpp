@@ -1,0 +1,252 @@
+#include "attention/oracle.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "support/parallel.h"
+
+namespace fastattn::test::attention {
+namespace {
+
+constexpr double kHidden = -1e30;
+constexpr double kLargestAccurateScore = 1e4;
+
+struct Magnitude {
+  double operator()(double x) const { return std::abs(x); }
+};
+
+// Eight partial sums let the compiler use vectors.
+template <class Map = std::identity>
+double dot(const double* a, const double* b, int count, Map map = {}) {
+  std::array<double, 8> sums{};
+  int d = 0;
+  for (; d + 8 <= count; d += 8) {
+    for (int lane = 0; lane < 8; ++lane) sums[lane] += map(a[d + lane] * b[d + lane]);
+  }
+  double total = 0;
+  for (; d < count; ++d) total += map(a[d] * b[d]);
+  for (const double sum : sums) total += sum;
+  return total;
+}
+
+template <class Map = std::identity>
+void accumulate(double* sum, double weight, const double* x, int count, Map map = {}) {
+  for (int d = 0; d < count; ++d) sum[d] += weight * map(x[d]);
+}
+
+// A key that the current query sees.
+struct Key {
+  int64_t at;  // of its row in k and v
+  double dot;  // with the query
+  double bias;
+  double keep;  // M / (1 - p)
+  double score, tanh, p, dp;
+  double p_term;  // p as a term of a sum
+};
+
+class Evaluator {
+ public:
+  Evaluator(const Case& c, const Inputs& inputs, fastattn_dtype dtype, Outputs<Values>& results,
+            Outputs<Values>* terms)
+      : c_(c), in_(inputs), format_(Format::of(dtype)), results_(results), terms_(terms) {}
+
+  void run(const Sequence& sequence, int head, int i) {
+    at_ = ((sequence.queries.first + i) * c_.heads + head) * dim_;
+    find_keys(sequence, head, i);
+    if (keys_.empty()) return;
+    const int64_t lse_at = lse_index(c_, sequence, head, i);
+    const bool coarse = format_.fraction_bits < float_.fraction_bits;
+    const double lse = results_.lse[lse_at] = softmax(coarse ? float_ : format_);
+    if (coarse) softmax(format_);
+    forward();
+    if (c_.backward) backward();
+    if (terms_ == nullptr) return;
+    terms_->lse[lse_at] = forward_terms(lse);
+    if (c_.backward) backward_terms();
+  }
+
+ private:
+  void find_keys(const Sequence& sequence, int head, int i) {
+    const int64_t length = sequence.keys.length;
+    const int64_t diagonal = i + (c_.from_start ? 0 : length - sequence.queries.length);
+    int64_t first = 0, last = c_.causal ? std::min(diagonal, length - 1) : length - 1;
+    if (c_.window) {
+      const auto [left, right] = *c_.window;
+      constexpr int64_t kFar = int64_t{1} << 40;
+      if (left >= 0) first = std::max(first, diagonal - std::min(left, kFar));
+      if (right >= 0) last = std::min(last, diagonal + std::min(right, kFar));
+    }
+    const bool shared_mask = c_.key_mask == KeyMask::kShared && !c_.batch.ragged;
+    keys_.clear();
+    for (auto j = static_cast<int>(first); j <= last; ++j) {
+      const int64_t row = sequence.keys.first + j;
+      if (!in_.key_mask.empty() && in_.key_mask[shared_mask ? j : row] == 0) continue;
+      Key key{.at = (row * c_.kv_heads() + head / c_.group) * dim_, .keep = 1};
+      if (!in_.bias.empty())
+        key.bias = in_.bias[score_index(bias_shape_, sequence.index, head, i, j)];
+      if (key.bias <= kHidden) continue;
+      if (!in_.kept.empty()) {
+        const bool kept = in_.kept[score_index(score_shape_, sequence.index, head, i, j)] != 0;
+        key.keep = kept ? 1 / (1 - c_.dropout_p) : 0;
+      }
+      key.dot = dot(&in_.q[at_], &in_.k[key.at], dim_);
+      keys_.push_back(key);
+    }
+  }
+
+  // Sets each key's p, and returns lse.
+  double softmax(const Format& format) {
+    double highest = -kInfinity, sum = 0;
+    for (Key& key : keys_) {
+      key.score = format.round(scale_ * key.dot);
+      if (c_.softcap > 0) {
+        key.tanh = format.round(std::tanh(format.round(key.score / c_.softcap)));
+        key.score = format.round(c_.softcap * key.tanh);
+      }
+      key.score = format.round(key.score + key.bias);
+      highest = std::max(highest, key.score);
+    }
+    for (Key& key : keys_) sum += key.p = std::exp(key.score - highest);
+    for (Key& key : keys_) key.p = format.round(key.p / sum);
+    return format.round(highest + format.round(std::log(sum)));
+  }
+
+  void forward() {
+    for (const Key& key : keys_) {
+      accumulate(&results_.out[at_], format_.round(key.p * key.keep), &in_.v[key.at], dim_);
+    }
+  }
+
+  void backward() {
+    const double* dout = &in_.dout[at_];
+    double delta = 0;
+    for (Key& key : keys_) {
+      key.dp = format_.round(format_.round(dot(dout, &in_.v[key.at], dim_)) * key.keep);
+      delta += key.p * key.dp;
+    }
+    for (const Key& key : keys_) {
+      double ds = format_.round(key.p * (key.dp - delta));
+      ds = format_.round(scale_ * format_.round(ds * (1 - key.tanh * key.tanh)));
+      accumulate(&results_.dq[at_], ds, &in_.k[key.at], dim_);
+      accumulate(&results_.dk[key.at], ds, &in_.q[at_], dim_);
+      accumulate(&results_.dv[key.at], format_.round(key.p * key.keep), dout, dim_);
+    }
+  }
+
+  // The exponent of p = exp(score - lse) is itself a float32 sum, of the products q[d] k[d], the
+  // bias and lse. Its absolute error is p's relative error, so two float32 ulps of those terms
+  // count towards p's. That only matters for large scores. Returns the terms of lse.
+  double forward_terms(double lse) {
+    const bool accurate = !(std::abs(lse) > kLargestAccurateScore);
+    const double growth = 2 * float_.epsilon() / relative_allowance(c_.dtype);
+    double lse_terms = 1 + std::abs(lse);
+    for (Key& key : keys_) {
+      const double products =
+          std::abs(scale_) * dot(&in_.q[at_], &in_.k[key.at], dim_, Magnitude());
+      const double score_terms = products * (1 - key.tanh * key.tanh) +
+                                 c_.softcap * std::abs(key.tanh) + std::abs(key.bias);
+      lse_terms += key.p * score_terms;
+      key.p_term = std::max(key.p * (1 + growth * (score_terms + std::abs(lse))), smallest_);
+      if (!accurate) key.p_term = kOnlyFinite * kOnlyFinite;
+      accumulate(&terms_->out[at_], key.p_term * key.keep, &in_.v[key.at], dim_, Magnitude());
+    }
+    return accurate ? lse_terms : kOnlyFinite;
+  }
+
+  // dS = P (dP - delta) cancels, so its terms are those of dP and of delta. The latter is the sum
+  // of P dP over keys, which fused kernels take as the sum of dout times the rounded out.
+  void backward_terms() {
+    const double* dout = &in_.dout[at_];
+    double delta_terms = 0;
+    for (const Key& key : keys_) delta_terms += key.p * std::abs(key.dp);
+    for (int d = 0; d < dim_; ++d) {
+      delta_terms += std::abs(dout[d]) * std::max(std::abs(results_.out[at_ + d]), smallest_);
+    }
+    for (const Key& key : keys_) {
+      // A kernel may round dS before it applies the scale, or after.
+      const double unscaled = std::max(key.p_term * (std::abs(key.dp) + delta_terms), smallest_);
+      const double ds = std::max(std::abs(scale_) * unscaled, smallest_);
+      accumulate(&terms_->dq[at_], ds, &in_.k[key.at], dim_, Magnitude());
+      accumulate(&terms_->dk[key.at], ds, &in_.q[at_], dim_, Magnitude());
+      accumulate(&terms_->dv[key.at], key.p_term * key.keep, dout, dim_, Magnitude());
+    }
+  }
+
+  const Case& c_;
+  const Inputs& in_;
+  Format format_, float_ = Format::of(kFloat);
+  Outputs<Values>& results_;
+  Outputs<Values>* terms_;
+  int dim_ = c_.head_dim;
+  double scale_ = c_.score_scale(), smallest_ = smallest_term(c_.dtype);
+  Shape score_shape_ = c_.score_shape(), bias_shape_ = c_.bias_shape();
+  int64_t at_ = 0;  // of the current query's row in q, out and their gradients
+  std::vector<Key> keys_;
+};
+
+Outputs<Values> blank_outputs(const Case& c, double lse) {
+  const Values queries(element_count(c.q_shape())), keys(element_count(c.k_shape()));
+  return {queries, Values(element_count(c.lse_shape()), lse), queries, keys, keys};
+}
+
+// Sets all that a sequence owns of every output: its tokens, or all its rows.
+void fill(const Case& c, const Sequence& sequence, int Span::* count, double value,
+          Outputs<Values>& outputs) {
+  const auto fill_rows = [&](Values& values, const Span& span, int heads) {
+    const int64_t width = int64_t{heads} * c.head_dim;
+    std::fill_n(values.begin() + span.first * width, span.*count * width, value);
+  };
+  fill_rows(outputs.out, sequence.queries, c.heads);
+  fill_rows(outputs.dq, sequence.queries, c.heads);
+  fill_rows(outputs.dk, sequence.keys, c.kv_heads());
+  fill_rows(outputs.dv, sequence.keys, c.kv_heads());
+  for (int head = 0; head < c.heads; ++head) {
+    std::fill_n(outputs.lse.begin() + lse_index(c, sequence, head, 0), sequence.queries.*count,
+                value);
+  }
+}
+
+}  // namespace
+
+Outputs<Values> evaluate(const Case& c, const Inputs& inputs, fastattn_dtype dtype,
+                         Outputs<Values>* terms) {
+  Outputs<Values> results = blank_outputs(c, -kInfinity);
+  if (terms != nullptr) *terms = blank_outputs(c, 0);
+  Evaluator evaluator(c, inputs, dtype, results, terms);
+  for (const Sequence& sequence : sequences_of(c)) {
+    if (sequence.faulty) {
+      fill(c, sequence, &Span::rows, kNan, results);
+    } else if (c.nans == Nans::kNeighbours && sequence.index % 2 == 1) {
+      if (terms != nullptr) fill(c, sequence, &Span::length, kInfinity, *terms);
+    } else {
+      for (int head = 0; head < c.heads; ++head) {
+        for (int i = 0; i < sequence.queries.length; ++i) evaluator.run(sequence, head, i);
+      }
+    }
+  }
+  const Format format = Format::of(dtype);
+  for (Values* values : {&results.out, &results.dq, &results.dk, &results.dv}) {
+    for (double& value : *values) value = format.round(value);
+  }
+  return results;
+}
+
+Outputs<Expected> expect(const Case& c, const Inputs& inputs) {
+  Outputs<Values> exact, plain, terms;
+  parallel_for(2, [&](size_t pass) {
+    if (pass == 0) exact = evaluate(c, inputs, kDouble, &terms);
+    if (pass == 1) plain = evaluate(c, inputs, c.dtype);
+  });
+  using Member = Values Outputs<Values>::*;
+  const auto rule = [&](Member member, fastattn_dtype dtype, double factor) {
+    return apply_rule(dtype, factor, std::move(exact.*member), plain.*member,
+                      std::move(terms.*member));
+  };
+  return {rule(&Outputs<Values>::out, c.dtype, kResultFactor),
+          rule(&Outputs<Values>::lse, kFloat, kResultFactor),
+          rule(&Outputs<Values>::dq, c.dtype, kGradientFactor),
+          rule(&Outputs<Values>::dk, c.dtype, kGradientFactor),
+          rule(&Outputs<Values>::dv, c.dtype, kGradientFactor)};
+}
+
+}  // namespace fastattn::test::attention

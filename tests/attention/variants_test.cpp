@@ -1,0 +1,111 @@
+// Every variant of the tuned kernels: type, padded head size, options and class of length.
+#include "attention/check.h"
+
+namespace fastattn::test::attention {
+namespace {
+
+using AttentionVariants = BackendTest;
+FASTATTN_TEST_ON(AttentionVariants, kEveryBackend);
+using AttentionTunedVariants = BackendTest;
+FASTATTN_TEST_ON(AttentionTunedVariants, kTunedBackends);
+
+// Plain, dropout, extras, and extras with dropout, for each type and head size.
+Cases variants(const Case& base, std::initializer_list<int> head_dims) {
+  Cases cases;
+  for (const fastattn_dtype dtype : kShortTypes) {
+    for (const int head_dim : head_dims) {
+      for (int options = 0; options < 4; ++options) {
+        Case c = base;
+        c.dtype = dtype;
+        c.head_dim = head_dim;
+        if (options % 2 == 1) c.dropout_p = 0.25;
+        if (options >= 2) {
+          c.softcap = options == 2 ? 8 : 0;
+          c.key_mask = KeyMask::kHoles;
+          c.bias = {BiasValues::kNormal, dtype == kBfloat, 0b0011};
+        }
+        cases.push_back(c);
+      }
+    }
+  }
+  return cases;
+}
+
+TEST_P(AttentionVariants, SanitizeShort) {
+  check(device(),
+        variants({.group = 2, .batch = bounded(ragged({33, 0, 7, 50}, {20, 5, 61, 17}, 1))},
+                 {40, 128, 200}));
+}
+
+TEST_P(AttentionVariants, SanitizeMedium) {
+  check(device(), variants({.heads = 1, .batch = ragged({131, 70}, {67, 197}), .causal = true},
+                           {64, 88, 256}));
+}
+
+// The window keeps the oracle and the sanitizers quick.
+TEST_P(AttentionVariants, SanitizeLong) {
+  check(device(), variants({.heads = 1, .batch = padded(1, 601, 643), .window = Window{20, 3}},
+                           {24, 72, 136}));
+}
+
+TEST_P(AttentionVariants, SanitizeGeneralLayouts) {
+  Cases cases;
+  for (const int head_dim : {5, 50, 100, 250}) {
+    cases.push_back({.head_dim = head_dim, .batch = padded(35, 35, {35, 3}, {9, 35})});
+    cases.push_back({.head_dim = head_dim,
+                     .group = 2,
+                     .batch = ragged({35, 3}, {9, 35}),
+                     .softcap = 8,
+                     .dropout_p = 0.25,
+                     .key_mask = KeyMask::kHoles,
+                     .bias = {BiasValues::kNormal},
+                     .storage = Storage::kStrided});
+  }
+  check(device(), in_every_type(cases));
+}
+
+// A mean length that is short, with one sequence of several tiles.
+TEST_P(AttentionTunedVariants, ShortWithOutlier) {
+  check(device(), variants({.heads = 1,
+                            .batch = ragged({3, 200, 9, 1, 0, 30, 64}, {9, 193, 1, 20, 4, 0, 64})},
+                           {64, 128, 256}));
+}
+
+TEST_P(AttentionTunedVariants, Medium) {
+  check(device(),
+        variants({.group = 2, .batch = padded(260, 300, {260, 129}, {300, 192})}, {64, 128, 256}));
+}
+
+TEST_P(AttentionTunedVariants, Long) {
+  check(device(), variants({.heads = 1, .batch = padded(1, 530, 650)}, {64, 128, 256}));
+}
+
+TEST_P(AttentionTunedVariants, LongCausal) {
+  check(device(),
+        variants({.group = 2, .batch = ragged({577, 520}, {641, 450}), .causal = true}, {32, 80}));
+}
+
+// Enough long items that each block of a persistent kernel takes several.
+TEST_P(AttentionTunedVariants, ManyLongItems) {
+  const Batch batch = ragged({700, 0, 1100, 40, 900, 1300}, {900, 600, 1100, 0, 300, 1300});
+  check(device(),
+        {
+            {.head_dim = 8,
+             .heads = 24,
+             .group = 3,
+             .batch = batch,
+             .window = Window{6, 2},
+             .pooled = true},
+            {.dtype = kBfloat,
+             .head_dim = 72,
+             .heads = 8,
+             .batch = batch,
+             .window = Window{5, 0},
+             .key_mask = KeyMask::kEveryOther,
+             .pooled = true},
+            {.head_dim = 16, .heads = 1, .batch = padded(1, 1500, 1500), .deviation = 1.5},
+        });
+}
+
+}  // namespace
+}  // namespace fastattn::test::attention

@@ -1,0 +1,66 @@
+// One context and stream for each backend, shared by the whole process.
+#pragma once
+
+#include <fastattn/core.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+namespace fastattn::test {
+
+// Throws the library's message, which ends the test, unless the status is success.
+void require(fastattn_status status);
+
+// An environment variable's value as a number.
+int64_t setting(const char* name, int64_t fallback = 0);
+
+// "cpu", "general", "sm80" or "sm90".
+const char* backend_name(fastattn_backend backend);
+
+// Owners that destroy a handle.
+using OwnedContext = std::unique_ptr<fastattn_context_opaque, decltype(&fastattn_context_destroy)>;
+using OwnedStream = std::unique_ptr<fastattn_stream_opaque, decltype(&fastattn_stream_destroy)>;
+using OwnedPlan = std::unique_ptr<fastattn_plan_opaque, decltype(&fastattn_plan_destroy)>;
+
+OwnedContext create_context(fastattn_backend backend, int cpu_threads = 0);
+OwnedStream create_stream(fastattn_context context);
+OwnedStream wrap_stream(fastattn_context context, void* native);
+
+class Device {
+ public:
+  // Null if this machine does not run the backend.
+  static Device* find(fastattn_backend backend);
+  static Device& cpu() { return *find(FASTATTN_BACKEND_CPU); }
+
+  // For sanitizers: every buffer is an allocation of its own, with no slack around it.
+  static bool exact_allocations();
+
+  [[nodiscard]] fastattn_backend backend() const { return backend_; }
+  [[nodiscard]] bool is_gpu() const { return backend_ != FASTATTN_BACKEND_CPU; }
+  [[nodiscard]] fastattn_device_kind kind() const {
+    return is_gpu() ? FASTATTN_DEVICE_CUDA : FASTATTN_DEVICE_CPU;
+  }
+  [[nodiscard]] fastattn_context context() const { return context_.get(); }
+  [[nodiscard]] fastattn_stream stream() const { return stream_.get(); }
+
+  // GPU blocks are reused, because allocating and freeing take longer than most kernels.
+  std::shared_ptr<uint8_t> allocate(int64_t bytes);
+  // Both finish before they return.
+  void upload(void* destination, const void* source, int64_t bytes) const;
+  void download(void* destination, const void* source, int64_t bytes) const;
+
+ private:
+  Device(fastattn_backend backend, OwnedContext context);
+
+  fastattn_backend backend_;
+  OwnedContext context_;
+  OwnedStream stream_;
+  OwnedStream transfers_;  // the same queue, by a handle that never takes a test's pending fault
+  std::mutex mutex_;
+  std::multimap<uint64_t, void*> spare_blocks_;
+};
+
+}  // namespace fastattn::test

@@ -1,0 +1,98 @@
+#include "support/numbers.h"
+
+namespace fastattn::test {
+namespace {
+
+// Scaling by 2^-112 lines float16's exponents and denormals up with those of float32.
+uint16_t half_bits(double rounded) {
+  const uint32_t sign = std::signbit(rounded) ? 0x8000 : 0;
+  if (!std::isfinite(rounded)) return sign | (std::isnan(rounded) ? 0x7E00 : 0x7C00);
+  return sign | std::bit_cast<uint32_t>(static_cast<float>(std::abs(rounded) * 0x1p-112)) >> 13;
+}
+
+double half_value(uint16_t bits) {
+  const uint32_t rest = bits & 0x7FFFU;
+  double magnitude = std::bit_cast<float>(rest << 13) * 0x1p112;
+  if (rest >= 0x7C00) magnitude = rest == 0x7C00 ? kInfinity : kNan;
+  return std::copysign(magnitude, static_cast<int16_t>(bits));
+}
+
+}  // namespace
+
+Format Format::of(fastattn_dtype dtype) {
+  switch (dtype) {
+    case kHalf:
+      return {10, -14, 65504};
+    case kBfloat:
+      return {7, -126, 0x1.FEp127};
+    case kFloat:
+      return {23, -126, std::numeric_limits<float>::max()};
+    default:
+      return {52, -1022, std::numeric_limits<double>::max()};
+  }
+}
+
+const char* type_name(fastattn_dtype dtype) {
+  constexpr std::array kNames{"absent", "fp16",  "bf16",  "fp32", "fp64",
+                              "int32",  "int64", "uint8", "bool"};
+  return kNames.at(dtype);
+}
+
+void encode(fastattn_dtype dtype, const double* values, int64_t count, int64_t stride, void* data) {
+  const Format format = Format::of(dtype);
+  const auto store = [&](auto convert) {
+    auto* elements = static_cast<decltype(convert(0.0))*>(data);
+    for (int64_t i = 0; i < count; ++i) elements[i * stride] = convert(format.round(values[i]));
+  };
+  switch (dtype) {
+    case kHalf:
+      return store([](double x) { return half_bits(x); });
+    case kBfloat:
+      return store([](double x) {
+        return static_cast<uint16_t>(std::bit_cast<uint32_t>(static_cast<float>(x)) >> 16);
+      });
+    case kFloat:
+      return store([](double x) { return static_cast<float>(x); });
+    case kDouble:
+      return store([](double x) { return x; });
+    case FASTATTN_DTYPE_INT32:
+      return store([](double x) { return static_cast<int32_t>(x); });
+    case FASTATTN_DTYPE_INT64:
+      return store([](double x) { return static_cast<int64_t>(x); });
+    default:
+      return store([](double x) { return static_cast<uint8_t>(x); });
+  }
+}
+
+void decode(fastattn_dtype dtype, const void* data, int64_t count, int64_t stride, double* values) {
+  const auto load = [&](auto element, auto convert) {
+    const auto* elements = static_cast<const decltype(element)*>(data);
+    for (int64_t i = 0; i < count; ++i) values[i] = convert(elements[i * stride]);
+  };
+  const auto widen = [](auto x) { return static_cast<double>(x); };
+  switch (dtype) {
+    case kHalf:
+      return load(uint16_t{}, [](uint16_t bits) { return half_value(bits); });
+    case kBfloat:
+      return load(uint16_t{}, [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
+    case kFloat:
+      return load(float{}, widen);
+    case kDouble:
+      return load(double{}, widen);
+    case FASTATTN_DTYPE_INT32:
+      return load(int32_t{}, widen);
+    case FASTATTN_DTYPE_INT64:
+      return load(int64_t{}, widen);
+    default:
+      return load(uint8_t{}, widen);
+  }
+}
+
+Values Random::normals(int64_t count, fastattn_dtype dtype, double deviation) {
+  const Format format = Format::of(dtype);
+  Values values(count);
+  for (double& value : values) value = format.round(deviation * normal());
+  return values;
+}
+
+}  // namespace fastattn::test
