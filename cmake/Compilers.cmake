@@ -1,4 +1,25 @@
-# Finds the CUDA compiler, and sets FASTATTN_HAS_CUDA and the project's warnings.
+# Finds ccache and the CUDA compiler, and sets FASTATTN_HAS_CUDA and the project's warnings.
+
+if(PROJECT_IS_TOP_LEVEL)
+  find_program(FASTATTN_CCACHE ccache)
+  foreach(language C CXX CUDA)
+    if(FASTATTN_CCACHE AND NOT DEFINED CMAKE_${language}_COMPILER_LAUNCHER
+       AND NOT DEFINED ENV{CMAKE_${language}_COMPILER_LAUNCHER})
+      set(CMAKE_${language}_COMPILER_LAUNCHER ${FASTATTN_CCACHE})
+    endif()
+  endforeach()
+endif()
+
+if(FASTATTN_CUDA AND NOT CMAKE_CUDA_COMPILER)
+  # Forget an earlier failure: the Toolkit may have been installed since.
+  unset(CMAKE_CUDA_COMPILER CACHE)
+  # NVIDIA's installers do not put nvcc on the PATH.
+  find_program(fastattn_nvcc nvcc NO_CACHE
+    PATHS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
+  if(fastattn_nvcc AND NOT DEFINED ENV{CUDACXX})
+    set(ENV{CUDACXX} ${fastattn_nvcc})
+  endif()
+endif()
 
 set(FASTATTN_HAS_CUDA OFF)
 if(FASTATTN_CUDA STREQUAL "AUTO")

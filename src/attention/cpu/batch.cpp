@@ -61,7 +61,7 @@ Batch place_batch(const ForwardProblem& problem) {
   queries.finish();
   keys.finish();
   // Threads finish together when the small tasks come last.
-  std::ranges::stable_sort(batch.sequences, std::greater{}, [](const Sequence& sequence) {
+  std::ranges::sort(batch.sequences, std::greater{}, [](const Sequence& sequence) {
     return int64_t{sequence.q_length} * sequence.k_length;
   });
   return batch;
