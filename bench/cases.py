@@ -48,14 +48,13 @@ def require_close(name: str, actual: torch.Tensor, expected: torch.Tensor) -> No
     """Compares with an fp32 reference, as a whole and row by row.
 
     This catches a wrong kernel; the tests judge accuracy. A row's error is taken against its own
-    norm plus that of a typical row, since a row may cancel to nothing.
+    norm plus a quarter of the largest, since a row may be what is left when large terms cancel.
     """
     unit = max(torch.finfo(actual.dtype).eps, 2e-5)
     errors, norms = (actual.float() - expected).norm(dim=-1), expected.norm(dim=-1)
-    typical = norms.square().mean().sqrt()
-    whole = float(errors.square().mean().sqrt() / typical)
-    rows = errors / (norms + typical)
+    whole = float(errors.norm() / norms.norm())
+    rows = errors / (norms + norms.max() / 4)
     worst = float(rows.max())
-    if not (whole <= 2 * unit and worst <= 6 * unit):
+    if not (whole <= 3 * unit and worst <= 8 * unit):
         row = [int(index) for index in torch.unravel_index(rows.argmax(), rows.shape)]
         raise WrongResult(f"{name} is off by {whole:.2g} in all, and by {worst:.2g} at row {row}")

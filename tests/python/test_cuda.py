@@ -129,7 +129,7 @@ def test_mixed_devices_are_refused():
 
 
 def test_memory_is_linear_in_the_length():
-    q, k, v = (torch.randn(1, 131_072, 1, 64, requires_grad=True, **HALF) for _ in range(3))
+    q, k, v = inputs((1, 131_072, 1, 64), dtype=torch.bfloat16, device="cuda")
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     out = fastattn.attention(q, k, v, causal=True)
