@@ -5,12 +5,13 @@ target_sources(fastattn PRIVATE
   tile.cpp
   vector.cpp)
 
-# One body, compiled once for each instruction set. Neither option relaxes IEEE arithmetic beyond
-# fusing a multiply with an add; the second lets loops that select between values vectorise.
+# One body, compiled once for each instruction set, and optimised in every build type. Arithmetic
+# stays IEEE, except that a multiply may fuse with an add. Loops that select between values
+# vectorise only if floating-point operations cannot trap.
 function(fastattn_add_vector_kernels source)
   target_sources(fastattn PRIVATE ${source})
   set_property(SOURCE ${source} TARGET_DIRECTORY fastattn
-               PROPERTY COMPILE_OPTIONS -ffp-contract=fast -fno-trapping-math ${ARGN})
+               PROPERTY COMPILE_OPTIONS -O3 -ffp-contract=fast -fno-trapping-math ${ARGN})
 endfunction()
 
 fastattn_add_vector_kernels(vector_baseline.cpp)
