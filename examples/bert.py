@@ -26,7 +26,7 @@ Embedder = Callable[[Any, Tokens], Tensor]
 BATCH_LINES = 64
 LEAST_COSINE = 0.999
 # The types offered, each with the relative error that rounding may leave in a gradient.
-GRADIENT_TOLERANCES = {"float32": 1e-3, "float16": 3e-2}
+GRADIENT_TOLERANCES = {"float32": 1e-3, "float16": 2e-2}
 
 kernels_used: set[str] = set()
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from . import _abi
 from ._arguments import Rng, integer, pack_rng, real, rng_part
 from ._arrays import NUMPY, Array, arrays_of
+from ._eager import eager
 from ._errors import ArgumentError
 from ._handles import context_for
 from ._operation import Operation
@@ -163,6 +164,7 @@ class _Call:
         return results
 
 
+@eager
 def attention(
     q: Array,
     k: Array,
@@ -241,6 +243,7 @@ def attention(
     return (out, lse) if return_lse else out
 
 
+@eager
 def attention_backward(
     dout: Array, q: Array, k: Array, v: Array, out: Array, lse: Array, **options: Any
 ) -> tuple[Array, Array, Array]:
@@ -259,6 +262,7 @@ def attention_backward(
     return dq, dk, dv
 
 
+@eager
 def attention_kernel(
     q: Array, k: Array, v: Array, *, backward: bool = False, **options: Any
 ) -> str:
@@ -276,6 +280,7 @@ def attention_kernel(
     return _BACKWARD.kernel_name(call.plan, args)
 
 
+@eager
 def attention_dropout_mask(
     shape: Sequence[int],
     *,

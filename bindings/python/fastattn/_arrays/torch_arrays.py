@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 from torch.autograd.function import once_differentiable
 
 from .. import _abi
+from .._eager import eager
 from .._errors import ArgumentError
 from .base import INT32_RANGE, Array, Arrays, Differentiable
 
@@ -34,6 +35,7 @@ class Fastattn(torch.autograd.Function):
         return outputs
 
     @staticmethod
+    @eager
     @once_differentiable
     def backward(ctx: Any, *gradients: Array) -> tuple[Array, ...]:
         saved, count = ctx.saved_tensors, ctx.input_count
