@@ -7,6 +7,12 @@
 
 namespace fastattn {
 
+void* Operand::data() const {
+  alignas(FASTATTN_WORKSPACE_ALIGNMENT) static char never_accessed;
+  if (!*this) return nullptr;
+  return tensor_->data != nullptr ? tensor_->data : &never_accessed;
+}
+
 int64_t Operand::stride(int axis) const {
   return *this && extent(axis) > 1 && element_count(*tensor_) > 0 ? tensor_->strides[axis] : 0;
 }

@@ -23,7 +23,8 @@ class Operand {
   explicit operator bool() const { return tensor_->dtype != FASTATTN_DTYPE_ABSENT; }
   [[nodiscard]] const char* name() const { return name_; }
   [[nodiscard]] const fastattn_tensor& tensor() const { return *tensor_; }
-  [[nodiscard]] void* data() const { return *this ? tensor_->data : nullptr; }
+  // Null exactly when absent, even for a tensor that is empty or only described.
+  [[nodiscard]] void* data() const;
   [[nodiscard]] int rank() const { return tensor_->rank; }
   [[nodiscard]] int64_t extent(int axis) const { return tensor_->shape[axis]; }
   // 0 for an axis of extent 1, which therefore broadcasts, and for an absent or empty tensor.

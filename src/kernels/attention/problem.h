@@ -27,6 +27,12 @@ struct Rows {
   }
 };
 
+// Whether rows of a 16-bit type can be accessed 16 bytes at a time.
+FASTATTN_PORTABLE bool has_aligned_rows(const Rows& rows) {
+  return rows.feature_stride == 1 && reinterpret_cast<uintptr_t>(rows.data) % 16 == 0 &&
+         (rows.batch_stride | rows.token_stride | rows.head_stride) % 8 == 0;
+}
+
 // A tensor indexed by [batch, head, query, key], with positions counted within the sequence.
 struct ScoreTensor {
   void* data;  // null if absent

@@ -1,0 +1,172 @@
+#include "attention/cuda/gradient_passes.h"
+#include "cuda/launch.cuh"
+#include "cuda/numeric.cuh"
+#include "cuda/warp.cuh"
+
+namespace fastattn::attention {
+namespace {
+
+// A block takes a tile of one head. Eight lanes share a row, 8 features each at a time, and every
+// thread works on several rows at once to keep enough loads in flight.
+constexpr int kTile = 64, kThreads = 128;
+constexpr int kRowStep = kThreads / 8, kRowsEach = kTile / kRowStep;
+constexpr int kSlab = GradientBuffers::kSlab;
+
+struct Params {
+  BackwardProblem problem;
+  Schedule schedule;
+  GradientBuffers buffers;
+};
+
+__device__ int first_query(const Work& work) {
+  return work.tile * kTile + static_cast<int>(threadIdx.x / 8);
+}
+
+__device__ int first_feature() { return static_cast<int>(threadIdx.x % 8 * 8); }
+
+template <class T>
+__device__ uint4* chunk(const Rows& rows, const Work& work, int query, int feature) {
+  const Sequence& sequence = work.sequence;
+  return reinterpret_cast<uint4*>(rows.row<T>(sequence.batch, sequence.q_start + query, work.head) +
+                                  feature);
+}
+
+template <class T>
+__device__ float add_dot(float sum, uint4 a, uint4 b) {
+  const uint32_t left[] = {a.x, a.y, a.z, a.w}, right[] = {b.x, b.y, b.z, b.w};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float2 x = cuda::unpack_pair<T>(left[i]), y = cuda::unpack_pair<T>(right[i]);
+    sum = fmaf(x.y, y.y, fmaf(x.x, y.x, sum));
+  }
+  return sum;
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__ Params params) {
+  const auto& [p, schedule, buffers] = params;
+  cuda::wait_for_previous_kernel();
+  cuda::release_next_kernel();
+  Work work;
+  if (!find_work(schedule, blockIdx.x, work)) return;
+  const Sequence& sequence = work.sequence;
+
+  // Lane r of a row's eight reports the thread's row r.
+  const int own_row = static_cast<int>(threadIdx.x % 8);
+  const int own_query = first_query(work) + own_row * kRowStep;
+  const bool reports = own_row < kRowsEach && own_query < sequence.q_length;
+  const float lse =
+      reports ? *p.lse.row<float>(sequence.batch, sequence.q_start + own_query, work.head) : 0;
+
+  float sums[kRowsEach] = {};
+  for (int feature = first_feature(); feature < p.head_dim; feature += 64) {
+    uint4 out[kRowsEach] = {}, dout[kRowsEach] = {};
+#pragma unroll
+    for (int r = 0; r < kRowsEach; ++r) {
+      const int query = first_query(work) + r * kRowStep;
+      if (query >= sequence.q_length) continue;
+      out[r] = *chunk<T>(p.out, work, query, feature);
+      dout[r] = *chunk<T>(p.dout, work, query, feature);
+    }
+#pragma unroll
+    for (int r = 0; r < kRowsEach; ++r) sums[r] = add_dot<T>(sums[r], out[r], dout[r]);
+  }
+  float delta = 0;
+#pragma unroll
+  for (int r = 0; r < kRowsEach; ++r) {
+    const float sum = cuda::lanes_sum<8>(sums[r]);
+    if (r == own_row) delta = sum;
+  }
+  if (reports) {
+    const int64_t index = buffers.index(sequence, work.head, own_query);
+    buffers.lse[index] = lse == -cuda::kInfinity ? cuda::kInfinity : lse * cuda::kLog2E;
+    buffers.delta[index] = delta;
+  }
+
+  const int end = min((work.tile + 1) * kTile, sequence.q_length);
+  for (int query = first_query(work); query < end; query += kRowStep) {
+    if (sequence.k_length == 0) {  // no tile of keys will write dq
+      for (int feature = first_feature(); feature < p.head_dim; feature += 64) {
+        *chunk<T>(p.dq, work, query, feature) = {};
+      }
+    } else if (!buffers.is_direct(sequence)) {
+      for (int slab = 0; slab < buffers.slabs; ++slab) {
+        reinterpret_cast<float4*>(buffers.dq_row(sequence, work.head, slab, query))[own_row] = {};
+      }
+    }
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) end_kernel(const __grid_constant__ Params params) {
+  const auto& [p, schedule, buffers] = params;
+  cuda::wait_for_previous_kernel();
+  Work work;
+  if (!find_work(schedule, blockIdx.x, work) || buffers.is_direct(work.sequence)) return;
+
+  for (int feature = first_feature(); feature < p.head_dim; feature += 64) {
+    float4 sums[kRowsEach][2];
+#pragma unroll
+    for (int r = 0; r < kRowsEach; ++r) {
+      const int query = first_query(work) + r * kRowStep;
+      if (query >= work.sequence.q_length) continue;
+      const auto* source = reinterpret_cast<const float4*>(
+          buffers.dq_row(work.sequence, work.head, feature / kSlab, query) +
+          GradientBuffers::position(query, feature));
+      sums[r][0] = source[0];
+      sums[r][1] = source[1];
+    }
+    const auto pair = [scale = p.scale](float low, float high) {
+      return cuda::pack_pair<T>(low * scale, high * scale);
+    };
+#pragma unroll
+    for (int r = 0; r < kRowsEach; ++r) {
+      const int query = first_query(work) + r * kRowStep;
+      if (query >= work.sequence.q_length) continue;
+      const auto& [a, b] = sums[r];
+      *chunk<T>(p.dq, work, query, feature) = {pair(a.x, a.y), pair(a.z, a.w), pair(b.x, b.y),
+                                               pair(b.z, b.w)};
+    }
+  }
+}
+
+}  // namespace
+
+BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, int dim,
+                                      bool hopper, WorkspaceCutter& cutter) {
+  BackwardScratch scratch{};
+  scratch.keys = make_schedule(problem, {Tiling::Axis::kKeys, keys, hopper}, cutter);
+  scratch.queries = make_schedule(problem, {Tiling::Axis::kQueries, kTile}, cutter);
+  scratch.overlapped = hopper;
+  GradientBuffers& buffers = scratch.buffers;
+  buffers.rows = problem.queries.total_rows(problem.batch);
+  buffers.batch_rows = problem.queries.ragged ? 0 : problem.queries.extent;
+  buffers.slabs = dim / kSlab;
+  buffers.direct_keys = hopper ? keys : 0;
+  buffers.lse = cutter.take<float>(buffers.rows * problem.heads);
+  buffers.delta = cutter.take<float>(buffers.rows * problem.heads);
+  buffers.dq = cutter.take<float>(buffers.rows * problem.heads * dim);
+  return scratch;
+}
+
+void begin_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
+                    const Launch& launch) {
+  const bool prepared = prepare_backward(problem, {scratch.keys, scratch.queries}, launch);
+  const Params params{problem, scratch.queries.schedule, scratch.buffers};
+  const cuda::Grid grid{params.schedule.tickets, kThreads, 0, prepared && scratch.overlapped};
+  cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
+    cuda::launch_kernel<begin_kernel<T>>(grid, launch.stream, params);
+  });
+}
+
+void end_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
+                  const Launch& launch) {
+  if (problem.keys.max_length <= scratch.buffers.direct_keys) return;
+  const Params params{problem, scratch.queries.schedule, scratch.buffers};
+  const cuda::Grid grid{params.schedule.tickets, kThreads, 0, scratch.overlapped};
+  cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
+    cuda::launch_kernel<end_kernel<T>>(grid, launch.stream, params);
+  });
+}
+
+}  // namespace fastattn::attention

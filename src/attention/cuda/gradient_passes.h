@@ -1,0 +1,30 @@
+// The passes over the queries before and after a tuned backward kernel.
+#pragma once
+
+#include "attention/cuda/prepare.h"
+#include "kernels/attention/gradient_buffers.h"
+
+namespace fastattn::attention {
+
+// What the passes and the kernel between them share.
+struct BackwardScratch {
+  TiledSchedule keys;     // the main kernel's
+  TiledSchedule queries;  // the passes'
+  GradientBuffers buffers;
+  bool overlapped;  // the kernels start early: see cuda::Grid
+};
+
+// For a kernel with tiles of `keys` keys and `dim` features. The Hopper kernel is persistent,
+// overlaps its neighbours and writes dq itself where a sequence has one tile.
+BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, int dim,
+                                      bool hopper, WorkspaceCutter& cutter);
+
+// Prepares the schedules and the statistics, and zeroes the sums of dq.
+void begin_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
+                    const Launch& launch);
+
+// Scales and rounds the sums into dq.
+void end_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
+                  const Launch& launch);
+
+}  // namespace fastattn::attention

@@ -1,0 +1,47 @@
+// The host's side of the mma.sync kernels.
+#pragma once
+
+#include "attention/cuda/gradient_passes.h"
+#include "attention/cuda/kernels.h"
+#include "attention/cuda/variants.cuh"
+#include "kernels/attention/backward_sm80.cuh"
+#include "kernels/attention/forward_sm80.cuh"
+
+namespace fastattn::attention {
+
+template <class Shape>
+uint64_t Sm80Forward<Shape>::workspace_size(const ForwardProblem& problem) {
+  WorkspaceCutter cutter(nullptr);
+  make_schedule(problem, {Tiling::Axis::kQueries, Shape::kQueries}, cutter);
+  return cutter.bytes();
+}
+
+template <class Shape>
+void Sm80Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
+  WorkspaceCutter cutter(launch.workspace);
+  const TiledSchedule tiles = make_schedule(p, {Tiling::Axis::kQueries, Shape::kQueries}, cutter);
+  prepare_forward(p, {tiles}, launch);
+  launch_variant<ForwardSm80, Shape, cuda::kPortableSharedBytes>(
+      ForwardSm80Params{p, tiles.schedule}, tiles.schedule.tickets, false, launch.stream);
+}
+
+template <class Shape>
+uint64_t Sm80Backward<Shape>::workspace_size(const BackwardProblem& problem) {
+  WorkspaceCutter cutter(nullptr);
+  make_backward_scratch(problem, Shape::kKeys, Shape::kDim, false, cutter);
+  return cutter.bytes();
+}
+
+template <class Shape>
+void Sm80Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch) {
+  WorkspaceCutter cutter(launch.workspace);
+  const BackwardScratch scratch =
+      make_backward_scratch(p, Shape::kKeys, Shape::kDim, false, cutter);
+  const BackwardSm80Params params{p, scratch.keys.schedule, scratch.buffers};
+  begin_backward(p, scratch, launch);
+  launch_variant<BackwardSm80, Shape, cuda::kPortableSharedBytes>(params, params.schedule.tickets,
+                                                                  false, launch.stream);
+  end_backward(p, scratch, launch);
+}
+
+}  // namespace fastattn::attention

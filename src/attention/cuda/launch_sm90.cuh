@@ -1,0 +1,72 @@
+// The host's side of the Hopper kernels.
+#pragma once
+
+#include <algorithm>
+
+#include "attention/cuda/gradient_passes.h"
+#include "attention/cuda/kernels.h"
+#include "attention/cuda/variants.cuh"
+#include "kernels/attention/backward_sm90.cuh"
+#include "kernels/attention/forward_sm90.cuh"
+
+namespace fastattn::attention {
+
+inline cuda::SequenceMap map_rows(const ForwardProblem& problem, const Rows& rows,
+                                  const SequenceAxis& axis, int heads, int tile) {
+  return cuda::make_sequence_map(
+      {rows.data, axis.ragged ? 1 : problem.batch, axis.extent, heads, problem.head_dim,
+       rows.batch_stride, rows.token_stride, rows.head_stride},
+      tile);
+}
+
+template <class Shape>
+int64_t persistent_blocks(const Schedule& schedule, const Launch& launch) {
+  return std::min(schedule.tickets, launch.parallelism * Shape::kResident);
+}
+
+template <class Shape>
+uint64_t Sm90Forward<Shape>::workspace_size(const ForwardProblem& problem) {
+  WorkspaceCutter cutter(nullptr);
+  make_schedule(problem, {Tiling::Axis::kQueries, Shape::kQueries, true}, cutter);
+  return cutter.bytes();
+}
+
+template <class Shape>
+void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
+  WorkspaceCutter cutter(launch.workspace);
+  const TiledSchedule tiles =
+      make_schedule(p, {Tiling::Axis::kQueries, Shape::kQueries, true}, cutter);
+  const ForwardSm90Params params{map_rows(p, p.q, p.queries, p.heads, Shape::kQueries),
+                                 map_rows(p, p.k, p.keys, p.kv_heads, Shape::kKeys),
+                                 map_rows(p, p.v, p.keys, p.kv_heads, Shape::kKeys), p,
+                                 tiles.schedule};
+  const bool prepared = prepare_forward(p, {tiles}, launch);
+  launch_variant<ForwardSm90, Shape, cuda::kHopperSharedBytes>(
+      params, persistent_blocks<Shape>(params.schedule, launch), prepared, launch.stream);
+}
+
+template <class Shape>
+uint64_t Sm90Backward<Shape>::workspace_size(const BackwardProblem& problem) {
+  WorkspaceCutter cutter(nullptr);
+  make_backward_scratch(problem, Shape::kKeys, Shape::kDim, true, cutter);
+  return cutter.bytes();
+}
+
+template <class Shape>
+void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch) {
+  WorkspaceCutter cutter(launch.workspace);
+  const BackwardScratch scratch = make_backward_scratch(p, Shape::kKeys, Shape::kDim, true, cutter);
+  const BackwardSm90Params params{map_rows(p, p.q, p.queries, p.heads, Shape::kQueries),
+                                  map_rows(p, p.k, p.keys, p.kv_heads, Shape::kKeys),
+                                  map_rows(p, p.v, p.keys, p.kv_heads, Shape::kKeys),
+                                  map_rows(p, p.dout, p.queries, p.heads, Shape::kQueries),
+                                  p,
+                                  scratch.keys.schedule,
+                                  scratch.buffers};
+  begin_backward(p, scratch, launch);
+  launch_variant<BackwardSm90, Shape, cuda::kHopperSharedBytes>(
+      params, persistent_blocks<Shape>(params.schedule, launch), true, launch.stream);
+  end_backward(p, scratch, launch);
+}
+
+}  // namespace fastattn::attention

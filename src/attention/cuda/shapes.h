@@ -1,0 +1,30 @@
+// The tile shapes that the tuned kernels are built for.
+#pragma once
+
+namespace fastattn::attention {
+
+template <int kHeadDim, int kQueryTile, int kKeyTile, int kKeyStages = 1, int kBlocksPerSm = 1>
+struct TileShape {
+  static constexpr int kDim = kHeadDim;  // smaller heads are padded to this
+  static constexpr int kQueries = kQueryTile, kKeys = kKeyTile;
+  static constexpr int kStages = kKeyStages;  // buffers for K and for V
+  static constexpr int kResident = kBlocksPerSm;
+};
+
+using ForwardSm90Short64 = TileShape<64, 64, 64, 2, 3>;
+using ForwardSm90Long64 = TileShape<64, 192, 128, 2>;
+using ForwardSm90Long128 = TileShape<128, 128, 128, 2>;
+
+using BackwardSm90Short64 = TileShape<64, 64, 64, 2, 2>;
+using BackwardSm90Long64 = TileShape<64, 128, 128, 2>;
+using BackwardSm90Long128 = TileShape<128, 64, 128>;
+
+using ForwardSm80Dim64 = TileShape<64, 128, 64, 1, 2>;
+using ForwardSm80Dim128 = TileShape<128, 128, 64, 1, 2>;
+using ForwardSm80Dim256 = TileShape<256, 64, 64, 1, 2>;
+
+using BackwardSm80Dim64 = TileShape<64, 64, 128>;
+using BackwardSm80Dim128 = TileShape<128, 32, 128>;
+using BackwardSm80Dim256 = TileShape<256, 16, 64>;
+
+}  // namespace fastattn::attention

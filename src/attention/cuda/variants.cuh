@@ -1,0 +1,38 @@
+// Launching the instantiation of a tuned kernel that suits a problem's type and features.
+#pragma once
+
+#include "cuda/launch.cuh"
+#include "cuda/numeric.cuh"
+#include "kernels/attention/scores.cuh"
+
+namespace fastattn::attention {
+
+template <class Kernel, int kResident>
+__global__ void __launch_bounds__(Kernel::kThreads, kResident)
+    tuned_kernel(const __grid_constant__ typename Kernel::Params params) {
+  Kernel::run(params);
+}
+
+template <template <class, class, Variant> class Family, class Shape, int kSharedLimit,
+          class Params>
+void launch_variant(const Params& params, int64_t blocks, bool overlaps_previous, void* stream) {
+  cuda::with_16_bit_type(params.problem.dtype, [&]<class T>(T) {
+    const auto launch = [&]<Variant kVariant>() {
+      using Kernel = Family<T, Shape, kVariant>;
+      constexpr int kSharedBytes = sizeof(typename Kernel::Shared);
+      static_assert(kSharedBytes <= kSharedLimit, "the tiles do not fit in shared memory");
+      cuda::launch_kernel<tuned_kernel<Kernel, Shape::kResident>>(
+          {blocks, Kernel::kThreads, kSharedBytes, overlaps_previous}, stream, params);
+    };
+    switch (variant_for(params.problem)) {
+      case Variant::kPlain:
+        return launch.template operator()<Variant::kPlain>();
+      case Variant::kDropout:
+        return launch.template operator()<Variant::kDropout>();
+      case Variant::kFull:
+        return launch.template operator()<Variant::kFull>();
+    }
+  });
+}
+
+}  // namespace fastattn::attention

@@ -1,0 +1,105 @@
+#include "cuda/context.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "cuda/gpu.h"
+
+namespace fastattn::cuda {
+namespace {
+
+constexpr int kOldestMajor = 8;
+
+Device describe_device(int ordinal, fastattn_backend max_backend) {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess) {
+    fail(FASTATTN_ERROR_NO_DEVICE, "no CUDA device is usable: ", cudaGetErrorString(status));
+  }
+  if (ordinal >= count) {
+    fail(FASTATTN_ERROR_NO_DEVICE, "device_ordinal is ", ordinal, ", but the device count is ",
+         count);
+  }
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, ordinal), "describe the device");
+  if (properties.major < kOldestMajor) {
+    fail(FASTATTN_ERROR_NO_DEVICE, properties.name, " has compute capability ", properties.major,
+         '.', properties.minor, ", but 8.0 or later is needed");
+  }
+  // Later cards lack Hopper's matrix instructions.
+  const bool hopper = properties.major == 9 && properties.minor == 0;
+  fastattn_backend backend = hopper ? FASTATTN_BACKEND_SM90 : FASTATTN_BACKEND_SM80;
+  if (max_backend != FASTATTN_BACKEND_DEFAULT) backend = std::min(backend, max_backend);
+  return {FASTATTN_DEVICE_CUDA, ordinal, backend, properties.multiProcessorCount, properties.name};
+}
+
+}  // namespace
+
+int device_count() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+bool is_usable(int ordinal) {
+  int major = 0;
+  return ordinal < device_count() &&
+         cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, ordinal) ==
+             cudaSuccess &&
+         major >= kOldestMajor;
+}
+
+std::shared_ptr<Context> create_context(int ordinal, fastattn_backend max_backend) {
+  const RelaxedCapture relaxed;
+  return std::make_shared<GpuContext>(describe_device(ordinal, max_backend));
+}
+
+GpuContext::GpuContext(Device device)
+    : Context(std::move(device)), native_(primary_context(this->device().ordinal)) {
+  const DeviceScope scope(native_);
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location = {cudaMemLocationTypeDevice, this->device().ordinal};
+  check(cudaMemPoolCreate(&pool_, &properties), "create a memory pool");
+  // By default every synchronisation would hand the pool's memory back, for the next call to map.
+  uint64_t keep = std::numeric_limits<uint64_t>::max();
+  cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep);
+}
+
+GpuContext::~GpuContext() {
+  const DeviceScope scope(native_);
+  const RelaxedCapture relaxed;
+  cudaDeviceSynchronize();  // a kernel in flight may yet record a fault
+  fault_records_.free_all();
+  cudaMemPoolDestroy(pool_);
+}
+
+std::shared_ptr<Stream> GpuContext::create_stream() {
+  const DeviceScope scope(native_);
+  auto stream = std::make_shared<GpuStream>(shared<GpuContext>(), nullptr);
+  stream->create_own();
+  return stream;
+}
+
+std::shared_ptr<Stream> GpuContext::wrap_stream(void* native) {
+  const DeviceScope scope(native_);
+  return std::make_shared<GpuStream>(shared<GpuContext>(), static_cast<cudaStream_t>(native));
+}
+
+std::shared_ptr<void> GpuContext::allocate_block(uint64_t bytes) {
+  const DeviceScope scope(native_);
+  const RelaxedCapture relaxed;
+  void* data = nullptr;
+  cudaError_t status = cudaMalloc(&data, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaMemPoolTrimTo(pool_, 0);
+    status = cudaMalloc(&data, bytes);
+  }
+  check(status, concat("allocate ", bytes, " bytes").c_str());
+  return {data, [native = native_](void* block) {
+            const DeviceScope freeing(native);
+            const RelaxedCapture allowed;
+            cudaFree(block);
+          }};
+}
+
+}  // namespace fastattn::cuda

@@ -1,0 +1,102 @@
+// Copying between device tensors of any strides and types.
+#include <algorithm>
+#include <cstdint>
+
+#include "core/tensor.h"
+#include "cuda/launch.cuh"
+#include "cuda/numeric.cuh"
+#include "cuda/transfer.h"
+
+namespace fastattn::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+struct Params {
+  fastattn_tensor destination, source;
+  int64_t count;
+  bool floating;
+};
+
+template <class T>
+__device__ T& at(const fastattn_tensor& tensor, int64_t offset) {
+  return static_cast<T*>(tensor.data)[offset];
+}
+
+// Through double, which holds every floating type exactly, so there is one rounding.
+__device__ void convert_floating(const Params& p, int64_t to, int64_t from) {
+  const double value = p.source.dtype == FASTATTN_DTYPE_FLOAT64
+                           ? at<double>(p.source, from)
+                           : load_float(p.source.data, p.source.dtype, from);
+  switch (p.destination.dtype) {
+    case FASTATTN_DTYPE_FLOAT16:
+      at<Half>(p.destination, to) = __double2half(value);
+      break;
+    case FASTATTN_DTYPE_BFLOAT16:
+      at<Bfloat>(p.destination, to) = __double2bfloat16(value);
+      break;
+    case FASTATTN_DTYPE_FLOAT32:
+      at<float>(p.destination, to) = static_cast<float>(value);
+      break;
+    default:
+      at<double>(p.destination, to) = value;
+  }
+}
+
+__device__ int64_t load_integer(const fastattn_tensor& tensor, int64_t offset) {
+  switch (tensor.dtype) {
+    case FASTATTN_DTYPE_INT64:
+      return at<int64_t>(tensor, offset);
+    case FASTATTN_DTYPE_INT32:
+      return at<int32_t>(tensor, offset);
+    case FASTATTN_DTYPE_UINT8:
+      return at<uint8_t>(tensor, offset);
+    default:
+      return at<uint8_t>(tensor, offset) != 0 ? 1 : 0;
+  }
+}
+
+__device__ void convert_integer(const Params& p, int64_t to, int64_t from) {
+  const int64_t value = load_integer(p.source, from);
+  const auto clamped = [&](int64_t low, int64_t high) { return min(max(value, low), high); };
+  switch (p.destination.dtype) {
+    case FASTATTN_DTYPE_INT64:
+      at<int64_t>(p.destination, to) = value;
+      break;
+    case FASTATTN_DTYPE_INT32:
+      at<int32_t>(p.destination, to) = static_cast<int32_t>(clamped(INT32_MIN, INT32_MAX));
+      break;
+    case FASTATTN_DTYPE_UINT8:
+      at<uint8_t>(p.destination, to) = static_cast<uint8_t>(clamped(0, UINT8_MAX));
+      break;
+    default:
+      at<uint8_t>(p.destination, to) = value != 0 ? 1 : 0;
+  }
+}
+
+__global__ void convert_kernel(const __grid_constant__ Params p) {
+  for (int64_t index = grid_thread(); index < p.count; index += grid_threads()) {
+    int64_t to = 0, from = 0, rest = index;
+    for (int axis = p.source.rank - 1; axis >= 0; --axis) {
+      const int64_t position = rest % p.source.shape[axis];
+      rest /= p.source.shape[axis];
+      to += position * p.destination.strides[axis];
+      from += position * p.source.strides[axis];
+    }
+    if (p.floating) {
+      convert_floating(p, to, from);
+    } else {
+      convert_integer(p, to, from);
+    }
+  }
+}
+
+}  // namespace
+
+void convert(const fastattn_tensor& destination, const fastattn_tensor& source,
+             cudaStream_t stream) {
+  const Params params{destination, source, element_count(source), is_floating(source.dtype)};
+  launch_kernel<convert_kernel>(strided_grid(params.count, kThreads), stream, params);
+}
+
+}  // namespace fastattn::cuda

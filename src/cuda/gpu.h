@@ -1,0 +1,56 @@
+// The context and stream objects of a GPU.
+#pragma once
+
+#include <memory>
+
+#include "core/context.h"
+#include "cuda/fault_records.h"
+#include "cuda/runtime.h"
+
+namespace fastattn::cuda {
+
+class GpuContext final : public Context {
+ public:
+  explicit GpuContext(Device device);
+  ~GpuContext() override;
+
+  std::shared_ptr<Stream> create_stream() override;
+  std::shared_ptr<Stream> wrap_stream(void* native) override;
+
+  [[nodiscard]] CUcontext native() const { return native_; }
+  [[nodiscard]] cudaMemPool_t pool() const { return pool_; }
+  FaultRecords& fault_records() { return fault_records_; }
+
+ protected:
+  std::shared_ptr<void> allocate_block(uint64_t bytes) override;
+
+ private:
+  CUcontext native_;
+  cudaMemPool_t pool_ = nullptr;
+  FaultRecords fault_records_;
+};
+
+class GpuStream final : public Stream {
+ public:
+  // Wraps `stream`. The context's device must be current.
+  GpuStream(const std::shared_ptr<GpuContext>& context, cudaStream_t stream);
+  ~GpuStream() override;
+
+  // Replaces the wrapped stream with a new one that this object owns.
+  void create_own();
+
+  [[nodiscard]] void* native() const override { return queue_.stream; }
+  void wait() override;
+  void check() override { throw_recorded_fault(faults_); }
+  void copy(const fastattn_tensor& destination, const fastattn_tensor& source) override;
+  void run(const char* operation, Workspace workspace,
+           const std::function<void(const Launch&)>& launch) override;
+
+ private:
+  GpuContext& gpu_;
+  Queue queue_;
+  bool owned_ = false;
+  FaultSink faults_;
+};
+
+}  // namespace fastattn::cuda

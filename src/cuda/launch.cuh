@@ -1,0 +1,79 @@
+// Launching a kernel, and its order with its neighbours in the stream.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+
+#include "core/portable.h"
+#include "cuda/runtime.h"
+
+namespace fastattn::cuda {
+
+// What every supported card gives a block, and what Hopper does.
+inline constexpr int kPortableSharedBytes = 99 * 1024;
+inline constexpr int kHopperSharedBytes = 227 * 1024;
+
+struct Grid {
+  int64_t blocks;
+  int threads;
+  int shared_bytes = 0;
+  // The kernel may start before the previous one ends, and calls wait_for_previous_kernel(). Only
+  // for the sm90 backend: code built for older cards lacks that wait, on later cards too.
+  bool overlaps_previous = false;
+};
+
+// For a kernel that loops over `count` items from grid_thread() in steps of grid_threads().
+inline Grid strided_grid(int64_t count, int threads) {
+  return {std::min<int64_t>(ceil_div<int64_t>(count, threads), 1 << 16), threads};
+}
+
+__device__ inline int64_t grid_thread() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+__device__ inline int64_t grid_threads() { return int64_t{gridDim.x} * blockDim.x; }
+
+// Raises a kernel's limit on dynamic shared memory, once on each of the first 64 devices.
+template <auto kKernel>
+void allow_shared_memory(int bytes) {
+  static std::atomic<uint64_t> done{0};
+  int device = 0;
+  check(cudaGetDevice(&device), "find the current device");
+  const uint64_t bit = device < 64 ? uint64_t{1} << device : 0;
+  if ((done.load() & bit) != 0) return;
+  check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             std::max(bytes, kPortableSharedBytes)),
+        "reserve shared memory");
+  done |= bit;
+}
+
+// An empty grid launches nothing. Above kPortableSharedBytes, a kernel's request must not vary.
+template <auto kKernel, class Params>
+void launch_kernel(const Grid& grid, void* stream, const Params& params) {
+  if (grid.blocks == 0) return;
+  if (grid.shared_bytes > 48 * 1024) allow_shared_memory<kKernel>(grid.shared_bytes);
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(grid.blocks)),
+                                  .blockDim = dim3(grid.threads),
+                                  .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
+                                  .stream = static_cast<cudaStream_t>(stream),
+                                  .attrs = &overlap,
+                                  .numAttrs = grid.overlaps_previous ? 1U : 0U};
+  check(cudaLaunchKernelEx(&config, kKernel, params), "launch a kernel");
+}
+
+// Lets a next kernel that overlaps this one start. It still waits before it reads our results.
+__device__ inline void release_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Returns at once unless this kernel overlaps the previous one.
+__device__ inline void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+}  // namespace fastattn::cuda

@@ -1,0 +1,89 @@
+// Warp-level matrix products (mma.sync) on tiles and fragments.
+#pragma once
+
+#include <type_traits>
+
+#include "cuda/fragment.cuh"
+#include "cuda/tile.cuh"
+
+namespace fastattn::cuda {
+
+// Loads the 16 x 16 block at (row, column) as four 8 x 8 matrices, taken down first or across
+// first, and each transposed or not.
+template <bool kAcrossFirst, bool kTranspose, class Shared>
+__device__ __forceinline__ Block load_block(const Shared& tile, int row, int column) {
+  const int first = lane_index() & 8, second = lane_index() / 16 * 8;
+  const uint32_t inner = kAcrossFirst ? Shared::offset(lane_index() % 8 + second, first)
+                                      : Shared::offset(lane_index() % 8 + first, second);
+  const uint32_t address = tile.address(row, column, inner);
+  Block block;
+  auto& x = block.x;
+  if constexpr (kTranspose) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
+                 : "r"(address)
+                 : "memory");
+  }
+  return block;
+}
+
+// A product's left operand: 16 rows from `outer`, at position `step` of the sum.
+template <Sum kSum, class Shared>
+__device__ __forceinline__ Block load_left(const Shared& tile, int outer, int step) {
+  return kSum == Sum::kAlongRows ? load_block<false, false>(tile, outer, step)
+                                 : load_block<true, true>(tile, step, outer);
+}
+
+template <Sum kSum, class Shared>
+__device__ __forceinline__ Block load_right(const Shared& tile, int outer, int step) {
+  return kSum == Sum::kAlongRows ? load_block<true, false>(tile, outer, step)
+                                 : load_block<false, true>(tile, step, outer);
+}
+
+#define FASTATTN_MMA(type)                                                   \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])               \
+      : "r"(a.x[0]), "r"(a.x[1]), "r"(a.x[2]), "r"(a.x[3]), "r"(b[0]), "r"(b[1]))
+
+// Adds a 16 x 16 by 16 x 8 product to four accumulators.
+template <class T>
+__device__ __forceinline__ void mma(float* sum, const Block& a, const uint32_t* b) {
+  if constexpr (std::is_same_v<T, Half>) {
+    FASTATTN_MMA("f16");
+  } else {
+    FASTATTN_MMA("bf16");
+  }
+}
+
+#undef FASTATTN_MMA
+
+// sums[f] += A[f] . B, where left(f, step) gives the block of A[f] at that position of the sum,
+// and the result's columns start at `outer` of the tile B.
+template <class T, Sum kSum, int kColumns, int kCount, class Left, class Shared>
+__device__ __forceinline__ void multiply_add(Fragment<kColumns> (&sums)[kCount], const Left& left,
+                                             const Shared& right, int outer = 0) {
+  constexpr int kDepth = kSum == Sum::kAlongRows ? Shared::kColumns : Shared::kRows;
+#pragma unroll
+  for (int step = 0; step < kDepth; step += 16) {
+    Block a[kCount];
+#pragma unroll
+    for (int f = 0; f < kCount; ++f) a[f] = left(f, step);
+#pragma unroll
+    for (int column = 0; column < kColumns; column += 16) {
+      const Block b = load_right<kSum>(right, outer + column, step);
+#pragma unroll
+      for (int f = 0; f < kCount; ++f) {
+        mma<T>(&sums[f].x[column / 2], a[f], &b.x[0]);
+        mma<T>(&sums[f].x[column / 2 + 4], a[f], &b.x[2]);
+      }
+    }
+  }
+}
+
+}  // namespace fastattn::cuda

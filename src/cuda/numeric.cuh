@@ -1,0 +1,96 @@
+// Element types, conversions and fast arithmetic.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <fastattn/core.h>
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+namespace fastattn::cuda {
+
+using Half = __half;
+using Bfloat = __nv_bfloat16;
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+inline constexpr float kLog2E = 1.4426950408889634F;
+inline constexpr float kLn2 = 0.6931471805599453F;
+
+// Calls body(T{}) with the 16-bit type that `dtype` names.
+template <class Body>
+void with_16_bit_type(fastattn_dtype dtype, const Body& body) {
+  if (dtype == FASTATTN_DTYPE_FLOAT16) {
+    body(Half{});
+  } else {
+    body(Bfloat{});
+  }
+}
+
+// For kernels that take the type at run time: FLOAT16, BFLOAT16 or FLOAT32.
+__device__ inline float load_float(const void* data, fastattn_dtype dtype, int64_t offset) {
+  if (dtype == FASTATTN_DTYPE_FLOAT32) return static_cast<const float*>(data)[offset];
+  if (dtype == FASTATTN_DTYPE_FLOAT16) return static_cast<const Half*>(data)[offset];
+  return static_cast<const Bfloat*>(data)[offset];
+}
+
+__device__ inline void store_float(void* data, fastattn_dtype dtype, int64_t offset, float value) {
+  if (dtype == FASTATTN_DTYPE_FLOAT32) {
+    static_cast<float*>(data)[offset] = value;
+  } else if (dtype == FASTATTN_DTYPE_FLOAT16) {
+    static_cast<Half*>(data)[offset] = value;
+  } else {
+    static_cast<Bfloat*>(data)[offset] = value;
+  }
+}
+
+// Two values of a 16-bit type in one register.
+template <class T>
+__device__ __forceinline__ uint32_t pack_pair(float low, float high) {
+  uint32_t pair = 0;
+  if constexpr (std::is_same_v<T, Half>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+template <class T>
+__device__ __forceinline__ float2 unpack_pair(uint32_t pair) {
+  if constexpr (std::is_same_v<T, Half>) {
+    return {__half2float(__ushort_as_half(pair & 0xFFFF)),
+            __half2float(__ushort_as_half(pair >> 16))};
+  } else {
+    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
+  }
+}
+
+__device__ __forceinline__ float fast_exp2(float x) {
+  float y = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+__device__ __forceinline__ float fast_reciprocal(float x) {
+  float y = 0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+// Within 1e-5 relative. The tanh instruction's 5e-4 would show in scores under a cap of 50.
+__device__ __forceinline__ float fast_tanh(float x) {
+  const float series = fmaf(x * x, x * (-1.0F / 3), x);
+  const float ratio = fmaf(-2, fast_reciprocal(1 + fast_exp2(2 * kLog2E * x)), 1);
+  return fabsf(x) < 0.06F ? series : ratio;
+}
+
+// Unlike fminf, this keeps a NaN.
+__device__ __forceinline__ float at_most_zero(float x) {
+  float y = 0;
+  asm("min.NaN.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+}  // namespace fastattn::cuda

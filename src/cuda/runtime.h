@@ -1,0 +1,71 @@
+// Host-side use of the CUDA runtime and driver.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+namespace fastattn::cuda {
+
+// Throws unless `status` is success. `action` completes "CUDA failed to ...".
+void check(cudaError_t status, const char* action);
+
+// The driver is never linked: its functions are found through the runtime on first use.
+struct Driver {
+  decltype(&cuCtxGetCurrent) get_current;
+  decltype(&cuCtxSetCurrent) set_current;
+  decltype(&cuTensorMapEncodeTiled) encode_tensor_map;
+};
+const Driver& driver();
+
+// The driver's context that the runtime uses for a device.
+CUcontext primary_context(int ordinal);
+
+// Makes a device current for a scope. It works on the driver's context because cudaSetDevice could
+// not restore "none", and would start device 0 in a process that never uses it.
+class DeviceScope {
+ public:
+  explicit DeviceScope(CUcontext wanted) noexcept;
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope();
+
+ private:
+  CUcontext previous_ = nullptr;
+  CUcontext wanted_;
+};
+
+// Lets this thread allocate and free while some stream is being captured into a graph.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() noexcept { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+// A stream and the pool that its temporary memory comes from.
+struct Queue {
+  cudaStream_t stream;
+  cudaMemPool_t pool;
+};
+
+// Device memory for the work that is queued during this object's life.
+class PoolMemory {
+ public:
+  PoolMemory(Queue queue, uint64_t bytes);
+  PoolMemory(const PoolMemory&) = delete;
+  PoolMemory& operator=(const PoolMemory&) = delete;
+  ~PoolMemory();
+  [[nodiscard]] void* data() const { return data_; }
+
+ private:
+  cudaStream_t stream_;
+  void* data_ = nullptr;
+};
+
+}  // namespace fastattn::cuda

@@ -1,0 +1,50 @@
+// Hopper's bulk copies. One thread issues each.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/barrier.cuh"
+#include "cuda/tensor_map.h"
+#include "cuda/tile.cuh"
+
+namespace fastattn::cuda {
+
+// One head of one sequence. In a ragged batch `batch` is 0.
+struct SequenceSpan {
+  int batch, head, start, length;
+};
+
+__device__ __forceinline__ void prefetch(const SequenceMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map.map) : "memory");
+}
+
+// Loads the sequence's tokens from `row` on. The barrier counts sizeof(tile) bytes.
+template <class Shared>
+__device__ __forceinline__ void load_tile(Shared& tile, const SequenceMap& map,
+                                          const SequenceSpan& span, int row, Barrier& barrier) {
+#pragma unroll
+  for (int column = 0; column < Shared::kColumns; column += 64) {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(tile.address(0, column)),
+        "l"(&map.map), "r"(column), "r"(map.tokens - span.length + row), "r"(span.head),
+        "r"(span.start + span.length), "r"(span.batch), "r"(barrier.address())
+        : "memory");
+  }
+}
+
+// Adds floats from shared memory to global memory, atomically by element.
+__device__ __forceinline__ void bulk_add(float* destination, uint32_t source, int bytes) {
+  asm volatile(
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;\n"
+      "cp.async.bulk.commit_group;" ::"l"(destination),
+      "r"(source), "r"(bytes)
+      : "memory");
+}
+
+// Waits until this thread's bulk_add calls have read their sources.
+__device__ __forceinline__ void wait_for_bulk_reads() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+}  // namespace fastattn::cuda

@@ -1,0 +1,249 @@
+// Attention backward on Hopper. A persistent block owns a tile of keys, 64 to a warpgroup, and
+// streams the queries of every head that uses them. Scores are computed transposed, so P and dS
+// feed dV and dK from registers; only dS passes through shared memory, for dQ.
+#pragma once
+
+#include "cuda/launch.cuh"
+#include "cuda/roles.cuh"
+#include "cuda/tma.cuh"
+#include "cuda/wgmma.cuh"
+#include "kernels/attention/schedule.h"
+#include "kernels/attention/score_gradient.cuh"
+
+namespace fastattn::attention {
+
+struct BackwardSm90Params {
+  cuda::SequenceMap q, k, v, dout;
+  BackwardProblem problem;
+  Schedule schedule;
+  GradientBuffers buffers;
+};
+
+template <class T, class Shape, Variant kVariant>
+class BackwardSm90 {
+ public:
+  static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
+  static constexpr int kGroups = kKeys / 64;
+  // The warpgroups share a step's dQ by rows where it has 128, and otherwise by columns.
+  static constexpr bool kSplitsRows = kQueries == 128;
+  static constexpr int kDqColumns = kSplitsRows ? kDim : kDim / kGroups;
+  static constexpr int kSlab = GradientBuffers::kSlab;
+  static_assert(kQueries == 64 || (kQueries == 128 && kGroups == 2));
+  using Roles = cuda::Roles<kGroups, Shape::kResident>;
+  static constexpr int kThreads = Roles::kThreads;
+  using Params = BackwardSm90Params;
+
+  // A warp's own way out to global memory.
+  union Staging {
+    float sums[kDqColumns / kSlab][16][kSlab];
+    cuda::Tile<16, kDim> rows;
+  };
+
+  struct Shared {
+    cuda::Tile<kKeys, kDim> k[Shape::kStages], v[Shape::kStages];
+    cuda::Tile<kQueries, kDim> q[2], dout[2];
+    cuda::Tile<kKeys, kQueries> ds[2];  // two, so that a step needs one barrier
+    Staging staging[Roles::kConsumerWarps];
+    QueryStatistics<kQueries> statistics[2];
+    cuda::Ring<Shape::kStages> key_ring;
+    cuda::Ring<2> query_ring;
+    Work work[Shape::kStages];  // travels with the keys; a negative tile ends the block
+  };
+
+  static __device__ __forceinline__ void run(const Params& params) {
+    Shared& shared = cuda::dynamic_shared<Shared>();
+    if (threadIdx.x == 0) {
+      shared.key_ring.initialize(1, Roles::kConsumerWarps);
+      shared.query_ring.initialize(1 + 32, Roles::kConsumerWarps);  // the tiles, and each lane
+      cuda::fence_async_proxy();
+      cuda::prefetch(params.q);
+      cuda::prefetch(params.k);
+      cuda::prefetch(params.v);
+      cuda::prefetch(params.dout);
+    }
+    __syncthreads();
+    cuda::wait_for_previous_kernel();
+    cuda::release_next_kernel();
+    Roles::run([&] { produce(params, shared); },
+               [&](int warp) { BackwardSm90(params, shared, warp).consume(); });
+  }
+
+ private:
+  // A tile that writes dq directly must write all of it, seen or not.
+  static __device__ __forceinline__ Range visited_tiles(const Params& params, const Work& work) {
+    return params.buffers.is_direct(work.sequence)
+               ? covering_tiles<kQueries>({0, work.sequence.q_length})
+               : query_tiles<kQueries, kKeys>(params.problem.band, work);
+  }
+
+  static __device__ __forceinline__ void produce(const Params& params, Shared& shared) {
+    const BackwardProblem& p = params.problem;
+    const bool leader = lane_index() == 0;
+    uint32_t ticket = blockIdx.x, turn = 0;
+    for (uint32_t key_turn = 0;; ++key_turn) {
+      Work work;
+      const bool found = find_work(params.schedule, ticket, work);
+      const uint32_t stage = shared.key_ring.stage(key_turn);
+      cuda::Barrier& keys_full = shared.key_ring.acquire(key_turn);
+      __syncwarp();
+      if (!found) {
+        if (leader) {
+          shared.work[stage].tile = -1;
+          keys_full.arrive();
+        }
+        return;
+      }
+      const Sequence& sequence = work.sequence;
+      const int batch = p.queries.ragged ? 0 : sequence.batch;
+      if (leader) {
+        shared.work[stage] = work;
+        const cuda::SequenceSpan keys{batch, work.head, sequence.k_start, sequence.k_length};
+        keys_full.arrive_expecting(2 * sizeof shared.k[0]);
+        cuda::load_tile(shared.k[stage], params.k, keys, work.tile * kKeys, keys_full);
+        cuda::load_tile(shared.v[stage], params.v, keys, work.tile * kKeys, keys_full);
+      }
+
+      const Range tiles = visited_tiles(params, work);
+#pragma unroll 1
+      for (int head = work.head * p.group; head < (work.head + 1) * p.group; ++head) {
+#pragma unroll 1
+        for (int tile = tiles.begin; tile < tiles.end; ++tile, ++turn) {
+          cuda::Barrier& full = shared.query_ring.acquire(turn);
+          if (leader) {
+            const cuda::SequenceSpan queries{batch, head, sequence.q_start, sequence.q_length};
+            full.arrive_expecting(2 * sizeof shared.q[0]);
+            cuda::load_tile(shared.q[turn % 2], params.q, queries, tile * kQueries, full);
+            cuda::load_tile(shared.dout[turn % 2], params.dout, queries, tile * kQueries, full);
+          }
+#pragma unroll
+          for (int slot = 0; slot < kQueries; slot += 32) {
+            shared.statistics[turn % 2].load_async(params.buffers, sequence, head, tile * kQueries,
+                                                   slot + lane_index());
+          }
+          full.arrive_after_copies();
+        }
+      }
+      if (leader) ticket = next_ticket(params.schedule, ticket);
+      ticket = __shfl_sync(cuda::kAllLanes, ticket, 0);
+    }
+  }
+
+  __device__ __forceinline__ BackwardSm90(const Params& params, Shared& shared, int warp)
+      : params_(params),
+        p_(params.problem),
+        shared_(shared),
+        warp_(warp),
+        key_(dropout_key<kVariant>(params.problem.dropout)) {}
+
+  __device__ __forceinline__ void consume() {
+    for (uint32_t key_turn = 0;; ++key_turn) {
+      const uint32_t stage = shared_.key_ring.stage(key_turn);
+      shared_.key_ring.wait(key_turn);
+      const Work work = shared_.work[stage];
+      if (cuda::uniform(work.tile) < 0) break;
+      Range tiles = visited_tiles(params_, work);
+      tiles = {cuda::uniform(tiles.begin), cuda::uniform(tiles.end)};
+      const int first_head = cuda::uniform(work.head) * p_.group;
+
+      Site site{work.sequence, first_head, cuda::uniform(work.tile) * kKeys + 16 * warp_, 0};
+      const Range clear = clear_columns<true>(p_.band, site.sequence, site.row);
+      Fragment<kDim> dk{}, dv{};
+#pragma unroll 1
+      for (; site.head < first_head + p_.group; ++site.head) {
+#pragma unroll 1
+        for (int tile = tiles.begin; tile < tiles.end; ++tile, ++turn_) {
+          site.column = tile * kQueries;
+          step(site, clear, stage, dk, dv);
+        }
+      }
+      __syncwarp();
+      shared_.key_ring.release(key_turn);
+
+      dk.scale(p_.scale);
+      if constexpr (kVariant != Variant::kPlain) dv.scale(p_.dropout.keep_scale);
+      auto& rows = free_staging().rows;
+      cuda::store_rows(key_rows<T>(p_, p_.dk, site.sequence, work.head, site.row), dk, rows, 0);
+      cuda::store_rows(key_rows<T>(p_, p_.dv, site.sequence, work.head, site.row), dv, rows, 0);
+    }
+  }
+
+  __device__ __forceinline__ void step(const Site& site, Range clear, uint32_t stage,
+                                       Fragment<kDim>& dk, Fragment<kDim>& dv) {
+    using cuda::along_rows;
+    using cuda::down_rows;
+    const auto& q = shared_.q[turn_ % 2];
+    const auto& dout = shared_.dout[turn_ % 2];
+    auto& ds_tile = shared_.ds[turn_ % 2];
+
+    Fragment<kQueries> scores, gradient;
+    shared_.query_ring.wait(turn_);
+    cuda::start_product<T>(scores, along_rows(shared_.k[stage], 64 * group()), along_rows(q));
+    cuda::start_product<T>(gradient, along_rows(shared_.v[stage], 64 * group()), along_rows(dout));
+    const KeepBits<kVariant, true, kQueries> keep(p_.dropout, key_, site);
+    cuda::finish_products<1>(scores);
+    differentiate_scores<T>(p_, site, clear, shared_.statistics[turn_ % 2], keep, scores, gradient,
+                            [&] { cuda::finish_products<0>(gradient); });
+
+    auto weights = cuda::pack<T>(scores);
+    auto ds = cuda::pack<T>(gradient);
+    cuda::start_accumulate<T>(dv, weights, down_rows(dout));
+    cuda::store_matrices(ds_tile, 16 * warp_, ds);
+    cuda::fence_async_proxy();
+    cuda::named_barrier_sync(1, kGroups * cuda::kWarpgroupThreads);
+
+    Fragment<kDqColumns> dq;
+    const int row = kSplitsRows ? 64 * group() : 0, column = kSplitsRows ? 0 : kDqColumns * group();
+    cuda::start_product<T>(dq, down_rows(ds_tile, row), down_rows(shared_.k[stage], column));
+    cuda::start_accumulate<T>(dk, ds, down_rows(q));
+    cuda::finish_products<1>(dv, dq);
+    emit_dq(site.sequence, site.head, site.column + row + 16 * (warp_ & 3), column, dq);
+    cuda::finish_products<0>(dk);
+    shared_.query_ring.release(turn_);
+  }
+
+  // The warp's part of dQ: 16 queries from `query`, and features from `column`.
+  __device__ __forceinline__ void emit_dq(const Sequence& sequence, int head, int query, int column,
+                                          const Fragment<kDqColumns>& dq) {
+    const int rows = min(sequence.q_length - query, 16);
+    if (rows <= 0) return;
+    Staging& staging = free_staging();
+    if (params_.buffers.is_direct(sequence)) {
+      Fragment<kDqColumns> scaled = dq;
+      scaled.scale(p_.scale);
+      cuda::store_rows(query_rows<T>(p_, p_.dq, sequence, head, query, column), scaled,
+                       staging.rows, 0);
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kDqColumns / 2; i += 2) {
+      const float* slot = &staging.sums[column_of(i) / kSlab][lane_row() + 8 * half_of(i)]
+                                       [GradientBuffers::position(lane_row(), column_of(i))];
+      cuda::store_shared(cuda::shared_address(slot + lane_column()), dq.x[i], dq.x[i + 1]);
+    }
+    cuda::fence_async_proxy();
+    __syncwarp();
+    if (lane_index() == 0) {
+#pragma unroll
+      for (int slab = 0; slab < kDqColumns / kSlab; ++slab) {
+        cuda::bulk_add(params_.buffers.dq_row(sequence, head, column / kSlab + slab, query),
+                       cuda::shared_address(staging.sums[slab]), rows * kSlab * sizeof(float));
+      }
+    }
+  }
+
+  __device__ __forceinline__ Staging& free_staging() {
+    cuda::wait_for_bulk_reads();
+    __syncwarp();
+    return shared_.staging[warp_];
+  }
+  [[nodiscard]] __device__ __forceinline__ int group() const { return warp_ >> 2; }
+
+  const Params& params_;
+  const BackwardProblem& p_;
+  Shared& shared_;
+  int warp_;
+  PhiloxKey key_;
+  uint32_t turn_ = 0;  // query tiles so far
+};
+
+}  // namespace fastattn::attention

@@ -1,0 +1,97 @@
+// Attention forward with mma.sync. A block of four warps owns a tile of queries. V loads under
+// Q.Kt, and the next K under the softmax and P.V.
+#pragma once
+
+#include "cuda/mma.cuh"
+#include "kernels/attention/keep_bits.cuh"
+#include "kernels/attention/online_softmax.cuh"
+#include "kernels/attention/schedule.h"
+
+namespace fastattn::attention {
+
+struct ForwardSm80Params {
+  ForwardProblem problem;
+  Schedule schedule;
+};
+
+template <class T, class Shape, Variant kVariant>
+struct ForwardSm80 {
+  static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
+  static constexpr int kThreads = 128;
+  static constexpr int kFragments = kQueries / 64;  // of 16 queries, for each warp
+  using Params = ForwardSm80Params;
+
+  struct Shared {
+    cuda::Tile<kQueries, kDim> q;  // also stages the output
+    cuda::Tile<kKeys, kDim> k, v;
+  };
+
+  static __device__ __forceinline__ void run(const Params& params) {
+    using cuda::Sum;
+    const ForwardProblem& p = params.problem;
+    Shared& shared = cuda::dynamic_shared<Shared>();
+    Work work;
+    if (!find_work(params.schedule, blockIdx.x, work)) return;
+    const Sequence& sequence = work.sequence;
+    const Range tiles = key_tiles<kQueries, kKeys>(p.band, work);
+    const int kv_head = work.head / p.group;
+    const auto load = [&](auto& destination, const Rows& rows, int tile) {
+      cuda::load_tile_async<kThreads>(destination,
+                                      key_rows<T>(p, rows, sequence, kv_head, tile * kKeys));
+    };
+    if (tiles.begin < tiles.end) {
+      cuda::load_tile_async<kThreads>(
+          shared.q, query_rows<T>(p, p.q, sequence, work.head, work.tile * kQueries));
+      load(shared.k, p.k, tiles.begin);
+    }
+
+    const int warp_row = cuda::warp_index() * 16 * kFragments;
+    const auto site = [&](int fragment, int tile) {
+      return Site{sequence, work.head, work.tile * kQueries + warp_row + 16 * fragment,
+                  tile * kKeys};
+    };
+    const Range clear = {clear_columns<false>(p.band, sequence, site(kFragments - 1, 0).row).begin,
+                         clear_columns<false>(p.band, sequence, site(0, 0).row).end};
+    const PhiloxKey key = dropout_key<kVariant>(p.dropout);
+    OnlineSoftmax softmax[kFragments];
+    Fragment<kDim> out[kFragments] = {};
+
+#pragma unroll 1
+    for (int tile = tiles.begin; tile < tiles.end; ++tile) {
+      cuda::finish_copies();
+      load(shared.v, p.v, tile);
+      Fragment<kKeys> scores[kFragments] = {};
+      const auto queries = [&](int f, int step) {
+        return cuda::load_left<Sum::kAlongRows>(shared.q, warp_row + 16 * f, step);
+      };
+      cuda::multiply_add<T, Sum::kAlongRows>(scores, queries, shared.k);
+
+      cuda::finish_copies();
+      if (tile + 1 < tiles.end) load(shared.k, p.k, tile + 1);
+      cuda::PackedFragment<kKeys> weights[kFragments];
+#pragma unroll
+      for (int f = 0; f < kFragments; ++f) {
+        mask_scores<T, kVariant, false>(p, site(f, tile), clear, scores[f], [](int, float) {});
+      }
+#pragma unroll
+      for (int f = 0; f < kFragments; ++f) {
+        softmax[f].exponentiate(scores[f], exponent_scale<kVariant>(p));
+        KeepBits<kVariant, false, kKeys>(p.dropout, key, site(f, tile)).drop(scores[f]);
+        weights[f] = cuda::pack<T>(scores[f]);
+      }
+#pragma unroll
+      for (int f = 0; f < kFragments; ++f) softmax[f].rescale(out[f]);
+      cuda::multiply_add<T, Sum::kDownRows>(
+          out, [&](int f, int step) { return weights[f].block[step / 16]; }, shared.v);
+    }
+
+#pragma unroll
+    for (int f = 0; f < kFragments; ++f) {
+      softmax[f].finish(p, site(f, 0), out[f]);
+      cuda::store_rows(query_rows<T>(p, p.out, sequence, work.head, site(f, 0).row), out[f],
+                       shared.q, warp_row + 16 * f);
+    }
+  }
+};
+
+}  // namespace fastattn::attention

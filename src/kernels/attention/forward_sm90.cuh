@@ -1,0 +1,212 @@
+// Attention forward on Hopper. Blocks are persistent. A producer thread feeds tiles by TMA to
+// warpgroups of 64 queries each, which overlap one tile's softmax with the previous tile's P.V.
+#pragma once
+
+#include "cuda/launch.cuh"
+#include "cuda/roles.cuh"
+#include "cuda/tma.cuh"
+#include "cuda/wgmma.cuh"
+#include "kernels/attention/keep_bits.cuh"
+#include "kernels/attention/online_softmax.cuh"
+#include "kernels/attention/schedule.h"
+
+namespace fastattn::attention {
+
+struct ForwardSm90Params {
+  cuda::SequenceMap q, k, v;
+  ForwardProblem problem;
+  Schedule schedule;
+};
+
+template <class T, class Shape, Variant kVariant>
+class ForwardSm90 {
+ public:
+  static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
+  static constexpr int kGroups = kQueries / 64;
+  using Roles = cuda::Roles<kGroups, Shape::kResident>;
+  static constexpr int kThreads = Roles::kThreads;
+  using Params = ForwardSm90Params;
+
+  struct Shared {
+    cuda::Tile<kQueries, kDim> q[2];  // also stages the output
+    cuda::Tile<kKeys, kDim> k[Shape::kStages], v[Shape::kStages];
+    cuda::Ring<2> q_ring;
+    cuda::Ring<Shape::kStages> k_ring, v_ring;
+    Work work[2];  // travels with q; a negative tile ends the block
+  };
+
+  static __device__ __forceinline__ void run(const Params& params) {
+    Shared& shared = cuda::dynamic_shared<Shared>();
+    if (threadIdx.x == 0) {
+      shared.q_ring.initialize(1, Roles::kConsumerWarps);
+      shared.k_ring.initialize(1, Roles::kConsumerWarps);
+      shared.v_ring.initialize(1, Roles::kConsumerWarps);
+      cuda::fence_async_proxy();
+      cuda::prefetch(params.q);
+      cuda::prefetch(params.k);
+      cuda::prefetch(params.v);
+    }
+    __syncthreads();
+    cuda::wait_for_previous_kernel();
+    Roles::run(
+        [&] {
+          if (lane_index() == 0) produce(params, shared);
+        },
+        [&](int warp) { ForwardSm90(params.problem, shared, warp).consume(); });
+  }
+
+ private:
+  static __device__ __forceinline__ void produce(const Params& params, Shared& shared) {
+    const ForwardProblem& p = params.problem;
+    uint32_t q_turn = 0, turn = 0;
+    Work work;
+    for (uint32_t ticket = blockIdx.x; find_work(params.schedule, ticket, work);
+         ticket = next_ticket(params.schedule, ticket), ++q_turn) {
+      const Sequence& sequence = work.sequence;
+      const int batch = p.queries.ragged ? 0 : sequence.batch;
+      cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
+      shared.work[q_turn % 2] = work;
+      q_full.arrive_expecting(sizeof shared.q[0]);
+      cuda::load_tile(shared.q[q_turn % 2], params.q,
+                      {batch, work.head, sequence.q_start, sequence.q_length}, work.tile * kQueries,
+                      q_full);
+
+      const cuda::SequenceSpan keys{batch, work.head / p.group, sequence.k_start,
+                                    sequence.k_length};
+      const Range tiles = key_tiles<kQueries, kKeys>(p.band, work);
+#pragma unroll 1
+      for (int tile = tiles.begin; tile < tiles.end; ++tile, ++turn) {
+        const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map) {
+          cuda::Barrier& full = ring.acquire(turn);
+          full.arrive_expecting(sizeof stages[0]);
+          cuda::load_tile(stages[ring.stage(turn)], map, keys, tile * kKeys, full);
+        };
+        load(shared.k_ring, shared.k, params.k);
+        load(shared.v_ring, shared.v, params.v);
+      }
+    }
+    cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
+    shared.work[q_turn % 2].tile = -1;
+    q_full.arrive();
+  }
+
+  __device__ __forceinline__ ForwardSm90(const ForwardProblem& problem, Shared& shared, int warp)
+      : p_(problem), shared_(shared), warp_(warp), key_(dropout_key<kVariant>(problem.dropout)) {}
+
+  __device__ __forceinline__ void consume() {
+    if (group() == kGroups - 1) pass_turn();
+    for (uint32_t q_turn = 0;; ++q_turn) {
+      shared_.q_ring.wait(q_turn);
+      const Work work = shared_.work[q_turn % 2];
+      if (cuda::uniform(work.tile) < 0) break;
+      Range tiles = key_tiles<kQueries, kKeys>(p_.band, work);
+      tiles = {cuda::uniform(tiles.begin), cuda::uniform(tiles.end)};
+      if (cuda::uniform(work.sequence.q_length - work.tile * kQueries) > group() * 64) {
+        attend(work, tiles, shared_.q[q_turn % 2]);
+      } else {
+        stand_by(tiles);
+      }
+      __syncwarp();
+      shared_.q_ring.release(q_turn);
+    }
+    if (group() == 0) await_turn();  // leaves no barrier half arrived at
+  }
+
+  __device__ __forceinline__ void attend(const Work& work, Range tiles,
+                                         cuda::Tile<kQueries, kDim>& q) {
+    using Keep = KeepBits<kVariant, false, kKeys>;
+    Site site{work.sequence, work.head, work.tile * kQueries + 16 * warp_, tiles.begin * kKeys};
+    const Range clear = clear_columns<false>(p_.band, site.sequence, site.row);
+    OnlineSoftmax softmax;
+    Fragment<kDim> out{};
+    Fragment<kKeys> scores;
+    cuda::PackedFragment<kKeys> weights;
+
+    const auto start_scores = [&] {
+      cuda::start_product<T>(scores, cuda::along_rows(q, 64 * group()),
+                             cuda::along_rows(shared_.k[shared_.k_ring.stage(turn_)]));
+    };
+    const auto start_values = [&] {
+      shared_.v_ring.wait(turn_ - 1);
+      cuda::start_accumulate<T>(out, weights,
+                                cuda::down_rows(shared_.v[shared_.v_ring.stage(turn_ - 1)]));
+    };
+    const auto weigh = [&](const Keep& keep) {
+      shared_.k_ring.release(turn_);
+      mask_scores<T, kVariant, false>(p_, site, clear, scores, [](int, float) {});
+      softmax.exponentiate(scores, exponent_scale<kVariant>(p_));
+      keep.drop(scores);
+    };
+    const auto finish_values = [&] {
+      cuda::finish_products<0>(out);
+      shared_.v_ring.release(turn_ - 1);
+    };
+
+    if (tiles.begin < tiles.end) {
+      shared_.k_ring.wait(turn_);
+      start_scores();
+      const Keep first_keep(p_.dropout, key_, site);
+      cuda::finish_products<0>(scores);
+      weigh(first_keep);
+      weights = cuda::pack<T>(scores);
+      ++turn_;
+#pragma unroll 1
+      for (int tile = tiles.begin + 1; tile < tiles.end; ++tile, ++turn_) {
+        site.column = tile * kKeys;
+        shared_.k_ring.wait(turn_);
+        await_turn();
+        start_scores();
+        start_values();
+        pass_turn();
+        const Keep keep(p_.dropout, key_, site);
+        cuda::finish_products<1>(scores);
+        weigh(keep);
+        cuda::pin(scores.x);
+        finish_values();
+        softmax.rescale(out);
+        weights = cuda::pack<T>(scores);
+      }
+      start_values();
+      finish_values();
+    }
+    softmax.finish(p_, site, out);
+    cuda::store_rows(query_rows<T>(p_, p_.out, site.sequence, site.head, site.row), out, q,
+                     16 * warp_);
+    cuda::fence_async_proxy();
+  }
+
+  // A warpgroup whose queries all lie past the length only keeps the others going.
+  __device__ __forceinline__ void stand_by(Range tiles) {
+#pragma unroll 1
+    for (int tile = tiles.begin; tile < tiles.end; ++tile, ++turn_) {
+      shared_.k_ring.wait(turn_);
+      shared_.k_ring.release(turn_);
+      if (tile > tiles.begin) {
+        await_turn();
+        pass_turn();
+      }
+      shared_.v_ring.wait(turn_);
+      shared_.v_ring.release(turn_);
+    }
+  }
+
+  // Warpgroups issue their products in rotation, so one's softmax runs under another's products.
+  __device__ __forceinline__ void await_turn() const {
+    if constexpr (kGroups > 1) cuda::named_barrier_sync(1 + group(), 2 * cuda::kWarpgroupThreads);
+  }
+  __device__ __forceinline__ void pass_turn() const {
+    if constexpr (kGroups > 1) {
+      cuda::named_barrier_arrive(group() == kGroups - 1 ? 1 : 2 + group(),
+                                 2 * cuda::kWarpgroupThreads);
+    }
+  }
+  [[nodiscard]] __device__ __forceinline__ int group() const { return warp_ >> 2; }
+
+  const ForwardProblem& p_;
+  Shared& shared_;
+  int warp_;
+  PhiloxKey key_;
+  uint32_t turn_ = 0;  // key tiles so far
+};
+
+}  // namespace fastattn::attention

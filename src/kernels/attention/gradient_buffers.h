@@ -1,0 +1,43 @@
+// The tuned backward kernels' scratch: what a first pass computes for each query, and the fp32
+// sums of dq, to which every tile of keys adds.
+#pragma once
+
+#include <cstdint>
+
+#include "core/portable.h"
+#include "kernels/attention/problem.h"
+
+namespace fastattn::attention {
+
+struct GradientBuffers {
+  static constexpr int kSlab = 32;  // features
+
+  float* lse;    // [H][rows], in base 2, and +inf for a query that sees nothing
+  float* delta;  // [H][rows]: dot(dout, out)
+  float* dq;     // [H][slabs][rows][kSlab], unscaled, each row permuted by position()
+  int64_t rows, batch_rows;
+  int32_t slabs;
+  int32_t direct_keys;  // with at most this many keys one tile has all of dq, and skips the sums
+
+  [[nodiscard]] FASTATTN_PORTABLE int64_t row(const Sequence& sequence, int query) const {
+    return sequence.batch * batch_rows + sequence.q_start + query;
+  }
+  [[nodiscard]] FASTATTN_PORTABLE int64_t index(const Sequence& sequence, int head,
+                                                int query) const {
+    return head * rows + row(sequence, query);
+  }
+  [[nodiscard]] FASTATTN_PORTABLE float* dq_row(const Sequence& sequence, int head, int slab,
+                                                int query) const {
+    return dq + ((int64_t{head} * slabs + slab) * rows + row(sequence, query)) * kSlab;
+  }
+  // Where a feature lies in its slab's row. This lets a fragment pass through shared memory
+  // without bank conflicts.
+  static FASTATTN_PORTABLE uint32_t position(uint32_t query, uint32_t feature) {
+    return feature % kSlab ^ query % 4 * 8;
+  }
+  [[nodiscard]] FASTATTN_PORTABLE bool is_direct(const Sequence& sequence) const {
+    return sequence.k_length <= direct_keys;
+  }
+};
+
+}  // namespace fastattn::attention

@@ -1,0 +1,83 @@
+// Dropout's decisions for a warp's fragment of scores.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/attention/dropout_map.h"
+#include "kernels/attention/scores.cuh"
+
+namespace fastattn::attention {
+
+template <Variant kVariant>
+__device__ __forceinline__ bool has_dropout(const Dropout& dropout) {
+  return kVariant == Variant::kDropout || (kVariant == Variant::kFull && dropout.enabled);
+}
+
+template <Variant kVariant>
+__device__ __forceinline__ PhiloxKey dropout_key(const Dropout& dropout) {
+  return has_dropout<kVariant>(dropout) ? dropout.key() : PhiloxKey{};
+}
+
+// One bit for each of a thread's elements. Drawing them needs no scores, so it can overlap the
+// product. Threads in neighbouring rows need the two halves of each Philox call: the even row
+// draws for the even blocks of 16 columns, the odd row for the odd ones, and they swap.
+template <Variant kVariant, bool kTransposed, int kColumns>
+class KeepBits {
+ public:
+  __device__ __forceinline__ KeepBits(const Dropout& dropout, PhiloxKey key, const Site& site) {
+    if constexpr (kVariant != Variant::kPlain) {
+#pragma unroll
+      for (uint32_t& word : words_) word = 0xFFFFFFFF;
+      if (has_dropout<kVariant>(dropout)) {
+#pragma unroll
+        for (int word = 0; word < kWords; ++word) words_[word] = draw(dropout, key, site, word);
+      }
+      cuda::pin(words_);
+    }
+  }
+
+  [[nodiscard]] __device__ __forceinline__ bool at(int i) const {
+    if constexpr (kVariant == Variant::kPlain) return true;
+    const int row = 8 * half_of(i), column = column_of(i), block = column / 16 % 4;
+    const int word = kTransposed ? dropout_word(column, row) : dropout_word(row, column);
+    const int byte = block % 2 * 2 + i % 2;
+    return (words_[column / 64] >> (8 * byte + 7 - (word + block / 2 * 4)) & 1) != 0;
+  }
+
+  __device__ __forceinline__ void drop(Fragment<kColumns>& values) const {
+    if constexpr (kVariant != Variant::kPlain) {
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i) values.x[i] = at(i) ? values.x[i] : 0.0F;
+    }
+  }
+
+ private:
+  static constexpr int kWords = ceil_div(kColumns, 64);
+
+  static __device__ __forceinline__ uint32_t draw(const Dropout& dropout, PhiloxKey key,
+                                                  const Site& site, int word) {
+    const int odd = lane_row() % 2;
+    const uint32_t row_group = dropout_group(site.row + lane_row());
+    const uint32_t first_group = dropout_group(site.column + 16 * odd + lane_column());
+    uint32_t own = 0;
+#pragma unroll
+    for (int call = 0; call < (kColumns > 32 ? 2 : 1); ++call) {
+      const uint32_t column_group = first_group + dropout_group(64 * word + 32 * call);
+      const PhiloxBlock bits =
+          dropout.decide(key, dropout_counter(site.sequence.batch, site.head,
+                                              kTransposed ? column_group : row_group,
+                                              kTransposed ? row_group : column_group));
+#pragma unroll
+      for (int w = 0; w < 4; ++w) own |= (bits.word[w] & 0x80808080) >> (w + 4 * call);
+    }
+    // From each side, the two bytes of this row's parity: see dropout_byte().
+    constexpr uint32_t kEvenRow = kTransposed ? 0x6420 : 0x5410;
+    constexpr uint32_t kOddRow = kTransposed ? 0x3175 : 0x3276;
+    return __byte_perm(own, __shfl_xor_sync(cuda::kAllLanes, own, 4),
+                       odd != 0 ? kOddRow : kEvenRow);
+  }
+
+  uint32_t words_[kWords];
+};
+
+}  // namespace fastattn::attention

@@ -1,0 +1,78 @@
+// The running softmax of a warp's 16 queries, over one tile of keys after another.
+#pragma once
+
+#include "cuda/fragment.cuh"
+#include "kernels/attention/scores.cuh"
+
+namespace fastattn::attention {
+
+class OnlineSoftmax {
+ public:
+  // Replaces each score by 2^(score * scale - offset).
+  template <int kColumns>
+  __device__ __forceinline__ void exponentiate(Fragment<kColumns>& scores, float scale) {
+    // Two chains a row, for the maximum and for the sum, hide the arithmetic's latency.
+    float peak[4] = {scores.x[0], scores.x[1], scores.x[2], scores.x[3]};
+#pragma unroll
+    for (int i = 4; i < kColumns / 2; ++i) peak[i % 4] = fmaxf(peak[i % 4], scores.x[i]);
+
+    float shift[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      // Rounded up, so that no exponent overflows however large the scores are.
+      const float top =
+          __fmul_ru(cuda::lanes_max<4>(fmaxf(peak[2 * half], peak[2 * half + 1])), scale);
+      const bool moves = top > offset_[half] + kSlack;
+      factor_[half] = moves ? cuda::fast_exp2(offset_[half] - top) : 1.0F;
+      if (moves) offset_[half] = top;
+      shift[half] = offset_[half] == -cuda::kInfinity ? 0.0F : offset_[half];
+    }
+
+    float sum[4] = {sum_[0] * factor_[0], 0, sum_[1] * factor_[1], 0};
+#pragma unroll
+    for (int i = 0; i < kColumns / 2; ++i) {
+      scores.x[i] = cuda::fast_exp2(fmaf(scores.x[i], scale, -shift[half_of(i)]));
+      sum[i % 4] = i == 1 || i == 3 ? scores.x[i] : sum[i % 4] + scores.x[i];
+    }
+    sum_[0] = sum[0] + sum[1];
+    sum_[1] = sum[2] + sum[3];
+  }
+
+  // Brings what earlier tiles summed to the latest offset.
+  template <int kColumns>
+  __device__ __forceinline__ void rescale(Fragment<kColumns>& out) const {
+    if (__any_sync(cuda::kAllLanes, factor_[0] != 1 || factor_[1] != 1)) out.scale_rows(factor_);
+  }
+
+  // Normalises `out`, and writes the lse of the 16 queries from site.row.
+  template <int kColumns>
+  __device__ __forceinline__ void finish(const ForwardProblem& p, const Site& site,
+                                         Fragment<kColumns>& out) const {
+    float inverse[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float sum = cuda::lanes_sum<4>(sum_[half]);
+      // Nothing was visible, or the scores were so huge that rounding the offset lost them all.
+      const bool empty = sum < 0x1p-60F;
+      inverse[half] = empty ? 0.0F : p.dropout.keep_scale * cuda::fast_reciprocal(sum);
+      const Sequence& sequence = site.sequence;
+      const int row = site.row + lane_row() + 8 * half;
+      if (p.lse.data != nullptr && lane_column() == 0 && row < sequence.q_length) {
+        *p.lse.row<float>(sequence.batch, sequence.q_start + row, site.head) =
+            (offset_[half] + (empty ? 0.0F : __log2f(sum))) * cuda::kLn2;
+      }
+    }
+    out.scale_rows(inverse);
+  }
+
+ private:
+  // The offset follows the maximum only when that outgrows it by this much, so rescaling is rare.
+  // The weights stay far below fp16's largest value.
+  static constexpr float kSlack = 6;
+
+  float offset_[2] = {-cuda::kInfinity, -cuda::kInfinity};
+  float sum_[2] = {0, 0};  // this thread's share of each row
+  float factor_[2] = {1, 1};
+};
+
+}  // namespace fastattn::attention
