@@ -17,6 +17,7 @@ add_executable(fastattn_tests
   support/accuracy.cpp
   support/device.cpp
   support/fixture.cpp
+  support/main.cpp
   support/numbers.cpp
   support/tensor.cpp
   attention/call.cpp
@@ -24,14 +25,31 @@ add_executable(fastattn_tests
   attention/check.cpp
   attention/inputs.cpp
   attention/oracle.cpp
-  attention/extremes_test.cpp
-  attention/options_test.cpp
+  support/support_test.cpp
+  abi/structs_test.cpp
+  core/context_test.cpp
+  core/copy_test.cpp
+  core/tensor_test.cpp
+  attention/oracle_test.cpp
   attention/shapes_test.cpp
-  attention/variants_test.cpp)
+  attention/options_test.cpp
+  attention/variants_test.cpp
+  attention/extremes_test.cpp
+  attention/dropout_test.cpp
+  attention/property_test.cpp
+  attention/faults_test.cpp
+  attention/refusals_test.cpp
+  attention/workspace_test.cpp
+  attention/lifetime_test.cpp
+  attention/large_test.cpp)
+if(FASTATTN_HAS_CUDA)
+  target_sources(fastattn_tests PRIVATE core/cuda_test.cpp attention/cuda_test.cpp)
+  target_link_libraries(fastattn_tests PRIVATE CUDA::cudart_static)
+endif()
 set_target_properties(fastattn_tests PROPERTIES
   CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF)
 target_include_directories(fastattn_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(fastattn_tests PRIVATE fastattn::fastattn GTest::gtest_main Threads::Threads)
+target_link_libraries(fastattn_tests PRIVATE fastattn::fastattn GTest::gtest Threads::Threads)
 fastattn_enable_warnings(fastattn_tests)
 # Cases and argument structs name only the fields that differ from their defaults.
 target_compile_options(fastattn_tests PRIVATE -Wno-missing-field-initializers)
@@ -39,7 +57,10 @@ target_compile_options(fastattn_tests PRIVATE -Wno-missing-field-initializers)
 # Test bodies take far longer to optimise than to run; the oracles and tensors are the reverse.
 get_target_property(bodies fastattn_tests SOURCES)
 list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")
+list(REMOVE_ITEM bodies attention/large_test.cpp)
 set_source_files_properties(${bodies} PROPERTIES COMPILE_OPTIONS -O0)
+
+add_subdirectory(abi)
 
 add_test(NAME cpu COMMAND fastattn_tests --gtest_filter=-*/general:*/sm80:*/sm90)
 foreach(backend general sm80 sm90)

@@ -21,12 +21,6 @@ void copy_and_wait(fastattn_stream stream, const fastattn_tensor& destination,
   require(fastattn_stream_synchronize(stream));
 }
 
-void* native_of(fastattn_stream stream) {
-  void* native = nullptr;
-  require(fastattn_stream_native(stream, &native));
-  return native;
-}
-
 bool is_present(fastattn_backend backend) {
   if (backend == FASTATTN_BACKEND_CPU) return true;
   // The default context is on the GPU if one is usable, and has its highest backend.
@@ -73,11 +67,21 @@ OwnedStream wrap_stream(fastattn_context context, void* native) {
   return {stream, fastattn_stream_destroy};
 }
 
+void* native_stream(fastattn_stream stream) {
+  void* native = nullptr;
+  require(fastattn_stream_native(stream, &native));
+  return native;
+}
+
+void wait_without_checking(fastattn_context context, fastattn_stream stream) {
+  require(fastattn_stream_synchronize(wrap_stream(context, native_stream(stream)).get()));
+}
+
 Device::Device(fastattn_backend backend, OwnedContext context)
     : backend_(backend),
       context_(std::move(context)),
       stream_(create_stream(context_.get())),
-      transfers_(wrap_stream(context_.get(), native_of(stream_.get()))) {}
+      transfers_(wrap_stream(context_.get(), native_stream(stream_.get()))) {}
 
 Device* Device::find(fastattn_backend backend) {
   // Never destroyed: at exit the CUDA runtime may have gone first.

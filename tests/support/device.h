@@ -28,6 +28,9 @@ using OwnedPlan = std::unique_ptr<fastattn_plan_opaque, decltype(&fastattn_plan_
 OwnedContext create_context(fastattn_backend backend, int cpu_threads = 0);
 OwnedStream create_stream(fastattn_context context);
 OwnedStream wrap_stream(fastattn_context context, void* native);
+void* native_stream(fastattn_stream stream);
+// Waits through another handle, which leaves this one's fault pending.
+void wait_without_checking(fastattn_context context, fastattn_stream stream);
 
 class Device {
  public:
