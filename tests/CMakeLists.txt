@@ -1,6 +1,6 @@
 # One executable holds every C++ test, so that a run starts CUDA once and shares its oracles.
 
-# GoogleTest is linked statically: the executable can then be copied to another machine.
+# Debian's GoogleTest and the fetched one are static, so the executable can move to another machine.
 find_package(GTest 1.12 CONFIG QUIET)
 if(NOT GTest_FOUND)
   include(FetchContent)

@@ -272,8 +272,8 @@ TEST_P(AttentionRefusals, Handles) {
     EXPECT_TRUE(bad_handle(fastattn_attention_dropout_mask(plan, queue, &mask_args), words));
   };
   fastattn_plan plan = call.plan.get();
-  fastattn_plan destroyed_plan = create_plan(context(), kRagged).get();
-  fastattn_stream destroyed_stream = create_stream(context()).get();
+  fastattn_plan destroyed_plan = stale(create_plan(context(), kRagged));
+  fastattn_stream destroyed_stream = stale(create_stream(context()));
   const OwnedContext other = create_context(FASTATTN_BACKEND_CPU);
 
   expect_bad(nullptr, stream(), "plan is NULL");

@@ -89,7 +89,7 @@ TEST_P(Context, DescribesItself) {
 }
 
 TEST_P(Handles, BadContextsAreRefused) {
-  fastattn_context destroyed = create_context(FASTATTN_BACKEND_CPU).get();
+  fastattn_context destroyed = stale(create_context(FASTATTN_BACKEND_CPU));
   int32_t number = 0;
   const char* name = nullptr;
   void* data = nullptr;
@@ -111,7 +111,7 @@ TEST_P(Handles, BadContextsAreRefused) {
 }
 
 TEST_P(Handles, BadStreamsAreRefused) {
-  fastattn_stream destroyed = create_stream(context()).get();
+  fastattn_stream destroyed = stale(create_stream(context()));
   const OwnedStream newer = create_stream(context());  // must not revive the destroyed handle
   void* native = nullptr;
   const fastattn_tensor tensor{};
@@ -148,7 +148,8 @@ TEST(CpuStream, WrapsOnlyNull) {
   fastattn_context context = Device::cpu().context();
   EXPECT_EQ(native_stream(wrap_stream(context, nullptr).get()), nullptr);
   fastattn_stream stream = nullptr;
-  EXPECT_TRUE(refused(fastattn_stream_wrap(context, &stream, &stream), "native"));
+  int native = 0;
+  EXPECT_TRUE(refused(fastattn_stream_wrap(context, &native, &stream), "native"));
 }
 
 TEST_P(Handles, AllocationsAreAlignedAndFreedOnce) {
@@ -170,7 +171,8 @@ TEST_P(Handles, AllocationsAreAlignedAndFreedOnce) {
 }
 
 TEST_P(Handles, AllocatesNothingOrTooMuch) {
-  void* data = &data;
+  int earlier = 0;
+  void* data = &earlier;
   require(fastattn_allocate(context(), 0, &data));
   EXPECT_EQ(data, nullptr);
   EXPECT_TRUE(succeeds(fastattn_free(context(), nullptr)));

@@ -25,6 +25,14 @@ using OwnedContext = std::unique_ptr<fastattn_context_opaque, decltype(&fastattn
 using OwnedStream = std::unique_ptr<fastattn_stream_opaque, decltype(&fastattn_stream_destroy)>;
 using OwnedPlan = std::unique_ptr<fastattn_plan_opaque, decltype(&fastattn_plan_destroy)>;
 
+// Destroys a handle and returns its stale value.
+template <class Owned>
+auto stale(Owned owner) {
+  auto* handle = owner.release();
+  require(owner.get_deleter()(handle));
+  return handle;
+}
+
 OwnedContext create_context(fastattn_backend backend, int cpu_threads = 0);
 OwnedStream create_stream(fastattn_context context);
 OwnedStream wrap_stream(fastattn_context context, void* native);
