@@ -16,7 +16,7 @@
  * A row with no visible key, or outside every sequence, gives out = 0, lse = -inf and zero
  * gradients. What lies past a length or in another sequence never changes a result, even if it is
  * NaN; keys that are only masked must be finite. Results are accurate while |s| <= 1e4, and stay
- * finite beyond.
+ * finite beyond, as long as float32 can hold s.
  *
  * Limits: a token axis has at most 2^29 entries, and (tokens + B) * H is at most 2^30, counting
  * the tokens of the whole batch, for queries and for keys. */

@@ -17,7 +17,8 @@ struct Tuned {
   // For sequences whose mean length is at most kMeanLength.
   template <class Shape, int kMeanLength = kAnyLength>
   static constexpr Kernel<Problem> kernel(const char* name) {
-    const auto decline = [](const Problem& problem) {
+    const auto decline = [](const Problem& problem) -> const char* {
+      if (variant_for(problem) > Shape::kRichest) return "the kernel lacks a feature";
       const char* reason = decline_plan(problem, Shape::kDim);
       if (reason == nullptr) reason = decline_longer(problem, kMeanLength);
       if (reason == nullptr) reason = decline_tensors(problem, kBackend == FASTATTN_BACKEND_SM90);
@@ -42,6 +43,7 @@ KernelTable<ForwardProblem> forward_kernels() {
 #if FASTATTN_HAS_CUDA
       Sm90::kernel<ForwardSm90Short64, 64>("sm90_d64_short"),
       Sm90::kernel<ForwardSm90Long64>("sm90_d64"),
+      Sm90::kernel<ForwardSm90Short64>("sm90_d64_short"),
       Sm90::kernel<ForwardSm90Long128>("sm90_d128"),
       Sm80::kernel<ForwardSm80Dim64>("sm80_d64"),
       Sm80::kernel<ForwardSm80Dim128>("sm80_d128"),
@@ -62,6 +64,7 @@ KernelTable<BackwardProblem> backward_kernels() {
 #if FASTATTN_HAS_CUDA
       Sm90::kernel<BackwardSm90Short64, 64>("sm90_d64_short"),
       Sm90::kernel<BackwardSm90Long64>("sm90_d64"),
+      Sm90::kernel<BackwardSm90Short64>("sm90_d64_short"),
       Sm90::kernel<BackwardSm90Long128>("sm90_d128"),
       Sm80::kernel<BackwardSm80Dim64>("sm80_d64"),
       Sm80::kernel<BackwardSm80Dim128>("sm80_d128"),

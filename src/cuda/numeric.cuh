@@ -67,6 +67,13 @@ __device__ __forceinline__ float2 unpack_pair(uint32_t pair) {
   }
 }
 
+// A mask for a packed pair: each half repeats the top bit of byte `first` or `first + 1`.
+__device__ __forceinline__ uint32_t pair_mask(uint32_t bytes, int first) {
+  uint32_t mask = 0;
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(mask) : "r"(bytes), "r"(0x9988 + first * 0x1111));
+  return mask;
+}
+
 __device__ __forceinline__ float fast_exp2(float x) {
   float y = 0;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));

@@ -70,11 +70,23 @@ __device__ __forceinline__ void load_tile_async(Shared& tile, const GlobalTile<T
 template <int kColumns, class Shared>
 __device__ __forceinline__ void store_fragment(Shared& tile, int row, int column,
                                                const PackedFragment<kColumns>& values) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  const uint32_t inner = Shared::offset(lane_index() % 16, lane_index() / 16 * 8);
+#pragma unroll
+  for (int c = 0; c < kColumns; c += 16) {
+    const uint32_t address = tile.address(row, column + c, inner);
+    const auto& x = values.block[c / 16].x;
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+                 "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3])
+                 : "memory");
+  }
+#else
 #pragma unroll
   for (int i = 0; i < kColumns / 4; ++i) {
     const uint32_t inner = Shared::offset(lane_row() + i % 2 * 8, lane_column());
     store_shared(tile.address(row, column + i / 2 * 8, inner), values.block[i / 4].x[i % 4]);
   }
+#endif
 }
 
 // A warp writes its 16 rows to global memory, 16 bytes a lane, by way of its own part of a tile.
@@ -94,7 +106,7 @@ __device__ __forceinline__ void store_rows(const GlobalTile<T>& destination,
       const uint4 chunk =
           load_shared_16(staging.address(row, column + c, Shared::offset(r + own_row, own_column)));
       if (r < destination.rows - own_row && c < min(destination.columns, kColumns) - own_column) {
-        *reinterpret_cast<uint4*>(to + c) = chunk;
+        __stwb(reinterpret_cast<uint4*>(to + c), chunk);  // an assignment may be split up
       }
     }
   }

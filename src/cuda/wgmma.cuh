@@ -135,19 +135,4 @@ __device__ __forceinline__ void finish_products(Fragments&... results) {
   (pin(results.x), ...);
 }
 
-// As store_fragment, in a quarter of the instructions.
-template <int kColumns, class Shared>
-__device__ __forceinline__ void store_matrices(Shared& tile, int row,
-                                               const PackedFragment<kColumns>& values) {
-  const uint32_t inner = Shared::offset(lane_index() % 16, lane_index() / 16 * 8);
-#pragma unroll
-  for (int column = 0; column < kColumns; column += 16) {
-    const auto& x = values.block[column / 16].x;
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                     tile.address(row, column, inner)),
-                 "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3])
-                 : "memory");
-  }
-}
-
 }  // namespace fastattn::cuda

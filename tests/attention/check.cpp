@@ -45,7 +45,7 @@ bool is_right_kernel(fastattn_backend backend, const Case& c, const std::string&
   const auto is = [&](fastattn_backend other) { return kernel.starts_with(backend_name(other)); };
   if (backend <= FASTATTN_BACKEND_GENERAL) return is(backend);
   const bool general = is(FASTATTN_BACKEND_GENERAL), sm80 = is(FASTATTN_BACKEND_SM80);
-  const bool empty = element_count(c.score_shape()) == 0;
+  const bool empty = element_count(c.score_shape()) == 0 || sequences_of(c).empty();
   // Gaps leave a tensor of one row aligned.
   if (empty || c.storage == Storage::kBroadcast || c.storage == Storage::kOddGaps) {
     return general || sm80 || is(backend);

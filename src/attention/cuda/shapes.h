@@ -1,22 +1,26 @@
 // The tile shapes that the tuned kernels are built for.
 #pragma once
 
+#include "kernels/attention/variant.h"
+
 namespace fastattn::attention {
 
-template <int kHeadDim, int kQueryTile, int kKeyTile, int kKeyStages = 1, int kBlocksPerSm = 1>
+template <int kHeadDim, int kQueryTile, int kKeyTile, int kKeyStages = 1, int kBlocksPerSm = 1,
+          Variant kRichestVariant = Variant::kFull>
 struct TileShape {
   static constexpr int kDim = kHeadDim;  // smaller heads are padded to this
   static constexpr int kQueries = kQueryTile, kKeys = kKeyTile;
   static constexpr int kStages = kKeyStages;  // buffers for K and for V
   static constexpr int kResident = kBlocksPerSm;
+  static constexpr Variant kRichest = kRichestVariant;  // richer ones would spill registers
 };
 
 using ForwardSm90Short64 = TileShape<64, 64, 64, 2, 3>;
-using ForwardSm90Long64 = TileShape<64, 192, 128, 2>;
+using ForwardSm90Long64 = TileShape<64, 192, 128, 2, 1, Variant::kDropout>;
 using ForwardSm90Long128 = TileShape<128, 128, 128, 2>;
 
 using BackwardSm90Short64 = TileShape<64, 64, 64, 2, 2>;
-using BackwardSm90Long64 = TileShape<64, 128, 128, 2>;
+using BackwardSm90Long64 = TileShape<64, 128, 128, 2, 1, Variant::kPlain>;
 using BackwardSm90Long128 = TileShape<128, 64, 128>;
 
 using ForwardSm80Dim64 = TileShape<64, 128, 64, 1, 2>;

@@ -17,21 +17,19 @@ template <template <class, class, Variant> class Family, class Shape, int kShare
           class Params>
 void launch_variant(const Params& params, int64_t blocks, bool overlaps_previous, void* stream) {
   cuda::with_16_bit_type(params.problem.dtype, [&]<class T>(T) {
-    const auto launch = [&]<Variant kVariant>() {
-      using Kernel = Family<T, Shape, kVariant>;
-      constexpr int kSharedBytes = sizeof(typename Kernel::Shared);
-      static_assert(kSharedBytes <= kSharedLimit, "the tiles do not fit in shared memory");
-      cuda::launch_kernel<tuned_kernel<Kernel, Shape::kResident>>(
-          {blocks, Kernel::kThreads, kSharedBytes, overlaps_previous}, stream, params);
+    const auto offer = [&]<Variant kVariant>() {
+      if constexpr (kVariant <= Shape::kRichest) {
+        using Kernel = Family<T, Shape, kVariant>;
+        constexpr int kSharedBytes = sizeof(typename Kernel::Shared);
+        static_assert(kSharedBytes <= kSharedLimit, "the tiles do not fit in shared memory");
+        if (variant_for(params.problem) != kVariant) return;
+        cuda::launch_kernel<tuned_kernel<Kernel, Shape::kResident>>(
+            {blocks, Kernel::kThreads, kSharedBytes, overlaps_previous}, stream, params);
+      }
     };
-    switch (variant_for(params.problem)) {
-      case Variant::kPlain:
-        return launch.template operator()<Variant::kPlain>();
-      case Variant::kDropout:
-        return launch.template operator()<Variant::kDropout>();
-      case Variant::kFull:
-        return launch.template operator()<Variant::kFull>();
-    }
+    offer.template operator()<Variant::kPlain>();
+    offer.template operator()<Variant::kDropout>();
+    offer.template operator()<Variant::kFull>();
   });
 }
 

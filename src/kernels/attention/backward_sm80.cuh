@@ -136,11 +136,11 @@ class BackwardSm80 {
     Fragment<kQueries> scores[1] = {}, gradient[1] = {};
     cuda::multiply_add<T, Sum::kAlongRows>(scores, keys, q);
     cuda::multiply_add<T, Sum::kAlongRows>(gradient, values, dout);
-    differentiate_scores<T>(p_, site, clear, shared_.statistics[stage],
-                            KeepBits<kVariant, true, kQueries>(p_.dropout, key, site), scores[0],
+    const KeepBits<kVariant, true, kQueries> keep(p_.dropout, key, site);
+    differentiate_scores<T>(p_, site, clear, shared_.statistics[stage], keep, scores[0],
                             gradient[0], [] {});
 
-    const auto weights = cuda::pack<T>(scores[0]);
+    const auto weights = keep.template pack_kept<T>(scores[0]);
     const auto ds = cuda::pack<T>(gradient[0]);
     if (column_ == 0) cuda::store_fragment(shared_.ds, row_, 0, ds);
     cuda::multiply_add<T, Sum::kDownRows>(

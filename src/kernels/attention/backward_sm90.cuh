@@ -181,13 +181,19 @@ class BackwardSm90 {
     cuda::start_product<T>(gradient, along_rows(shared_.v[stage], 64 * group()), along_rows(dout));
     const KeepBits<kVariant, true, kQueries> keep(p_.dropout, key_, site);
     cuda::finish_products<1>(scores);
+    const auto await_gradient = [&] {
+      // This returns at once. Its loop keeps ptxas from moving the next wait above the
+      // exponentials, which are meant to run under the second product.
+      shared_.query_ring.wait(turn_);
+      cuda::finish_products<0>(gradient);
+    };
     differentiate_scores<T>(p_, site, clear, shared_.statistics[turn_ % 2], keep, scores, gradient,
-                            [&] { cuda::finish_products<0>(gradient); });
+                            await_gradient);
 
-    auto weights = cuda::pack<T>(scores);
+    auto weights = keep.template pack_kept<T>(scores);
     auto ds = cuda::pack<T>(gradient);
     cuda::start_accumulate<T>(dv, weights, down_rows(dout));
-    cuda::store_matrices(ds_tile, 16 * warp_, ds);
+    cuda::store_fragment(ds_tile, 16 * warp_, 0, ds);
     cuda::fence_async_proxy();
     cuda::named_barrier_sync(1, kGroups * cuda::kWarpgroupThreads);
 

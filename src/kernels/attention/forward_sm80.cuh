@@ -76,8 +76,8 @@ struct ForwardSm80 {
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
         softmax[f].exponentiate(scores[f], exponent_scale<kVariant>(p));
-        KeepBits<kVariant, false, kKeys>(p.dropout, key, site(f, tile)).drop(scores[f]);
-        weights[f] = cuda::pack<T>(scores[f]);
+        const KeepBits<kVariant, false, kKeys> keep(p.dropout, key, site(f, tile));
+        weights[f] = keep.template pack_kept<T>(scores[f]);
       }
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) softmax[f].rescale(out[f]);

@@ -131,11 +131,10 @@ class ForwardSm90 {
       cuda::start_accumulate<T>(out, weights,
                                 cuda::down_rows(shared_.v[shared_.v_ring.stage(turn_ - 1)]));
     };
-    const auto weigh = [&](const Keep& keep) {
+    const auto weigh = [&] {
       shared_.k_ring.release(turn_);
       mask_scores<T, kVariant, false>(p_, site, clear, scores, [](int, float) {});
       softmax.exponentiate(scores, exponent_scale<kVariant>(p_));
-      keep.drop(scores);
     };
     const auto finish_values = [&] {
       cuda::finish_products<0>(out);
@@ -147,24 +146,27 @@ class ForwardSm90 {
       start_scores();
       const Keep first_keep(p_.dropout, key_, site);
       cuda::finish_products<0>(scores);
-      weigh(first_keep);
-      weights = cuda::pack<T>(scores);
+      weigh();
+      weights = first_keep.template pack_kept<T>(scores);
       ++turn_;
 #pragma unroll 1
       for (int tile = tiles.begin + 1; tile < tiles.end; ++tile, ++turn_) {
         site.column = tile * kKeys;
+        const Keep keep(p_.dropout, key_, site);  // before the turn, which it would prolong
         shared_.k_ring.wait(turn_);
         await_turn();
         start_scores();
         start_values();
         pass_turn();
-        const Keep keep(p_.dropout, key_, site);
         cuda::finish_products<1>(scores);
-        weigh(keep);
+        weigh();
         cuda::pin(scores.x);
+        // This returns at once. Its loop keeps ptxas from moving the wait for P.V above the
+        // softmax.
+        shared_.v_ring.wait(turn_ - 1);
         finish_values();
         softmax.rescale(out);
-        weights = cuda::pack<T>(scores);
+        weights = keep.template pack_kept<T>(scores);
       }
       start_values();
       finish_values();
@@ -172,7 +174,6 @@ class ForwardSm90 {
     softmax.finish(p_, site, out);
     cuda::store_rows(query_rows<T>(p_, p_.out, site.sequence, site.head, site.row), out, q,
                      16 * warp_);
-    cuda::fence_async_proxy();
   }
 
   // A warpgroup whose queries all lie past the length only keeps the others going.

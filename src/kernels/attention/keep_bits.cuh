@@ -38,21 +38,33 @@ class KeepBits {
 
   [[nodiscard]] __device__ __forceinline__ bool at(int i) const {
     if constexpr (kVariant == Variant::kPlain) return true;
-    const int row = 8 * half_of(i), column = column_of(i), block = column / 16 % 4;
-    const int word = kTransposed ? dropout_word(column, row) : dropout_word(row, column);
-    const int byte = block % 2 * 2 + i % 2;
-    return (words_[column / 64] >> (8 * byte + 7 - (word + block / 2 * 4)) & 1) != 0;
+    return (shifted(i) >> (8 * byte(i) + 7) & 1) != 0;
   }
 
-  __device__ __forceinline__ void drop(Fragment<kColumns>& values) const {
+  // Rounds to T, with zeros for what is dropped.
+  template <class T>
+  [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<kColumns> pack_kept(
+      const Fragment<kColumns>& values) const {
+    auto packed = cuda::pack<T>(values);
     if constexpr (kVariant != Variant::kPlain) {
 #pragma unroll
-      for (int i = 0; i < kColumns / 2; ++i) values.x[i] = at(i) ? values.x[i] : 0.0F;
+      for (int i = 0; i < kColumns / 2; i += 2) {
+        packed.block[i / 8].x[i / 2 % 4] &= cuda::pair_mask(shifted(i), byte(i));
+      }
     }
+    return packed;
   }
 
  private:
   static constexpr int kWords = ceil_div(kColumns, 64);
+
+  // Element i's decision is the top bit of this byte of shifted(i).
+  static __device__ __forceinline__ int byte(int i) { return column_of(i) / 16 % 2 * 2 + i % 2; }
+  [[nodiscard]] __device__ __forceinline__ uint32_t shifted(int i) const {
+    const int row = 8 * half_of(i), column = column_of(i);
+    const int word = kTransposed ? dropout_word(column, row) : dropout_word(row, column);
+    return words_[column / 64] << (word + column / 32 % 2 * 4);
+  }
 
   static __device__ __forceinline__ uint32_t draw(const Dropout& dropout, PhiloxKey key,
                                                   const Site& site, int word) {

@@ -38,8 +38,8 @@ __device__ __forceinline__ void for_each_column_value(const float (&values)[kCol
   }
 }
 
-// Turns the products K.Qt and V.dOt into the dropped probabilities, which still lack 1 / (1 - p),
-// and the gradient of the scaled scores. `await_gradient` is called before the second is read.
+// Turns the products K.Qt and V.dOt into the probabilities and the gradient of the scaled scores.
+// `await_gradient` is called before the second is read.
 template <class T, Variant kVariant, int kQueries, class Await>
 __device__ __forceinline__ void differentiate_scores(
     const ForwardProblem& p, const Site& site, Range clear,
@@ -68,7 +68,6 @@ __device__ __forceinline__ void differentiate_scores(
   }
 #pragma unroll
   for (int i = 0; i < kQueries / 2; ++i) gradient.x[i] *= scores.x[i];
-  keep.drop(scores);
 }
 
 }  // namespace fastattn::attention

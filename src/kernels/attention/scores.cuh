@@ -7,8 +7,8 @@
 
 #include "cuda/fragment.cuh"
 #include "cuda/tile.cuh"
-#include "kernels/attention/dropout_map.h"
 #include "kernels/attention/problem.h"
+#include "kernels/attention/variant.h"
 
 namespace fastattn::attention {
 
@@ -18,20 +18,6 @@ using cuda::half_of;
 using cuda::lane_column;
 using cuda::lane_index;
 using cuda::lane_row;
-
-// The features that a tuned kernel is compiled with. Each has lengths, causal and window.
-enum class Variant : uint8_t {
-  kPlain,
-  kDropout,
-  kFull,  // optional dropout, key mask, bias and softcap, and a scale of any sign
-};
-
-inline Variant variant_for(const ForwardProblem& p) {
-  if (p.key_mask.data != nullptr || p.bias.data != nullptr || p.softcap > 0 || p.scale <= 0) {
-    return Variant::kFull;
-  }
-  return p.dropout.enabled ? Variant::kDropout : Variant::kPlain;
-}
 
 // Turns a masked score into a base-2 exponent. The full variant has applied it already.
 template <Variant kVariant>
