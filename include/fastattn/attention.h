@@ -87,22 +87,14 @@ typedef struct fastattn_attention_forward_args {
   double dropout_p;     /* from 0 to 1 */
   fastattn_rng rng;
 
-  /* Optional scratch memory on the device, aligned to FASTATTN_WORKSPACE_ALIGNMENT, with any
-   * contents. If it is NULL, the context's stream-ordered pool provides it. */
-  void* workspace;
+  void* workspace; /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_attention_forward_args;
 
 FASTATTN_API fastattn_status fastattn_attention_forward(
     fastattn_plan plan, fastattn_stream stream, const fastattn_attention_forward_args* args);
-
-/* The workspace that the call needs. It ignores data pointers and strides, and never shrinks as
- * extents grow. */
 FASTATTN_API fastattn_status fastattn_attention_forward_workspace_size(
     fastattn_plan plan, const fastattn_attention_forward_args* args, uint64_t* bytes);
-
-/* The kernel that the call would use: a static string that starts with its backend's name ("cpu",
- * "general", "sm80" or "sm90"). Data pointers count only by their alignment. */
 FASTATTN_API fastattn_status fastattn_attention_forward_kernel_name(
     fastattn_plan plan, const fastattn_attention_forward_args* args, const char** name);
 

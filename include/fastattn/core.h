@@ -5,6 +5,15 @@
  * is zero-extended, and a longer one is accepted if the part that this library does not know is
  * zero.
  *
+ * An operation is fastattn_<family>_<op>(plan, stream, args). Its `workspace` is optional scratch
+ * memory on the device, aligned to FASTATTN_WORKSPACE_ALIGNMENT, with any contents; if it is NULL,
+ * the context's stream-ordered pool provides it. Two queries take the same arguments:
+ *
+ *   <op>_workspace_size   The bytes that the call needs. It ignores data pointers and strides, and
+ *                         never shrinks as extents grow.
+ *   <op>_kernel_name      The kernel that the call would use: a static string that starts with
+ *                         "cpu", "general", "sm80" or "sm90". Pointers count only by alignment.
+ *
  * All functions are thread-safe. None throws, aborts or prints. A call that is refused for its
  * arguments writes nothing. */
 #ifndef FASTATTN_CORE_H

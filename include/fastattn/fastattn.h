@@ -4,5 +4,7 @@
 
 #include "attention.h"
 #include "core.h"
+#include "softmax.h"
+#include "staged.h"
 
 #endif

@@ -5,94 +5,12 @@
 #include <limits>
 
 #include "core/arguments.h"
+#include "core/batch_check.h"
 
 namespace fastattn::attention {
 namespace {
 
 using Args = fastattn_attention_forward_args;
-
-// These keep positions, sums of two positions and counts of tiles within 32 bits.
-constexpr int64_t kMaxTokens = int64_t{1} << 29;
-constexpr int64_t kMaxHeadRows = int64_t{1} << 30;
-
-int32_t limited(int64_t value, int64_t limit, const char* name, const char* unit) {
-  if (value > limit) {
-    fail(FASTATTN_ERROR_UNSUPPORTED, name, " has ", value, ' ', unit, ", above the limit of ",
-         limit);
-  }
-  return static_cast<int32_t>(value);
-}
-
-// [B, S, H, D] or [T, H, D].
-Rows rows_of(const Operand& tensor) {
-  const int token = tensor.rank() - 3;
-  return {tensor.data(), token > 0 ? tensor.stride(0) : 0, tensor.stride(token),
-          tensor.stride(token + 1), tensor.stride(token + 2)};
-}
-
-ScoreTensor scores_of(const Operand& tensor) {
-  return {tensor.data(),    tensor.tensor().dtype, tensor.stride(0),
-          tensor.stride(1), tensor.stride(2),      tensor.stride(3)};
-}
-
-// The arguments that describe the queries' token axis, or the keys'.
-struct AxisArguments {
-  Operand tokens, offsets, lengths;
-  const char* max_seqlen_name;
-  int64_t max_seqlen;
-};
-
-int32_t check_batch(const AxisArguments& queries) {
-  if (queries.tokens.rank() == 4) {
-    return limited(queries.tokens.extent(0), kMaxHeadRows, "q", "sequences");
-  }
-  const Operand& offsets = queries.offsets;
-  if (!offsets) refuse("offsets_q is required, because q has rank 3 and the batch is ragged");
-  offsets.require_rank(1, "[B + 1]");
-  if (offsets.extent(0) == 0) refuse("offsets_q is empty, but must have B + 1 entries");
-  return limited(offsets.extent(0) - 1, kMaxHeadRows, "offsets_q", "sequences");
-}
-
-SequenceAxis check_axis(const AxisArguments& given, int32_t batch) {
-  const Operand& tokens = given.tokens;
-  const bool ragged = tokens.rank() == 3;
-  if (ragged) {
-    given.lengths.require_absent("q has rank 3, and a ragged batch takes offsets");
-    if (!given.offsets) refuse(given.offsets.name(), " is required, because the batch is ragged");
-    given.offsets.require_shape({batch + 1}, "[B + 1]");
-  } else {
-    given.offsets.require_absent("q has rank 4, and a padded batch takes lengths");
-    given.lengths.require_shape({batch}, "[B]");
-  }
-  const Operand& table = ragged ? given.offsets : given.lengths;
-  table.require_dtype({FASTATTN_DTYPE_INT32});
-
-  const int32_t extent =
-      limited(tokens.extent(ragged ? 0 : 1), kMaxTokens, tokens.name(), "tokens");
-  const int64_t bound = given.max_seqlen;
-  if (bound < 0) refuse(given.max_seqlen_name, " is negative: ", bound);
-  if (!table && bound > 0 && bound < extent) {
-    refuse(given.max_seqlen_name, " is ", bound, ", but every sequence of ", tokens.name(), " has ",
-           extent, " tokens");
-  }
-  const SequenceAxis axis{
-      .table = static_cast<const int32_t*>(table.data()),
-      .table_stride = table.stride(0),
-      .ragged = ragged,
-      .extent = extent,
-      .max_length = bound > 0 && bound < extent ? static_cast<int32_t>(bound) : extent,
-      .table_name = table.name(),
-      .max_length_name = given.max_seqlen_name};
-
-  const int64_t heads =
-      limited(tokens.extent(ragged ? 1 : 2), kMaxHeadRows, tokens.name(), "heads");
-  const int64_t rows = axis.total_rows(batch) + batch;
-  if (rows > kMaxHeadRows / std::max<int64_t>(heads, 1)) {
-    fail(FASTATTN_ERROR_UNSUPPORTED, tokens.name(), " has ", axis.total_rows(batch), " tokens in ",
-         batch, " sequences and ", heads, " heads, but (tokens + B) * H is limited to 2^30");
-  }
-  return axis;
-}
 
 // Fills in q, k, v and all the sizes.
 void check_inputs(const fastattn_attention_desc& desc, const Args& args, Operands& operands,
@@ -124,15 +42,15 @@ void check_inputs(const fastattn_attention_desc& desc, const Args& args, Operand
     refuse("k has ", kv_heads, " heads, which does not divide q's ", heads);
   }
 
-  const AxisArguments queries{q, optional("offsets_q", args.offsets_q),
+  const AxisArguments queries{optional("offsets_q", args.offsets_q),
                               optional("lengths_q", args.lengths_q), "max_seqlen_q",
                               args.max_seqlen_q};
-  const AxisArguments keys{k, optional("offsets_k", args.offsets_k),
+  const AxisArguments keys{optional("offsets_k", args.offsets_k),
                            optional("lengths_k", args.lengths_k), "max_seqlen_k",
                            args.max_seqlen_k};
-  problem.batch = check_batch(queries);
-  problem.queries = check_axis(queries, problem.batch);
-  problem.keys = check_axis(keys, problem.batch);
+  problem.batch = check_batch(q, queries.offsets);
+  problem.queries = check_axis(q, queries, problem.batch);
+  problem.keys = check_axis(k, keys, problem.batch);
   problem.dtype = desc.dtype;
   problem.heads = static_cast<int32_t>(heads);
   problem.kv_heads = static_cast<int32_t>(kv_heads);
@@ -176,10 +94,10 @@ void check_bias(const Operand& bias, ForwardProblem& problem) {
   bias.require_dtype({problem.dtype, FASTATTN_DTYPE_FLOAT32});
   bias.require_rank(4, "[B, H, Sq, Sk]");
   const bool ragged = problem.queries.ragged;
-  bias.require_broadcast(
-      {problem.batch, problem.heads, ragged ? bias.extent(2) : problem.queries.extent,
-       ragged ? bias.extent(3) : problem.keys.extent},
-      "[B, H, Sq, Sk]");
+  const int64_t shape[] = {problem.batch, problem.heads,
+                           ragged ? bias.extent(2) : problem.queries.extent,
+                           ragged ? bias.extent(3) : problem.keys.extent};
+  bias.require_broadcast(shape, "[B, H, Sq, Sk]");
   bound_length(problem.queries, bias.extent(2), "the query extent of bias");
   bound_length(problem.keys, bias.extent(3), "the key extent of bias");
   problem.bias = scores_of(bias);
@@ -201,12 +119,7 @@ Band check_band(const fastattn_attention_desc& desc, const Args& args) {
 }
 
 void check_numbers(const Args& args, ForwardProblem& problem) {
-  if (load_flag(args.has_scale, "has_scale")) {
-    problem.scale = load_finite(args.scale, "scale");
-  } else {
-    if (args.scale != 0) refuse("scale is ", args.scale, ", but has_scale is 0");
-    problem.scale = static_cast<float>(1 / std::sqrt(problem.head_dim));
-  }
+  problem.scale = load_scale(args.has_scale, args.scale, 1 / std::sqrt(problem.head_dim));
   problem.softcap = load_finite(args.softcap, "softcap");
   if (args.softcap < 0) refuse("softcap is ", args.softcap, ", but must not be negative");
   // The kernels divide by it, and flush denormals to zero.

@@ -1,17 +1,13 @@
 #include "attention/plan.h"
 
 #include "core/arguments.h"
-#include "core/tensor.h"
 #include "kernels/attention/problem.h"
 
 namespace fastattn::attention {
 
 AttentionPlan::AttentionPlan(std::shared_ptr<Context> context, const fastattn_attention_desc& desc)
-    : Plan(std::move(context)), desc_(desc) {
-  if (desc.dtype != FASTATTN_DTYPE_FLOAT16 && desc.dtype != FASTATTN_DTYPE_BFLOAT16 &&
-      desc.dtype != FASTATTN_DTYPE_FLOAT32) {
-    refuse("dtype is ", dtype_name(desc.dtype), ", but must be float16, bfloat16 or float32");
-  }
+    : PlanOf(std::move(context), desc) {
+  check_plan_dtype(desc.dtype);
   if (desc.head_dim < 1 || desc.head_dim > kMaxHeadDim) {
     refuse("head_dim is ", desc.head_dim, ", outside 1 to ", kMaxHeadDim);
   }

@@ -1,5 +1,6 @@
 target_sources(fastattn PRIVATE
   arguments.cpp
+  batch_check.cpp
   context.cpp
   context_api.cpp
   dropout.cpp

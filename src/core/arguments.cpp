@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "core/error.h"
+#include "core/tensor.h"
 
 namespace fastattn {
 
@@ -40,6 +41,18 @@ float load_finite(double value, const char* name) {
     refuse(name, " is ", value, ", but must be finite as a float32");
   }
   return static_cast<float>(value);
+}
+
+float load_scale(int32_t has_scale, double scale, double fallback) {
+  if (load_flag(has_scale, "has_scale")) return load_finite(scale, "scale");
+  if (scale != 0) refuse("scale is ", scale, ", but has_scale is 0");
+  return static_cast<float>(fallback);
+}
+
+void check_plan_dtype(int32_t dtype) {
+  if (!is_floating(dtype) || dtype == FASTATTN_DTYPE_FLOAT64) {
+    refuse("dtype is ", dtype_name(dtype), ", but must be float16, bfloat16 or float32");
+  }
 }
 
 }  // namespace fastattn

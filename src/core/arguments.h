@@ -24,4 +24,10 @@ bool load_flag(int32_t value, const char* name);
 // A number that the kernels use as a float.
 float load_finite(double value, const char* name);
 
+// The fields has_scale and scale.
+float load_scale(int32_t has_scale, double scale, double fallback);
+
+// A plan's type: FLOAT16, BFLOAT16 or FLOAT32.
+void check_plan_dtype(int32_t dtype);
+
 }  // namespace fastattn

@@ -86,4 +86,16 @@ class Plan : public ContextChild {
   using ContextChild::ContextChild;
 };
 
+// A plan that keeps its descriptor. The subclass's constructor refuses a bad one.
+template <class Desc>
+class PlanOf : public Plan {
+ public:
+  PlanOf(std::shared_ptr<Context> context, const Desc& desc)
+      : Plan(std::move(context)), desc_(desc) {}
+  [[nodiscard]] const Desc& desc() const { return desc_; }
+
+ private:
+  Desc desc_;
+};
+
 }  // namespace fastattn

@@ -75,6 +75,11 @@ struct Dropout {
   }
 };
 
+// For masks over a flat index: the call that decides elements 16 n to 16 n + 15, in byte order.
+FASTATTN_PORTABLE PhiloxBlock flat_counter(uint64_t n) {
+  return {{static_cast<uint32_t>(n), static_cast<uint32_t>(n >> 32), 0, 0xFFFFFFFF}};
+}
+
 // Checks the rate and the rng's pointers.
 Dropout make_dropout(double p, const fastattn_rng& rng);
 

@@ -15,6 +15,10 @@ std::string describe(const Fault& fault) {
     case Rule::kTooLong:
       return concat("sequence ", fault.index, " has ", fault.value, " tokens, but ", fault.argument,
                     " is ", fault.limit);
+    case Rule::kScoresOverflow:
+      return concat(fault.argument, " has ", fault.limit,
+                    " elements, too few for the scores of sequence ", fault.index,
+                    " and those before it");
     case Rule::kNone:
       break;
   }

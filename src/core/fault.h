@@ -8,9 +8,10 @@ namespace fastattn {
 
 enum class Rule : int32_t {  // NOLINT(performance-enum-size): fills a field of the record
   kNone,
-  kOutOfRange,  // argument[index] = value lies outside 0 to limit
-  kDecreases,   // argument[index] = value is below limit, an earlier entry
-  kTooLong,     // sequence `index` has `value` tokens, and `argument` allows `limit`
+  kOutOfRange,      // argument[index] = value lies outside 0 to limit
+  kDecreases,       // argument[index] = value is below limit, an earlier entry
+  kTooLong,         // sequence `index` has `value` tokens, and `argument` allows `limit`
+  kScoresOverflow,  // the scores of sequence `index` end past the `limit` elements of `argument`
 };
 
 // Strings are static and on the host: a kernel only passes their addresses along.

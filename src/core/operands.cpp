@@ -39,7 +39,7 @@ void Operand::require_shape(std::initializer_list<int64_t> shape, const char* la
          shape_text(shape));
 }
 
-void Operand::require_broadcast(std::initializer_list<int64_t> shape, const char* layout) const {
+void Operand::require_broadcast(std::span<const int64_t> shape, const char* layout) const {
   require_rank(static_cast<int>(shape.size()), layout);
   const auto fits = [](int64_t given, int64_t full) { return given == full || given == 1; };
   if (!*this || std::ranges::equal(shape_of(*tensor_), shape, fits)) return;
@@ -49,6 +49,10 @@ void Operand::require_broadcast(std::initializer_list<int64_t> shape, const char
 
 void Operand::require_like(const Operand& other) const {
   require_dtype({other.tensor().dtype});
+  require_shape_of(other);
+}
+
+void Operand::require_shape_of(const Operand& other) const {
   if (!*this || std::ranges::equal(shape_of(*tensor_), shape_of(other.tensor()))) return;
   refuse(name_, " has shape ", shape_text(shape_of(*tensor_)), ", but must have ", other.name(),
          "'s shape ", shape_text(shape_of(other.tensor())));
@@ -58,7 +62,8 @@ void Operand::require_absent(const char* reason) const {
   if (*this) refuse(name_, " is given, but ", reason);
 }
 
-Operand Operands::add(const char* name, const fastattn_tensor& tensor, Access access) {
+Operand Operands::add(const char* name, const fastattn_tensor& tensor, Access access,
+                      const fastattn_tensor* in_place_of) {
   check_layout(tensor, name);
   check_device(tensor, name, device_);
   const Operand operand(name, tensor);
@@ -66,23 +71,26 @@ Operand Operands::add(const char* name, const fastattn_tensor& tensor, Access ac
     check_data(tensor, name);
     if (access == Access::kWrite) check_no_self_overlap(tensor, name);
     const auto begin = reinterpret_cast<uintptr_t>(tensor.data);
-    entries_.at(count_++) = {operand, access, begin, begin + byte_span(tensor)};
+    entries_.at(count_++) = {operand, access, begin, begin + byte_span(tensor), in_place_of};
   }
   return operand;
 }
 
-Operand Operands::add_optional(const char* name, const fastattn_tensor& tensor, Access access) {
-  if (tensor.dtype != FASTATTN_DTYPE_ABSENT) return add(name, tensor, access);
+Operand Operands::add_optional(const char* name, const fastattn_tensor& tensor, Access access,
+                               const fastattn_tensor* in_place_of) {
+  if (tensor.dtype != FASTATTN_DTYPE_ABSENT) return add(name, tensor, access, in_place_of);
   if (tensor.data != nullptr) refuse(name, " has data, but its dtype is 0, which means absent");
   return {name, tensor};
 }
 
 void Operands::check_pair(const Entry& written, const Entry& other) {
-  if (written.begin < other.end && other.begin < written.end &&
-      may_overlap(written.operand.tensor(), other.operand.tensor())) {
-    refuse(written.operand.name(), " overlaps ", other.operand.name(),
-           ", but what a call writes must share no memory with its other arguments");
-  }
+  if (written.begin >= other.end || other.begin >= written.end) return;
+  const fastattn_tensor &output = written.operand.tensor(), &tensor = other.operand.tensor();
+  const bool in_place = written.in_place_of == &tensor;
+  if ((in_place && is_same_view(output, tensor)) || !may_overlap(output, tensor)) return;
+  refuse(written.operand.name(), " overlaps ", other.operand.name(),
+         in_place ? ", which it may replace only as the very same view"
+                  : ", but what a call writes must share no memory with its other arguments");
 }
 
 void Operands::check_overlap(Workspace workspace) const {
@@ -90,7 +98,7 @@ void Operands::check_overlap(Workspace workspace) const {
   const fastattn_tensor scratch{
       workspace.data, FASTATTN_DTYPE_UINT8, device_.kind, device_.ordinal, 1, 0, {bytes}, {1}};
   const auto begin = reinterpret_cast<uintptr_t>(workspace.data);
-  const Entry scratch_entry{{"workspace", scratch}, Access::kWrite, begin, begin + bytes};
+  const Entry scratch_entry{{"workspace", scratch}, Access::kWrite, begin, begin + bytes, nullptr};
 
   const std::span entries(entries_.data(), count_);
   for (const Entry& entry : entries) {

@@ -34,13 +34,16 @@ class Operand {
   void require_rank(int rank, const char* layout) const;
   void require_shape(std::initializer_list<int64_t> shape, const char* layout) const;
   // As require_shape, but any extent may be 1.
-  void require_broadcast(std::initializer_list<int64_t> shape, const char* layout) const;
+  void require_broadcast(std::span<const int64_t> shape, const char* layout) const;
+  void require_shape_of(const Operand& other) const;
+  // The same shape and type.
   void require_like(const Operand& other) const;
   void require_absent(const char* reason) const;
 
  private:
-  const char* name_ = nullptr;
-  const fastattn_tensor* tensor_ = nullptr;
+  static constexpr fastattn_tensor kAbsent{};
+  const char* name_ = "";
+  const fastattn_tensor* tensor_ = &kAbsent;
 };
 
 // A query (a workspace size or a kernel name) does not look at memory.
@@ -53,8 +56,11 @@ class Operands {
  public:
   Operands(const Device& device, Purpose purpose) : device_(device), purpose_(purpose) {}
 
-  Operand add(const char* name, const fastattn_tensor& tensor, Access access);
-  Operand add_optional(const char* name, const fastattn_tensor& tensor, Access access);
+  // An output may be the very same view as the input `in_place_of`.
+  Operand add(const char* name, const fastattn_tensor& tensor, Access access,
+              const fastattn_tensor* in_place_of = nullptr);
+  Operand add_optional(const char* name, const fastattn_tensor& tensor, Access access,
+                       const fastattn_tensor* in_place_of = nullptr);
 
   // Refuses an output, or a workspace, that shares memory with anything else.
   void check_overlap(Workspace workspace) const;
@@ -64,6 +70,7 @@ class Operands {
     Operand operand;
     Access access;
     uintptr_t begin, end;
+    const fastattn_tensor* in_place_of;
   };
   static void check_pair(const Entry& written, const Entry& other);
 

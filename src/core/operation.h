@@ -1,18 +1,44 @@
 // The path of every call: resolve the handles, load the arguments, build the typed problem, choose
 // a kernel and launch it. A family supplies an `Op` with:
 //
-//   PlanType, Args, Problem
+//   PlanType, Args
 //   static KernelTable<Problem> kernels();
 //   explicit Op(const Args*);                           loads the caller's structs
 //   Problem check(const PlanType&, Operands&) const;
 //   Workspace workspace() const;                        what the caller gave
 #pragma once
 
+#include "core/arguments.h"
 #include "core/context.h"
 #include "core/kernel_table.h"
 #include "core/operands.h"
 
 namespace fastattn {
+
+// The usual Op: one struct with a workspace, kCheck(desc, args, operands) and kKernels().
+template <class PlanT, class ArgsT, auto kCheck, auto kKernels>
+struct Operation {
+  using PlanType = PlanT;
+  using Args = ArgsT;
+  Args args;
+
+  static auto kernels() { return kKernels(); }
+  explicit Operation(const Args* given) : args(load(given, "args")) {}
+  auto check(const PlanType& plan, Operands& operands) const {
+    return kCheck(plan.desc(), args, operands);
+  }
+  [[nodiscard]] Workspace workspace() const { return {args.workspace, args.workspace_bytes}; }
+};
+
+template <class PlanType, class Desc>
+fastattn_status create_plan(const char* name, fastattn_context context, const Desc* desc,
+                            fastattn_plan* plan) {
+  return guarded(name, [&] {
+    const auto parent = resolve<Context>(context, "context");
+    fastattn_plan& handle = required(plan, "plan");
+    publish(std::make_shared<PlanType>(parent, load(desc, "desc")), handle);
+  });
+}
 
 template <class Op>
 fastattn_status run_operation(const char* name, fastattn_plan plan_handle,
@@ -66,3 +92,18 @@ fastattn_status query_kernel_name(const char* name, fastattn_plan plan,
 }
 
 }  // namespace fastattn
+
+// Defines the C functions fastattn_<name>, and its _workspace_size and _kernel_name.
+#define FASTATTN_DEFINE_OPERATION(name, Op)                                                \
+  fastattn_status fastattn_##name(fastattn_plan plan, fastattn_stream stream,              \
+                                  const fastattn_##name##_args* args) {                    \
+    return fastattn::run_operation<Op>(#name, plan, stream, args);                         \
+  }                                                                                        \
+  fastattn_status fastattn_##name##_workspace_size(                                        \
+      fastattn_plan plan, const fastattn_##name##_args* args, uint64_t* bytes) {           \
+    return fastattn::query_workspace_size<Op>(#name "_workspace_size", plan, args, bytes); \
+  }                                                                                        \
+  fastattn_status fastattn_##name##_kernel_name(                                           \
+      fastattn_plan plan, const fastattn_##name##_args* args, const char** kernel) {       \
+    return fastattn::query_kernel_name<Op>(#name "_kernel_name", plan, args, kernel);      \
+  }

@@ -112,4 +112,14 @@ bool may_overlap(const fastattn_tensor& a, const fastattn_tensor& b) {
   return lattice.may_contain(static_cast<int64_t>(distance));
 }
 
+bool is_same_view(const fastattn_tensor& a, const fastattn_tensor& b) {
+  if (a.data != b.data || a.dtype != b.dtype || !std::ranges::equal(shape_of(a), shape_of(b))) {
+    return false;
+  }
+  for (int axis = 0; axis < a.rank; ++axis) {
+    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
+
 }  // namespace fastattn

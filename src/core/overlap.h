@@ -12,4 +12,7 @@ bool may_overlap_itself(const fastattn_tensor& tensor);
 // decide count as overlapping.
 bool may_overlap(const fastattn_tensor& a, const fastattn_tensor& b);
 
+// The same elements in the same order.
+bool is_same_view(const fastattn_tensor& a, const fastattn_tensor& b);
+
 }  // namespace fastattn

@@ -10,6 +10,9 @@
 
 namespace fastattn {
 
+// What a tensor of a batch runs over.
+enum class Axis : uint8_t { kQueries, kKeys, kScores };
+
 // The token axis of a batch.
 struct SequenceAxis {
   const int32_t* table;  // ragged: offsets [B + 1]; padded: lengths [B], or null if all are full
@@ -63,5 +66,85 @@ FASTATTN_PORTABLE Placement place(const SequenceAxis& axis, int32_t index, int32
   if (result.fault.rule != Rule::kNone) result.length = 0;
   return result;
 }
+
+// One sequence without a fault.
+struct Sequence {
+  int32_t batch;
+  int32_t q_start, q_length;
+  int32_t k_start, k_length;
+};
+
+struct Range {
+  int32_t begin, end;  // empty if begin >= end
+};
+
+// A ragged batch's scores in one buffer: sequence b is [heads, Lq, Lk], straight after b - 1.
+struct FlatScores {
+  int32_t heads;  // 0: the call has no such buffer
+  int64_t elements;
+  const char* name;
+};
+
+struct BatchLayout {
+  int32_t count;
+  SequenceAxis queries, keys;
+  FlatScores scores;
+
+  // Whether any length lives in a tensor.
+  [[nodiscard]] FASTATTN_PORTABLE bool has_tables() const {
+    return queries.table != nullptr || keys.table != nullptr;
+  }
+};
+
+struct PlacedSequence {
+  Placement q, k;
+  Fault fault;                     // the queries', else the keys', else the scores'
+  int64_t score_start, score_end;  // the elements that it owns, always in bounds
+
+  [[nodiscard]] FASTATTN_PORTABLE bool faulty() const { return fault.rule != Rule::kNone; }
+  [[nodiscard]] FASTATTN_PORTABLE Sequence sequence(int32_t index) const {
+    return {index, q.start, q.length, k.start, k.length};
+  }
+};
+
+// Places a batch's sequences one after another.
+class SequenceWalk {
+ public:
+  FASTATTN_PORTABLE explicit SequenceWalk(const BatchLayout& batch) : batch_(batch) {}
+
+  // The index of the sequence that next() places.
+  [[nodiscard]] FASTATTN_PORTABLE int32_t position() const { return index_; }
+
+  FASTATTN_PORTABLE PlacedSequence next() {
+    if (batch_.queries.ragged) {
+      highest_q_ = std::max(highest_q_, batch_.queries.entry(index_));
+      highest_k_ = std::max(highest_k_, batch_.keys.entry(index_));
+    }
+    PlacedSequence placed{place(batch_.queries, index_, highest_q_),
+                          place(batch_.keys, index_, highest_k_),
+                          {},
+                          0,
+                          0};
+    placed.fault = placed.q.fault.rule != Rule::kNone ? placed.q.fault : placed.k.fault;
+    if (batch_.scores.heads > 0) place_scores(placed);
+    ++index_;
+    return placed;
+  }
+
+ private:
+  FASTATTN_PORTABLE void place_scores(PlacedSequence& placed) {
+    const auto [heads, elements, name] = batch_.scores;
+    const int64_t area = int64_t{placed.q.rows} * placed.k.rows;
+    const bool fits = area <= (elements - score_end_) / heads;
+    placed.score_start = score_end_;
+    placed.score_end = score_end_ = fits ? score_end_ + area * heads : elements;
+    if (!fits && !placed.faulty())
+      placed.fault = {Rule::kScoresOverflow, name, index_, 0, elements};
+  }
+
+  const BatchLayout& batch_;
+  int32_t index_ = 0, highest_q_ = 0, highest_k_ = 0;
+  int64_t score_end_ = 0;
+};
 
 }  // namespace fastattn

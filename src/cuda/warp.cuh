@@ -32,11 +32,12 @@ __device__ __forceinline__ float lanes_max(float value) {
 }
 
 // The sum over the lanes before this one.
-__device__ __forceinline__ int lanes_before_sum(int value) {
-  int sum = value;
+template <class T>
+__device__ __forceinline__ T lanes_before_sum(T value) {
+  T sum = value;
 #pragma unroll
   for (int step = 1; step < 32; step *= 2) {
-    const int earlier = __shfl_up_sync(kAllLanes, sum, step);
+    const T earlier = __shfl_up_sync(kAllLanes, sum, step);
     if (lane_index() >= step) sum += earlier;
   }
   return sum - value;

@@ -401,6 +401,454 @@ def pack_attention_dropout_mask_args(
     return AttentionDropoutMaskArgs.from_buffer_copy(packed)
 
 
+class SoftmaxDesc(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("dtype", ctypes.c_int32),
+        ("causal", ctypes.c_int32),
+    )
+
+
+_SOFTMAX_DESC = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "i"  # dtype
+    "i"  # causal
+)
+
+
+def pack_softmax_desc(
+    *,
+    dtype: int = 0,
+    causal: int = 0,
+) -> SoftmaxDesc:
+    packed = _SOFTMAX_DESC.pack(
+        16,
+        dtype,
+        causal,
+    )
+    return SoftmaxDesc.from_buffer_copy(packed)
+
+
+class SoftmaxForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("x", Tensor),
+        ("probabilities", Tensor),
+        ("out", Tensor),
+        ("dropout_mask", Tensor),
+        ("mask", Tensor),
+        ("bias", Tensor),
+        ("offsets_q", Tensor),
+        ("offsets_k", Tensor),
+        ("heads", ctypes.c_int32),
+        ("has_scale", ctypes.c_int32),
+        ("scale", ctypes.c_double),
+        ("dropout_p", ctypes.c_double),
+        ("rng", Rng),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_SOFTMAX_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # x
+    "128s"  # probabilities
+    "128s"  # out
+    "128s"  # dropout_mask
+    "128s"  # mask
+    "128s"  # bias
+    "128s"  # offsets_q
+    "128s"  # offsets_k
+    "i"  # heads
+    "i"  # has_scale
+    "d"  # scale
+    "d"  # dropout_p
+    "32s"  # rng
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_softmax_forward_args(
+    *,
+    x: bytes = b"",
+    probabilities: bytes = b"",
+    out: bytes = b"",
+    dropout_mask: bytes = b"",
+    mask: bytes = b"",
+    bias: bytes = b"",
+    offsets_q: bytes = b"",
+    offsets_k: bytes = b"",
+    heads: int = 0,
+    has_scale: int = 0,
+    scale: float = 0.0,
+    dropout_p: float = 0.0,
+    rng: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> SoftmaxForwardArgs:
+    packed = _SOFTMAX_FORWARD_ARGS.pack(
+        1104,
+        x,
+        probabilities,
+        out,
+        dropout_mask,
+        mask,
+        bias,
+        offsets_q,
+        offsets_k,
+        heads,
+        has_scale,
+        scale,
+        dropout_p,
+        rng,
+        workspace,
+        workspace_bytes,
+    )
+    return SoftmaxForwardArgs.from_buffer_copy(packed)
+
+
+class SoftmaxBackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("probabilities", Tensor),
+        ("dout", Tensor),
+        ("dx", Tensor),
+        ("dropout_mask", Tensor),
+        ("offsets_q", Tensor),
+        ("offsets_k", Tensor),
+        ("heads", ctypes.c_int32),
+        ("has_scale", ctypes.c_int32),
+        ("scale", ctypes.c_double),
+        ("dropout_p", ctypes.c_double),
+        ("rng", Rng),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_SOFTMAX_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # probabilities
+    "128s"  # dout
+    "128s"  # dx
+    "128s"  # dropout_mask
+    "128s"  # offsets_q
+    "128s"  # offsets_k
+    "i"  # heads
+    "i"  # has_scale
+    "d"  # scale
+    "d"  # dropout_p
+    "32s"  # rng
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_softmax_backward_args(
+    *,
+    probabilities: bytes = b"",
+    dout: bytes = b"",
+    dx: bytes = b"",
+    dropout_mask: bytes = b"",
+    offsets_q: bytes = b"",
+    offsets_k: bytes = b"",
+    heads: int = 0,
+    has_scale: int = 0,
+    scale: float = 0.0,
+    dropout_p: float = 0.0,
+    rng: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> SoftmaxBackwardArgs:
+    packed = _SOFTMAX_BACKWARD_ARGS.pack(
+        848,
+        probabilities,
+        dout,
+        dx,
+        dropout_mask,
+        offsets_q,
+        offsets_k,
+        heads,
+        has_scale,
+        scale,
+        dropout_p,
+        rng,
+        workspace,
+        workspace_bytes,
+    )
+    return SoftmaxBackwardArgs.from_buffer_copy(packed)
+
+
+class StagedDesc(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("dtype", ctypes.c_int32),
+        ("head_dim", ctypes.c_int32),
+    )
+
+
+_STAGED_DESC = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "i"  # dtype
+    "i"  # head_dim
+)
+
+
+def pack_staged_desc(
+    *,
+    dtype: int = 0,
+    head_dim: int = 0,
+) -> StagedDesc:
+    packed = _STAGED_DESC.pack(
+        16,
+        dtype,
+        head_dim,
+    )
+    return StagedDesc.from_buffer_copy(packed)
+
+
+class StagedScoresForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("q", Tensor),
+        ("k", Tensor),
+        ("scores", Tensor),
+        ("offsets_q", Tensor),
+        ("offsets_k", Tensor),
+        ("has_scale", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
+        ("scale", ctypes.c_double),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_STAGED_SCORES_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # q
+    "128s"  # k
+    "128s"  # scores
+    "128s"  # offsets_q
+    "128s"  # offsets_k
+    "i"  # has_scale
+    "i"  # reserved
+    "d"  # scale
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_staged_scores_forward_args(
+    *,
+    q: bytes = b"",
+    k: bytes = b"",
+    scores: bytes = b"",
+    offsets_q: bytes = b"",
+    offsets_k: bytes = b"",
+    has_scale: int = 0,
+    reserved: int = 0,
+    scale: float = 0.0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> StagedScoresForwardArgs:
+    packed = _STAGED_SCORES_FORWARD_ARGS.pack(
+        680,
+        q,
+        k,
+        scores,
+        offsets_q,
+        offsets_k,
+        has_scale,
+        reserved,
+        scale,
+        workspace,
+        workspace_bytes,
+    )
+    return StagedScoresForwardArgs.from_buffer_copy(packed)
+
+
+class StagedScoresBackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("q", Tensor),
+        ("k", Tensor),
+        ("dscores", Tensor),
+        ("dq", Tensor),
+        ("dk", Tensor),
+        ("offsets_q", Tensor),
+        ("offsets_k", Tensor),
+        ("has_scale", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
+        ("scale", ctypes.c_double),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_STAGED_SCORES_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # q
+    "128s"  # k
+    "128s"  # dscores
+    "128s"  # dq
+    "128s"  # dk
+    "128s"  # offsets_q
+    "128s"  # offsets_k
+    "i"  # has_scale
+    "i"  # reserved
+    "d"  # scale
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_staged_scores_backward_args(
+    *,
+    q: bytes = b"",
+    k: bytes = b"",
+    dscores: bytes = b"",
+    dq: bytes = b"",
+    dk: bytes = b"",
+    offsets_q: bytes = b"",
+    offsets_k: bytes = b"",
+    has_scale: int = 0,
+    reserved: int = 0,
+    scale: float = 0.0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> StagedScoresBackwardArgs:
+    packed = _STAGED_SCORES_BACKWARD_ARGS.pack(
+        936,
+        q,
+        k,
+        dscores,
+        dq,
+        dk,
+        offsets_q,
+        offsets_k,
+        has_scale,
+        reserved,
+        scale,
+        workspace,
+        workspace_bytes,
+    )
+    return StagedScoresBackwardArgs.from_buffer_copy(packed)
+
+
+class StagedValuesForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("probabilities", Tensor),
+        ("v", Tensor),
+        ("out", Tensor),
+        ("offsets_q", Tensor),
+        ("offsets_k", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_STAGED_VALUES_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # probabilities
+    "128s"  # v
+    "128s"  # out
+    "128s"  # offsets_q
+    "128s"  # offsets_k
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_staged_values_forward_args(
+    *,
+    probabilities: bytes = b"",
+    v: bytes = b"",
+    out: bytes = b"",
+    offsets_q: bytes = b"",
+    offsets_k: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> StagedValuesForwardArgs:
+    packed = _STAGED_VALUES_FORWARD_ARGS.pack(
+        664,
+        probabilities,
+        v,
+        out,
+        offsets_q,
+        offsets_k,
+        workspace,
+        workspace_bytes,
+    )
+    return StagedValuesForwardArgs.from_buffer_copy(packed)
+
+
+class StagedValuesBackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("probabilities", Tensor),
+        ("v", Tensor),
+        ("dout", Tensor),
+        ("dprobabilities", Tensor),
+        ("dv", Tensor),
+        ("offsets_q", Tensor),
+        ("offsets_k", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_STAGED_VALUES_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # probabilities
+    "128s"  # v
+    "128s"  # dout
+    "128s"  # dprobabilities
+    "128s"  # dv
+    "128s"  # offsets_q
+    "128s"  # offsets_k
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_staged_values_backward_args(
+    *,
+    probabilities: bytes = b"",
+    v: bytes = b"",
+    dout: bytes = b"",
+    dprobabilities: bytes = b"",
+    dv: bytes = b"",
+    offsets_q: bytes = b"",
+    offsets_k: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> StagedValuesBackwardArgs:
+    packed = _STAGED_VALUES_BACKWARD_ARGS.pack(
+        920,
+        probabilities,
+        v,
+        dout,
+        dprobabilities,
+        dv,
+        offsets_q,
+        offsets_k,
+        workspace,
+        workspace_bytes,
+    )
+    return StagedValuesBackwardArgs.from_buffer_copy(packed)
+
+
 PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "fastattn_version": (
         ctypes.c_int32,  # the result
@@ -556,5 +1004,125 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.c_void_p,  # plan
         ctypes.c_void_p,  # stream
         ctypes.POINTER(AttentionDropoutMaskArgs),  # args
+    ),
+    "fastattn_softmax_plan_create": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+        ctypes.POINTER(SoftmaxDesc),  # desc
+        ctypes.POINTER(ctypes.c_void_p),  # plan
+    ),
+    "fastattn_softmax_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(SoftmaxForwardArgs),  # args
+    ),
+    "fastattn_softmax_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(SoftmaxForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_softmax_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(SoftmaxForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_softmax_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(SoftmaxBackwardArgs),  # args
+    ),
+    "fastattn_softmax_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(SoftmaxBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_softmax_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(SoftmaxBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_staged_plan_create": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+        ctypes.POINTER(StagedDesc),  # desc
+        ctypes.POINTER(ctypes.c_void_p),  # plan
+    ),
+    "fastattn_staged_scores_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(StagedScoresForwardArgs),  # args
+    ),
+    "fastattn_staged_scores_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(StagedScoresForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_staged_scores_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(StagedScoresForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_staged_scores_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(StagedScoresBackwardArgs),  # args
+    ),
+    "fastattn_staged_scores_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(StagedScoresBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_staged_scores_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(StagedScoresBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_staged_values_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(StagedValuesForwardArgs),  # args
+    ),
+    "fastattn_staged_values_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(StagedValuesForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_staged_values_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(StagedValuesForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_staged_values_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(StagedValuesBackwardArgs),  # args
+    ),
+    "fastattn_staged_values_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(StagedValuesBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_staged_values_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(StagedValuesBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
     ),
 }

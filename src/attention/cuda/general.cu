@@ -343,16 +343,13 @@ void launch_tiles(const Params& params, const Launch& launch) {
       params);
 }
 
-constexpr Tiling kQueryTiling{Tiling::Axis::kQueries, kOwned};
-
 struct Scratch {
   TiledSchedule queries, keys;
   float* delta;
 };
 
 Scratch make_scratch(const BackwardProblem& p, WorkspaceCutter& cutter) {
-  return {make_schedule(p, kQueryTiling, cutter),
-          make_schedule(p, {Tiling::Axis::kKeys, kOwned}, cutter),
+  return {schedule_queries(p, cutter, kOwned), schedule_keys(p, cutter, kOwned),
           cutter.take<float>(p.queries.total_rows(p.batch) * p.heads)};
 }
 
@@ -360,13 +357,13 @@ Scratch make_scratch(const BackwardProblem& p, WorkspaceCutter& cutter) {
 
 uint64_t forward_general_workspace(const ForwardProblem& problem) {
   WorkspaceCutter cutter(nullptr);
-  make_schedule(problem, kQueryTiling, cutter);
+  schedule_queries(problem, cutter, kOwned);
   return cutter.bytes();
 }
 
 void forward_general(const ForwardProblem& problem, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  const TiledSchedule tiles = make_schedule(problem, kQueryTiling, cutter);
+  const TiledSchedule tiles = schedule_queries(problem, cutter, kOwned);
   prepare_forward(problem, {tiles}, launch);
   launch_tiles<forward_kernel>({{problem, {}, {}, {}, {}}, tiles.schedule, nullptr}, launch);
 }

@@ -135,8 +135,8 @@ __global__ void __launch_bounds__(kThreads) end_kernel(const __grid_constant__ P
 BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, int dim,
                                       bool hopper, WorkspaceCutter& cutter) {
   BackwardScratch scratch{};
-  scratch.keys = make_schedule(problem, {Tiling::Axis::kKeys, keys, hopper}, cutter);
-  scratch.queries = make_schedule(problem, {Tiling::Axis::kQueries, kTile}, cutter);
+  scratch.keys = schedule_keys(problem, cutter, keys, hopper);
+  scratch.queries = schedule_queries(problem, cutter, kTile);
   scratch.overlapped = hopper;
   GradientBuffers& buffers = scratch.buffers;
   buffers.rows = problem.queries.total_rows(problem.batch);

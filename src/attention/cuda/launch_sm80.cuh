@@ -12,14 +12,14 @@ namespace fastattn::attention {
 template <class Shape>
 uint64_t Sm80Forward<Shape>::workspace_size(const ForwardProblem& problem) {
   WorkspaceCutter cutter(nullptr);
-  make_schedule(problem, {Tiling::Axis::kQueries, Shape::kQueries}, cutter);
+  schedule_queries(problem, cutter, Shape::kQueries);
   return cutter.bytes();
 }
 
 template <class Shape>
 void Sm80Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  const TiledSchedule tiles = make_schedule(p, {Tiling::Axis::kQueries, Shape::kQueries}, cutter);
+  const TiledSchedule tiles = schedule_queries(p, cutter, Shape::kQueries);
   prepare_forward(p, {tiles}, launch);
   launch_variant<ForwardSm80, Shape, cuda::kPortableSharedBytes>(
       ForwardSm80Params{p, tiles.schedule}, tiles.schedule.tickets, false, launch.stream);

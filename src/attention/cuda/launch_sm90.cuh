@@ -27,15 +27,14 @@ int64_t persistent_blocks(const Schedule& schedule, const Launch& launch) {
 template <class Shape>
 uint64_t Sm90Forward<Shape>::workspace_size(const ForwardProblem& problem) {
   WorkspaceCutter cutter(nullptr);
-  make_schedule(problem, {Tiling::Axis::kQueries, Shape::kQueries, true}, cutter);
+  schedule_queries(problem, cutter, Shape::kQueries, true);
   return cutter.bytes();
 }
 
 template <class Shape>
 void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  const TiledSchedule tiles =
-      make_schedule(p, {Tiling::Axis::kQueries, Shape::kQueries, true}, cutter);
+  const TiledSchedule tiles = schedule_queries(p, cutter, Shape::kQueries, true);
   const ForwardSm90Params params{map_rows(p, p.q, p.queries, p.heads, Shape::kQueries),
                                  map_rows(p, p.k, p.keys, p.kv_heads, Shape::kKeys),
                                  map_rows(p, p.v, p.keys, p.kv_heads, Shape::kKeys), p,

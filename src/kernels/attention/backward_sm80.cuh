@@ -3,8 +3,8 @@
 #pragma once
 
 #include "cuda/mma.cuh"
-#include "kernels/attention/schedule.h"
 #include "kernels/attention/score_gradient.cuh"
+#include "kernels/attention/tile_ranges.h"
 
 namespace fastattn::attention {
 

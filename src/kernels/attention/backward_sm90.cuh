@@ -7,8 +7,8 @@
 #include "cuda/roles.cuh"
 #include "cuda/tma.cuh"
 #include "cuda/wgmma.cuh"
-#include "kernels/attention/schedule.h"
 #include "kernels/attention/score_gradient.cuh"
+#include "kernels/attention/tile_ranges.h"
 
 namespace fastattn::attention {
 

@@ -5,7 +5,7 @@
 #include "cuda/mma.cuh"
 #include "kernels/attention/keep_bits.cuh"
 #include "kernels/attention/online_softmax.cuh"
-#include "kernels/attention/schedule.h"
+#include "kernels/attention/tile_ranges.h"
 
 namespace fastattn::attention {
 

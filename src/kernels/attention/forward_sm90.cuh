@@ -8,7 +8,7 @@
 #include "cuda/wgmma.cuh"
 #include "kernels/attention/keep_bits.cuh"
 #include "kernels/attention/online_softmax.cuh"
-#include "kernels/attention/schedule.h"
+#include "kernels/attention/tile_ranges.h"
 
 namespace fastattn::attention {
 

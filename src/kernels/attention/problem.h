@@ -9,51 +9,9 @@
 #include "core/dropout.h"
 #include "core/portable.h"
 #include "core/sequences.h"
+#include "core/views.h"
 
 namespace fastattn::attention {
-
-// A tensor indexed by [batch, token, head, feature]. Strides are in elements, and are 0 for an
-// axis that is missing or has extent 1. In a ragged batch the token counts from the tensor's start.
-struct Rows {
-  void* data;  // null if absent
-  int64_t batch_stride, token_stride, head_stride, feature_stride;
-
-  [[nodiscard]] FASTATTN_PORTABLE int64_t offset(int batch, int token, int head) const {
-    return batch * batch_stride + token * token_stride + head * head_stride;
-  }
-  template <class T>
-  [[nodiscard]] FASTATTN_PORTABLE T* row(int batch, int token, int head) const {
-    return static_cast<T*>(data) + offset(batch, token, head);
-  }
-};
-
-// Whether rows of a 16-bit type can be accessed 16 bytes at a time.
-FASTATTN_PORTABLE bool has_aligned_rows(const Rows& rows) {
-  return rows.feature_stride == 1 && reinterpret_cast<uintptr_t>(rows.data) % 16 == 0 &&
-         (rows.batch_stride | rows.token_stride | rows.head_stride) % 8 == 0;
-}
-
-// A tensor indexed by [batch, head, query, key], with positions counted within the sequence.
-struct ScoreTensor {
-  void* data;  // null if absent
-  fastattn_dtype dtype;
-  int64_t batch_stride, head_stride, query_stride, key_stride;
-
-  [[nodiscard]] FASTATTN_PORTABLE int64_t offset(int batch, int head, int query, int key) const {
-    return batch * batch_stride + head * head_stride + query * query_stride + key * key_stride;
-  }
-};
-
-// One sequence without a fault.
-struct Sequence {
-  int32_t batch;
-  int32_t q_start, q_length;
-  int32_t k_start, k_length;
-};
-
-struct Range {
-  int32_t begin, end;  // empty if begin >= end
-};
 
 // The causal mask and the window together: a band around the diagonal.
 struct Band {
@@ -95,6 +53,8 @@ struct ForwardProblem {
   float scale, softcap;
   Band band;
   Dropout dropout;
+
+  [[nodiscard]] BatchLayout layout() const { return {batch, queries, keys, {}}; }
 };
 
 struct BackwardProblem : ForwardProblem {

@@ -7,9 +7,10 @@
 #include <cstdint>
 
 #include "core/portable.h"
-#include "kernels/attention/problem.h"
+#include "core/sequences.h"
+#include "core/workspace.h"
 
-namespace fastattn::attention {
+namespace fastattn {
 
 // The list has one of these for each tile of each sequence, so that a ticket needs no search.
 struct alignas(16) ListedTile {
@@ -32,6 +33,35 @@ struct Schedule {
   int32_t tickets;  // an upper bound if there is a list
   bool last_tile_first;
 };
+
+// How a kernel cuts up a batch: into tiles of queries or of keys, with the other side streamed.
+struct Tiling {
+  Axis axis;
+  int32_t tile, heads;
+  int32_t sharing = 1;         // neighbouring heads that stream the same data
+  int64_t streamed_bytes = 0;  // for each token of that data
+  bool uneven = false;         // tiles of one sequence differ in cost
+  bool persistent = false;
+
+  // Of `all` heads, for a sequence that streams `length` tokens.
+  [[nodiscard]] FASTATTN_PORTABLE int32_t section(int32_t length, int32_t all) const {
+    constexpr int64_t kCacheBytes = int64_t{32} << 20;
+    const int64_t bytes = length * streamed_bytes;
+    const int32_t sources = std::max(all / sharing, 1);
+    if (bytes <= kCacheBytes / sources) return sources * sharing;
+    const auto fitting = static_cast<int32_t>(std::max<int64_t>(kCacheBytes / bytes, 1));
+    return ceil_div(sources, ceil_div(sources, fitting)) * sharing;
+  }
+};
+
+struct TiledSchedule {
+  Tiling tiling;
+  Schedule schedule;
+};
+
+// Takes the schedule's memory from the workspace. prepare_batch() fills it.
+TiledSchedule make_schedule(const BatchLayout& batch, const Tiling& tiling,
+                            WorkspaceCutter& cutter);
 
 struct Work {
   Sequence sequence;
@@ -72,22 +102,6 @@ FASTATTN_PORTABLE Range covering_tiles(Range range) {
   return {range.begin / kTile, ceil_div(range.end, kTile)};
 }
 
-// The key tiles that the work's tile of queries visits.
-template <int kQueries, int kKeys>
-FASTATTN_PORTABLE Range key_tiles(const Band& band, const Work& work) {
-  const int first = work.tile * kQueries;
-  const int last = std::min(first + kQueries, work.sequence.q_length) - 1;
-  return covering_tiles<kKeys>(band.keys(work.sequence, first, last));
-}
-
-// The query tiles that the work's tile of keys visits.
-template <int kQueries, int kKeys>
-FASTATTN_PORTABLE Range query_tiles(const Band& band, const Work& work) {
-  const int first = work.tile * kKeys;
-  const int last = std::min(first + kKeys, work.sequence.k_length) - 1;
-  return covering_tiles<kQueries>(band.queries(work.sequence, first, last));
-}
-
 #ifdef __CUDACC__
 // For a persistent block, whose first ticket is its index. One thread calls this.
 __device__ inline uint32_t next_ticket(const Schedule& schedule, uint32_t ticket) {
@@ -95,4 +109,4 @@ __device__ inline uint32_t next_ticket(const Schedule& schedule, uint32_t ticket
 }
 #endif
 
-}  // namespace fastattn::attention
+}  // namespace fastattn

@@ -1,0 +1,2 @@
+target_sources(fastattn PRIVATE schedule.cpp)
+target_sources(fastattn_cuda PRIVATE prepare.cu)

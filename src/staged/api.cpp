@@ -1,0 +1,60 @@
+// The C functions of staged.h.
+#include <fastattn/staged.h>
+
+#include "core/operation.h"
+#include "staged/check.h"
+#include "staged/kernels.h"
+
+namespace fastattn::staged {
+namespace {
+
+class StagedPlan final : public PlanOf<fastattn_staged_desc> {
+ public:
+  static constexpr const char* kDescription = "a staged plan";
+  [[nodiscard]] const char* description() const override { return kDescription; }
+
+  StagedPlan(std::shared_ptr<Context> context, const fastattn_staged_desc& desc)
+      : PlanOf(std::move(context), desc) {
+    constexpr int32_t kMaxHeadDim = 65536;
+    check_plan_dtype(desc.dtype);
+    if (desc.head_dim < 1 || desc.head_dim > kMaxHeadDim) {
+      refuse("head_dim is ", desc.head_dim, ", outside 1 to ", kMaxHeadDim);
+    }
+  }
+};
+
+KernelTable<Problem> kernels() {
+  static constexpr Kernel<Problem> kTable[] = {
+#if FASTATTN_HAS_CUDA
+      {"sm80_cublas", FASTATTN_BACKEND_SM80, decline_cublas, nullptr, products_cublas},
+      {"sm80", FASTATTN_BACKEND_SM80, decline_mma, mma_workspace, products_mma},
+      {"general", FASTATTN_BACKEND_GENERAL, nullptr, general_workspace, products_general},
+#endif
+      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, products_cpu},
+  };
+  return kTable;
+}
+
+template <class Args, auto kCheck>
+using Stage = Operation<StagedPlan, Args, kCheck, kernels>;
+
+using ScoresForward = Stage<fastattn_staged_scores_forward_args, check_scores_forward>;
+using ScoresBackward = Stage<fastattn_staged_scores_backward_args, check_scores_backward>;
+using ValuesForward = Stage<fastattn_staged_values_forward_args, check_values_forward>;
+using ValuesBackward = Stage<fastattn_staged_values_backward_args, check_values_backward>;
+
+}  // namespace
+}  // namespace fastattn::staged
+
+using namespace fastattn;
+using namespace fastattn::staged;
+
+fastattn_status fastattn_staged_plan_create(fastattn_context context,
+                                            const fastattn_staged_desc* desc, fastattn_plan* plan) {
+  return create_plan<StagedPlan>("staged_plan_create", context, desc, plan);
+}
+
+FASTATTN_DEFINE_OPERATION(staged_scores_forward, ScoresForward)
+FASTATTN_DEFINE_OPERATION(staged_scores_backward, ScoresBackward)
+FASTATTN_DEFINE_OPERATION(staged_values_forward, ValuesForward)
+FASTATTN_DEFINE_OPERATION(staged_values_backward, ValuesBackward)
