@@ -1,7 +1,9 @@
 target_sources(fastattn PRIVATE
+  batch.cpp
   context.cpp
   copy.cpp
   parallel.cpp
+  product.cpp
   tile.cpp
   vector.cpp)
 

@@ -93,6 +93,15 @@ void store(const Matrix& destination, const Tile& source) {
   }
 }
 
+void fill(const Matrix& destination, int rows, int columns, float value) {
+  constexpr int kRun = 256;
+  float values[kRun];
+  std::fill_n(values, kRun, value);
+  for (int first = 0; first < columns; first += kRun) {
+    store(corner(destination, 0, first), {values, rows, std::min(kRun, columns - first), 0});
+  }
+}
+
 void fill(const Tile& tile, float value) {
   for (int i = 0; i < tile.rows; ++i) {
     std::fill_n(row_of(tile, i), round_up(tile.columns, kLanes), value);

@@ -17,6 +17,15 @@ struct Matrix {
   int64_t offset, row_stride, column_stride;
 };
 
+// The part of a matrix from the given row and column on.
+inline Matrix corner(Matrix matrix, int64_t row, int64_t column) {
+  matrix.offset += row * matrix.row_stride + column * matrix.column_stride;
+  return matrix;
+}
+inline Matrix transposed(const Matrix& matrix) {
+  return {matrix.data, matrix.dtype, matrix.offset, matrix.column_stride, matrix.row_stride};
+}
+
 // Zeroed memory for a tile of up to the given size, with rows aligned to cache lines.
 class TileBuffer {
  public:
@@ -42,6 +51,7 @@ inline Scalars transposed(const Tile& tile) { return {tile.data, 1, tile.stride}
 // The tile's size says how much of the matrix is read or written.
 void load(const Tile& destination, const Matrix& source);
 void store(const Matrix& destination, const Tile& source);
+void fill(const Matrix& destination, int rows, int columns, float value);
 
 // Sets the padding too.
 void fill(const Tile& tile, float value);

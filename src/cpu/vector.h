@@ -45,7 +45,21 @@ struct VectorKernels {
   // x[i][j] = weights[i][j] (x[i][j] - means[j]): a gradient's way back through that softmax.
   void (*softmax_gradient)(const Tile& x, const Tile& weights, const float* means);
 
+  // These work along one row, whose arrays are padded as a tile's are. Long sums stay accurate.
+  // x = softmax(x), or zeros if all are -inf. A NaN or +inf makes all NaN, and the result false.
+  bool (*softmax_row)(float* x, int count);
+  // The sum of weights[j] x[j] over the weights that are not 0.
+  double (*weighted_sum)(const float* x, int count, const float* weights);
+  // x[j] = scale weights[j] (x[j] - mean), and 0 wherever the weight is.
+  void (*row_gradient)(float* x, int count, const float* weights, float mean, float scale);
+  // x[j] = scale x[j] + addends[j].
+  void (*scale_and_add)(float* x, int count, float scale, const float* addends);
+
   // These touch exactly `count` elements.
+  // x[j] = value where visible[j] is 0.
+  void (*replace_hidden)(float* x, int count, const uint8_t* visible, float value);
+  // x[j] *= keep_scale, or by 0 where kept[j] is 0.
+  void (*drop)(float* x, int count, const uint8_t* kept, float keep_scale);
   void (*widen_fp16)(const uint16_t* source, int count, float* destination);
   void (*widen_bf16)(const uint16_t* source, int count, float* destination);
   void (*narrow_fp16)(const float* source, int count, uint16_t* destination);

@@ -211,6 +211,83 @@ void softmax_gradient(const Tile& x, const Tile& weights, const float* means) {
   }
 }
 
+// ---- Passes along a row ----
+
+// `value`, loaded from position `first` of a row of `count`, with `padding` past the row's end.
+Floats within_row(Floats value, int first, int count, float padding) {
+  if (first + kWidth <= count) return value;
+  static constexpr float kLaneNumbers[kLanes] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                 8, 9, 10, 11, 12, 13, 14, 15};
+  return load(kLaneNumbers) < static_cast<float>(count - first) ? value : splat(padding);
+}
+
+// The sum of term(j) over a row's vectors. Only short runs are summed in fp32, so the error does
+// not grow with the length.
+template <class Term>
+double sum_row(int count, const Term& term) {
+  constexpr int kRun = 8 * kWidth;
+  using Doubles [[gnu::vector_size(8 * kWidth)]] = double;
+  Doubles sums{};
+  for (int first = 0; first < count; first += kRun) {
+    Floats run{};
+    for (int j = first; j < first + kRun && j < count; j += kWidth) {
+      run += within_row(term(j), j, count, 0);
+    }
+    sums += __builtin_convertvector(run, Doubles);
+  }
+  double sum = 0;
+  for (int lane = 0; lane < kWidth; ++lane) sum += sums[lane];
+  return sum;
+}
+
+// A NaN is passed over by the maximum, and reaches the sum.
+bool softmax_row(float* x, int count) {
+  float maximum = -__builtin_inff();
+  Floats maxima = splat(maximum);
+  for (int j = 0; j < count; j += kWidth) {
+    maxima = at_least(maxima, within_row(load(x + j), j, count, maximum));
+  }
+  for (int lane = 0; lane < kWidth; ++lane) {
+    maximum = maxima[lane] > maximum ? maxima[lane] : maximum;
+  }
+  const Floats shift = finite_shift(splat(maximum));
+  const double sum = sum_row(count, [=](int j) {
+    const Floats term = exp_nonpositive(at_most(load(x + j) - shift, Floats{}));
+    store(x + j, term);
+    return term;
+  });
+  const float factor = sum == 0 ? 0 : static_cast<float>(1 / sum);
+  for (int j = 0; j < count; j += kWidth) store(x + j, load(x + j) * factor);
+  return __builtin_isnan(sum) == 0;
+}
+
+double weighted_sum(const float* x, int count, const float* weights) {
+  return sum_row(count, [=](int j) {
+    const Floats weight = load(weights + j);
+    return weight == 0.0F ? Floats{} : weight * load(x + j);
+  });
+}
+
+void row_gradient(float* x, int count, const float* weights, float mean, float scale) {
+  for (int j = 0; j < count; j += kWidth) {
+    const Floats weight = load(weights + j);
+    store(x + j, weight == 0.0F ? Floats{} : weight * (load(x + j) - mean) * scale);
+  }
+}
+
+void scale_and_add(float* x, int count, float scale, const float* addends) {
+  for (int j = 0; j < count; j += kWidth) store(x + j, load(x + j) * scale + load(addends + j));
+}
+
+void replace_hidden(float* __restrict x, int count, const uint8_t* __restrict visible,
+                    float value) {
+  for (int j = 0; j < count; ++j) x[j] = visible[j] != 0 ? x[j] : value;
+}
+
+void drop(float* __restrict x, int count, const uint8_t* __restrict kept, float keep_scale) {
+  for (int j = 0; j < count; ++j) x[j] *= kept[j] != 0 ? keep_scale : 0.0F;
+}
+
 template <auto kConvert, class From, class To>
 void convert(const From* __restrict source, int count, To* __restrict destination) {
   for (int i = 0; i < count; ++i) destination[i] = kConvert(source[i]);
@@ -224,6 +301,12 @@ constexpr VectorKernels kKernels{.product = product<false>,
                                  .exponentiate = exponentiate,
                                  .softmax_step = softmax_step,
                                  .softmax_gradient = softmax_gradient,
+                                 .softmax_row = softmax_row,
+                                 .weighted_sum = weighted_sum,
+                                 .row_gradient = row_gradient,
+                                 .scale_and_add = scale_and_add,
+                                 .replace_hidden = replace_hidden,
+                                 .drop = drop,
                                  .widen_fp16 = convert<from_fp16>,
                                  .widen_bf16 = convert<from_bf16>,
                                  .narrow_fp16 = convert<to_fp16>,

@@ -1,1 +1,1 @@
-target_sources(fastattn PRIVATE backward.cpp batch.cpp dropout.cpp forward.cpp scores.cpp)
+target_sources(fastattn PRIVATE backward.cpp dropout.cpp forward.cpp scores.cpp)

@@ -7,10 +7,10 @@
 #include <array>
 #include <vector>
 
-#include "attention/cpu/batch.h"
 #include "attention/cpu/dropout.h"
 #include "attention/cpu/kernels.h"
 #include "attention/cpu/scores.h"
+#include "cpu/batch.h"
 #include "cpu/parallel.h"
 
 namespace fastattn::attention {
@@ -26,7 +26,7 @@ struct Rectangle {
   bool gives_dq, gives_dk_dv;
 };
 
-std::vector<Rectangle> cut_rectangles(const Batch& batch, int kv_heads, int threads) {
+std::vector<Rectangle> cut_rectangles(const cpu::Batch& batch, int kv_heads, int threads) {
   const auto area = [](const Sequence& sequence) {
     return static_cast<double>(sequence.q_length) * sequence.k_length;
   };
@@ -69,8 +69,8 @@ class Backward {
     }
     const int batch = task.sequence.batch, token = task.sequence.k_start + task.keys.begin;
     cpu::multiply(dk, p.scale);
-    cpu::store(matrix_of(p.dk, p.dtype, batch, token, kv_head), dk);
-    cpu::store(matrix_of(p.dv, p.dtype, batch, token, kv_head), dv);
+    cpu::store(cpu::matrix_of(p.dk, p.dtype, batch, token, kv_head), dk);
+    cpu::store(cpu::matrix_of(p.dv, p.dtype, batch, token, kv_head), dv);
   }
 
  private:
@@ -96,16 +96,16 @@ class Backward {
     const cpu::Tile rows = by_token(q_, queries);
     cpu::multiply(dq, p.scale);
     cpu::transpose(rows, dq);
-    cpu::store(matrix_of(p.dq, p.dtype, batch, token, head), rows);
+    cpu::store(cpu::matrix_of(p.dq, p.dtype, batch, token, head), rows);
   }
 
   void load_queries(int batch, int token, int head, Range queries) {
     const BackwardProblem& p = problem_;
     const cpu::Tile q = by_token(q_, queries), dout = by_token(dout_, queries);
     const cpu::Tile out = by_token(v_, queries), dout_t = by_feature(dout_transposed_, queries);
-    cpu::load(q, matrix_of(p.q, p.dtype, batch, token, head));
-    cpu::load(dout, matrix_of(p.dout, p.dtype, batch, token, head));
-    cpu::load(out, matrix_of(p.out, p.dtype, batch, token, head));
+    cpu::load(q, cpu::matrix_of(p.q, p.dtype, batch, token, head));
+    cpu::load(dout, cpu::matrix_of(p.dout, p.dtype, batch, token, head));
+    cpu::load(out, cpu::matrix_of(p.out, p.dtype, batch, token, head));
     cpu::transpose(by_feature(q_transposed_, queries), q);
     cpu::transpose(dout_t, dout);
     for (int i = 0; i < q.rows; ++i) lse_[i] = *p.lse.row<float>(batch, token + i, head);
@@ -125,8 +125,8 @@ class Backward {
     const BackwardProblem& p = problem_;
     const int token = task.sequence.k_start + block.keys.begin, kv_head = block.head / p.group;
     const cpu::Tile k = by_token(k_, block.keys), v = by_token(v_, block.keys);
-    cpu::load(k, matrix_of(p.k, p.dtype, block.batch, token, kv_head));
-    cpu::load(v, matrix_of(p.v, p.dtype, block.batch, token, kv_head));
+    cpu::load(k, cpu::matrix_of(p.k, p.dtype, block.batch, token, kv_head));
+    cpu::load(v, cpu::matrix_of(p.v, p.dtype, block.batch, token, kv_head));
 
     const cpu::Tile slopes = slopes_.tile(k.rows, size(block.queries));
     const cpu::Tile weights = scores_.compute(
@@ -173,7 +173,7 @@ class Backward {
 
 void backward_cpu(const BackwardProblem& problem, const Launch& launch) {
   const int threads = launch.parallelism, kv_heads = problem.kv_heads;
-  const Batch batch = place_batch(problem);
+  const cpu::Batch batch = cpu::place_batch(problem.layout());
   const std::vector<Rectangle> rectangles = cut_rectangles(batch, kv_heads, threads);
   int most_keys = 0;
   for (const Rectangle& task : rectangles) {
@@ -185,12 +185,12 @@ void backward_cpu(const BackwardProblem& problem, const Launch& launch) {
         backward.run(rectangles[index / kv_heads], static_cast<int>(index % kv_heads));
       });
 
-  fill_gaps({problem.dq, problem.dtype, problem.heads, problem.head_dim, 0}, batch.query_gaps,
-            threads);
+  cpu::fill_gaps({problem.dq, problem.dtype, problem.heads, problem.head_dim, 0}, batch.query_gaps,
+                 threads);
   for (const Rows& rows : {problem.dk, problem.dv}) {
-    fill_gaps({rows, problem.dtype, kv_heads, problem.head_dim, 0}, batch.key_gaps, threads);
+    cpu::fill_gaps({rows, problem.dtype, kv_heads, problem.head_dim, 0}, batch.key_gaps, threads);
   }
-  report_fault(batch);
+  cpu::report_fault(batch);
 }
 
 }  // namespace fastattn::attention

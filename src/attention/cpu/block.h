@@ -46,11 +46,4 @@ void for_each_key_block(const Band& band, const Sequence& sequence, Range querie
   }
 }
 
-// One head's [token][feature], from `token` on.
-inline cpu::Matrix matrix_of(const Rows& rows, fastattn_dtype dtype, int batch, int token,
-                             int head) {
-  return {rows.data, dtype, rows.offset(batch, token, head), rows.token_stride,
-          rows.feature_stride};
-}
-
 }  // namespace fastattn::attention

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <vector>
 
-#include "attention/cpu/batch.h"
 #include "attention/cpu/dropout.h"
 #include "attention/cpu/kernels.h"
 #include "attention/cpu/scores.h"
+#include "cpu/batch.h"
 #include "cpu/parallel.h"
 
 namespace fastattn::attention {
@@ -25,7 +24,7 @@ class Forward {
     const cpu::Tile rows = rows_.tile(size(queries), p.head_dim);
     const cpu::Tile q = q_transposed_.tile(p.head_dim, size(queries));
     const cpu::Tile out = out_transposed_.tile(p.head_dim, size(queries));
-    cpu::load(rows, matrix_of(p.q, p.dtype, batch, token, head));
+    cpu::load(rows, cpu::matrix_of(p.q, p.dtype, batch, token, head));
     cpu::transpose(q, rows);
     cpu::fill(out, 0);
     maxima_.fill(kMinusInfinity);
@@ -37,7 +36,7 @@ class Forward {
     for (int i = 0; i < out.columns; ++i) factors_[i] = sums_[i] == 0 ? 0 : 1 / sums_[i];
     kernels_.scale_columns(out, factors_.data());
     cpu::transpose(rows, out);
-    cpu::store(matrix_of(p.out, p.dtype, batch, token, head), rows);
+    cpu::store(cpu::matrix_of(p.out, p.dtype, batch, token, head), rows);
     if (p.lse.data == nullptr) return;
     for (int i = 0; i < out.columns; ++i) {
       *p.lse.row<float>(batch, token + i, head) =
@@ -52,12 +51,12 @@ class Forward {
     const ForwardProblem& p = problem_;
     const int token = sequence.k_start + block.keys.begin, kv_head = block.head / p.group;
     const cpu::Tile rows = rows_.tile(size(block.keys), p.head_dim);
-    cpu::load(rows, matrix_of(p.k, p.dtype, block.batch, token, kv_head));
+    cpu::load(rows, cpu::matrix_of(p.k, p.dtype, block.batch, token, kv_head));
     const cpu::Tile weights = scores_.compute(sequence, block, rows, q, nullptr);
     kernels_.softmax_step(weights, maxima_.data(), sums_.data(), factors_.data());
     if (p.dropout.enabled) cpu::multiply(weights, dropout_.draw(block));
 
-    cpu::load(rows, matrix_of(p.v, p.dtype, block.batch, token, kv_head));
+    cpu::load(rows, cpu::matrix_of(p.v, p.dtype, block.batch, token, kv_head));
     kernels_.scale_columns(out, factors_.data());
     kernels_.add_product(out, cpu::transposed(rows), weights);
   }
@@ -75,30 +74,26 @@ class Forward {
 }  // namespace
 
 void forward_cpu(const ForwardProblem& problem, const Launch& launch) {
-  const Batch batch = place_batch(problem);
-  // Sequence s has the tasks from starts[s] to starts[s + 1].
-  std::vector<int64_t> starts{0};
-  for (const Sequence& sequence : batch.sequences) {
-    starts.push_back(starts.back() +
-                     int64_t{problem.heads} * ceil_div(sequence.q_length, kBlockSize));
-  }
+  const cpu::Batch batch = cpu::place_batch(problem.layout());
+  const cpu::BatchTasks tasks(batch, [&](const Sequence& sequence) {
+    return int64_t{problem.heads} * ceil_div(sequence.q_length, kBlockSize);
+  });
   const auto run_task = [&](Forward& forward, int64_t index) {
-    const auto position = std::ranges::upper_bound(starts, index) - starts.begin() - 1;
-    const Sequence& sequence = batch.sequences[position];
-    const auto task = static_cast<int>(index - starts[position]);
+    const auto [sequence, number] = tasks[index];
+    const auto task = static_cast<int>(number);
     // A head's blocks are adjacent, to find its keys in cache. Late ones see most, so go first.
     const int blocks = ceil_div(sequence.q_length, kBlockSize);
     const int first = (blocks - 1 - task % blocks) * kBlockSize;
     forward.run(sequence, task / blocks, piece(first, kBlockSize, sequence.q_length));
   };
   const int threads = launch.parallelism;
-  cpu::parallel_for(threads, starts.back(), [&] { return Forward(problem); }, run_task);
+  cpu::parallel_for(threads, tasks.size(), [&] { return Forward(problem); }, run_task);
 
-  fill_gaps({problem.out, problem.dtype, problem.heads, problem.head_dim, 0}, batch.query_gaps,
-            threads);
-  fill_gaps({problem.lse, FASTATTN_DTYPE_FLOAT32, problem.heads, 1, kMinusInfinity},
-            batch.query_gaps, threads);
-  report_fault(batch);
+  cpu::fill_gaps({problem.out, problem.dtype, problem.heads, problem.head_dim, 0}, batch.query_gaps,
+                 threads);
+  cpu::fill_gaps({problem.lse, FASTATTN_DTYPE_FLOAT32, problem.heads, 1, kMinusInfinity},
+                 batch.query_gaps, threads);
+  cpu::report_fault(batch);
 }
 
 }  // namespace fastattn::attention
