@@ -58,7 +58,7 @@ struct VectorKernels {
   // These touch exactly `count` elements.
   // x[j] = value where visible[j] is 0.
   void (*replace_hidden)(float* x, int count, const uint8_t* visible, float value);
-  // x[j] *= keep_scale, or by 0 where kept[j] is 0.
+  // x[j] *= keep_scale, and is 0 where kept[j] is, whatever it held.
   void (*drop)(float* x, int count, const uint8_t* kept, float keep_scale);
   void (*widen_fp16)(const uint16_t* source, int count, float* destination);
   void (*widen_bf16)(const uint16_t* source, int count, float* destination);

@@ -285,7 +285,7 @@ void replace_hidden(float* __restrict x, int count, const uint8_t* __restrict vi
 }
 
 void drop(float* __restrict x, int count, const uint8_t* __restrict kept, float keep_scale) {
-  for (int j = 0; j < count; ++j) x[j] *= kept[j] != 0 ? keep_scale : 0.0F;
+  for (int j = 0; j < count; ++j) x[j] = kept[j] != 0 ? x[j] * keep_scale : 0.0F;
 }
 
 template <auto kConvert, class From, class To>
