@@ -26,6 +26,11 @@ def real(name: str, value: Any) -> float:
     return float(value)
 
 
+def scale_fields(scale: Any) -> dict[str, Any]:
+    """None leaves the operation's default."""
+    return {} if scale is None else {"has_scale": 1, "scale": real("scale", scale)}
+
+
 class Rng(NamedTuple):
     """A seed or an offset: a number, plus an int64 array that is read when the work runs."""
 
@@ -42,6 +47,21 @@ def rng_part(arrays: Arrays, name: str, given: Any) -> Rng:
         if arrays.dtype(array) == _abi.DTYPE_INT64 and all(size == 1 for size in array.shape):
             return Rng(0, array)
     raise ArgumentError(f"{name} must be an integer, or a {arrays.kind} that holds one int64")
+
+
+def draw_rng(arrays: Arrays, dropout_p: float, seed: Any, offset: Any) -> tuple[Rng, Rng]:
+    """A call's seed and offset. With dropout, a seed of None comes from the framework."""
+    if seed is not None:
+        key = rng_part(arrays, "seed", seed)
+    else:
+        key = Rng(0, arrays.draw_seed() if dropout_p > 0 else None)
+    return key, rng_part(arrays, "offset", offset)
+
+
+def require_seed(dropout_p: float, seed: Any) -> None:
+    """For a backward pass without autograd, which cannot know what forward drew."""
+    if real("dropout_p", dropout_p) > 0 and seed is None:
+        raise ArgumentError("seed is None, but with dropout it must be the forward call's seed")
 
 
 def pack_rng(

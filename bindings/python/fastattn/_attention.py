@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from . import _abi
-from ._arguments import Rng, integer, pack_rng, real, rng_part
+from ._arguments import draw_rng, integer, pack_rng, real, require_seed, rng_part, scale_fields
 from ._arrays import NUMPY, Array, arrays_of
 from ._eager import eager
 from ._errors import ArgumentError
@@ -45,13 +45,12 @@ def _numbers(options: _Options) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "softcap": real("softcap", options.softcap),
         "dropout_p": real("dropout_p", options.dropout_p),
+        **scale_fields(options.scale),
     }
     if options.max_seqlen_q is not None:
         fields["max_seqlen_q"] = integer("max_seqlen_q", options.max_seqlen_q)
     if options.max_seqlen_k is not None:
         fields["max_seqlen_k"] = integer("max_seqlen_k", options.max_seqlen_k)
-    if options.scale is not None:
-        fields.update(has_scale=1, scale=real("scale", options.scale))
     if (window := options.window) is not None:
         if not isinstance(window, Sequence) or len(window) != 2:
             raise ArgumentError(f"window is {window!r}, but must be a pair (left, right)")
@@ -88,11 +87,7 @@ class _Call:
     def gather(self, q: Array, k: Array, v: Array, options: _Options) -> tuple[Array, ...]:
         """The call's arrays, converted as the library needs, in the order that `pack` takes."""
         arrays = self.arrays
-        if options.seed is not None:
-            seed = rng_part(arrays, "seed", options.seed)
-        else:
-            seed = Rng(0, arrays.draw_seed() if options.dropout_p > 0 else None)
-        offset = rng_part(arrays, "offset", options.offset)
+        seed, offset = draw_rng(arrays, options.dropout_p, options.seed, options.offset)
         self.seed, self.offset = seed.value, offset.value
         return (
             arrays.rows("q", q),
@@ -140,24 +135,26 @@ class _Call:
         shape = q.shape
         lse_shape = (*shape[:-3], shape[-2], shape[-3])
         lse = self.arrays.empty(lse_shape, _abi.DTYPE_FLOAT32) if with_lse else None
-        return self.arrays.empty(shape, self.arrays.dtype(q)), lse
+        return self.arrays.empty_like(q), lse
 
     def new_gradients(self, inputs: Sequence[Array]) -> list[Array]:
-        return [self.arrays.empty(array.shape, self.arrays.dtype(array)) for array in inputs[:3]]
+        return [self.arrays.empty_like(array) for array in inputs[:3]]
 
     def forward(self, inputs: Sequence[Array], with_lse: bool = True) -> tuple[Array, ...]:
         outputs = self.new_outputs(inputs[0], with_lse)
         _FORWARD.run(self.context, self.plan, self.pack(inputs, outputs))
         return outputs
 
+    def keep(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
+        return (*inputs, *outputs)
+
     def backward(
-        self, inputs: Sequence[Array], outputs: Sequence[Array], gradients: Sequence[Array]
+        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool] = ()
     ) -> Sequence[Array]:
+        inputs, outputs = kept[:-2], kept[-2:]
         dout, dlse = gradients
         if dlse is not None:
             raise ArgumentError("a gradient flows into lse, which is not supported: detach lse")
-        if dout is None:
-            return ()
         dout = self.arrays.rows("dout", dout)
         forward, results = self.pack(inputs, outputs), self.new_gradients(inputs)
         _BACKWARD.run(self.context, self.plan, self.pack_backward(forward, dout, results))
@@ -254,11 +251,10 @@ def attention_backward(
     """
     given = _Options(**options)
     call = _Call(q, given)
-    if given.dropout_p > 0 and given.seed is None:
-        raise ArgumentError("seed is None, but with dropout it must be the forward call's seed")
+    require_seed(given.dropout_p, given.seed)
     outputs = call.arrays.rows("out", out), call.arrays.accept("lse", lse)
     gradients = call.arrays.accept("dout", dout), None
-    dq, dk, dv = call.backward(call.gather(q, k, v, given), outputs, gradients)
+    dq, dk, dv = call.backward(call.keep(call.gather(q, k, v, given), outputs), gradients)
     return dq, dk, dv
 
 

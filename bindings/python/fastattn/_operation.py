@@ -1,12 +1,32 @@
 """Calls one operation of the C ABI, with its workspace."""
 
+import contextlib
+import contextvars
 import ctypes
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 from . import _abi
 from ._handles import Context, Handle
 from ._library import check, library
+
+_record = contextvars.ContextVar[list[str] | None]("fastattn_kernels", default=None)
+
+
+@contextlib.contextmanager
+def record_kernels() -> Iterator[list[str]]:
+    """Gives a list, to which each of this thread's calls in the block adds its kernel's name.
+
+    A name starts with its backend's: "cpu", "general", "sm80" or "sm90". Autograd runs a GPU's
+    backward pass on another thread, which is not recorded.
+    """
+    names: list[str] = []
+    token = _record.set(names)
+    try:
+        yield names
+    finally:
+        _record.reset(token)
 
 
 class Operation:
@@ -36,6 +56,10 @@ class Operation:
             address = context.arrays.address(workspace)
             args.workspace, args.workspace_bytes = address + -address % alignment, size.value
         check(self._launch(plan, context.stream(), args))
+        if (
+            names := _record.get()
+        ) is not None and f"{self._symbol}_kernel_name" in _abi.PROTOTYPES:
+            names.append(self.kernel_name(plan, args))
 
     def kernel_name(self, plan: Handle, args: ctypes.Structure) -> str:
         name = ctypes.c_char_p()

@@ -24,10 +24,16 @@ class Differentiable(Protocol):
 
     def forward(self, inputs: Sequence[Array]) -> tuple[Array, ...]: ...
 
+    def keep(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
+        """What backward needs."""
+
     def backward(
-        self, inputs: Sequence[Array], outputs: Sequence[Array], gradients: Sequence[Array]
+        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool]
     ) -> Sequence[Array]:
-        """The gradients of the leading inputs. That of an unused output is given as None."""
+        """The gradients of the leading inputs, of which those not `wanted` may be None.
+
+        That of an unused output is given as None, but at least one output is used.
+        """
 
 
 class Arrays(abc.ABC):
@@ -74,6 +80,12 @@ class Arrays(abc.ABC):
         array = self.accept(name, array)
         return array != 0 if self.dtype(array) in (_abi.DTYPE_INT32, _abi.DTYPE_INT64) else array
 
+    def output(self, name: str, array: Array) -> Array:
+        """Accepts an array to write into, for which no copy can stand in."""
+        if self.accept(name, array) is not array or not self._begin_writing(array):
+            raise ArgumentError(f"{name} is read-only, or has a layout that cannot be written")
+        return array
+
     def dtype(self, array: Array) -> int:
         return self._codes[array.dtype]
 
@@ -96,6 +108,13 @@ class Arrays(abc.ABC):
         """Accepts a matrix operand, and repacks it if only its layout bars the tuned kernels."""
         array = self.accept(name, array)
         if self.on_gpu and self.needs_repacking(array):
+            return self._contiguous_copy(array)
+        return array
+
+    def scores(self, name: str, array: Array) -> Array:
+        """Accepts scores, which tuned kernels take at any alignment if each row is contiguous."""
+        array = self.accept(name, array)
+        if self.on_gpu and array.ndim and array.shape[-1] > 1 and self._strides(array)[-1] != 1:
             return self._contiguous_copy(array)
         return array
 
@@ -128,6 +147,15 @@ class Arrays(abc.ABC):
         """Runs forward, and records backward if the framework has autograd."""
         return operation.forward(inputs)
 
+    def empty_like(self, array: Array) -> Array:
+        return self.empty(array.shape, self.dtype(array))
+
+    def sum_to(self, array: Array, shape: Sequence[int]) -> Array:
+        """Undoes the broadcasting of a `shape` of the array's rank. Sums are float32."""
+        axes = tuple(axis for axis, extent in enumerate(shape) if extent != array.shape[axis])
+        total_type = self._dtypes[_abi.DTYPE_FLOAT32]
+        return array.sum(axes, dtype=total_type, keepdims=True) if axes else array
+
     @abc.abstractmethod
     def empty(self, shape: Sequence[int], dtype: int) -> Array:
         """A new contiguous array."""
@@ -142,6 +170,10 @@ class Arrays(abc.ABC):
     @abc.abstractmethod
     def _usable(self, name: str, array: Array) -> Array:
         """The framework's own part of accept."""
+
+    @abc.abstractmethod
+    def _begin_writing(self, array: Array) -> bool:
+        """Tells the framework that the array will change; False if it may not."""
 
     @abc.abstractmethod
     def _strides(self, array: Array) -> Sequence[int]:

@@ -34,6 +34,9 @@ class NumpyArrays(Arrays):
             return array
         return self._contiguous_copy(array)
 
+    def _begin_writing(self, array: Array) -> bool:
+        return bool(array.flags.writeable)
+
     def _strides(self, array: Array) -> Sequence[int]:
         return [stride // array.itemsize for stride in array.strides]
 

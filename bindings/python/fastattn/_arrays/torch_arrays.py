@@ -28,9 +28,9 @@ class Fastattn(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, operation: Differentiable, *inputs: Array) -> tuple[Array, ...]:
         outputs = operation.forward(inputs)
-        ctx.operation, ctx.input_count = operation, len(inputs)
+        ctx.operation = operation
         # Lengths, masks and seeds are saved too, so that changing one in place is an error.
-        ctx.save_for_backward(*inputs, *outputs)
+        ctx.save_for_backward(*operation.keep(inputs, outputs))
         ctx.set_materialize_grads(False)
         return outputs
 
@@ -38,9 +38,10 @@ class Fastattn(torch.autograd.Function):
     @eager
     @once_differentiable
     def backward(ctx: Any, *gradients: Array) -> tuple[Array, ...]:
-        saved, count = ctx.saved_tensors, ctx.input_count
-        results = ctx.operation.backward(saved[:count], saved[count:], gradients)
-        return (None, *results, *[None] * (count - len(results)))
+        wanted, results = ctx.needs_input_grad[1:], ()
+        if any(gradient is not None for gradient in gradients):
+            results = ctx.operation.backward(ctx.saved_tensors, gradients, wanted)
+        return (None, *results, *[None] * (len(wanted) - len(results)))
 
 
 class TorchArrays(Arrays):
@@ -90,6 +91,11 @@ class TorchArrays(Arrays):
         if array.layout != torch.strided or array.is_nested:
             raise ArgumentError(f"{name} is sparse or nested, but must be a plain strided tensor")
         return array.resolve_neg() if array.is_neg() else array
+
+    def _begin_writing(self, array: torch.Tensor) -> bool:
+        # So that autograd refuses a backward pass which needs the old contents.
+        torch.autograd.graph.increment_version(array)
+        return True
 
     def _strides(self, array: torch.Tensor) -> Sequence[int]:
         return array.stride()

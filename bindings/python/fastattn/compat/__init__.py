@@ -1,0 +1,1 @@
+"""The call signatures of the libraries that this one replaces. These modules need PyTorch."""

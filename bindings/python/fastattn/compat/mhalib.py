@@ -1,0 +1,173 @@
+"""Stands in for mhalib, the unpadded attention of NVIDIA's MLPerf BERT code.
+
+Tensors are contiguous, of any shape, and read as flat buffers; whatever lies past the batch is left
+alone. No function records a gradient or waits for the GPU. These arguments recur:
+
+    seq_len         a tensor of lengths on the CPU
+    embed           the head size, D
+    scale           multiply by 1 / sqrt(D); the Bmm2 functions ignore it
+    strided         Q, K and V, or their gradients, share one buffer [T, H, 3, D]
+    enable_stream   True: ragged. False: padded to seq_len[0], and sequence-major
+    sync            ignored, since all work is on the current stream
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from .._arguments import real
+from .._eager import eager
+from .._errors import ArgumentError
+from .._softmax import Softmax
+from .._staged import Products
+from ._flat_batch import FlatBatch
+
+_SCORES = ("scores", "dscores", "probabilities", "dprobabilities")
+_SLOTS = {"q": 0, "dq": 0, "k": 1, "dk": 1, "v": 2, "dv": 2}
+
+
+def InitMHACUDAExtension() -> None:
+    """Does nothing: there are no streams or handles to set up."""
+
+
+def _product(name: str, stage: str, *fields: str) -> Callable[..., None]:
+    """The function whose three buffers are these fields of fastattn_staged_<stage>."""
+
+    def function(
+        a: Tensor,
+        b: Tensor,
+        result: Tensor,
+        batch: int,
+        seq_len: Tensor,
+        heads: int,
+        embed: int,
+        scale: bool,
+        strided: bool,
+        enable_stream: bool,
+        sync: bool,
+    ) -> None:
+        layout = FlatBatch(a, batch, seq_len, heads, enable_stream)
+        views = {
+            field: layout.scores(field, buffer)
+            if field in _SCORES
+            else layout.tokens(field, buffer, embed, _SLOTS.get(field) if strided else None)
+            for field, buffer in zip(fields, (a, b, result), strict=True)
+        }
+        unscaled = stage.startswith("scores") and not scale
+        products = Products(fields[0], views[fields[0]], 1.0 if unscaled else None)
+        products.run(stage, layout.offsets(), **views)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = "Writes {2}, from {0} and {1}.".format(*fields)
+    return eager(function)
+
+
+FastBmm1Fprop = _product("FastBmm1Fprop", "scores_forward", "k", "q", "scores")
+FastBmm1Dgrad1 = _product("FastBmm1Dgrad1", "scores_backward", "q", "dscores", "dk")
+FastBmm1Dgrad2 = _product("FastBmm1Dgrad2", "scores_backward", "k", "dscores", "dq")
+FastBmm2Fprop = _product("FastBmm2Fprop", "values_forward", "v", "probabilities", "out")
+FastBmm2Dgrad1 = _product("FastBmm2Dgrad1", "values_backward", "v", "dout", "dprobabilities")
+FastBmm2Dgrad2 = _product("FastBmm2Dgrad2", "values_backward", "dout", "probabilities", "dv")
+
+
+def _forward(
+    layout: FlatBatch, x: Tensor, mask: Tensor | None = None, p: float = 0.0, **outputs: Tensor
+) -> None:
+    views = {name: layout.scores(name, buffer) for name, buffer in {"x": x, **outputs}.items()}
+    views["probabilities"] = views["x"]
+    if mask is not None:
+        views["bias"] = layout.per_key("mask", mask)
+    call = Softmax("x", x, dropout_p=p, heads=layout.heads if layout.ragged else None)
+    call.run("forward", call.shared(*layout.offsets(), seed=None), views)
+
+
+def _backward(layout: FlatBatch, p: float = 0.0, **inputs: Tensor) -> None:
+    views = {name: layout.scores(name, buffer) for name, buffer in inputs.items()}
+    views["dx"] = views["dout"]
+    heads = layout.heads if layout.ragged else None
+    call = Softmax("probabilities", views["probabilities"], dropout_p=p, heads=heads)
+    call.run("backward", call.shared(*layout.offsets(), seed=0), views)
+
+
+@eager
+def FastSoftmaxFprop(
+    x: Tensor, batch: int, seq_len: Tensor, heads: int, enable_stream: bool, sync: bool
+) -> None:
+    """x becomes its softmax."""
+    _forward(FlatBatch(x, batch, seq_len, heads, enable_stream), x)
+
+
+@eager
+def FastSoftmaxBprop(
+    probabilities: Tensor,
+    grad: Tensor,
+    batch: int,
+    seq_len: Tensor,
+    heads: int,
+    enable_stream: bool,
+    sync: bool,
+) -> None:
+    """grad becomes the gradient of x."""
+    layout = FlatBatch(probabilities, batch, seq_len, heads, enable_stream)
+    _backward(layout, probabilities=probabilities, dout=grad)
+
+
+@eager
+def FastMaskSoftmaxFprop(
+    x: Tensor,
+    mask: Tensor,
+    batch: int,
+    seq_len: Tensor,
+    heads: int,
+    enable_stream: bool,
+    sync: bool,
+) -> None:
+    """x becomes the softmax of x + mask, where mask has one value per key and is batch-major."""
+    _forward(FlatBatch(x, batch, seq_len, heads, enable_stream), x, mask)
+
+
+@eager
+def FastMaskSoftmaxDropoutFprop(
+    x: Tensor,
+    mask: Tensor,
+    batch: int,
+    seq_len: Tensor,
+    heads: int,
+    dropout_prob: float,
+    enable_stream: bool,
+    sync: bool,
+    is_training: bool,
+) -> list[Tensor]:
+    """As FastMaskSoftmaxFprop, and returns the result after dropout and the mask, 1 for kept.
+
+    Both have x's shape. Past the batch the result is 0 and the mask is 1.
+    """
+    layout = FlatBatch(x, batch, seq_len, heads, enable_stream)
+    if not 0 <= real("dropout_prob", dropout_prob) <= 1:
+        raise ArgumentError(f"dropout_prob is {dropout_prob}, but must be from 0 to 1")
+    out, kept = x.new_empty(x.shape), x.new_empty(x.shape, dtype=torch.uint8)
+    _forward(layout, x, mask, dropout_prob if is_training else 0.0, out=out, dropout_mask=kept)
+    if x.numel() > layout.score_count:
+        out.view(-1)[layout.score_count :].zero_()
+        kept.view(-1)[layout.score_count :].fill_(1)
+    return [out, kept]
+
+
+@eager
+def FastMaskSoftmaxDropoutBprop(
+    probabilities: Tensor,
+    grad: Tensor,
+    dropout_mask: Tensor,
+    batch: int,
+    seq_len: Tensor,
+    heads: int,
+    dropout_prob: float,
+    enable_stream: bool,
+    sync: bool,
+) -> None:
+    """grad becomes the gradient of x. After forward in evaluation, pass a dropout_prob of 0."""
+    layout = FlatBatch(probabilities, batch, seq_len, heads, enable_stream)
+    _backward(
+        layout, dropout_prob, probabilities=probabilities, dout=grad, dropout_mask=dropout_mask
+    )
