@@ -8,7 +8,11 @@ from typing import Any
 
 import torch
 
+import fastattn
+
 Call = Callable[[], Any]
+
+DROPOUT_SEED = 2024
 
 # Synthetic sequence lengths, drawn to resemble each workload.
 LENGTHS: dict[str, list[int]] = json.loads(Path(__file__).with_name("lengths.json").read_text())
@@ -31,6 +35,12 @@ class Trial:
     call: Call  # exactly one call of the library
     check: Callable[[Any], None]  # raises WrongResult unless the call's result is right
     peers: Sequence[Peer]
+    bytes_moved: float = 0  # given by a case that memory bounds, which then reports GB/s
+
+    def rate(self, microseconds: float) -> str:
+        if self.bytes_moved:
+            return f"{self.bytes_moved / microseconds / 1e3:7.1f} GB/s   "
+        return f"{self.flops / microseconds / 1e6:7.2f} TFLOP/s"
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,28 @@ class Case:
 
 class WrongResult(Exception):
     pass
+
+
+def memory_bound(
+    bytes_moved: float, call: Call, check: Callable[[Any], None], peers: Sequence[Peer]
+) -> Trial:
+    """A trial that is judged by its bandwidth. It makes the call once, to learn the kernel."""
+    with fastattn.record_kernels() as kernels:
+        call()
+    (kernel,) = kernels
+    return Trial(kernel, 0, call, check, peers, bytes_moved)
+
+
+def normal_source(dtype: torch.dtype, device: torch.device) -> Callable[..., torch.Tensor]:
+    """A function from extents to normal random data, which repeats from run to run."""
+    generator = torch.Generator(device).manual_seed(0)
+    return lambda *shape: torch.randn(shape, dtype=dtype, device=device, generator=generator)
+
+
+def require_finite(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> None:
+    for name, tensor in zip(names, tensors, strict=True):
+        if not tensor.isfinite().all():
+            raise WrongResult(f"{name} has {int((~tensor.isfinite()).sum())} values not finite")
 
 
 def require_close(name: str, actual: torch.Tensor, expected: torch.Tensor) -> None:

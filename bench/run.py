@@ -14,10 +14,10 @@ import torch
 
 import fastattn
 from cases import Case, Trial
-from families import attention
+from families import attention, softmax, staged
 from timing import CpuTimer, GpuTimer, Timer
 
-FAMILIES = [attention]
+FAMILIES = [softmax, staged, attention]  # attention's last peers attach the profiler
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -81,7 +81,7 @@ def run_case(case: Case, timer: Timer, with_peers: bool) -> tuple[dict[str, floa
     except Exception as error:
         return {}, f"{kernel:24} FAILED {summary(error)}"
     times = {"fastattn": round(elapsed, 1)}
-    line = f"{kernel:24} {elapsed:9.1f} us {trial.flops / elapsed / 1e6:7.2f} TFLOP/s"
+    line = f"{kernel:24} {elapsed:9.1f} us {trial.rate(elapsed)}"
     return times, line + (time_peers(trial, timer, times) if with_peers else "")
 
 

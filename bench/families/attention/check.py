@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 
 import fastattn
-from cases import WrongResult, require_close
+from cases import DROPOUT_SEED, WrongResult, require_close, require_finite
 
-from .workload import DROPOUT_SEED, Batch, Workload
+from .workload import Batch, Workload
 
 LSE_TOLERANCE = 0.02
 
@@ -65,14 +65,8 @@ def _formula(
     return weights @ v, scores
 
 
-def _require_finite(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> None:
-    for name, tensor in zip(names, tensors, strict=True):
-        if not tensor.isfinite().all():
-            raise WrongResult(f"{name} has {int((~tensor.isfinite()).sum())} values not finite")
-
-
 def check_forward(batch: Batch, result: Sequence[torch.Tensor]) -> None:
-    _require_finite(("out", "lse"), result)
+    require_finite(("out", "lse"), result)
     out, lse = result
     lse_rows = lse.transpose(-1, -2)[..., None]  # laid out as q
     for sample in _samples(batch.workload):
@@ -88,7 +82,7 @@ def check_forward(batch: Batch, result: Sequence[torch.Tensor]) -> None:
 
 def check_backward(batch: Batch, result: Sequence[torch.Tensor]) -> None:
     names = ("dq", "dk", "dv")
-    _require_finite(names, result)
+    require_finite(names, result)
     for sample in _samples(batch.workload):
         selected = _select(batch, sample, (batch.q, batch.k, batch.v))
         inputs = [x.detach().float().requires_grad_() for x in selected]

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-DROPOUT_SEED = 2024
+from cases import DROPOUT_SEED, normal_source
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,7 @@ class Batch:
     """Normal random tensors for a workload, and the keywords of fastattn.attention."""
 
     def __init__(self, workload: Workload, device: torch.device) -> None:
-        generator = torch.Generator(device).manual_seed(0)
-
-        def normal(*shape: int) -> torch.Tensor:
-            return torch.randn(shape, dtype=workload.dtype, device=device, generator=generator)
-
+        normal = normal_source(workload.dtype, device)
         self.workload = workload
         self.starts = [0, *itertools.accumulate(workload.lengths)]
         self.longest = max(workload.lengths)
