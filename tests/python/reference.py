@@ -16,6 +16,23 @@ def inputs(q_shape, k_shape=None, *, dtype=torch.float32, device="cpu"):
     return [normal(*shape, dtype=dtype, device=device).requires_grad_() for shape in shapes]
 
 
+def assert_near(actual, exact, units=2):
+    """Against float64: within `units` in the last place (16 times that in fp32) of the largest."""
+    unit = torch.finfo(actual.dtype).eps * (16 if actual.dtype == torch.float32 else 1)
+    exact = exact.detach().cpu().double()
+    allowed = units * unit * float(exact.abs().max())
+    torch.testing.assert_close(actual.detach().cpu().double(), exact, rtol=0, atol=allowed)
+
+
+def exact_leaves(*tensors):
+    return [x.detach().cpu().double().requires_grad_() for x in tensors]
+
+
+def gradients(out, dout, leaves):
+    # From a scalar: given an explicit gradient, autograd spends seconds importing SymPy.
+    return torch.autograd.grad((out * dout.to(out)).sum(), leaves)
+
+
 def _spans(extent, batch, offsets, lengths):
     """For each sequence, the index of its tokens."""
     if offsets is not None:
@@ -60,7 +77,7 @@ def formula(q, k, v, dout, options, precision=torch.float64):
         return x.to(precision).double()
 
     options = {name: x.cpu() if torch.is_tensor(x) else x for name, x in options.items()}
-    q, k, v = (x.detach().cpu().double().requires_grad_() for x in (q, k, v))
+    q, k, v = exact_leaves(q, k, v)
     out, lse = torch.zeros_like(q), torch.full_like(q[..., 0], -torch.inf)
     rows, keys = (
         _spans(x.shape[-3], len(x), options.get(f"cu_seqlens_{n}"), options.get(f"seqlens_{n}"))
@@ -68,8 +85,7 @@ def formula(q, k, v, dout, options, precision=torch.float64):
     )
     for b, (i, j) in enumerate(zip(rows, keys, strict=True)):
         out[i], lse[i] = _sequence(q[i], k[j], v[j], b, j, options, rounded)
-    gradients = torch.autograd.grad((out * dout.cpu().double()).sum(), (q, k, v))
-    return out.detach(), lse.transpose(-1, -2), *map(rounded, gradients)
+    return out.detach(), lse.transpose(-1, -2), *map(rounded, gradients(out, dout, (q, k, v)))
 
 
 def assert_accurate(results, q, k, v, dout, options):

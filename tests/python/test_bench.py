@@ -1,5 +1,6 @@
 """The benchmark's checks, peers and reporting, on small batches."""
 
+import functools
 import json
 import sys
 from dataclasses import replace
@@ -10,9 +11,10 @@ from torch.nn.attention import SDPBackend
 
 import run as bench
 from cases import Case, Peer, WrongResult
-from families import attention
+from families import attention, softmax, staged
 from families.attention import peers
 from families.attention.workload import Batch, Workload
+from timing import CpuTimer
 
 CPU = torch.device("cpu")
 WORKLOADS = {
@@ -42,6 +44,37 @@ def test_dense_peer_computes_the_same(name):
     out, _ = attention.prepare(batch.workload, CPU, False).call()
     torch.testing.assert_close(forward().transpose(1, 2), out, atol=0.02, rtol=0.02)
     attention.check_backward(batch, [x.transpose(1, 2) for x in backward()])
+
+
+MEMORY_BOUND = {
+    "plain": functools.partial(softmax.plain, 300, 50),
+    "mask_dropout/fwd": functools.partial(softmax.mask_dropout, (3, 2, 40, 40), False),
+    "mask_dropout/bwd": functools.partial(softmax.mask_dropout, (3, 2, 40, 40), True),
+    "ragged": functools.partial(softmax.ragged, [70, 13, 41], 2),
+    **{name: functools.partial(staged.prepare, name, [70, 13, 41], 2) for name in staged.PRODUCTS},
+}
+
+
+@pytest.mark.parametrize("name", MEMORY_BOUND)
+def test_memory_bound_case(name):
+    trial = MEMORY_BOUND[name](CPU)
+    result = trial.call()
+    for spoil in (lambda x: x * 1.05, lambda x: x.roll(1, -1), lambda x: x * torch.nan):
+        with pytest.raises(WrongResult):
+            trial.check(spoil(result) if torch.is_tensor(result) else [*map(spoil, result)])
+    times, line = bench.run_case(Case(name, lambda: trial), CpuTimer(1), with_peers=True)
+    assert len(times) == 2, line
+    assert line.startswith("cpu") and "GB/s" in line
+
+
+@pytest.mark.parametrize("name", ["ragged", *staged.PRODUCTS])
+def test_per_sequence_peer_computes_the_same(name):
+    trial = MEMORY_BOUND[name](CPU)
+    parts = trial.peers[0].prepare()()
+    if name.startswith("values"):
+        trial.check(torch.cat(parts, 1).transpose(0, 1))
+    else:
+        trial.check(torch.cat([part.flatten() for part in parts]))
 
 
 def test_failures_do_not_stop_the_run(monkeypatch, tmp_path, capsys):

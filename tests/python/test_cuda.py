@@ -6,6 +6,7 @@ import torch
 import fastattn
 import reference
 from fastattn import _operation
+from graphs import capture
 from reference import inputs, normal
 
 pytestmark = pytest.mark.gpu
@@ -56,19 +57,6 @@ def test_side_stream_orders_the_work_without_waiting():
         dq, dk, dv = torch.autograd.grad((out * dout).sum(), (q, k, v))
     side.synchronize()
     reference.assert_accurate({"out": out, "dq": dq, "dk": dk, "dv": dv}, source, k, v, dout, {})
-
-
-def capture(step):
-    """The graph of `step`, after a run that loads its kernels, and the results that it rewrites."""
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        step()
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        results = step()
-    return graph, results
 
 
 @pytest.mark.parametrize("backend", ["general", "sm80", "sm90"])

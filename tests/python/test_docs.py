@@ -1,24 +1,27 @@
-"""Runs each Python snippet of docs/python.md."""
+"""Runs each Python snippet of the pages under docs/."""
 
 import re
 from pathlib import Path
 
 import pytest
 
-PAGE = Path(__file__).parents[2] / "docs/python.md"
+PAGES = sorted((Path(__file__).parents[2] / "docs").glob("*.md"))
 
 
-def snippets():
-    text = PAGE.read_text()
+def snippets(page):
+    text = page.read_text()
     for match in re.finditer(r"^```python\n(.*?)^```", text, flags=re.DOTALL | re.MULTILINE):
         line = text.count("\n", 0, match.start(1))
         # A snippet that asks whether there is a GPU runs either way.
         needs_gpu = '"cuda"' in match[1] and "is_available" not in match[1]
         yield pytest.param(
-            "\n" * line + match[1], id=f"line{line}", marks=[pytest.mark.gpu] * needs_gpu
+            page,
+            "\n" * line + match[1],
+            id=f"{page.stem}:{line}",
+            marks=[pytest.mark.gpu] * needs_gpu,
         )
 
 
-@pytest.mark.parametrize("source", list(snippets()))
-def test_snippet(source):
-    exec(compile(source, PAGE, "exec"), {})
+@pytest.mark.parametrize(("page", "source"), [case for page in PAGES for case in snippets(page)])
+def test_snippet(page, source):
+    exec(compile(source, page, "exec"), {})

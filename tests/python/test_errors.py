@@ -23,7 +23,7 @@ BAD_ARGUMENTS = [
     (lambda q: {"k": q[:, :, :3], "v": q[:, :, :3]}, "k has 3 heads, which does not divide q's 4"),
     (lambda q: {"v": q[:, :7]}, r"v has shape \[2, 7, 4, 16\]"),
     (lambda q: {"q": q[0], "k": q[0], "v": q[0]}, "cu_seqlens_q and cu_seqlens_k are required"),
-    (lambda q: {"cu_seqlens_q": q.new_zeros(3).int()}, "q has rank 4"),
+    (lambda q: {"cu_seqlens_q": q.new_zeros(3).int()}, "rank 4 are a padded batch"),
     (lambda q: {"seqlens_q": [8, 8]}, "seqlens_q is of type list"),
     (lambda q: {"seqlens_k": q.new_ones(2)}, "must be int32"),
     (lambda q: {"key_mask": q.new_ones(2, 8)}, "key_mask has type float32"),

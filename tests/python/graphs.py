@@ -1,0 +1,16 @@
+"""CUDA graphs for the tests."""
+
+import torch
+
+
+def capture(step):
+    """The graph of `step`, after a run that loads its kernels, and the results that it rewrites."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = step()
+    return graph, results
