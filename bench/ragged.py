@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -18,7 +19,7 @@ class RaggedBatch:
         offsets = torch.tensor(
             [0, *itertools.accumulate(lengths)], dtype=torch.int32, device=device
         )
-        self.offsets = {"cu_seqlens_q": offsets, "cu_seqlens_k": offsets}
+        self.offsets: dict[str, Any] = {"cu_seqlens_q": offsets, "cu_seqlens_k": offsets}
 
     def split(self, tensor: torch.Tensor) -> list[torch.Tensor]:
         """Views of each sequence: [H, L, L] of flat scores, or [H, L, D] of tokens [T, H, D]."""

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -25,8 +26,7 @@ def prepare(product: str, lengths: Sequence[int], heads: int, device: torch.devi
     elif product == "values_transposed":
         left = [part.mT for part in left]
 
-    def call() -> torch.Tensor:
-        result: torch.Tensor
+    def call() -> Any:
         if product == "scores":
             result = fastattn.attention_scores(a, b, total_scores=batch.score_count, **offsets)
         elif product == "values":

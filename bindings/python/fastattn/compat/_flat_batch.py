@@ -71,7 +71,8 @@ class FlatBatch:
         return table, table
 
     def _flat(self, name: str, buffer: torch.Tensor, needed: int) -> torch.Tensor:
-        if self.arrays.accept(name, buffer) is not buffer or not buffer.is_contiguous():
+        copied = self.arrays.accept(name, buffer) is not buffer
+        if copied or not buffer.is_contiguous():
             raise ArgumentError(f"{name} must be contiguous")
         if buffer.numel() < needed:
             raise ArgumentError(
