@@ -15,16 +15,24 @@ find_package(Threads REQUIRED)
 
 add_executable(fastattn_tests
   support/accuracy.cpp
+  support/batch.cpp
+  support/cases.cpp
   support/device.cpp
   support/fixture.cpp
   support/main.cpp
   support/numbers.cpp
+  support/parallel.cpp
+  support/statistics.cpp
   support/tensor.cpp
   attention/call.cpp
   attention/case.cpp
   attention/check.cpp
   attention/inputs.cpp
   attention/oracle.cpp
+  softmax/call.cpp
+  softmax/oracle.cpp
+  staged/call.cpp
+  staged/oracle.cpp
   support/support_test.cpp
   abi/structs_test.cpp
   core/context_test.cpp
@@ -41,9 +49,14 @@ add_executable(fastattn_tests
   attention/refusals_test.cpp
   attention/workspace_test.cpp
   attention/lifetime_test.cpp
-  attention/large_test.cpp)
+  attention/large_test.cpp
+  softmax/results_test.cpp
+  softmax/contract_test.cpp
+  staged/results_test.cpp
+  staged/contract_test.cpp)
 if(FASTATTN_HAS_CUDA)
-  target_sources(fastattn_tests PRIVATE core/cuda_test.cpp attention/cuda_test.cpp)
+  target_sources(fastattn_tests PRIVATE
+    core/cuda_test.cpp attention/cuda_test.cpp softmax/cuda_test.cpp staged/cuda_test.cpp)
   target_link_libraries(fastattn_tests PRIVATE CUDA::cudart_static)
 endif()
 set_target_properties(fastattn_tests PROPERTIES

@@ -2,11 +2,10 @@
 
 #include <tuple>
 
+#include "support/arguments.h"
+
 namespace fastattn::test::attention {
 namespace {
-
-// What goes by value when the rest of the seed and offset go through pointers.
-constexpr uint64_t kSeedPart = 1, kOffsetPart = 3;
 
 // `turn` counts the tensors of a call, which under kMixed all differ from their neighbours.
 Layout token_layout(const Case& c, int turn, bool repeated = false) {
@@ -70,13 +69,6 @@ std::tuple<Tensor, Tensor, Tensor> make_three(Device& device, const Case& c, boo
           all.slice(token, 0, keys).slice(head, c.heads + c.kv_heads(), c.kv_heads())};
 }
 
-template <class Args>
-void give_workspace(Device& device, uint64_t bytes, Tensor& workspace, Args& args) {
-  workspace = make_workspace(device, bytes);
-  args.workspace = workspace.data();
-  args.workspace_bytes = bytes;
-}
-
 }  // namespace
 
 Call::Call(Device& on, const Case& c, fastattn_context context)
@@ -88,12 +80,11 @@ Call::Call(Device& on, const Case& c, const Inputs& inputs, fastattn_context con
   load(c, inputs);
   describe(c);
   if (c.pooled) return;
-  uint64_t bytes = 0;
-  require(fastattn_attention_forward_workspace_size(plan.get(), &forward, &bytes));
-  give_workspace(device, bytes, forward_workspace, forward);
+  forward_workspace =
+      give_workspace(device, fastattn_attention_forward_workspace_size, plan, forward);
   if (!c.backward) return;
-  require(fastattn_attention_backward_workspace_size(plan.get(), &backward, &bytes));
-  give_workspace(device, bytes, backward_workspace, backward);
+  backward_workspace =
+      give_workspace(device, fastattn_attention_backward_workspace_size, plan, backward);
 }
 
 void Call::allocate(const Case& c) {
@@ -105,12 +96,8 @@ void Call::allocate(const Case& c) {
     std::tie(dq, dk, dv) = make_three(device, c, false);
   }
   const Layout small = c.strided_tables ? Layout{.step = 3, .gap = 1, .offset = 1} : Layout{};
-  const auto make_table = [&](const Lengths& table) {
-    return table.empty() ? Tensor()
-                         : Tensor(device, FASTATTN_DTYPE_INT32, {std::ssize(table)}, small);
-  };
-  table_q = make_table(c.batch.queries.table);
-  table_k = make_table(c.batch.keys.table);
+  table_q = make_table(device, c.batch.queries, small);
+  table_k = make_table(device, c.batch.keys, small);
   if (c.key_mask != KeyMask::kNone) {
     const bool bytes = c.key_mask == KeyMask::kHoles;
     key_mask = Tensor(device, bytes ? FASTATTN_DTYPE_UINT8 : FASTATTN_DTYPE_BOOL,
@@ -126,16 +113,15 @@ void Call::load(const Case& c, const Inputs& inputs) const {
   const auto write = [](const Tensor& tensor, const Values& values) {
     if (tensor) tensor.write(values);
   };
-  const auto word = [](uint64_t bits) { return static_cast<double>(static_cast<int64_t>(bits)); };
   write(q, inputs.q);
   write(k, inputs.k);
   write(v, inputs.v);
   write(dout, inputs.dout);
   write(key_mask, inputs.key_mask);
   write(bias, inputs.bias);
-  write(table_q, {c.batch.queries.table.begin(), c.batch.queries.table.end()});
-  write(table_k, {c.batch.keys.table.begin(), c.batch.keys.table.end()});
-  write(rng_words, {word(c.seed - kSeedPart), word(c.rng_offset - kOffsetPart)});
+  write_table(table_q, c.batch.queries);
+  write_table(table_k, c.batch.keys);
+  write_rng(rng_words, c.seed, c.rng_offset);
 }
 
 void Call::describe(const Case& c) {
@@ -156,13 +142,9 @@ void Call::describe(const Case& c) {
              .window_right = c.window.value_or(Window{}).right,
              .softcap = c.softcap,
              .dropout_p = c.dropout_p,
-             .rng = {c.seed, c.rng_offset}};
+             .rng = rng_argument(rng_words, c.seed, c.rng_offset)};
   (c.batch.ragged ? forward.offsets_q : forward.lengths_q) = table_q.view();
   (c.batch.ragged ? forward.offsets_k : forward.lengths_k) = table_k.view();
-  if (c.rng_pointers) {
-    const auto* words = static_cast<const uint64_t*>(rng_words.data());
-    forward.rng = {kSeedPart, kOffsetPart, words, words + 1};
-  }
   backward = {sizeof backward, &forward, dout.view(), dq.view(), dk.view(), dv.view()};
 }
 
@@ -177,15 +159,11 @@ fastattn_status Call::run_backward(fastattn_stream stream) const {
 }
 
 std::string Call::forward_kernel() const {
-  const char* name = nullptr;
-  require(fastattn_attention_forward_kernel_name(plan.get(), &forward, &name));
-  return name;
+  return kernel_name(fastattn_attention_forward_kernel_name, plan, forward);
 }
 
 std::string Call::backward_kernel() const {
-  const char* name = nullptr;
-  require(fastattn_attention_backward_kernel_name(plan.get(), &backward, &name));
-  return name;
+  return kernel_name(fastattn_attention_backward_kernel_name, plan, backward);
 }
 
 std::string Call::forward_errors(const Outputs<Expected>& expected) const {
@@ -206,28 +184,22 @@ std::string Call::errors(const Outputs<Expected>& expected) const {
 }
 
 std::string Call::stray_writes() const {
-  const std::initializer_list<std::pair<const char*, const Tensor*>> tensors{
-      {"q", &q},
-      {"k", &k},
-      {"v", &v},
-      {"out", &out},
-      {"lse", &lse},
-      {"dout", &dout},
-      {"dq", &dq},
-      {"dk", &dk},
-      {"dv", &dv},
-      {"table_q", &table_q},
-      {"table_k", &table_k},
-      {"key_mask", &key_mask},
-      {"bias", &bias},
-      {"rng", &rng_words},
-      {"forward-workspace", &forward_workspace},
-      {"backward-workspace", &backward_workspace}};
-  std::string names;
-  for (const auto& [name, tensor] : tensors) {
-    if (!tensor->intact()) names += text(' ', name);
-  }
-  return names.empty() ? names : text("  stray writes in the buffers of:", names, '\n');
+  return test::stray_writes({{"q", &q},
+                             {"k", &k},
+                             {"v", &v},
+                             {"out", &out},
+                             {"lse", &lse},
+                             {"dout", &dout},
+                             {"dq", &dq},
+                             {"dk", &dk},
+                             {"dv", &dv},
+                             {"table_q", &table_q},
+                             {"table_k", &table_k},
+                             {"key_mask", &key_mask},
+                             {"bias", &bias},
+                             {"rng", &rng_words},
+                             {"forward-workspace", &forward_workspace},
+                             {"backward-workspace", &backward_workspace}});
 }
 
 }  // namespace fastattn::test::attention

@@ -1,65 +1,13 @@
 #include "attention/case.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace fastattn::test::attention {
 namespace {
 
-Axis ragged_axis(const Lengths& lengths, int margin) {
-  Lengths offsets{margin};
-  for (const int length : lengths) offsets.push_back(offsets.back() + length);
-  return {offsets.back() + margin, offsets};
-}
-
-struct Placed {
-  Span span;
-  bool faulty;
-};
-
-// With bad offsets, a sequence owns the rows between the highest offset so far and its own end.
-std::vector<Placed> place(const Batch& batch, const Axis& axis) {
-  std::vector<Placed> result;
-  int64_t highest = 0;
-  for (int b = 0; b < batch.size; ++b) {
-    if (batch.ragged) {
-      const int64_t begin = axis.table[b], end = axis.table[b + 1];
-      highest = std::max(highest, begin);
-      const int64_t first = std::min<int64_t>(highest, axis.extent);
-      const auto rows = static_cast<int>(std::clamp<int64_t>(end, first, axis.extent) - first);
-      result.push_back({{first, rows, rows}, begin < highest || end < begin || end > axis.extent});
-    } else {
-      const int length = axis.table.empty() ? axis.extent : axis.table[b];
-      result.push_back(
-          {{int64_t{b} * axis.extent, axis.extent, length}, length < 0 || length > axis.extent});
-    }
-  }
-  return result;
-}
-
-int longest(const Batch& batch, const Axis& axis) {
-  int length = 0;
-  for (const auto& [span, faulty] : place(batch, axis)) {
-    if (!faulty) length = std::max(length, span.length);
-  }
-  return length;
-}
-
 Shape token_shape(const Case& c, const Axis& axis, int heads) {
   if (c.batch.ragged) return {axis.extent, heads, c.head_dim};
   return {c.batch.size, axis.extent, heads, c.head_dim};
-}
-
-std::string describe_axis(const Axis& axis) {
-  std::string result = text(axis.extent);
-  const Shape table(axis.table.begin(), axis.table.end());
-  if (table.size() > 10) {
-    const auto mix = [](uint32_t hash, int entry) { return hash * 31 + entry; };
-    result += text("[#", std::accumulate(axis.table.begin(), axis.table.end(), 0U, mix), ']');
-  } else if (!table.empty()) {
-    result += shape_text(table);
-  }
-  return axis.max_seqlen > 0 ? text(result, "<=", axis.max_seqlen) : result;
 }
 
 std::string describe_bias(const Case& c) {
@@ -72,28 +20,6 @@ std::string describe_bias(const Case& c) {
 }
 
 }  // namespace
-
-Batch padded(int size, int queries, int keys) { return {false, size, {queries}, {keys}}; }
-
-Batch padded(int queries, int keys, const Lengths& lengths_q, const Lengths& lengths_k) {
-  const auto size = static_cast<int>(std::max(lengths_q.size(), lengths_k.size()));
-  return {false, size, {queries, lengths_q}, {keys, lengths_k}};
-}
-
-Batch ragged(const Lengths& lengths_q, const Lengths& lengths_k, int margin) {
-  return {true, static_cast<int>(lengths_q.size()), ragged_axis(lengths_q, margin),
-          ragged_axis(lengths_k, margin)};
-}
-
-Batch from_offsets(int queries, int keys, const Lengths& offsets_q, const Lengths& offsets_k) {
-  return {true, static_cast<int>(offsets_q.size()) - 1, {queries, offsets_q}, {keys, offsets_k}};
-}
-
-Batch bounded(Batch batch) {
-  batch.queries.max_seqlen = longest(batch, batch.queries);
-  batch.keys.max_seqlen = longest(batch, batch.keys);
-  return batch;
-}
 
 bool Case::broadcasts_batch() const {
   return !batch.ragged && batch.queries.table.empty() && batch.keys.table.empty();
@@ -132,9 +58,8 @@ std::string Case::describe() const {
   constexpr std::array kNans{"", "neighbours", "q", "k", "v", "dout"};
   constexpr std::array kStorages{"",      "packed",    "head-major", "sequence-major", "gaps",
                                  "mixed", "broadcast", "misaligned", "odd-gaps",       "strided"};
-  std::string line = text(type_name(dtype), " D=", head_dim, " H=", heads, '/', kv_heads(),
-                          batch.ragged ? " ragged" : " padded", " B=", batch.size,
-                          " q=", describe_axis(batch.queries), " k=", describe_axis(batch.keys));
+  std::string line =
+      text(type_name(dtype), " D=", head_dim, " H=", heads, '/', kv_heads(), ' ', batch.describe());
   const auto add = [&](bool present, const auto&... parts) {
     if (present) line += text(' ', parts...);
   };

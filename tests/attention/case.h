@@ -9,38 +9,11 @@
 #include <string>
 #include <vector>
 
+#include "support/batch.h"
 #include "support/numbers.h"
 #include "support/tensor.h"
 
 namespace fastattn::test::attention {
-
-using Lengths = std::vector<int>;
-
-struct Axis {
-  int extent = 0;
-  Lengths table;       // offsets, or lengths, or empty if every sequence is full
-  int max_seqlen = 0;  // 0: not given
-};
-
-struct Batch {
-  bool ragged = false;
-  int size = 0;
-  Axis queries, keys;
-
-  [[nodiscard]] int64_t rows(const Axis& axis) const {
-    return int64_t{ragged ? 1 : size} * axis.extent;
-  }
-};
-
-Batch padded(int size, int queries, int keys);
-// Either list may be empty.
-Batch padded(int queries, int keys, const Lengths& lengths_q, const Lengths& lengths_k);
-// `margin` rows lie before the first sequence and after the last.
-Batch ragged(const Lengths& lengths_q, const Lengths& lengths_k, int margin = 0);
-inline Batch ragged(const Lengths& lengths) { return ragged(lengths, lengths); }
-Batch from_offsets(int queries, int keys, const Lengths& offsets_q, const Lengths& offsets_k);
-// The same batch, with the tightest max_seqlen_q and max_seqlen_k.
-Batch bounded(Batch batch);
 
 struct Window {
   int64_t left, right;
@@ -136,12 +109,6 @@ struct Case {
 
   // Names everything that differs from the defaults, so it also identifies the case.
   [[nodiscard]] std::string describe() const;
-};
-
-// A sequence owns `rows` rows from `first`, counted over the whole batch, and `length` are tokens.
-struct Span {
-  int64_t first;
-  int rows, length;
 };
 
 struct Sequence {

@@ -1,45 +1,9 @@
 #include "attention/check.h"
 
 #include <algorithm>
-#include <iostream>
-#include <map>
-#include <mutex>
-#include <stdexcept>
-
-#include "support/parallel.h"
 
 namespace fastattn::test::attention {
 namespace {
-
-constexpr int kMostReports = 12;     // failing cases that one test prints
-constexpr size_t kMostCached = 256;  // references; also how many are computed at a time
-
-// GoogleTest runs a test's backends one after another, so only one test's references are kept.
-class ReferenceCache {
- public:
-  std::shared_ptr<const Reference> get(const Case& c) {
-    const std::string key = c.describe();
-    {
-      const std::scoped_lock lock(mutex_);
-      const std::string name = testing::UnitTest::GetInstance()->current_test_info()->name();
-      const std::string test = name.substr(0, name.find('/'));
-      if (test != test_) references_.clear();
-      test_ = test;
-      if (const auto found = references_.find(key); found != references_.end())
-        return found->second;
-    }
-    auto reference = std::make_shared<Reference>(Reference{make_inputs(c)});
-    reference->expected = expect(c, reference->inputs);
-    const std::scoped_lock lock(mutex_);
-    if (references_.size() < kMostCached) references_.emplace(key, reference);
-    return reference;
-  }
-
- private:
-  std::mutex mutex_;
-  std::string test_;
-  std::map<std::string, std::shared_ptr<const Reference>> references_;
-};
 
 bool is_right_kernel(fastattn_backend backend, const Case& c, const std::string& kernel) {
   const auto is = [&](fastattn_backend other) { return kernel.starts_with(backend_name(other)); };
@@ -54,23 +18,10 @@ bool is_right_kernel(fastattn_backend backend, const Case& c, const std::string&
   return is(backend) || (sm80 && c.head_dim > 128);
 }
 
-// Waits for an operation, which must report a fault exactly once if `faulty`, and else none.
-std::string status_errors(Device& device, const char* operation, fastattn_status status,
-                          bool faulty) {
-  if (device.is_gpu()) {
-    require(status);
-    status = fastattn_stream_synchronize(device.stream());
-  }
-  if (status != FASTATTN_ERROR_BAD_DATA) require(status);
-  const testing::AssertionResult result =
-      faulty ? fails(status, FASTATTN_ERROR_BAD_DATA, operation) : succeeds(status);
-  if (!result) return text("  ", operation, ": ", result.message(), '\n');
-  if (succeeds(fastattn_stream_check(device.stream()))) return {};
-  return text("  ", operation, " reported its fault twice\n");
-}
-
 // Appends the kernels' names to `title`, and returns what is wrong.
-std::string run(Device& device, const Case& c, const Reference& reference, std::string& title) {
+std::string run(Device& device, const Case& c, std::string& title) {
+  const auto shared = reference_for(c);
+  const Reference& reference = *shared;
   const Call call(device, c, reference.inputs);
   std::string errors;
   const auto note_kernel = [&](const std::string& kernel) {
@@ -81,7 +32,7 @@ std::string run(Device& device, const Case& c, const Reference& reference, std::
   const bool faulty = std::ranges::any_of(sequences_of(c), &Sequence::faulty);
   for (const Tensor* output : {&call.out, &call.lse, &call.dq, &call.dk, &call.dv}) {
     // The usual poison would pass for the NaN that a fault must write.
-    if (*output && (faulty || c.nans != Nans::kOutside)) output->fill(12345);
+    if (*output && (faulty || c.nans != Nans::kOutside)) output->fill(kStale);
   }
 
   note_kernel(call.forward_kernel());
@@ -109,52 +60,13 @@ std::string run(Device& device, const Case& c, const Reference& reference, std::
 }  // namespace
 
 std::shared_ptr<const Reference> reference_for(const Case& c) {
-  static ReferenceCache cache;
-  return cache.get(c);
+  return cached<Reference>(c.describe(), [&] {
+    Reference reference{make_inputs(c)};
+    reference.expected = expect(c, reference.inputs);
+    return reference;
+  });
 }
 
-void check(Device& device, const Cases& cases) {
-  static const bool verbose = setting("FASTATTN_TEST_VERBOSE") != 0;
-  int failures = 0;
-  for (size_t first = 0; first < cases.size(); first += kMostCached) {
-    std::vector<std::shared_ptr<const Reference>> references(
-        std::min(kMostCached, cases.size() - first));
-    parallel_for(references.size(),
-                 [&](size_t i) { references[i] = reference_for(cases[first + i]); });
-    for (size_t i = 0; i < references.size(); ++i) {
-      std::string title = cases[first + i].describe(), errors;
-      if (verbose) std::cerr << title << '\n';
-      try {
-        errors = run(device, cases[first + i], *references[i], title);
-      } catch (const std::runtime_error& error) {
-        // After a CUDA error nothing else would work.
-        FAIL() << title << "\n  " << error.what();
-      }
-      if (errors.empty() || ++failures > kMostReports) continue;
-      errors.pop_back();
-      ADD_FAILURE() << title << '\n' << errors;
-    }
-  }
-  if (failures > kMostReports)
-    ADD_FAILURE() << failures << " of " << cases.size() << " cases failed";
-}
-
-Cases in_every_type(const Cases& cases) {
-  Cases result;
-  for (Case c : cases) {
-    for (const fastattn_dtype dtype : kComputeTypes) {
-      c.dtype = dtype;
-      result.push_back(c);
-    }
-  }
-  return result;
-}
-
-Cases in_alternate_types(Cases cases) {
-  // An odd period does not fall into step with the loops that make the cases.
-  constexpr std::array kTurns{kHalf, kBfloat, kHalf, kBfloat, kFloat};
-  for (size_t i = 0; i < cases.size(); ++i) cases[i].dtype = kTurns.at(i % kTurns.size());
-  return cases;
-}
+void check(Device& device, const Cases& cases) { check_cases(device, cases, run); }
 
 }  // namespace fastattn::test::attention

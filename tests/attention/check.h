@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "attention/call.h"
-#include "support/fixture.h"
+#include "support/cases.h"
 
 namespace fastattn::test::attention {
 
@@ -23,9 +23,6 @@ std::shared_ptr<const Reference> reference_for(const Case& c);
 // nothing else was written. Each failing case is reported in a few lines.
 void check(Device& device, const Cases& cases);
 
-// Each case in each of the types.
-Cases in_every_type(const Cases& cases);
-// Each case in one type, taking turns, for lists that are long enough to cover them all.
-Cases in_alternate_types(Cases cases);
+inline Cases in_every_type(const Cases& cases) { return test::in_every_type(cases); }
 
 }  // namespace fastattn::test::attention

@@ -1,7 +1,6 @@
 // Dropout: results under the library's mask, and the statistics of that mask.
-#include <numeric>
-
 #include "attention/check.h"
+#include "support/statistics.h"
 
 namespace fastattn::test::attention {
 namespace {
@@ -10,8 +9,6 @@ using AttentionDropout = BackendTest;
 FASTATTN_TEST_ON(AttentionDropout, kEveryBackend);
 // The CPU's mask stands for all: SameMaskAsTheCpu ties the others to it.
 using AttentionDropoutStatistics = testing::Test;
-
-constexpr double kSigmas = 5;
 
 TEST_P(AttentionDropout, MatchesTheOracle) {
   Cases cases;
@@ -82,32 +79,8 @@ TEST_P(AttentionDropout, PointersAddToSeedAndOffset) {
 TEST_F(AttentionDropoutStatistics, RateHasTheRightMeanAndVariance) {
   constexpr int kSide = 2048;
   for (const double p : {0.001, 0.1, 0.5, 0.999}) {
-    const Values mask = dropout_mask(Device::cpu(), {1, 1, kSide, kSide}, p, {2024, 1});
-    Values rows(kSide), columns(kSide);
-    for (int i = 0; i < kSide * kSide; ++i) {
-      rows[i / kSide] += 1 - mask[i];
-      columns[i % kSide] += 1 - mask[i];
-    }
-    // Each row's count of drops is binomial.
-    const double mean = kSide * p, variance = mean * (1 - p);
-    EXPECT_NEAR(std::reduce(rows.begin(), rows.end()) / kSide, mean,
-                kSigmas * std::sqrt(variance / kSide))
-        << "p = " << p;
-    for (const Values& counts : {rows, columns}) {
-      double squares = 0;
-      for (const double count : counts) squares += (count - mean) * (count - mean);
-      EXPECT_NEAR(squares / kSide / variance, 1, kSigmas * std::sqrt((2 + 1 / variance) / kSide))
-          << "p = " << p;
-    }
+    expect_binomial(dropout_mask(Device::cpu(), {1, 1, kSide, kSide}, p, {2024, 1}), kSide, p);
   }
-}
-
-// In standard deviations: the correlation of a[i] and b[i + lag], for masks of rate p.
-double correlation(const Values& a, const Values& b, int64_t lag, double p) {
-  const int64_t count = std::ssize(a) - lag;
-  double sum = 0;
-  for (int64_t i = 0; i < count; ++i) sum += (a[i] - (1 - p)) * (b[i + lag] - (1 - p));
-  return std::abs(sum) / (p * (1 - p) * std::sqrt(count));
 }
 
 TEST_F(AttentionDropoutStatistics, MasksAreIndependent) {

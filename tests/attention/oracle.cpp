@@ -212,18 +212,26 @@ Outputs<Values> evaluate(const Case& c, const Inputs& inputs, fastattn_dtype dty
                          Outputs<Values>* terms) {
   Outputs<Values> results = blank_outputs(c, -kInfinity);
   if (terms != nullptr) *terms = blank_outputs(c, 0);
-  Evaluator evaluator(c, inputs, dtype, results, terms);
+  std::vector<Sequence> sound;
   for (const Sequence& sequence : sequences_of(c)) {
     if (sequence.faulty) {
       fill(c, sequence, &Span::rows, kNan, results);
     } else if (c.nans == Nans::kNeighbours && sequence.index % 2 == 1) {
       if (terms != nullptr) fill(c, sequence, &Span::length, kInfinity, *terms);
     } else {
-      for (int head = 0; head < c.heads; ++head) {
-        for (int i = 0; i < sequence.queries.length; ++i) evaluator.run(sequence, head, i);
-      }
+      sound.push_back(sequence);
     }
   }
+  // Only the query heads of one key head add to the same gradients.
+  const int64_t groups = std::ssize(sound) * c.kv_heads();
+  const Shape scores = c.score_shape();
+  parallel_ranges(groups, scores[2] * scores[3] * c.head_dim, [&](int64_t begin, int64_t end) {
+    Evaluator evaluator(c, inputs, dtype, results, terms);
+    for (int64_t item = begin * c.group; item < end * c.group; ++item) {
+      const Sequence& sequence = sound[item / c.heads];
+      for (int i = 0; i < sequence.queries.length; ++i) evaluator.run(sequence, item % c.heads, i);
+    }
+  });
   const Format format = Format::of(dtype);
   for (Values* values : {&results.out, &results.dq, &results.dk, &results.dv}) {
     for (double& value : *values) value = format.round(value);

@@ -7,12 +7,6 @@ namespace {
 using AttentionProperty = BackendTest;
 FASTATTN_TEST_ON(AttentionProperty, kEveryBackend);
 
-int draw_length(Random& random, int longest) {
-  if (random.chance(0.08)) return 0;
-  const int near_edge = random.pick({16, 32, 64, 128, 192, 256}) + random.between(-1, 1);
-  return near_edge <= longest && random.chance(0.5) ? near_edge : random.between(1, longest);
-}
-
 Batch draw_batch(Random& random, int longest) {
   const int size = random.between(1, longest > 200 ? 2 : 4);
   Lengths queries, keys;
@@ -65,13 +59,7 @@ Case draw_case(uint64_t seed) {
   return c;
 }
 
-TEST_P(AttentionProperty, RandomCases) {
-  const int64_t first = setting("FASTATTN_TEST_SEED", 1000);
-  const int64_t count = setting("FASTATTN_TEST_CASES", 200);
-  Cases cases;
-  for (int64_t i = 0; i < count; ++i) cases.push_back(draw_case(first + i));
-  check(device(), cases);
-}
+TEST_P(AttentionProperty, RandomCases) { check(device(), random_cases(draw_case)); }
 
 }  // namespace
 }  // namespace fastattn::test::attention

@@ -1,5 +1,6 @@
 // Calls that break a rule of the header get the right status and message, and write nothing.
 #include "attention/check.h"
+#include "support/arguments.h"
 
 namespace fastattn::test::attention {
 namespace {
@@ -10,13 +11,6 @@ FASTATTN_TEST_ON(AttentionRefusals, kEachDevice);
 using Forward = fastattn_attention_forward_args;
 using Backward = fastattn_attention_backward_args;
 
-template <class Args>
-struct Mistake {
-  const char* words;
-  void (*make)(Args&);
-  fastattn_status status = FASTATTN_ERROR_INVALID_ARGUMENT;
-};
-
 const Case kPadded{.head_dim = 16,
                    .heads = 6,
                    .group = 2,
@@ -24,10 +18,6 @@ const Case kPadded{.head_dim = 16,
                    .key_mask = KeyMask::kHoles,
                    .bias = {BiasValues::kNormal}};
 const Case kRagged{.head_dim = 16, .batch = ragged({5, 2}, {7, 3}), .key_mask = KeyMask::kHoles};
-
-void shift(fastattn_tensor& tensor, int bytes) {
-  tensor.data = static_cast<char*>(tensor.data) + bytes;
-}
 
 // Backward checks the forward arguments too.
 void expect_refused(Device& device, const Case& c,

@@ -1,6 +1,9 @@
 #include "support/accuracy.h"
 
+#include <atomic>
 #include <stdexcept>
+
+#include "support/parallel.h"
 
 namespace fastattn::test {
 namespace {
@@ -49,6 +52,15 @@ std::string mismatch(const char* name, const Shape& shape, const Values& got,
                      const Expected& expected) {
   const auto& [want, allowed] = expected;
   if (got.size() != want.size()) throw std::logic_error(text(name, " has the wrong size"));
+  std::atomic<bool> plainly_right = true;
+  parallel_ranges(std::ssize(got), 1, [&](int64_t begin, int64_t end) {
+    const double *a = got.data(), *b = expected.want.data(), *limit = expected.allowed.data();
+    while (begin < end && (std::abs(a[begin] - b[begin]) <= limit[begin] || a[begin] == b[begin]))
+      ++begin;
+    if (begin < end) plainly_right = false;
+  });
+  if (plainly_right) return {};
+
   int64_t bad = 0, nans = 0, first = 0, last = 0, worst = 0;
   double worst_ratio = 0;
   for (int64_t i = 0; i < std::ssize(got); ++i) {

@@ -77,11 +77,12 @@ void wait_without_checking(fastattn_context context, fastattn_stream stream) {
   require(fastattn_stream_synchronize(wrap_stream(context, native_stream(stream)).get()));
 }
 
-Device::Device(fastattn_backend backend, OwnedContext context)
+Device::Device(fastattn_backend backend, fastattn_context context, Device* parent)
     : backend_(backend),
-      context_(std::move(context)),
-      stream_(create_stream(context_.get())),
-      transfers_(wrap_stream(context_.get(), native_stream(stream_.get()))) {}
+      context_(context),
+      parent_(parent),
+      stream_(create_stream(context_)),
+      transfers_(wrap_stream(context_, native_stream(stream_.get()))) {}
 
 Device* Device::find(fastattn_backend backend) {
   // Never destroyed: at exit the CUDA runtime may have gone first.
@@ -90,8 +91,16 @@ Device* Device::find(fastattn_backend backend) {
   const std::scoped_lock lock(mutex);
   Device*& device = devices.at(backend);
   if (device == nullptr && is_present(backend))
-    device = new Device(backend, create_context(backend));
+    device = new Device(backend, create_context(backend).release());
   return device;
+}
+
+Device& Device::lane(size_t index) {
+  if (index == 0) return *this;
+  const std::scoped_lock lock(mutex_);
+  std::unique_ptr<Device>& lane = lanes_[index];
+  if (!lane) lane.reset(new Device(backend_, context_, this));
+  return *lane;
 }
 
 bool Device::exact_allocations() {
@@ -100,6 +109,7 @@ bool Device::exact_allocations() {
 }
 
 std::shared_ptr<uint8_t> Device::allocate(int64_t bytes) {
+  if (parent_ != nullptr) return parent_->allocate(bytes);
   void* data = nullptr;
   if (!is_gpu() || exact_allocations()) {
     require(fastattn_allocate(context(), bytes, &data));

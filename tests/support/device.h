@@ -54,8 +54,11 @@ class Device {
   [[nodiscard]] fastattn_device_kind kind() const {
     return is_gpu() ? FASTATTN_DEVICE_CUDA : FASTATTN_DEVICE_CPU;
   }
-  [[nodiscard]] fastattn_context context() const { return context_.get(); }
+  [[nodiscard]] fastattn_context context() const { return context_; }
   [[nodiscard]] fastattn_stream stream() const { return stream_.get(); }
+
+  // The same context with a stream of its own, for one of several threads. Lane 0 is this one.
+  Device& lane(size_t index);
 
   // GPU blocks are reused, because allocating and freeing take longer than most kernels.
   std::shared_ptr<uint8_t> allocate(int64_t bytes);
@@ -64,14 +67,16 @@ class Device {
   void download(void* destination, const void* source, int64_t bytes) const;
 
  private:
-  Device(fastattn_backend backend, OwnedContext context);
+  Device(fastattn_backend backend, fastattn_context context, Device* parent = nullptr);
 
   fastattn_backend backend_;
-  OwnedContext context_;
+  fastattn_context context_;
+  Device* parent_;  // a lane takes its memory from there
   OwnedStream stream_;
   OwnedStream transfers_;  // the same queue, by a handle that never takes a test's pending fault
   std::mutex mutex_;
   std::multimap<uint64_t, void*> spare_blocks_;
+  std::map<size_t, std::unique_ptr<Device>> lanes_;
 };
 
 }  // namespace fastattn::test

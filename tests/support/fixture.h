@@ -35,6 +35,10 @@ inline constexpr std::array<fastattn_backend, 2> kTunedBackends{FASTATTN_BACKEND
 // For what depends on the kind of device, but not on the kernels.
 inline constexpr std::array<fastattn_backend, 2> kEachDevice{FASTATTN_BACKEND_CPU,
                                                              FASTATTN_BACKEND_GENERAL};
+// For a family that has no sm90 kernel.
+inline constexpr std::array<fastattn_backend, 3> kUpToSm80{
+    FASTATTN_BACKEND_CPU, FASTATTN_BACKEND_GENERAL, FASTATTN_BACKEND_SM80};
+inline constexpr std::array<fastattn_backend, 1> kOneGpuBackend{FASTATTN_BACKEND_GENERAL};
 
 testing::AssertionResult succeeds(fastattn_status status);
 // The status is `expected`, and the thread's message contains `words`.

@@ -6,6 +6,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "support/parallel.h"
+
 namespace fastattn::test {
 
 struct Tensor::Buffer {
@@ -14,9 +16,11 @@ struct Tensor::Buffer {
   std::vector<uint8_t> image;
 
   void upload() const { device->upload(memory.get(), image.data(), std::ssize(image)); }
-  [[nodiscard]] std::vector<uint8_t> download() const {
-    std::vector<uint8_t> bytes(image.size());
-    device->download(bytes.data(), memory.get(), std::ssize(bytes));
+  // The bytes as they are now.
+  [[nodiscard]] std::shared_ptr<const uint8_t[]> download() const {
+    if (!device->is_gpu()) return {memory, memory.get()};
+    auto bytes = std::make_unique_for_overwrite<uint8_t[]>(image.size());
+    device->download(bytes.get(), memory.get(), std::ssize(image));
     return bytes;
   }
 };
@@ -71,17 +75,30 @@ Tensor Tensor::slice(int axis, int64_t start, int64_t extent) const {
 
 template <class Visit>
 void Tensor::for_each_run(const Visit& visit) const {
-  const int last = view_.rank - 1;
-  const int64_t count = last < 0 ? 1 : view_.shape[last];
   const int64_t total = element_count(shape()), size = fastattn_dtype_size(view_.dtype);
-  for (int64_t run = 0; run * count < total; ++run) {
-    int64_t offset = 0, rest = run;
-    for (int axis = last - 1; axis >= 0; --axis) {
-      offset += rest % view_.shape[axis] * view_.strides[axis];
-      rest /= view_.shape[axis];
-    }
-    visit(run * count, start_ + offset * size, count, last < 0 ? 1 : view_.strides[last]);
+  if (total == 0) return;
+  // A run goes on through every axis that continues it.
+  int outer = view_.rank;
+  int64_t length = 1, stride = 1;
+  for (; outer > 0; --outer) {
+    if (length == 1) stride = view_.strides[outer - 1];
+    if (view_.shape[outer - 1] > 1 && view_.strides[outer - 1] != length * stride) break;
+    length *= view_.shape[outer - 1];
   }
+  const auto walk = [&](int64_t index, int64_t end) {
+    for (int64_t count = 0; index < end; index += count) {
+      int64_t offset = index % length * stride, rest = index / length;
+      for (int axis = outer - 1; axis >= 0; --axis) {
+        offset += rest % view_.shape[axis] * view_.strides[axis];
+        rest /= view_.shape[axis];
+      }
+      count = std::min(length - index % length, end - index);
+      visit(index, start_ + offset * size, count, stride);
+    }
+  };
+  // Threads must not share an element.
+  if (std::count(view_.strides, view_.strides + view_.rank, 0) > 0) return walk(0, total);
+  parallel_ranges(total, 1, walk);
 }
 
 void Tensor::write(const Values& values) const {
@@ -98,7 +115,7 @@ void Tensor::fill(double value) const { write(Values(element_count(shape()), val
 
 void Tensor::accept() const {
   if (!*this) return;
-  const std::vector<uint8_t> bytes = buffer_->download();
+  const auto bytes = buffer_->download();
   const int64_t size = fastattn_dtype_size(view_.dtype);
   for_each_run([&](int64_t /*index*/, int64_t at, int64_t count, int64_t stride) {
     const int64_t pieces = stride == 1 ? 1 : count;
@@ -117,11 +134,22 @@ Values Tensor::read() const {
   return values;
 }
 
-bool Tensor::intact() const { return !*this || buffer_->download() == buffer_->image; }
+bool Tensor::intact() const {
+  return !*this ||
+         std::equal(buffer_->image.begin(), buffer_->image.end(), buffer_->download().get());
+}
 
 Tensor make_workspace(Device& device, uint64_t bytes) {
   if (bytes == 0) return {};
   return {device, FASTATTN_DTYPE_UINT8, {static_cast<int64_t>(bytes)}};
+}
+
+std::string stray_writes(std::initializer_list<std::pair<const char*, const Tensor*>> tensors) {
+  std::string names;
+  for (const auto& [name, tensor] : tensors) {
+    if (!tensor->intact()) names += text(' ', name);
+  }
+  return names.empty() ? names : text("  stray writes in the buffers of:", names, '\n');
 }
 
 }  // namespace fastattn::test

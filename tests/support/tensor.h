@@ -70,4 +70,7 @@ class Tensor {
 // Poisoned scratch memory; absent for 0 bytes.
 Tensor make_workspace(Device& device, uint64_t bytes);
 
+// A line that names the buffers that are not intact, or nothing.
+std::string stray_writes(std::initializer_list<std::pair<const char*, const Tensor*>> tensors);
+
 }  // namespace fastattn::test
