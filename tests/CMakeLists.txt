@@ -67,6 +67,9 @@ fastattn_enable_warnings(fastattn_tests)
 # Cases and argument structs name only the fields that differ from their defaults.
 target_compile_options(fastattn_tests PRIVATE -Wno-missing-field-initializers)
 
+# No test traps on floating-point exceptions, and this lets rounding loops use vectors.
+target_compile_options(fastattn_tests PRIVATE -fno-trapping-math)
+
 # Test bodies take far longer to optimise than to run; the oracles and tensors are the reverse.
 get_target_property(bodies fastattn_tests SOURCES)
 list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")

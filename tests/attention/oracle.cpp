@@ -50,7 +50,7 @@ class Evaluator {
             Outputs<Values>* terms)
       : c_(c), in_(inputs), format_(Format::of(dtype)), results_(results), terms_(terms) {}
 
-  void run(const Sequence& sequence, int head, int i) {
+  FASTATTN_TEST_VECTORISED void run(const Sequence& sequence, int head, int i) {
     at_ = ((sequence.queries.first + i) * c_.heads + head) * dim_;
     find_keys(sequence, head, i);
     if (keys_.empty()) return;
@@ -185,8 +185,9 @@ class Evaluator {
 };
 
 Outputs<Values> blank_outputs(const Case& c, double lse) {
-  const Values queries(element_count(c.q_shape())), keys(element_count(c.k_shape()));
-  return {queries, Values(element_count(c.lse_shape()), lse), queries, keys, keys};
+  const int64_t queries = element_count(c.q_shape()), keys = element_count(c.k_shape());
+  return {Values(queries), Values(element_count(c.lse_shape()), lse), Values(queries), Values(keys),
+          Values(keys)};
 }
 
 // Sets all that a sequence owns of every output: its tokens, or all its rows.
@@ -232,9 +233,8 @@ Outputs<Values> evaluate(const Case& c, const Inputs& inputs, fastattn_dtype dty
       for (int i = 0; i < sequence.queries.length; ++i) evaluator.run(sequence, item % c.heads, i);
     }
   });
-  const Format format = Format::of(dtype);
   for (Values* values : {&results.out, &results.dq, &results.dk, &results.dv}) {
-    for (double& value : *values) value = format.round(value);
+    round_all(dtype, *values);
   }
   return results;
 }

@@ -59,11 +59,16 @@ bool is_right_kernel(fastattn_backend backend, const Case& c, const std::string&
   }
   const bool aligned = c.storage < Storage::kMisaligned;
   const int vector = 16 / fastattn_dtype_size(c.dtype);
-  if (!batch.ragged && aligned && c.scores == Scores::kContiguous && c.head_dim % vector == 0 &&
-      batch.keys.extent % vector == 0) {
-    if (c.storage >= Storage::kHeadMajor && c.storage <= Storage::kPackedSequenceMajor)
-      return cublas;
-    if (cublas) return batch.size == 1 || c.heads == 1;
+  const bool whole_vectors = aligned && c.scores == Scores::kContiguous &&
+                             c.head_dim % vector == 0 && batch.keys.extent % vector == 0;
+  const bool collapses = c.scores == Scores::kContiguous && c.storage >= Storage::kHeadMajor &&
+                         c.storage <= Storage::kPackedSequenceMajor;
+  if (!batch.ragged && int64_t{batch.size} * c.heads <= 65535) {
+    if (collapses && whole_vectors) return cublas;
+    // cuBLAS takes float32 at any alignment, and one sequence or head is a batch in any layout.
+    if (cublas) {
+      return (whole_vectors || c.dtype == kFloat) && (collapses || batch.size == 1 || c.heads == 1);
+    }
   }
   const bool tuned =
       aligned && c.dtype != kFloat && c.head_dim % 8 == 0 && c.scores != Scores::kStrided;

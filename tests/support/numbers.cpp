@@ -1,13 +1,15 @@
 #include "support/numbers.h"
 
+#include "support/parallel.h"
+
 namespace fastattn::test {
 namespace {
 
 // Scaling by 2^-112 lines float16's exponents and denormals up with those of float32.
 uint16_t half_bits(double rounded) {
-  const uint32_t sign = std::signbit(rounded) ? 0x8000 : 0;
-  if (!std::isfinite(rounded)) return sign | (std::isnan(rounded) ? 0x7E00 : 0x7C00);
-  return sign | std::bit_cast<uint32_t>(static_cast<float>(std::abs(rounded) * 0x1p-112)) >> 13;
+  const uint32_t bits = std::bit_cast<uint32_t>(static_cast<float>(rounded * 0x1p-112));
+  // This also shortens the exponent of an infinity or a quiet NaN.
+  return (bits >> 16 & 0x8000) | (bits >> 13 & 0x7FFF);
 }
 
 double half_value(uint16_t bits) {
@@ -32,12 +34,19 @@ Format Format::of(fastattn_dtype dtype) {
   }
 }
 
+FASTATTN_TEST_VECTORISED
+void round_all(fastattn_dtype dtype, Values& values) {
+  const Format format = Format::of(dtype);
+  for (double& value : values) value = format.round(value);
+}
+
 const char* type_name(fastattn_dtype dtype) {
   constexpr std::array kNames{"absent", "fp16",  "bf16",  "fp32", "fp64",
                               "int32",  "int64", "uint8", "bool"};
   return kNames.at(dtype);
 }
 
+FASTATTN_TEST_VECTORISED
 void encode(fastattn_dtype dtype, const double* values, int64_t count, int64_t stride, void* data) {
   const Format format = Format::of(dtype);
   const auto store = [&](auto convert) {
@@ -64,6 +73,7 @@ void encode(fastattn_dtype dtype, const double* values, int64_t count, int64_t s
   }
 }
 
+FASTATTN_TEST_VECTORISED
 void decode(fastattn_dtype dtype, const void* data, int64_t count, int64_t stride, double* values) {
   const auto load = [&](auto element, auto convert) {
     const auto* elements = static_cast<const decltype(element)*>(data);
@@ -89,9 +99,14 @@ void decode(fastattn_dtype dtype, const void* data, int64_t count, int64_t strid
 }
 
 Values Random::normals(int64_t count, fastattn_dtype dtype, double deviation) {
-  const Format format = Format::of(dtype);
   Values values(count);
-  for (double& value : values) value = format.round(deviation * normal());
+  // The state only counts, so each thread can start where its part does.
+  parallel_ranges(count, 1, [&](int64_t begin, int64_t end) {
+    Random part(state_ + begin * kIncrement);
+    for (int64_t i = begin; i < end; ++i) values[i] = deviation * part.normal();
+  });
+  state_ += count * kIncrement;
+  round_all(dtype, values);
   return values;
 }
 

@@ -40,14 +40,19 @@ struct Format {
   // To nearest, ties to even, with denormals and overflow to infinity.
   [[nodiscard]] double round(double value) const {
     if (fraction_bits == 52) return value;
-    const int exponent = static_cast<int>(std::bit_cast<uint64_t>(value) >> 52 & 0x7FF) - 1023;
-    const uint64_t shifted = std::clamp(exponent, min_exponent, 200) + 52 - fraction_bits + 1023;
+    const auto power = [](int exponent) {
+      return std::bit_cast<double>(uint64_t{1023U + exponent} << 52);
+    };
+    const auto leading = std::bit_cast<double>(std::bit_cast<uint64_t>(value) & 0x7FFULL << 52);
     // Adding this power of two pushes the unwanted bits off the end of a double.
-    const auto pusher = std::bit_cast<double>(shifted << 52);
+    const double pusher =
+        std::min(std::max(leading, power(min_exponent)), 0x1p200) * power(52 - fraction_bits);
     const double magnitude = (std::abs(value) + pusher) - pusher;
     return std::copysign(magnitude > largest ? kInfinity : magnitude, value);
   }
 };
+
+void round_all(fastattn_dtype dtype, Values& values);
 
 const char* type_name(fastattn_dtype dtype);
 
@@ -61,7 +66,7 @@ class Random {
   explicit Random(uint64_t seed) : state_(seed) {}
 
   uint64_t bits() {
-    uint64_t mixed = state_ += 0x9E3779B97F4A7C15;
+    uint64_t mixed = state_ += kIncrement;
     mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9;
     mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EB;
     return mixed ^ mixed >> 31;
@@ -84,6 +89,7 @@ class Random {
   Values normals(int64_t count, fastattn_dtype dtype, double deviation = 1);
 
  private:
+  static constexpr uint64_t kIncrement = 0x9E3779B97F4A7C15;
   uint64_t state_;
 };
 

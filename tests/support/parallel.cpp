@@ -1,5 +1,7 @@
 #include "support/parallel.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <condition_variable>
 #include <exception>
@@ -11,6 +13,8 @@
 
 namespace fastattn::test {
 namespace {
+
+const pid_t kParent = getpid();
 
 struct Job {
   const std::function<void(size_t)>& task;
@@ -68,8 +72,11 @@ class Pool {
 }  // namespace
 
 void parallel_for(size_t count, const std::function<void(size_t)>& task) {
-  if (count == 0) return;
-  if (count == 1) return task(0);
+  // A forked child has none of the pool's threads.
+  if (count <= 1 || getpid() != kParent) {
+    for (size_t i = 0; i < count; ++i) task(i);
+    return;
+  }
   static Pool& pool = *new Pool;
   Job job{task, count};
   pool.run(job);

@@ -5,6 +5,14 @@
 #include <cstdint>
 #include <functional>
 
+// Compiles a hot function, with all that it calls, for wider vectors too. The results are the same.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && \
+    !defined(__SANITIZE_THREAD__)
+#define FASTATTN_TEST_VECTORISED [[gnu::flatten, gnu::target_clones("avx2", "default")]]
+#else
+#define FASTATTN_TEST_VECTORISED
+#endif
+
 namespace fastattn::test {
 
 // Calls task(0) to task(count - 1), and passes on an exception. Calls may nest: the caller works
