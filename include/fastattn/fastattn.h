@@ -6,5 +6,6 @@
 #include "core.h"
 #include "softmax.h"
 #include "staged.h"
+#include "transducer.h"
 
 #endif

@@ -13,20 +13,8 @@ namespace {
 using Forward =
     Operation<AttentionPlan, fastattn_attention_forward_args, check_forward, forward_kernels>;
 
-struct Backward {
-  using PlanType = AttentionPlan;
-  using Args = fastattn_attention_backward_args;
-  Args args;
-  Forward::Args forward;
-
-  static auto kernels() { return backward_kernels(); }
-  explicit Backward(const Args* given)
-      : args(load(given, "args")), forward(load(args.forward, "args->forward")) {}
-  auto check(const PlanType& plan, Operands& operands) const {
-    return check_backward(plan.desc(), forward, args, operands);
-  }
-  [[nodiscard]] Workspace workspace() const { return {args.workspace, args.workspace_bytes}; }
-};
+using Backward = BackwardOperation<AttentionPlan, fastattn_attention_backward_args, check_backward,
+                                   backward_kernels>;
 
 struct DropoutMask {
   using PlanType = AttentionPlan;

@@ -49,6 +49,10 @@ float load_scale(int32_t has_scale, double scale, double fallback) {
   return static_cast<float>(fallback);
 }
 
+void check_reserved(int32_t reserved) {
+  if (reserved != 0) refuse("reserved is ", reserved, ", but must be 0");
+}
+
 void check_plan_dtype(int32_t dtype) {
   if (!is_floating(dtype) || dtype == FASTATTN_DTYPE_FLOAT64) {
     refuse("dtype is ", dtype_name(dtype), ", but must be float16, bfloat16 or float32");

@@ -27,6 +27,8 @@ float load_finite(double value, const char* name);
 // The fields has_scale and scale.
 float load_scale(int32_t has_scale, double scale, double fallback);
 
+void check_reserved(int32_t reserved);
+
 // A plan's type: FLOAT16, BFLOAT16 or FLOAT32.
 void check_plan_dtype(int32_t dtype);
 

@@ -20,6 +20,7 @@ struct Device {
   fastattn_backend backend;  // the highest in use
   int parallelism;           // threads or multiprocessors
   std::string name;
+  bool overlaps = false;  // as in Launch
 };
 
 class Stream;

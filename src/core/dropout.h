@@ -80,6 +80,16 @@ FASTATTN_PORTABLE PhiloxBlock flat_counter(uint64_t n) {
   return {{static_cast<uint32_t>(n), static_cast<uint32_t>(n >> 32), 0, 0xFFFFFFFF}};
 }
 
+// A call's sixteen decisions as bits 0 to 15, in byte order.
+FASTATTN_PORTABLE uint32_t decision_bits(const PhiloxBlock& decisions) {
+  uint32_t bits = 0;
+  for (int word = 0; word < 4; ++word) {
+    // The product gathers the four top bits in its own top four.
+    bits |= (decisions.word[word] & 0x80808080) * 0x00204081 >> 28 << 4 * word;
+  }
+  return bits;
+}
+
 // Checks the rate and the rng's pointers.
 Dropout make_dropout(double p, const fastattn_rng& rng);
 

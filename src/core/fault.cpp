@@ -7,8 +7,9 @@ namespace fastattn {
 std::string describe(const Fault& fault) {
   switch (fault.rule) {
     case Rule::kOutOfRange:
-      return concat(fault.argument, '[', fault.index, "] is ", fault.value, ", outside 0 to ",
-                    fault.limit);
+      return concat(fault.argument, '[', fault.index,
+                    fault.column >= 0 ? concat(", ", fault.column) : "", "] is ", fault.value,
+                    ", outside 0 to ", fault.limit);
     case Rule::kDecreases:
       return concat(fault.argument, '[', fault.index, "] is ", fault.value, " after ", fault.limit,
                     ", but offsets must not decrease");
@@ -19,6 +20,9 @@ std::string describe(const Fault& fault) {
       return concat(fault.argument, " has ", fault.limit,
                     " elements, too few for the scores of sequence ", fault.index,
                     " and those before it");
+    case Rule::kNodesOverflow:
+      return concat(fault.argument, " allows ", fault.limit, " nodes, too few for utterance ",
+                    fault.index, " and those before it");
     case Rule::kNone:
       break;
   }

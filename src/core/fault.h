@@ -12,6 +12,7 @@ enum class Rule : int32_t {  // NOLINT(performance-enum-size): fills a field of 
   kDecreases,       // argument[index] = value is below limit, an earlier entry
   kTooLong,         // sequence `index` has `value` tokens, and `argument` allows `limit`
   kScoresOverflow,  // the scores of sequence `index` end past the `limit` elements of `argument`
+  kNodesOverflow,   // the nodes of utterance `index` end past the `limit` that `argument` sets
 };
 
 // Strings are static and on the host: a kernel only passes their addresses along.
@@ -21,6 +22,7 @@ struct Fault {
   int64_t index = 0;
   int64_t value = 0;
   int64_t limit = 0;
+  int64_t column = -1;  // a second index, if the argument is a matrix
 };
 
 std::string describe(const Fault& fault);

@@ -34,6 +34,24 @@ struct Kernel {
 template <class Problem>
 using KernelTable = std::span<const Kernel<Problem>>;
 
+// The table of an operation whose one GPU entry takes everything, as suits memory-bound work.
+// A macro, because a build without CUDA must not even name the GPU's functions.
+#if FASTATTN_HAS_CUDA
+#define FASTATTN_SINGLE_TIER(Problem, cpu, workspace_size, gpu) \
+  fastattn::single_tier<Problem, cpu, workspace_size, gpu>
+#else
+#define FASTATTN_SINGLE_TIER(Problem, cpu, workspace_size, gpu) \
+  fastattn::single_tier<Problem, cpu, nullptr, nullptr>
+#endif
+
+template <class Problem, auto kCpu, auto kWorkspaceSize, auto kGpu>
+KernelTable<Problem> single_tier() {
+  static constexpr Kernel<Problem> kTable[] = {
+      {"general", FASTATTN_BACKEND_GENERAL, nullptr, kWorkspaceSize, kGpu},
+      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, kCpu}};
+  return kTable;
+}
+
 template <class Problem>
 const Kernel<Problem>& choose_kernel(KernelTable<Problem> table, const Device& device,
                                      const Problem& problem) {

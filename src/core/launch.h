@@ -6,10 +6,12 @@
 namespace fastattn {
 
 struct Launch {
-  int parallelism;   // the CPU's threads, or the GPU's multiprocessors
-  void* stream;      // cudaStream_t
-  void* workspace;   // at least what the kernel asked for
-  FaultSink faults;  // GPU only: a CPU kernel finishes its work, then throws its first fault
+  int parallelism;  // the CPU's threads, or the GPU's multiprocessors
+  void* stream;     // cudaStream_t
+  void* workspace;  // at least what the kernel asked for
+  bool overlaps =
+      false;  // GPU only: a kernel may start before the previous one ends; see cuda::Grid
+  FaultSink faults = {};  // GPU only: a CPU kernel finishes its work, then throws its first fault
 };
 
 }  // namespace fastattn

@@ -93,12 +93,26 @@ void Operands::check_pair(const Entry& written, const Entry& other) {
                   : ", but what a call writes must share no memory with its other arguments");
 }
 
+fastattn_tensor Operands::as_tensor(Workspace buffer) const {
+  const auto bytes = static_cast<int64_t>(std::min<uint64_t>(buffer.bytes, kMaxBytes));
+  return {buffer.data, FASTATTN_DTYPE_UINT8, device_.kind, device_.ordinal, 1, 0, {bytes}, {1}};
+}
+
+void Operands::add_saved(Workspace saved, uint64_t needed, Access access) {
+  if (purpose_ == Purpose::kQuery) return;
+  if (saved.data == nullptr && access == Access::kRead && needed > 0) {
+    refuse("saved is NULL, but backward needs what forward wrote there");
+  }
+  check_buffer("saved", saved, needed);
+  saved_ = as_tensor(saved);
+  add("saved", saved_, access);
+}
+
 void Operands::check_overlap(Workspace workspace) const {
-  const auto bytes = static_cast<int64_t>(std::min<uint64_t>(workspace.bytes, kMaxBytes));
-  const fastattn_tensor scratch{
-      workspace.data, FASTATTN_DTYPE_UINT8, device_.kind, device_.ordinal, 1, 0, {bytes}, {1}};
+  const fastattn_tensor scratch = as_tensor(workspace);
   const auto begin = reinterpret_cast<uintptr_t>(workspace.data);
-  const Entry scratch_entry{{"workspace", scratch}, Access::kWrite, begin, begin + bytes, nullptr};
+  const Entry scratch_entry{
+      {"workspace", scratch}, Access::kWrite, begin, begin + scratch.shape[0], nullptr};
 
   const std::span entries(entries_.data(), count_);
   for (const Entry& entry : entries) {

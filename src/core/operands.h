@@ -9,6 +9,7 @@
 #include <span>
 
 #include "core/context.h"
+#include "core/views.h"
 #include "core/workspace.h"
 
 namespace fastattn {
@@ -46,6 +47,17 @@ class Operand {
   const fastattn_tensor* tensor_ = &kAbsent;
 };
 
+template <class T>
+Strided<T> strided_of(const Operand& vector) {
+  return {static_cast<T*>(vector.data()), vector.stride(0)};
+}
+
+// A vector is one column.
+inline StridedMatrix matrix_of(const Operand& tensor) {
+  return {tensor.data(), tensor.tensor().dtype, 0, tensor.stride(0),
+          tensor.rank() > 1 ? tensor.stride(1) : 0};
+}
+
 // A query (a workspace size or a kernel name) does not look at memory.
 enum class Purpose : uint8_t { kRun, kQuery };
 
@@ -62,6 +74,9 @@ class Operands {
   Operand add_optional(const char* name, const fastattn_tensor& tensor, Access access,
                        const fastattn_tensor* in_place_of = nullptr);
 
+  // The buffer that forward may write for backward, and that backward must be given.
+  void add_saved(Workspace saved, uint64_t needed, Access access);
+
   // Refuses an output, or a workspace, that shares memory with anything else.
   void check_overlap(Workspace workspace) const;
 
@@ -74,10 +89,13 @@ class Operands {
   };
   static void check_pair(const Entry& written, const Entry& other);
 
+  [[nodiscard]] fastattn_tensor as_tensor(Workspace buffer) const;
+
   const Device& device_;
   Purpose purpose_;
   std::array<Entry, 32> entries_{};
   size_t count_ = 0;
+  fastattn_tensor saved_{};
 };
 
 // Refuses a tensor that is on another device.

@@ -30,6 +30,24 @@ struct Operation {
   [[nodiscard]] Workspace workspace() const { return {args.workspace, args.workspace_bytes}; }
 };
 
+// As Operation, for a struct that points to its forward call's: kCheck(desc, forward, args,
+// operands).
+template <class PlanT, class ArgsT, auto kCheck, auto kKernels>
+struct BackwardOperation {
+  using PlanType = PlanT;
+  using Args = ArgsT;
+  Args args;
+  std::remove_cvref_t<decltype(*args.forward)> forward;
+
+  static auto kernels() { return kKernels(); }
+  explicit BackwardOperation(const Args* given)
+      : args(load(given, "args")), forward(load(args.forward, "args->forward")) {}
+  auto check(const PlanType& plan, Operands& operands) const {
+    return kCheck(plan.desc(), forward, args, operands);
+  }
+  [[nodiscard]] Workspace workspace() const { return {args.workspace, args.workspace_bytes}; }
+};
+
 template <class PlanType, class Desc>
 fastattn_status create_plan(const char* name, fastattn_context context, const Desc* desc,
                             fastattn_plan* plan) {
@@ -53,7 +71,7 @@ fastattn_status run_operation(const char* name, fastattn_plan plan_handle,
     const Op op(args);
     Operands operands(device, Purpose::kRun);
     const auto problem = op.check(*plan, operands);
-    check_workspace(op.workspace(), largest_workspace(Op::kernels(), device, problem));
+    check_buffer("workspace", op.workspace(), largest_workspace(Op::kernels(), device, problem));
     operands.check_overlap(op.workspace());
 
     const auto& kernel = choose_kernel(Op::kernels(), device, problem);

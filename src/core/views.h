@@ -41,4 +41,27 @@ struct ScoreTensor {
   }
 };
 
+template <class T>
+struct Strided {
+  T* data;  // null if absent
+  int64_t stride;
+
+  FASTATTN_PORTABLE T& operator[](int64_t index) const { return data[index * stride]; }
+};
+
+// A matrix of a type that is known at run time. The offset and the strides are in elements.
+struct StridedMatrix {
+  void* data;  // null if absent
+  fastattn_dtype dtype;
+  int64_t offset, row_stride, column_stride;
+
+  [[nodiscard]] FASTATTN_PORTABLE StridedMatrix from(int64_t row, int64_t column) const {
+    return {data, dtype, offset + row * row_stride + column * column_stride, row_stride,
+            column_stride};
+  }
+  [[nodiscard]] FASTATTN_PORTABLE StridedMatrix transposed() const {
+    return {data, dtype, offset, column_stride, row_stride};
+  }
+};
+
 }  // namespace fastattn

@@ -14,8 +14,9 @@ struct Workspace {
   uint64_t bytes = 0;
 };
 
-// Refuses a caller's workspace that is misaligned or smaller than `needed`.
-void check_workspace(Workspace given, uint64_t needed);
+// Refuses a caller's optional buffer, with fields `name` and `name`_bytes, that is misaligned or
+// smaller than `needed`.
+void check_buffer(const char* name, Workspace given, uint64_t needed);
 
 // Cuts a workspace into aligned arrays. With a null base it only measures, so one function can
 // both size a kernel's workspace and lay it out.

@@ -1,4 +1,5 @@
 target_sources(fastattn PRIVATE
+  blas.cpp
   context.cpp
   fault_records.cpp
   runtime.cpp

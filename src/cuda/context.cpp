@@ -30,7 +30,8 @@ Device describe_device(int ordinal, fastattn_backend max_backend) {
   const bool hopper = properties.major == 9 && properties.minor == 0;
   fastattn_backend backend = hopper ? FASTATTN_BACKEND_SM90 : FASTATTN_BACKEND_SM80;
   if (max_backend != FASTATTN_BACKEND_DEFAULT) backend = std::min(backend, max_backend);
-  return {FASTATTN_DEVICE_CUDA, ordinal, backend, properties.multiProcessorCount, properties.name};
+  return {FASTATTN_DEVICE_CUDA,           ordinal,         backend,
+          properties.multiProcessorCount, properties.name, hopper};
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "core/error.h"
 #include "core/portable.h"
 #include "cuda/runtime.h"
 
@@ -19,7 +20,7 @@ struct Grid {
   int threads;
   int shared_bytes = 0;
   // The kernel may start before the previous one ends, and calls wait_for_previous_kernel(). Only
-  // for the sm90 backend: code built for older cards lacks that wait, on later cards too.
+  // on Hopper: the code that other cards run lacks that wait.
   bool overlaps_previous = false;
 };
 
@@ -49,6 +50,9 @@ void allow_shared_memory(int bytes) {
 template <auto kKernel, class Params>
 void launch_kernel(const Grid& grid, void* stream, const Params& params) {
   if (grid.blocks == 0) return;
+  if (grid.blocks > INT32_MAX)
+    fail(FASTATTN_ERROR_UNSUPPORTED, "the call needs ", grid.blocks,
+         " blocks, more than a grid holds");
   if (grid.shared_bytes > 48 * 1024) allow_shared_memory<kKernel>(grid.shared_bytes);
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;

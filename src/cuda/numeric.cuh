@@ -28,6 +28,16 @@ void with_16_bit_type(fastattn_dtype dtype, const Body& body) {
   }
 }
 
+// As with_16_bit_type, and FLOAT32 too.
+template <class Body>
+void with_float_type(fastattn_dtype dtype, const Body& body) {
+  if (dtype == FASTATTN_DTYPE_FLOAT32) {
+    body(float{});
+  } else {
+    with_16_bit_type(dtype, body);
+  }
+}
+
 // For kernels that take the type at run time: FLOAT16, BFLOAT16 or FLOAT32.
 __device__ inline float load_float(const void* data, fastattn_dtype dtype, int64_t offset) {
   if (dtype == FASTATTN_DTYPE_FLOAT32) return static_cast<const float*>(data)[offset];
@@ -60,8 +70,7 @@ __device__ __forceinline__ uint32_t pack_pair(float low, float high) {
 template <class T>
 __device__ __forceinline__ float2 unpack_pair(uint32_t pair) {
   if constexpr (std::is_same_v<T, Half>) {
-    return {__half2float(__ushort_as_half(pair & 0xFFFF)),
-            __half2float(__ushort_as_half(pair >> 16))};
+    return __half22float2(*reinterpret_cast<const __half2*>(&pair));
   } else {
     return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
   }

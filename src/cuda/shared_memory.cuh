@@ -50,6 +50,26 @@ __device__ __forceinline__ void copy_async(uint32_t destination, const void* sou
   }
 }
 
+// Copies the first `bytes` of 16, writes zeros for the rest, and prefetches what follows into L2.
+__device__ __forceinline__ void copy_prefix_async(uint32_t destination, const void* source,
+                                                  int bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(destination),
+               "l"(source), "r"(bytes)
+               : "memory");
+}
+
+// Closes a group of this thread's copies.
+__device__ __forceinline__ void commit_copies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// As finish_copies(), but the latest kPending groups may still be under way.
+template <int kPending>
+__device__ __forceinline__ void finish_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  __syncthreads();
+}
+
 // Waits for the block's copies, and for every thread to be done with what it was reading.
 __device__ __forceinline__ void finish_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");

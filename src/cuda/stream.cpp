@@ -39,6 +39,7 @@ void GpuStream::run(const char* operation, Workspace workspace,
   launch({.parallelism = device().parallelism,
           .stream = queue_.stream,
           .workspace = workspace.data != nullptr ? workspace.data : pooled.data(),
+          .overlaps = device().overlaps,
           .faults = {faults_.record, faults_.owner, operation}});
 }
 

@@ -20,33 +20,12 @@ class SoftmaxPlan final : public PlanOf<fastattn_softmax_desc> {
   }
 };
 
-// One GPU kernel runs at memory speed on any layout, so there is no tuned tier above it.
-KernelTable<ForwardProblem> forward_kernels() {
-  static constexpr Kernel<ForwardProblem> kTable[] = {
-#if FASTATTN_HAS_CUDA
-      {"general", FASTATTN_BACKEND_GENERAL, nullptr,
-       [](const ForwardProblem& problem) { return gpu_workspace(problem.space); }, forward_gpu},
-#endif
-      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, forward_cpu},
-  };
-  return kTable;
-}
-
-KernelTable<BackwardProblem> backward_kernels() {
-  static constexpr Kernel<BackwardProblem> kTable[] = {
-#if FASTATTN_HAS_CUDA
-      {"general", FASTATTN_BACKEND_GENERAL, nullptr,
-       [](const BackwardProblem& problem) { return gpu_workspace(problem.space); }, backward_gpu},
-#endif
-      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, backward_cpu},
-  };
-  return kTable;
-}
-
-using Forward =
-    Operation<SoftmaxPlan, fastattn_softmax_forward_args, check_forward, forward_kernels>;
-using Backward =
-    Operation<SoftmaxPlan, fastattn_softmax_backward_args, check_backward, backward_kernels>;
+using Forward = Operation<SoftmaxPlan, fastattn_softmax_forward_args, check_forward,
+                          FASTATTN_SINGLE_TIER(ForwardProblem, forward_cpu,
+                                               gpu_workspace<ForwardProblem>, forward_gpu)>;
+using Backward = Operation<SoftmaxPlan, fastattn_softmax_backward_args, check_backward,
+                           FASTATTN_SINGLE_TIER(BackwardProblem, backward_cpu,
+                                                gpu_workspace<BackwardProblem>, backward_gpu)>;
 
 }  // namespace
 }  // namespace fastattn::softmax

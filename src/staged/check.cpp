@@ -102,7 +102,7 @@ Problem check_products(const fastattn_staged_desc& desc, const Args& args, float
 
 template <class Args>
 float check_scale(const fastattn_staged_desc& desc, const Args& args) {
-  if (args.reserved != 0) refuse("reserved is ", args.reserved, ", but must be 0");
+  check_reserved(args.reserved);
   return load_scale(args.has_scale, args.scale, 1 / std::sqrt(desc.head_dim));
 }
 

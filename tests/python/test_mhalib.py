@@ -111,7 +111,7 @@ def test_softmax(device, ragged, mode):
             x, mask, *layout.batch, 0.25, ragged, False, mode == "training"
         )
         mhalib.FastMaskSoftmaxDropoutBprop(x, grad, kept, *layout.batch, p, ragged, False)
-        assert kept.float().mean().item() == pytest.approx(1 - p, abs=0.04 if p else 0)
+        assert kept.sum().item() / kept.numel() == pytest.approx(1 - p, abs=0.04 if p else 0)
         assert not out[-TAIL:].any()
         factors = [part / (1 - p) for part in layout.scores(kept)]
         assert_parts_near(layout.scores(out), map(torch.mul, weights, factors))

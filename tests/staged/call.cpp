@@ -53,8 +53,8 @@ bool is_right_kernel(fastattn_backend backend, const Case& c, const std::string&
   const bool cublas = kernel == "sm80_cublas";
   // An axis of one entry, or of none, suits any kernel whatever its stride.
   const Batch& batch = c.batch;
-  if (std::min<int64_t>({batch.queries.extent, batch.keys.extent, c.head_dim,
-                         element_count(c.score_shape())}) <= 1) {
+  if (c.heads == 0 || std::min<int64_t>({batch.queries.extent, batch.keys.extent, c.head_dim,
+                                         element_count(c.score_shape())}) <= 1) {
     return cublas || kernel == "sm80" || kernel == "general";
   }
   const bool aligned = c.storage < Storage::kMisaligned;

@@ -47,6 +47,11 @@ BACKEND_SM90 = 4
 DIAGONAL_END = 0
 DIAGONAL_START = 1
 
+ACTIVATION_NONE = 0
+ACTIVATION_RELU = 1
+ACTIVATION_TANH = 2
+ACTIVATION_SIGMOID = 3
+
 
 class Tensor(ctypes.Structure):
     _fields_ = (
@@ -849,6 +854,445 @@ def pack_staged_values_backward_args(
     return StagedValuesBackwardArgs.from_buffer_copy(packed)
 
 
+class TransducerDesc(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("dtype", ctypes.c_int32),
+        ("activation", ctypes.c_int32),
+        ("log_probabilities", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
+    )
+
+
+_TRANSDUCER_DESC = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "i"  # dtype
+    "i"  # activation
+    "i"  # log_probabilities
+    "i"  # reserved
+)
+
+
+def pack_transducer_desc(
+    *,
+    dtype: int = 0,
+    activation: int = 0,
+    log_probabilities: int = 0,
+    reserved: int = 0,
+) -> TransducerDesc:
+    packed = _TRANSDUCER_DESC.pack(
+        24,
+        dtype,
+        activation,
+        log_probabilities,
+        reserved,
+    )
+    return TransducerDesc.from_buffer_copy(packed)
+
+
+class TransducerJointForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("f", Tensor),
+        ("g", Tensor),
+        ("f_lengths", Tensor),
+        ("g_lengths", Tensor),
+        ("out", Tensor),
+        ("mask", Tensor),
+        ("max_nodes", ctypes.c_int64),
+        ("fill", ctypes.c_double),
+        ("dropout_p", ctypes.c_double),
+        ("rng", Rng),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_TRANSDUCER_JOINT_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # f
+    "128s"  # g
+    "128s"  # f_lengths
+    "128s"  # g_lengths
+    "128s"  # out
+    "128s"  # mask
+    "q"  # max_nodes
+    "d"  # fill
+    "d"  # dropout_p
+    "32s"  # rng
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_transducer_joint_forward_args(
+    *,
+    f: bytes = b"",
+    g: bytes = b"",
+    f_lengths: bytes = b"",
+    g_lengths: bytes = b"",
+    out: bytes = b"",
+    mask: bytes = b"",
+    max_nodes: int = 0,
+    fill: float = 0.0,
+    dropout_p: float = 0.0,
+    rng: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> TransducerJointForwardArgs:
+    packed = _TRANSDUCER_JOINT_FORWARD_ARGS.pack(
+        848,
+        f,
+        g,
+        f_lengths,
+        g_lengths,
+        out,
+        mask,
+        max_nodes,
+        fill,
+        dropout_p,
+        rng,
+        workspace,
+        workspace_bytes,
+    )
+    return TransducerJointForwardArgs.from_buffer_copy(packed)
+
+
+class TransducerJointBackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("f", Tensor),
+        ("g", Tensor),
+        ("f_lengths", Tensor),
+        ("g_lengths", Tensor),
+        ("dout", Tensor),
+        ("mask", Tensor),
+        ("df", Tensor),
+        ("dg", Tensor),
+        ("max_nodes", ctypes.c_int64),
+        ("dropout_p", ctypes.c_double),
+        ("rng", Rng),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_TRANSDUCER_JOINT_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # f
+    "128s"  # g
+    "128s"  # f_lengths
+    "128s"  # g_lengths
+    "128s"  # dout
+    "128s"  # mask
+    "128s"  # df
+    "128s"  # dg
+    "q"  # max_nodes
+    "d"  # dropout_p
+    "32s"  # rng
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_transducer_joint_backward_args(
+    *,
+    f: bytes = b"",
+    g: bytes = b"",
+    f_lengths: bytes = b"",
+    g_lengths: bytes = b"",
+    dout: bytes = b"",
+    mask: bytes = b"",
+    df: bytes = b"",
+    dg: bytes = b"",
+    max_nodes: int = 0,
+    dropout_p: float = 0.0,
+    rng: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> TransducerJointBackwardArgs:
+    packed = _TRANSDUCER_JOINT_BACKWARD_ARGS.pack(
+        1096,
+        f,
+        g,
+        f_lengths,
+        g_lengths,
+        dout,
+        mask,
+        df,
+        dg,
+        max_nodes,
+        dropout_p,
+        rng,
+        workspace,
+        workspace_bytes,
+    )
+    return TransducerJointBackwardArgs.from_buffer_copy(packed)
+
+
+class TransducerLossForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("logits", Tensor),
+        ("labels", Tensor),
+        ("frame_lengths", Tensor),
+        ("label_lengths", Tensor),
+        ("costs", Tensor),
+        ("blank", ctypes.c_int64),
+        ("max_nodes", ctypes.c_int64),
+        ("saved", ctypes.c_void_p),
+        ("saved_bytes", ctypes.c_uint64),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_TRANSDUCER_LOSS_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # logits
+    "128s"  # labels
+    "128s"  # frame_lengths
+    "128s"  # label_lengths
+    "128s"  # costs
+    "q"  # blank
+    "q"  # max_nodes
+    "Q"  # saved
+    "Q"  # saved_bytes
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_transducer_loss_forward_args(
+    *,
+    logits: bytes = b"",
+    labels: bytes = b"",
+    frame_lengths: bytes = b"",
+    label_lengths: bytes = b"",
+    costs: bytes = b"",
+    blank: int = 0,
+    max_nodes: int = 0,
+    saved: int = 0,
+    saved_bytes: int = 0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> TransducerLossForwardArgs:
+    packed = _TRANSDUCER_LOSS_FORWARD_ARGS.pack(
+        696,
+        logits,
+        labels,
+        frame_lengths,
+        label_lengths,
+        costs,
+        blank,
+        max_nodes,
+        saved,
+        saved_bytes,
+        workspace,
+        workspace_bytes,
+    )
+    return TransducerLossForwardArgs.from_buffer_copy(packed)
+
+
+class TransducerLossBackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("forward", ctypes.POINTER(TransducerLossForwardArgs)),
+        ("dcosts", Tensor),
+        ("dlogits", Tensor),
+        ("fastemit", ctypes.c_double),
+        ("clamp", ctypes.c_double),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_TRANSDUCER_LOSS_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "Q"  # forward
+    "128s"  # dcosts
+    "128s"  # dlogits
+    "d"  # fastemit
+    "d"  # clamp
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_transducer_loss_backward_args(
+    *,
+    forward: int = 0,
+    dcosts: bytes = b"",
+    dlogits: bytes = b"",
+    fastemit: float = 0.0,
+    clamp: float = 0.0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> TransducerLossBackwardArgs:
+    packed = _TRANSDUCER_LOSS_BACKWARD_ARGS.pack(
+        304,
+        forward,
+        dcosts,
+        dlogits,
+        fastemit,
+        clamp,
+        workspace,
+        workspace_bytes,
+    )
+    return TransducerLossBackwardArgs.from_buffer_copy(packed)
+
+
+class TransducerJointLossForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("f", Tensor),
+        ("g", Tensor),
+        ("weight", Tensor),
+        ("bias", Tensor),
+        ("labels", Tensor),
+        ("frame_lengths", Tensor),
+        ("label_lengths", Tensor),
+        ("costs", Tensor),
+        ("blank", ctypes.c_int64),
+        ("max_nodes", ctypes.c_int64),
+        ("dropout_p", ctypes.c_double),
+        ("rng", Rng),
+        ("saved", ctypes.c_void_p),
+        ("saved_bytes", ctypes.c_uint64),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_TRANSDUCER_JOINT_LOSS_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # f
+    "128s"  # g
+    "128s"  # weight
+    "128s"  # bias
+    "128s"  # labels
+    "128s"  # frame_lengths
+    "128s"  # label_lengths
+    "128s"  # costs
+    "q"  # blank
+    "q"  # max_nodes
+    "d"  # dropout_p
+    "32s"  # rng
+    "Q"  # saved
+    "Q"  # saved_bytes
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_transducer_joint_loss_forward_args(
+    *,
+    f: bytes = b"",
+    g: bytes = b"",
+    weight: bytes = b"",
+    bias: bytes = b"",
+    labels: bytes = b"",
+    frame_lengths: bytes = b"",
+    label_lengths: bytes = b"",
+    costs: bytes = b"",
+    blank: int = 0,
+    max_nodes: int = 0,
+    dropout_p: float = 0.0,
+    rng: bytes = b"",
+    saved: int = 0,
+    saved_bytes: int = 0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> TransducerJointLossForwardArgs:
+    packed = _TRANSDUCER_JOINT_LOSS_FORWARD_ARGS.pack(
+        1120,
+        f,
+        g,
+        weight,
+        bias,
+        labels,
+        frame_lengths,
+        label_lengths,
+        costs,
+        blank,
+        max_nodes,
+        dropout_p,
+        rng,
+        saved,
+        saved_bytes,
+        workspace,
+        workspace_bytes,
+    )
+    return TransducerJointLossForwardArgs.from_buffer_copy(packed)
+
+
+class TransducerJointLossBackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("forward", ctypes.POINTER(TransducerJointLossForwardArgs)),
+        ("dcosts", Tensor),
+        ("df", Tensor),
+        ("dg", Tensor),
+        ("dweight", Tensor),
+        ("dbias", Tensor),
+        ("fastemit", ctypes.c_double),
+        ("clamp", ctypes.c_double),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_TRANSDUCER_JOINT_LOSS_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "Q"  # forward
+    "128s"  # dcosts
+    "128s"  # df
+    "128s"  # dg
+    "128s"  # dweight
+    "128s"  # dbias
+    "d"  # fastemit
+    "d"  # clamp
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_transducer_joint_loss_backward_args(
+    *,
+    forward: int = 0,
+    dcosts: bytes = b"",
+    df: bytes = b"",
+    dg: bytes = b"",
+    dweight: bytes = b"",
+    dbias: bytes = b"",
+    fastemit: float = 0.0,
+    clamp: float = 0.0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> TransducerJointLossBackwardArgs:
+    packed = _TRANSDUCER_JOINT_LOSS_BACKWARD_ARGS.pack(
+        688,
+        forward,
+        dcosts,
+        df,
+        dg,
+        dweight,
+        dbias,
+        fastemit,
+        clamp,
+        workspace,
+        workspace_bytes,
+    )
+    return TransducerJointLossBackwardArgs.from_buffer_copy(packed)
+
+
 PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "fastattn_version": (
         ctypes.c_int32,  # the result
@@ -1123,6 +1567,132 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.c_int32,  # the result
         ctypes.c_void_p,  # plan
         ctypes.POINTER(StagedValuesBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_transducer_plan_create": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+        ctypes.POINTER(TransducerDesc),  # desc
+        ctypes.POINTER(ctypes.c_void_p),  # plan
+    ),
+    "fastattn_transducer_joint_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(TransducerJointForwardArgs),  # args
+    ),
+    "fastattn_transducer_joint_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerJointForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_transducer_joint_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerJointForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_transducer_joint_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(TransducerJointBackwardArgs),  # args
+    ),
+    "fastattn_transducer_joint_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerJointBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_transducer_joint_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerJointBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_transducer_loss_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(TransducerLossForwardArgs),  # args
+    ),
+    "fastattn_transducer_loss_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerLossForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_transducer_loss_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerLossForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_transducer_loss_forward_saved_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerLossForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_transducer_loss_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(TransducerLossBackwardArgs),  # args
+    ),
+    "fastattn_transducer_loss_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerLossBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_transducer_loss_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerLossBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_transducer_joint_loss_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(TransducerJointLossForwardArgs),  # args
+    ),
+    "fastattn_transducer_joint_loss_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerJointLossForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_transducer_joint_loss_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerJointLossForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_transducer_joint_loss_forward_saved_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerJointLossForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_transducer_joint_loss_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(TransducerJointLossBackwardArgs),  # args
+    ),
+    "fastattn_transducer_joint_loss_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerJointLossBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_transducer_joint_loss_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerJointLossBackwardArgs),  # args
         ctypes.POINTER(ctypes.c_char_p),  # name
     ),
 }

@@ -1,0 +1,2 @@
+target_sources(fastattn PRIVATE batch.cpp cublas.cpp)
+target_sources(fastattn_cuda PRIVATE general.cu mma.cu)

@@ -1,0 +1,272 @@
+// How a team of threads shares a row of any length, stride and alignment.
+//
+// A row is cut into up to 7 leading elements, chunks of 8, and up to 7 trailing elements, so that
+// the chunks of one chosen tensor are aligned. Any other tensor whose chunks turn out aligned is
+// also accessed a chunk at a time, and the rest element by element.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "cuda/numeric.cuh"
+#include "cuda/warp.cuh"
+
+namespace fastattn {
+
+// A float, or for bytes an integer.
+template <class T>
+__device__ __forceinline__ auto widen(T value) {
+  return static_cast<std::conditional_t<sizeof(T) == 1, uint32_t, float>>(value);
+}
+
+template <class T>
+struct RowView {
+  T* data;  // null if absent
+  int64_t step;
+
+  __device__ __forceinline__ explicit operator bool() const { return data != nullptr; }
+  [[nodiscard]] __device__ __forceinline__ T* at(int position) const {
+    T* element = data + position * step;
+    __builtin_assume(__isGlobal(element));
+    return element;
+  }
+  // Elements before the first aligned chunk.
+  [[nodiscard]] __device__ __forceinline__ int lead() const {
+    return static_cast<int>((0 - reinterpret_cast<uintptr_t>(data) / sizeof(T)) % 8);
+  }
+  [[nodiscard]] __device__ __forceinline__ bool is_aligned_at(int position) const {
+    constexpr uintptr_t kAlignment = sizeof(T) == 1 ? 8 : 16;
+    return step == 1 && reinterpret_cast<uintptr_t>(data + position) % kAlignment == 0;
+  }
+};
+
+// Eight elements as whole registers.
+template <class T>
+struct Chunk {
+  uint32_t word[2 * sizeof(T)];
+
+  __device__ __forceinline__ void load(const T* source) {
+    if constexpr (sizeof(T) == 1) {
+      const uint2 part = *reinterpret_cast<const uint2*>(source);
+      word[0] = part.x, word[1] = part.y;
+    } else {
+#pragma unroll
+      for (int i = 0; i < static_cast<int>(sizeof(T)) / 2; ++i) {
+        const uint4 part = reinterpret_cast<const uint4*>(source)[i];
+        word[4 * i] = part.x, word[4 * i + 1] = part.y;
+        word[4 * i + 2] = part.z, word[4 * i + 3] = part.w;
+      }
+    }
+  }
+  __device__ __forceinline__ void gather(const T* source, int64_t step) {
+    using Bits = std::conditional_t<sizeof(T) == 1, uint8_t,
+                                    std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>>;
+    constexpr int kPerWord = 4 / sizeof(T);
+#pragma unroll
+    for (int i = 0; i < 8; ++i, source += step) {
+      word[i / kPerWord] |= uint32_t{*reinterpret_cast<const Bits*>(source)}
+                            << i % kPerWord * 8 * sizeof(T);
+    }
+  }
+  __device__ __forceinline__ void store(T* destination) const {
+    if constexpr (sizeof(T) == 1) {
+      __stwb(reinterpret_cast<uint2*>(destination), {word[0], word[1]});
+    } else {
+#pragma unroll
+      for (int i = 0; i < static_cast<int>(sizeof(T)) / 2; ++i) {
+        __stwb(reinterpret_cast<uint4*>(destination) + i,
+               {word[4 * i], word[4 * i + 1], word[4 * i + 2], word[4 * i + 3]});
+      }
+    }
+  }
+
+  // As widen() gives it.
+  [[nodiscard]] __device__ __forceinline__ auto get(int i) const {
+    if constexpr (sizeof(T) == 1) {
+      return word[i / 4] >> i % 4 * 8 & 0xFF;
+    } else if constexpr (sizeof(T) == 2) {
+      const float2 pair = cuda::unpack_pair<T>(word[i / 2]);
+      return i % 2 == 0 ? pair.x : pair.y;
+    } else {
+      return __uint_as_float(word[i]);
+    }
+  }
+  // From value(0) to value(7).
+  template <class Value>
+  static __device__ __forceinline__ Chunk of(const Value& value) {
+    Chunk chunk{};
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      if constexpr (sizeof(T) == 1) {
+        chunk.word[i / 4] |= static_cast<uint32_t>(value(i)) << i % 4 * 8;
+      } else if constexpr (sizeof(T) == 2) {
+        if (i % 2 == 0) chunk.word[i / 2] = cuda::pack_pair<T>(value(i), value(i + 1));
+      } else {
+        chunk.word[i] = __float_as_uint(value(i));
+      }
+    }
+    return chunk;
+  }
+};
+
+// Neighbouring threads that share a row: a power of two from 8 to the whole block. All the teams of
+// a block have one size and call the reductions together.
+class Team {
+ public:
+  static constexpr int kSmallest = 8;
+
+  __device__ __forceinline__ explicit Team(int size)
+      : size_(size), rank_(static_cast<int>(threadIdx.x) & (size - 1)) {}
+
+  // The smallest team, of at most `threads`, that holds a row at `chunks` a thread.
+  static __host__ __device__ int size_for(int length, int chunks, int threads) {
+    int size = kSmallest;
+    while (size < threads && size * chunks < length / 8) size *= 2;
+    return size;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ int size() const { return size_; }
+  [[nodiscard]] __device__ __forceinline__ int rank() const { return rank_; }
+  // This team's place among the block's, and their count.
+  [[nodiscard]] __device__ __forceinline__ int index() const {
+    return static_cast<int>(threadIdx.x) >> (__ffs(size_) - 1);
+  }
+  [[nodiscard]] __device__ __forceinline__ int count() const {
+    return static_cast<int>(blockDim.x) >> (__ffs(size_) - 1);
+  }
+
+  [[nodiscard]] __device__ __forceinline__ float sum(float value) const {
+    return reduce(value, [](float a, float b) { return a + b; });
+  }
+  [[nodiscard]] __device__ __forceinline__ float max(float value) const {
+    return reduce(value, [](float a, float b) { return fmaxf(a, b); });
+  }
+
+ private:
+  template <class Join>
+  __device__ __forceinline__ float reduce(float value, const Join& join) const {
+    const auto across_lanes = [&](int lanes) {
+#pragma unroll
+      for (int step = 1; step < 32; step *= 2) {
+        const float other = __shfl_xor_sync(cuda::kAllLanes, value, step);
+        if (step < lanes) value = join(value, other);
+      }
+    };
+    across_lanes(size_);
+    if (size_ <= 32) return value;
+    __shared__ float partial[32];
+    const uint32_t warps = size_ / 32, warp = threadIdx.x / 32;
+    if (cuda::lane_index() == 0) partial[warp] = value;
+    __syncthreads();
+    value = partial[(warp & ~(warps - 1)) + (threadIdx.x & (warps - 1))];
+    __syncthreads();
+    across_lanes(static_cast<int>(warps));
+    return value;
+  }
+
+  int size_, rank_;
+};
+
+// One thread's share of a row, a segment at a time: kChunks chunks, and in segment 0 one leading
+// and one trailing element. A group is a chunk or one of those two, and its elements are slots.
+template <int kChunks>
+class RowShare {
+ public:
+  static constexpr int kGroups = kChunks + 2, kSlots = 8 * kChunks + 2;
+  static constexpr int kNowhere = 1 << 30;  // past every row
+  static __host__ __device__ constexpr int first_slot(int group) {
+    return group <= kChunks ? 8 * group : 8 * kChunks + 1;
+  }
+  static __host__ __device__ constexpr int slots_in(int group) { return group < kChunks ? 8 : 1; }
+
+  static __device__ __forceinline__ int segments(const Team& team, int length) {
+    return max((length / 8 + team.size() * kChunks - 1) / kChunks >> (__ffs(team.size()) - 1), 1);
+  }
+
+  __device__ __forceinline__ RowShare(const Team& team, int length, int lead, int segment) {
+    lead = min(lead, length);
+    chunks_end_ = lead + (length - lead) / 8 * 8;
+    stride_ = 8 * team.size();
+    first_ = lead + segment * kChunks * stride_ + 8 * team.rank();
+    leading_ = segment == 0 && team.rank() < lead ? team.rank() : kNowhere;
+    trailing_ =
+        segment == 0 && team.rank() < length - chunks_end_ ? chunks_end_ + team.rank() : kNowhere;
+  }
+
+  // Of a group's first element.
+  [[nodiscard]] __device__ __forceinline__ int position(int group) const {
+    if (group >= kChunks) return group == kChunks ? leading_ : trailing_;
+    const int position = first_ + group * stride_;
+    return position < chunks_end_ ? position : kNowhere;
+  }
+
+  // Calls use(slot, values...) for every slot, with a value from each row, after all the loads have
+  // been issued. Groups from `end` on are not read, and give zeros.
+  template <class Use, class... T>
+  __device__ __forceinline__ void read(int end, const Use& use,
+                                       const RowView<const T>&... rows) const {
+    [&](const Loaded<T>&... loaded) {
+#pragma unroll
+      for (int slot = 0; slot < kSlots; ++slot) use(slot, loaded.get(slot)...);
+    }(load(rows, end)...);
+  }
+
+  // Stores value(slot) for the slots that exist.
+  template <class T, class Value>
+  __device__ __forceinline__ void write(const RowView<T>& row, const Value& value) const {
+    const bool aligned = row.is_aligned_at(first_);
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      if (position(group) == kNowhere) continue;
+      const auto own = [&](int i) { return value(first_slot(group) + i); };
+      if (group < kChunks && aligned) {
+        Chunk<T>::of(own).store(row.at(position(group)));
+      } else {
+        T* destination = row.at(position(group));
+#pragma unroll
+        for (int i = 0; i < slots_in(group); ++i, destination += row.step) {
+          *destination = static_cast<T>(own(i));
+        }
+      }
+    }
+  }
+
+ private:
+  template <class T>
+  struct Loaded {
+    Chunk<T> chunks[kChunks];
+    T ends[2];
+
+    [[nodiscard]] __device__ __forceinline__ auto get(int slot) const {
+      return slot < 8 * kChunks ? chunks[slot / 8].get(slot % 8) : widen(ends[slot % 8]);
+    }
+  };
+
+  template <class T>
+  __device__ __forceinline__ Loaded<T> load(const RowView<const T>& row, int end) const {
+    Loaded<T> loaded{};
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      if (position(kChunks + i) < end) loaded.ends[i] = *row.at(position(kChunks + i));
+    }
+    if (row.is_aligned_at(first_)) {
+      const RowView<const T> contiguous{row.data, 1};
+#pragma unroll
+      for (int c = 0; c < kChunks; ++c) {
+        if (position(c) < end) loaded.chunks[c].load(contiguous.at(position(c)));
+      }
+    } else {
+#pragma unroll
+      for (int c = 0; c < kChunks; ++c) {
+        if (position(c) < end) loaded.chunks[c].gather(row.at(position(c)), row.step);
+      }
+    }
+#pragma unroll
+    for (Chunk<T>& chunk : loaded.chunks) cuda::pin(chunk.word);  // or the words get taken apart
+    return loaded;
+  }
+
+  int first_, stride_, chunks_end_, leading_, trailing_;
+};
+
+}  // namespace fastattn

@@ -1,0 +1,109 @@
+// The tensor-core products over dense scores, padded or ragged.
+#include <algorithm>
+
+#include "cuda/launch.cuh"
+#include "kernels/products.cuh"
+#include "staged/cuda/batch.h"
+#include "staged/kernels.h"
+
+namespace fastattn::staged {
+namespace {
+
+constexpr TileSizes kTiles{kProductQueries, kProductKeys};
+
+template <class T>
+class DenseJob {
+ public:
+  __device__ __forceinline__ DenseJob(const ProductParams& params, const Work& work, bool owns_keys)
+      : streamed(owns_keys ? work.sequence.q_length : work.sequence.k_length),
+        features(params.head_dim),
+        scale(params.scale) {
+    const Sequence& sequence = work.sequence;
+    const Product& product = params.product;
+    const int query = owns_keys ? 0 : work.tile * kProductQueries;
+    const int key = owns_keys ? work.tile * kProductKeys : 0;
+    const auto [offset, stride] = params.locate(work);
+    scores_ = moved({static_cast<T*>(product.scores.data) + offset, stride, sequence.q_length,
+                     sequence.k_length},
+                    query, key);
+    queries_ = {product.queries.row<T>(sequence.batch, sequence.q_start + query, work.head),
+                product.queries.token_stride, scores_.rows, features};
+    keys_ = {product.keys.row<T>(sequence.batch, sequence.k_start + key, work.head),
+             product.keys.token_stride, scores_.columns, features};
+  }
+
+  [[nodiscard]] __device__ __forceinline__ auto scores(int query, int key) const {
+    return moved(scores_, query, key);
+  }
+  [[nodiscard]] __device__ __forceinline__ auto queries(int query, int feature) const {
+    return moved(queries_, query, feature);
+  }
+  [[nodiscard]] __device__ __forceinline__ auto keys(int key, int feature) const {
+    return moved(keys_, key, feature);
+  }
+
+  int streamed, features;
+  float scale;
+
+ private:
+  using Tile = cuda::GlobalTile<T>;
+  static __device__ __forceinline__ Tile moved(const Tile& tile, int row, int column) {
+    return {tile.data + row * tile.stride + column, tile.stride, tile.rows - row,
+            tile.columns - column};
+  }
+
+  Tile scores_, queries_, keys_;
+};
+
+template <class T, Axis kOutput>
+using Kernel =
+    std::conditional_t<kOutput == Axis::kScores, ScoresProduct<T>, TokensProduct<T, kOutput>>;
+
+template <class T, Axis kOutput>
+__global__ void __launch_bounds__(kProductThreads, kOutput == Axis::kKeys ? 4 : 3)
+    product_kernel(const __grid_constant__ ProductParams params) {
+  cuda::wait_for_previous_kernel();
+  Work work;
+  if (!find_work(params.schedule, blockIdx.x, work)) return;
+  Kernel<T, kOutput>::run(DenseJob<T>(params, work, kOutput == Axis::kKeys));
+}
+
+template <class T, Axis kOutput>
+void offer(const ProductParams& params, bool overlaps, void* stream) {
+  constexpr int kSharedBytes = sizeof(typename Kernel<T, kOutput>::Shared);
+  static_assert(kSharedBytes <= cuda::kPortableSharedBytes);
+  if (params.product.output != kOutput) return;
+  cuda::launch_kernel<product_kernel<T, kOutput>>(
+      {params.schedule.tickets, kProductThreads, kSharedBytes, overlaps}, stream, params);
+}
+
+}  // namespace
+
+const char* decline_mma(const Problem& problem) {
+  if (problem.dtype == FASTATTN_DTYPE_FLOAT32) return "the type is not 16 bits wide";
+  if (problem.head_dim % 8 != 0) return "the head size is not a multiple of 8";
+  const bool one_key = problem.batch.keys.extent == 1 && !problem.batch.keys.ragged;
+  for (const Product& product : problem.products()) {
+    if (!has_aligned_rows(product.queries) || !has_aligned_rows(product.keys)) {
+      return "a row is not contiguous and aligned to 16 bytes";
+    }
+    if (product.scores.key_stride != 1 && !one_key) return "the scores are not contiguous";
+  }
+  return nullptr;
+}
+
+uint64_t mma_workspace(const Problem& problem) { return batch_workspace(problem, kTiles); }
+
+void products_mma(const Problem& problem, const Launch& launch) {
+  const auto launches = prepare_products(problem, kTiles, launch);
+  for (int index = 0; index < problem.product_count; ++index) {
+    const bool overlaps = launch.overlaps && problem.batch.queries.ragged && index == 0;
+    cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
+      offer<T, Axis::kScores>(launches[index], overlaps, launch.stream);
+      offer<T, Axis::kQueries>(launches[index], overlaps, launch.stream);
+      offer<T, Axis::kKeys>(launches[index], overlaps, launch.stream);
+    });
+  }
+}
+
+}  // namespace fastattn::staged

@@ -1,0 +1,111 @@
+// The C functions of transducer.h.
+#include <fastattn/transducer.h>
+
+#include "core/operation.h"
+#include "core/tensor.h"
+#include "transducer/check.h"
+#include "transducer/cpu/kernels.h"
+#include "transducer/cuda/kernels.h"
+
+namespace fastattn::transducer {
+namespace {
+
+class TransducerPlan final : public PlanOf<Desc> {
+ public:
+  static constexpr const char* kDescription = "a transducer plan";
+  [[nodiscard]] const char* description() const override { return kDescription; }
+
+  TransducerPlan(std::shared_ptr<Context> context, const Desc& desc)
+      : PlanOf(std::move(context), desc) {
+    if (!is_floating(desc.dtype))
+      refuse("dtype is ", dtype_name(desc.dtype), ", but must be a floating type");
+    if (desc.activation < FASTATTN_ACTIVATION_NONE ||
+        desc.activation > FASTATTN_ACTIVATION_SIGMOID) {
+      refuse("activation is ", desc.activation, ", which is not an activation");
+    }
+    load_flag(desc.log_probabilities, "log_probabilities");
+    check_reserved(desc.reserved);
+  }
+};
+
+template <bool kForward>
+KernelTable<FusedProblem> fused_kernels() {
+#if FASTATTN_HAS_CUDA
+  constexpr auto entry = []<fastattn_backend kBackend>(const char* name, Fused<kBackend>) {
+    using Entry = Fused<kBackend>;
+    return Kernel<FusedProblem>{name, kBackend, Entry::decline,
+                                kForward ? Entry::forward_workspace : Entry::backward_workspace,
+                                kForward ? Entry::forward : Entry::backward};
+  };
+#endif
+  static constexpr Kernel<FusedProblem> kTable[] = {
+#if FASTATTN_HAS_CUDA
+      entry("sm90", Fused<FASTATTN_BACKEND_SM90>()),
+      entry("sm80_cublas", Fused<FASTATTN_BACKEND_SM80>()),
+      entry("general", Fused<FASTATTN_BACKEND_GENERAL>()),
+#endif
+      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr,
+       kForward ? fused_forward_cpu : fused_backward_cpu},
+  };
+  return kTable;
+}
+
+using JointForward =
+    Operation<TransducerPlan, fastattn_transducer_joint_forward_args, check_joint_forward,
+              FASTATTN_SINGLE_TIER(JointForwardProblem, joint_forward_cpu, joint_forward_workspace,
+                                   joint_forward_gpu)>;
+using JointBackward =
+    Operation<TransducerPlan, fastattn_transducer_joint_backward_args, check_joint_backward,
+              FASTATTN_SINGLE_TIER(JointBackwardProblem, joint_backward_cpu,
+                                   joint_backward_workspace, joint_backward_gpu)>;
+using LossForward =
+    Operation<TransducerPlan, fastattn_transducer_loss_forward_args, check_loss_forward,
+              FASTATTN_SINGLE_TIER(LossProblem, loss_forward_cpu, loss_forward_workspace,
+                                   loss_forward_gpu)>;
+using LossBackward =
+    BackwardOperation<TransducerPlan, fastattn_transducer_loss_backward_args, check_loss_backward,
+                      FASTATTN_SINGLE_TIER(LossProblem, loss_backward_cpu, loss_backward_workspace,
+                                           loss_backward_gpu)>;
+using FusedForward = Operation<TransducerPlan, fastattn_transducer_joint_loss_forward_args,
+                               check_fused_forward, fused_kernels<true>>;
+using FusedBackward =
+    BackwardOperation<TransducerPlan, fastattn_transducer_joint_loss_backward_args,
+                      check_fused_backward, fused_kernels<false>>;
+
+template <class Op>
+fastattn_status query_saved_size(const char* name, fastattn_plan plan,
+                                 const typename Op::Args* args, uint64_t* bytes) {
+  return query_operation<Op>(name, plan, args, [&](const Device&, const auto& problem) {
+    required(bytes, "bytes") = saved_size(problem.batch);
+  });
+}
+
+}  // namespace
+}  // namespace fastattn::transducer
+
+using namespace fastattn;
+using namespace fastattn::transducer;
+
+fastattn_status fastattn_transducer_plan_create(fastattn_context context,
+                                                const fastattn_transducer_desc* desc,
+                                                fastattn_plan* plan) {
+  return create_plan<TransducerPlan>("transducer_plan_create", context, desc, plan);
+}
+
+FASTATTN_DEFINE_OPERATION(transducer_joint_forward, JointForward)
+FASTATTN_DEFINE_OPERATION(transducer_joint_backward, JointBackward)
+FASTATTN_DEFINE_OPERATION(transducer_loss_forward, LossForward)
+FASTATTN_DEFINE_OPERATION(transducer_loss_backward, LossBackward)
+FASTATTN_DEFINE_OPERATION(transducer_joint_loss_forward, FusedForward)
+FASTATTN_DEFINE_OPERATION(transducer_joint_loss_backward, FusedBackward)
+
+fastattn_status fastattn_transducer_loss_forward_saved_size(
+    fastattn_plan plan, const fastattn_transducer_loss_forward_args* args, uint64_t* bytes) {
+  return query_saved_size<LossForward>("transducer_loss_forward_saved_size", plan, args, bytes);
+}
+
+fastattn_status fastattn_transducer_joint_loss_forward_saved_size(
+    fastattn_plan plan, const fastattn_transducer_joint_loss_forward_args* args, uint64_t* bytes) {
+  return query_saved_size<FusedForward>("transducer_joint_loss_forward_saved_size", plan, args,
+                                        bytes);
+}

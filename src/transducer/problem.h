@@ -1,0 +1,98 @@
+// Checked transducer calls, as every kernel sees them. Strides are in elements, and absent tensors
+// have null data.
+#pragma once
+
+#include <fastattn/transducer.h>
+
+#include <cstdint>
+
+#include "core/dropout.h"
+#include "core/views.h"
+#include "transducer/utterances.h"
+
+namespace fastattn::transducer {
+
+// A padded tensor has the first three strides, and a packed one node_stride.
+struct NodeTensor {
+  void* data;
+  bool packed;
+  int32_t rows;  // N, or B * T * G
+  int64_t batch_stride, frame_stride, row_stride, node_stride, step;
+
+  // Of the first element of node (b, t, u), whose packed row is `node`.
+  [[nodiscard]] FASTATTN_PORTABLE int64_t offset(int b, int t, int u, int node) const {
+    return packed ? node * node_stride : b * batch_stride + t * frame_stride + u * row_stride;
+  }
+};
+
+// What turns f and g into h. Their Rows have no head axis.
+struct Joint {
+  Rows f, g;
+  int32_t features;
+  fastattn_activation activation;
+  Dropout dropout;
+};
+
+// One Philox call decides 8 features of two neighbouring frames: frame t's are words 2 (t % 2) and
+// the next, in byte order.
+FASTATTN_PORTABLE PhiloxBlock joint_counter(int b, int t, int u, int feature) {
+  return {{static_cast<uint32_t>(feature) / 8, static_cast<uint32_t>(u),
+           static_cast<uint32_t>(t) / 2, static_cast<uint32_t>(b) | 0x80000000}};
+}
+
+struct JointForwardProblem {
+  fastattn_dtype dtype;
+  Utterances batch;
+  Joint joint;
+  NodeTensor out, mask;
+  double fill;
+};
+
+struct JointBackwardProblem {
+  fastattn_dtype dtype;
+  Utterances batch;
+  Joint joint;
+  NodeTensor dout, mask;
+  Rows df, dg;
+};
+
+// What forward saves for each node, by packed row.
+struct alignas(16) NodeRecord {
+  float normalizer;  // log-sum-exp of the logits; +inf where they are all -inf
+  // First the log-probabilities of leaving by the blank and by the label, and once the lattice is
+  // done the posteriors K and E, before FastEmit.
+  float blank, emit;
+  int32_t label;  // -1 in the last predictor row
+};
+
+// What both losses share, in both directions.
+struct Loss {
+  int32_t classes, blank;
+  Strided<float> costs;         // forward
+  NodeRecord* saved;            // [batch.capacity]; forward may lack it
+  Strided<const float> dcosts;  // backward, optional
+  float emit_scale;             // 1 + fastemit
+  float clamp;                  // +inf if off
+};
+
+struct LossProblem {
+  fastattn_dtype dtype;
+  Utterances batch;
+  Loss loss;
+  bool log_probabilities;
+  NodeTensor logits;
+  NodeTensor dlogits;  // backward
+};
+
+struct FusedProblem {
+  fastattn_dtype dtype;
+  Utterances batch;
+  Joint joint;
+  Loss loss;
+  StridedMatrix weight;  // [V, H]
+  StridedMatrix bias;    // [V, 1]
+  Rows df, dg;           // backward, as are the next two
+  StridedMatrix dweight, dbias;
+};
+
+}  // namespace fastattn::transducer
