@@ -24,8 +24,9 @@ void BlockProduct::compute(const MatrixProduct& product, int64_t block) {
   const auto row = static_cast<int>(block / across * kRows);
   const auto column = static_cast<int>(block % across * kColumns);
   begin(std::min(kRows, product.rows - row), std::min(kColumns, product.columns - column));
-  add(corner(product.a, row, 0), corner(product.b, 0, column), product.depth);
-  finish(corner(product.c, row, column), product.scale);
+  if (product.accumulate) load(sums_, product.c.from(row, column));
+  add(product.a.from(row, 0), product.b.from(0, column), product.depth);
+  finish(product.c.from(row, column), product.scale);
 }
 
 void BlockProduct::begin(int rows, int columns) {
@@ -37,8 +38,8 @@ void BlockProduct::add(const Matrix& a, const Matrix& b, int depth) {
   for (int64_t first = 0; first < depth; first += kDepth) {
     const auto count = static_cast<int>(std::min<int64_t>(kDepth, depth - first));
     // The right factor goes first: it is done with turned_ when it returns, and the left is not.
-    const Tile right = load_right(corner(b, first, 0), count);
-    kernels_.add_product(sums_, load_left(corner(a, 0, first), count), right);
+    const Tile right = load_right(b.from(first, 0), count);
+    kernels_.add_product(sums_, load_left(a.from(0, first), count), right);
   }
 }
 

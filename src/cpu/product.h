@@ -16,6 +16,7 @@ struct MatrixProduct {
   Matrix c, a, b;
   int rows, columns, depth;
   float scale;
+  bool accumulate = false;  // c = scale (c + a b) instead
 };
 
 // One thread's tiles, which compute a product one block of c at a time.

@@ -98,7 +98,7 @@ void fill(const Matrix& destination, int rows, int columns, float value) {
   float values[kRun];
   std::fill_n(values, kRun, value);
   for (int first = 0; first < columns; first += kRun) {
-    store(corner(destination, 0, first), {values, rows, std::min(kRun, columns - first), 0});
+    store(destination.from(0, first), {values, rows, std::min(kRun, columns - first), 0});
   }
 }
 

@@ -6,25 +6,15 @@
 #include <cstdint>
 #include <memory>
 
+#include "core/views.h"
 #include "cpu/vector.h"
 
 namespace fastattn::cpu {
 
-// Rows and columns of an fp16, bf16 or fp32 tensor. Offset and strides are in elements.
-struct Matrix {
-  void* data;
-  fastattn_dtype dtype;
-  int64_t offset, row_stride, column_stride;
-};
+// The functions here take fp16, bf16 and fp32.
+using Matrix = StridedMatrix;
 
-// The part of a matrix from the given row and column on.
-inline Matrix corner(Matrix matrix, int64_t row, int64_t column) {
-  matrix.offset += row * matrix.row_stride + column * matrix.column_stride;
-  return matrix;
-}
-inline Matrix transposed(const Matrix& matrix) {
-  return {matrix.data, matrix.dtype, matrix.offset, matrix.column_stride, matrix.row_stride};
-}
+inline Matrix transposed(const Matrix& matrix) { return matrix.transposed(); }
 
 // Zeroed memory for a tile of up to the given size, with rows aligned to cache lines.
 class TileBuffer {
@@ -42,6 +32,10 @@ class TileBuffer {
 inline float* row_of(const Tile& tile, int row) { return tile.data + row * tile.stride; }
 inline Tile rows_of(const Tile& tile, int first, int count) {
   return {row_of(tile, first), count, tile.columns, tile.stride};
+}
+
+inline Matrix as_matrix(const Tile& tile) {
+  return {tile.data, FASTATTN_DTYPE_FLOAT32, 0, tile.stride, 1};
 }
 
 // A tile as the left factor of a product.

@@ -54,6 +54,13 @@ struct VectorKernels {
   void (*row_gradient)(float* x, int count, const float* weights, float mean, float scale);
   // x[j] = scale x[j] + addends[j].
   void (*scale_and_add)(float* x, int count, float scale, const float* addends);
+  // log of the sum of exp(x[j]): -inf if all are -inf, and NaN if one is NaN or +inf.
+  double (*log_sum_exp)(const float* x, int count);
+  // x[j] = tanh(x[j]), and x[j] = 1 / (1 + exp(-x[j])).
+  void (*tanh_row)(float* x, int count);
+  void (*sigmoid_row)(float* x, int count);
+  // x[j] = scale clip(x[j], -bound, bound). NaN stays.
+  void (*clip_and_scale)(float* x, int count, float bound, float scale);
 
   // These touch exactly `count` elements.
   // x[j] = value where visible[j] is 0.

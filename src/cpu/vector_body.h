@@ -240,8 +240,8 @@ double sum_row(int count, const Term& term) {
   return sum;
 }
 
-// A NaN is passed over by the maximum, and reaches the sum.
-bool softmax_row(float* x, int count) {
+// What to subtract before exponentiating. A NaN is passed over here, and reaches the sum.
+Floats row_shift(const float* x, int count) {
   float maximum = -__builtin_inff();
   Floats maxima = splat(maximum);
   for (int j = 0; j < count; j += kWidth) {
@@ -250,7 +250,11 @@ bool softmax_row(float* x, int count) {
   for (int lane = 0; lane < kWidth; ++lane) {
     maximum = maxima[lane] > maximum ? maxima[lane] : maximum;
   }
-  const Floats shift = finite_shift(splat(maximum));
+  return finite_shift(splat(maximum));
+}
+
+bool softmax_row(float* x, int count) {
+  const Floats shift = row_shift(x, count);
   const double sum = sum_row(count, [=](int j) {
     const Floats term = exp_nonpositive(at_most(load(x + j) - shift, Floats{}));
     store(x + j, term);
@@ -279,6 +283,31 @@ void scale_and_add(float* x, int count, float scale, const float* addends) {
   for (int j = 0; j < count; j += kWidth) store(x + j, load(x + j) * scale + load(addends + j));
 }
 
+double log_sum_exp(const float* x, int count) {
+  const Floats shift = row_shift(x, count);
+  const double sum = sum_row(
+      count, [=](int j) { return exp_nonpositive(at_most(load(x + j) - shift, Floats{})); });
+  return shift[0] + __builtin_log(sum);
+}
+
+void tanh_row(float* x, int count) {
+  for (int j = 0; j < count; j += kWidth) store(x + j, hyperbolic_tangent(load(x + j)));
+}
+
+void sigmoid_row(float* x, int count) {
+  for (int j = 0; j < count; j += kWidth) {
+    const Floats value = load(x + j);
+    const Floats small = exp_nonpositive(at_most(value, -value));
+    store(x + j, (value < 0.0F ? small : splat(1)) / (small + 1.0F));
+  }
+}
+
+void clip_and_scale(float* x, int count, float bound, float scale) {
+  for (int j = 0; j < count; j += kWidth) {
+    store(x + j, at_most(at_least(load(x + j), splat(-bound)), splat(bound)) * scale);
+  }
+}
+
 void replace_hidden(float* __restrict x, int count, const uint8_t* __restrict visible,
                     float value) {
   for (int j = 0; j < count; ++j) x[j] = visible[j] != 0 ? x[j] : value;
@@ -305,6 +334,10 @@ constexpr VectorKernels kKernels{.product = product<false>,
                                  .weighted_sum = weighted_sum,
                                  .row_gradient = row_gradient,
                                  .scale_and_add = scale_and_add,
+                                 .log_sum_exp = log_sum_exp,
+                                 .tanh_row = tanh_row,
+                                 .sigmoid_row = sigmoid_row,
+                                 .clip_and_scale = clip_and_scale,
                                  .replace_hidden = replace_hidden,
                                  .drop = drop,
                                  .widen_fp16 = convert<from_fp16>,
