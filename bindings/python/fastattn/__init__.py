@@ -1,4 +1,4 @@
-"""Attention and softmax for NumPy and PyTorch arrays, on the CPU and on NVIDIA GPUs."""
+"""Attention, softmax and transducers for NumPy and PyTorch, on the CPU and on NVIDIA GPUs."""
 
 from . import _abi
 from ._attention import attention, attention_backward, attention_dropout_mask, attention_kernel
@@ -11,6 +11,14 @@ from ._staged import (
     attention_scores_backward,
     attention_values,
     attention_values_backward,
+)
+from ._transducer import (
+    rnnt_joint,
+    rnnt_joint_backward,
+    rnnt_joint_loss,
+    rnnt_joint_loss_and_gradients,
+    rnnt_loss,
+    rnnt_loss_and_gradient,
 )
 
 __version__ = f"{_abi.VERSION_MAJOR}.{_abi.VERSION_MINOR}.{_abi.VERSION_PATCH}"
@@ -28,6 +36,12 @@ __all__ = [
     "attention_values_backward",
     "max_backend",
     "record_kernels",
+    "rnnt_joint",
+    "rnnt_joint_backward",
+    "rnnt_joint_loss",
+    "rnnt_joint_loss_and_gradients",
+    "rnnt_loss",
+    "rnnt_loss_and_gradient",
     "softmax",
     "softmax_backward",
     "softmax_dropout_mask",

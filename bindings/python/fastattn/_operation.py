@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import _abi
+from ._arrays import Array, Arrays
 from ._handles import Context, Handle
 from ._library import check, library
 
@@ -27,6 +28,22 @@ def record_kernels() -> Iterator[list[str]]:
         yield names
     finally:
         _record.reset(token)
+
+
+def _aligned_bytes(arrays: Arrays, size: int) -> Array:
+    alignment = _abi.WORKSPACE_ALIGNMENT
+    buffer = arrays.empty((size + alignment,), _abi.DTYPE_UINT8)
+    first = -arrays.address(buffer) % alignment
+    return buffer[first : first + size]
+
+
+def realigned(arrays: Arrays, saved: Array) -> Array:
+    """A saved buffer, which autograd's hooks may have moved, at an address that is accepted."""
+    if arrays.address(saved) % _abi.WORKSPACE_ALIGNMENT == 0:
+        return saved
+    moved = _aligned_bytes(arrays, len(saved))
+    moved[:] = saved
+    return moved
 
 
 class Operation:
@@ -60,6 +77,15 @@ class Operation:
             names := _record.get()
         ) is not None and f"{self._symbol}_kernel_name" in _abi.PROTOTYPES:
             names.append(self.kernel_name(plan, args))
+
+    def attach_saved(self, context: Context, plan: Handle, args: ctypes.Structure) -> Array:
+        """Gives `args` a new buffer for what backward needs, and returns it."""
+        size = ctypes.c_uint64()
+        check(getattr(library(), f"{self._symbol}_saved_size")(plan, args, size))
+        # Never empty, because NULL means that there will be no backward.
+        saved = _aligned_bytes(context.arrays, max(size.value, 1))
+        args.saved, args.saved_bytes = context.arrays.address(saved), len(saved)
+        return saved
 
     def kernel_name(self, plan: Handle, args: ctypes.Structure) -> str:
         name = ctypes.c_char_p()

@@ -147,6 +147,10 @@ class Arrays(abc.ABC):
         """Runs forward, and records backward if the framework has autograd."""
         return operation.forward(inputs)
 
+    def autocast(self, array: Array) -> Array:
+        """The array in the type that the framework would now choose for a matrix product."""
+        return array
+
     def empty_like(self, array: Array) -> Array:
         return self.empty(array.shape, self.dtype(array))
 
@@ -159,6 +163,10 @@ class Arrays(abc.ABC):
     @abc.abstractmethod
     def empty(self, shape: Sequence[int], dtype: int) -> Array:
         """A new contiguous array."""
+
+    @abc.abstractmethod
+    def cast(self, array: Array, dtype: int) -> Array:
+        """The array itself if it has this type, and otherwise a contiguous copy."""
 
     @abc.abstractmethod
     def address(self, array: Array) -> int: ...

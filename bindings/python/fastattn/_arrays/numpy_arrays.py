@@ -22,6 +22,9 @@ class NumpyArrays(Arrays):
     def empty(self, shape: Sequence[int], dtype: int) -> Array:
         return np.empty(shape, self._dtypes[dtype])
 
+    def cast(self, array: Array, dtype: int) -> Array:
+        return array if self.dtype(array) == dtype else array.astype(self._dtypes[dtype], order="C")
+
     def address(self, array: Array) -> int:
         return int(array.ctypes.data)
 

@@ -76,6 +76,18 @@ class TorchArrays(Arrays):
     def empty(self, shape: Sequence[int], dtype: int) -> Array:
         return torch.empty(shape, dtype=self._dtypes[dtype], device=self._device)
 
+    def cast(self, array: torch.Tensor, dtype: int) -> Array:
+        if self.dtype(array) == dtype:
+            return array
+        return array.to(self._dtypes[dtype], memory_format=torch.contiguous_format)
+
+    def autocast(self, array: torch.Tensor) -> Array:
+        kind = self._device.type
+        eligible = array.is_floating_point() and array.dtype != torch.float64
+        if eligible and torch.is_autocast_enabled(kind):
+            return array.to(torch.get_autocast_dtype(kind))
+        return array
+
     def address(self, array: torch.Tensor) -> int:
         return array.data_ptr()
 

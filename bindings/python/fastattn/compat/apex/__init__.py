@@ -1,5 +1,6 @@
-"""Stands in for functions of NVIDIA Apex."""
+"""Stands in for parts of NVIDIA Apex."""
 
 from ._softmax import fast_mask_softmax_dropout_func
+from ._transducer import TransducerJoint, TransducerLoss
 
-__all__ = ["fast_mask_softmax_dropout_func"]
+__all__ = ["TransducerJoint", "TransducerLoss", "fast_mask_softmax_dropout_func"]
