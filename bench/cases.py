@@ -24,6 +24,7 @@ class Peer:
     prepare: Callable[[], Call]
     # For a call too slow on the host to hide: add up the kernels with this word in their names.
     profiled_kernels: str | None = None
+    waits: bool = False  # for the GPU, so that its time on the host cannot be hidden
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Trial:
 
     kernel: str
     flops: float
-    call: Call  # exactly one call of the library
+    call: Call  # calls of the library, and nothing else
     check: Callable[[Any], None]  # raises WrongResult unless the call's result is right
     peers: Sequence[Peer]
     bytes_moved: float = 0  # given by a case that memory bounds, which then reports GB/s
@@ -48,20 +49,25 @@ class Case:
     name: str
     prepare: Callable[[], Trial]
     max_backend: str | None = None
+    peak_memory: bool = False  # reports MiB in place of microseconds
 
 
 class WrongResult(Exception):
     pass
 
 
+def kernels_of(call: Call) -> str:
+    """Makes the call once, to learn the names of its kernels."""
+    with fastattn.record_kernels() as kernels:
+        call()
+    return "+".join(dict.fromkeys(kernels))
+
+
 def memory_bound(
     bytes_moved: float, call: Call, check: Callable[[Any], None], peers: Sequence[Peer]
 ) -> Trial:
-    """A trial that is judged by its bandwidth. It makes the call once, to learn the kernel."""
-    with fastattn.record_kernels() as kernels:
-        call()
-    (kernel,) = kernels
-    return Trial(kernel, 0, call, check, peers, bytes_moved)
+    """A trial that is judged by its bandwidth."""
+    return Trial(kernels_of(call), 0, call, check, peers, bytes_moved)
 
 
 def normal_source(dtype: torch.dtype, device: torch.device) -> Callable[..., torch.Tensor]:
@@ -76,13 +82,13 @@ def require_finite(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> Non
             raise WrongResult(f"{name} has {int((~tensor.isfinite()).sum())} values not finite")
 
 
-def require_close(name: str, actual: torch.Tensor, expected: torch.Tensor) -> None:
+def require_close(name: str, actual: torch.Tensor, expected: torch.Tensor, slack: int = 1) -> None:
     """Compares with an fp32 reference, as a whole and row by row.
 
     This catches a wrong kernel; the tests judge accuracy. A row's error is taken against its own
     norm plus a quarter of the largest, since a row may be what is left when large terms cancel.
     """
-    unit = max(torch.finfo(actual.dtype).eps, 2e-5)
+    unit = slack * max(torch.finfo(actual.dtype).eps, 2e-5)
     errors, norms = (actual.float() - expected).norm(dim=-1), expected.norm(dim=-1)
     whole = float(errors.norm() / norms.norm())
     rows = errors / (norms + norms.max() / 4)

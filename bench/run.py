@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Check and time the library's kernels, beside the peers that ship with PyTorch.
 
-Times are medians in microseconds. Exits with 1 if one of the library's cases fails.
+Times are medians in microseconds, and a case named peak_mib gives MiB of memory instead.
+Exits with 1 if one of the library's cases fails.
 """
 
 import argparse
@@ -13,11 +14,11 @@ from pathlib import Path
 import torch
 
 import fastattn
-from cases import Case, Trial
-from families import attention, softmax, staged
-from timing import CpuTimer, GpuTimer, Timer
+from cases import Case, Peer, Trial
+from families import attention, softmax, staged, transducer
+from timing import CpuTimer, GpuTimer, Timer, measure_waiting, peak_mib
 
-FAMILIES = [softmax, staged, attention]  # attention's last peers attach the profiler
+FAMILIES = [softmax, staged, transducer, attention]  # attention's last peers attach the profiler
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -52,7 +53,14 @@ def summary(error: Exception) -> str:
     return f"{type(error).__name__}: {first_line[:200]}"
 
 
-def time_peers(trial: Trial, timer: Timer, times: dict[str, float]) -> str:
+def measure_peer(case: Case, peer: Peer, timer: Timer) -> float:
+    call = peer.prepare()
+    if case.peak_memory:
+        return peak_mib(call)
+    return measure_waiting(call) if peer.waits else timer.measure(call, peer.profiled_kernels)
+
+
+def time_peers(case: Case, trial: Trial, timer: Timer, times: dict[str, float]) -> str:
     """Adds the peers' times, and returns their part of the case's line."""
     text = ""
     for peer in trial.peers:
@@ -60,7 +68,7 @@ def time_peers(trial: Trial, timer: Timer, times: dict[str, float]) -> str:
             # PyTorch warns about each backend that it passes over.
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                times[peer.name] = round(timer.measure(peer.prepare(), peer.profiled_kernels), 1)
+                times[peer.name] = round(measure_peer(case, peer, timer), 1)
             text += f"  {peer.name} {times[peer.name]:.1f}"
         except Exception as error:
             text += f"  {peer.name} skipped ({summary(error)})"
@@ -77,12 +85,13 @@ def run_case(case: Case, timer: Timer, with_peers: bool) -> tuple[dict[str, floa
             result = trial.call()
             fastattn.synchronize()
             trial.check(result)
-            elapsed = timer.measure(trial.call)
+            figure = peak_mib(trial.call) if case.peak_memory else timer.measure(trial.call)
     except Exception as error:
         return {}, f"{kernel:24} FAILED {summary(error)}"
-    times = {"fastattn": round(elapsed, 1)}
-    line = f"{kernel:24} {elapsed:9.1f} us {trial.rate(elapsed)}"
-    return times, line + (time_peers(trial, timer, times) if with_peers else "")
+    times = {"fastattn": round(figure, 1)}
+    unit = "MiB" if case.peak_memory else f"us {trial.rate(figure)}"
+    line = f"{kernel:24} {figure:9.1f} {unit}"
+    return times, line + (time_peers(case, trial, timer, times) if with_peers else "")
 
 
 def run_once(case: Case, timer: Timer) -> str:
@@ -107,7 +116,7 @@ def main() -> int:
             line = run_once(case, timer)
         else:
             results[case.name], line = run_case(case, timer, not args.no_peers)
-        print(f"{case.name:30} {line}", flush=True)
+        print(f"{case.name:34} {line}", flush=True)
         if args.json:  # after every case, so that a run that is cut short keeps its results
             report = {"device": timer.device_name, "cases": results}
             args.json.write_text(json.dumps(report, indent=2) + "\n")

@@ -1,4 +1,4 @@
-"""Median times of one call, in microseconds."""
+"""Median times of one call, in microseconds, and its peak memory."""
 
 import statistics
 import time
@@ -12,6 +12,7 @@ FLUSH_BYTES = 128 << 20
 FIRST_SPIN_CYCLES = 500_000
 LONGEST_SPIN_CYCLES = 128_000_000
 PROFILED_REPEATS = 3
+WAITING_REPEATS = 3
 
 
 class Timer(Protocol):
@@ -40,6 +41,25 @@ class CpuTimer:
 
     def once(self, call: Call) -> None:
         call()
+
+
+def measure_waiting(call: Call) -> float:
+    """Wall-clock time, for a slow call that waits for the GPU."""
+
+    def finish() -> None:
+        call()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+
+    return CpuTimer(WAITING_REPEATS).measure(finish)
+
+
+def peak_mib(call: Call) -> float:
+    """The most GPU memory that a call holds from PyTorch's allocator, its results included."""
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    call()
+    return (torch.cuda.max_memory_allocated() - before) / 2**20
 
 
 class GpuTimer:
