@@ -11,9 +11,10 @@ from torch.nn.attention import SDPBackend
 
 import run as bench
 from cases import Case, Peer, WrongResult
-from families import attention, softmax, staged
+from families import attention, softmax, staged, transducer
 from families.attention import peers
 from families.attention.workload import Batch, Workload
+from families.transducer.batch import Batch as Utterances
 from timing import CpuTimer
 
 CPU = torch.device("cpu")
@@ -29,6 +30,10 @@ WORKLOADS = {
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_check_passes_right_results_only(name, backward):
     trial = attention.prepare(WORKLOADS[name], CPU, backward)
+    assert_check_is_strict(trial)
+
+
+def assert_check_is_strict(trial):
     result = trial.call()
     trial.check(result)
     for index, tensor in enumerate(result):
@@ -75,6 +80,28 @@ def test_per_sequence_peer_computes_the_same(name):
         trial.check(torch.cat(parts, 1).transpose(0, 1))
     else:
         trial.check(torch.cat([part.flatten() for part in parts]))
+
+
+TRANSDUCER = {
+    "joint/fwd": functools.partial(transducer.joint, 0.0, False),
+    "joint/bwd": functools.partial(transducer.joint, 0.0, True),
+    "joint_relu_dropout/fwd": functools.partial(transducer.joint, 0.3, False),
+    "joint_relu_dropout/bwd": functools.partial(transducer.joint, 0.3, True),
+    "loss": functools.partial(transducer.loss, 20),
+    "fused": functools.partial(transducer.fused, 20),
+}
+
+
+@pytest.mark.parametrize("name", TRANSDUCER)
+def test_transducer_case(name):
+    trial = TRANSDUCER[name](Utterances([30, 41, 25], [9, 12, 14], 64, CPU))
+    times, line = bench.run_case(Case(name, lambda: trial), CpuTimer(1), with_peers=True)
+    assert "fastattn" in times, line
+    assert len(times) == 2 or "No module named 'torchaudio'" in line, line
+    if name.endswith("fwd"):
+        one = trial
+        trial = replace(one, call=lambda: [one.call()], check=lambda results: one.check(*results))
+    assert_check_is_strict(trial)
 
 
 def test_failures_do_not_stop_the_run(monkeypatch, tmp_path, capsys):
