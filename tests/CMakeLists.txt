@@ -33,6 +33,10 @@ add_executable(fastattn_tests
   softmax/oracle.cpp
   staged/call.cpp
   staged/oracle.cpp
+  transducer/call.cpp
+  transducer/case.cpp
+  transducer/oracle.cpp
+  transducer/reference.cpp
   support/support_test.cpp
   abi/structs_test.cpp
   core/context_test.cpp
@@ -53,10 +57,14 @@ add_executable(fastattn_tests
   softmax/results_test.cpp
   softmax/contract_test.cpp
   staged/results_test.cpp
-  staged/contract_test.cpp)
+  staged/contract_test.cpp
+  transducer/results_test.cpp
+  transducer/known_test.cpp
+  transducer/contract_test.cpp)
 if(FASTATTN_HAS_CUDA)
   target_sources(fastattn_tests PRIVATE
-    core/cuda_test.cpp attention/cuda_test.cpp softmax/cuda_test.cpp staged/cuda_test.cpp)
+    core/cuda_test.cpp attention/cuda_test.cpp softmax/cuda_test.cpp staged/cuda_test.cpp
+    transducer/cuda_test.cpp)
   target_link_libraries(fastattn_tests PRIVATE CUDA::cudart_static)
 endif()
 set_target_properties(fastattn_tests PROPERTIES
@@ -74,7 +82,7 @@ target_compile_options(fastattn_tests PRIVATE -fno-trapping-math)
 get_target_property(bodies fastattn_tests SOURCES)
 list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")
 list(REMOVE_ITEM bodies attention/large_test.cpp)
-set_source_files_properties(${bodies} PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${bodies} transducer/call.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_subdirectory(abi)
 

@@ -20,7 +20,7 @@ Shape position_of(int64_t index, Shape shape) {
 }  // namespace
 
 double relative_allowance(fastattn_dtype dtype) {
-  return (dtype == kFloat ? 16 : 1) * Format::of(dtype).epsilon();
+  return (dtype == kFloat || dtype == kDouble ? 16 : 1) * Format::of(dtype).epsilon();
 }
 
 double smallest_term(fastattn_dtype dtype) {

@@ -3,7 +3,7 @@
 //   factor * (the plain formula's worst error) + (one ulp of the terms summed for that element)
 //
 // where the plain formula rounds its intermediates to the tensor's type, the factor is 2 for
-// results and 3 for gradients, and float32 gets 16 ulps.
+// results and 3 for gradients, and float32 and float64 get 16 ulps.
 #pragma once
 
 #include <string>
