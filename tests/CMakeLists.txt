@@ -37,6 +37,7 @@ add_executable(fastattn_tests
   transducer/case.cpp
   transducer/oracle.cpp
   transducer/reference.cpp
+  transducer/samples.cpp
   support/support_test.cpp
   abi/structs_test.cpp
   core/context_test.cpp
@@ -82,7 +83,8 @@ target_compile_options(fastattn_tests PRIVATE -fno-trapping-math)
 get_target_property(bodies fastattn_tests SOURCES)
 list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")
 list(REMOVE_ITEM bodies attention/large_test.cpp)
-set_source_files_properties(${bodies} transducer/call.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${bodies} transducer/call.cpp transducer/samples.cpp
+  PROPERTIES COMPILE_OPTIONS -O0)
 
 add_subdirectory(abi)
 

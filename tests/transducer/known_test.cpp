@@ -67,6 +67,30 @@ TEST(TransducerOracle, GradientsMatchFiniteDifferences) {
   }
 }
 
+// bfloat16 has the widest allowance.
+TEST(TransducerOracle, RuleRejectsPlantedFaults) {
+  const Case c{.operation = kFused,
+               .dtype = kBfloat,
+               .batch = utterances({19, 12}, {5, 9}),
+               .features = 72,
+               .classes = 130,
+               .dropout_p = 0.1};
+  const Reference reference = make_reference(c);
+  for (int fault = 0; fault < 3; ++fault) {
+    Call call(Device::cpu(), c);
+    call.load(c, reference);
+    if (fault == 0) call.frame_lengths.write({19, 11});
+    require(call.run_forward());
+    if (fault == 1) call.fused.rng.offset += 1;
+    if (fault == 2) call.fused_backward.fastemit = 0.1;
+    require(call.run_backward());
+    const std::string errors = call.errors(reference);
+    for (const char* name : {" df[", " dg[", " dweight["}) {
+      EXPECT_NE(errors.find(name), std::string::npos) << "fault " << fault << " in" << name;
+    }
+  }
+}
+
 TEST_P(TransducerKnown, ConstantLogits) {
   for (const auto& [batch, classes] :
        {std::pair{utterances({256, 1, 9}, {63, 5, 0}), 4096}, {utterances({10000}, {1}), 1024}}) {
