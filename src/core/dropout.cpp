@@ -24,7 +24,9 @@ Dropout make_dropout(double p, const fastattn_rng& rng) {
           .keep_scale = p < 1 ? static_cast<float>(1 / (1 - p)) : 0.0F,
           .level_high = high * 0x01010101,
           .level_low = (level - high) * 0x01010101,
-          .fraction = static_cast<uint32_t>(std::ldexp(kept - level, 32))};
+          .fraction = static_cast<uint32_t>(std::ldexp(kept - level, 32)),
+          .wide_keep_scale = p < 1 ? 1 / (1 - p) : 0,
+          .known_key = Dropout::derive_key({rng.seed, rng.offset, nullptr, nullptr})};
 }
 
 }  // namespace fastattn

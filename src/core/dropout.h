@@ -48,10 +48,16 @@ struct Dropout {
   float keep_scale;  // 1 / (1 - p), and 0 at p = 1
   // 256 (1 - p) = level + fraction / 2^32. The level's bit 7 and low bits are repeated per byte.
   uint32_t level_high, level_low, fraction;
+  double wide_keep_scale;
+  PhiloxKey known_key;  // key(), if the rng has no pointers
 
   // Seed and offset become one key, which leaves the whole counter for coordinates. This reads
   // the rng's pointers, so call it on the context's device.
   [[nodiscard]] FASTATTN_PORTABLE PhiloxKey key() const {
+    return rng.seed_pointer == nullptr && rng.offset_pointer == nullptr ? known_key
+                                                                        : derive_key(rng);
+  }
+  static FASTATTN_PORTABLE PhiloxKey derive_key(const fastattn_rng& rng) {
     const uint64_t seed = rng.seed + (rng.seed_pointer != nullptr ? *rng.seed_pointer : 0);
     const uint64_t offset = rng.offset + (rng.offset_pointer != nullptr ? *rng.offset_pointer : 0);
     const PhiloxBlock bits =

@@ -15,7 +15,8 @@ enum class Rule : int32_t {  // NOLINT(performance-enum-size): fills a field of 
   kNodesOverflow,   // the nodes of utterance `index` end past the `limit` that `argument` sets
 };
 
-// Strings are static and on the host: a kernel only passes their addresses along.
+// Strings are static and on the host: a kernel only passes their addresses along. So they
+// come from its parameters, since a literal in device code would have a device address.
 struct Fault {
   Rule rule = Rule::kNone;
   const char* argument = nullptr;

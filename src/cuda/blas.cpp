@@ -120,6 +120,10 @@ void set(Setter setter, Target& target, Name name, Value value) {
 
 }  // namespace
 
+const char* missing_blas() {
+  return library() == nullptr ? "libcublasLt could not be loaded" : nullptr;
+}
+
 const char* decline_blas(const BlasProduct& product, bool any_alignment) {
   const BlasProduct p = column_major(product);
   const auto [least, most] = std::minmax({p.rows, p.columns, p.depth, p.batch});
@@ -136,7 +140,7 @@ const char* decline_blas(const BlasProduct& product, bool any_alignment) {
                              decline(p.b, p.depth, p.columns)}) {
     if (reason != nullptr) return reason;
   }
-  return library() == nullptr ? "libcublasLt could not be loaded" : nullptr;
+  return missing_blas();
 }
 
 void run_blas(const BlasProduct& product, void* stream, Workspace workspace) {

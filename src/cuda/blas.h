@@ -29,6 +29,9 @@ struct BlasProduct {
   float alpha = 1, beta = 0;
 };
 
+// Loads cuBLASLt, and says why that failed, or null.
+const char* missing_blas();
+
 // Why cuBLAS cannot take the product, or null. Unless `any_alignment`, 16-bit rows must be aligned
 // to 16 bytes, without which its kernels are several times slower.
 const char* decline_blas(const BlasProduct& product, bool any_alignment = false);

@@ -76,6 +76,29 @@ __device__ __forceinline__ float2 unpack_pair(uint32_t pair) {
   }
 }
 
+template <class T>
+using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
+
+template <class T>
+__device__ __forceinline__ uint32_t pair_sum(uint32_t a, uint32_t b) {
+  const Pair<T> sum = __hadd2(*reinterpret_cast<Pair<T>*>(&a), *reinterpret_cast<Pair<T>*>(&b));
+  return *reinterpret_cast<const uint32_t*>(&sum);
+}
+
+// This keeps a NaN.
+template <class T>
+__device__ __forceinline__ uint32_t pair_max(uint32_t a, uint32_t b) {
+  const Pair<T> top = __hmax2_nan(*reinterpret_cast<Pair<T>*>(&a), *reinterpret_cast<Pair<T>*>(&b));
+  return *reinterpret_cast<const uint32_t*>(&top);
+}
+
+// A mask of the halves that are positive or NaN.
+template <class T>
+__device__ __forceinline__ uint32_t pair_not_at_most_zero(uint32_t a) {
+  const uint32_t zero = 0;
+  return __hgtu2_mask(*reinterpret_cast<Pair<T>*>(&a), *reinterpret_cast<const Pair<T>*>(&zero));
+}
+
 // A mask for a packed pair: each half repeats the top bit of byte `first` or `first + 1`.
 __device__ __forceinline__ uint32_t pair_mask(uint32_t bytes, int first) {
   uint32_t mask = 0;
@@ -108,5 +131,12 @@ __device__ __forceinline__ float at_most_zero(float x) {
   asm("min.NaN.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x));
   return y;
 }
+
+__device__ __forceinline__ float at_least_zero(float x) {
+  float y = 0;
+  asm("max.NaN.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x));
+  return y;
+}
+__device__ __forceinline__ double at_least_zero(double x) { return x <= 0 ? 0 : x; }
 
 }  // namespace fastattn::cuda

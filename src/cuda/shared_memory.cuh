@@ -26,6 +26,12 @@ __device__ __forceinline__ void store_shared(uint32_t address, float first, floa
                : "memory");
 }
 
+__device__ __forceinline__ void store_shared(uint32_t address, const uint32_t (&words)[4]) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words[0]),
+               "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
 __device__ __forceinline__ uint4 load_shared_16(uint32_t address) {
   uint4 value;
   asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
@@ -70,9 +76,13 @@ __device__ __forceinline__ void finish_copy_groups() {
   __syncthreads();
 }
 
+__device__ __forceinline__ void wait_for_own_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
 // Waits for the block's copies, and for every thread to be done with what it was reading.
 __device__ __forceinline__ void finish_copies() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  wait_for_own_copies();
   __syncthreads();
 }
 

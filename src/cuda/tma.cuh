@@ -33,6 +33,16 @@ __device__ __forceinline__ void load_tile(Shared& tile, const SequenceMap& map,
   }
 }
 
+// Copies a tile that global memory already holds in its shared-memory layout.
+template <class Shared>
+__device__ __forceinline__ void load_image(Shared& tile, const Shared* source, Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(&tile)),
+      "l"(source), "n"(sizeof(Shared)), "r"(barrier.address())
+      : "memory");
+}
+
 // Adds floats from shared memory to global memory, atomically by element.
 __device__ __forceinline__ void bulk_add(float* destination, uint32_t source, int bytes) {
   asm volatile(

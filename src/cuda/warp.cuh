@@ -31,6 +31,24 @@ __device__ __forceinline__ float lanes_max(float value) {
   return value;
 }
 
+// Sums each value over the eight lanes that differ in lane / 4, and deals the sums out: afterwards
+// the first kCount / 8 values of lane l are the sums from l / 4 * (kCount / 8) on. A single value
+// goes to all eight.
+template <int kCount, int kStep = 16, class T, int kSize>
+__device__ __forceinline__ void deal_sums(T (&values)[kSize]) {
+  if constexpr (kCount == 1) {
+    values[0] += __shfl_xor_sync(kAllLanes, values[0], kStep);
+  } else {
+    const bool upper = (lane_index() & kStep) != 0;
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) {
+      const T low = values[i], high = values[i + kCount / 2];
+      values[i] = (upper ? high : low) + __shfl_xor_sync(kAllLanes, upper ? low : high, kStep);
+    }
+  }
+  if constexpr (kStep > 4) deal_sums<(kCount + 1) / 2, kStep / 2>(values);
+}
+
 // The sum over the lanes before this one.
 template <class T>
 __device__ __forceinline__ T lanes_before_sum(T value) {
@@ -41,6 +59,22 @@ __device__ __forceinline__ T lanes_before_sum(T value) {
     if (lane_index() >= step) sum += earlier;
   }
   return sum - value;
+}
+
+// The sum over the threads before this one, and over all. The whole block calls it.
+__device__ inline int64_t block_scan(int64_t value, int64_t& total) {
+  __shared__ int64_t warp_sums[32];
+  const auto own = static_cast<int>(threadIdx.x / 32);
+  int64_t before = lanes_before_sum(value);
+  __syncthreads();
+  if (lane_index() == 31) warp_sums[own] = before + value;
+  __syncthreads();
+  total = 0;
+  for (int warp = 0; warp < static_cast<int>(blockDim.x / 32); ++warp) {
+    if (warp < own) before += warp_sums[warp];
+    total += warp_sums[warp];
+  }
+  return before;
 }
 
 // Keeps the compiler from moving a value's computation past this point, or its uses before it.

@@ -100,12 +100,12 @@ __device__ __forceinline__ void commit_products() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Starts result = A . B.
-template <class T, int kColumns, class A, class B>
+// Starts result = A . B, or with kAdd result += A . B.
+template <class T, bool kAdd = false, int kColumns, class A, class B>
 __device__ __forceinline__ void start_product(Fragment<kColumns>& result, const A& a, const B& b) {
   static_assert(A::kDepth == B::kDepth);
   begin_products();
-  wgmma<T, 0, A::kTransposed, B::kTransposed>(result, a.descriptor(0), b.descriptor(0));
+  wgmma<T, kAdd ? 1 : 0, A::kTransposed, B::kTransposed>(result, a.descriptor(0), b.descriptor(0));
 #pragma unroll
   for (int step = 16; step < A::kDepth; step += 16) {
     wgmma<T, 1, A::kTransposed, B::kTransposed>(result, a.descriptor(step), b.descriptor(step));

@@ -1,2 +1,2 @@
 target_sources(fastattn PRIVATE schedule.cpp)
-target_sources(fastattn_cuda PRIVATE prepare.cu)
+target_sources(fastattn_cuda PRIVATE matmul.cu prepare.cu)

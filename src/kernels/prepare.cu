@@ -37,21 +37,6 @@ __device__ int64_t area_of(const PlacedSequence& placed) {
   return int64_t{placed.q.length} * placed.k.length;
 }
 
-// The sum over the threads before this one, and over all. The whole block calls it.
-__device__ int64_t block_scan(int64_t value, int64_t& total) {
-  __shared__ int64_t warp_sums[kWarps];
-  int64_t before = cuda::lanes_before_sum(value);
-  __syncthreads();
-  if (cuda::lane_index() == 31) warp_sums[thread_index() / 32] = before + value;
-  __syncthreads();
-  total = 0;
-  for (int warp = 0; warp < kWarps; ++warp) {
-    if (warp < thread_index() / 32) before += warp_sums[warp];
-    total += warp_sums[warp];
-  }
-  return before;
-}
-
 struct Verdict {
   bool good;          // no sequence is faulty
   int64_t score_end;  // if so
@@ -69,7 +54,7 @@ __device__ Verdict inspect(const BatchLayout& batch) {
   if (__syncthreads_and(good ? 1 : 0) == 0) return {false, 0};
   if (batch.scores.heads == 0) return {true, 0};
   int64_t total = 0;
-  block_scan(static_cast<int64_t>(area), total);
+  cuda::block_scan(static_cast<int64_t>(area), total);
   if (total > batch.scores.elements / batch.scores.heads) return {false, 0};
   return {true, total * batch.scores.heads};
 }
@@ -148,7 +133,7 @@ __device__ void build_spans(const BatchLayout& batch, bool good, ScoreSpan* span
       const int index = first + thread_index();
       const PlacedSequence own = index < batch.count ? place_alone(batch, index) : PlacedSequence{};
       int64_t total = 0;
-      const int64_t start = end + block_scan(area_of(own) * batch.scores.heads, total);
+      const int64_t start = end + cuda::block_scan(area_of(own) * batch.scores.heads, total);
       if (index < batch.count) spans[index] = {start, own.q.length, own.k.length, own.k.start};
       end += total;
     }

@@ -6,18 +6,11 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
-#include "cuda/numeric.cuh"
+#include "cuda/chunk.cuh"
 #include "cuda/warp.cuh"
 
 namespace fastattn {
-
-// A float, or for bytes an integer.
-template <class T>
-__device__ __forceinline__ auto widen(T value) {
-  return static_cast<std::conditional_t<sizeof(T) == 1, uint32_t, float>>(value);
-}
 
 template <class T>
 struct RowView {
@@ -37,75 +30,6 @@ struct RowView {
   [[nodiscard]] __device__ __forceinline__ bool is_aligned_at(int position) const {
     constexpr uintptr_t kAlignment = sizeof(T) == 1 ? 8 : 16;
     return step == 1 && reinterpret_cast<uintptr_t>(data + position) % kAlignment == 0;
-  }
-};
-
-// Eight elements as whole registers.
-template <class T>
-struct Chunk {
-  uint32_t word[2 * sizeof(T)];
-
-  __device__ __forceinline__ void load(const T* source) {
-    if constexpr (sizeof(T) == 1) {
-      const uint2 part = *reinterpret_cast<const uint2*>(source);
-      word[0] = part.x, word[1] = part.y;
-    } else {
-#pragma unroll
-      for (int i = 0; i < static_cast<int>(sizeof(T)) / 2; ++i) {
-        const uint4 part = reinterpret_cast<const uint4*>(source)[i];
-        word[4 * i] = part.x, word[4 * i + 1] = part.y;
-        word[4 * i + 2] = part.z, word[4 * i + 3] = part.w;
-      }
-    }
-  }
-  __device__ __forceinline__ void gather(const T* source, int64_t step) {
-    using Bits = std::conditional_t<sizeof(T) == 1, uint8_t,
-                                    std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>>;
-    constexpr int kPerWord = 4 / sizeof(T);
-#pragma unroll
-    for (int i = 0; i < 8; ++i, source += step) {
-      word[i / kPerWord] |= uint32_t{*reinterpret_cast<const Bits*>(source)}
-                            << i % kPerWord * 8 * sizeof(T);
-    }
-  }
-  __device__ __forceinline__ void store(T* destination) const {
-    if constexpr (sizeof(T) == 1) {
-      __stwb(reinterpret_cast<uint2*>(destination), {word[0], word[1]});
-    } else {
-#pragma unroll
-      for (int i = 0; i < static_cast<int>(sizeof(T)) / 2; ++i) {
-        __stwb(reinterpret_cast<uint4*>(destination) + i,
-               {word[4 * i], word[4 * i + 1], word[4 * i + 2], word[4 * i + 3]});
-      }
-    }
-  }
-
-  // As widen() gives it.
-  [[nodiscard]] __device__ __forceinline__ auto get(int i) const {
-    if constexpr (sizeof(T) == 1) {
-      return word[i / 4] >> i % 4 * 8 & 0xFF;
-    } else if constexpr (sizeof(T) == 2) {
-      const float2 pair = cuda::unpack_pair<T>(word[i / 2]);
-      return i % 2 == 0 ? pair.x : pair.y;
-    } else {
-      return __uint_as_float(word[i]);
-    }
-  }
-  // From value(0) to value(7).
-  template <class Value>
-  static __device__ __forceinline__ Chunk of(const Value& value) {
-    Chunk chunk{};
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      if constexpr (sizeof(T) == 1) {
-        chunk.word[i / 4] |= static_cast<uint32_t>(value(i)) << i % 4 * 8;
-      } else if constexpr (sizeof(T) == 2) {
-        if (i % 2 == 0) chunk.word[i / 2] = cuda::pack_pair<T>(value(i), value(i + 1));
-      } else {
-        chunk.word[i] = __float_as_uint(value(i));
-      }
-    }
-    return chunk;
   }
 };
 
@@ -193,55 +117,27 @@ class RowShare {
         segment == 0 && team.rank() < length - chunks_end_ ? chunks_end_ + team.rank() : kNowhere;
   }
 
+  // Where chunk c would be in an endless row.
+  [[nodiscard]] __device__ __forceinline__ int chunk_start(int c) const {
+    return first_ + c * stride_;
+  }
   // Of a group's first element.
   [[nodiscard]] __device__ __forceinline__ int position(int group) const {
     if (group >= kChunks) return group == kChunks ? leading_ : trailing_;
-    const int position = first_ + group * stride_;
-    return position < chunks_end_ ? position : kNowhere;
+    return chunk_start(group) < chunks_end_ ? chunk_start(group) : kNowhere;
   }
 
-  // Calls use(slot, values...) for every slot, with a value from each row, after all the loads have
-  // been issued. Groups from `end` on are not read, and give zeros.
-  template <class Use, class... T>
-  __device__ __forceinline__ void read(int end, const Use& use,
-                                       const RowView<const T>&... rows) const {
-    [&](const Loaded<T>&... loaded) {
-#pragma unroll
-      for (int slot = 0; slot < kSlots; ++slot) use(slot, loaded.get(slot)...);
-    }(load(rows, end)...);
-  }
-
-  // Stores value(slot) for the slots that exist.
-  template <class T, class Value>
-  __device__ __forceinline__ void write(const RowView<T>& row, const Value& value) const {
-    const bool aligned = row.is_aligned_at(first_);
-#pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      if (position(group) == kNowhere) continue;
-      const auto own = [&](int i) { return value(first_slot(group) + i); };
-      if (group < kChunks && aligned) {
-        Chunk<T>::of(own).store(row.at(position(group)));
-      } else {
-        T* destination = row.at(position(group));
-#pragma unroll
-        for (int i = 0; i < slots_in(group); ++i, destination += row.step) {
-          *destination = static_cast<T>(own(i));
-        }
-      }
-    }
-  }
-
- private:
   template <class T>
   struct Loaded {
-    Chunk<T> chunks[kChunks];
+    cuda::Chunk<T> chunks[kChunks];
     T ends[2];
 
     [[nodiscard]] __device__ __forceinline__ auto get(int slot) const {
-      return slot < 8 * kChunks ? chunks[slot / 8].get(slot % 8) : widen(ends[slot % 8]);
+      return slot < 8 * kChunks ? chunks[slot / 8].get(slot % 8) : cuda::widen(ends[slot % 8]);
     }
   };
 
+  // Groups from `end` on are not read, and give zeros. Nothing waits for the loads until get().
   template <class T>
   __device__ __forceinline__ Loaded<T> load(const RowView<const T>& row, int end) const {
     Loaded<T> loaded{};
@@ -262,10 +158,57 @@ class RowShare {
       }
     }
 #pragma unroll
-    for (Chunk<T>& chunk : loaded.chunks) cuda::pin(chunk.word);  // or the words get taken apart
+    for (cuda::Chunk<T>& chunk : loaded.chunks)
+      cuda::pin(chunk.word);  // or the words get taken apart
     return loaded;
   }
 
+  // Calls body(slot) for the slots that exist.
+  template <class Body>
+  __device__ __forceinline__ void for_each(const Body& body) const {
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      if (position(group) == kNowhere) continue;
+#pragma unroll
+      for (int i = 0; i < slots_in(group); ++i) body(first_slot(group) + i);
+    }
+  }
+
+  // Calls body(slot) if a slot has this position.
+  template <class Body>
+  __device__ __forceinline__ void at_position(int target, const Body& body) const {
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      const auto offset = static_cast<uint32_t>(target - position(group));
+      if (offset >= static_cast<uint32_t>(slots_in(group))) continue;
+#pragma unroll
+      for (int i = 0; i < slots_in(group); ++i) {
+        if (offset == static_cast<uint32_t>(i)) body(first_slot(group) + i);
+      }
+    }
+  }
+
+  // Stores value(slot) for the slots that exist.
+  template <class T, class Value>
+  __device__ __forceinline__ void write(const RowView<T>& row, const Value& value) const {
+    const bool aligned = row.is_aligned_at(first_);
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      if (position(group) == kNowhere) continue;
+      const auto own = [&](int i) { return value(first_slot(group) + i); };
+      if (group < kChunks && aligned) {
+        cuda::Chunk<T>::of(own).store(row.at(position(group)));
+      } else {
+        T* destination = row.at(position(group));
+#pragma unroll
+        for (int i = 0; i < slots_in(group); ++i, destination += row.step) {
+          *destination = static_cast<T>(own(i));
+        }
+      }
+    }
+  }
+
+ private:
   int first_, stride_, chunks_end_, leading_, trailing_;
 };
 

@@ -42,8 +42,21 @@ __device__ __forceinline__ uint64_t draw_slots(const Dropout& dropout, int64_t f
   using Share = RowShare<kChunks>;
   const PhiloxKey key = dropout.key();
   uint64_t slots = 0;
+  // Where calls begin at the even lanes' chunks, two lanes use up a call, and each draws half.
+  const int odd = cuda::lane_index() % 2;
+  const bool paired =
+      __all_sync(cuda::kAllLanes, (flat_index + share.chunk_start(0)) % 16 == 8 * odd);
+  if (paired) {
+#pragma unroll
+    for (int c = 0; c < kChunks; c += 2) {
+      const uint64_t index = flat_index + share.chunk_start(c + odd);
+      const uint32_t own = decision_bits(dropout.decide(key, flat_counter(index / 16)));
+      const uint32_t other = __shfl_xor_sync(cuda::kAllLanes, own, 1);
+      slots |= uint64_t{__byte_perm(own, other, odd != 0 ? 0x2215 : 0x2240)} << 8 * c;
+    }
+  }
 #pragma unroll 1
-  for (int group = 0; group < Share::kGroups; ++group) {
+  for (int group = paired ? kChunks : 0; group < Share::kGroups; ++group) {
     if (share.position(group) == Share::kNowhere) continue;
     const uint64_t index = flat_index + share.position(group);
     const int first = static_cast<int>(index % 16), count = Share::slots_in(group);
@@ -57,19 +70,33 @@ __device__ __forceinline__ uint64_t draw_slots(const Dropout& dropout, int64_t f
   return slots;
 }
 
-// s = scale * x + bias, with -inf for what is hidden or does not exist.
-template <class Row, class Share>
+// s = scale * x + bias, with -inf for what is hidden or does not exist. meanwhile() runs under the
+// loads.
+template <class Row, class Share, class Meanwhile>
 __device__ __forceinline__ void read_scores(const Row& row, const Share& share,
-                                            float (&s)[Share::kSlots]) {
+                                            float (&s)[Share::kSlots], const Meanwhile& meanwhile) {
   const int end = row.visible_end;
-  share.read(end, [&](int slot, float x) { s[slot] = x * row.scale; }, row.x);
-  const auto add = [&](int slot, float bias) { s[slot] += bias; };
-  if (row.bias) share.read(end, add, row.bias);
-  if (row.wide_bias) share.read(end, add, row.wide_bias);
-  const auto hide = [&](int slot, uint32_t visible) {
-    if (visible == 0) s[slot] = -cuda::kInfinity;
+  const auto each_slot = [](const auto& body) {
+#pragma unroll
+    for (int slot = 0; slot < Share::kSlots; ++slot) body(slot);
   };
-  if (row.mask) share.read(end, hide, row.mask);
+  const auto x = share.load(row.x, end);
+  if (row.bias) {
+    const auto bias = share.load(row.bias, end);
+    meanwhile();
+    each_slot([&](int slot) { s[slot] = fmaf(x.get(slot), row.scale, bias.get(slot)); });
+  } else {
+    meanwhile();
+    each_slot([&](int slot) { s[slot] = x.get(slot) * row.scale; });
+  }
+  if (row.wide_bias) {
+    const auto bias = share.load(row.wide_bias, end);
+    each_slot([&](int slot) { s[slot] += bias.get(slot); });
+  }
+  if (row.mask) {
+    const auto mask = share.load(row.mask, end);
+    each_slot([&](int slot) { s[slot] = mask.get(slot) == 0 ? -cuda::kInfinity : s[slot]; });
+  }
 #pragma unroll
   for (int group = 0; group < Share::kGroups; ++group) {
     const int visible = end - share.position(group);
@@ -97,11 +124,11 @@ __device__ __forceinline__ void softmax_row(const Team& team, const Row& row,
 #pragma unroll 1
   for (int step = 0; step <= 2 * last; ++step) {
     const Share share(team, row.exists ? row.length : 0, lead, last - abs(step - last));
-    const uint64_t kept = row.drops && step >= last && (row.out || row.kept)
-                              ? draw_slots(dropout, row.flat_index, share)
-                              : ~uint64_t{0};
+    uint64_t kept = ~uint64_t{0};
     float s[Share::kSlots];
-    read_scores(row, share, s);
+    read_scores(row, share, s, [&] {
+      if (row.drops && step >= last) kept = draw_slots(dropout, row.flat_index, share);
+    });
     if (step <= last) {
       float top = peak;
 #pragma unroll
@@ -123,7 +150,7 @@ __device__ __forceinline__ void softmax_row(const Team& team, const Row& row,
     const float inverse = total == 0 ? 0.0F : cuda::fast_reciprocal(total);
     if (isnan(total)) {
       // Every visible entry becomes NaN, also where its weight has vanished; hidden ones stay 0.
-      read_scores(row, share, s);
+      read_scores(row, share, s, [] {});
 #pragma unroll
       for (float& value : s) value = value == -kInfinity ? 0.0F : total;
     } else {
@@ -137,7 +164,7 @@ __device__ __forceinline__ void softmax_row(const Team& team, const Row& row,
     if (row.drops) {
 #pragma unroll
       for (int slot = 0; slot < Share::kSlots; ++slot) {
-        s[slot] = is_kept(slot) ? s[slot] * dropout.keep_scale : 0.0F;
+        s[slot] = (is_kept(slot) ? s[slot] : 0.0F) * dropout.keep_scale;
       }
     }
     share.write(row.out, [&](int slot) { return s[slot]; });
@@ -149,22 +176,29 @@ __device__ __forceinline__ void softmax_gradient_row(const Team& team, const Row
                                                      const Dropout& dropout) {
   using Share = RowShare<kChunks>;
   const int last = Share::segments(team, row.length) - 1;
+  const float scale = row.scale * dropout.keep_scale;
   float mean = 0;
 #pragma unroll 1
   for (int step = 0; step <= 2 * last; ++step) {
     const Share share(team, row.exists ? row.length : 0, row.dx.lead(), last - abs(step - last));
-    const uint64_t kept =
-        row.drops && !row.kept ? draw_slots(dropout, row.flat_index, share) : ~uint64_t{0};
+    const auto weights = share.load(row.probabilities, row.length);
+    const auto dout = share.load(row.dout, row.length);
+    uint64_t kept = ~uint64_t{0};
+    if (row.kept) {
+      const auto stored = share.load(row.kept, row.length);
+#pragma unroll
+      for (int slot = 0; slot < Share::kSlots; ++slot) {
+        if (stored.get(slot) == 0) kept &= ~(uint64_t{1} << slot);
+      }
+    } else if (row.drops) {
+      kept = draw_slots(dropout, row.flat_index, share);
+    }
     float p[Share::kSlots], u[Share::kSlots];
-    const auto take = [&](int slot, float weight, float dout) {
-      p[slot] = weight;
-      u[slot] = (kept >> slot & 1) != 0 && weight != 0 ? dout * dropout.keep_scale : 0.0F;
-    };
-    share.read(row.length, take, row.probabilities, row.dout);
-    const auto drop = [&](int slot, uint32_t keeps) {
-      if (keeps == 0) u[slot] = 0;
-    };
-    if (row.kept) share.read(row.length, drop, row.kept);
+#pragma unroll
+    for (int slot = 0; slot < Share::kSlots; ++slot) {
+      p[slot] = weights.get(slot);
+      u[slot] = (kept >> slot & 1) != 0 && p[slot] != 0 ? dout.get(slot) : 0.0F;
+    }
     if (step <= last) {
       float sum = 0;
 #pragma unroll
@@ -173,9 +207,8 @@ __device__ __forceinline__ void softmax_gradient_row(const Team& team, const Row
     }
     if (step < last) continue;
     if (step == last) mean = team.sum(mean);
-    share.write(row.dx, [&](int slot) {
-      return p[slot] == 0 ? 0.0F : row.scale * p[slot] * (u[slot] - mean);
-    });
+    share.write(row.dx,
+                [&](int slot) { return p[slot] == 0 ? 0.0F : scale * p[slot] * (u[slot] - mean); });
   }
 }
 

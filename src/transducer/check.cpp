@@ -130,6 +130,7 @@ Loss check_loss(const Args& args, const Operand& labels, const Operand& scores, 
                                     std::min<int64_t>(labels.extent(1), batch.rows - 1), operands);
   batch.extra_row = 1;
   batch.labels = static_cast<const int32_t*>(labels.data());
+  batch.labels_name = labels.name();
   batch.label_batch_stride = labels.stride(0);
   batch.label_stride = labels.stride(1);
   batch.classes = limited(scores.extent(class_axis), kMaxTokens, scores.name(), "classes");

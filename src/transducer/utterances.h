@@ -40,6 +40,7 @@ struct Utterances {
   const char* capacity_name;
 
   const int32_t* labels;  // null for the joint
+  const char* labels_name;
   int64_t label_batch_stride, label_stride;
   int32_t classes;
 
@@ -65,7 +66,7 @@ struct Utterances {
     if (const Fault own = frame_lengths.fault(b); own.rule != Rule::kNone) return own;
     if (const Fault own = row_lengths.fault(b); own.rule != Rule::kNone) return own;
     if (bad_label >= 0)
-      return {Rule::kOutOfRange, "labels", b, label(b, bad_label), classes - 1, bad_label};
+      return {Rule::kOutOfRange, labels_name, b, label(b, bad_label), classes - 1, bad_label};
     if (node_count(b) > 0 && before + node_count(b) > capacity) {
       return {Rule::kNodesOverflow, capacity_name, b, 0, capacity};
     }

@@ -1,0 +1,1 @@
+target_sources(fastattn_cuda PRIVATE backward.cu forward.cu)

@@ -148,7 +148,7 @@ class JointSlice {
     if constexpr (kFloat) {
       kernels_.drop(values, count, kept_.data(), joint_.dropout.keep_scale);
     } else {
-      const double scale = joint_.dropout.keep_scale;
+      const double scale = joint_.dropout.wide_keep_scale;
       for (int j = 0; j < count; ++j) values[j] = kept_[j] != 0 ? values[j] * scale : 0;
     }
   }

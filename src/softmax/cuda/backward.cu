@@ -1,0 +1,33 @@
+#include "softmax/cuda/rows.cuh"
+
+namespace fastattn::softmax {
+namespace {
+
+template <class T>
+struct Backward {
+  static constexpr int kChunks = 4, kResidentThreads = 512;
+  using Problem = BackwardProblem;
+
+  template <class Place>
+  static __device__ __forceinline__ void process(const Problem& p, const Team& team,
+                                                 const Place& place) {
+    const SoftmaxGradientRow<T> row{
+        {place.exists, place.length, place.flat_index, p.scale, p.dropout.enabled},
+        place.template view<const T>(p.probabilities),
+        place.template view<const T>(p.dout),
+        place.template view<const uint8_t>(p.kept),
+        place.template view<T>(p.dx)};
+    softmax_gradient_row<kChunks>(team, row, p.dropout);
+  }
+};
+
+}  // namespace
+
+void backward_gpu(const BackwardProblem& problem, const Launch& launch) {
+  BackwardProblem p = problem;
+  reverse_axes(p.space, {&p.probabilities, &p.dout, &p.kept, &p.dx});
+  const Blank outputs[] = {blank_of(p.dx, p.dtype)};
+  cuda::with_float_type(p.dtype, [&]<class T>(T) { launch_rows<Backward<T>>(p, outputs, launch); });
+}
+
+}  // namespace fastattn::softmax

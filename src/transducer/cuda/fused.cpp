@@ -1,0 +1,247 @@
+// The fused loss. Backward, and forward except on Hopper, go through the nodes a chunk at a time:
+// h and the logits of one chunk are all that is ever stored.
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "cuda/runtime.h"
+#include "kernels/matmul.h"
+#include "transducer/cuda/kernels.h"
+#include "transducer/cuda/projection.h"
+#include "transducer/cuda/stages.h"
+
+namespace fastattn::transducer {
+namespace {
+
+constexpr int64_t kChunkBytes = int64_t{256} << 20;
+// Tiles of 128 rows for each of an H100's multiprocessors. Whole multiples leave none idle.
+constexpr int64_t kMultiprocessors = 132, kWaveRows = kMultiprocessors * kProjectionNodes,
+                  kMostRows = 8 * kWaveRows;
+constexpr int32_t kBiasCopies = 32;
+
+bool suits_hopper(const FusedProblem& p) {
+  const int32_t features = p.joint.features;
+  return p.dtype != FASTATTN_DTYPE_FLOAT32 && features > 0 && features % 8 == 0 &&
+         features <= kProjectionMostFeatures;
+}
+
+// The workspace's layout, and the steps that use it.
+class Pipeline {
+ public:
+  Pipeline(const FusedProblem& problem, fastattn_backend backend, bool backward, void* workspace)
+      : p_(problem),
+        on_chip_(backend == FASTATTN_BACKEND_SM90),
+        uses_blas_(backend != FASTATTN_BACKEND_GENERAL),
+        cutter_(workspace),
+        table_(take_table(problem.batch, cutter_)) {
+    if (on_chip_) take_tiled_weight();
+    if (backward || !on_chip_) take_chunk();
+    if (backward) {
+      take_sums();
+    } else {
+      lattice_ = take_lattice(p_.batch, p_.loss, cutter_);
+      p_.loss.saved = lattice_.records;
+    }
+  }
+
+  [[nodiscard]] uint64_t bytes() const { return cutter_.bytes(); }
+
+  void forward(const Launch& launch) const {
+    place_utterances(p_.batch, table_, launch);
+    if (on_chip_) {
+      tile_weight(p_, tiled_, launch.stream);
+      project_forward(p_, tiled_, {table_, true, p_.batch.capacity}, launch);
+    } else {
+      pad_weight(p_, padded_, launch.stream);
+      for_each_chunk([&](const NodeRows& rows) {
+        launch_normalizers(compute_logits(rows, launch.stream), rows, launch.stream);
+      });
+    }
+    launch_lattice(lattice_, p_.batch, table_, p_.loss.costs, launch.stream);
+  }
+
+  void backward(const Launch& launch) const {
+    void* const stream = launch.stream;
+    place_utterances(p_.batch, table_, launch);
+    cuda::check(cudaMemsetAsync(sums_.weight, 0, sums_bytes_, static_cast<cudaStream_t>(stream)),
+                "clear the sums");
+    pad_weight(p_, padded_, stream);
+    if (on_chip_) tile_weight(p_, tiled_, stream);
+    const bool sums_weight = p_.dweight.data != nullptr || (p_.dbias.data != nullptr && !on_chip_);
+
+    for_each_chunk([&](const NodeRows& rows) {
+      if (on_chip_) {
+        project_backward(p_, tiled_, rows, chunk_, sums_, launch);
+      } else {
+        launch_logit_gradient(compute_logits(rows, stream), rows, stream);
+      }
+      if (sums_weight) add_weight_gradient(rows.count, stream);
+      // dh replaces h.
+      matmul({h(), logits(), weight(), rows.count, padded_.features, padded_.classes}, uses_blas_,
+             stream);
+      launch_joint_gradient(joint_gradient(rows.window), table_, rows.window, row_sums_, stream);
+    });
+    finish_joint_gradient(joint_gradient({}), table_, row_sums_, stream);
+    finish_weight_gradients(p_, padded_, sums_, table_, stream);
+  }
+
+ private:
+  [[nodiscard]] int64_t element_size() const { return fastattn_dtype_size(p_.dtype); }
+
+  void take_tiled_weight() {
+    tiled_.tiles = ceil_div(p_.loss.classes, kProjectionClasses);
+    tiled_.slabs = ceil_div(p_.joint.features, kProjectionSlab);
+    const int64_t classes = int64_t{tiled_.tiles} * kProjectionClasses;
+    tiled_.images = cutter_.take<uint16_t>(classes * tiled_.slabs * kProjectionSlab);
+    tiled_.bias = cutter_.take<float>(classes);
+  }
+
+  void take_chunk() {
+    padded_.classes = round_up(p_.loss.classes, 8);
+    padded_.features = round_up(p_.joint.features, 8);
+    padded_.pitch = chunk_.h_pitch = padded_.features + (on_chip_ ? 0 : 8);
+    padded_.data = cutter_.take<char>(element_size() * padded_.classes * padded_.pitch);
+    chunk_.logit_pitch = round_up(p_.loss.classes, 64);
+
+    const int64_t row_bytes = element_size() * (chunk_.h_pitch + chunk_.logit_pitch);
+    const int64_t all = round_up<int64_t>(p_.batch.capacity, kProjectionNodes);
+    // A chunk also holds the whole of its last frame.
+    const int64_t least =
+        std::min(round_up<int64_t>(int64_t{2} * p_.batch.rows, kProjectionNodes), all);
+    const int64_t budget =
+        std::max(std::min(kChunkBytes, std::min(all, kMostRows) * row_bytes), least * row_bytes);
+    const int64_t fitting = budget / row_bytes;
+    const int64_t unit = fitting < all && fitting >= kWaveRows ? kWaveRows : kProjectionNodes;
+    chunk_rows_ = static_cast<int32_t>(std::max(fitting / unit * unit, least));
+    char* const buffer = cutter_.take<char>(budget);
+    chunk_.h = buffer;
+    if (buffer != nullptr) chunk_.logits = buffer + element_size() * chunk_rows_ * chunk_.h_pitch;
+  }
+
+  // dweight has few tiles and a long sum, so slices of the chunk fill the card as a batch.
+  void take_sums() {
+    constexpr int64_t kTileRows = 128, kTileColumns = 256, kMostSlices = 16;
+    const uint64_t before = cutter_.bytes();
+    const int64_t size = int64_t{padded_.classes} * padded_.pitch;
+    const int64_t tiles = ceil_div<int64_t>(padded_.classes, kTileRows) *
+                          ceil_div<int64_t>(padded_.pitch, kTileColumns);
+    sums_.slices = static_cast<int32_t>(std::bit_floor<uint64_t>(
+        std::clamp<int64_t>(kMultiprocessors / std::max<int64_t>(tiles, 1), 1, kMostSlices)));
+    sums_.weight = cutter_.take<float>(
+        std::max(size, std::min(kMostSlices * size, kMultiprocessors * kTileRows * kTileColumns)));
+    if (on_chip_) {
+      sums_.bias_copies = kBiasCopies;
+      sums_.bias_pitch = tiled_.tiles * kProjectionClasses;
+      sums_.bias = cutter_.take<float>(int64_t{kBiasCopies} * sums_.bias_pitch);
+    }
+    row_sums_ = take_row_sums({p_.dtype, p_.batch, p_.joint, {}, {}, {}, {}}, true, cutter_);
+    sums_bytes_ = cutter_.bytes() - before;
+  }
+
+  template <class Body>
+  void for_each_chunk(const Body& body) const {
+    for (int32_t begin = 0; begin < p_.batch.capacity; begin += chunk_rows_ - p_.batch.rows) {
+      const int32_t left = p_.batch.capacity - begin;
+      if (left <= chunk_rows_)
+        return body(NodeRows{table_, true, round_up(left, kProjectionNodes), {begin}});
+      body(NodeRows{table_, true, chunk_rows_, {begin, begin + chunk_rows_ - p_.batch.rows}});
+    }
+  }
+
+  [[nodiscard]] cuda::BlasMatrix h() const { return {chunk_.h, p_.dtype, chunk_.h_pitch, 1}; }
+  [[nodiscard]] cuda::BlasMatrix logits() const {
+    return {chunk_.logits, p_.dtype, chunk_.logit_pitch, 1};
+  }
+  [[nodiscard]] cuda::BlasMatrix weight() const {
+    return {padded_.data, p_.dtype, padded_.pitch, 1};
+  }
+
+  // A chunk's buffer as a packed tensor that would reach back to node 0.
+  [[nodiscard]] NodeTensor as_nodes(const cuda::BlasMatrix& buffer, Window window) const {
+    const uintptr_t start = reinterpret_cast<uintptr_t>(buffer.data) -
+                            element_size() * window.begin * buffer.row_stride;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): outside the buffer
+    return {reinterpret_cast<void*>(start), true, 0, 0, 0, 0, buffer.row_stride, 1};
+  }
+
+  [[nodiscard]] JointBackwardProblem joint_gradient(Window window) const {
+    Joint joint = p_.joint;
+    if (joint.activation == FASTATTN_ACTIVATION_NONE) joint.f = joint.g = {};
+    return {p_.dtype, p_.batch, joint, as_nodes(h(), window), {}, p_.df, p_.dg};
+  }
+
+  // Returns the loss over the chunk's logits, with their gradient in their place.
+  LossProblem compute_logits(const NodeRows& rows, void* stream) const {
+    launch_joint({p_.dtype, p_.batch, p_.joint, as_nodes(h(), rows.window), {}, 0}, rows, stream);
+    pad_features(p_, padded_, chunk_.h, rows.count, stream);
+    matmul({logits(), h(), weight().transposed(), rows.count, padded_.classes, padded_.pitch},
+           uses_blas_, stream);
+    const NodeTensor nodes = as_nodes(logits(), rows.window);
+    return {p_.dtype, p_.batch, p_.loss, false, nodes, nodes};
+  }
+
+  void add_weight_gradient(int64_t rows, void* stream) const {
+    const int64_t depth = rows / sums_.slices;
+    const auto sliced = [&](cuda::BlasMatrix matrix) {
+      matrix.batch_stride = depth * matrix.row_stride;
+      return matrix;
+    };
+    const cuda::BlasMatrix sums{sums_.weight, FASTATTN_DTYPE_FLOAT32, padded_.pitch, 1,
+                                int64_t{padded_.classes} * padded_.pitch};
+    matmul({sums, sliced(logits()).transposed(), sliced(h()), padded_.classes, padded_.pitch, depth,
+            sums_.slices, 1, 1},
+           uses_blas_, stream);
+  }
+
+  FusedProblem p_;
+  bool on_chip_, uses_blas_;
+  WorkspaceCutter cutter_;
+  NodeTable table_;
+  TiledWeight tiled_{};
+  PaddedWeight padded_{};
+  ChunkBuffers chunk_{};
+  int32_t chunk_rows_ = 0;
+  Lattice lattice_{};
+  WeightSums sums_{};
+  RowSums row_sums_{};
+  uint64_t sums_bytes_ = 0;  // of both kinds of sums, which lie together
+};
+
+}  // namespace
+
+template <fastattn_backend kBackend>
+const char* Fused<kBackend>::decline(const FusedProblem& problem) {
+  if (kBackend == FASTATTN_BACKEND_SM90) {
+    if (!suits_hopper(problem)) return "the type or H does not suit the Hopper kernel";
+    if (!has_aligned_rows(problem.joint.f) || !has_aligned_rows(problem.joint.g))
+      return "a row is not contiguous and aligned to 16 bytes";
+  }
+  return kBackend == FASTATTN_BACKEND_GENERAL ? nullptr : cuda::missing_blas();
+}
+
+// The Hopper path is sized for any H, or the size would shrink where H stops suiting it.
+template <fastattn_backend kBackend>
+uint64_t Fused<kBackend>::forward_workspace(const FusedProblem& problem) {
+  return Pipeline(problem, kBackend, false, nullptr).bytes();
+}
+
+template <fastattn_backend kBackend>
+uint64_t Fused<kBackend>::backward_workspace(const FusedProblem& problem) {
+  return Pipeline(problem, kBackend, true, nullptr).bytes();
+}
+
+template <fastattn_backend kBackend>
+void Fused<kBackend>::forward(const FusedProblem& problem, const Launch& launch) {
+  Pipeline(problem, kBackend, false, launch.workspace).forward(launch);
+}
+
+template <fastattn_backend kBackend>
+void Fused<kBackend>::backward(const FusedProblem& problem, const Launch& launch) {
+  Pipeline(problem, kBackend, true, launch.workspace).backward(launch);
+}
+
+template struct Fused<FASTATTN_BACKEND_GENERAL>;
+template struct Fused<FASTATTN_BACKEND_SM80>;
+template struct Fused<FASTATTN_BACKEND_SM90>;
+
+}  // namespace fastattn::transducer

@@ -1,0 +1,160 @@
+// The joint's arithmetic, on eight features at a time or on one.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <type_traits>
+
+#include "cuda/chunk.cuh"
+#include "cuda/warp.cuh"
+#include "transducer/cuda/nodes.h"
+
+namespace fastattn::transducer {
+
+template <class T>
+using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// One element with the interface of a Chunk.
+template <class T>
+struct Single {
+  T value;
+
+  __device__ __forceinline__ void load(const T* source) { value = *source; }
+  __device__ __forceinline__ void store(T* destination) const { *destination = value; }
+  [[nodiscard]] __device__ __forceinline__ auto get(int /*i*/) const {
+    return static_cast<std::conditional_t<sizeof(T) == 1, uint32_t, Wide<T>>>(value);
+  }
+  template <class Value>
+  static __device__ __forceinline__ Single of(const Value& value) {
+    return {static_cast<T>(value(0))};
+  }
+};
+
+template <class T, int kWidth>
+using Packet = std::conditional_t<kWidth == 8, cuda::Chunk<T>, Single<T>>;
+
+template <int kWidth, class T>
+__device__ __forceinline__ T* at(T* row, int64_t step, int feature) {
+  return row + feature * (kWidth == 8 ? 1 : step);
+}
+
+// Whether a tensor, if present, can be accessed a Chunk at a time.
+inline bool has_chunks(const Rows& rows) { return rows.data == nullptr || has_aligned_rows(rows); }
+inline bool has_chunks(const NodeTensor& tensor) {
+  // One frame's stride and one node's are never both set.
+  return has_chunks(Rows{tensor.data, tensor.batch_stride, tensor.frame_stride | tensor.node_stride,
+                         tensor.row_stride, tensor.step});
+}
+
+// Calls body(T{}, width), where the width is 8 if `chunked` and the type allows, else 1.
+template <class Body>
+void with_packet(fastattn_dtype dtype, bool chunked, const Body& body) {
+  if (dtype == FASTATTN_DTYPE_FLOAT64) return body(double{}, std::integral_constant<int, 1>());
+  cuda::with_float_type(dtype, [&](auto type) {
+    if (chunked) return body(type, std::integral_constant<int, 8>());
+    body(type, std::integral_constant<int, 1>());
+  });
+}
+
+// Dropout's decisions for a packet of one frame.
+struct FrameMask {
+  uint32_t words[2];
+
+  [[nodiscard]] __device__ __forceinline__ bool keeps(int i) const {
+    return (words[i / 4] >> (i % 4 * 8 + 7) & 1) != 0;
+  }
+};
+
+// Those for frame t & ~1 and the next, from `feature` on.
+class FramePairMask {
+ public:
+  FramePairMask() = default;
+  __device__ __forceinline__ FramePairMask(const Dropout& dropout, PhiloxKey key, int b, int t,
+                                           int u, int feature)
+      : skipped_(feature % 8) {
+    if (dropout.enabled) bits_ = dropout.decide(key, joint_counter(b, t, u, feature));
+  }
+  [[nodiscard]] __device__ __forceinline__ FrameMask frame(int odd) const {
+    const uint32_t low = odd != 0 ? bits_.word[2] : bits_.word[0],
+                   high = odd != 0 ? bits_.word[3] : bits_.word[1];
+    return {
+        {(skipped_ < 4 ? low : high) >> skipped_ % 4 * 8, high}};  // only single features skip any
+  }
+
+ private:
+  PhiloxBlock bits_ = {{~0U, ~0U, ~0U, ~0U}};
+  uint32_t skipped_ = 0;
+};
+
+__device__ __forceinline__ Node node_of_lane(const Node& own, int lane) {
+  const auto from = [&](int value) { return __shfl_sync(cuda::kAllLanes, value, lane); };
+  return {static_cast<Node::State>(from(own.state)), from(own.b), from(own.t), from(own.u),
+          from(own.index)};
+}
+
+template <class T>
+__device__ __forceinline__ Wide<T> keep_scale(const Dropout& dropout) {
+  if constexpr (std::is_same_v<T, double>) return dropout.wide_keep_scale;
+  return dropout.keep_scale;
+}
+
+template <class T>
+__device__ __forceinline__ Wide<T> hyperbolic_tangent(Wide<T> s) {
+  if constexpr (sizeof(T) == 2) return cuda::fast_tanh(s);
+  return tanh(s);
+}
+
+template <class T>
+__device__ __forceinline__ Wide<T> sigmoid(Wide<T> s) {
+  if constexpr (sizeof(T) == 2)
+    return cuda::fast_reciprocal(1 + cuda::fast_exp2(-cuda::kLog2E * s));
+  return 1 / (1 + exp(-s));
+}
+
+// Calls body(i) for each of kWidth features.
+template <int kWidth, class Body>
+__device__ __forceinline__ void each_feature(const Body& body) {
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) body(i);
+}
+
+template <class T, int kWidth>
+__device__ __forceinline__ Packet<T, kWidth> joint_values(const Joint& joint,
+                                                          const Packet<T, kWidth>& f,
+                                                          const Packet<T, kWidth>& g,
+                                                          FrameMask mask) {
+  if constexpr (kWidth == 8 && sizeof(T) == 2) {
+    // A sum of pairs is rounded as the sum in float would be.
+    if (!joint.dropout.enabled && joint.activation <= FASTATTN_ACTIVATION_RELU) {
+      const bool relu = joint.activation == FASTATTN_ACTIVATION_RELU;
+      const uint32_t floor = relu ? 0 : cuda::pack_pair<T>(-cuda::kInfinity, -cuda::kInfinity);
+      Packet<T, kWidth> h;
+      each_feature<4>([&](int i) {
+        h.word[i] = cuda::pair_max<T>(cuda::pair_sum<T>(f.word[i], g.word[i]), floor);
+      });
+      return h;
+    }
+  }
+  Wide<T> h[kWidth];
+  each_feature<kWidth>([&](int i) { h[i] = f.get(i) + g.get(i); });
+  if (joint.activation == FASTATTN_ACTIVATION_RELU) {
+    each_feature<kWidth>([&](int i) { h[i] = cuda::at_least_zero(h[i]); });
+  } else if (joint.activation == FASTATTN_ACTIVATION_TANH) {
+    each_feature<kWidth>([&](int i) { h[i] = hyperbolic_tangent<T>(h[i]); });
+  } else if (joint.activation == FASTATTN_ACTIVATION_SIGMOID) {
+    each_feature<kWidth>([&](int i) { h[i] = sigmoid<T>(h[i]); });
+  }
+  if (joint.dropout.enabled) {
+    each_feature<kWidth>([&](int i) { h[i] *= keep_scale<T>(joint.dropout); });
+  }
+  if constexpr (kWidth == 8 && sizeof(T) == 2) {
+    auto packed = Packet<T, kWidth>::of([&](int i) { return h[i]; });
+    each_feature<4>(
+        [&](int i) { packed.word[i] &= cuda::pair_mask(mask.words[i / 2], i % 2 * 2); });
+    return packed;
+  } else {
+    return Packet<T, kWidth>::of([&](int i) { return mask.keeps(i) ? h[i] : 0; });
+  }
+}
+
+}  // namespace fastattn::transducer

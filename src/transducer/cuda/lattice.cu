@@ -1,0 +1,135 @@
+// The forward and backward sums over alignments. They are kept in double: in float a long lattice
+// loses half a percent of a posterior.
+#include <algorithm>
+
+#include "cuda/launch.cuh"
+#include "cuda/numeric.cuh"
+#include "transducer/cuda/stages.h"
+
+namespace fastattn::transducer {
+namespace {
+
+constexpr int kMostThreads = 512, kAhead = 8;
+constexpr double kNever = -std::numeric_limits<double>::infinity();
+
+struct Params {
+  Lattice lattice;
+  NodeTable table;
+  Strided<float> costs;
+  int32_t capacity;
+};
+
+// The correction is at most log 2, so float is enough for it.
+__device__ double log_add(double a, double b) {
+  if (a == kNever || b == kNever) return a == kNever ? b : a;
+  const auto gap = static_cast<float>(a - b);
+  return (gap > 0 ? a : b) + log1pf(__expf(-fabsf(gap)));
+}
+
+// A block sweeps one utterance in one direction, a diagonal at a time. Thread j has column j of a
+// strip, and is j frames behind thread 0. The reversed sweep starts from the far corner.
+__global__ void __launch_bounds__(kMostThreads)
+    sweep_kernel(const __grid_constant__ Params params) {
+  __shared__ double passed[2][kMostThreads];
+  const bool reversed = static_cast<int>(blockIdx.x) >= params.table.count;
+  const int b = static_cast<int>(blockIdx.x) - (reversed ? params.table.count : 0);
+  const auto thread = static_cast<int>(threadIdx.x), width = static_cast<int>(blockDim.x);
+  const Utterance own = params.table.entries[b];
+  if (own.frames == 0) {
+    if (!reversed && thread == 0) params.costs[b] = own.faulty ? nanf("") : cuda::kInfinity;
+    return;
+  }
+  const NodeRecord* records = params.lattice.records;
+  double* sums = reversed ? params.lattice.beta : params.lattice.alpha;
+
+  for (int strip = 0; strip < own.rows; strip += width) {
+    const int column = strip + thread;
+    const auto is_inside = [&](int frame) {
+      return column < own.rows && frame >= 0 && frame < own.frames;
+    };
+    const auto node_at = [&](int frame, int at) {
+      const int index = frame * own.rows + at;
+      return own.first + (reversed ? own.nodes - 1 - index : index);
+    };
+    // The log-probabilities of the blank and the label, loaded several steps before their use.
+    const auto fetch = [&](int frame) {
+      if (!is_inside(frame)) return float2{};
+      const NodeRecord& record = records[node_at(frame, column)];
+      return float2{record.blank, record.emit};
+    };
+    float2 ahead[kAhead];
+#pragma unroll
+    for (int k = 0; k < kAhead; ++k) ahead[k] = fetch(k - thread);
+
+    double carried = column == 0 ? 0 : kNever;
+    for (int step = 0; step < own.frames + min(width, own.rows - strip) - 1; step += kAhead) {
+#pragma unroll
+      for (int k = 0; k < kAhead; ++k) {
+        const int frame = step + k - thread;
+        const double blank = ahead[k].x, emit = ahead[k].y;
+        ahead[k] = fetch(frame + kAhead);
+        if (is_inside(frame)) {
+          double beside = thread > 0 ? passed[k % 2][thread - 1] : kNever;
+          if (thread == 0 && strip > 0) {
+            const int neighbour = node_at(frame, column - 1);
+            beside = sums[neighbour] + (reversed ? 0.0F : records[neighbour].emit);
+          }
+          // Forward adds a node's own terms on the way out of it, and the reverse on the way in.
+          const double sum =
+              reversed ? log_add(carried + blank, beside + emit) : log_add(carried, beside);
+          passed[1 - k % 2][thread] = reversed ? sum : sum + emit;
+          carried = reversed ? sum : sum + blank;
+          sums[node_at(frame, column)] = sum;
+        }
+        __syncthreads();
+      }
+    }
+    if (!reversed && column == own.rows - 1) {
+      params.lattice.totals[b] = carried;
+      params.costs[b] = static_cast<float>(-carried);
+    }
+  }
+}
+
+__global__ void posterior_kernel(const __grid_constant__ Params params) {
+  const auto& [records, alpha, beta, totals, for_backward] = params.lattice;
+  const Node node =
+      NodeRows{params.table, true, params.capacity}.node(static_cast<int32_t>(cuda::grid_thread()));
+  if (node.state != Node::kLive) return;
+  const Utterance own = params.table.entries[node.b];
+  const bool last_row = node.u + 1 == own.rows, last_frame = node.t + 1 == own.frames;
+  const double total = totals[node.b];
+  const auto posterior = [&](float step, double rest) {
+    return total == kNever ? 0.0F
+                           : expf(static_cast<float>(alpha[node.index] + step + rest - total));
+  };
+  NodeRecord record = records[node.index];
+  record.blank =
+      posterior(record.blank, last_frame ? (last_row ? 0 : kNever) : beta[node.index + own.rows]);
+  record.emit = posterior(record.emit, last_row ? kNever : beta[node.index + 1]);
+  records[node.index] = record;
+}
+
+}  // namespace
+
+Lattice take_lattice(const Utterances& batch, const Loss& loss, WorkspaceCutter& cutter) {
+  // A size must not depend on a pointer, so a call without `saved` has records in beta's place.
+  auto* const spare = cutter.take<NodeRecord>(batch.capacity);
+  return {loss.saved != nullptr ? loss.saved : spare, cutter.take<double>(batch.capacity),
+          reinterpret_cast<double*>(spare), cutter.take<double>(batch.count),
+          loss.saved != nullptr};
+}
+
+void launch_lattice(const Lattice& lattice, const Utterances& batch, const NodeTable& table,
+                    Strided<float> costs, void* stream) {
+  constexpr int kThreads = 256;
+  const Params params{lattice, table, costs, batch.capacity};
+  const int64_t sweeps = int64_t{batch.count} * (lattice.for_backward ? 2 : 1);
+  cuda::launch_kernel<sweep_kernel>({sweeps, std::min(round_up(batch.rows, 32), kMostThreads)},
+                                    stream, params);
+  if (!lattice.for_backward) return;
+  cuda::launch_kernel<posterior_kernel>({ceil_div(batch.capacity, kThreads), kThreads}, stream,
+                                        params);
+}
+
+}  // namespace fastattn::transducer

@@ -1,0 +1,155 @@
+// The loss's passes over the logits. A team of threads takes a node.
+#include "cuda/launch.cuh"
+#include "kernels/row_access.cuh"
+#include "transducer/cuda/kernels.h"
+#include "transducer/cuda/records.cuh"
+#include "transducer/cuda/stages.h"
+
+namespace fastattn::transducer {
+namespace {
+
+using cuda::kInfinity;
+
+constexpr int kThreads = 256;
+template <class T>
+constexpr int kChunks = sizeof(T) == 2 ? 4 : 2;
+
+struct Params {
+  LossProblem problem;
+  NodeRows rows;
+  int team_size;
+};
+
+__device__ int32_t team_row(const Team& team) {
+  return static_cast<int32_t>(blockIdx.x) * team.count() + team.index();
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, 4)
+    normalizer_kernel(const __grid_constant__ Params params) {
+  using Share = RowShare<kChunks<T>>;
+  const LossProblem& p = params.problem;
+  const Team team(params.team_size);
+  const Node node = params.rows.node(team_row(team));
+  const bool live = node.state == Node::kLive, reports = live && team.rank() == 0;
+  const RowView<const T> z{row_of<T>(p.logits, node), p.logits.step};
+  const int label = reports ? label_of(p.batch, params.rows.table, node) : -1;
+
+  float peak = 0, total = 1;
+  if (!p.log_probabilities) {
+    const auto weight = [&](float value) {
+      return cuda::fast_exp2((value - (peak == -kInfinity ? 0.0F : peak)) * cuda::kLog2E);
+    };
+    const auto raise = [&](float top) {
+      const float old = peak;
+      peak = top;
+      total *= weight(old);
+    };
+    peak = -kInfinity, total = 0;
+    const int classes = live ? p.loss.classes : 0;
+    for (int segment = 0; segment < Share::segments(team, classes); ++segment) {
+      const Share share(team, classes, z.lead(), segment);
+      const auto loaded = share.load(z, classes);
+      float top = peak;
+      share.for_each([&](int slot) { top = fmaxf(top, loaded.get(slot)); });
+      raise(top);
+      float sum = 0;
+      share.for_each([&](int slot) { sum += weight(loaded.get(slot)); });
+      total += sum;
+    }
+    raise(team.max(peak));
+    total = team.sum(total);
+  }
+  if (reports)
+    p.loss.saved[node.index] =
+        make_record(peak, total, *z.at(p.loss.blank), *z.at(max(label, 0)), label);
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, 3)
+    gradient_kernel(const __grid_constant__ Params params) {
+  using Share = RowShare<kChunks<T>>;
+  const LossProblem& p = params.problem;
+  const Team team(params.team_size);
+  if (team_row(team) >= params.rows.count) return;
+  const Node node = params.rows.node(team_row(team));
+  const RowView<const T> z{row_of<T>(p.logits, node), p.logits.step};
+  const RowView<T> dz{row_of<T>(p.dlogits, node), p.dlogits.step};
+  const NodeGradient own = NodeGradient::of(p.loss, node);
+  const bool reads = node.state == Node::kLive && !p.log_probabilities;
+  float spread = reads ? own.spread : 0.0F;
+  if (node.state == Node::kFaulty || isnan(own.spread)) spread = nanf("");
+  const float normalizer = reads ? own.normalizer : 0.0F;
+
+  for (int segment = 0; segment < Share::segments(team, p.loss.classes); ++segment) {
+    const Share share(team, p.loss.classes, dz.lead(), segment);
+    const auto loaded = share.load(z, reads ? p.loss.classes : 0);
+    float values[Share::kSlots];
+#pragma unroll
+    for (int slot = 0; slot < Share::kSlots; ++slot) {
+      values[slot] = spread * cuda::fast_exp2((loaded.get(slot) - normalizer) * cuda::kLog2E);
+    }
+    share.at_position(p.loss.blank, [&](int slot) { values[slot] -= own.blank; });
+    share.at_position(own.label, [&](int slot) { values[slot] -= own.emit; });
+    if (p.loss.clamp != kInfinity) {
+#pragma unroll
+      for (float& value : values) value = own.clip(value);
+    }
+    share.write(dz, [&](int slot) { return values[slot]; });
+  }
+}
+
+template <auto kKernel, int kThreadChunks>
+void launch_teams(const LossProblem& problem, const NodeRows& rows, int length, void* stream) {
+  const int team = Team::size_for(length, kThreadChunks, kThreads);
+  cuda::launch_kernel<kKernel>({ceil_div(rows.count, kThreads / team), kThreads}, stream,
+                               Params{problem, rows, team});
+}
+
+}  // namespace
+
+void launch_normalizers(const LossProblem& problem, const NodeRows& rows, void* stream) {
+  const int length = problem.log_probabilities ? 0 : problem.loss.classes;
+  cuda::with_float_type(problem.dtype, [&]<class T>(T) {
+    launch_teams<normalizer_kernel<T>, kChunks<T>>(problem, rows, length, stream);
+  });
+}
+
+void launch_logit_gradient(const LossProblem& problem, const NodeRows& rows, void* stream) {
+  cuda::with_float_type(problem.dtype, [&]<class T>(T) {
+    launch_teams<gradient_kernel<T>, kChunks<T>>(problem, rows, problem.loss.classes, stream);
+  });
+}
+
+uint64_t loss_forward_workspace(const LossProblem& problem) {
+  WorkspaceCutter cutter(nullptr);
+  take_table(problem.batch, cutter);
+  take_lattice(problem.batch, problem.loss, cutter);
+  return cutter.bytes();
+}
+
+void loss_forward_gpu(const LossProblem& problem, const Launch& launch) {
+  WorkspaceCutter cutter(launch.workspace);
+  const NodeTable table = take_table(problem.batch, cutter);
+  const Lattice lattice = take_lattice(problem.batch, problem.loss, cutter);
+  LossProblem recording = problem;
+  recording.loss.saved = lattice.records;
+  place_utterances(problem.batch, table, launch);
+  launch_normalizers(recording, {table, true, problem.batch.capacity}, launch.stream);
+  launch_lattice(lattice, problem.batch, table, problem.loss.costs, launch.stream);
+}
+
+uint64_t loss_backward_workspace(const LossProblem& problem) {
+  WorkspaceCutter cutter(nullptr);
+  take_table(problem.batch, cutter);
+  return cutter.bytes();
+}
+
+void loss_backward_gpu(const LossProblem& problem, const Launch& launch) {
+  WorkspaceCutter cutter(launch.workspace);
+  const NodeTable table = take_table(problem.batch, cutter);
+  place_utterances(problem.batch, table, launch);
+  launch_logit_gradient(problem, all_rows(table, problem.dlogits), launch.stream);
+}
+
+}  // namespace fastattn::transducer

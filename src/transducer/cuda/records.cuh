@@ -1,0 +1,43 @@
+// Making a node's record from its logits, and its logits' gradient from the record.
+#pragma once
+
+#include "cuda/numeric.cuh"
+#include "transducer/cuda/nodes.h"
+
+namespace fastattn::transducer {
+
+// -1 in the last predictor row.
+__device__ inline int label_of(const Utterances& batch, const NodeTable& table, const Node& node) {
+  return node.u + 1 < table.entries[node.b].rows ? batch.label(node.b, node.u) : -1;
+}
+
+// The logits' log-sum-exp is peak + log(total), and `total` is 0 if they are all -inf.
+__device__ inline NodeRecord make_record(float peak, float total, float blank, float emit,
+                                         int label) {
+  if (total == 0) return {cuda::kInfinity, -cuda::kInfinity, -cuda::kInfinity, label};
+  const float rest = logf(total);
+  return {peak + rest, blank - peak - rest, label >= 0 ? emit - peak - rest : -cuda::kInfinity,
+          label};
+}
+
+// dz[v] = clip(spread * exp(z[v] - normalizer) - [v = blank] * blank - [v = label] * emit), with
+// the incoming gradient already in every term. The default gives zeros.
+struct NodeGradient {
+  float normalizer = cuda::kInfinity;
+  float spread = 0, blank = 0, emit = 0, limit = 0;
+  int label = -1;
+
+  static __device__ __forceinline__ NodeGradient of(const Loss& loss, const Node& node) {
+    if (node.state != Node::kLive) return {};
+    const NodeRecord record = loss.saved[node.index];
+    const float weight = loss.dcosts.data != nullptr ? loss.dcosts[node.b] : 1.0F;
+    const float blank = weight * record.blank, emit = weight * loss.emit_scale * record.emit;
+    return {record.normalizer, blank + emit, blank, emit, loss.clamp * fabsf(weight), record.label};
+  }
+  // A NaN passes, and a NaN limit clips nothing.
+  [[nodiscard]] __device__ __forceinline__ float clip(float value) const {
+    return fabsf(value) > limit ? copysignf(limit, value) : value;
+  }
+};
+
+}  // namespace fastattn::transducer
