@@ -8,7 +8,7 @@ template <class T, bool kPlain>
 struct Forward {
   static constexpr int kChunks = kPlain && sizeof(T) == 4 ? 2 : 4;
   static constexpr int kResidentThreads = kPlain ? 1024 : 512;
-  static constexpr int kAhead = 2 << 20;  // elements: about what the card has in its registers
+
   using Problem = ForwardProblem;
 
   template <class Place>
@@ -25,6 +25,7 @@ struct Forward {
       row.x.step = row.out.step = 1;
     } else {
       // So few threads cannot hide the latency of their own loads. Rows are usually in order.
+      constexpr int kAhead = 2 << 20;  // elements: about what the card has in its registers
       if (64 * team.rank() < row.length)
         cuda::prefetch_to_l2(row.x.data + kAhead + 64 * team.rank());
       row.mask = place.template key_view<const uint8_t>(p.mask);
