@@ -32,6 +32,9 @@ def _lines(interface: Interface) -> Iterator[str]:
             place = f"offset {field.offset} size {field.size}"
             yield f"field {struct.name}.{field.name} {place} {field.type}{extent}"
     yield ""
+    for alias, target in interface.aliases.items():
+        yield f"alias {alias} {target}"
+    yield ""
     for name, function in sorted(interface.functions.items()):
         parameters = ", ".join(map(str, function.parameters.values())) or "void"
         yield f"function {name} {function.result} ({parameters})"

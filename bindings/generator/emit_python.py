@@ -108,6 +108,10 @@ def _lines(interface: Interface) -> Iterator[str]:
         yield from _packer(struct, interface)
         yield ""
     yield ""
+    for alias, target in interface.aliases.items():
+        yield f"{_class_name(alias)} = {_class_name(target)}"
+        yield f"pack_{_short(alias)} = pack_{_short(target)}"
+    yield ""
     yield "PROTOTYPES: dict[str, tuple[Any, ...]] = {"
     for function in interface.functions.values():
         yield f'    "{function.name}": ('

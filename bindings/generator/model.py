@@ -71,6 +71,7 @@ class Interface:
     enums: dict[str, Enum] = field(default_factory=dict)
     handles: list[str] = field(default_factory=list)
     structs: dict[str, Struct] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)  # second names of structs
     functions: dict[str, Function] = field(default_factory=dict)
 
     def scalar(self, name: str) -> str | None:

@@ -47,6 +47,10 @@ def _parse_declarations(text: str, interface: Interface) -> None:
             interface.handles.append(match[1])
         elif match := re.match(r"typedef struct (\w+) \{([^{}]*)\} \1;", text):
             interface.structs[match[1]] = _struct(match[1], match[2], interface)
+        elif match := re.match(r"typedef (\w+) (\w+);", text):
+            if match[1] not in interface.structs:
+                raise HeaderError(f"{match[2]} must be an alias of a struct declared earlier")
+            interface.aliases[match[2]] = match[1]
         elif match := re.match(r"FASTATTN_API ([^();]+)\(([^()]*)\);", text):
             name, result = _declaration(match[1], interface)
             parameters = [] if match[2] == "void" else _split(match[2], ",")
@@ -75,7 +79,7 @@ def _declaration(text: str, interface: Interface) -> tuple[str, Type]:
     match = re.fullmatch(r"(const )?(\w+)(\**) (\w+)", text)
     if not match:
         raise HeaderError(f"cannot parse '{text}'")
-    declared = Type(match[2], len(match[3]), bool(match[1]))
+    declared = Type(interface.aliases.get(match[2], match[2]), len(match[3]), bool(match[1]))
     if not (
         interface.scalar(declared.name)
         or declared.name in (*interface.handles, *interface.structs)

@@ -52,6 +52,7 @@ def test_swapped_fields_are_drift(tmp_path):
 def test_listing_matches_the_compiler(tmp_path):
     facts = [f"{name} == {value}" for name, value in listed("constant") + listed("value")]
     facts += [f"_Generic(({name})0, {scalar}: 1)" for name, scalar in listed("enum")]
+    facts += [f"_Generic(({name}*)0, {target}*: 1)" for name, target in listed("alias")]
     facts += [f"sizeof({name}) == {size}" for name, _, size, _ in listed("struct")]
     for path, _, offset, _, size, *_ in listed("field"):
         struct, field = path.split(".")
@@ -114,6 +115,7 @@ def test_version_matches_the_library():
         ("typedef struct s { int32_t a : 3; } s;", "cannot parse"),
         ("typedef struct s { uint64_t struct_size; } s; typedef struct t { s a; } t;", "may grow"),
         ("typedef int32_t e; enum { A = 0, B };", "B has no explicit value"),
+        ("typedef int32_t a;", "alias of a struct"),
         ("int32_t not_exported(void);", "cannot parse"),
     ],
 )

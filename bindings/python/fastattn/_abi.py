@@ -406,6 +406,660 @@ def pack_attention_dropout_mask_args(
     return AttentionDropoutMaskArgs.from_buffer_copy(packed)
 
 
+class RwkvDesc(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("dtype", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
+    )
+
+
+_RWKV_DESC = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "i"  # dtype
+    "i"  # reserved
+)
+
+
+def pack_rwkv_desc(
+    *,
+    dtype: int = 0,
+    reserved: int = 0,
+) -> RwkvDesc:
+    packed = _RWKV_DESC.pack(
+        16,
+        dtype,
+        reserved,
+    )
+    return RwkvDesc.from_buffer_copy(packed)
+
+
+class RwkvWkv4ForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("w", Tensor),
+        ("u", Tensor),
+        ("k", Tensor),
+        ("v", Tensor),
+        ("y", Tensor),
+        ("aa", Tensor),
+        ("bb", Tensor),
+        ("pp", Tensor),
+        ("aa_out", Tensor),
+        ("bb_out", Tensor),
+        ("pp_out", Tensor),
+        ("lengths", Tensor),
+        ("slots", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RWKV_WKV4_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # w
+    "128s"  # u
+    "128s"  # k
+    "128s"  # v
+    "128s"  # y
+    "128s"  # aa
+    "128s"  # bb
+    "128s"  # pp
+    "128s"  # aa_out
+    "128s"  # bb_out
+    "128s"  # pp_out
+    "128s"  # lengths
+    "128s"  # slots
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_rwkv_wkv4_forward_args(
+    *,
+    w: bytes = b"",
+    u: bytes = b"",
+    k: bytes = b"",
+    v: bytes = b"",
+    y: bytes = b"",
+    aa: bytes = b"",
+    bb: bytes = b"",
+    pp: bytes = b"",
+    aa_out: bytes = b"",
+    bb_out: bytes = b"",
+    pp_out: bytes = b"",
+    lengths: bytes = b"",
+    slots: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RwkvWkv4ForwardArgs:
+    packed = _RWKV_WKV4_FORWARD_ARGS.pack(
+        1688,
+        w,
+        u,
+        k,
+        v,
+        y,
+        aa,
+        bb,
+        pp,
+        aa_out,
+        bb_out,
+        pp_out,
+        lengths,
+        slots,
+        workspace,
+        workspace_bytes,
+    )
+    return RwkvWkv4ForwardArgs.from_buffer_copy(packed)
+
+
+class RwkvWkv4BackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("w", Tensor),
+        ("u", Tensor),
+        ("k", Tensor),
+        ("v", Tensor),
+        ("aa", Tensor),
+        ("bb", Tensor),
+        ("pp", Tensor),
+        ("lengths", Tensor),
+        ("dy", Tensor),
+        ("daa_out", Tensor),
+        ("dbb_out", Tensor),
+        ("dpp_out", Tensor),
+        ("dw", Tensor),
+        ("du", Tensor),
+        ("dk", Tensor),
+        ("dv", Tensor),
+        ("daa", Tensor),
+        ("dbb", Tensor),
+        ("dpp", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RWKV_WKV4_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # w
+    "128s"  # u
+    "128s"  # k
+    "128s"  # v
+    "128s"  # aa
+    "128s"  # bb
+    "128s"  # pp
+    "128s"  # lengths
+    "128s"  # dy
+    "128s"  # daa_out
+    "128s"  # dbb_out
+    "128s"  # dpp_out
+    "128s"  # dw
+    "128s"  # du
+    "128s"  # dk
+    "128s"  # dv
+    "128s"  # daa
+    "128s"  # dbb
+    "128s"  # dpp
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_rwkv_wkv4_backward_args(
+    *,
+    w: bytes = b"",
+    u: bytes = b"",
+    k: bytes = b"",
+    v: bytes = b"",
+    aa: bytes = b"",
+    bb: bytes = b"",
+    pp: bytes = b"",
+    lengths: bytes = b"",
+    dy: bytes = b"",
+    daa_out: bytes = b"",
+    dbb_out: bytes = b"",
+    dpp_out: bytes = b"",
+    dw: bytes = b"",
+    du: bytes = b"",
+    dk: bytes = b"",
+    dv: bytes = b"",
+    daa: bytes = b"",
+    dbb: bytes = b"",
+    dpp: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RwkvWkv4BackwardArgs:
+    packed = _RWKV_WKV4_BACKWARD_ARGS.pack(
+        2456,
+        w,
+        u,
+        k,
+        v,
+        aa,
+        bb,
+        pp,
+        lengths,
+        dy,
+        daa_out,
+        dbb_out,
+        dpp_out,
+        dw,
+        du,
+        dk,
+        dv,
+        daa,
+        dbb,
+        dpp,
+        workspace,
+        workspace_bytes,
+    )
+    return RwkvWkv4BackwardArgs.from_buffer_copy(packed)
+
+
+class RwkvMatrix(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("weight", Tensor),
+        ("mx", Tensor),
+        ("rx", Tensor),
+        ("my", Tensor),
+        ("ry", Tensor),
+    )
+
+
+_RWKV_MATRIX = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # weight
+    "128s"  # mx
+    "128s"  # rx
+    "128s"  # my
+    "128s"  # ry
+)
+
+
+def pack_rwkv_matrix(
+    *,
+    weight: bytes = b"",
+    mx: bytes = b"",
+    rx: bytes = b"",
+    my: bytes = b"",
+    ry: bytes = b"",
+) -> RwkvMatrix:
+    packed = _RWKV_MATRIX.pack(
+        648,
+        weight,
+        mx,
+        rx,
+        my,
+        ry,
+    )
+    return RwkvMatrix.from_buffer_copy(packed)
+
+
+class RwkvQuantizeArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("weight", Tensor),
+        ("quantized", ctypes.POINTER(RwkvMatrix)),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RWKV_QUANTIZE_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # weight
+    "Q"  # quantized
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_rwkv_quantize_args(
+    *,
+    weight: bytes = b"",
+    quantized: int = 0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RwkvQuantizeArgs:
+    packed = _RWKV_QUANTIZE_ARGS.pack(
+        160,
+        weight,
+        quantized,
+        workspace,
+        workspace_bytes,
+    )
+    return RwkvQuantizeArgs.from_buffer_copy(packed)
+
+
+class RwkvMm8SeqArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("x", Tensor),
+        ("matrix", ctypes.POINTER(RwkvMatrix)),
+        ("y", Tensor),
+        ("accumulate", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RWKV_MM8_SEQ_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # x
+    "Q"  # matrix
+    "128s"  # y
+    "i"  # accumulate
+    "i"  # reserved
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_rwkv_mm8_seq_args(
+    *,
+    x: bytes = b"",
+    matrix: int = 0,
+    y: bytes = b"",
+    accumulate: int = 0,
+    reserved: int = 0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RwkvMm8SeqArgs:
+    packed = _RWKV_MM8_SEQ_ARGS.pack(
+        296,
+        x,
+        matrix,
+        y,
+        accumulate,
+        reserved,
+        workspace,
+        workspace_bytes,
+    )
+    return RwkvMm8SeqArgs.from_buffer_copy(packed)
+
+
+class RwkvGemmArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("a", Tensor),
+        ("b", Tensor),
+        ("c", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RWKV_GEMM_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # a
+    "128s"  # b
+    "128s"  # c
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_rwkv_gemm_args(
+    *,
+    a: bytes = b"",
+    b: bytes = b"",
+    c: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RwkvGemmArgs:
+    packed = _RWKV_GEMM_ARGS.pack(
+        408,
+        a,
+        b,
+        c,
+        workspace,
+        workspace_bytes,
+    )
+    return RwkvGemmArgs.from_buffer_copy(packed)
+
+
+class RwkvAttSeqArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("x", Tensor),
+        ("out", Tensor),
+        ("z", Tensor),
+        ("ln_weight", Tensor),
+        ("ln_bias", Tensor),
+        ("k_mix", Tensor),
+        ("v_mix", Tensor),
+        ("r_mix", Tensor),
+        ("key", ctypes.POINTER(RwkvMatrix)),
+        ("value", ctypes.POINTER(RwkvMatrix)),
+        ("receptance", ctypes.POINTER(RwkvMatrix)),
+        ("output", ctypes.POINTER(RwkvMatrix)),
+        ("w", Tensor),
+        ("u", Tensor),
+        ("sx", Tensor),
+        ("aa", Tensor),
+        ("bb", Tensor),
+        ("pp", Tensor),
+        ("sx_out", Tensor),
+        ("aa_out", Tensor),
+        ("bb_out", Tensor),
+        ("pp_out", Tensor),
+        ("lengths", Tensor),
+        ("slots", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RWKV_ATT_SEQ_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # x
+    "128s"  # out
+    "128s"  # z
+    "128s"  # ln_weight
+    "128s"  # ln_bias
+    "128s"  # k_mix
+    "128s"  # v_mix
+    "128s"  # r_mix
+    "Q"  # key
+    "Q"  # value
+    "Q"  # receptance
+    "Q"  # output
+    "128s"  # w
+    "128s"  # u
+    "128s"  # sx
+    "128s"  # aa
+    "128s"  # bb
+    "128s"  # pp
+    "128s"  # sx_out
+    "128s"  # aa_out
+    "128s"  # bb_out
+    "128s"  # pp_out
+    "128s"  # lengths
+    "128s"  # slots
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_rwkv_att_seq_args(
+    *,
+    x: bytes = b"",
+    out: bytes = b"",
+    z: bytes = b"",
+    ln_weight: bytes = b"",
+    ln_bias: bytes = b"",
+    k_mix: bytes = b"",
+    v_mix: bytes = b"",
+    r_mix: bytes = b"",
+    key: int = 0,
+    value: int = 0,
+    receptance: int = 0,
+    output: int = 0,
+    w: bytes = b"",
+    u: bytes = b"",
+    sx: bytes = b"",
+    aa: bytes = b"",
+    bb: bytes = b"",
+    pp: bytes = b"",
+    sx_out: bytes = b"",
+    aa_out: bytes = b"",
+    bb_out: bytes = b"",
+    pp_out: bytes = b"",
+    lengths: bytes = b"",
+    slots: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RwkvAttSeqArgs:
+    packed = _RWKV_ATT_SEQ_ARGS.pack(
+        2616,
+        x,
+        out,
+        z,
+        ln_weight,
+        ln_bias,
+        k_mix,
+        v_mix,
+        r_mix,
+        key,
+        value,
+        receptance,
+        output,
+        w,
+        u,
+        sx,
+        aa,
+        bb,
+        pp,
+        sx_out,
+        aa_out,
+        bb_out,
+        pp_out,
+        lengths,
+        slots,
+        workspace,
+        workspace_bytes,
+    )
+    return RwkvAttSeqArgs.from_buffer_copy(packed)
+
+
+class RwkvFfnSeqArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("x", Tensor),
+        ("out", Tensor),
+        ("z", Tensor),
+        ("ln_weight", Tensor),
+        ("ln_bias", Tensor),
+        ("k_mix", Tensor),
+        ("r_mix", Tensor),
+        ("key", ctypes.POINTER(RwkvMatrix)),
+        ("value", ctypes.POINTER(RwkvMatrix)),
+        ("receptance", ctypes.POINTER(RwkvMatrix)),
+        ("sx", Tensor),
+        ("sx_out", Tensor),
+        ("lengths", Tensor),
+        ("slots", Tensor),
+        ("has_scale", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
+        ("scale", ctypes.c_double),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RWKV_FFN_SEQ_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # x
+    "128s"  # out
+    "128s"  # z
+    "128s"  # ln_weight
+    "128s"  # ln_bias
+    "128s"  # k_mix
+    "128s"  # r_mix
+    "Q"  # key
+    "Q"  # value
+    "Q"  # receptance
+    "128s"  # sx
+    "128s"  # sx_out
+    "128s"  # lengths
+    "128s"  # slots
+    "i"  # has_scale
+    "i"  # reserved
+    "d"  # scale
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_rwkv_ffn_seq_args(
+    *,
+    x: bytes = b"",
+    out: bytes = b"",
+    z: bytes = b"",
+    ln_weight: bytes = b"",
+    ln_bias: bytes = b"",
+    k_mix: bytes = b"",
+    r_mix: bytes = b"",
+    key: int = 0,
+    value: int = 0,
+    receptance: int = 0,
+    sx: bytes = b"",
+    sx_out: bytes = b"",
+    lengths: bytes = b"",
+    slots: bytes = b"",
+    has_scale: int = 0,
+    reserved: int = 0,
+    scale: float = 0.0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RwkvFfnSeqArgs:
+    packed = _RWKV_FFN_SEQ_ARGS.pack(
+        1472,
+        x,
+        out,
+        z,
+        ln_weight,
+        ln_bias,
+        k_mix,
+        r_mix,
+        key,
+        value,
+        receptance,
+        sx,
+        sx_out,
+        lengths,
+        slots,
+        has_scale,
+        reserved,
+        scale,
+        workspace,
+        workspace_bytes,
+    )
+    return RwkvFfnSeqArgs.from_buffer_copy(packed)
+
+
+class RwkvHeadArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("x", Tensor),
+        ("ln_weight", Tensor),
+        ("ln_bias", Tensor),
+        ("matrix", ctypes.POINTER(RwkvMatrix)),
+        ("logits", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RWKV_HEAD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # x
+    "128s"  # ln_weight
+    "128s"  # ln_bias
+    "Q"  # matrix
+    "128s"  # logits
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_rwkv_head_args(
+    *,
+    x: bytes = b"",
+    ln_weight: bytes = b"",
+    ln_bias: bytes = b"",
+    matrix: int = 0,
+    logits: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RwkvHeadArgs:
+    packed = _RWKV_HEAD_ARGS.pack(
+        544,
+        x,
+        ln_weight,
+        ln_bias,
+        matrix,
+        logits,
+        workspace,
+        workspace_bytes,
+    )
+    return RwkvHeadArgs.from_buffer_copy(packed)
+
+
 class SoftmaxDesc(ctypes.Structure):
     _fields_ = (
         ("struct_size", ctypes.c_uint64),
@@ -1293,6 +1947,13 @@ def pack_transducer_joint_loss_backward_args(
     return TransducerJointLossBackwardArgs.from_buffer_copy(packed)
 
 
+RwkvMm8OneArgs = RwkvMm8SeqArgs
+pack_rwkv_mm8_one_args = pack_rwkv_mm8_seq_args
+RwkvAttOneArgs = RwkvAttSeqArgs
+pack_rwkv_att_one_args = pack_rwkv_att_seq_args
+RwkvFfnOneArgs = RwkvFfnSeqArgs
+pack_rwkv_ffn_one_args = pack_rwkv_ffn_seq_args
+
 PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "fastattn_version": (
         ctypes.c_int32,  # the result
@@ -1448,6 +2109,210 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.c_void_p,  # plan
         ctypes.c_void_p,  # stream
         ctypes.POINTER(AttentionDropoutMaskArgs),  # args
+    ),
+    "fastattn_rwkv_plan_create": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+        ctypes.POINTER(RwkvDesc),  # desc
+        ctypes.POINTER(ctypes.c_void_p),  # plan
+    ),
+    "fastattn_rwkv_wkv4_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvWkv4ForwardArgs),  # args
+    ),
+    "fastattn_rwkv_wkv4_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvWkv4ForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_wkv4_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvWkv4ForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_wkv4_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvWkv4BackwardArgs),  # args
+    ),
+    "fastattn_rwkv_wkv4_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvWkv4BackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_wkv4_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvWkv4BackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_quantize": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvQuantizeArgs),  # args
+    ),
+    "fastattn_rwkv_quantize_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvQuantizeArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_quantize_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvQuantizeArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_mm8_seq": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvMm8SeqArgs),  # args
+    ),
+    "fastattn_rwkv_mm8_seq_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvMm8SeqArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_mm8_seq_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvMm8SeqArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_mm8_one": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvMm8SeqArgs),  # args
+    ),
+    "fastattn_rwkv_mm8_one_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvMm8SeqArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_mm8_one_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvMm8SeqArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_gemm": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvGemmArgs),  # args
+    ),
+    "fastattn_rwkv_gemm_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvGemmArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_gemm_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvGemmArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_att_seq": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvAttSeqArgs),  # args
+    ),
+    "fastattn_rwkv_att_seq_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvAttSeqArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_att_seq_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvAttSeqArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_att_one": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvAttSeqArgs),  # args
+    ),
+    "fastattn_rwkv_att_one_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvAttSeqArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_att_one_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvAttSeqArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_ffn_seq": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvFfnSeqArgs),  # args
+    ),
+    "fastattn_rwkv_ffn_seq_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvFfnSeqArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_ffn_seq_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvFfnSeqArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_ffn_one": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvFfnSeqArgs),  # args
+    ),
+    "fastattn_rwkv_ffn_one_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvFfnSeqArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_ffn_one_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvFfnSeqArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_head": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvHeadArgs),  # args
+    ),
+    "fastattn_rwkv_head_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvHeadArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_head_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvHeadArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
     ),
     "fastattn_softmax_plan_create": (
         ctypes.c_int32,  # the result
