@@ -4,6 +4,7 @@ target_sources(fastattn PRIVATE
   copy.cpp
   parallel.cpp
   product.cpp
+  thin_product.cpp
   tile.cpp
   vector.cpp)
 
@@ -20,6 +21,6 @@ fastattn_add_vector_kernels(vector_baseline.cpp)
 include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ "" FASTATTN_X86_64)
 if(FASTATTN_X86_64)
-  fastattn_add_vector_kernels(vector_avx2.cpp -mavx2 -mfma)
+  fastattn_add_vector_kernels(vector_avx2.cpp -mavx2 -mfma -mf16c)
   fastattn_add_vector_kernels(vector_avx512.cpp -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
 endif()

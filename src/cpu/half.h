@@ -41,6 +41,10 @@ static inline uint16_t to_fp16(float value) {
                                (bits_of(value) & kSignBit) >> 16);
 }
 
+// Bytes are read centred, which keeps the partial sums of their products small.
+inline constexpr int kByteCentre = 128;
+static inline float from_uint8(uint8_t byte) { return static_cast<float>(byte - kByteCentre); }
+
 // Truncates, and sets the last bit if anything was lost. Rounding the result to a 16-bit type
 // then gives what rounding `value` itself would.
 static inline float round_to_odd(double value) {

@@ -16,6 +16,7 @@ const VectorKernels& choose_kernels() {
     refuse("FASTATTN_CPU_ISA is \"", cap, "\", but must be avx512, avx2 or baseline");
   }
 #ifdef __x86_64__
+  // Every processor with AVX2 and FMA also has F16C, for which not every compiler has a test.
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");

@@ -3,6 +3,8 @@
 // This header is compiled for each of those sets, so it defines no function: see vector_body.h.
 #pragma once
 
+#include <fastattn/core.h>
+
 #include <cstdint>
 
 namespace fastattn::cpu {
@@ -23,6 +25,27 @@ struct Tile {
 struct Scalars {
   const float* data;
   int64_t row_stride, column_stride;
+};
+
+// `count` runs of `length` adjacent elements in a caller's tensor: fp16, bf16, fp32, or uint8 as
+// from_uint8 reads it. The offset and the stride are in elements.
+struct Lines {
+  const void* data;
+  fastattn_dtype dtype;
+  int64_t offset, stride;
+  int count, length;
+};
+
+// The WKV-4 recurrence of rwkv.h runs down the rows of tiles, with a channel in each column.
+// Its state, and the state's gradient, are an array for each part.
+struct WkvRows {
+  float *aa, *bb, *pp;
+};
+
+struct WkvSteps {
+  Tile k, v;  // of one size and stride
+  const float *w, *u;
+  WkvRows history;  // laid out as k: the state before each token. Null in a plain forward pass.
 };
 
 struct VectorKernels {
@@ -71,6 +94,17 @@ struct VectorKernels {
   void (*widen_bf16)(const uint16_t* source, int count, float* destination);
   void (*narrow_fp16)(const float* source, int count, uint16_t* destination);
   void (*narrow_bf16)(const float* source, int count, uint16_t* destination);
+  void (*widen_uint8)(const uint8_t* source, int count, float* destination);
+  // y[i] = the sum of x[j] lines[i][j], and y[j] += the sum of x[i] lines[i][j].
+  void (*dot_lines)(const Lines& lines, const float* x, float* y);
+  void (*add_lines)(const Lines& lines, const float* x, float* y);
+
+  // Advances the state. Records the history if there is one, and otherwise replaces v by y.
+  void (*wkv_forward)(const WkvSteps& steps, const WkvRows& state);
+  // Takes `gradient` back over the steps, replaces k and v by dk and dv, and sets dw and du.
+  // gradient.pp is dpp - daa aa - dbb bb, the part that flows through the maxima. dy is as k.
+  void (*wkv_backward)(const WkvSteps& steps, const float* dy, const WkvRows& gradient, float* dw,
+                       float* du);
 };
 
 extern const VectorKernels kBaselineKernels, kAvx2Kernels, kAvx512Kernels;

@@ -9,41 +9,12 @@
 
 #include "cpu/half.h"
 #include "cpu/vector.h"
+#include "cpu/vector_lanes.h"
+#include "cpu/vector_thin.h"
+#include "cpu/vector_wkv.h"
 
 namespace fastattn::cpu {
 namespace {
-
-// A block of the product holds kBlockRows x kBlockVectors sums in registers.
-constexpr int kBlockRows = 6;
-#if defined(__AVX512F__)
-constexpr int kWidth = 16, kBlockVectors = 4;
-#elif defined(__AVX2__)
-constexpr int kWidth = 8, kBlockVectors = 2;
-#elif defined(__aarch64__)
-constexpr int kWidth = 4, kBlockVectors = 4;
-#else
-constexpr int kWidth = 4, kBlockVectors = 2;
-#endif
-static_assert(kLanes % kWidth == 0, "a tile's padding must hold whole vectors");
-
-using Floats [[gnu::vector_size(4 * kWidth)]] = float;
-using Words [[gnu::vector_size(4 * kWidth)]] = uint32_t;
-
-Floats load(const float* source) {
-  Floats value;
-  __builtin_memcpy(&value, source, sizeof value);
-  return value;
-}
-
-void store(float* destination, Floats value) {
-  __builtin_memcpy(destination, &value, sizeof value);
-}
-
-Floats splat(float value) { return value - Floats{}; }
-
-// Both give x if either argument is NaN.
-Floats at_least(Floats x, Floats bound) { return bound > x ? bound : x; }
-Floats at_most(Floats x, Floats bound) { return bound < x ? bound : x; }
 
 // ---- The product ----
 
@@ -91,46 +62,6 @@ void product_panels(const Tile& c, const Scalars& a, const Tile& b, int column) 
 template <bool kAdd>
 void product(const Tile& c, const Scalars& a, const Tile& b) {
   product_panels<kAdd, kBlockVectors>(c, a, b, 0);
-}
-
-// ---- Exponentials ----
-
-constexpr float kUnderflow = -87.0F;  // exp of anything less is close to denormal, and taken as 0
-
-// exp(x) = power (1 + rest), with power a power of two.
-struct Exponential {
-  Floats power, rest;
-};
-
-// For x <= 0, or NaN.
-Exponential split_exp(Floats x) {
-  x = at_least(x, splat(kUnderflow));
-  // At 1.5 * 2^23 the last place is 1, so the low bits of `biased` are a float's exponent field.
-  constexpr float kRounder = 0x1.8p23F + 127;
-  const Floats biased = x * 0x1.715476p0F + kRounder;  // log2(e)
-  const Floats n = biased - kRounder;
-  // ln 2 in two parts, the first so short that its product with n is exact.
-  const Floats r = x - n * 0x1.62e4p-1F - n * 0x1.7f7d1cp-20F;
-  // |r| <= ln(2) / 2, where Taylor's series to r^7 is within 6e-9.
-  Floats series = r * (1.0F / 5040) + 1.0F / 720;
-  series = series * r + 1.0F / 120;
-  series = series * r + 1.0F / 24;
-  series = series * r + 1.0F / 6;
-  series = series * r + 0.5F;
-  return {__builtin_bit_cast(Floats, __builtin_bit_cast(Words, biased) << 23), series * r * r + r};
-}
-
-Floats exp_nonpositive(Floats x) {
-  const auto [power, rest] = split_exp(x);
-  return x < kUnderflow ? Floats{} : power * (rest + 1.0F);
-}
-
-// Through exp(-2|x|) - 1, which keeps its relative accuracy near 0.
-Floats hyperbolic_tangent(Floats x) {
-  const auto [power, rest] = split_exp(-2.0F * at_least(x, -x));
-  const Floats less_one = power * rest + (power - 1.0F);
-  const Floats negative = less_one / (less_one + 2.0F);
-  return x < 0.0F ? negative : -negative;
 }
 
 // Without this, a column of -inf would give exp(-inf + inf).
@@ -343,7 +274,12 @@ constexpr VectorKernels kKernels{.product = product<false>,
                                  .widen_fp16 = convert<from_fp16>,
                                  .widen_bf16 = convert<from_bf16>,
                                  .narrow_fp16 = convert<to_fp16>,
-                                 .narrow_bf16 = convert<to_bf16>};
+                                 .narrow_bf16 = convert<to_bf16>,
+                                 .widen_uint8 = convert<from_uint8>,
+                                 .dot_lines = dot_lines,
+                                 .add_lines = add_lines,
+                                 .wkv_forward = wkv_forward,
+                                 .wkv_backward = wkv_backward};
 
 }  // namespace
 }  // namespace fastattn::cpu

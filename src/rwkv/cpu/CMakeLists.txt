@@ -1,0 +1,1 @@
+target_sources(fastattn PRIVATE blocks.cpp products.cpp quantize.cpp wkv.cpp)

@@ -1,0 +1,101 @@
+// What the CPU's RWKV operations share.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <vector>
+
+#include "core/error.h"
+#include "cpu/parallel.h"
+#include "cpu/tile.h"
+#include "rwkv/problem.h"
+
+namespace fastattn::rwkv {
+
+inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+// A zeroed fp32 tile that owns its memory.
+struct Scratch {
+  Scratch(int rows, int columns) : buffer(rows, columns), tile(buffer.tile(rows, columns)) {}
+  // A copy of a vector, as one row.
+  Scratch(const StridedMatrix& vector, int count) : Scratch(1, count) {
+    cpu::load(tile, vector.transposed());
+  }
+
+  [[nodiscard]] float* operator[](int row) const { return cpu::row_of(tile, row); }
+  [[nodiscard]] cpu::Tile row(int index) const { return cpu::rows_of(tile, index, 1); }
+
+  cpu::TileBuffer buffer;
+  cpu::Tile tile;
+};
+
+// One sequence's [T, C].
+inline cpu::Matrix sequence_of(const Tokens& tokens, int b) {
+  return {tokens.data, tokens.dtype, tokens.offset(b, 0, 0), tokens.token_stride,
+          tokens.channel_stride};
+}
+
+// The verdicts on a batch, read once. The tokens within the lengths are numbered as rows.
+class Members {
+ public:
+  explicit Members(const Batch& batch) : tokens_(batch.tokens) {
+    for (int b = 0; b < batch.count; ++b) {
+      members_.push_back(batch.member(b));
+      starts_.push_back(rows() + members_.back().length);
+    }
+  }
+
+  [[nodiscard]] int count() const { return static_cast<int>(members_.size()); }
+  [[nodiscard]] int rows() const { return starts_.back(); }
+  [[nodiscard]] int start(int b) const { return starts_[b]; }
+  [[nodiscard]] int owner(int row) const {
+    return static_cast<int>(std::ranges::upper_bound(starts_, row) - starts_.begin() - 1);
+  }
+  const Member& operator[](int b) const { return members_[b]; }
+
+  // Zeros past each length, or NaN in a faulty sequence. An absent output is skipped.
+  void fill_gaps(const Tokens& output, int channels, int threads) const {
+    if (output.data == nullptr || rows() == count() * tokens_) return;
+    cpu::parallel_for(threads, count(), [&](int64_t b) {
+      const Member& member = members_[b];
+      cpu::fill(sequence_of(output, static_cast<int>(b)).from(member.length, 0),
+                tokens_ - member.length, channels, member.faulty() ? kNan : 0);
+    });
+  }
+
+  void report_fault() const {
+    for (const Member& member : members_) {
+      if (member.faulty()) fail(FASTATTN_ERROR_BAD_DATA, describe(member.fault));
+    }
+  }
+
+ private:
+  int tokens_;
+  std::vector<Member> members_;
+  std::vector<int> starts_{0};
+};
+
+// Calls visit(row) for each row of a tile, in tasks that are worth waking a thread for.
+template <class Visit>
+void for_each_row(const cpu::Tile& tile, int threads, const Visit& visit) {
+  const int64_t group = std::max(1, (1 << 14) / std::max(1, tile.columns));
+  cpu::parallel_for(threads, ceil_div<int64_t>(tile.rows, group), [&](int64_t task) {
+    const int64_t end = std::min<int64_t>(tile.rows, (task + 1) * group);
+    for (auto row = static_cast<int>(task * group); row < end; ++row) visit(row);
+  });
+}
+
+// x . weight. The values of x are lost.
+Scratch project(const Scratch& x, const Weight& weight, int threads);
+
+// One sequence's [T, C] each. y may be the same view as v.
+struct WkvStreams {
+  cpu::Matrix k, v, y;
+};
+
+// Writes y within the lengths, and the state.
+void run_recurrence(const Recurrence& recurrence, const Members& members,
+                    const std::function<WkvStreams(int)>& streams_of, int threads);
+
+}  // namespace fastattn::rwkv
