@@ -15,10 +15,11 @@ import torch
 
 import fastattn
 from cases import Case, Peer, Trial
-from families import attention, softmax, staged, transducer
+from families import attention, rwkv4, softmax, staged, transducer
 from timing import CpuTimer, GpuTimer, Timer, measure_waiting, peak_mib
 
-FAMILIES = [softmax, staged, transducer, attention]  # attention's last peers attach the profiler
+# Attention comes last, because its last peers attach the profiler.
+FAMILIES = [softmax, staged, transducer, rwkv4, attention]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -116,7 +117,7 @@ def main() -> int:
             line = run_once(case, timer)
         else:
             results[case.name], line = run_case(case, timer, not args.no_peers)
-        print(f"{case.name:34} {line}", flush=True)
+        print(f"{case.name:36} {line}", flush=True)
         if args.json:  # after every case, so that a run that is cut short keeps its results
             report = {"device": timer.device_name, "cases": results}
             args.json.write_text(json.dumps(report, indent=2) + "\n")

@@ -1,6 +1,6 @@
-"""Attention, softmax and transducers for NumPy and PyTorch, on the CPU and on NVIDIA GPUs."""
+"""Attention, softmax, transducers and RWKV for NumPy and PyTorch, on CPUs and NVIDIA GPUs."""
 
-from . import _abi
+from . import _abi, rwkv
 from ._attention import attention, attention_backward, attention_dropout_mask, attention_kernel
 from ._errors import ArgumentError, Error
 from ._handles import max_backend, synchronize
@@ -20,6 +20,7 @@ from ._transducer import (
     rnnt_loss,
     rnnt_loss_and_gradient,
 )
+from .rwkv._wkv4 import wkv4, wkv4_backward
 
 __version__ = f"{_abi.VERSION_MAJOR}.{_abi.VERSION_MINOR}.{_abi.VERSION_PATCH}"
 
@@ -42,8 +43,11 @@ __all__ = [
     "rnnt_joint_loss_and_gradients",
     "rnnt_loss",
     "rnnt_loss_and_gradient",
+    "rwkv",
     "softmax",
     "softmax_backward",
     "softmax_dropout_mask",
     "synchronize",
+    "wkv4",
+    "wkv4_backward",
 ]

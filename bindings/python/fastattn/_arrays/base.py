@@ -131,6 +131,11 @@ class Arrays(abc.ABC):
                 return True
         return False
 
+    def is_transposed(self, matrix: Array) -> bool:
+        """Whether a matrix is laid out column by column."""
+        row_stride, column_stride = self._strides(matrix)
+        return abs(row_stride) < abs(column_stride)
+
     def current_stream(self) -> int:
         """The cudaStream_t on which the framework queues work; 0 on the CPU."""
         return 0
