@@ -4,6 +4,7 @@
 
 #include "attention.h"
 #include "core.h"
+#include "rwkv.h"
 #include "softmax.h"
 #include "staged.h"
 #include "transducer.h"

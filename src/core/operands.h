@@ -6,7 +6,9 @@
 #include <array>
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <span>
+#include <vector>
 
 #include "core/context.h"
 #include "core/views.h"
@@ -74,6 +76,12 @@ class Operands {
   Operand add_optional(const char* name, const fastattn_tensor& tensor, Access access,
                        const fastattn_tensor* in_place_of = nullptr);
 
+  // Holds a struct that the arguments point to, so that its tensors can be added.
+  template <class Struct>
+  const Struct& keep(const Struct& loaded) {
+    return *static_cast<const Struct*>(kept_.emplace_back(std::make_shared<Struct>(loaded)).get());
+  }
+
   // The buffer that forward may write for backward, and that backward must be given.
   void add_saved(Workspace saved, uint64_t needed, Access access);
 
@@ -93,9 +101,10 @@ class Operands {
 
   const Device& device_;
   Purpose purpose_;
-  std::array<Entry, 32> entries_{};
+  std::array<Entry, 48> entries_{};
   size_t count_ = 0;
   fastattn_tensor saved_{};
+  std::vector<std::shared_ptr<const void>> kept_;
 };
 
 // Refuses a tensor that is on another device.

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "cuda/numeric.cuh"
+#include "cuda/shared_memory.cuh"
 
 namespace fastattn::cuda {
 
@@ -41,6 +42,16 @@ struct Chunk {
       }
     }
   }
+  // For data that is read once, with its neighbours soon after by other blocks.
+  __device__ __forceinline__ void load_streaming(const T* source) {
+    if constexpr (sizeof(T) == 2) {
+      asm volatile("ld.global.cs.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
+                   : "l"(source));
+    } else {
+      load(source);
+    }
+  }
   __device__ __forceinline__ void gather(const T* source, int64_t step) {
     using Bits = std::conditional_t<sizeof(T) == 1, uint8_t,
                                     std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>>;
@@ -53,12 +64,12 @@ struct Chunk {
   }
   __device__ __forceinline__ void store(T* destination) const {
     if constexpr (sizeof(T) == 1) {
-      __stwb(reinterpret_cast<uint2*>(destination), {word[0], word[1]});
+      *reinterpret_cast<uint2*>(destination) = {word[0], word[1]};
     } else {
 #pragma unroll
       for (int i = 0; i < static_cast<int>(sizeof(T)) / 2; ++i) {
-        __stwb(reinterpret_cast<uint4*>(destination) + i,
-               {word[4 * i], word[4 * i + 1], word[4 * i + 2], word[4 * i + 3]});
+        store_global(reinterpret_cast<uint4*>(destination) + i,
+                     {word[4 * i], word[4 * i + 1], word[4 * i + 2], word[4 * i + 3]});
       }
     }
   }

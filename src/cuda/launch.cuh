@@ -40,8 +40,11 @@ void allow_shared_memory(int bytes) {
   check(cudaGetDevice(&device), "find the current device");
   const uint64_t bit = device < 64 ? uint64_t{1} << device : 0;
   if ((done.load() & bit) != 0) return;
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kKernel), "describe a kernel");
+  const int portable = kPortableSharedBytes - static_cast<int>(attributes.sharedSizeBytes);
   check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             std::max(bytes, kPortableSharedBytes)),
+                             std::max(bytes, portable)),
         "reserve shared memory");
   done |= bit;
 }

@@ -8,14 +8,9 @@
 
 namespace fastattn::cuda {
 
-// Loads the 16 x 16 block at (row, column) as four 8 x 8 matrices, taken down first or across
-// first, and each transposed or not.
-template <bool kAcrossFirst, bool kTranspose, class Shared>
-__device__ __forceinline__ Block load_block(const Shared& tile, int row, int column) {
-  const int first = lane_index() & 8, second = lane_index() / 16 * 8;
-  const uint32_t inner = kAcrossFirst ? Shared::offset(lane_index() % 8 + second, first)
-                                      : Shared::offset(lane_index() % 8 + first, second);
-  const uint32_t address = tile.address(row, column, inner);
+// Four 8 x 8 matrices, whose rows are at the lanes' addresses.
+template <bool kTranspose>
+__device__ __forceinline__ Block load_matrices(uint32_t address) {
   Block block;
   auto& x = block.x;
   if constexpr (kTranspose) {
@@ -30,6 +25,16 @@ __device__ __forceinline__ Block load_block(const Shared& tile, int row, int col
                  : "memory");
   }
   return block;
+}
+
+// Loads the 16 x 16 block at (row, column) as four 8 x 8 matrices, taken down first or across
+// first, and each transposed or not.
+template <bool kAcrossFirst, bool kTranspose, class Shared>
+__device__ __forceinline__ Block load_block(const Shared& tile, int row, int column) {
+  const int first = lane_index() & 8, second = lane_index() / 16 * 8;
+  const uint32_t inner = kAcrossFirst ? Shared::offset(lane_index() % 8 + second, first)
+                                      : Shared::offset(lane_index() % 8 + first, second);
+  return load_matrices<kTranspose>(tile.address(row, column, inner));
 }
 
 // A product's left operand: 16 rows from `outer`, at position `step` of the sum.

@@ -1,4 +1,4 @@
-// Shared memory by 32-bit address, and asynchronous copies into it.
+// Shared memory by 32-bit address, and copies between it and global memory.
 #pragma once
 
 #include <cstdint>
@@ -39,6 +39,13 @@ __device__ __forceinline__ uint4 load_shared_16(uint32_t address) {
                : "r"(address)
                : "memory");
   return value;
+}
+
+// One access, where an assignment may be split up.
+__device__ __forceinline__ void store_global(uint4* address, uint4 value) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(value.x),
+               "r"(value.y), "r"(value.z), "r"(value.w)
+               : "memory");
 }
 
 // Copies 4 or 16 bytes. Unless `valid`, it reads nothing and writes zeros.

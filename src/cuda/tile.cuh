@@ -106,7 +106,7 @@ __device__ __forceinline__ void store_rows(const GlobalTile<T>& destination,
       const uint4 chunk =
           load_shared_16(staging.address(row, column + c, Shared::offset(r + own_row, own_column)));
       if (r < destination.rows - own_row && c < min(destination.columns, kColumns) - own_column) {
-        __stwb(reinterpret_cast<uint4*>(to + c), chunk);  // an assignment may be split up
+        store_global(reinterpret_cast<uint4*>(to + c), chunk);
       }
     }
   }

@@ -84,8 +84,8 @@ class SkewedTile {
         auto* to = reinterpret_cast<uint16_t*>(destination.data + row * destination.stride);
         const uint16_t* from = &elements_[row][shift];
         if (chunk < chunks_end)
-          __stwb(reinterpret_cast<uint4*>(to + chunk),
-                 *reinterpret_cast<const uint4*>(from + chunk));
+          cuda::store_global(reinterpret_cast<uint4*>(to + chunk),
+                             *reinterpret_cast<const uint4*>(from + chunk));
         if (single < (lane < 8 ? lead : columns)) to[single] = from[single];
       }
     }

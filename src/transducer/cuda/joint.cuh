@@ -20,6 +20,7 @@ struct Single {
   T value;
 
   __device__ __forceinline__ void load(const T* source) { value = *source; }
+  __device__ __forceinline__ void load_streaming(const T* source) { load(source); }
   __device__ __forceinline__ void store(T* destination) const { *destination = value; }
   [[nodiscard]] __device__ __forceinline__ auto get(int /*i*/) const {
     return static_cast<std::conditional_t<sizeof(T) == 1, uint32_t, Wide<T>>>(value);

@@ -83,7 +83,7 @@ class FrameReader {
     const T* source = source_;
 #pragma unroll
     for (int k = 0; k < kLaneFrames; ++k, source += next_frame_) {
-      if ((live >> k & 1) != 0) packets[k].load(source);
+      if ((live >> k & 1) != 0) packets[k].load_streaming(source);
     }
     source_ += advance_;
   }

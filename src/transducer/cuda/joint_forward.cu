@@ -9,7 +9,7 @@
 namespace fastattn::transducer {
 namespace {
 
-constexpr int kThreads = 64, kStretch = 16;
+constexpr int kThreads = 64, kStretch = 8;
 
 struct Params {
   JointForwardProblem problem;

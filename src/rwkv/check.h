@@ -1,0 +1,31 @@
+// From the C arguments to a typed problem, refusing whatever breaks a rule of rwkv.h.
+#pragma once
+
+#include <fastattn/rwkv.h>
+
+#include "core/operands.h"
+#include "rwkv/problem.h"
+
+namespace fastattn::rwkv {
+
+using Desc = fastattn_rwkv_desc;
+
+WkvProblem check_wkv4_forward(const Desc& desc, const fastattn_rwkv_wkv4_forward_args& args,
+                              Operands& operands);
+WkvBackwardProblem check_wkv4_backward(const Desc& desc,
+                                       const fastattn_rwkv_wkv4_backward_args& args,
+                                       Operands& operands);
+QuantizeProblem check_quantize(const Desc& desc, const fastattn_rwkv_quantize_args& args,
+                               Operands& operands);
+GemmProblem check_gemm(const Desc& desc, const fastattn_rwkv_gemm_args& args, Operands& operands);
+HeadProblem check_head(const Desc& desc, const fastattn_rwkv_head_args& args, Operands& operands);
+
+// `rank` is x's, which tells _one from _seq.
+Mm8Problem check_mm8(int rank, const Desc& desc, const fastattn_rwkv_mm8_seq_args& args,
+                     Operands& operands);
+AttProblem check_att(int rank, const Desc& desc, const fastattn_rwkv_att_seq_args& args,
+                     Operands& operands);
+FfnProblem check_ffn(int rank, const Desc& desc, const fastattn_rwkv_ffn_seq_args& args,
+                     Operands& operands);
+
+}  // namespace fastattn::rwkv

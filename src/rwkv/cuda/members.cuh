@@ -1,0 +1,67 @@
+// What RWKV's kernels share on the device.
+#pragma once
+
+#include <climits>
+
+#include "cuda/fault.cuh"
+#include "cuda/launch.cuh"
+#include "cuda/numeric.cuh"
+#include "cuda/warp.cuh"
+#include "rwkv/cuda/stages.h"
+
+namespace fastattn::rwkv {
+
+// Waits for the kernels before this one. See stages.h for why a first kernel differs.
+__device__ inline void join_stream(bool first) {
+  if (!first) cuda::release_next_kernel();
+  cuda::wait_for_previous_kernel();
+  if (first) cuda::release_next_kernel();
+}
+
+// The grid's first warp does it.
+__device__ inline void record_first_fault(const Batch& batch, const FaultSink& sink) {
+  if (cuda::grid_thread() >= 32 || (batch.lengths.data == nullptr && batch.slots.data == nullptr))
+    return;
+  int own = INT_MAX;
+  for (int b = cuda::lane_index(); b < batch.count; b += 32) {
+    if (batch.member(b).faulty()) own = min(own, b);
+  }
+  if (own == __reduce_min_sync(cuda::kAllLanes, own) && own != INT_MAX)
+    cuda::record_fault(sink, batch.member(own).fault);
+}
+
+// What a token past the length gives.
+__device__ inline float blank_value(const Member& member) {
+  return member.faulty() ? nanf("") : 0.0F;
+}
+
+__device__ inline float element(const Tokens& tokens, int b, int t, int c) {
+  return cuda::load_float(tokens.data, tokens.dtype, tokens.offset(b, t, c));
+}
+
+__device__ inline void set_element(const Tokens& tokens, int b, int t, int c, float value) {
+  cuda::store_float(tokens.data, tokens.dtype, tokens.offset(b, t, c), value);
+}
+
+template <class T = float>
+__device__ __forceinline__ float total(const Sums& sums, int b, int t, int c) {
+  const T* part = static_cast<const T*>(sums.tokens.data) + sums.tokens.offset(b, t, c);
+  float sum = *part;
+  // Whole batches of loads, so that they are all in flight together.
+  for (int first = 1; first < sums.parts; first += 8) {
+    float values[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      values[i] =
+          first + i < sums.parts ? static_cast<float>(part[(first + i) * sums.part_stride]) : 0.0F;
+#pragma unroll
+    for (const float value : values) sum += value;
+  }
+  return sum;
+}
+
+__device__ inline float sigmoid(float x) {
+  return cuda::fast_reciprocal(1 + cuda::fast_exp2(-cuda::kLog2E * x));
+}
+
+}  // namespace fastattn::rwkv
