@@ -38,6 +38,9 @@ add_executable(fastattn_tests
   transducer/oracle.cpp
   transducer/reference.cpp
   transducer/samples.cpp
+  rwkv/call.cpp
+  rwkv/oracle.cpp
+  rwkv/recurrence.cpp
   support/support_test.cpp
   abi/structs_test.cpp
   core/context_test.cpp
@@ -61,11 +64,15 @@ add_executable(fastattn_tests
   staged/contract_test.cpp
   transducer/results_test.cpp
   transducer/known_test.cpp
-  transducer/contract_test.cpp)
+  transducer/contract_test.cpp
+  rwkv/wkv_test.cpp
+  rwkv/products_test.cpp
+  rwkv/blocks_test.cpp
+  rwkv/refusals_test.cpp)
 if(FASTATTN_HAS_CUDA)
   target_sources(fastattn_tests PRIVATE
     core/cuda_test.cpp attention/cuda_test.cpp softmax/cuda_test.cpp staged/cuda_test.cpp
-    transducer/cuda_test.cpp)
+    transducer/cuda_test.cpp rwkv/cuda_test.cpp)
   target_link_libraries(fastattn_tests PRIVATE CUDA::cudart_static)
 endif()
 set_target_properties(fastattn_tests PROPERTIES
@@ -83,7 +90,7 @@ target_compile_options(fastattn_tests PRIVATE -fno-trapping-math)
 get_target_property(bodies fastattn_tests SOURCES)
 list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")
 list(REMOVE_ITEM bodies attention/large_test.cpp)
-set_source_files_properties(${bodies} transducer/call.cpp transducer/samples.cpp
+set_source_files_properties(${bodies} transducer/call.cpp transducer/samples.cpp rwkv/call.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 
 add_subdirectory(abi)
