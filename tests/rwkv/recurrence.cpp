@@ -139,8 +139,9 @@ WkvState draw_state(Random& random, const Sequences& batch, int channels) {
   const int64_t count = batch.state_rows() * channels;
   if (batch.fresh())
     return {Sums(Values(count)), Sums(Values(count)), Sums(Values(count, kFreshExponent))};
-  Values bb = random.normals(count, kHalf);
+  Values bb = random.normals(count, kFloat);
   for (double& value : bb) value = 1 + std::abs(value);
+  round_all(kFloat, bb);
   return {Sums(random.normals(count, kFloat)), Sums(bb), Sums(random.normals(count, kFloat, 2))};
 }
 
