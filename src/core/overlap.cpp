@@ -79,7 +79,8 @@ class Lattice {
     const int64_t first = ceil_div(std::max<int64_t>(offset - reach(count - 1), 0), axis.stride);
     const int64_t last = std::min(offset / axis.stride, axis.last);
     for (int64_t index = first; index <= last; ++index) {
-      if (--budget < 0 || search(count - 1, offset - index * axis.stride, budget)) return true;
+      --budget;
+      if (budget < 0 || search(count - 1, offset - index * axis.stride, budget)) return true;
     }
     return false;
   }

@@ -42,16 +42,6 @@ struct Chunk {
       }
     }
   }
-  // For data that is read once, with its neighbours soon after by other blocks.
-  __device__ __forceinline__ void load_streaming(const T* source) {
-    if constexpr (sizeof(T) == 2) {
-      asm volatile("ld.global.cs.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
-                   : "l"(source));
-    } else {
-      load(source);
-    }
-  }
   __device__ __forceinline__ void gather(const T* source, int64_t step) {
     using Bits = std::conditional_t<sizeof(T) == 1, uint8_t,
                                     std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>>;
@@ -102,5 +92,28 @@ struct Chunk {
     return chunk;
   }
 };
+
+template <class T>
+using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// One element with the interface of a Chunk.
+template <class T>
+struct Single {
+  T value;
+
+  __device__ __forceinline__ void load(const T* source) { value = *source; }
+
+  __device__ __forceinline__ void store(T* destination) const { *destination = value; }
+  [[nodiscard]] __device__ __forceinline__ auto get(int /*i*/) const {
+    return static_cast<std::conditional_t<sizeof(T) == 1, uint32_t, Wide<T>>>(value);
+  }
+  template <class Value>
+  static __device__ __forceinline__ Single of(const Value& value) {
+    return {static_cast<T>(value(0))};
+  }
+};
+
+template <class T, int kWidth>
+using Packet = std::conditional_t<kWidth == 8, Chunk<T>, Single<T>>;
 
 }  // namespace fastattn::cuda

@@ -38,11 +38,15 @@ void with_float_type(fastattn_dtype dtype, const Body& body) {
   }
 }
 
-// For kernels that take the type at run time: FLOAT16, BFLOAT16 or FLOAT32.
+// For kernels that take the type at run time: FLOAT16, BFLOAT16 or FLOAT32. It has no branch, which
+// would make each of a series of loads wait for the one before.
 __device__ inline float load_float(const void* data, fastattn_dtype dtype, int64_t offset) {
-  if (dtype == FASTATTN_DTYPE_FLOAT32) return static_cast<const float*>(data)[offset];
-  if (dtype == FASTATTN_DTYPE_FLOAT16) return static_cast<const Half*>(data)[offset];
-  return static_cast<const Bfloat*>(data)[offset];
+  const int wide = dtype == FASTATTN_DTYPE_FLOAT32 ? 1 : 0;
+  const uint16_t* halves = static_cast<const uint16_t*>(data) + (offset << wide);
+  const uint32_t bits = __byte_perm(halves[0], halves[wide], 0x5410);
+  const float half = __half2float(__ushort_as_half(bits));
+  const float other = __uint_as_float(bits & (wide != 0 ? 0xFFFFFFFF : 0xFFFF0000));
+  return dtype == FASTATTN_DTYPE_FLOAT16 ? half : other;
 }
 
 __device__ inline void store_float(void* data, fastattn_dtype dtype, int64_t offset, float value) {

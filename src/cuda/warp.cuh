@@ -31,10 +31,10 @@ __device__ __forceinline__ float lanes_max(float value) {
   return value;
 }
 
-// Sums each value over the eight lanes that differ in lane / 4, and deals the sums out: afterwards
-// the first kCount / 8 values of lane l are the sums from l / 4 * (kCount / 8) on. A single value
-// goes to all eight.
-template <int kCount, int kStep = 16, class T, int kSize>
+// Sums each value over the n = 32 / kApart lanes that differ in lane / kApart, and deals the sums
+// out: afterwards the first kCount / n values of lane l are the sums from l / kApart * (kCount / n)
+// on. A single value goes to all n.
+template <int kCount, int kApart = 4, int kStep = 16, class T, int kSize>
 __device__ __forceinline__ void deal_sums(T (&values)[kSize]) {
   if constexpr (kCount == 1) {
     values[0] += __shfl_xor_sync(kAllLanes, values[0], kStep);
@@ -46,7 +46,7 @@ __device__ __forceinline__ void deal_sums(T (&values)[kSize]) {
       values[i] = (upper ? high : low) + __shfl_xor_sync(kAllLanes, upper ? low : high, kStep);
     }
   }
-  if constexpr (kStep > 4) deal_sums<(kCount + 1) / 2, kStep / 2>(values);
+  if constexpr (kStep > kApart) deal_sums<(kCount + 1) / 2, kApart, kStep / 2>(values);
 }
 
 // The sum over the lanes before this one.

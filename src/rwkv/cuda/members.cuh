@@ -46,14 +46,16 @@ __device__ inline void set_element(const Tokens& tokens, int b, int t, int c, fl
 template <class T = float>
 __device__ __forceinline__ float total(const Sums& sums, int b, int t, int c) {
   const T* part = static_cast<const T*>(sums.tokens.data) + sums.tokens.offset(b, t, c);
-  float sum = *part;
+  if (sums.parts == 1) return *part;
   // Whole batches of loads, so that they are all in flight together.
-  for (int first = 1; first < sums.parts; first += 8) {
-    float values[8];
+  constexpr int kBatch = 16;
+  float sum = 0;
+#pragma unroll 1
+  for (int first = 0; first < sums.parts; first += kBatch) {
+    float values[kBatch];
 #pragma unroll
-    for (int i = 0; i < 8; ++i)
-      values[i] =
-          first + i < sums.parts ? static_cast<float>(part[(first + i) * sums.part_stride]) : 0.0F;
+    for (int i = 0; i < kBatch; ++i, part += sums.part_stride)
+      values[i] = first + i < sums.parts ? static_cast<float>(*part) : 0.0F;
 #pragma unroll
     for (const float value : values) sum += value;
   }

@@ -1,3 +1,4 @@
+#include "cuda/chunk.cuh"
 #include "rwkv/cuda/members.cuh"
 
 namespace fastattn::rwkv {
@@ -5,50 +6,62 @@ namespace {
 
 constexpr int kThreads = 128;
 
-// A block takes kEach * kThreads channels of one token.
-template <int kEach>
-__global__ void __launch_bounds__(kThreads) pointwise_kernel(const __grid_constant__ Pointwise p) {
-  const uint32_t across = ceil_div(p.channels, kEach * kThreads), row = blockIdx.x / across;
-  const auto b = static_cast<int>(row / p.batch.tokens), t = static_cast<int>(row % p.batch.tokens);
-  const auto first = static_cast<int>(blockIdx.x % across * kEach * kThreads + threadIdx.x);
-  join_stream(false);
-  const Member member = p.batch.member(b);
-  float base[kEach] = {}, gate[kEach] = {}, value[kEach] = {};
-  const auto each = [&](const auto& body) {
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      if (first + i * kThreads < p.channels) body(i, first + i * kThreads);
-    }
-  };
-  const auto gather = [&](const Sums& sums, float (&values)[kEach]) {
-    const Sums whole{sums.tokens};
-    each([&](int i, int c) { values[i] = total(kEach == 1 ? sums : whole, b, t, c); });
-  };
-  if (t >= member.length)
-    return each([&](int, int c) { set_element(p.out, b, t, c, blank_value(member)); });
-
-  if (p.base.data != nullptr) each([&](int i, int c) { base[i] = element(p.base, b, t, c); });
-  if (p.gate.tokens.data != nullptr) gather(p.gate, gate);
-  gather(p.value, value);
-  each([&](int i, int c) {
-    if (p.gate.tokens.data != nullptr) value[i] *= sigmoid(gate[i]);
-    if (p.squares) value[i] = cuda::at_least_zero(value[i]) * value[i];
-    set_element(p.out, b, t, c, p.scale * (base[i] + value[i]));
-  });
+__device__ __forceinline__ float result(const Pointwise& p, float base, float gate, float value) {
+  if (p.gate.tokens.data != nullptr) value *= sigmoid(gate);
+  if (p.squares) value *= cuda::at_least_zero(value);
+  return p.scale * (base + value);
 }
 
-template <int kEach>
-void launch_with(const Pointwise& stage, const Launch& launch) {
-  const int64_t blocks = int64_t{stage.batch.rows()} * ceil_div(stage.channels, kEach * kThreads);
-  cuda::launch_kernel<pointwise_kernel<kEach>>({blocks, kThreads, 0, launch.overlaps},
-                                               launch.stream, stage);
+// A thread takes one element, or with a 16-bit T a chunk whose sums are each in one part.
+template <class T>
+__global__ void __launch_bounds__(kThreads) pointwise_kernel(const __grid_constant__ Pointwise p) {
+  constexpr int kWidth = std::is_void_v<T> ? 1 : 8;
+  const uint32_t across = ceil_div(p.channels, kWidth * kThreads), row = blockIdx.x / across;
+  const auto b = static_cast<int>(row / p.batch.tokens), t = static_cast<int>(row % p.batch.tokens);
+  const auto c = static_cast<int>((blockIdx.x % across * kThreads + threadIdx.x) * kWidth);
+  join_stream(false);
+  if (c >= p.channels) return;
+  const Member member = p.batch.member(b);
+  const bool live = t < member.length;
+  const bool has_base = live && p.base.data != nullptr,
+             has_gate = live && p.gate.tokens.data != nullptr;
+  if constexpr (kWidth == 1) {
+    if (!live) return set_element(p.out, b, t, c, blank_value(member));
+    const float base = has_base ? element(p.base, b, t, c) : 0.0F;
+    set_element(p.out, b, t, c,
+                result(p, base, has_gate ? total(p.gate, b, t, c) : 0.0F, total(p.value, b, t, c)));
+  } else {
+    const auto load = [&]<class U>(cuda::Chunk<U>& chunk, const Tokens& tokens) {
+      chunk.load(static_cast<const U*>(tokens.data) + tokens.offset(b, t, c));
+    };
+    cuda::Chunk<T> base{};
+    cuda::Chunk<float> gate{}, value{};
+    if (has_base) load(base, p.base);
+    if (has_gate) load(gate, p.gate.tokens);
+    if (live) load(value, p.value.tokens);
+    cuda::Chunk<T>::of([&](int i) {
+      return live ? result(p, base.get(i), gate.get(i), value.get(i)) : blank_value(member);
+    }).store(static_cast<T*>(p.out.data) + p.out.offset(b, t, c));
+  }
+}
+
+bool is_chunked(const Pointwise& p) {
+  return p.out.dtype != FASTATTN_DTYPE_FLOAT32 && p.value.parts == 1 && p.gate.parts == 1 &&
+         p.channels % 8 == 0 && has_chunks(p.out) && has_chunks(p.base);
 }
 
 }  // namespace
 
 void launch_pointwise(const Pointwise& stage, const Launch& launch) {
-  if (stage.value.parts > 1 || stage.gate.parts > 1) return launch_with<1>(stage, launch);
-  launch_with<8>(stage, launch);
+  const auto grid = [&](int width) {
+    return cuda::Grid{int64_t{stage.batch.rows()} * ceil_div(stage.channels, width * kThreads),
+                      kThreads, 0, launch.overlaps};
+  };
+  if (!is_chunked(stage))
+    return cuda::launch_kernel<pointwise_kernel<void>>(grid(1), launch.stream, stage);
+  cuda::with_16_bit_type(stage.out.dtype, [&]<class T>(T) {
+    cuda::launch_kernel<pointwise_kernel<T>>(grid(8), launch.stream, stage);
+  });
 }
 
 }  // namespace fastattn::rwkv

@@ -9,8 +9,10 @@
 namespace fastattn::rwkv {
 namespace {
 
+using cuda::Packet;
 using fastattn::element;
-using fastattn::set_element;
+
+constexpr int kThreads = 256;
 
 struct Params {
   Shift shift;
@@ -18,33 +20,59 @@ struct Params {
   FaultSink faults;
 };
 
-template <class T>
-class NormalToken {
- public:
-  NormalToken() = default;
-  // The whole block constructs it.
-  __device__ __forceinline__ NormalToken(const Shift& p, const Team& team, int b, int t)
-      : x_{static_cast<const T*>(p.x.data) + p.x.offset(b, t, 0), p.x.channel_stride} {
+// A row of channels, kWidth at a time.
+template <class T, int kWidth>
+struct Line {
+  T* data = nullptr;
+  int64_t step = 0;
+
+  Line() = default;
+  __device__ Line(const Tokens& tokens, int b, int t)
+      : data(static_cast<T*>(tokens.data) + tokens.offset(b, t, 0)), step(tokens.channel_stride) {}
+  __device__ Line(const StridedMatrix& rows, int row)
+      : data(static_cast<T*>(rows.data) + rows.from(row, 0).offset), step(rows.column_stride) {}
+
+  [[nodiscard]] __device__ __forceinline__ Packet<T, kWidth> load(int c) const {
+    Packet<T, kWidth> packet;
+    packet.load(data + c * (kWidth == 8 ? 1 : step));
+    return packet;
+  }
+  template <class Value>
+  __device__ __forceinline__ void store(int c, const Value& value) const {
+    Packet<T, kWidth>::of(value).store(data + c * (kWidth == 8 ? 1 : step));
+  }
+};
+
+// Chunks of a vector have the type V. Single elements have any.
+template <class V, int kWidth>
+__device__ __forceinline__ Packet<V, kWidth> load_vector(const StridedMatrix& vector, int c) {
+  if constexpr (kWidth == 8) {
+    return Line<V, 8>(vector, 0).load(c);
+  } else {
+    return {element(vector, c, 0)};
+  }
+}
+
+struct Moments {
+  float mean, inverse_deviation;
+
+  // The whole block calls it.
+  template <class T, int kWidth>
+  static __device__ __forceinline__ Moments of(const Line<T, kWidth>& x, int channels) {
+    const Team team(kThreads);
     const auto average = [&](const auto& term) {
       float sum = 0;
-#pragma unroll 4
-      for (int c = team.rank(); c < p.channels; c += team.size())
-        sum += term(static_cast<float>(x_[c]));
-      return team.sum(sum) / static_cast<float>(p.channels);
+      for (int c = team.rank() * kWidth; c < channels; c += kThreads * kWidth) {
+        const auto values = x.load(c);
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) sum += term(values.get(i));
+      }
+      return team.sum(sum) / static_cast<float>(channels);
     };
-    mean_ = average([](float x) { return x; });
-    inverse_deviation_ =
-        rsqrtf(average([&](float x) { return (x - mean_) * (x - mean_); }) + kLayerNormEpsilon);
+    const float mean = average([](float value) { return value; });
+    const float variance = average([&](float value) { return (value - mean) * (value - mean); });
+    return {mean, rsqrtf(variance + kLayerNormEpsilon)};
   }
-
-  [[nodiscard]] __device__ __forceinline__ float z(int c, float weight, float bias) const {
-    return static_cast<T>(
-        fmaf((static_cast<float>(x_[c]) - mean_) * inverse_deviation_, weight, bias));
-  }
-
- private:
-  Strided<const T> x_ = {};
-  float mean_ = 0, inverse_deviation_ = 0;
 };
 
 // A prefetch changes no value, so it may come before the wait.
@@ -52,8 +80,8 @@ __device__ void prefetch_vectors(const Shift& p) {
   const auto prefetch = [&](const StridedMatrix& vector) {
     const int64_t size = vector.dtype == FASTATTN_DTYPE_FLOAT32 ? 4 : 2;
     const auto c = static_cast<int>(threadIdx.x * 16);
-    if (vector.data != nullptr && c < p.channels)
-      cuda::prefetch_to_l2(static_cast<const char*>(vector.data) + c * vector.row_stride * size);
+    if (vector.data == nullptr || c >= p.channels) return;
+    cuda::prefetch_to_l2(static_cast<const char*>(vector.data) + c * vector.row_stride * size);
   };
   prefetch(p.ln_weight);
   prefetch(p.ln_bias);
@@ -62,67 +90,81 @@ __device__ void prefetch_vectors(const Shift& p) {
   prefetch(p.state_in.transposed());
 }
 
-template <class T>
-__global__ void __launch_bounds__(1024) shift_kernel(const __grid_constant__ Params params) {
+template <class T, class V, int kWidth>
+__global__ void __launch_bounds__(kThreads) shift_kernel(const __grid_constant__ Params params) {
+  using Row = Line<T, kWidth>;
   const Shift& p = params.shift;
   if (blockIdx.x == 0) prefetch_vectors(p);
   join_stream(true);
   record_first_fault(p.batch, params.faults);
   const uint32_t tokens = max(p.batch.tokens, 1);
-  const auto b = static_cast<int>(blockIdx.x / tokens), t = static_cast<int>(blockIdx.x % tokens),
-             row = static_cast<int>(blockIdx.x);
+  const auto row = static_cast<int>(blockIdx.x), first = static_cast<int>(threadIdx.x) * kWidth;
+  const auto b = static_cast<int>(row / tokens), t = static_cast<int>(row % tokens);
   const Member member = p.batch.member(b);
-  const Team team(static_cast<int>(blockDim.x));
   const bool owns_state = t == 0 && member.state_row >= 0,
              saves = owns_state && p.state_out.data != nullptr;
   const auto old_state = [&](int c) {
-    return owns_state && p.state_in.data != nullptr ? element(p.state_in, member.state_row, c)
-                                                    : 0.0F;
-  };
-  const auto mixed = [&](int i, int c) -> T& {
-    return static_cast<T*>(params.mixed[i].data)[row * params.mixed[i].row_stride + c];
+    return owns_state && p.state_in.data != nullptr ? Row(p.state_in, member.state_row).load(c)
+                                                    : Packet<T, kWidth>{};
   };
 
   if (t >= member.length) {
-    for (int c = team.rank(); c < p.channels; c += team.size()) {
-      if (saves) set_element(p.state_out, member.state_row, c, old_state(c));
+    for (int c = first; c < p.channels; c += kThreads * kWidth) {
+      const auto state = old_state(c);
+      if (saves) Row(p.state_out, member.state_row).store(c, [&](int i) { return state.get(i); });
       if (p.batch.tokens == 0) continue;
-      if (p.z.data != nullptr) set_element(p.z, b, t, c, blank_value(member));
-      for (int i = 0; i < p.mix_count; ++i) mixed(i, c) = 0.0F;
+      if (p.z.data != nullptr) Row(p.z, b, t).store(c, [&](int) { return blank_value(member); });
+      for (int m = 0; m < p.mix_count; ++m)
+        Row(params.mixed[m], row).store(c, [](int) { return 0.0F; });
     }
     return;
   }
 
-  const NormalToken<T> own(p, team, b, t);
-  // The token before this one, or for the first token's block the last.
+  // The other token is the one before this, or for the first token's block the last.
   const int other_index = t > 0 ? t - 1 : (saves ? member.length - 1 : 0);
-  const NormalToken<T> other = other_index == t ? own : NormalToken<T>(p, team, b, other_index);
-  constexpr int kBatch = 2;  // channels whose loads are all issued before any store
-  for (int first = team.rank(); first < p.channels; first += kBatch * team.size()) {
-    float z[kBatch], other_z[kBatch], before[kBatch], shares[kBatch][3] = {};
+  const Row own(p.x, b, t), other(p.x, b, other_index);
+  const Moments own_moments = Moments::of(own, p.channels);
+  const Moments other_moments = other_index == t ? own_moments : Moments::of(other, p.channels);
+  for (int c = first; c < p.channels; c += kThreads * kWidth) {
+    const auto weight = load_vector<V, kWidth>(p.ln_weight, c),
+               bias = load_vector<V, kWidth>(p.ln_bias, c);
+    const auto own_x = own.load(c), other_x = other.load(c), state = old_state(c);
+    Packet<V, kWidth> shares[3] = {};
 #pragma unroll
-    for (int k = 0; k < kBatch; ++k) {
-      const int c = min(first + k * team.size(), p.channels - 1);
-      const float weight = element(p.ln_weight, c, 0), bias = element(p.ln_bias, c, 0);
-      z[k] = own.z(c, weight, bias);
-      other_z[k] = other.z(c, weight, bias);
-      before[k] = t > 0 ? other_z[k] : old_state(c);
-#pragma unroll
-      for (int i = 0; i < 3; ++i) shares[k][i] = i < p.mix_count ? element(p.mixes[i], c, 0) : 1.0F;
+    for (int m = 0; m < 3; ++m) {
+      if (m < p.mix_count) shares[m] = load_vector<V, kWidth>(p.mixes[m], c);
     }
+    const auto normalize = [&](const Packet<T, kWidth>& x, Moments moments) {
+      return Packet<T, kWidth>::of([&](int i) {
+        return fmaf((x.get(i) - moments.mean) * moments.inverse_deviation, weight.get(i),
+                    bias.get(i));
+      });
+    };
+    const auto z = normalize(own_x, own_moments), other_z = normalize(other_x, other_moments);
+    const auto before = t > 0 ? other_z : state;
+    const auto z_at = [&](int i) { return z.get(i); };
 #pragma unroll
-    for (int k = 0; k < kBatch; ++k) {
-      const int c = first + k * team.size();
-      if (c >= p.channels) break;
-#pragma unroll
-      for (int i = 0; i < 3; ++i) {
-        if (i < max(p.mix_count, 1))
-          mixed(i, c) = z[k] * shares[k][i] + before[k] * (1 - shares[k][i]);
-      }
-      if (p.z.data != nullptr) set_element(p.z, b, t, c, z[k]);
-      if (saves) set_element(p.state_out, member.state_row, c, other_z[k]);
+    for (int m = 0; m < 3; ++m) {
+      if (m >= p.mix_count) break;
+      Row(params.mixed[m], row).store(c, [&](int i) {
+        return z.get(i) * shares[m].get(i) + before.get(i) * (1 - shares[m].get(i));
+      });
     }
+    if (p.mix_count == 0) Row(params.mixed[0], row).store(c, z_at);
+    if (p.z.data != nullptr) Row(p.z, b, t).store(c, z_at);
+    if (saves) Row(p.state_out, member.state_row).store(c, [&](int i) { return other_z.get(i); });
   }
+}
+
+// Whether every tensor has aligned chunks, and the vectors have one type.
+bool is_chunked(const Shift& p) {
+  const auto state = [](const StridedMatrix& rows) { return has_chunks(as_tokens(rows, 1)); };
+  const auto vector = [&](const StridedMatrix& x) {
+    return state(x.transposed()) && (x.data == nullptr || x.dtype == p.ln_weight.dtype);
+  };
+  return p.channels % 8 == 0 && has_chunks(p.x) && has_chunks(p.z) && state(p.state_in) &&
+         state(p.state_out) && vector(p.ln_weight) && vector(p.ln_bias) &&
+         std::ranges::all_of(p.mixes, vector);
 }
 
 }  // namespace
@@ -130,11 +172,16 @@ __global__ void __launch_bounds__(1024) shift_kernel(const __grid_constant__ Par
 void launch_shift(const Shift& shift, std::span<const StridedMatrix> mixed, const Launch& launch) {
   Params params{shift, {}, launch.faults};
   std::ranges::copy(mixed, params.mixed);
-  const int64_t blocks = int64_t{shift.batch.count} * std::max(shift.batch.tokens, 1);
-  const int threads = blocks < launch.parallelism && shift.channels > 512 ? 1024 : 256;
+  const cuda::Grid grid{int64_t{shift.batch.count} * std::max(shift.batch.tokens, 1), kThreads, 0,
+                        launch.overlaps};
   cuda::with_float_type(shift.x.dtype, [&]<class T>(T) {
-    cuda::launch_kernel<shift_kernel<T>>({blocks, threads, 0, launch.overlaps}, launch.stream,
-                                         params);
+    if (!is_chunked(shift)) {
+      cuda::launch_kernel<shift_kernel<T, float, 1>>(grid, launch.stream, params);
+    } else if (shift.ln_weight.dtype == FASTATTN_DTYPE_FLOAT32) {
+      cuda::launch_kernel<shift_kernel<T, float, 8>>(grid, launch.stream, params);
+    } else {
+      cuda::launch_kernel<shift_kernel<T, T, 8>>(grid, launch.stream, params);
+    }
   });
 }
 

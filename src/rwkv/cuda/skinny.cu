@@ -65,26 +65,51 @@ __device__ Task find_task(const Params& params) {
           min(weight.inputs - part * params.slice, params.slice)};
 }
 
-// The slice of x, with zeros after it.
-template <class T>
-__device__ __forceinline__ void load_inputs(const Params& params, const Task& task, uint16_t* x) {
-  const StridedMatrix& source = task.product.x;
-  const int chunks = round_up(task.inputs, kSmallestSlice) / 8;
-#pragma unroll 4
-  for (auto i = static_cast<int>(threadIdx.x); i < params.rows * chunks; i += kThreads) {
-    const int row = i / chunks, column = i % chunks * 8;
-    const RowView<const T> view{
-        static_cast<const T*>(source.data) + source.from(row, task.first_input + column).offset,
-        source.column_stride};
-    cuda::Chunk<T> chunk{};
-    if (column + 8 <= task.inputs && view.is_aligned_at(0)) {
-      chunk.load(view.at(0));
-    } else if (column < task.inputs) {
-      chunk = cuda::Chunk<T>::of(
-          [&](int k) { return column + k < task.inputs ? static_cast<float>(*view.at(k)) : 0.0F; });
+// Calls store(i, load(i)) for i below `count`, with a thread's loads in flight together.
+template <int kBatch, class Load, class Store>
+__device__ __forceinline__ void move_batched(int count, const Load& load, const Store& store) {
+#pragma unroll 1
+  for (auto first = static_cast<int>(threadIdx.x); first < count; first += kBatch * kThreads) {
+    decltype(load(0)) values[kBatch];
+#pragma unroll
+    for (int k = 0; k < kBatch; ++k) values[k] = load(min(first + k * kThreads, count - 1));
+#pragma unroll
+    for (int k = 0; k < kBatch; ++k) {
+      if (first + k * kThreads < count) store(first + k * kThreads, values[k]);
     }
-    *reinterpret_cast<uint4*>(x + row * pitch_of(params.slice) + column) = {
-        chunk.word[0], chunk.word[1], chunk.word[2], chunk.word[3]};
+  }
+}
+
+__device__ __forceinline__ void load_scales(const Task& task, float2* scales) {
+  const Weight& weight = task.product.weight;
+  const auto load = [&](int i) {
+    return float2{element(weight.ry, task.first_input + i, 0),
+                  element(weight.my, task.first_input + i, 0)};
+  };
+  move_batched<8>(task.inputs, load, [&](int i, float2 value) { scales[i] = value; });
+  if (threadIdx.x == 0 && task.inputs % 2 != 0) scales[task.inputs] = {};
+}
+
+// The slice of x, with zeros after it.
+__device__ __forceinline__ void load_inputs(const Params& params, const Task& task, uint16_t* x) {
+  const StridedMatrix source = task.product.x.from(0, task.first_input);
+  const auto* first = static_cast<const uint16_t*>(source.data) + source.offset;
+  const int padded = round_up(task.inputs, kSmallestSlice), pitch = pitch_of(params.slice);
+  const bool chunked = source.column_stride == 1 &&
+                       (reinterpret_cast<uintptr_t>(first) % 16 | source.row_stride % 8) == 0;
+  const int chunks = chunked ? task.inputs / 8 : 0, rest = padded - 8 * chunks;
+  move_batched<6>(
+      params.rows * chunks,
+      [&](int i) {
+        return reinterpret_cast<const uint4*>(first + i / chunks * source.row_stride)[i % chunks];
+      },
+      [&](int i, uint4 chunk) {
+        reinterpret_cast<uint4*>(x + i / chunks * pitch)[i % chunks] = chunk;
+      });
+  for (auto i = static_cast<int>(threadIdx.x); i < params.rows * rest; i += kThreads) {
+    const int row = i / rest, column = 8 * chunks + i % rest;
+    x[row * pitch + column] =
+        column < task.inputs ? first[row * source.row_stride + column * source.column_stride] : 0;
   }
 }
 
@@ -97,9 +122,12 @@ __device__ __forceinline__ void scale_inputs(const Params& params, const Task& t
   auto* row = reinterpret_cast<uint32_t*>(x + team.index() * pitch_of(params.slice));
   float peak = 1e-30F;
   RowTerms own{};
+  const auto* scale_pairs = reinterpret_cast<const float4*>(scales);
+#pragma unroll 4
   for (int i = team.rank(); i < pairs; i += team.size()) {
-    const float2 value = cuda::unpack_pair<T>(row[i]), first = scales[2 * i],
-                 second = scales[2 * i + 1];
+    const float4 both = scale_pairs[i];
+    const float2 value = cuda::unpack_pair<T>(row[i]), first{both.x, both.y},
+                 second{both.z, both.w};
     peak = fmaxf(peak, fmaxf(fabsf(value.x * first.x), fabsf(value.y * second.x)));
     own.scaled_sum += value.x * first.x + value.y * second.x;
     own.sum += value.x + value.y;
@@ -107,10 +135,11 @@ __device__ __forceinline__ void scale_inputs(const Params& params, const Task& t
   }
   own = {team.max(peak) / 1024, team.sum(own.scaled_sum), team.sum(own.sum), team.sum(own.offset)};
   const float inverse = 1 / own.unit;
+#pragma unroll 4
   for (int i = team.rank(); i < pairs; i += team.size()) {
+    const float4 both = scale_pairs[i];
     const float2 value = cuda::unpack_pair<T>(row[i]);
-    row[i] = cuda::pack_pair<cuda::Half>(value.x * scales[2 * i].x * inverse,
-                                         value.y * scales[2 * i + 1].x * inverse);
+    row[i] = cuda::pack_pair<cuda::Half>(value.x * both.x * inverse, value.y * both.z * inverse);
   }
   if (team.rank() == 0 && pairs > 0) terms[team.index()] = own;
 }
@@ -192,20 +221,14 @@ struct Strip {
     for (int half = 0; half < 2; ++half) {
       outputs[half] = task.first_output + 16 * warp +
                       (kBytes && !kInputMajor ? 2 * lane_row() + half : lane_row() + 8 * half);
-      if (kBytes && outputs[half] < weight.outputs)
-        output_scales[half] = {element(weight.rx, outputs[half], 0),
-                               element(weight.mx, outputs[half], 0)};
+      const int m = min(outputs[half], weight.outputs - 1);
+      if (kBytes) output_scales[half] = {element(weight.rx, m, 0), element(weight.mx, m, 0)};
     }
     if constexpr (kBytes) {
-#pragma unroll 4
-      for (auto i = static_cast<int>(threadIdx.x); i < round_up(task.inputs, 2); i += kThreads) {
-        const int j = task.first_input + i;
-        scales[i] =
-            i < task.inputs ? float2{element(weight.ry, j, 0), element(weight.my, j, 0)} : float2{};
-      }
+      load_scales(task, scales);
     }
     cuda::wait_for_previous_kernel();
-    load_inputs<T>(params, task, x);
+    load_inputs(params, task, x);
     if constexpr (kBytes) {
       __syncthreads();
       scale_inputs<T>(params, task, x, scales, shared.terms);

@@ -24,6 +24,12 @@ inline Tokens as_tokens(const StridedMatrix& rows, int32_t tokens) {
   return {rows.data, rows.dtype, tokens * rows.row_stride, rows.row_stride, rows.column_stride};
 }
 
+// Whether the tensor, if present, can be accessed 8 channels at a time.
+inline bool has_chunks(const Tokens& x) {
+  return x.data == nullptr ||
+         has_aligned_rows({x.data, x.batch_stride, x.token_stride, 0, x.channel_stride});
+}
+
 // Writes z, the shift state and the mixtures (or with none, z again), and records the first fault.
 void launch_shift(const Shift& shift, std::span<const StridedMatrix> mixed, const Launch& launch);
 

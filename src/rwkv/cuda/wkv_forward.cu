@@ -5,7 +5,6 @@
 namespace fastattn::rwkv {
 namespace {
 
-constexpr int kSegmentTokens = 16, kRoundTokens = kScanSegments * kSegmentTokens;
 constexpr int kSerialTokens = 4, kSerialThreads = 64;  // so few tokens are not worth a scan
 
 struct Params : WkvStage {
@@ -51,9 +50,11 @@ __global__ void __launch_bounds__(kSerialThreads) serial_kernel(const __grid_con
   store_state(recurrence.out, member.state_row, c, state);
 }
 
-// T is k's and v's type, and Y is y's.
-template <class T, class Y>
-__global__ void __launch_bounds__(kScanThreads) scan_kernel(const __grid_constant__ Params p) {
+// T is k's and v's type, and Y is y's. Short segments let two blocks share a multiprocessor.
+template <class T, class Y, int kSegmentTokens>
+__global__ void __launch_bounds__(kScanThreads, 16 / kSegmentTokens)
+    scan_kernel(const __grid_constant__ Params p) {
+  constexpr int kRoundTokens = kScanSegments * kSegmentTokens;
   if (!begin(p)) return;
   const Recurrence& recurrence = p.recurrence;
   const ScanThread thread(recurrence.channels);
@@ -78,7 +79,7 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(const __grid_constan
     const bool gated = std::is_same_v<T, float> && p.gate.tokens.data != nullptr;
     if (gated) load_segment<float>(p.gate, thread, first, count, gate);
     if (const int ahead = round + kRoundTokens + static_cast<int>(threadIdx.x);
-        ahead < member.length) {
+        ahead < min(member.length, round + 2 * kRoundTokens)) {
       for (const Tokens* input : {&p.k.tokens, &p.v.tokens}) {
         cuda::prefetch_to_l2(static_cast<const T*>(input->data) +
                              input->offset(thread.b, ahead, thread.channel));
@@ -132,9 +133,12 @@ void launch_wkv(const WkvStage& stage, const Launch& launch) {
       if (stage.batch.tokens <= kSerialTokens && stage.y.data != nullptr) {
         cuda::launch_kernel<serial_kernel<T>>(grid(kSerialThreads, kSerialThreads), launch.stream,
                                               params);
+      } else if (const cuda::Grid scan = grid(kScanChannels, kScanThreads);
+                 sizeof(T) == 2 && scan.blocks > launch.parallelism) {
+        cuda::launch_kernel<scan_kernel<T, Y, sizeof(T) == 2 ? 8 : 16>>(scan, launch.stream,
+                                                                        params);
       } else {
-        cuda::launch_kernel<scan_kernel<T, Y>>(grid(kScanChannels, kScanThreads), launch.stream,
-                                               params);
+        cuda::launch_kernel<scan_kernel<T, Y, 16>>(scan, launch.stream, params);
       }
     };
     if (input == FASTATTN_DTYPE_FLOAT32) return run(float{});

@@ -54,7 +54,7 @@ class Pipeline {
     } else {
       pad_weight(p_, padded_, launch.stream);
       for_each_chunk([&](const NodeRows& rows) {
-        launch_normalizers(compute_logits(rows, launch.stream), rows, launch.stream);
+        launch_normalizers(compute_logits(rows, launch), rows, launch.stream);
       });
     }
     launch_lattice(lattice_, p_.batch, table_, p_.loss.costs, launch.stream);
@@ -73,7 +73,7 @@ class Pipeline {
       if (on_chip_) {
         project_backward(p_, tiled_, rows, chunk_, sums_, launch);
       } else {
-        launch_logit_gradient(compute_logits(rows, stream), rows, stream);
+        launch_logit_gradient(compute_logits(rows, launch), rows, stream);
       }
       if (sums_weight) add_weight_gradient(rows.count, stream);
       // dh replaces h.
@@ -171,8 +171,9 @@ class Pipeline {
   }
 
   // Returns the loss over the chunk's logits, with their gradient in their place.
-  LossProblem compute_logits(const NodeRows& rows, void* stream) const {
-    launch_joint({p_.dtype, p_.batch, p_.joint, as_nodes(h(), rows.window), {}, 0}, rows, stream);
+  LossProblem compute_logits(const NodeRows& rows, const Launch& launch) const {
+    void* const stream = launch.stream;
+    launch_joint({p_.dtype, p_.batch, p_.joint, as_nodes(h(), rows.window), {}, 0}, rows, launch);
     pad_features(p_, padded_, chunk_.h, rows.count, stream);
     matmul({logits(), h(), weight().transposed(), rows.count, padded_.classes, padded_.pitch},
            uses_blas_, stream);

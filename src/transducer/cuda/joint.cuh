@@ -11,28 +11,8 @@
 
 namespace fastattn::transducer {
 
-template <class T>
-using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
-
-// One element with the interface of a Chunk.
-template <class T>
-struct Single {
-  T value;
-
-  __device__ __forceinline__ void load(const T* source) { value = *source; }
-  __device__ __forceinline__ void load_streaming(const T* source) { load(source); }
-  __device__ __forceinline__ void store(T* destination) const { *destination = value; }
-  [[nodiscard]] __device__ __forceinline__ auto get(int /*i*/) const {
-    return static_cast<std::conditional_t<sizeof(T) == 1, uint32_t, Wide<T>>>(value);
-  }
-  template <class Value>
-  static __device__ __forceinline__ Single of(const Value& value) {
-    return {static_cast<T>(value(0))};
-  }
-};
-
-template <class T, int kWidth>
-using Packet = std::conditional_t<kWidth == 8, cuda::Chunk<T>, Single<T>>;
+using cuda::Packet;
+using cuda::Wide;
 
 template <int kWidth, class T>
 __device__ __forceinline__ T* at(T* row, int64_t step, int feature) {

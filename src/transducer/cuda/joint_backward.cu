@@ -1,8 +1,8 @@
 // The joint's gradients, from one pass over dh.
 //
-// A block owns 32 frames and four packets of features, and its warps take the predictor rows in
-// turn. A lane sums df for its four frames in registers; dg is summed across the lanes, and then
-// across the tiles.
+// A block owns 32 frames and a few packets of features, and its warps take the predictor rows in
+// turn. A lane sums df for its frames in registers; dg is summed across the lanes, and then across
+// the tiles.
 #include "cuda/launch.cuh"
 #include "cuda/warp.cuh"
 #include "transducer/cuda/joint.cuh"
@@ -14,7 +14,12 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr int kWarps = kThreads / 32;
-constexpr int kFeatureLanes = 4, kLaneFrames = 4, kTileFrames = 32 / kFeatureLanes * kLaneFrames;
+constexpr int kTileFrames = 32;
+
+// Lanes across the features, and so also frames for each lane. Eight read whole cache lines, but
+// only the plain form has the registers.
+template <bool kPlain>
+constexpr int kLanes = kPlain ? 8 : 4;
 
 struct Params {
   JointBackwardProblem problem;
@@ -68,7 +73,7 @@ __device__ __forceinline__ void chain_rule(const JointBackwardProblem& p,
   }
 }
 
-// A lane's features of its four frames, from one predictor row to the warp's next.
+// A lane's features of its frames, from one predictor row to the warp's next.
 template <class T, int kWidth>
 class FrameReader {
  public:
@@ -79,11 +84,15 @@ class FrameReader {
     advance_ = kWarps * next_row;
     source_ = at<kWidth>(row_of<const T>(tensor, first), tensor.step, feature);
   }
-  __device__ __forceinline__ void read(Packet<T, kWidth> (&packets)[kLaneFrames], uint32_t live) {
+  template <int kLaneFrames>
+  __device__ __forceinline__ void read(Packet<T, kWidth> (&packets)[kLaneFrames], uint32_t live,
+                                       bool more) {
     const T* source = source_;
 #pragma unroll
     for (int k = 0; k < kLaneFrames; ++k, source += next_frame_) {
-      if ((live >> k & 1) != 0) packets[k].load_streaming(source);
+      if ((live >> k & 1) == 0) continue;
+      packets[k].load(source);
+      if (more) cuda::prefetch_to_l2(source + advance_);
     }
     source_ += advance_;
   }
@@ -94,9 +103,11 @@ class FrameReader {
 };
 
 template <class T, int kWidth, bool kPlain>
-__global__ void __launch_bounds__(kThreads, kPlain ? 4 : 2)
+__global__ void __launch_bounds__(kThreads, 2)
     gradient_kernel(const __grid_constant__ Params params) {
   using Values = Packet<T, kWidth>;
+  constexpr int kFeatureLanes = kLanes<kPlain>, kLaneFrames = kLanes<kPlain>;
+  constexpr int kDealt = kWidth == 8 ? kFeatureLanes / 4 : 1;  // sums of dg that a lane ends with
   const JointBackwardProblem& p = params.problem;
   const Joint& joint = p.joint;
   const uint32_t slices = ceil_div(joint.features, kFeatureLanes * kWidth),
@@ -133,68 +144,68 @@ __global__ void __launch_bounds__(kThreads, kPlain ? 4 : 2)
   FrameReader<T, kWidth> dout(p.dout, first, own.rows, feature);
   FrameReader<uint8_t, kWidth> mask(p.mask, first, own.rows, feature);
   const T* g = at<kWidth>(joint.g.row<T>(b, warp, 0), joint.g.feature_stride, feature);
-  const auto load = [&](Step& step, int u) {
-    const uint32_t wanted = u < own.rows ? live : 0;
-    dout.read(step.dout, wanted);
-    if (!kPlain && p.mask.data != nullptr) mask.read(step.mask, wanted);
-    if (wanted != 0 && joint.g.data != nullptr) step.g.load(g);
+  const auto load = [&](Step& step, bool more) {
+    dout.read(step.dout, live, more);
+    if (!kPlain && p.mask.data != nullptr) mask.read(step.mask, live, more);
+    if (live != 0 && joint.g.data != nullptr) step.g.load(g);
     g += kWarps * joint.g.token_stride;
   };
 
   const PhiloxKey key = joint.dropout.enabled ? joint.dropout.key() : PhiloxKey{};
   Wide<T> df[kLaneFrames][kWidth] = {};
-  Wide<T>* sums = sums_row<T>(params, b, tile, 0) + feature + (kWidth == 8 ? group : 0);
-  const auto add = [&](const Step& step, int u) {
-    FramePairMask drawn[kLaneFrames / 2];
-    if (joint.dropout.enabled && (kPlain || p.mask.data == nullptr)) {
-#pragma unroll
-      for (int k = 0; k < kLaneFrames; k += 2)
-        drawn[k / 2] = {joint.dropout, key, b, first_frame + k, u, feature};
-    }
+  Wide<T>* sums = sums_row<T>(params, b, tile, 0) + feature + (kWidth == 8 ? kDealt * group : 0);
+  const auto add = [&]<bool kDraws>(const Step& step, int u, std::bool_constant<kDraws>) {
     Wide<T> dg[kWidth];
+    FramePairMask drawn;
 #pragma unroll
     for (int k = 0; k < kLaneFrames; ++k) {
+      if (kDraws && k % 2 == 0) drawn = {joint.dropout, key, b, first_frame + k, u, feature};
       Wide<T> ds[kWidth];
-      chain_rule<T, kWidth, kPlain>(p, f[k], step.g, step.dout[k], drawn[k / 2].frame(k % 2),
-                                    step.mask[k], ds);
+      chain_rule<T, kWidth, kPlain>(p, f[k], step.g, step.dout[k], drawn.frame(k % 2), step.mask[k],
+                                    ds);
       each_feature<kWidth>(
           [&](int i) { df[k][i] += ds[i], dg[i] = k == 0 ? ds[i] : dg[i] + ds[i]; });
     }
-    cuda::deal_sums<kWidth>(dg);
+    cuda::deal_sums<kWidth, kFeatureLanes>(dg);
     if (feature >= joint.features || (kWidth == 1 && group != 0)) return;
-    if (params.sums.shared) {
-      atomicAdd(sums + int64_t{u} * joint.features, dg[0]);
-    } else {
-      sums[int64_t{u} * joint.features] = dg[0];
-    }
+    each_feature<kDealt>([&](int i) {
+      Wide<T>* sum = sums + int64_t{u} * joint.features + i;
+      if (params.sums.shared) {
+        atomicAdd(sum, dg[i]);
+      } else {
+        *sum = dg[i];
+      }
+    });
   };
 
-  Step even{}, odd{};
-  load(even, warp);
+  Step step{};
 #pragma unroll 1
-  for (int u = warp; u < own.rows; u += 2 * kWarps) {
-    load(odd, u + kWarps);
-    add(even, u);
-    load(even, u + 2 * kWarps);
-    if (u + kWarps < own.rows) add(odd, u + kWarps);
+  for (int u = warp; u < own.rows; u += kWarps) {
+    load(step, u + kWarps < own.rows);
+    if (joint.dropout.enabled && p.mask.data == nullptr) {
+      add(step, u, std::true_type());
+    } else {
+      add(step, u, std::false_type());
+    }
   }
 
-  // Warp k gathers the lanes' frame k.
-  static_assert(kWarps == kLaneFrames);
+  // The warps take the lanes' frames in turn, and gather their sums.
   __shared__ Wide<T> partial[kWarps][kLaneFrames][kWidth][32];
 #pragma unroll
   for (int k = 0; k < kLaneFrames; ++k)
     each_feature<kWidth>([&](int i) { partial[warp][k][i][lane] = df[k][i]; });
   __syncthreads();
-  if ((live >> warp & 1) == 0) return;
-  const auto total = [&](int i) {
-    Wide<T> sum = 0;
+  for (int k = warp; k < kLaneFrames; k += kWarps) {
+    if ((live >> k & 1) == 0) continue;
+    const auto total = [&](int i) {
+      Wide<T> sum = 0;
 #pragma unroll
-    for (const auto& part : partial) sum += part[warp][i][lane];
-    return sum * keep_scale<T>(joint.dropout);
-  };
-  Values::of(total).store(
-      at<kWidth>(p.df.row<T>(b, first_frame + warp, 0), p.df.feature_stride, feature));
+      for (const auto& part : partial) sum += part[k][i][lane];
+      return sum * keep_scale<T>(joint.dropout);
+    };
+    Values::of(total).store(
+        at<kWidth>(p.df.row<T>(b, first_frame + k, 0), p.df.feature_stride, feature));
+  }
 }
 
 // A block takes one row of dg, or one frame of df.
@@ -247,16 +258,17 @@ void launch_joint_gradient(const JointBackwardProblem& problem, const NodeTable&
                        has_chunks(problem.dout) && has_chunks(problem.mask) &&
                        has_chunks(problem.df);
   with_packet(problem.dtype, chunked, [&]<class T, class Width>(T, Width) {
-    const int64_t blocks = int64_t{table.count} * count_tiles(table.frames) *
-                           ceil_div(joint.features, kFeatureLanes * Width::value);
-    const Params params{problem, table, window, sums};
+    const auto launch = [&]<bool kPlain>(std::bool_constant<kPlain>) {
+      const int64_t blocks = int64_t{table.count} * count_tiles(table.frames) *
+                             ceil_div(joint.features, kLanes<kPlain> * Width::value);
+      cuda::launch_kernel<gradient_kernel<T, Width::value, kPlain>>(
+          {blocks, kThreads}, stream, Params{problem, table, window, sums});
+    };
     if constexpr (sizeof(T) == 2 && Width::value == 8) {
-      if (problem.mask.data == nullptr && joint.activation <= FASTATTN_ACTIVATION_RELU) {
-        return cuda::launch_kernel<gradient_kernel<T, 8, true>>({blocks, kThreads}, stream, params);
-      }
+      if (problem.mask.data == nullptr && joint.activation <= FASTATTN_ACTIVATION_RELU)
+        return launch(std::true_type());
     }
-    cuda::launch_kernel<gradient_kernel<T, Width::value, false>>({blocks, kThreads}, stream,
-                                                                 params);
+    launch(std::false_type());
   });
 }
 

@@ -9,7 +9,7 @@
 namespace fastattn::transducer {
 namespace {
 
-constexpr int kThreads = 64, kStretch = 8;
+constexpr int kThreads = 128, kStretch = 16;
 
 struct Params {
   JointForwardProblem problem;
@@ -109,6 +109,7 @@ __device__ __forceinline__ void fill_other_rows(const Params& params, int32_t ro
 
 template <class T, int kWidth>
 __global__ void __launch_bounds__(kThreads) joint_kernel(const __grid_constant__ Params params) {
+  cuda::wait_for_previous_kernel();
   const int64_t row = cuda::grid_thread() - params.live_blocks * kThreads;
   if (row < 0) return write_live_rows<T, kWidth>(params);
   fill_other_rows<T, kWidth>(params, static_cast<int32_t>(row));
@@ -116,7 +117,7 @@ __global__ void __launch_bounds__(kThreads) joint_kernel(const __grid_constant__
 
 }  // namespace
 
-void launch_joint(const JointForwardProblem& problem, const NodeRows& rows, void* stream) {
+void launch_joint(const JointForwardProblem& problem, const NodeRows& rows, const Launch& launch) {
   const Joint& joint = problem.joint;
   if (joint.features == 0) return;
   const bool chunked = joint.features % 8 == 0 && has_chunks(joint.f) && has_chunks(joint.g) &&
@@ -128,7 +129,8 @@ void launch_joint(const JointForwardProblem& problem, const NodeRows& rows, void
         int64_t{rows.table.count} * extents.pairs * extents.stretches * extents.packets;
     params.live_blocks = ceil_div<int64_t>(threads, kThreads);
     cuda::launch_kernel<joint_kernel<T, Width::value>>(
-        {params.live_blocks + ceil_div(rows.count, kThreads), kThreads}, stream, params);
+        {params.live_blocks + ceil_div(rows.count, kThreads), kThreads, 0, launch.overlaps},
+        launch.stream, params);
   });
 }
 
@@ -142,7 +144,7 @@ void joint_forward_gpu(const JointForwardProblem& problem, const Launch& launch)
   WorkspaceCutter cutter(launch.workspace);
   const NodeTable table = take_table(problem.batch, cutter);
   place_utterances(problem.batch, table, launch);
-  launch_joint(problem, all_rows(table, problem.out), launch.stream);
+  launch_joint(problem, all_rows(table, problem.out), launch);
 }
 
 }  // namespace fastattn::transducer

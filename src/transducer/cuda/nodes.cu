@@ -28,6 +28,7 @@ __device__ int find_bad_label(const Utterances& batch, int b) {
 
 __global__ void __launch_bounds__(kThreads) place_kernel(const __grid_constant__ Params params) {
   __shared__ int bad_labels[kThreads], first_faulty;
+  cuda::release_next_kernel();
   const Utterances& batch = params.batch;
   const auto thread = static_cast<int>(threadIdx.x);
   if (thread == 0) first_faulty = INT_MAX;

@@ -7,7 +7,7 @@
 namespace fastattn::transducer {
 
 // Writes every one of `rows`.
-void launch_joint(const JointForwardProblem& problem, const NodeRows& rows, void* stream);
+void launch_joint(const JointForwardProblem& problem, const NodeRows& rows, const Launch& launch);
 
 // The sums of dg on their way: one for each tile of frames, or with `shared` one, zeroed, that all
 // tiles add to.
