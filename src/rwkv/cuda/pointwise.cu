@@ -12,7 +12,7 @@ __device__ __forceinline__ float result(const Pointwise& p, float base, float ga
   return p.scale * (base + value);
 }
 
-// A thread takes one element, or with a 16-bit T a chunk whose sums are each in one part.
+// A thread takes one element, or with a 16-bit T a chunk.
 template <class T>
 __global__ void __launch_bounds__(kThreads) pointwise_kernel(const __grid_constant__ Pointwise p) {
   constexpr int kWidth = std::is_void_v<T> ? 1 : 8;
@@ -39,6 +39,13 @@ __global__ void __launch_bounds__(kThreads) pointwise_kernel(const __grid_consta
     if (has_base) load(base, p.base);
     if (has_gate) load(gate, p.gate.tokens);
     if (live) load(value, p.value.tokens);
+#pragma unroll 4
+    for (int part = 1; live && part < p.value.parts; ++part) {
+      cuda::Chunk<float> more;
+      more.load(static_cast<const float*>(p.value.tokens.data) + p.value.tokens.offset(b, t, c) +
+                part * p.value.part_stride);
+      value = cuda::Chunk<float>::of([&](int i) { return value.get(i) + more.get(i); });
+    }
     cuda::Chunk<T>::of([&](int i) {
       return live ? result(p, base.get(i), gate.get(i), value.get(i)) : blank_value(member);
     }).store(static_cast<T*>(p.out.data) + p.out.offset(b, t, c));
@@ -46,8 +53,10 @@ __global__ void __launch_bounds__(kThreads) pointwise_kernel(const __grid_consta
 }
 
 bool is_chunked(const Pointwise& p) {
-  return p.out.dtype != FASTATTN_DTYPE_FLOAT32 && p.value.parts == 1 && p.gate.parts == 1 &&
-         p.channels % 8 == 0 && has_chunks(p.out) && has_chunks(p.base);
+  // Few elements are added up sooner by a thread each.
+  const bool many = int64_t{p.batch.rows()} * p.channels >= 1 << 17;
+  return p.out.dtype != FASTATTN_DTYPE_FLOAT32 && (p.value.parts == 1 || many) &&
+         p.gate.parts == 1 && p.channels % 8 == 0 && has_chunks(p.out) && has_chunks(p.base);
 }
 
 }  // namespace

@@ -1,13 +1,12 @@
 // x . W for a few rows of x, which is as fast as the weights can be read.
 //
-// A block takes a strip of 128 outputs and a slice of the inputs, and writes that slice's part of
-// the result. Weights are the tensor cores' left operand, 16 outputs to a warp, and x is the right.
+// A block takes a slice of the inputs and one or more strips of 128 outputs, and writes that
+// slice's part of the result. Weights are the tensor cores' left operand, 16 outputs to a warp.
 // Bytes stay as they are until they are in registers: the scales apply to x and to the sums.
 #include <algorithm>
+#include <utility>
 
 #include "cuda/mma.cuh"
-#include "kernels/general_product.cuh"
-#include "kernels/row_access.cuh"
 #include "rwkv/cuda/members.cuh"
 
 namespace fastattn::rwkv {
@@ -16,132 +15,173 @@ namespace {
 using cuda::Block;
 using cuda::lane_index;
 using cuda::lane_row;
-using fastattn::element;
 
-constexpr int kThreads = 256, kStrip = 128, kStages = 4;
+constexpr int kThreads = 256, kWarps = kThreads / 32, kStrip = 128, kStages = 4;
+constexpr int kMostStrips = 4, kLongestSlice = 2048;
 constexpr int kRowBlocks = kMostSkinnyRows / 8;
 constexpr int kTargetBlocks = 2 * 132;  // fixed, so that the sums' order is the same on every card
-constexpr int kInputBytes = 32 * 1024;  // of shared memory, for x and the inputs' scales
 
-struct Params {
-  SkinnyProduct products[3];
-  int32_t rows, slice;
-};
+using Stage = cuda::Tile<128, 64>;  // 16-bit weights with contiguous outputs are 64 x 128
 
-// What a row of x adds to every output of a uint8 product, and the scale of its stored form.
-struct RowTerms {
+// What kSmallestSlice inputs of a row of x add to every output of a uint8 product, and the scale of
+// their stored form.
+struct alignas(16) Terms {
   float unit, scaled_sum, sum, offset;
 };
 
-struct Shared {
-  cuda::Tile<128, 64> stages[kStages];  // 16-bit weights with contiguous outputs are 64 x 128
-  RowTerms terms[kMostSkinnyRows];
+// Byte offsets in shared memory, which starts with the stages.
+struct Layout {
+  static constexpr int kX = kStages * sizeof(Stage);  // [rows][x_pitch]
+  int32_t x_pitch;
+  int32_t ry, my, rx, mx;  // the block's parts of them, in their own types
+  int32_t terms;           // [slice / kSmallestSlice][rows]
+  int32_t end;
 };
 
-// After Shared: x [rows][pitch], then for uint8 weights the slice's (ry, my).
-__host__ __device__ int pitch_of(int slice) { return slice + 16; }
+struct Params {
+  int32_t rows, slice, strips;  // the last two for each block
+  uint32_t blocks[3], parts[3];
+  bool first;  // nothing before this kernel is still running
+  Layout layout;
+  SkinnyProduct products[3];
+};
+
+template <class T>
+__device__ __forceinline__ T* shared_at(int offset) {
+  return reinterpret_cast<T*>(&cuda::dynamic_shared<char>() + offset);
+}
 
 struct Task {
   const SkinnyProduct& product;
   int first_output, part, first_input, inputs;
 };
 
-__host__ __device__ int count_blocks(const Weight& weight, int slice) {
-  return ceil_div(weight.outputs, kStrip) * ceil_div(weight.inputs, slice);
+int count_blocks(const Weight& weight, const Params& params) {
+  return ceil_div(weight.outputs, kStrip * params.strips) * ceil_div(weight.inputs, params.slice);
 }
 
-// Neighbouring blocks read neighbouring memory.
 __device__ Task find_task(const Params& params) {
   int index = 0;
-  auto block = static_cast<int>(blockIdx.x);
-  while (block >= count_blocks(params.products[index].weight, params.slice))
-    block -= count_blocks(params.products[index++].weight, params.slice);
-  const Weight& weight = params.products[index].weight;
-  const int strips = ceil_div(weight.outputs, kStrip),
-            parts = ceil_div(weight.inputs, params.slice);
-  const int strip = is_input_major(weight) ? block / parts : block % strips,
-            part = is_input_major(weight) ? block % parts : block / strips;
-  return {params.products[index], strip * kStrip, part, part * params.slice,
-          min(weight.inputs - part * params.slice, params.slice)};
+  uint32_t block = blockIdx.x;
+  for (; block >= params.blocks[index]; ++index) block -= params.blocks[index];
+  const auto part = static_cast<int>(block % params.parts[index]),
+             group = static_cast<int>(block / params.parts[index]);
+  return {params.products[index], group * params.strips * kStrip, part, part * params.slice,
+          min(params.products[index].weight.inputs - part * params.slice, params.slice)};
 }
 
-// Calls store(i, load(i)) for i below `count`, with a thread's loads in flight together.
-template <int kBatch, class Load, class Store>
-__device__ __forceinline__ void move_batched(int count, const Load& load, const Store& store) {
+// A warp starts to copy `count` elements of a vector to shared memory, and zeros up to a multiple
+// of kSmallestSlice.
+__device__ __forceinline__ void load_line(int offset, const StridedMatrix& vector, int count) {
+  const int wide = vector.dtype == FASTATTN_DTYPE_FLOAT32 ? 1 : 0;
+  const int halves = count << wide, padded = round_up(count, kSmallestSlice) << wide;
+  const uint16_t* from = static_cast<const uint16_t*>(vector.data) + (vector.offset << wide);
+  auto* to = shared_at<uint16_t>(offset);
+  if (vector.row_stride == 1 && reinterpret_cast<uintptr_t>(from) % 16 == 0) {
 #pragma unroll 1
-  for (auto first = static_cast<int>(threadIdx.x); first < count; first += kBatch * kThreads) {
-    decltype(load(0)) values[kBatch];
+    for (int i = 8 * lane_index(); i < padded; i += 8 * 32)
+      cuda::copy_prefix_async(cuda::shared_address(to + i), from + i,
+                              2 * min(max(halves - i, 0), 8));
+    return;
+  }
+#pragma unroll 1
+  for (int i = lane_index(); i < padded; i += 32)
+    to[i] = i < halves ? from[((i >> wide) * vector.row_stride << wide) + (i & wide)] : 0;
+}
+
+// By the last four warps.
+__device__ __forceinline__ void load_scales(const Params& params, const Task& task, int end) {
+  const Weight& weight = task.product.weight;
+  const int which = kWarps - 1 - cuda::warp_index();
+  if (which >= 4) return;
+  const StridedMatrix& scales =
+      which < 2 ? (which == 0 ? weight.ry : weight.my) : (which == 2 ? weight.rx : weight.mx);
+  const Layout& layout = params.layout;
+  load_line(which < 2 ? (which == 0 ? layout.ry : layout.my) : (which == 2 ? layout.rx : layout.mx),
+            scales.from(which < 2 ? task.first_input : task.first_output, 0),
+            which < 2 ? task.inputs : end - task.first_output);
+}
+
+// The scales at 2 * index and after it.
+template <class T>
+__device__ __forceinline__ float2 scale_pair(int offset, const StridedMatrix& scales, int index) {
+  return scales.dtype == FASTATTN_DTYPE_FLOAT32
+             ? shared_at<float2>(offset)[index]
+             : cuda::unpack_pair<T>(shared_at<uint32_t>(offset)[index]);
+}
+
+__device__ __forceinline__ void load_inputs(const Params& params, const Task& task) {
+#pragma unroll 1
+  for (int row = cuda::warp_index(); row < params.rows; row += kWarps) {
+    load_line(Layout::kX + row * params.layout.x_pitch,
+              task.product.x.from(row, task.first_input).transposed(), task.inputs);
+  }
+  cuda::commit_copies();
+}
+
+// Replaces x by x * ry in fp16, scaled so that it neither underflows nor overflows. With
+// kInputMajor each 16 inputs get the order in which a thread holds the weights' bytes.
+template <class T, bool kInputMajor>
+__device__ __forceinline__ void scale_inputs(const Params& params, const Task& task) {
+  static_assert(kSmallestSlice == 32 * 4);
+  const Weight& weight = task.product.weight;
+  const Layout& layout = params.layout;
+  const int items = params.rows * ceil_div(task.inputs, kSmallestSlice);
+#pragma unroll 1
+  for (int item = cuda::warp_index(), row = item, pair = 2 * lane_index(); item < items;
+       item += kWarps, row += kWarps) {
+#pragma unroll 1
+    for (; row >= params.rows; row -= params.rows) pair += kSmallestSlice / 2;
+    uint32_t* x = shared_at<uint32_t>(Layout::kX + row * layout.x_pitch) + pair;
+    float2 scaled[2];
+    float peak = 1e-30F, sums[4] = {};  // as in Terms
 #pragma unroll
-    for (int k = 0; k < kBatch; ++k) values[k] = load(min(first + k * kThreads, count - 1));
+    for (int i = 0; i < 2; ++i) {
+      const float2 value = cuda::unpack_pair<T>(x[i]),
+                   ry = scale_pair<T>(layout.ry, weight.ry, pair + i),
+                   my = scale_pair<T>(layout.my, weight.my, pair + i);
+      scaled[i] = {value.x * ry.x, value.y * ry.y};
+      peak = fmaxf(peak, fmaxf(fabsf(scaled[i].x), fabsf(scaled[i].y)));
+      sums[1] += scaled[i].x + scaled[i].y;
+      sums[2] += value.x + value.y;
+      sums[3] += value.x * my.x + value.y * my.y;
+    }
+    const float unit =
+        __uint_as_float(__reduce_max_sync(cuda::kAllLanes, __float_as_uint(peak))) / 1024;
+    const float inverse = cuda::fast_reciprocal(unit);
+    __syncwarp();
 #pragma unroll
-    for (int k = 0; k < kBatch; ++k) {
-      if (first + k * kThreads < count) store(first + k * kThreads, values[k]);
+    for (int i = 0; i < 2; ++i)
+      x[kInputMajor ? 4 * i - lane_index() % 4 : i] =
+          cuda::pack_pair<cuda::Half>(scaled[i].x * inverse, scaled[i].y * inverse);
+    cuda::deal_sums<4, 1>(sums);
+    if (lane_index() % 8 == 0)
+      shared_at<float>(layout.terms)[4 * item + lane_index() / 8] =
+          lane_index() == 0 ? unit : sums[0];
+  }
+}
+
+// Hands on a thread's sums for two outputs of the strip from `first`, and clears them.
+__device__ __forceinline__ void store_sums(const Params& params, const Task& task, int first,
+                                           const int (&outputs)[2], int end,
+                                           float (&sums)[kRowBlocks][4]) {
+#pragma unroll 1
+  for (int item = 0; item / 2 * 8 < params.rows; ++item) {
+    const int row = item / 2 * 8 + cuda::lane_column() + item % 2,
+              line = task.part * params.rows + row;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int m = outputs[half];
+      const float sum = sums[0][2 * half];
+      if (row < params.rows && first + m < end)
+        task.product.parts[int64_t{line} * task.product.pitch + first + m] = sum;
+// The next item's sum moves to the front.
+#pragma unroll
+      for (int i = 0; i < 2 * kRowBlocks; ++i)
+        sums[i / 2][2 * half + i % 2] =
+            i + 1 < 2 * kRowBlocks ? sums[(i + 1) / 2][2 * half + (i + 1) % 2] : 0;
     }
   }
-}
-
-__device__ __forceinline__ void load_scales(const Task& task, float2* scales) {
-  const Weight& weight = task.product.weight;
-  const auto load = [&](int i) {
-    return float2{element(weight.ry, task.first_input + i, 0),
-                  element(weight.my, task.first_input + i, 0)};
-  };
-  move_batched<8>(task.inputs, load, [&](int i, float2 value) { scales[i] = value; });
-  if (threadIdx.x == 0 && task.inputs % 2 != 0) scales[task.inputs] = {};
-}
-
-// The slice of x, with zeros after it.
-__device__ __forceinline__ void load_inputs(const Params& params, const Task& task, uint16_t* x) {
-  const StridedMatrix source = task.product.x.from(0, task.first_input);
-  const auto* first = static_cast<const uint16_t*>(source.data) + source.offset;
-  const int padded = round_up(task.inputs, kSmallestSlice), pitch = pitch_of(params.slice);
-  const bool chunked = source.column_stride == 1 &&
-                       (reinterpret_cast<uintptr_t>(first) % 16 | source.row_stride % 8) == 0;
-  const int chunks = chunked ? task.inputs / 8 : 0, rest = padded - 8 * chunks;
-  move_batched<6>(
-      params.rows * chunks,
-      [&](int i) {
-        return reinterpret_cast<const uint4*>(first + i / chunks * source.row_stride)[i % chunks];
-      },
-      [&](int i, uint4 chunk) {
-        reinterpret_cast<uint4*>(x + i / chunks * pitch)[i % chunks] = chunk;
-      });
-  for (auto i = static_cast<int>(threadIdx.x); i < params.rows * rest; i += kThreads) {
-    const int row = i / rest, column = 8 * chunks + i % rest;
-    x[row * pitch + column] =
-        column < task.inputs ? first[row * source.row_stride + column * source.column_stride] : 0;
-  }
-}
-
-// Replaces x by x * ry in fp16, scaled so that it neither underflows nor overflows.
-template <class T>
-__device__ __forceinline__ void scale_inputs(const Params& params, const Task& task, uint16_t* x,
-                                             const float2* scales, RowTerms* terms) {
-  const Team team(kThreads >> (32 - __clz(params.rows - 1)));
-  const int pairs = team.index() < params.rows ? ceil_div(task.inputs, 2) : 0;
-  auto* row = reinterpret_cast<uint32_t*>(x + team.index() * pitch_of(params.slice));
-  float peak = 1e-30F;
-  RowTerms own{};
-  const auto* scale_pairs = reinterpret_cast<const float4*>(scales);
-#pragma unroll 4
-  for (int i = team.rank(); i < pairs; i += team.size()) {
-    const float4 both = scale_pairs[i];
-    const float2 value = cuda::unpack_pair<T>(row[i]), first{both.x, both.y},
-                 second{both.z, both.w};
-    peak = fmaxf(peak, fmaxf(fabsf(value.x * first.x), fabsf(value.y * second.x)));
-    own.scaled_sum += value.x * first.x + value.y * second.x;
-    own.sum += value.x + value.y;
-    own.offset += value.x * first.y + value.y * second.y;
-  }
-  own = {team.max(peak) / 1024, team.sum(own.scaled_sum), team.sum(own.sum), team.sum(own.offset)};
-  const float inverse = 1 / own.unit;
-#pragma unroll 4
-  for (int i = team.rank(); i < pairs; i += team.size()) {
-    const float4 both = scale_pairs[i];
-    const float2 value = cuda::unpack_pair<T>(row[i]);
-    row[i] = cuda::pack_pair<cuda::Half>(value.x * both.x * inverse, value.y * both.z * inverse);
-  }
-  if (team.rank() == 0 && pairs > 0) terms[team.index()] = own;
 }
 
 // Q - 128 for two of a word's bytes. The fp16 pattern 0x6400 | Q is 1024 + Q.
@@ -155,21 +195,33 @@ template <class T, bool kBytes, bool kInputMajor>
 struct Strip {
   using Operand = std::conditional_t<kBytes, cuda::Half, T>;
   using Tile = std::conditional_t<kBytes || kInputMajor, cuda::Tile<128, 64>, cuda::Tile<64, 128>>;
-  static constexpr int kStepInputs = kBytes ? 128 : 64, kPerElement = kBytes ? 2 : 1;
+  static constexpr int kStepInputs = kBytes ? 128 : 64, kShift = kBytes ? 1 : 0;  // to 16-bit units
 
-  static __device__ __forceinline__ void load(Tile& tile, const Task& task, int step) {
+  // The block's steps: through the slice, for one strip after another.
+  struct Cursor {
+    int output, input;  // the second counts from the slice's start
+
+    __device__ __forceinline__ bool advance(const Task& task) {
+      input += kStepInputs;
+      if (input < task.inputs) return false;
+      *this = {output + kStrip, 0};
+      return true;
+    }
+  };
+
+  // Starts a group of copies, which is empty past the block's last output.
+  static __device__ __forceinline__ void load(Tile& tile, const Task& task, Cursor at, int end) {
     const StridedMatrix& matrix = task.product.weight.matrix;
-    const int inputs = task.inputs - step * kStepInputs,
-              outputs = task.product.weight.outputs - task.first_output;
-    const int64_t first =
-        matrix.from(task.first_input + step * kStepInputs, task.first_output).offset;
-    if (inputs > 0) {
+    const int inputs = task.inputs - at.input, outputs = end - at.output;
+    const int64_t stride = (kInputMajor ? matrix.column_stride : matrix.row_stride) >> kShift;
+    const int line = kInputMajor ? at.output : task.first_input + at.input,
+              place = kInputMajor ? task.first_input + at.input : at.output;
+    if (outputs > 0) {
       cuda::load_tile_async<kThreads>(
           tile,
           cuda::GlobalTile<const uint16_t>{
-              static_cast<const uint16_t*>(matrix.data) + first / kPerElement,
-              (kInputMajor ? matrix.column_stride : matrix.row_stride) / kPerElement,
-              kInputMajor ? outputs : inputs, (kInputMajor ? inputs : outputs) / kPerElement});
+              static_cast<const uint16_t*>(matrix.data) + line * stride + (place >> kShift), stride,
+              kInputMajor ? outputs : inputs, (kInputMajor ? inputs : outputs) >> kShift});
     }
     cuda::commit_copies();
   }
@@ -198,80 +250,94 @@ struct Strip {
     }
   }
 
-  // The 16 inputs from `x` in the order that weights() has them.
-  static __device__ __forceinline__ uint2 inputs(const uint16_t* x) {
-    if constexpr (kBytes && kInputMajor) return reinterpret_cast<const uint2*>(x)[lane_index() % 4];
-    const auto* pairs = reinterpret_cast<const uint32_t*>(x) + lane_index() % 4;
-    return {pairs[0], pairs[4]};
+  // Within a strip.
+  static __device__ __forceinline__ int output_of(int warp, int half) {
+    return 16 * warp + (kBytes && !kInputMajor ? 2 * lane_row() + half : lane_row() + 8 * half);
+  }
+
+  // Small loads go before the weights where they can, or they would queue behind them.
+  static __device__ __forceinline__ Cursor begin(const Params& params, const Task& task, int end) {
+    if constexpr (kBytes) load_scales(params, task, end);
+    if (params.first) load_inputs(params, task);
+    Cursor next{task.first_output, 0};
+#pragma unroll 1
+    for (int stage = 0; stage < kStages; ++stage, next.advance(task))
+      load(shared_at<Tile>(0)[stage], task, next, end);
+    if (params.first) {
+      cuda::finish_copy_groups<kStages>();
+    } else {
+      cuda::wait_for_previous_kernel();
+      load_inputs(params, task);
+      cuda::finish_copies();
+    }
+    if constexpr (kBytes) scale_inputs<T, kInputMajor>(params, task);
+    return next;
+  }
+
+  using Weights = Block[kStepInputs / 32][2];
+
+  // Adds one step's products for the 8 rows from `first`. Rows past the last repeat it.
+  static __device__ __forceinline__ void add_step(const Params& params, const Weights& a, int first,
+                                                  int input, const float (&rx)[2],
+                                                  const float (&mx)[2], float (&sums)[4]) {
+    const int last = params.rows - 1;
+    const uint32_t x =
+        cuda::shared_address(shared_at<uint16_t>(Layout::kX + min(first + lane_index() % 8, last) *
+                                                                  params.layout.x_pitch) +
+                             input + lane_index() / 8 * 8);
+    float raw[2][4] = {};  // two chains, for their latency
+#pragma unroll
+    for (int k = 0; k < kStepInputs / 32; ++k) {
+      const Block b = cuda::load_matrices<false>(x + 64 * k);
+      cuda::mma<Operand>(kBytes ? raw[0] : sums, a[k][0], &b.x[0]);
+      cuda::mma<Operand>(kBytes ? raw[1] : sums, a[k][1], &b.x[2]);
+    }
+    if constexpr (kBytes) {
+      const Terms* step =
+          shared_at<Terms>(params.layout.terms) + input / kSmallestSlice * params.rows;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const Terms terms = step[min(first + cuda::lane_column() + i % 2, last)];
+        sums[i] += rx[i / 2] * fmaf(raw[0][i] + raw[1][i], terms.unit, 128.5F * terms.scaled_sum) +
+                   fmaf(mx[i / 2], terms.sum, terms.offset);
+      }
+    }
   }
 
   static __device__ __forceinline__ void run(const Params& params, const Task& task) {
-    Shared& shared = cuda::dynamic_shared<Shared>();
-    auto* tiles = reinterpret_cast<Tile*>(shared.stages);
-    auto* x = reinterpret_cast<uint16_t*>(&shared + 1);
     const Weight& weight = task.product.weight;
-    const int warp = cuda::warp_index(), pitch = pitch_of(params.slice);
-    auto* scales = reinterpret_cast<float2*>(x + params.rows * pitch);
+    const int warp = cuda::warp_index(),
+              end = min(task.first_output + params.strips * kStrip, weight.outputs);
+    Cursor next = begin(params, task, end), at{task.first_output, 0};
 
-#pragma unroll
-    for (int step = 0; step < kStages; ++step) load(tiles[step], task, step);
-    int outputs[2];
-    float2 output_scales[2] = {};
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      outputs[half] = task.first_output + 16 * warp +
-                      (kBytes && !kInputMajor ? 2 * lane_row() + half : lane_row() + 8 * half);
-      const int m = min(outputs[half], weight.outputs - 1);
-      if (kBytes) output_scales[half] = {element(weight.rx, m, 0), element(weight.mx, m, 0)};
-    }
-    if constexpr (kBytes) {
-      load_scales(task, scales);
-    }
-    cuda::wait_for_previous_kernel();
-    load_inputs(params, task, x);
-    if constexpr (kBytes) {
-      __syncthreads();
-      scale_inputs<T>(params, task, x, scales, shared.terms);
-    }
-
-    float sums[kRowBlocks][4] = {};
+    float sums[kRowBlocks][4] = {}, rx[2] = {}, mx[2] = {};
 #pragma unroll 1
-    for (int step = 0; step * kStepInputs < task.inputs; ++step) {
+    for (uint32_t step = 0; at.output < end; ++step) {
+      Tile& tile = shared_at<Tile>(0)[step % kStages];
       cuda::finish_copy_groups<kStages - 1>();
+      Weights a;
 #pragma unroll
-      for (int at = 0; at < kStepInputs; at += 32) {
-        Block a[2];
-        weights(tiles[step % kStages], warp, at, a);
+      for (int k = 0; k < kStepInputs; k += 32) weights(tile, warp, k, a[k / 32]);
+      __syncthreads();
+      load(tile, task, next, end);
+      next.advance(task);
+      if (kBytes && at.input == 0) {
 #pragma unroll
-        for (int block = 0; block < kRowBlocks; ++block) {
-          if (8 * block >= params.rows) break;
-          // Rows past the last repeat it, and are not stored.
-          const uint16_t* row =
-              x + min(8 * block + lane_row(), params.rows - 1) * pitch + step * kStepInputs + at;
-#pragma unroll
-          for (int k = 0; k < 2; ++k) {
-            const uint2 b = inputs(row + 16 * k);
-            cuda::mma<Operand>(sums[block], a[k], &b.x);
-          }
+        for (int half = 0; half < 2; ++half) {
+          const int m = at.output - task.first_output + output_of(warp, half);
+          const float2 r = scale_pair<T>(params.layout.rx, weight.rx, m / 2),
+                       s = scale_pair<T>(params.layout.mx, weight.mx, m / 2);
+          rx[half] = m % 2 == 0 ? r.x : r.y;
+          mx[half] = m % 2 == 0 ? s.x : s.y;
         }
       }
-      __syncthreads();
-      load(tiles[step % kStages], task, step + kStages);
-    }
-
 #pragma unroll
-    for (int i = 0; i < 4 * kRowBlocks; ++i) {
-      const int row = i / 4 * 8 + cuda::lane_column() + i % 2, half = cuda::half_of(i);
-      if (row >= params.rows || outputs[half] >= weight.outputs) continue;
-      float sum = sums[i / 4][i % 4];
-      if constexpr (kBytes) {
-        const RowTerms terms = shared.terms[row];
-        sum = output_scales[half].x * fmaf(sum, terms.unit, 128.5F * terms.scaled_sum) +
-              fmaf(output_scales[half].y, terms.sum, terms.offset);
+      for (int block = 0; block < kRowBlocks; ++block) {
+        if (8 * block < params.rows) add_step(params, a, 8 * block, at.input, rx, mx, sums[block]);
       }
-      task.product
-          .parts[(int64_t{task.part} * params.rows + row) * task.product.pitch + outputs[half]] =
-          sum;
+      const int first = at.output;
+      if (at.advance(task))
+        store_sums(params, task, first, {output_of(warp, 0), output_of(warp, 1)}, end, sums);
     }
   }
 };
@@ -280,14 +346,30 @@ template <class T>
 __global__ void __launch_bounds__(kThreads, 3)
     skinny_kernel(const __grid_constant__ Params params) {
   cuda::release_next_kernel();
+
   const Task task = find_task(params);
   const Weight& weight = task.product.weight;
   if (weight.quantized()) {
-    return is_input_major(weight) ? Strip<T, true, true>::run(params, task)
-                                  : Strip<T, true, false>::run(params, task);
+    is_input_major(weight) ? Strip<T, true, true>::run(params, task)
+                           : Strip<T, true, false>::run(params, task);
+  } else {
+    is_input_major(weight) ? Strip<T, false, true>::run(params, task)
+                           : Strip<T, false, false>::run(params, task);
   }
-  return is_input_major(weight) ? Strip<T, false, true>::run(params, task)
-                                : Strip<T, false, false>::run(params, task);
+}
+
+// `scale_bytes` is the size of the widest scale, or 0 without uint8 weights.
+Layout make_layout(int32_t rows, int32_t slice, int32_t strips, int32_t scale_bytes) {
+  const int32_t pitch = 2 * (slice + 8);
+  int32_t used = Layout::kX + rows * pitch;
+  const auto take = [&](int32_t bytes) { return std::exchange(used, used + bytes); };
+  return {pitch,
+          take(slice * scale_bytes),
+          take(slice * scale_bytes),
+          take(strips * kStrip * scale_bytes),
+          take(strips * kStrip * scale_bytes),
+          take(scale_bytes > 0 ? rows * slice / kSmallestSlice * int32_t{sizeof(Terms)} : 0),
+          used};
 }
 
 }  // namespace
@@ -306,32 +388,38 @@ bool suits_skinny(const StridedMatrix& x, const Weight& weight, int32_t rows) {
 
 int32_t launch_skinny(std::span<const SkinnyProduct> products, int32_t rows, bool first,
                       const Launch& launch) {
-  Params params{{}, rows, kSmallestSlice};
+  Params params{rows, kSmallestSlice, 1, {}, {}, first, {}, {}};
   std::ranges::copy(products, params.products);
+  int32_t longest = 0, scale_bytes = 0;
+  for (const SkinnyProduct& product : products) {
+    const Weight& weight = product.weight;
+    longest = std::max(longest, weight.inputs);
+    if (!weight.quantized()) continue;
+    for (const StridedMatrix& scales : {weight.ry, weight.my, weight.rx, weight.mx})
+      scale_bytes = std::max(scale_bytes, static_cast<int32_t>(fastattn_dtype_size(scales.dtype)));
+  }
   const auto blocks = [&] {
     int64_t count = 0;
-    for (const SkinnyProduct& product : products)
-      count += count_blocks(product.weight, params.slice);
+    for (const SkinnyProduct& product : products) count += count_blocks(product.weight, params);
     return count;
   };
-  const bool bytes =
-      std::ranges::any_of(products, [](auto& product) { return product.weight.quantized(); });
-  const auto input_bytes = [&](int slice) {
-    return rows * pitch_of(slice) * 2 + (bytes ? slice * 8 : 0);
-  };
-  const int32_t longest = std::ranges::max(products, {}, [](auto& product) {
-                            return product.weight.inputs;
-                          }).weight.inputs;
-  while (blocks() > kTargetBlocks && params.slice < longest &&
-         input_bytes(params.slice + kSmallestSlice) <= kInputBytes)
+  while (blocks() > kTargetBlocks && params.slice < std::min(longest, kLongestSlice) &&
+         make_layout(rows, params.slice + kSmallestSlice, kMostStrips, scale_bytes).end <=
+             cuda::kPortableSharedBytes)
     params.slice += kSmallestSlice;
   // Slices of even length.
   params.slice = round_up(ceil_div(longest, ceil_div(longest, params.slice)), kSmallestSlice);
+  // Scaling x is worth sharing between strips.
+  if (scale_bytes > 0)
+    params.strips = static_cast<int32_t>(
+        std::min<int64_t>(ceil_div<int64_t>(blocks(), kTargetBlocks), kMostStrips));
+  params.layout = make_layout(rows, params.slice, params.strips, scale_bytes);
+  for (size_t i = 0; i < products.size(); ++i) {
+    params.blocks[i] = count_blocks(products[i].weight, params);
+    params.parts[i] = ceil_div(products[i].weight.inputs, params.slice);
+  }
 
-  static_assert(sizeof(Shared) + kInputBytes + 1024 <= cuda::kPortableSharedBytes);
-  const cuda::Grid grid{blocks(), kThreads,
-                        static_cast<int>(sizeof(Shared)) + input_bytes(params.slice),
-                        launch.overlaps && !first};
+  const cuda::Grid grid{blocks(), kThreads, params.layout.end, launch.overlaps && !first};
   cuda::with_16_bit_type(products[0].x.dtype, [&]<class T>(T) {
     cuda::launch_kernel<skinny_kernel<T>>(grid, launch.stream, params);
   });
