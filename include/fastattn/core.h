@@ -83,7 +83,12 @@ enum {
   FASTATTN_DTYPE_INT32 = 5,
   FASTATTN_DTYPE_INT64 = 6,
   FASTATTN_DTYPE_UINT8 = 7,
-  FASTATTN_DTYPE_BOOL = 8 /* one byte; a mask may be this or UINT8 */
+  FASTATTN_DTYPE_BOOL = 8, /* one byte; a mask may be this or UINT8 */
+  FASTATTN_DTYPE_INT8 = 9,
+  FASTATTN_DTYPE_INT16 = 10,
+  FASTATTN_DTYPE_UINT16 = 11,
+  FASTATTN_DTYPE_UINT32 = 12,
+  FASTATTN_DTYPE_UINT64 = 13
 };
 
 typedef int32_t fastattn_device_kind;

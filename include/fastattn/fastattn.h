@@ -3,6 +3,7 @@
 #define FASTATTN_FASTATTN_H
 
 #include "attention.h"
+#include "blocksparse.h"
 #include "core.h"
 #include "rwkv.h"
 #include "softmax.h"

@@ -1,5 +1,4 @@
-target_sources(fastattn PRIVATE api.cpp check.cpp plan.cpp table.cpp)
-add_subdirectory(cpu)
+target_sources(fastattn PRIVATE api.cpp plan.cpp table.cpp)
 if(FASTATTN_HAS_CUDA)
   add_subdirectory(cuda)
 endif()

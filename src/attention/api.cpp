@@ -1,11 +1,11 @@
 // The C functions of attention.h.
 #include <fastattn/attention.h>
 
-#include "attention/check.h"
 #include "attention/plan.h"
 #include "attention/table.h"
 #include "core/arguments.h"
 #include "core/operation.h"
+#include "kernels/attention/check.h"
 
 namespace fastattn::attention {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <limits>
 
-#include "attention/cpu/kernels.h"
-#include "attention/cuda/eligibility.h"
-#include "attention/cuda/kernels.h"
+#include "cpu/attention/kernels.h"
+#include "kernels/attention/launch/eligibility.h"
+#include "kernels/attention/launch/kernels.h"
 
 namespace fastattn::attention {
 namespace {

@@ -1,4 +1,8 @@
 target_sources(fastattn PRIVATE
+  attention/backward.cpp
+  attention/dropout.cpp
+  attention/forward.cpp
+  attention/scores.cpp
   batch.cpp
   context.cpp
   copy.cpp

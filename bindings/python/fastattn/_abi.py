@@ -33,6 +33,11 @@ DTYPE_INT32 = 5
 DTYPE_INT64 = 6
 DTYPE_UINT8 = 7
 DTYPE_BOOL = 8
+DTYPE_INT8 = 9
+DTYPE_INT16 = 10
+DTYPE_UINT16 = 11
+DTYPE_UINT32 = 12
+DTYPE_UINT64 = 13
 
 DEVICE_DEFAULT = 0
 DEVICE_CPU = 1
@@ -404,6 +409,640 @@ def pack_attention_dropout_mask_args(
         rng,
     )
     return AttentionDropoutMaskArgs.from_buffer_copy(packed)
+
+
+class BlocksparsePatternLocalArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("layout", Tensor),
+        ("causal", ctypes.c_int32),
+        ("window", ctypes.c_int32),
+    )
+
+
+_BLOCKSPARSE_PATTERN_LOCAL_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # layout
+    "i"  # causal
+    "i"  # window
+)
+
+
+def pack_blocksparse_pattern_local_args(
+    *,
+    layout: bytes = b"",
+    causal: int = 0,
+    window: int = 0,
+) -> BlocksparsePatternLocalArgs:
+    packed = _BLOCKSPARSE_PATTERN_LOCAL_ARGS.pack(
+        144,
+        layout,
+        causal,
+        window,
+    )
+    return BlocksparsePatternLocalArgs.from_buffer_copy(packed)
+
+
+class BlocksparsePatternStridedArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("layout", Tensor),
+        ("causal", ctypes.c_int32),
+        ("window", ctypes.c_int32),
+        ("stride", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
+    )
+
+
+_BLOCKSPARSE_PATTERN_STRIDED_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # layout
+    "i"  # causal
+    "i"  # window
+    "i"  # stride
+    "i"  # reserved
+)
+
+
+def pack_blocksparse_pattern_strided_args(
+    *,
+    layout: bytes = b"",
+    causal: int = 0,
+    window: int = 0,
+    stride: int = 0,
+    reserved: int = 0,
+) -> BlocksparsePatternStridedArgs:
+    packed = _BLOCKSPARSE_PATTERN_STRIDED_ARGS.pack(
+        152,
+        layout,
+        causal,
+        window,
+        stride,
+        reserved,
+    )
+    return BlocksparsePatternStridedArgs.from_buffer_copy(packed)
+
+
+class BlocksparsePatternFixedArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("layout", Tensor),
+        ("causal", ctypes.c_int32),
+        ("window", ctypes.c_int32),
+        ("globals", ctypes.c_int32),
+        ("rotate", ctypes.c_int32),
+    )
+
+
+_BLOCKSPARSE_PATTERN_FIXED_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # layout
+    "i"  # causal
+    "i"  # window
+    "i"  # globals
+    "i"  # rotate
+)
+
+
+def pack_blocksparse_pattern_fixed_args(
+    *,
+    layout: bytes = b"",
+    causal: int = 0,
+    window: int = 0,
+    globals: int = 0,
+    rotate: int = 0,
+) -> BlocksparsePatternFixedArgs:
+    packed = _BLOCKSPARSE_PATTERN_FIXED_ARGS.pack(
+        152,
+        layout,
+        causal,
+        window,
+        globals,
+        rotate,
+    )
+    return BlocksparsePatternFixedArgs.from_buffer_copy(packed)
+
+
+class BlocksparsePatternLongformerArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("layout", Tensor),
+        ("global_blocks", Tensor),
+        ("causal", ctypes.c_int32),
+        ("window", ctypes.c_int32),
+    )
+
+
+_BLOCKSPARSE_PATTERN_LONGFORMER_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # layout
+    "128s"  # global_blocks
+    "i"  # causal
+    "i"  # window
+)
+
+
+def pack_blocksparse_pattern_longformer_args(
+    *,
+    layout: bytes = b"",
+    global_blocks: bytes = b"",
+    causal: int = 0,
+    window: int = 0,
+) -> BlocksparsePatternLongformerArgs:
+    packed = _BLOCKSPARSE_PATTERN_LONGFORMER_ARGS.pack(
+        272,
+        layout,
+        global_blocks,
+        causal,
+        window,
+    )
+    return BlocksparsePatternLongformerArgs.from_buffer_copy(packed)
+
+
+class BlocksparsePatternBigbirdArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("layout", Tensor),
+        ("global_blocks", Tensor),
+        ("causal", ctypes.c_int32),
+        ("window", ctypes.c_int32),
+        ("random_blocks", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
+        ("seed", ctypes.c_uint64),
+    )
+
+
+_BLOCKSPARSE_PATTERN_BIGBIRD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # layout
+    "128s"  # global_blocks
+    "i"  # causal
+    "i"  # window
+    "i"  # random_blocks
+    "i"  # reserved
+    "Q"  # seed
+)
+
+
+def pack_blocksparse_pattern_bigbird_args(
+    *,
+    layout: bytes = b"",
+    global_blocks: bytes = b"",
+    causal: int = 0,
+    window: int = 0,
+    random_blocks: int = 0,
+    reserved: int = 0,
+    seed: int = 0,
+) -> BlocksparsePatternBigbirdArgs:
+    packed = _BLOCKSPARSE_PATTERN_BIGBIRD_ARGS.pack(
+        288,
+        layout,
+        global_blocks,
+        causal,
+        window,
+        random_blocks,
+        reserved,
+        seed,
+    )
+    return BlocksparsePatternBigbirdArgs.from_buffer_copy(packed)
+
+
+class BlocksparseDesc(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("layout", Tensor),
+        ("block_size", ctypes.c_int32),
+        ("kv_heads", ctypes.c_int32),
+    )
+
+
+_BLOCKSPARSE_DESC = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # layout
+    "i"  # block_size
+    "i"  # kv_heads
+)
+
+
+def pack_blocksparse_desc(
+    *,
+    layout: bytes = b"",
+    block_size: int = 0,
+    kv_heads: int = 0,
+) -> BlocksparseDesc:
+    packed = _BLOCKSPARSE_DESC.pack(
+        144,
+        layout,
+        block_size,
+        kv_heads,
+    )
+    return BlocksparseDesc.from_buffer_copy(packed)
+
+
+class BlocksparseNtArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("a", Tensor),
+        ("b", Tensor),
+        ("w", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_BLOCKSPARSE_NT_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # a
+    "128s"  # b
+    "128s"  # w
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_blocksparse_nt_args(
+    *,
+    a: bytes = b"",
+    b: bytes = b"",
+    w: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> BlocksparseNtArgs:
+    packed = _BLOCKSPARSE_NT_ARGS.pack(
+        408,
+        a,
+        b,
+        w,
+        workspace,
+        workspace_bytes,
+    )
+    return BlocksparseNtArgs.from_buffer_copy(packed)
+
+
+class BlocksparseNnArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("w", Tensor),
+        ("b", Tensor),
+        ("c", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_BLOCKSPARSE_NN_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # w
+    "128s"  # b
+    "128s"  # c
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_blocksparse_nn_args(
+    *,
+    w: bytes = b"",
+    b: bytes = b"",
+    c: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> BlocksparseNnArgs:
+    packed = _BLOCKSPARSE_NN_ARGS.pack(
+        408,
+        w,
+        b,
+        c,
+        workspace,
+        workspace_bytes,
+    )
+    return BlocksparseNnArgs.from_buffer_copy(packed)
+
+
+class BlocksparseTnArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("w", Tensor),
+        ("b", Tensor),
+        ("c", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_BLOCKSPARSE_TN_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # w
+    "128s"  # b
+    "128s"  # c
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_blocksparse_tn_args(
+    *,
+    w: bytes = b"",
+    b: bytes = b"",
+    c: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> BlocksparseTnArgs:
+    packed = _BLOCKSPARSE_TN_ARGS.pack(
+        408,
+        w,
+        b,
+        c,
+        workspace,
+        workspace_bytes,
+    )
+    return BlocksparseTnArgs.from_buffer_copy(packed)
+
+
+class BlocksparseSoftmaxForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("x", Tensor),
+        ("y", Tensor),
+        ("mask", Tensor),
+        ("has_scale", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
+        ("scale", ctypes.c_double),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_BLOCKSPARSE_SOFTMAX_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # x
+    "128s"  # y
+    "128s"  # mask
+    "i"  # has_scale
+    "i"  # reserved
+    "d"  # scale
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_blocksparse_softmax_forward_args(
+    *,
+    x: bytes = b"",
+    y: bytes = b"",
+    mask: bytes = b"",
+    has_scale: int = 0,
+    reserved: int = 0,
+    scale: float = 0.0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> BlocksparseSoftmaxForwardArgs:
+    packed = _BLOCKSPARSE_SOFTMAX_FORWARD_ARGS.pack(
+        424,
+        x,
+        y,
+        mask,
+        has_scale,
+        reserved,
+        scale,
+        workspace,
+        workspace_bytes,
+    )
+    return BlocksparseSoftmaxForwardArgs.from_buffer_copy(packed)
+
+
+class BlocksparseSoftmaxBackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("y", Tensor),
+        ("dy", Tensor),
+        ("dx", Tensor),
+        ("has_scale", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
+        ("scale", ctypes.c_double),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_BLOCKSPARSE_SOFTMAX_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # y
+    "128s"  # dy
+    "128s"  # dx
+    "i"  # has_scale
+    "i"  # reserved
+    "d"  # scale
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_blocksparse_softmax_backward_args(
+    *,
+    y: bytes = b"",
+    dy: bytes = b"",
+    dx: bytes = b"",
+    has_scale: int = 0,
+    reserved: int = 0,
+    scale: float = 0.0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> BlocksparseSoftmaxBackwardArgs:
+    packed = _BLOCKSPARSE_SOFTMAX_BACKWARD_ARGS.pack(
+        424,
+        y,
+        dy,
+        dx,
+        has_scale,
+        reserved,
+        scale,
+        workspace,
+        workspace_bytes,
+    )
+    return BlocksparseSoftmaxBackwardArgs.from_buffer_copy(packed)
+
+
+class BlocksparsePrefixMaskArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("mask", Tensor),
+        ("out", Tensor),
+        ("prefix", ctypes.c_int64),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_BLOCKSPARSE_PREFIX_MASK_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # mask
+    "128s"  # out
+    "q"  # prefix
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_blocksparse_prefix_mask_args(
+    *,
+    mask: bytes = b"",
+    out: bytes = b"",
+    prefix: int = 0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> BlocksparsePrefixMaskArgs:
+    packed = _BLOCKSPARSE_PREFIX_MASK_ARGS.pack(
+        288,
+        mask,
+        out,
+        prefix,
+        workspace,
+        workspace_bytes,
+    )
+    return BlocksparsePrefixMaskArgs.from_buffer_copy(packed)
+
+
+class BlocksparseAttentionForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("q", Tensor),
+        ("k", Tensor),
+        ("v", Tensor),
+        ("out", Tensor),
+        ("lse", Tensor),
+        ("mask", Tensor),
+        ("causal", ctypes.c_int32),
+        ("diagonal", ctypes.c_int32),
+        ("has_scale", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
+        ("scale", ctypes.c_double),
+        ("dropout_p", ctypes.c_double),
+        ("rng", Rng),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_BLOCKSPARSE_ATTENTION_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # q
+    "128s"  # k
+    "128s"  # v
+    "128s"  # out
+    "128s"  # lse
+    "128s"  # mask
+    "i"  # causal
+    "i"  # diagonal
+    "i"  # has_scale
+    "i"  # reserved
+    "d"  # scale
+    "d"  # dropout_p
+    "32s"  # rng
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_blocksparse_attention_forward_args(
+    *,
+    q: bytes = b"",
+    k: bytes = b"",
+    v: bytes = b"",
+    out: bytes = b"",
+    lse: bytes = b"",
+    mask: bytes = b"",
+    causal: int = 0,
+    diagonal: int = 0,
+    has_scale: int = 0,
+    reserved: int = 0,
+    scale: float = 0.0,
+    dropout_p: float = 0.0,
+    rng: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> BlocksparseAttentionForwardArgs:
+    packed = _BLOCKSPARSE_ATTENTION_FORWARD_ARGS.pack(
+        856,
+        q,
+        k,
+        v,
+        out,
+        lse,
+        mask,
+        causal,
+        diagonal,
+        has_scale,
+        reserved,
+        scale,
+        dropout_p,
+        rng,
+        workspace,
+        workspace_bytes,
+    )
+    return BlocksparseAttentionForwardArgs.from_buffer_copy(packed)
+
+
+class BlocksparseAttentionBackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("forward", ctypes.POINTER(BlocksparseAttentionForwardArgs)),
+        ("dout", Tensor),
+        ("dq", Tensor),
+        ("dk", Tensor),
+        ("dv", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_BLOCKSPARSE_ATTENTION_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "Q"  # forward
+    "128s"  # dout
+    "128s"  # dq
+    "128s"  # dk
+    "128s"  # dv
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_blocksparse_attention_backward_args(
+    *,
+    forward: int = 0,
+    dout: bytes = b"",
+    dq: bytes = b"",
+    dk: bytes = b"",
+    dv: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> BlocksparseAttentionBackwardArgs:
+    packed = _BLOCKSPARSE_ATTENTION_BACKWARD_ARGS.pack(
+        544,
+        forward,
+        dout,
+        dq,
+        dk,
+        dv,
+        workspace,
+        workspace_bytes,
+    )
+    return BlocksparseAttentionBackwardArgs.from_buffer_copy(packed)
 
 
 class RwkvDesc(ctypes.Structure):
@@ -2109,6 +2748,186 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.c_void_p,  # plan
         ctypes.c_void_p,  # stream
         ctypes.POINTER(AttentionDropoutMaskArgs),  # args
+    ),
+    "fastattn_blocksparse_pattern_local": (
+        ctypes.c_int32,  # the result
+        ctypes.POINTER(BlocksparsePatternLocalArgs),  # args
+    ),
+    "fastattn_blocksparse_pattern_strided": (
+        ctypes.c_int32,  # the result
+        ctypes.POINTER(BlocksparsePatternStridedArgs),  # args
+    ),
+    "fastattn_blocksparse_pattern_fixed": (
+        ctypes.c_int32,  # the result
+        ctypes.POINTER(BlocksparsePatternFixedArgs),  # args
+    ),
+    "fastattn_blocksparse_pattern_longformer": (
+        ctypes.c_int32,  # the result
+        ctypes.POINTER(BlocksparsePatternLongformerArgs),  # args
+    ),
+    "fastattn_blocksparse_pattern_bigbird": (
+        ctypes.c_int32,  # the result
+        ctypes.POINTER(BlocksparsePatternBigbirdArgs),  # args
+    ),
+    "fastattn_blocksparse_plan_create": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+        ctypes.POINTER(BlocksparseDesc),  # desc
+        ctypes.POINTER(ctypes.c_void_p),  # plan
+    ),
+    "fastattn_blocksparse_plan_blocks": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(ctypes.c_int64),  # blocks
+    ),
+    "fastattn_blocksparse_plan_coordinates": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(Tensor),  # coordinates
+    ),
+    "fastattn_blocksparse_nt": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(BlocksparseNtArgs),  # args
+    ),
+    "fastattn_blocksparse_nt_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparseNtArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_blocksparse_nt_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparseNtArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_blocksparse_nn": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(BlocksparseNnArgs),  # args
+    ),
+    "fastattn_blocksparse_nn_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparseNnArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_blocksparse_nn_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparseNnArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_blocksparse_tn": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(BlocksparseTnArgs),  # args
+    ),
+    "fastattn_blocksparse_tn_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparseTnArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_blocksparse_tn_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparseTnArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_blocksparse_softmax_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(BlocksparseSoftmaxForwardArgs),  # args
+    ),
+    "fastattn_blocksparse_softmax_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparseSoftmaxForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_blocksparse_softmax_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparseSoftmaxForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_blocksparse_softmax_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(BlocksparseSoftmaxBackwardArgs),  # args
+    ),
+    "fastattn_blocksparse_softmax_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparseSoftmaxBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_blocksparse_softmax_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparseSoftmaxBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_blocksparse_prefix_mask": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(BlocksparsePrefixMaskArgs),  # args
+    ),
+    "fastattn_blocksparse_prefix_mask_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparsePrefixMaskArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_blocksparse_prefix_mask_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparsePrefixMaskArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_blocksparse_attention_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(BlocksparseAttentionForwardArgs),  # args
+    ),
+    "fastattn_blocksparse_attention_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparseAttentionForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_blocksparse_attention_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparseAttentionForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_blocksparse_attention_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(BlocksparseAttentionBackwardArgs),  # args
+    ),
+    "fastattn_blocksparse_attention_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparseAttentionBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_blocksparse_attention_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(BlocksparseAttentionBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
     ),
     "fastattn_rwkv_plan_create": (
         ctypes.c_int32,  # the result

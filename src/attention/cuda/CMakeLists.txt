@@ -1,8 +1,5 @@
-target_sources(fastattn PRIVATE eligibility.cpp prepare.cpp)
-
 file(GLOB sm80_instances CONFIGURE_DEPENDS instances/*_sm80_*.cu)
-target_sources(fastattn_cuda PRIVATE
-  dropout_mask.cu general.cu gradient_passes.cu  ${sm80_instances})
+target_sources(fastattn_cuda PRIVATE dropout_mask.cu ${sm80_instances})
 
 file(GLOB sm90_instances CONFIGURE_DEPENDS instances/*_sm90_*.cu)
 target_sources(fastattn_sm90 PRIVATE ${sm90_instances})

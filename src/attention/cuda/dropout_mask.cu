@@ -1,6 +1,6 @@
-#include "attention/cuda/kernels.h"
 #include "cuda/launch.cuh"
 #include "kernels/attention/dropout_map.h"
+#include "kernels/attention/launch/kernels.h"
 
 namespace fastattn::attention {
 namespace {

@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/block_layout.h"
 #include "core/dropout.h"
 #include "core/portable.h"
 #include "core/sequences.h"
 #include "core/views.h"
+#include "kernels/gather.h"
 
 namespace fastattn::attention {
 
@@ -53,6 +55,9 @@ struct ForwardProblem {
   float scale, softcap;
   Band band;
   Dropout dropout;
+  // Block-sparse calls only, which are padded and have no lengths, key mask, bias or cap.
+  Sparsity sparsity;
+  const GatherTables* gather;  // in host memory; null on the CPU
 
   [[nodiscard]] BatchLayout layout() const { return {batch, queries, keys, {}}; }
 };

@@ -1,3 +1,3 @@
-#include "attention/cuda/launch_sm80.cuh"
+#include "kernels/attention/launch/sm80.cuh"
 
 template struct fastattn::attention::Sm80Forward<fastattn::attention::ForwardSm80Dim256>;

@@ -7,9 +7,9 @@
 #include <array>
 #include <vector>
 
-#include "attention/cpu/dropout.h"
-#include "attention/cpu/kernels.h"
-#include "attention/cpu/scores.h"
+#include "cpu/attention/dropout.h"
+#include "cpu/attention/kernels.h"
+#include "cpu/attention/scores.h"
 #include "cpu/batch.h"
 #include "cpu/parallel.h"
 

@@ -1,4 +1,4 @@
-#include "attention/cuda/eligibility.h"
+#include "kernels/attention/launch/eligibility.h"
 
 #include <algorithm>
 #include <initializer_list>

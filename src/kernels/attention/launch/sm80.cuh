@@ -1,11 +1,11 @@
 // The host's side of the mma.sync kernels.
 #pragma once
 
-#include "attention/cuda/gradient_passes.h"
-#include "attention/cuda/kernels.h"
-#include "attention/cuda/variants.cuh"
 #include "kernels/attention/backward_sm80.cuh"
 #include "kernels/attention/forward_sm80.cuh"
+#include "kernels/attention/launch/gradient_passes.h"
+#include "kernels/attention/launch/kernels.h"
+#include "kernels/attention/launch/variants.cuh"
 
 namespace fastattn::attention {
 

@@ -1,6 +1,6 @@
-#include "attention/cpu/dropout.h"
+#include "cpu/attention/dropout.h"
 
-#include "attention/cpu/kernels.h"
+#include "cpu/attention/kernels.h"
 #include "cpu/parallel.h"
 #include "kernels/attention/dropout_map.h"
 

@@ -1,4 +1,4 @@
-#include "attention/cuda/prepare.h"
+#include "kernels/attention/launch/prepare.h"
 
 #include <algorithm>
 #include <limits>

@@ -1,4 +1,4 @@
-#include "attention/check.h"
+#include "kernels/attention/check.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
-#include "attention/cuda/gradient_passes.h"
 #include "cuda/launch.cuh"
 #include "cuda/numeric.cuh"
 #include "cuda/warp.cuh"
+#include "kernels/attention/launch/gradient_passes.h"
 
 namespace fastattn::attention {
 namespace {

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "attention/cuda/gradient_passes.h"
-#include "attention/cuda/kernels.h"
-#include "attention/cuda/variants.cuh"
 #include "kernels/attention/backward_sm90.cuh"
 #include "kernels/attention/forward_sm90.cuh"
+#include "kernels/attention/launch/gradient_passes.h"
+#include "kernels/attention/launch/kernels.h"
+#include "kernels/attention/launch/variants.cuh"
 
 namespace fastattn::attention {
 

@@ -1,8 +1,8 @@
 // The passes over the queries before and after a tuned backward kernel.
 #pragma once
 
-#include "attention/cuda/prepare.h"
 #include "kernels/attention/gradient_buffers.h"
+#include "kernels/attention/launch/prepare.h"
 
 namespace fastattn::attention {
 

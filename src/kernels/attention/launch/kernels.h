@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "attention/cuda/shapes.h"
 #include "core/launch.h"
+#include "kernels/attention/launch/shapes.h"
 #include "kernels/attention/problem.h"
 
 namespace fastattn::attention {

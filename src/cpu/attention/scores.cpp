@@ -1,4 +1,4 @@
-#include "attention/cpu/scores.h"
+#include "cpu/attention/scores.h"
 
 #include <algorithm>
 #include <limits>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attention/cpu/block.h"
+#include "cpu/attention/block.h"
 
 namespace fastattn::attention {
 

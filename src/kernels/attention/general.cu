@@ -3,13 +3,13 @@
 // A block owns 16 rows, four to a warp, and streams tiles of 32 from the other side. A lane is one
 // streamed row while it takes dot products, and a few features while it sums. Backward runs twice,
 // owning queries for dq and then keys for dk and dv, so it needs no atomics.
-#include "attention/cuda/kernels.h"
-#include "attention/cuda/prepare.h"
 #include "cuda/launch.cuh"
 #include "cuda/numeric.cuh"
 #include "cuda/shared_memory.cuh"
 #include "cuda/warp.cuh"
 #include "kernels/attention/dropout_map.h"
+#include "kernels/attention/launch/kernels.h"
+#include "kernels/attention/launch/prepare.h"
 
 namespace fastattn::attention {
 namespace {
