@@ -10,6 +10,7 @@
 #include "cpu/attention/dropout.h"
 #include "cpu/attention/kernels.h"
 #include "cpu/attention/scores.h"
+#include "cpu/attention/walk.h"
 #include "cpu/batch.h"
 #include "cpu/parallel.h"
 
@@ -80,6 +81,13 @@ class Backward {
   [[nodiscard]] cpu::Tile by_feature(const cpu::TileBuffer& buffer, Range tokens) const {
     return buffer.tile(problem_.head_dim, size(tokens));
   }
+  // A block's part of what load_queries() prepared.
+  [[nodiscard]] cpu::Tile by_token(const cpu::TileBuffer& buffer, const Block& block) const {
+    return cpu::rows_of(by_token(buffer, block.queries), column_of(block), size(block.queries));
+  }
+  [[nodiscard]] cpu::Tile by_feature(const cpu::TileBuffer& buffer, const Block& block) const {
+    return columns_for(block, by_feature(buffer, block.queries));
+  }
 
   void run_queries(const Rectangle& task, int head, Range queries) {
     const BackwardProblem& p = problem_;
@@ -87,10 +95,10 @@ class Backward {
     const cpu::Tile dq = by_feature(dq_transposed_, queries);
     if (task.gives_dq) cpu::fill(dq, 0);
     bool loaded = false;
-    for_each_key_block(p.band, task.sequence, queries, task.keys, [&](Range keys) {
+    for_each_block(p, task.sequence, {batch, head, queries, task.keys}, [&](const Block& block) {
       if (!loaded) load_queries(batch, token, head, queries);
       loaded = true;
-      run_block(task, {batch, head, queries, keys});
+      run_block(task, block);
     });
     if (!task.gives_dq) return;
     const cpu::Tile rows = by_token(q_, queries);
@@ -129,29 +137,28 @@ class Backward {
     cpu::load(v, cpu::matrix_of(p.v, p.dtype, block.batch, token, kv_head));
 
     const cpu::Tile slopes = slopes_.tile(k.rows, size(block.queries));
-    const cpu::Tile weights = scores_.compute(
-        task.sequence, block, k, by_feature(q_transposed_, block.queries), slopes.data);
-    kernels_.exponentiate(weights, lse_.data());
+    const cpu::Tile weights =
+        scores_.compute(task.sequence, block, k, by_feature(q_transposed_, block), slopes.data);
+    kernels_.exponentiate(weights, &lse_[column_of(block)]);
 
     // The gradient of the dropped weights, then of the weights, then of the scaled products.
     const cpu::Tile gradients = gradients_.tile(k.rows, size(block.queries));
-    kernels_.product(gradients, cpu::as_is(v), by_feature(dout_transposed_, block.queries));
+    kernels_.product(gradients, cpu::as_is(v), by_feature(dout_transposed_, block));
     const cpu::Tile kept = p.dropout.enabled ? dropout_.draw(block) : cpu::Tile{};
     if (p.dropout.enabled) cpu::multiply(gradients, kept);
-    kernels_.softmax_gradient(gradients, weights, delta_.data());
+    kernels_.softmax_gradient(gradients, weights, &delta_[column_of(block)]);
     if (p.softcap > 0) cpu::multiply(gradients, slopes);
 
     if (task.gives_dq) {
-      kernels_.add_product(by_feature(dq_transposed_, block.queries), cpu::transposed(k),
-                           gradients);
+      kernels_.add_product(by_feature(dq_transposed_, block), cpu::transposed(k), gradients);
     }
     if (task.gives_dk_dv) {
       const auto part = [&](const cpu::TileBuffer& sums) {
         return cpu::rows_of(by_token(sums, task.keys), block.keys.begin - task.keys.begin, k.rows);
       };
       if (p.dropout.enabled) cpu::multiply(weights, kept);
-      kernels_.add_product(part(dv_), cpu::as_is(weights), by_token(dout_, block.queries));
-      kernels_.add_product(part(dk_), cpu::as_is(gradients), by_token(q_, block.queries));
+      kernels_.add_product(part(dv_), cpu::as_is(weights), by_token(dout_, block));
+      kernels_.add_product(part(dk_), cpu::as_is(gradients), by_token(q_, block));
     }
   }
 

@@ -1,8 +1,8 @@
 // How the CPU kernels cut the scores into blocks.
 //
 // A block's tile is stored as [key][query], so a vector holds several queries: the softmax needs
-// no sum across lanes, and k and v are used as they lie. Blocks depend only on the sequence and the
-// band, never on the threads, and so do the results.
+// no sum across lanes, and k and v are used as they lie. Blocks depend only on the sequence, the
+// band and the layout, never on the threads, and so do the results.
 #pragma once
 
 #include <algorithm>
@@ -30,20 +30,13 @@ struct Block {
   Range queries, keys;
 };
 
-// Calls visit(keys) for each block in which `queries` see any of the keys `among`, in rising
-// order. `among` is made of whole blocks.
-template <class Visit>
-void for_each_key_block(const Band& band, const Sequence& sequence, Range queries, Range among,
-                        const Visit& visit) {
-  const Range seen = band.keys(sequence, queries.begin, queries.end - 1);
-  if (seen.begin >= seen.end) return;
-  const int end = std::min(seen.end, among.end);
-  int first = std::max(seen.begin / kDropoutSquare * kDropoutSquare, among.begin);
-  while (first < end) {
-    const Range keys = piece(first, kBlockSize - first % kBlockSize, end);
-    visit(keys);
-    first = keys.end;
-  }
+// A task holds the kBlockSize queries from a multiple of that. This is where a block's lie in them.
+inline int column_of(const Block& block) { return block.queries.begin % kBlockSize; }
+
+// A block's part of a task's [feature][query].
+inline cpu::Tile columns_for(const Block& block, const cpu::Tile& tile) {
+  static_assert(kDropoutSquare % cpu::kLanes == 0, "their padding must not be a neighbour's");
+  return {tile.data + column_of(block), tile.rows, size(block.queries), tile.stride};
 }
 
 }  // namespace fastattn::attention

@@ -7,6 +7,7 @@
 #include "cpu/attention/dropout.h"
 #include "cpu/attention/kernels.h"
 #include "cpu/attention/scores.h"
+#include "cpu/attention/walk.h"
 #include "cpu/batch.h"
 #include "cpu/parallel.h"
 
@@ -30,8 +31,10 @@ class Forward {
     maxima_.fill(kMinusInfinity);
     sums_.fill(0);
 
-    for_each_key_block(p.band, sequence, queries, {0, sequence.k_length},
-                       [&](Range keys) { attend(sequence, {batch, head, queries, keys}, q, out); });
+    const Block strip{batch, head, queries, {0, sequence.k_length}};
+    for_each_block(p, sequence, strip, [&](const Block& block) {
+      attend(sequence, block, columns_for(block, q), columns_for(block, out));
+    });
 
     for (int i = 0; i < out.columns; ++i) factors_[i] = sums_[i] == 0 ? 0 : 1 / sums_[i];
     kernels_.scale_columns(out, factors_.data());
@@ -53,7 +56,8 @@ class Forward {
     const cpu::Tile rows = rows_.tile(size(block.keys), p.head_dim);
     cpu::load(rows, cpu::matrix_of(p.k, p.dtype, block.batch, token, kv_head));
     const cpu::Tile weights = scores_.compute(sequence, block, rows, q, nullptr);
-    kernels_.softmax_step(weights, maxima_.data(), sums_.data(), factors_.data());
+    const int column = column_of(block);
+    kernels_.softmax_step(weights, &maxima_[column], &sums_[column], factors_.data());
     if (p.dropout.enabled) cpu::multiply(weights, dropout_.draw(block));
 
     cpu::load(rows, cpu::matrix_of(p.v, p.dtype, block.batch, token, kv_head));

@@ -1,6 +1,7 @@
 #include "cpu/attention/scores.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 namespace fastattn::attention {
@@ -13,6 +14,7 @@ cpu::Tile ScoreTile::compute(const Sequence& sequence, const Block& block, const
   if (problem_.softcap > 0) kernels_.soft_cap(scores, problem_.softcap, slopes);
   if (problem_.bias.data != nullptr) add_bias(block, scores);
   if (problem_.band.bounded() || problem_.key_mask.data != nullptr) hide(sequence, block, scores);
+  if (problem_.sparsity.layout.words != nullptr) hide_sparse(block, scores);
   return scores;
 }
 
@@ -50,6 +52,31 @@ void ScoreTile::hide(const Sequence& sequence, const Block& block, const cpu::Ti
     float* row = cpu::row_of(scores, j);
     std::fill(row, row + column(seen_by.begin), kMinusInfinity);
     std::fill(row + column(seen_by.end), row + scores.columns, kMinusInfinity);
+  }
+}
+
+// Scores past the block's edge may be written too: the buffer is made of whole squares.
+void ScoreTile::hide_sparse(const Block& block, const cpu::Tile& scores) const {
+  const auto& [layout, mask] = problem_.sparsity;
+  // Each of the block's squares meets a present block, and so lies within one that is as large.
+  if (mask.data == nullptr && layout.size() >= kDropoutSquare) return;
+  const int within = layout.size() - 1;
+  for (int j = 0; j < scores.rows; j += 8) {
+    for (int i = 0; i < scores.columns; i += 8) {
+      const int query = block.queries.begin + i, key = block.keys.begin + j;
+      const int z = layout.find(block.head, query >> layout.shift, key >> layout.shift);
+      if (z < 0) {
+        for (int n = 0; n < 8; ++n) std::fill_n(cpu::row_of(scores, j + n) + i, 8, kMinusInfinity);
+      } else if (mask.data != nullptr) {
+        for (int n = 0; n < 8; ++n) {
+          const uint32_t visible =
+              mask.byte(layout.shift, block.head, z, (query & within) + n, (key & within) / 8);
+          for (uint32_t hidden = visible ^ 0xFFU; hidden != 0; hidden &= hidden - 1) {
+            cpu::row_of(scores, j + std::countr_zero(hidden))[i + n] = kMinusInfinity;
+          }
+        }
+      }
+    }
   }
 }
 

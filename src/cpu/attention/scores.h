@@ -18,6 +18,7 @@ class ScoreTile {
  private:
   void add_bias(const Block& block, const cpu::Tile& scores);
   void hide(const Sequence& sequence, const Block& block, const cpu::Tile& scores) const;
+  void hide_sparse(const Block& block, const cpu::Tile& scores) const;
 
   const ForwardProblem& problem_;
   const cpu::VectorKernels& kernels_ = cpu::vector_kernels();

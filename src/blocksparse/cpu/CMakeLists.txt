@@ -1,0 +1,1 @@
+target_sources(fastattn PRIVATE blocks.cpp prefix_mask.cpp product.cpp softmax.cpp)
