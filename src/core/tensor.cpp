@@ -15,15 +15,20 @@ struct TypeInfo {
 };
 
 // Indexed by fastattn_dtype.
-constexpr std::array<TypeInfo, 9> kTypes{{{"absent", 0, false},
-                                          {"float16", 2, true},
-                                          {"bfloat16", 2, true},
-                                          {"float32", 4, true},
-                                          {"float64", 8, true},
-                                          {"int32", 4, false},
-                                          {"int64", 8, false},
-                                          {"uint8", 1, false},
-                                          {"bool", 1, false}}};
+constexpr std::array<TypeInfo, 14> kTypes{{{"absent", 0, false},
+                                           {"float16", 2, true},
+                                           {"bfloat16", 2, true},
+                                           {"float32", 4, true},
+                                           {"float64", 8, true},
+                                           {"int32", 4, false},
+                                           {"int64", 8, false},
+                                           {"uint8", 1, false},
+                                           {"bool", 1, false},
+                                           {"int8", 1, false},
+                                           {"int16", 2, false},
+                                           {"uint16", 2, false},
+                                           {"uint32", 4, false},
+                                           {"uint64", 8, false}}};
 
 bool is_known(fastattn_dtype dtype) { return dtype >= 0 && dtype < std::ssize(kTypes); }
 

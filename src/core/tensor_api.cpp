@@ -27,14 +27,19 @@ fastattn_dtype dtype_of(const DlTensor& source) {
     fastattn_dtype dtype;
   };
   constexpr uint8_t kInt = 0, kUnsigned = 1, kFloat = 2, kBfloat = 4, kBool = 6;
-  constexpr std::array<Match, 8> kMatches{{{kFloat, FASTATTN_DTYPE_FLOAT16},
-                                           {kBfloat, FASTATTN_DTYPE_BFLOAT16},
-                                           {kFloat, FASTATTN_DTYPE_FLOAT32},
-                                           {kFloat, FASTATTN_DTYPE_FLOAT64},
-                                           {kInt, FASTATTN_DTYPE_INT32},
-                                           {kInt, FASTATTN_DTYPE_INT64},
-                                           {kUnsigned, FASTATTN_DTYPE_UINT8},
-                                           {kBool, FASTATTN_DTYPE_BOOL}}};
+  constexpr std::array<Match, 13> kMatches{{{kFloat, FASTATTN_DTYPE_FLOAT16},
+                                            {kBfloat, FASTATTN_DTYPE_BFLOAT16},
+                                            {kFloat, FASTATTN_DTYPE_FLOAT32},
+                                            {kFloat, FASTATTN_DTYPE_FLOAT64},
+                                            {kInt, FASTATTN_DTYPE_INT8},
+                                            {kInt, FASTATTN_DTYPE_INT16},
+                                            {kInt, FASTATTN_DTYPE_INT32},
+                                            {kInt, FASTATTN_DTYPE_INT64},
+                                            {kUnsigned, FASTATTN_DTYPE_UINT8},
+                                            {kUnsigned, FASTATTN_DTYPE_UINT16},
+                                            {kUnsigned, FASTATTN_DTYPE_UINT32},
+                                            {kUnsigned, FASTATTN_DTYPE_UINT64},
+                                            {kBool, FASTATTN_DTYPE_BOOL}}};
   for (const auto& [code, dtype] : kMatches) {
     if (source.type_code == code && source.type_bits == 8 * fastattn_dtype_size(dtype) &&
         source.type_lanes == 1) {

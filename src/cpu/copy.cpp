@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <limits>
 #include <span>
 #include <vector>
 
+#include "core/integers.h"
 #include "core/tensor.h"
 #include "cpu/half.h"
 #include "cpu/tile.h"
@@ -51,26 +51,17 @@ void copy_floating(const Run& to, const Run& from, int count) {
   }
 }
 
-// Calls visit with a value of the type that stores `dtype`.
-template <class Visit>
-void with_integer_type(fastattn_dtype dtype, const Visit& visit) {
-  if (dtype == FASTATTN_DTYPE_INT64) return visit(int64_t{});
-  if (dtype == FASTATTN_DTYPE_INT32) return visit(int32_t{});
-  visit(uint8_t{});
-}
-
 void copy_integers(const Run& to, const Run& from, int count) {
-  const bool truth =
-      to.tensor.dtype == FASTATTN_DTYPE_BOOL || from.tensor.dtype == FASTATTN_DTYPE_BOOL;
-  with_integer_type(to.tensor.dtype, [&]<class To>(To) {
-    with_integer_type(from.tensor.dtype, [&]<class From>(From) {
-      using Limits = std::numeric_limits<To>;
-      for (int i = 0; i < count; ++i) {
-        const int64_t value = from.at<From>(i);
-        to.at<To>(i) = static_cast<To>(
-            truth ? value != 0 : std::clamp<int64_t>(value, Limits::min(), Limits::max()));
-      }
-    });
+  const fastattn_dtype to_type = to.tensor.dtype, from_type = from.tensor.dtype;
+  int64_t values[kRunLength];
+  with_integer_type(copied_as(from_type, to_type), [&]<class From>(From) {
+    for (int i = 0; i < count; ++i) values[i] = saturate<int64_t>(from.at<From>(i));
+  });
+  const bool truth = to_type == FASTATTN_DTYPE_BOOL || from_type == FASTATTN_DTYPE_BOOL;
+  with_integer_type(copied_as(to_type, from_type), [&]<class To>(To) {
+    for (int i = 0; i < count; ++i) {
+      to.at<To>(i) = truth ? static_cast<To>(values[i] != 0) : saturate<To>(values[i]);
+    }
   });
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/integers.h"
 #include "core/tensor.h"
 #include "cuda/launch.cuh"
 #include "cuda/numeric.cuh"
@@ -43,35 +44,17 @@ __device__ void convert_floating(const Params& p, int64_t to, int64_t from) {
   }
 }
 
-__device__ int64_t load_integer(const fastattn_tensor& tensor, int64_t offset) {
-  switch (tensor.dtype) {
-    case FASTATTN_DTYPE_INT64:
-      return at<int64_t>(tensor, offset);
-    case FASTATTN_DTYPE_INT32:
-      return at<int32_t>(tensor, offset);
-    case FASTATTN_DTYPE_UINT8:
-      return at<uint8_t>(tensor, offset);
-    default:
-      return at<uint8_t>(tensor, offset) != 0 ? 1 : 0;
-  }
-}
-
 __device__ void convert_integer(const Params& p, int64_t to, int64_t from) {
-  const int64_t value = load_integer(p.source, from);
-  const auto clamped = [&](int64_t low, int64_t high) { return min(max(value, low), high); };
-  switch (p.destination.dtype) {
-    case FASTATTN_DTYPE_INT64:
-      at<int64_t>(p.destination, to) = value;
-      break;
-    case FASTATTN_DTYPE_INT32:
-      at<int32_t>(p.destination, to) = static_cast<int32_t>(clamped(INT32_MIN, INT32_MAX));
-      break;
-    case FASTATTN_DTYPE_UINT8:
-      at<uint8_t>(p.destination, to) = static_cast<uint8_t>(clamped(0, UINT8_MAX));
-      break;
-    default:
-      at<uint8_t>(p.destination, to) = value != 0 ? 1 : 0;
-  }
+  const fastattn_dtype to_type = p.destination.dtype, from_type = p.source.dtype;
+  int64_t value = 0;
+  with_integer_type(copied_as(from_type, to_type), [&](auto type) {
+    value = saturate<int64_t>(at<decltype(type)>(p.source, from));
+  });
+  if (to_type == FASTATTN_DTYPE_BOOL || from_type == FASTATTN_DTYPE_BOOL)
+    value = value != 0 ? 1 : 0;
+  with_integer_type(copied_as(to_type, from_type), [&](auto type) {
+    at<decltype(type)>(p.destination, to) = saturate<decltype(type)>(value);
+  });
 }
 
 __global__ void convert_kernel(const __grid_constant__ Params p) {

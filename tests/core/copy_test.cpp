@@ -1,4 +1,5 @@
 // fastattn_copy in every direction.
+#include <array>
 #include <cstring>
 
 #include "support/accuracy.h"
@@ -8,6 +9,7 @@ namespace fastattn::test {
 namespace {
 
 constexpr fastattn_dtype kInt32 = FASTATTN_DTYPE_INT32, kInt64 = FASTATTN_DTYPE_INT64;
+constexpr fastattn_dtype kUint64 = FASTATTN_DTYPE_UINT64;
 constexpr fastattn_dtype kByte = FASTATTN_DTYPE_UINT8, kBool = FASTATTN_DTYPE_BOOL;
 
 struct Side {
@@ -78,21 +80,55 @@ TEST_P(Copy, SanitizeFloatingTypesRoundToNearest) {
 }
 
 TEST_P(Copy, SanitizeIntegersSaturate) {
-  const auto saturated = [](Values values, fastattn_dtype dtype) {
+  struct Type {
+    fastattn_dtype dtype;
+    double low, high;
+  };
+  // A double cannot hold the upper ends of the 64-bit types: the next test has those.
+  const Type types[] = {{kBool, 0, 1},
+                        {kByte, 0, 255},
+                        {FASTATTN_DTYPE_INT8, -128, 127},
+                        {FASTATTN_DTYPE_UINT16, 0, 65535},
+                        {FASTATTN_DTYPE_INT16, -32768, 32767},
+                        {FASTATTN_DTYPE_UINT32, 0, 0x1p32 - 1},
+                        {kInt32, -0x1p31, 0x1p31 - 1},
+                        {kUint64, 0, kInfinity},
+                        {kInt64, -0x1p63, kInfinity}};
+  const auto saturated = [](Values values, const Type& type) {
     for (double& value : values) {
-      if (dtype == kInt32) value = std::clamp(value, -0x1p31, 0x1p31 - 1);
-      if (dtype == kByte) value = std::clamp(value, 0.0, 255.0);
-      if (dtype == kBool) value = value != 0 ? 1 : 0;
+      value = std::clamp(type.dtype == kBool ? std::abs(value) : value, type.low, type.high);
     }
     return values;
   };
-  for (const fastattn_dtype from : {kInt32, kInt64, kByte, kBool}) {
-    const Values values =
-        saturated({0, 1, 2, 255, 256, -1, 0x1p31, -0x1p31 - 1, 0x1p32, -0x1p63}, from);
-    for (const fastattn_dtype to : {kInt32, kInt64, kByte, kBool}) {
-      expect_copies({std::ssize(values)}, {from}, values, {to}, saturated(values, to));
+  for (const Type& from : types) {
+    const Values values = saturated(
+        {0, 1, 2, 128, 255, 256, -1, -129, 0x1p15, 0x1p31, -0x1p31 - 1, 0x1p32, 0x1p62, -0x1p63},
+        from);
+    for (const Type& to : types) {
+      expect_copies({std::ssize(values)}, {from.dtype}, values, {to.dtype}, saturated(values, to));
     }
   }
+}
+
+TEST_P(Copy, WordsOf64BitsKeepEveryBit) {
+  using Words = std::array<uint64_t, 3>;
+  Words words{UINT64_MAX, 0x8000000000000001, 0x7FFFFFFFFFFFFFFE};
+  const auto on_host = [](Words& data, fastattn_dtype dtype) {
+    return fastattn_tensor{data.data(), dtype, FASTATTN_DEVICE_CPU, 0, 1, 0, {3}, {1}};
+  };
+  // The step makes a GPU convert, rather than move bytes.
+  const auto copied = [&](fastattn_dtype from, fastattn_dtype to) {
+    const Tensor middle(device(), to, {3}, {.step = 2});
+    Words result{};
+    require(copy(middle.view(), on_host(words, from)));
+    require(copy(on_host(result, to), middle.view()));
+    require(fastattn_stream_synchronize(stream()));
+    return result;
+  };
+  EXPECT_EQ(copied(kUint64, kUint64), words);
+  EXPECT_EQ(copied(kInt64, kInt64), words);
+  EXPECT_EQ(copied(kUint64, kInt64), (Words{INT64_MAX, INT64_MAX, words[2]}));
+  EXPECT_EQ(copied(kInt64, kUint64), (Words{0, 0, words[2]}));
 }
 
 TEST_P(Copy, SanitizeAnyStrides) {

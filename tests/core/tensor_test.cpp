@@ -12,7 +12,7 @@ Shape strides_of(const fastattn_tensor& tensor) {
 }
 
 TEST(Tensors, TypeSizes) {
-  const std::array sizes{0, 2, 2, 4, 8, 4, 8, 1, 1, 0};
+  const std::array sizes{0, 2, 2, 4, 8, 4, 8, 1, 1, 1, 2, 2, 4, 8, 0};
   for (fastattn_dtype dtype = 0; dtype < std::ssize(sizes); ++dtype) {
     EXPECT_EQ(fastattn_dtype_size(dtype), sizes[dtype]) << dtype;
   }
@@ -104,6 +104,11 @@ TEST(Dlpack, MapsEveryType) {
   EXPECT_EQ(converted({.code = 0, .bits = 32}).dtype, FASTATTN_DTYPE_INT32);
   EXPECT_EQ(converted({.code = 0, .bits = 64}).dtype, FASTATTN_DTYPE_INT64);
   EXPECT_EQ(converted({.code = 1, .bits = 8}).dtype, FASTATTN_DTYPE_UINT8);
+  EXPECT_EQ(converted({.code = 0, .bits = 8}).dtype, FASTATTN_DTYPE_INT8);
+  EXPECT_EQ(converted({.code = 0, .bits = 16}).dtype, FASTATTN_DTYPE_INT16);
+  EXPECT_EQ(converted({.code = 1, .bits = 16}).dtype, FASTATTN_DTYPE_UINT16);
+  EXPECT_EQ(converted({.code = 1, .bits = 32}).dtype, FASTATTN_DTYPE_UINT32);
+  EXPECT_EQ(converted({.code = 1, .bits = 64}).dtype, FASTATTN_DTYPE_UINT64);
   EXPECT_EQ(converted({.code = 6, .bits = 8}).dtype, FASTATTN_DTYPE_BOOL);
 }
 

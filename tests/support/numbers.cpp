@@ -41,8 +41,8 @@ void round_all(fastattn_dtype dtype, Values& values) {
 }
 
 const char* type_name(fastattn_dtype dtype) {
-  constexpr std::array kNames{"absent", "fp16",  "bf16",  "fp32", "fp64",
-                              "int32",  "int64", "uint8", "bool"};
+  constexpr std::array kNames{"absent", "fp16", "bf16", "fp32",  "fp64",   "int32",  "int64",
+                              "uint8",  "bool", "int8", "int16", "uint16", "uint32", "uint64"};
   return kNames.at(dtype);
 }
 
@@ -68,6 +68,16 @@ void encode(fastattn_dtype dtype, const double* values, int64_t count, int64_t s
       return store([](double x) { return static_cast<int32_t>(x); });
     case FASTATTN_DTYPE_INT64:
       return store([](double x) { return static_cast<int64_t>(x); });
+    case FASTATTN_DTYPE_INT8:
+      return store([](double x) { return static_cast<int8_t>(x); });
+    case FASTATTN_DTYPE_INT16:
+      return store([](double x) { return static_cast<int16_t>(x); });
+    case FASTATTN_DTYPE_UINT16:
+      return store([](double x) { return static_cast<uint16_t>(x); });
+    case FASTATTN_DTYPE_UINT32:
+      return store([](double x) { return static_cast<uint32_t>(x); });
+    case FASTATTN_DTYPE_UINT64:
+      return store([](double x) { return static_cast<uint64_t>(x); });
     default:
       return store([](double x) { return static_cast<uint8_t>(x); });
   }
@@ -93,6 +103,16 @@ void decode(fastattn_dtype dtype, const void* data, int64_t count, int64_t strid
       return load(int32_t{}, widen);
     case FASTATTN_DTYPE_INT64:
       return load(int64_t{}, widen);
+    case FASTATTN_DTYPE_INT8:
+      return load(int8_t{}, widen);
+    case FASTATTN_DTYPE_INT16:
+      return load(int16_t{}, widen);
+    case FASTATTN_DTYPE_UINT16:
+      return load(uint16_t{}, widen);
+    case FASTATTN_DTYPE_UINT32:
+      return load(uint32_t{}, widen);
+    case FASTATTN_DTYPE_UINT64:
+      return load(uint64_t{}, widen);
     default:
       return load(uint8_t{}, widen);
   }

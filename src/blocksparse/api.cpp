@@ -1,0 +1,79 @@
+// The C functions of blocksparse.h, but for the patterns.
+#include <fastattn/blocksparse.h>
+
+#include "blocksparse/check.h"
+#include "blocksparse/kernels.h"
+#include "blocksparse/plan.h"
+#include "blocksparse/table.h"
+#include "core/operation.h"
+
+namespace fastattn::blocksparse {
+namespace {
+
+KernelTable<ProductProblem> product_kernels() {
+  static constexpr Kernel<ProductProblem> kTable[] = {
+#if FASTATTN_HAS_CUDA
+      {"sm80", FASTATTN_BACKEND_SM80, decline_mma, nullptr, product_mma},
+      {"general", FASTATTN_BACKEND_GENERAL, nullptr, nullptr, product_general},
+#endif
+      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, product_cpu},
+  };
+  return kTable;
+}
+
+using Nt = Operation<SparsePlan, fastattn_blocksparse_nt_args, check_nt, product_kernels>;
+using Nn = Operation<SparsePlan, fastattn_blocksparse_nn_args, check_nn, product_kernels>;
+using Tn = Operation<SparsePlan, fastattn_blocksparse_tn_args, check_tn, product_kernels>;
+
+using SoftmaxForward =
+    Operation<SparsePlan, fastattn_blocksparse_softmax_forward_args, check_softmax_forward,
+              FASTATTN_SINGLE_TIER(SoftmaxProblem, softmax_cpu, nullptr, softmax_gpu)>;
+using SoftmaxBackward =
+    Operation<SparsePlan, fastattn_blocksparse_softmax_backward_args, check_softmax_backward,
+              FASTATTN_SINGLE_TIER(SoftmaxBackwardProblem, softmax_backward_cpu, nullptr,
+                                   softmax_backward_gpu)>;
+using PrefixMask =
+    Operation<SparsePlan, fastattn_blocksparse_prefix_mask_args, check_prefix_mask,
+              FASTATTN_SINGLE_TIER(PrefixProblem, prefix_mask_cpu, nullptr, prefix_mask_gpu)>;
+
+using AttentionForward = Operation<SparsePlan, fastattn_blocksparse_attention_forward_args,
+                                   check_attention_forward, forward_kernels>;
+using AttentionBackward =
+    BackwardOperation<SparsePlan, fastattn_blocksparse_attention_backward_args,
+                      check_attention_backward, backward_kernels>;
+
+}  // namespace
+}  // namespace fastattn::blocksparse
+
+using namespace fastattn;
+using namespace fastattn::blocksparse;
+
+fastattn_status fastattn_blocksparse_plan_create(fastattn_context context,
+                                                 const fastattn_blocksparse_desc* desc,
+                                                 fastattn_plan* plan) {
+  return create_plan<SparsePlan>("blocksparse_plan_create", context, desc, plan);
+}
+
+fastattn_status fastattn_blocksparse_plan_blocks(fastattn_plan plan, int64_t* blocks) {
+  return guarded("blocksparse_plan_blocks", [&] {
+    const auto object = resolve<SparsePlan>(plan, "plan");
+    required(blocks, "blocks") = object->desc().blocks;
+  });
+}
+
+fastattn_status fastattn_blocksparse_plan_coordinates(fastattn_plan plan,
+                                                      const fastattn_tensor* coordinates) {
+  return guarded("blocksparse_plan_coordinates", [&] {
+    const auto object = resolve<SparsePlan>(plan, "plan");
+    object->write_coordinates(required(coordinates, "coordinates"));
+  });
+}
+
+FASTATTN_DEFINE_OPERATION(blocksparse_nt, Nt)
+FASTATTN_DEFINE_OPERATION(blocksparse_nn, Nn)
+FASTATTN_DEFINE_OPERATION(blocksparse_tn, Tn)
+FASTATTN_DEFINE_OPERATION(blocksparse_softmax_forward, SoftmaxForward)
+FASTATTN_DEFINE_OPERATION(blocksparse_softmax_backward, SoftmaxBackward)
+FASTATTN_DEFINE_OPERATION(blocksparse_prefix_mask, PrefixMask)
+FASTATTN_DEFINE_OPERATION(blocksparse_attention_forward, AttentionForward)
+FASTATTN_DEFINE_OPERATION(blocksparse_attention_backward, AttentionBackward)
