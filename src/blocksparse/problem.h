@@ -21,6 +21,10 @@ struct Blocks {
   [[nodiscard]] FASTATTN_PORTABLE int64_t offset(int batch, int head, int z, int row = 0) const {
     return batch * batch_stride + head * head_stride + z * block_stride + row * row_stride;
   }
+  // Whether it can be accessed 8 elements at a time.
+  [[nodiscard]] bool aligned() const {
+    return has_aligned_rows({data, batch_stride | block_stride, row_stride, head_stride, column_stride});
+  }
 };
 
 struct Extents {

@@ -68,9 +68,37 @@ __device__ __forceinline__ void mma(float* sum, const Block& a, const uint32_t* 
 
 #undef FASTATTN_MMA
 
+// Float16 values as exact sums of two bfloat16 values.
+__device__ __forceinline__ void split_halves(const Block& halves, Block (&parts)[2]) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float2 value = unpack_pair<Half>(halves.x[i]);
+    parts[0].x[i] = pack_pair<Bfloat>(value.x, value.y);
+    const float2 high = unpack_pair<Bfloat>(parts[0].x[i]);
+    parts[1].x[i] = pack_pair<Bfloat>(value.x - high.x, value.y - high.y);
+  }
+}
+
+// Adds a 16 x 16 by 16 x 16 product to eight accumulators. Two different types meet in bfloat16,
+// and lose nothing.
+template <class A, class B>
+__device__ __forceinline__ void mma_block(float* sum, const Block& a, const Block& b) {
+  if constexpr (std::is_same_v<A, B>) {
+    mma<A>(sum, a, &b.x[0]);
+    mma<A>(sum + 4, a, &b.x[2]);
+  } else {
+    constexpr bool kSplitsLeft = std::is_same_v<A, Half>;
+    Block parts[2];
+    split_halves(kSplitsLeft ? a : b, parts);
+#pragma unroll
+    for (const Block& part : parts)
+      mma_block<Bfloat, Bfloat>(sum, kSplitsLeft ? part : a, kSplitsLeft ? b : part);
+  }
+}
+
 // sums[f] += A[f] . B, where left(f, step) gives the block of A[f] at that position of the sum,
 // and the result's columns start at `outer` of the tile B.
-template <class T, Sum kSum, int kColumns, int kCount, class Left, class Shared>
+template <class T, Sum kSum, class LeftType = T, int kColumns, int kCount, class Left, class Shared>
 __device__ __forceinline__ void multiply_add(Fragment<kColumns> (&sums)[kCount], const Left& left,
                                              const Shared& right, int outer = 0) {
   constexpr int kDepth = kSum == Sum::kAlongRows ? Shared::kColumns : Shared::kRows;
@@ -84,8 +112,7 @@ __device__ __forceinline__ void multiply_add(Fragment<kColumns> (&sums)[kCount],
       const Block b = load_right<kSum>(right, outer + column, step);
 #pragma unroll
       for (int f = 0; f < kCount; ++f) {
-        mma<T>(&sums[f].x[column / 2], a[f], &b.x[0]);
-        mma<T>(&sums[f].x[column / 2 + 4], a[f], &b.x[2]);
+        mma_block<LeftType, T>(&sums[f].x[column / 2], a[f], b);
       }
     }
   }

@@ -6,7 +6,7 @@
 namespace fastattn::cuda {
 
 // A block of one producer warp and kConsumers warpgroups, of which kResident share an SM.
-template <int kConsumers, int kResident>
+template <int kConsumers, int kResident, int kLeastProducerRegisters = 24>
 struct Roles {
   // A lone consumer has registers enough. Otherwise the producer's whole warpgroup is launched, to
   // give its registers up.
@@ -15,7 +15,8 @@ struct Roles {
   static constexpr int kThreads = 32 * (kConsumerWarps + (kShiftsRegisters ? 4 : 1));
   static constexpr int kBlockRegisters =
       512 / kResident / (kConsumers + 1) / 8 * 8 * (kConsumers + 1);
-  static constexpr int kConsumerRegisters = (kBlockRegisters - 24) / kConsumers / 8 * 8;
+  static constexpr int kConsumerRegisters =
+      (kBlockRegisters - kLeastProducerRegisters) / kConsumers / 8 * 8;
   static constexpr int kProducerRegisters = kBlockRegisters - kConsumers * kConsumerRegisters;
 
   // Calls produce() in one warp and consume(warp) in the consumers' warps.

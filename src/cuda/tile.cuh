@@ -43,6 +43,10 @@ struct GlobalTile {
   T* data;
   int64_t stride;
   int rows, columns;
+
+  [[nodiscard]] __device__ __forceinline__ GlobalTile from(int row, int column) const {
+    return {data + row * stride + column, stride, rows - row, columns - column};
+  }
 };
 
 // The block starts to copy a tile, with zeros for what does not exist.
@@ -62,6 +66,30 @@ __device__ __forceinline__ void load_tile_async(Shared& tile, const GlobalTile<T
     for (int c = 0; c < Shared::kColumns; c += kColumnsPerPass) {
       copy_async<16>(destination + r * Shared::kRowBytes + c / 64 * Shared::kSlabBytes, from + c,
                      r < source.rows - row && c < source.columns - column);
+    }
+  }
+}
+
+// As load_tile_async(), but the 16 rows from each `offset` are the source's from start(offset).
+template <int kThreads, class Shared, class T, class Start>
+__device__ __forceinline__ void gather_tile_async(Shared& tile, const GlobalTile<T>& source,
+                                                  const Start& start) {
+  constexpr int kRowsPerPass = kThreads / 8 < Shared::kRows ? kThreads / 8 : Shared::kRows;
+  constexpr int kColumnsPerPass = kThreads / kRowsPerPass * 8;
+  const int thread = static_cast<int>(threadIdx.x), row = thread / 8 % kRowsPerPass;
+  const int slab = thread / 8 / kRowsPerPass * 64, column = slab + thread % 8 * 8;
+  const uint32_t destination = tile.address(0, slab, Shared::offset(row, column % 64));
+  int from[Shared::kRows / kRowsPerPass];
+#pragma unroll
+  for (int r = 0; r < Shared::kRows; r += kRowsPerPass)
+    from[r / kRowsPerPass] = start(r + row / 16 * 16) + row % 16;
+#pragma unroll
+  for (int r = 0; r < Shared::kRows; r += kRowsPerPass) {
+    const GlobalTile<T> own = source.from(from[r / kRowsPerPass], column);
+#pragma unroll
+    for (int c = 0; c < Shared::kColumns; c += kColumnsPerPass) {
+      copy_async<16>(destination + r * Shared::kRowBytes + c / 64 * Shared::kSlabBytes,
+                     own.data + c, own.rows > 0 && c < own.columns);
     }
   }
 }

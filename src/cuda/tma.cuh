@@ -18,19 +18,30 @@ __device__ __forceinline__ void prefetch(const SequenceMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map.map) : "memory");
 }
 
-// Loads the sequence's tokens from `row` on. The barrier counts sizeof(tile) bytes.
+// Loads one box of the sequence's tokens from `row` on, to the tile's rows from `offset`.
 template <class Shared>
-__device__ __forceinline__ void load_tile(Shared& tile, const SequenceMap& map,
-                                          const SequenceSpan& span, int row, Barrier& barrier) {
+__device__ __forceinline__ void load_box(Shared& tile, int offset, const SequenceMap& map,
+                                         const SequenceSpan& span, int row, Barrier& barrier) {
 #pragma unroll
   for (int column = 0; column < Shared::kColumns; column += 64) {
     asm volatile(
         "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
-        "[%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(tile.address(0, column)),
+        "[%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(tile.address(offset, column)),
         "l"(&map.map), "r"(column), "r"(map.tokens - span.length + row), "r"(span.head),
         "r"(span.start + span.length), "r"(span.batch), "r"(barrier.address())
         : "memory");
   }
+}
+
+// Fills a tile with boxes of `run` tokens, the one at each offset from token(offset). The barrier
+// counts sizeof(tile) bytes.
+template <class Shared, class Token>
+__device__ __forceinline__ void load_tile(Shared& tile, const SequenceMap& map,
+                                          const SequenceSpan& span, int run, const Token& token,
+                                          Barrier& barrier) {
+#pragma unroll 1
+  for (int offset = 0; offset < Shared::kRows; offset += run)
+    load_box(tile, offset, map, span, token(offset), barrier);
 }
 
 // Copies a tile that global memory already holds in its shared-memory layout.

@@ -16,8 +16,12 @@ inline constexpr int kMostMembers = 12;
 inline constexpr int kListMultiple = 8;      // of slots: the largest streamed tile
 inline constexpr int32_t kNoSlot = 1 << 29;  // a start that is past every length
 
-// Slots come in runs of clamp(s, 16, 64) neighbouring tokens, both among members and in lists, so
-// that one copy can fetch a run.
+// Slots come in runs of so many neighbouring tokens, both among members and in lists, so that one
+// copy can fetch a run.
+FASTATTN_PORTABLE int gathered_run(int block_size) {
+  return block_size < kSlot ? kSlot : block_size < 64 ? block_size : 64;
+}
+
 struct alignas(8) ListedSlot {
   int32_t start;  // its first token
   // Bit m is for the 16 x 16 scores with member m: whether any is visible, and whether one of them

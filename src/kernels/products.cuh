@@ -3,14 +3,16 @@
 // The layout is a parameter. A Job describes a block's work: its own tile of queries or keys, and
 // the other side, which it streams. Positions count from the job's first query and first key.
 //
-//   scores(query, key), queries(query, feature), keys(key, feature)    GlobalTiles from there on
+//   Token, Score                          the two 16-bit types
+//   ScoreTile, scores(query, key)         as SkewedTile, and what its methods take for a step
+//   tokens(axis, position, feature)       a GlobalTile of at least 16 rows
+//   load(tile, axis, position, feature)   starts to copy a TokenTile
 //   streamed, features, scale
 #pragma once
 
 #include "core/portable.h"
 #include "core/sequences.h"
 #include "cuda/mma.cuh"
-#include "kernels/skewed_tile.cuh"
 
 namespace fastattn {
 
@@ -47,14 +49,16 @@ __device__ __forceinline__ void pipeline(int outer_count, int inner_count, const
 }
 
 // scores = queries . keys^T
-template <class T>
+template <class Job>
 struct ScoresProduct {
+  using T = typename Job::Token;
+  static constexpr int kResident = 3;
+
   struct Shared {
     TokenTile queries[2], keys[2][2];
-    SkewedTile<T> scores;
+    typename Job::ScoreTile scores;
   };
 
-  template <class Job>
   static __device__ __forceinline__ void run(const Job& job) {
     if (job.streamed == 0) return;
     Shared& shared = cuda::dynamic_shared<Shared>();
@@ -63,25 +67,24 @@ struct ScoresProduct {
     const auto has_half = [&](const ProductStep& step, int half) {
       return step.outer * kProductKeys + 64 * half < job.streamed;
     };
+    const bool idle = job.tokens(Axis::kQueries, row, 0).rows <= 0;
     cuda::Fragment<64> sums[2][1] = {};
 
     const auto load = [&](const ProductStep& step) {
       const int feature = step.inner * kProductFeatures;
       if (slices > 1 || step.outer == 0) {
-        cuda::load_tile_async<kProductThreads>(shared.queries[query_stage(step)],
-                                               job.queries(0, feature));
+        job.load(shared.queries[query_stage(step)], Axis::kQueries, 0, feature);
       }
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         if (!has_half(step, half)) continue;
-        cuda::load_tile_async<kProductThreads>(
-            shared.keys[step.stage][half],
-            job.keys(step.outer * kProductKeys + 64 * half, feature));
+        job.load(shared.keys[step.stage][half], Axis::kKeys, step.outer * kProductKeys + 64 * half,
+                 feature);
       }
     };
     const auto compute = [&](const ProductStep& step, bool complete) {
       const auto destination = job.scores(0, step.outer * kProductKeys);
-      if (row >= destination.rows) return;
+      if (idle) return;
       const auto queries = [&](int, int at) {
         return cuda::load_left<cuda::Sum::kAlongRows>(shared.queries[query_stage(step)], row, at);
       };
@@ -102,18 +105,19 @@ struct ScoresProduct {
 };
 
 // queries = scores . keys, or keys = scores^T . queries
-template <class T, Axis kOutput>
+template <class Job, Axis kOutput>
 struct TokensProduct {
+  using T = typename Job::Token;
+  static constexpr int kResident = kOutput == Axis::kKeys ? 4 : 3;
   static constexpr bool kWritesKeys = kOutput == Axis::kKeys;
   static constexpr int kFragments = kWritesKeys ? 2 : 1;  // of 16 rows, for each warp
   static constexpr int kHalves = kWritesKeys ? 1 : 2;     // of 64 streamed tokens, in a step
 
   struct Shared {
     TokenTile tokens[2][kHalves];  // also stage the output
-    SkewedTile<T> scores[2];
+    typename Job::ScoreTile scores[2];
   };
 
-  template <class Job>
   static __device__ __forceinline__ void run(const Job& job) {
     Shared& shared = cuda::dynamic_shared<Shared>();
     const int warp = cuda::warp_index(), row = 16 * kFragments * warp;
@@ -124,9 +128,7 @@ struct TokensProduct {
       return kWritesKeys ? job.scores(first_token(step, 0), 0)
                          : job.scores(0, first_token(step, 0));
     };
-    const auto output = [&](int at, int feature) {
-      return kWritesKeys ? job.keys(at, feature) : job.queries(at, feature);
-    };
+    const bool idle = job.tokens(kOutput, row, 0).rows <= 0;
     cuda::Fragment<kProductFeatures> sums[kFragments] = {};
 
     const auto load = [&](const ProductStep& step) {
@@ -135,28 +137,28 @@ struct TokensProduct {
       for (int half = 0; half < kHalves; ++half) {
         const int token = first_token(step, half), feature = step.outer * kProductFeatures;
         if (token >= job.streamed) continue;
-        cuda::load_tile_async<kProductThreads>(
-            shared.tokens[step.stage][half],
-            kWritesKeys ? job.queries(token, feature) : job.keys(token, feature));
+        job.load(shared.tokens[step.stage][half], kWritesKeys ? Axis::kQueries : Axis::kKeys, token,
+                 feature);
       }
     };
     const auto compute = [&](const ProductStep& step, bool complete) {
-      const SkewedTile<T>& tile = shared.scores[step.stage];
+      const auto& tile = shared.scores[step.stage];
 #pragma unroll
       for (int half = 0; half < kHalves; ++half) {
-        if (first_token(step, half) >= job.streamed || output(row, 0).rows <= 0) continue;
+        if (first_token(step, half) >= job.streamed || idle) continue;
         const auto scores = [&](int f, int at) {
           return kWritesKeys ? tile.columns_block(scores_of(step), row + 16 * f, at)
                              : tile.rows_block(scores_of(step), row, 64 * half + at);
         };
-        cuda::multiply_add<T, cuda::Sum::kDownRows>(sums, scores, shared.tokens[step.stage][half]);
+        cuda::multiply_add<T, cuda::Sum::kDownRows, typename Job::Score>(
+            sums, scores, shared.tokens[step.stage][half]);
       }
       if (!complete) return;
       __syncthreads();
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
         sums[f].scale(job.scale);
-        cuda::store_rows(output(row + 16 * f, step.outer * kProductFeatures), sums[f],
+        cuda::store_rows(job.tokens(kOutput, row + 16 * f, step.outer * kProductFeatures), sums[f],
                          shared.tokens[step.stage][0], 16 * warp);
         sums[f] = {};
       }
@@ -165,5 +167,9 @@ struct TokensProduct {
              load, compute);
   }
 };
+
+template <class Job, Axis kOutput>
+using ProductKernel =
+    std::conditional_t<kOutput == Axis::kScores, ScoresProduct<Job>, TokensProduct<Job, kOutput>>;
 
 }  // namespace fastattn

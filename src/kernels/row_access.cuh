@@ -14,6 +14,7 @@ namespace fastattn {
 
 template <class T>
 struct RowView {
+  using Element = T;
   T* data;  // null if absent
   int64_t step;
 
@@ -31,6 +32,8 @@ struct RowView {
     constexpr uintptr_t kAlignment = sizeof(T) == 1 ? 8 : 16;
     return step == 1 && reinterpret_cast<uintptr_t>(data + position) % kAlignment == 0;
   }
+  // For a view that is_aligned_at() somewhere.
+  [[nodiscard]] __device__ __forceinline__ RowView contiguous() const { return {data, 1}; }
 };
 
 // Neighbouring threads that share a row: a power of two from 8 to the whole block. All the teams of
@@ -138,15 +141,15 @@ class RowShare {
   };
 
   // Groups from `end` on are not read, and give zeros. Nothing waits for the loads until get().
-  template <class T>
-  __device__ __forceinline__ Loaded<T> load(const RowView<const T>& row, int end) const {
+  template <class View, class T = std::remove_const_t<typename View::Element>>
+  __device__ __forceinline__ Loaded<T> load(const View& row, int end) const {
     Loaded<T> loaded{};
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       if (position(kChunks + i) < end) loaded.ends[i] = *row.at(position(kChunks + i));
     }
     if (row.is_aligned_at(first_)) {
-      const RowView<const T> contiguous{row.data, 1};
+      const View contiguous = row.contiguous();
 #pragma unroll
       for (int c = 0; c < kChunks; ++c) {
         if (position(c) < end) loaded.chunks[c].load(contiguous.at(position(c)));
@@ -160,6 +163,25 @@ class RowShare {
 #pragma unroll
     for (cuda::Chunk<T>& chunk : loaded.chunks)
       cuda::pin(chunk.word);  // or the words get taken apart
+    return loaded;
+  }
+
+  struct LoadedBits {
+    uint32_t chunks[kChunks];
+
+    [[nodiscard]] __device__ __forceinline__ uint32_t get(int slot) const {
+      return slot < 8 * kChunks ? chunks[slot / 8] >> slot % 8 & 1 : 0;
+    }
+  };
+
+  // A mask of a row of whole chunks, of which row.bits(position) gives one.
+  template <class Bits>
+    requires requires(Bits row) { row.bits(0); }
+  __device__ __forceinline__ LoadedBits load(const Bits& row, int end) const {
+    LoadedBits loaded;
+#pragma unroll
+    for (int c = 0; c < kChunks; ++c)
+      loaded.chunks[c] = position(c) < end ? row.bits(position(c)) : 0;
     return loaded;
   }
 
@@ -189,8 +211,9 @@ class RowShare {
   }
 
   // Stores value(slot) for the slots that exist.
-  template <class T, class Value>
-  __device__ __forceinline__ void write(const RowView<T>& row, const Value& value) const {
+  template <class View, class Value>
+  __device__ __forceinline__ void write(const View& row, const Value& value) const {
+    using T = typename View::Element;
     const bool aligned = row.is_aligned_at(first_);
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {

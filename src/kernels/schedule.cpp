@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/error.h"
+
 namespace fastattn {
 
 TiledSchedule make_schedule(const BatchLayout& batch, const Tiling& tiling,
@@ -30,6 +32,28 @@ TiledSchedule make_schedule(const BatchLayout& batch, const Tiling& tiling,
   schedule.alike = {
       {batch.count, 0, batch.queries.extent, 0, batch.keys.extent}, 0, tiles, section};
   return {tiling, schedule};
+}
+
+TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const GatherTable& table,
+                              WorkspaceCutter& cutter) {
+  tiling.uneven = true;
+  TiledSchedule result = make_schedule(batch, tiling, cutter);
+  Schedule& schedule = result.schedule;
+  const int64_t heads = int64_t{batch.count} * tiling.heads;
+  if (heads * table.count > INT32_MAX)
+    fail(FASTATTN_ERROR_UNSUPPORTED, "the call has ", heads * table.count,
+         " tiles, more than a grid holds");
+  schedule.tickets = static_cast<int32_t>(heads * table.count);
+  schedule.alike.tiles = table.count;
+  schedule.last_tile_first = false;
+  // The last section must keep the card busy for as long as its longest list takes.
+  constexpr int64_t kTokensAtOnce = int64_t{132} * 192;
+  const int64_t least = kTokensAtOnce / tiling.tile * table.longest / std::max(table.length, 1);
+  if (least > schedule.alike.section && heads > 0)
+    schedule.alike.section =
+        static_cast<int32_t>(ceil_div(heads, std::max<int64_t>(heads / least, 1)));
+  if (const char* e = getenv("FA_S")) schedule.alike.section = atoi(e);
+  return result;
 }
 
 }  // namespace fastattn

@@ -9,6 +9,7 @@
 #include "core/portable.h"
 #include "core/sequences.h"
 #include "core/workspace.h"
+#include "kernels/gather.h"
 
 namespace fastattn {
 
@@ -62,6 +63,10 @@ struct TiledSchedule {
 // Takes the schedule's memory from the workspace. prepare_batch() fills it.
 TiledSchedule make_schedule(const BatchLayout& batch, const Tiling& tiling,
                             WorkspaceCutter& cutter);
+
+// For a padded batch without lengths, whose tiles are the groups of a table.
+TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const GatherTable& table,
+                              WorkspaceCutter& cutter);
 
 struct Work {
   Sequence sequence;

@@ -154,6 +154,8 @@ TEST_P(RwkvProducts, Mm8LongSums) {
       cases.push_back({rows, inputs, inputs > 2000 ? 16 : 144, false, Data::kIntegers});
   }
   cases.push_back({17, 32, 4112, false, Data::kIntegers});
+  cases.push_back({32, 144, 4112, false, Data::kIntegers});  // parts added up in chunks
+  cases.push_back({2, 32, 34000, false, Data::kIntegers});   // several strips to a block
   check_cases(device(), in_alternate_types(both_ways(cases)), run);
 }
 

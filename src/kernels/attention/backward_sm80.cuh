@@ -4,13 +4,14 @@
 
 #include "cuda/mma.cuh"
 #include "kernels/attention/score_gradient.cuh"
-#include "kernels/attention/tile_ranges.h"
+#include "kernels/attention/walks.cuh"
 
 namespace fastattn::attention {
 
 struct BackwardSm80Params {
   BackwardProblem problem;
   Schedule schedule;
+  GatherTable table;
   GradientBuffers buffers;
 };
 
@@ -47,36 +48,36 @@ class BackwardSm80 {
         buffers_(params.buffers),
         shared_(cuda::dynamic_shared<Shared>()),
         work_(work),
+        walk_(params.problem, params.table, work),
         warp_(cuda::warp_index()),
         row_(warp_ % kKeyWarps * 16),
         column_(kHoldsValues ? 0 : warp_ / kKeyWarps * kOwnColumns) {}
 
   __device__ __forceinline__ void attend() {
     const Sequence& sequence = work_.sequence;
-    const Range tiles = query_tiles<kQueries, kKeys>(p_.band, work_);
-    const int first_key = work_.tile * kKeys, end_head = (work_.head + 1) * p_.group;
-    Site site{sequence, work_.head * p_.group, first_key + row_, tiles.begin * kQueries};
+    const Range tiles = walk_.steps;
+    const int end_head = (work_.head + 1) * p_.group;
+    auto site = walk_.site(sequence, work_.head * p_.group, row_);
     const Range clear = clear_columns<true>(p_.band, sequence, site.row);
     const PhiloxKey key = dropout_key<kVariant>(p_.dropout);
     Fragment<kOwnColumns> dk[1] = {}, dv[1] = {};
 
     if (tiles.begin < tiles.end) {
-      cuda::load_tile_async<kThreads>(shared_.k[0],
-                                      key_rows<T>(p_, p_.k, sequence, work_.head, first_key));
-      load_queries(0, site.head, site.column);
-      load_values(first_key);
+      load_keys(0, p_.k);
+      load_queries(0, site.head, tiles.begin);
+      load_values(site.row);
 #pragma unroll 1
-      for (int stage = 0; site.head < end_head; stage ^= 1) {
-        const bool wraps = site.column + kQueries == tiles.end * kQueries;
+      for (int stage = 0, tile = tiles.begin; site.head < end_head; stage ^= 1) {
+        walk_.move(site, tile);
+        const bool wraps = tile + 1 == tiles.end;
         const int next_head = wraps ? site.head + 1 : site.head;
-        const int next_column = wraps ? tiles.begin * kQueries : site.column + kQueries;
+        tile = wraps ? tiles.begin : tile + 1;
         cuda::finish_copies();
-        if (next_head < end_head) load_queries(stage ^ 1, next_head, next_column);
+        if (next_head < end_head) load_queries(stage ^ 1, next_head, tile);
         step(site, clear, key, stage, dk, dv);
         __syncthreads();
         add_dq(site);
         site.head = next_head;
-        site.column = next_column;
       }
       __syncthreads();
     }
@@ -89,21 +90,28 @@ class BackwardSm80 {
                      shared_.k[0], row_, column_);
   }
 
-  __device__ __forceinline__ void load_queries(int stage, int head, int first) {
+  __device__ __forceinline__ void load_keys(int index, const Rows& rows) {
+    load_walked_tile<kThreads, Shape>(shared_.k[index],
+                                      key_rows<T>(p_, rows, work_.sequence, work_.head, 0),
+                                      [&](int offset) { return walk_.owned(offset); });
+  }
+
+  __device__ __forceinline__ void load_queries(int stage, int head, int tile) {
     const Sequence& sequence = work_.sequence;
-    cuda::load_tile_async<kThreads>(shared_.stages[stage].q,
-                                    query_rows<T>(p_, p_.q, sequence, head, first));
-    cuda::load_tile_async<kThreads>(shared_.stages[stage].dout,
-                                    query_rows<T>(p_, p_.dout, sequence, head, first));
-    if (threadIdx.x < kQueries) {
-      shared_.statistics[stage].load_async(buffers_, sequence, head, first,
-                                           static_cast<int>(threadIdx.x));
+    const auto query = [&](int offset) { return walk_.streamed(head, tile, offset); };
+    load_walked_tile<kThreads, Shape>(shared_.stages[stage].q,
+                                      query_rows<T>(p_, p_.q, sequence, head, 0), query);
+    load_walked_tile<kThreads, Shape>(shared_.stages[stage].dout,
+                                      query_rows<T>(p_, p_.dout, sequence, head, 0), query);
+    if (const auto slot = static_cast<int>(threadIdx.x); slot < kQueries) {
+      shared_.statistics[stage].load_async(buffers_, sequence, head,
+                                           query(slot / 16 * 16) + slot % 16, slot);
     }
   }
 
-  __device__ __forceinline__ void load_values(int first_key) {
+  __device__ __forceinline__ void load_values(int own_key) {
     if constexpr (kHoldsValues) {
-      const auto v = key_rows<T>(p_, p_.v, work_.sequence, work_.head, first_key + row_);
+      const auto v = key_rows<T>(p_, p_.v, work_.sequence, work_.head, own_key);
 #pragma unroll
       for (int i = 0; i < kDim / 2; i += 2) {
         const int row = lane_row() + 8 * half_of(i), column = lane_column() + column_of(i);
@@ -113,13 +121,13 @@ class BackwardSm80 {
                 : 0;
       }
     } else {
-      cuda::load_tile_async<kThreads>(shared_.k[1],
-                                      key_rows<T>(p_, p_.v, work_.sequence, work_.head, first_key));
+      load_keys(1, p_.v);
     }
   }
 
   // Adds one tile of queries to dK and dV, and leaves its dS in shared memory.
-  __device__ __forceinline__ void step(const Site& site, Range clear, PhiloxKey key, int stage,
+  template <class Place>
+  __device__ __forceinline__ void step(const Place& site, Range clear, PhiloxKey key, int stage,
                                        Fragment<kOwnColumns> (&dk)[1],
                                        Fragment<kOwnColumns> (&dv)[1]) {
     const auto& [q, dout] = shared_.stages[stage];
@@ -150,7 +158,8 @@ class BackwardSm80 {
   }
 
   // dQ is computed transposed too, so that eight lanes add to neighbouring features.
-  __device__ __forceinline__ void add_dq(const Site& site) {
+  template <class Place>
+  __device__ __forceinline__ void add_dq(const Place& site) {
     constexpr int kFeatureWarps = kDim < 16 * kWarps ? kDim / 16 : kWarps;
     constexpr int kFragments = kDim / 16 / kFeatureWarps;
     constexpr int kColumns = kQueries * kFeatureWarps / kWarps;
@@ -164,17 +173,20 @@ class BackwardSm80 {
     cuda::multiply_add<T, Sum::kDownRows>(dq, keys, shared_.ds, first_column);
 
     constexpr int kSlab = GradientBuffers::kSlab;
-    const int query = site.column + first_column + lane_column();
-    float* sums = buffers_.dq_row(site.sequence, site.head, first_feature / kSlab, query);
 #pragma unroll
-    for (int f = 0; f < kFragments; ++f) {
+    for (int offset = 0; offset < kColumns; offset += 16) {
+      const int query = site.column_at(first_column + offset) + lane_column();
+      float* sums = buffers_.dq_row(site.sequence, site.head, first_feature / kSlab, query);
 #pragma unroll
-      for (int i = 0; i < kColumns / 2; ++i) {
-        const int feature = first_feature + 16 * f + 8 * half_of(i) + lane_row();
-        if (column_of(i) < site.sequence.q_length - query) {
-          atomicAdd(sums + GradientBuffers::position(lane_column() + i % 2, feature) +
-                        column_of(i) * kSlab,
-                    dq[f].x[i]);
+      for (int f = 0; f < kFragments; ++f) {
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          const int feature = first_feature + 16 * f + 8 * half_of(i) + lane_row();
+          if (column_of(i) < site.sequence.q_length - query) {
+            atomicAdd(sums + GradientBuffers::position(lane_column() + i % 2, feature) +
+                          column_of(i) * kSlab,
+                      dq[f].x[offset / 2 + i]);
+          }
         }
       }
     }
@@ -184,6 +196,7 @@ class BackwardSm80 {
   const GradientBuffers& buffers_;
   Shared& shared_;
   Work work_;
+  KeyWalk<Shape> walk_;
   int warp_;
   int row_, column_;  // this warp's part of dK and dV
   cuda::PackedFragment<kDim> values_;

@@ -8,7 +8,7 @@
 #include "cuda/tma.cuh"
 #include "cuda/wgmma.cuh"
 #include "kernels/attention/score_gradient.cuh"
-#include "kernels/attention/tile_ranges.h"
+#include "kernels/attention/walks.cuh"
 
 namespace fastattn::attention {
 
@@ -16,6 +16,7 @@ struct BackwardSm90Params {
   cuda::SequenceMap q, k, v, dout;
   BackwardProblem problem;
   Schedule schedule;
+  GatherTable table;
   GradientBuffers buffers;
 };
 
@@ -29,9 +30,10 @@ class BackwardSm90 {
   static constexpr int kDqColumns = kSplitsRows ? kDim : kDim / kGroups;
   static constexpr int kSlab = GradientBuffers::kSlab;
   static_assert(kQueries == 64 || (kQueries == 128 && kGroups == 2));
-  using Roles = cuda::Roles<kGroups, Shape::kResident>;
+  using Roles = cuda::Roles<kGroups, Shape::kResident, Shape::kGathers ? 40 : 24>;
   static constexpr int kThreads = Roles::kThreads;
   using Params = BackwardSm90Params;
+  using Walk = KeyWalk<Shape>;
 
   // A warp's own way out to global memory.
   union Staging {
@@ -69,11 +71,15 @@ class BackwardSm90 {
   }
 
  private:
-  // A tile that writes dq directly must write all of it, seen or not.
-  static __device__ __forceinline__ Range visited_tiles(const Params& params, const Work& work) {
-    return params.buffers.is_direct(work.sequence)
-               ? covering_tiles<kQueries>({0, work.sequence.q_length})
-               : query_tiles<kQueries, kKeys>(params.problem.band, work);
+  static __device__ __forceinline__ bool is_direct(const Params& params, const Sequence& sequence) {
+    return !Shape::kGathers && params.buffers.is_direct(sequence);
+  }
+  static __device__ __forceinline__ Walk walk_of(const Params& params, const Work& work) {
+    Walk walk(params.problem, params.table, work);
+    // A tile that writes dq directly must write all of it, seen or not.
+    if (is_direct(params, work.sequence))
+      walk.steps = covering_tiles<kQueries>({0, work.sequence.q_length});
+    return walk;
   }
 
   static __device__ __forceinline__ void produce(const Params& params, Shared& shared) {
@@ -95,30 +101,37 @@ class BackwardSm90 {
       }
       const Sequence& sequence = work.sequence;
       const int batch = p.queries.ragged ? 0 : sequence.batch;
+      const Walk walk = walk_of(params, work);
+      walk.prefetch(work.head * p.group, 0);
       if (leader) {
         shared.work[stage] = work;
+        const auto key = [&](int offset) { return walk.owned(offset); };
         const cuda::SequenceSpan keys{batch, work.head, sequence.k_start, sequence.k_length};
         keys_full.arrive_expecting(2 * sizeof shared.k[0]);
-        cuda::load_tile(shared.k[stage], params.k, keys, work.tile * kKeys, keys_full);
-        cuda::load_tile(shared.v[stage], params.v, keys, work.tile * kKeys, keys_full);
+        cuda::load_tile(shared.k[stage], params.k, keys, Walk::run(p, kKeys), key, keys_full);
+        cuda::load_tile(shared.v[stage], params.v, keys, Walk::run(p, kKeys), key, keys_full);
       }
 
-      const Range tiles = visited_tiles(params, work);
 #pragma unroll 1
       for (int head = work.head * p.group; head < (work.head + 1) * p.group; ++head) {
 #pragma unroll 1
-        for (int tile = tiles.begin; tile < tiles.end; ++tile, ++turn) {
+        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++turn) {
+          const auto query = [&](int offset) { return walk.streamed(head, tile, offset); };
+          walk.prefetch(head, tile + 1);
           cuda::Barrier& full = shared.query_ring.acquire(turn);
           if (leader) {
             const cuda::SequenceSpan queries{batch, head, sequence.q_start, sequence.q_length};
             full.arrive_expecting(2 * sizeof shared.q[0]);
-            cuda::load_tile(shared.q[turn % 2], params.q, queries, tile * kQueries, full);
-            cuda::load_tile(shared.dout[turn % 2], params.dout, queries, tile * kQueries, full);
+            cuda::load_tile(shared.q[turn % 2], params.q, queries, Walk::run(p, kQueries), query,
+                            full);
+            cuda::load_tile(shared.dout[turn % 2], params.dout, queries, Walk::run(p, kQueries),
+                            query, full);
           }
 #pragma unroll
           for (int slot = 0; slot < kQueries; slot += 32) {
-            shared.statistics[turn % 2].load_async(params.buffers, sequence, head, tile * kQueries,
-                                                   slot + lane_index());
+            shared.statistics[turn % 2].load_async(
+                params.buffers, sequence, head,
+                query(slot + lane_index() / 16 * 16) + lane_index() % 16, slot + lane_index());
           }
           full.arrive_after_copies();
         }
@@ -141,18 +154,18 @@ class BackwardSm90 {
       shared_.key_ring.wait(key_turn);
       const Work work = shared_.work[stage];
       if (cuda::uniform(work.tile) < 0) break;
-      Range tiles = visited_tiles(params_, work);
-      tiles = {cuda::uniform(tiles.begin), cuda::uniform(tiles.end)};
+      Walk walk = walk_of(params_, work);
+      walk.make_uniform();
       const int first_head = cuda::uniform(work.head) * p_.group;
 
-      Site site{work.sequence, first_head, cuda::uniform(work.tile) * kKeys + 16 * warp_, 0};
+      auto site = walk.site(work.sequence, first_head, 16 * warp_);
       const Range clear = clear_columns<true>(p_.band, site.sequence, site.row);
       Fragment<kDim> dk{}, dv{};
 #pragma unroll 1
       for (; site.head < first_head + p_.group; ++site.head) {
 #pragma unroll 1
-        for (int tile = tiles.begin; tile < tiles.end; ++tile, ++turn_) {
-          site.column = tile * kQueries;
+        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++turn_) {
+          walk.move(site, tile);
           step(site, clear, stage, dk, dv);
         }
       }
@@ -167,7 +180,8 @@ class BackwardSm90 {
     }
   }
 
-  __device__ __forceinline__ void step(const Site& site, Range clear, uint32_t stage,
+  template <class Place>
+  __device__ __forceinline__ void step(const Place& site, Range clear, uint32_t stage,
                                        Fragment<kDim>& dk, Fragment<kDim>& dv) {
     using cuda::along_rows;
     using cuda::down_rows;
@@ -202,7 +216,7 @@ class BackwardSm90 {
     cuda::start_product<T>(dq, down_rows(ds_tile, row), down_rows(shared_.k[stage], column));
     cuda::start_accumulate<T>(dk, ds, down_rows(q));
     cuda::finish_products<1>(dv, dq);
-    emit_dq(site.sequence, site.head, site.column + row + 16 * (warp_ & 3), column, dq);
+    emit_dq(site.sequence, site.head, site.column_at(row + 16 * (warp_ & 3)), column, dq);
     cuda::finish_products<0>(dk);
     shared_.query_ring.release(turn_);
   }
@@ -213,7 +227,7 @@ class BackwardSm90 {
     const int rows = min(sequence.q_length - query, 16);
     if (rows <= 0) return;
     Staging& staging = free_staging();
-    if (params_.buffers.is_direct(sequence)) {
+    if (is_direct(params_, sequence)) {
       Fragment<kDqColumns> scaled = dq;
       scaled.scale(p_.scale);
       cuda::store_rows(query_rows<T>(p_, p_.dq, sequence, head, query, column), scaled,

@@ -5,13 +5,14 @@
 #include "cuda/mma.cuh"
 #include "kernels/attention/keep_bits.cuh"
 #include "kernels/attention/online_softmax.cuh"
-#include "kernels/attention/tile_ranges.h"
+#include "kernels/attention/walks.cuh"
 
 namespace fastattn::attention {
 
 struct ForwardSm80Params {
   ForwardProblem problem;
   Schedule schedule;
+  GatherTable table;
 };
 
 template <class T, class Shape, Variant kVariant>
@@ -33,25 +34,27 @@ struct ForwardSm80 {
     Work work;
     if (!find_work(params.schedule, blockIdx.x, work)) return;
     const Sequence& sequence = work.sequence;
-    const Range tiles = key_tiles<kQueries, kKeys>(p.band, work);
+    const QueryWalk<Shape> walk(p, params.table, work);
+    const Range tiles = walk.steps;
     const int kv_head = work.head / p.group;
     const auto load = [&](auto& destination, const Rows& rows, int tile) {
-      cuda::load_tile_async<kThreads>(destination,
-                                      key_rows<T>(p, rows, sequence, kv_head, tile * kKeys));
+      load_walked_tile<kThreads, Shape>(
+          destination, key_rows<T>(p, rows, sequence, kv_head, 0),
+          [&](int offset) { return walk.streamed(work.head, tile, offset); });
     };
     if (tiles.begin < tiles.end) {
-      cuda::load_tile_async<kThreads>(
-          shared.q, query_rows<T>(p, p.q, sequence, work.head, work.tile * kQueries));
+      load_walked_tile<kThreads, Shape>(shared.q, query_rows<T>(p, p.q, sequence, work.head, 0),
+                                        [&](int offset) { return walk.owned(offset); });
       load(shared.k, p.k, tiles.begin);
     }
 
     const int warp_row = cuda::warp_index() * 16 * kFragments;
-    const auto site = [&](int fragment, int tile) {
-      return Site{sequence, work.head, work.tile * kQueries + warp_row + 16 * fragment,
-                  tile * kKeys};
-    };
-    const Range clear = {clear_columns<false>(p.band, sequence, site(kFragments - 1, 0).row).begin,
-                         clear_columns<false>(p.band, sequence, site(0, 0).row).end};
+    decltype(walk.site(sequence, 0, 0)) sites[kFragments];
+#pragma unroll
+    for (int f = 0; f < kFragments; ++f)
+      sites[f] = walk.site(sequence, work.head, warp_row + 16 * f);
+    const Range clear = {clear_columns<false>(p.band, sequence, sites[kFragments - 1].row).begin,
+                         clear_columns<false>(p.band, sequence, sites[0].row).end};
     const PhiloxKey key = dropout_key<kVariant>(p.dropout);
     OnlineSoftmax softmax[kFragments];
     Fragment<kDim> out[kFragments] = {};
@@ -60,6 +63,8 @@ struct ForwardSm80 {
     for (int tile = tiles.begin; tile < tiles.end; ++tile) {
       cuda::finish_copies();
       load(shared.v, p.v, tile);
+#pragma unroll
+      for (auto& site : sites) walk.move(site, tile);
       Fragment<kKeys> scores[kFragments] = {};
       const auto queries = [&](int f, int step) {
         return cuda::load_left<Sum::kAlongRows>(shared.q, warp_row + 16 * f, step);
@@ -71,12 +76,12 @@ struct ForwardSm80 {
       cuda::PackedFragment<kKeys> weights[kFragments];
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
-        mask_scores<T, kVariant, false>(p, site(f, tile), clear, scores[f], [](int, float) {});
+        mask_scores<T, kVariant, false>(p, sites[f], clear, scores[f], [](int, float) {});
       }
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
         softmax[f].exponentiate(scores[f], exponent_scale<kVariant>(p));
-        const KeepBits<kVariant, false, kKeys> keep(p.dropout, key, site(f, tile));
+        const KeepBits<kVariant, false, kKeys> keep(p.dropout, key, sites[f]);
         weights[f] = keep.template pack_kept<T>(scores[f]);
       }
 #pragma unroll
@@ -87,9 +92,9 @@ struct ForwardSm80 {
 
 #pragma unroll
     for (int f = 0; f < kFragments; ++f) {
-      softmax[f].finish(p, site(f, 0), out[f]);
-      cuda::store_rows(query_rows<T>(p, p.out, sequence, work.head, site(f, 0).row), out[f],
-                       shared.q, warp_row + 16 * f);
+      softmax[f].finish(p, sites[f], out[f]);
+      cuda::store_rows(query_rows<T>(p, p.out, sequence, work.head, sites[f].row), out[f], shared.q,
+                       warp_row + 16 * f);
     }
   }
 };

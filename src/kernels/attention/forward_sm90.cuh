@@ -8,7 +8,7 @@
 #include "cuda/wgmma.cuh"
 #include "kernels/attention/keep_bits.cuh"
 #include "kernels/attention/online_softmax.cuh"
-#include "kernels/attention/tile_ranges.h"
+#include "kernels/attention/walks.cuh"
 
 namespace fastattn::attention {
 
@@ -16,6 +16,7 @@ struct ForwardSm90Params {
   cuda::SequenceMap q, k, v;
   ForwardProblem problem;
   Schedule schedule;
+  GatherTable table;
 };
 
 template <class T, class Shape, Variant kVariant>
@@ -23,9 +24,10 @@ class ForwardSm90 {
  public:
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
   static constexpr int kGroups = kQueries / 64;
-  using Roles = cuda::Roles<kGroups, Shape::kResident>;
+  using Roles = cuda::Roles<kGroups, Shape::kResident, Shape::kGathers && kGroups == 2 ? 40 : 24>;
   static constexpr int kThreads = Roles::kThreads;
   using Params = ForwardSm90Params;
+  using Walk = QueryWalk<Shape>;
 
   struct Shared {
     cuda::Tile<kQueries, kDim> q[2];  // also stages the output
@@ -52,7 +54,7 @@ class ForwardSm90 {
         [&] {
           if (lane_index() == 0) produce(params, shared);
         },
-        [&](int warp) { ForwardSm90(params.problem, shared, warp).consume(); });
+        [&](int warp) { ForwardSm90(params.problem, shared, warp).consume(params.table); });
   }
 
  private:
@@ -64,22 +66,27 @@ class ForwardSm90 {
          ticket = next_ticket(params.schedule, ticket), ++q_turn) {
       const Sequence& sequence = work.sequence;
       const int batch = p.queries.ragged ? 0 : sequence.batch;
+      const Walk walk(p, params.table, work);
+      walk.prefetch(work.head, 0);
       cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
       shared.work[q_turn % 2] = work;
       q_full.arrive_expecting(sizeof shared.q[0]);
-      cuda::load_tile(shared.q[q_turn % 2], params.q,
-                      {batch, work.head, sequence.q_start, sequence.q_length}, work.tile * kQueries,
-                      q_full);
+      cuda::load_tile(
+          shared.q[q_turn % 2], params.q, {batch, work.head, sequence.q_start, sequence.q_length},
+          Walk::run(p, kQueries), [&](int offset) { return walk.owned(offset); }, q_full);
 
       const cuda::SequenceSpan keys{batch, work.head / p.group, sequence.k_start,
                                     sequence.k_length};
-      const Range tiles = key_tiles<kQueries, kKeys>(p.band, work);
+
 #pragma unroll 1
-      for (int tile = tiles.begin; tile < tiles.end; ++tile, ++turn) {
+      for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++turn) {
+        walk.prefetch(work.head, tile + 1);
         const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map) {
           cuda::Barrier& full = ring.acquire(turn);
           full.arrive_expecting(sizeof stages[0]);
-          cuda::load_tile(stages[ring.stage(turn)], map, keys, tile * kKeys, full);
+          cuda::load_tile(
+              stages[ring.stage(turn)], map, keys, Walk::run(p, kKeys),
+              [&](int offset) { return walk.streamed(work.head, tile, offset); }, full);
         };
         load(shared.k_ring, shared.k, params.k);
         load(shared.v_ring, shared.v, params.v);
@@ -93,18 +100,18 @@ class ForwardSm90 {
   __device__ __forceinline__ ForwardSm90(const ForwardProblem& problem, Shared& shared, int warp)
       : p_(problem), shared_(shared), warp_(warp), key_(dropout_key<kVariant>(problem.dropout)) {}
 
-  __device__ __forceinline__ void consume() {
+  __device__ __forceinline__ void consume(const GatherTable& table) {
     if (group() == kGroups - 1) pass_turn();
     for (uint32_t q_turn = 0;; ++q_turn) {
       shared_.q_ring.wait(q_turn);
       const Work work = shared_.work[q_turn % 2];
       if (cuda::uniform(work.tile) < 0) break;
-      Range tiles = key_tiles<kQueries, kKeys>(p_.band, work);
-      tiles = {cuda::uniform(tiles.begin), cuda::uniform(tiles.end)};
-      if (cuda::uniform(work.sequence.q_length - work.tile * kQueries) > group() * 64) {
-        attend(work, tiles, shared_.q[q_turn % 2]);
+      Walk walk(p_, table, work);
+      walk.make_uniform();
+      if (cuda::uniform(work.sequence.q_length - walk.owned(64 * group())) > 0) {
+        attend(work, walk, shared_.q[q_turn % 2]);
       } else {
-        stand_by(tiles);
+        stand_by(walk.steps);
       }
       __syncwarp();
       shared_.q_ring.release(q_turn);
@@ -112,10 +119,11 @@ class ForwardSm90 {
     if (group() == 0) await_turn();  // leaves no barrier half arrived at
   }
 
-  __device__ __forceinline__ void attend(const Work& work, Range tiles,
+  __device__ __forceinline__ void attend(const Work& work, const Walk& walk,
                                          cuda::Tile<kQueries, kDim>& q) {
     using Keep = KeepBits<kVariant, false, kKeys>;
-    Site site{work.sequence, work.head, work.tile * kQueries + 16 * warp_, tiles.begin * kKeys};
+    const Range tiles = walk.steps;
+    auto site = walk.site(work.sequence, work.head, 16 * warp_);
     const Range clear = clear_columns<false>(p_.band, site.sequence, site.row);
     OnlineSoftmax softmax;
     Fragment<kDim> out{};
@@ -142,6 +150,7 @@ class ForwardSm90 {
     };
 
     if (tiles.begin < tiles.end) {
+      walk.move(site, tiles.begin);
       shared_.k_ring.wait(turn_);
       start_scores();
       const Keep first_keep(p_.dropout, key_, site);
@@ -151,7 +160,7 @@ class ForwardSm90 {
       ++turn_;
 #pragma unroll 1
       for (int tile = tiles.begin + 1; tile < tiles.end; ++tile, ++turn_) {
-        site.column = tile * kKeys;
+        walk.move(site, tile);
         const Keep keep(p_.dropout, key_, site);  // before the turn, which it would prolong
         shared_.k_ring.wait(turn_);
         await_turn();

@@ -160,6 +160,9 @@ __device__ __noinline__ Score score_at(const ForwardProblem& p, Sequence sequenc
       *p.key_mask.row<uint8_t>(sequence.batch, sequence.k_start + key, 0) == 0) {
     return kHidden;
   }
+  if (p.sparsity.layout.words != nullptr &&
+      (p.sparsity.visible_keys(head, query, key / 8 * 8) >> key % 8 & 1) == 0)
+    return kHidden;
   Score score{product * p.scale, 1, p.dropout.keep_scale};
   if (p.softcap > 0) {
     const float capped = tanhf(score.value / p.softcap);
@@ -176,6 +179,12 @@ __device__ __noinline__ Score score_at(const ForwardProblem& p, Sequence sequenc
     score.keep = 0;
   }
   return score;
+}
+
+template <int kQueries, int kKeys>
+__device__ bool is_present(const ForwardProblem& p, int head, int query_tile, int key_tile) {
+  return p.sparsity.layout.meets(head, {query_tile * kQueries, (query_tile + 1) * kQueries},
+                                 {key_tile * kKeys, (key_tile + 1) * kKeys});
 }
 
 __device__ PhiloxKey stream_of(const Dropout& dropout) {
@@ -197,6 +206,7 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(const __grid_constant
   RowSums out = {};
   const Range range = key_tiles<kOwned, kStreamed>(p.band, work);
   for (int tile = range.begin; tile < range.end; ++tile) {
+    if (!is_present<kOwned, kStreamed>(p, work.head, work.tile, tile)) continue;
     __syncthreads();
     tiles.load_streamed(0, p.k, keys, tile * kStreamed);
     tiles.load_streamed(1, p.v, keys, tile * kStreamed);
@@ -279,6 +289,7 @@ __global__ void __launch_bounds__(kThreads) dq_kernel(const __grid_constant__ Pa
   RowSums dq = {};
   const Range range = key_tiles<kOwned, kStreamed>(p.band, work);
   for (int tile = range.begin; tile < range.end; ++tile) {
+    if (!is_present<kOwned, kStreamed>(p, work.head, work.tile, tile)) continue;
     __syncthreads();
     tiles.load_streamed(0, p.k, keys, tile * kStreamed);
     tiles.load_streamed(1, p.v, keys, tile * kStreamed);
@@ -313,6 +324,7 @@ __global__ void __launch_bounds__(kThreads) dk_dv_kernel(const __grid_constant__
   for (int head = work.head * p.group; head < (work.head + 1) * p.group; ++head) {
     const Side queries = queries_of(work.sequence, head);
     for (int tile = range.begin; tile < range.end; ++tile) {
+      if (!is_present<kStreamed, kOwned>(p, head, tile, work.tile)) continue;
       __syncthreads();
       tiles.load_streamed(0, p.q, queries, tile * kStreamed);
       tiles.load_streamed(1, p.dout, queries, tile * kStreamed);

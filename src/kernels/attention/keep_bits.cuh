@@ -24,7 +24,8 @@ __device__ __forceinline__ PhiloxKey dropout_key(const Dropout& dropout) {
 template <Variant kVariant, bool kTransposed, int kColumns>
 class KeepBits {
  public:
-  __device__ __forceinline__ KeepBits(const Dropout& dropout, PhiloxKey key, const Site& site) {
+  template <class Place>
+  __device__ __forceinline__ KeepBits(const Dropout& dropout, PhiloxKey key, const Place& site) {
     if constexpr (kVariant != Variant::kPlain) {
 #pragma unroll
       for (uint32_t& word : words_) word = 0xFFFFFFFF;
@@ -66,15 +67,18 @@ class KeepBits {
     return words_[column / 64] << (word + column / 32 % 2 * 4);
   }
 
+  template <class Place>
   static __device__ __forceinline__ uint32_t draw(const Dropout& dropout, PhiloxKey key,
-                                                  const Site& site, int word) {
+                                                  const Place& site, int word) {
     const int odd = lane_row() % 2;
     const uint32_t row_group = dropout_group(site.row + lane_row());
-    const uint32_t first_group = dropout_group(site.column + 16 * odd + lane_column());
+
     uint32_t own = 0;
 #pragma unroll
     for (int call = 0; call < (kColumns > 32 ? 2 : 1); ++call) {
-      const uint32_t column_group = first_group + dropout_group(64 * word + 32 * call);
+      const uint32_t column_group =
+          static_cast<uint32_t>(site.column_at(16 * odd + 64 * word + 32 * call)) / 4 +
+          dropout_group(lane_column());
       const PhiloxBlock bits =
           dropout.decide(key, dropout_counter(site.sequence.batch, site.head,
                                               kTransposed ? column_group : row_group,

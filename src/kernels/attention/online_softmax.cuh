@@ -45,8 +45,8 @@ class OnlineSoftmax {
   }
 
   // Normalises `out`, and writes the lse of the 16 queries from site.row.
-  template <int kColumns>
-  __device__ __forceinline__ void finish(const ForwardProblem& p, const Site& site,
+  template <class Place, int kColumns>
+  __device__ __forceinline__ void finish(const ForwardProblem& p, const Place& site,
                                          Fragment<kColumns>& out) const {
     float inverse[2];
 #pragma unroll

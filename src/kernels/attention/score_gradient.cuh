@@ -2,9 +2,9 @@
 #pragma once
 
 #include "cuda/shared_memory.cuh"
+#include "kernels/attention/gathered_scores.cuh"
 #include "kernels/attention/gradient_buffers.h"
 #include "kernels/attention/keep_bits.cuh"
-#include "kernels/attention/scores.cuh"
 
 namespace fastattn::attention {
 
@@ -13,12 +13,12 @@ template <int kQueries>
 struct alignas(16) QueryStatistics {
   float lse[kQueries], delta[kQueries];
 
-  // Starts to copy the entries of query `first + slot`, or zeros past the length.
+  // Starts to copy a query's entries to `slot`, or zeros past the length.
   __device__ __forceinline__ void load_async(const GradientBuffers& buffers,
-                                             const Sequence& sequence, int head, int first,
+                                             const Sequence& sequence, int head, int query,
                                              int slot) {
-    const int64_t index = buffers.index(sequence, head, first + slot);
-    const bool exists = first + slot < sequence.q_length;
+    const int64_t index = buffers.index(sequence, head, query);
+    const bool exists = query < sequence.q_length;
     cuda::copy_async<4>(cuda::shared_address(&lse[slot]), buffers.lse + index, exists);
     cuda::copy_async<4>(cuda::shared_address(&delta[slot]), buffers.delta + index, exists);
   }
@@ -40,9 +40,9 @@ __device__ __forceinline__ void for_each_column_value(const float (&values)[kCol
 
 // Turns the products K.Qt and V.dOt into the probabilities and the gradient of the scaled scores.
 // `await_gradient` is called before the second is read.
-template <class T, Variant kVariant, int kQueries, class Await>
+template <class T, Variant kVariant, int kQueries, class Place, class Await>
 __device__ __forceinline__ void differentiate_scores(
-    const ForwardProblem& p, const Site& site, Range clear,
+    const ForwardProblem& p, const Place& site, Range clear,
     const QueryStatistics<kQueries>& statistics, const KeepBits<kVariant, true, kQueries>& keep,
     Fragment<kQueries>& scores, Fragment<kQueries>& gradient, const Await& await_gradient) {
   const auto centre_gradient = [&] {

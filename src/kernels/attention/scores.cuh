@@ -46,6 +46,11 @@ __device__ __forceinline__ cuda::GlobalTile<T> key_rows(const ForwardProblem& p,
 struct Site {
   Sequence sequence;
   int head, row, column;
+
+  // Of the 16 columns from `offset`.
+  [[nodiscard]] __device__ __forceinline__ int column_at(int offset) const {
+    return column + offset;
+  }
 };
 
 // The columns that all 16 rows from `row` see, as far as lengths and the band go. Forward's rows

@@ -3,6 +3,7 @@
 
 #include "cuda/launch.cuh"
 #include "kernels/products.cuh"
+#include "kernels/skewed_tile.cuh"
 #include "staged/cuda/batch.h"
 #include "staged/kernels.h"
 
@@ -14,6 +15,11 @@ constexpr TileSizes kTiles{kProductQueries, kProductKeys};
 template <class T>
 class DenseJob {
  public:
+ using Token = T;
+ using Score = T;
+ using ScoreTile = SkewedTile<T>;
+
+
   __device__ __forceinline__ DenseJob(const ProductParams& params, const Work& work, bool owns_keys)
       : streamed(owns_keys ? work.sequence.q_length : work.sequence.k_length),
         features(params.head_dim),
@@ -23,9 +29,7 @@ class DenseJob {
     const int query = owns_keys ? 0 : work.tile * kProductQueries;
     const int key = owns_keys ? work.tile * kProductKeys : 0;
     const auto [offset, stride] = params.locate(work);
-    scores_ = moved({static_cast<T*>(product.scores.data) + offset, stride, sequence.q_length,
-                     sequence.k_length},
-                    query, key);
+    scores_ = Tile{static_cast<T*>(product.scores.data) + offset, stride, sequence.q_length, sequence.k_length}.from(query, key);
     queries_ = {product.queries.row<T>(sequence.batch, sequence.q_start + query, work.head),
                 product.queries.token_stride, scores_.rows, features};
     keys_ = {product.keys.row<T>(sequence.batch, sequence.k_start + key, work.head),
@@ -33,34 +37,29 @@ class DenseJob {
   }
 
   [[nodiscard]] __device__ __forceinline__ auto scores(int query, int key) const {
-    return moved(scores_, query, key);
+    return scores_.from(query, key);
   }
-  [[nodiscard]] __device__ __forceinline__ auto queries(int query, int feature) const {
-    return moved(queries_, query, feature);
+  [[nodiscard]] __device__ __forceinline__ auto tokens(Axis axis, int position, int feature) const {
+    return (axis == Axis::kKeys ? keys_ : queries_).from(position, feature);
   }
-  [[nodiscard]] __device__ __forceinline__ auto keys(int key, int feature) const {
-    return moved(keys_, key, feature);
+  __device__ __forceinline__ void load(TokenTile& tile, Axis axis, int position, int feature) const {
+    cuda::load_tile_async<kProductThreads>(tile, tokens(axis, position, feature));
   }
 
-  int streamed, features;
+int streamed, features;
   float scale;
 
  private:
   using Tile = cuda::GlobalTile<T>;
-  static __device__ __forceinline__ Tile moved(const Tile& tile, int row, int column) {
-    return {tile.data + row * tile.stride + column, tile.stride, tile.rows - row,
-            tile.columns - column};
-  }
-
   Tile scores_, queries_, keys_;
 };
 
 template <class T, Axis kOutput>
 using Kernel =
-    std::conditional_t<kOutput == Axis::kScores, ScoresProduct<T>, TokensProduct<T, kOutput>>;
+    ProductKernel<DenseJob<T>, kOutput>;
 
 template <class T, Axis kOutput>
-__global__ void __launch_bounds__(kProductThreads, kOutput == Axis::kKeys ? 4 : 3)
+__global__ void __launch_bounds__(kProductThreads, Kernel<T, kOutput>::kResident)
     product_kernel(const __grid_constant__ ProductParams params) {
   cuda::wait_for_previous_kernel();
   Work work;

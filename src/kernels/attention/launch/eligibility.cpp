@@ -54,12 +54,4 @@ const char* decline_tensors(const BackwardProblem& p, bool tma) {
   return tma && !is_mappable(p, p.dout, p.queries, p.heads) ? kUnmappable : nullptr;
 }
 
-const char* decline_longer(const ForwardProblem& problem, int mean_length) {
-  const auto is_longer = [&](const SequenceAxis& axis) {
-    return axis.max_length > mean_length &&
-           axis.total_rows(problem.batch) > int64_t{mean_length} * problem.batch;
-  };
-  return is_longer(problem.queries) || is_longer(problem.keys) ? "the sequences are long" : nullptr;
-}
-
 }  // namespace fastattn::attention

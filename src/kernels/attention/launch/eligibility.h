@@ -12,7 +12,4 @@ const char* decline_plan(const ForwardProblem& problem, int dim);
 const char* decline_tensors(const ForwardProblem& problem, bool tma);
 const char* decline_tensors(const BackwardProblem& problem, bool tma);
 
-// The host knows only the extents, so it judges the lengths by their mean.
-const char* decline_longer(const ForwardProblem& problem, int mean_length);
-
 }  // namespace fastattn::attention

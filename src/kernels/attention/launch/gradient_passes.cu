@@ -135,14 +135,14 @@ __global__ void __launch_bounds__(kThreads) end_kernel(const __grid_constant__ P
 BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, int dim,
                                       bool hopper, WorkspaceCutter& cutter) {
   BackwardScratch scratch{};
-  scratch.keys = schedule_keys(problem, cutter, keys, hopper);
+  scratch.keys = own_tiles(problem, cutter, Axis::kKeys, keys, hopper);
   scratch.queries = schedule_queries(problem, cutter, kTile);
   scratch.overlapped = hopper;
   GradientBuffers& buffers = scratch.buffers;
   buffers.rows = problem.queries.total_rows(problem.batch);
   buffers.batch_rows = problem.queries.ragged ? 0 : problem.queries.extent;
   buffers.slabs = dim / kSlab;
-  buffers.direct_keys = hopper ? keys : 0;
+  buffers.direct_keys = hopper && problem.gather == nullptr ? keys : 0;
   buffers.lse = cutter.take<float>(buffers.rows * problem.heads);
   buffers.delta = cutter.take<float>(buffers.rows * problem.heads);
   buffers.dq = cutter.take<float>(buffers.rows * problem.heads * dim);
@@ -151,7 +151,7 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, 
 
 void begin_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
                     const Launch& launch) {
-  const bool prepared = prepare_backward(problem, {scratch.keys, scratch.queries}, launch);
+  const bool prepared = prepare_backward(problem, {scratch.keys.tiles, scratch.queries}, launch);
   const Params params{problem, scratch.queries.schedule, scratch.buffers};
   const cuda::Grid grid{params.schedule.tickets, kThreads, 0, prepared && scratch.overlapped};
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {

@@ -8,7 +8,7 @@ namespace fastattn::attention {
 
 // What the passes and the kernel between them share.
 struct BackwardScratch {
-  TiledSchedule keys;     // the main kernel's
+  OwnedTiles keys;        // the main kernel's
   TiledSchedule queries;  // the passes'
   GradientBuffers buffers;
   bool overlapped;  // the kernels start early: see cuda::Grid

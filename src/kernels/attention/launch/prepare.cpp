@@ -7,31 +7,40 @@
 
 namespace fastattn::attention {
 
-TiledSchedule schedule_queries(const ForwardProblem& problem, WorkspaceCutter& cutter, int tile,
-                               bool persistent) {
-  return make_schedule(problem.layout(),
-                       {.axis = Axis::kQueries,
-                        .tile = tile,
-                        .heads = problem.heads,
-                        .sharing = std::max(problem.group, 1),
-                        .streamed_bytes = int64_t{4} * problem.head_dim,  // K and V
-                        .uneven = problem.band.bounded(),
-                        .persistent = persistent},
-                       cutter);
+namespace {
+
+Tiling tiling_of(const ForwardProblem& problem, Axis axis, int tile, bool persistent) {
+  const bool keys = axis == Axis::kKeys;
+  return {.axis = axis,
+          .tile = tile,
+          .heads = keys ? problem.kv_heads : problem.heads,
+          .sharing = keys ? 1 : std::max(problem.group, 1),
+          // Q, dO and dQ, or K and V.
+          .streamed_bytes = int64_t{problem.head_dim} * (keys ? 8 * problem.group : 4),
+          .uneven = problem.band.bounded(),
+          .persistent = persistent};
 }
 
-TiledSchedule schedule_keys(const ForwardProblem& problem, WorkspaceCutter& cutter, int tile,
-                            bool persistent) {
-  return make_schedule(
-      problem.layout(),
-      {.axis = Axis::kKeys,
-       .tile = tile,
-       .heads = problem.kv_heads,
-       .sharing = 1,
-       .streamed_bytes = int64_t{8} * problem.head_dim * problem.group,  // Q, dO, dQ
-       .uneven = problem.band.bounded(),
-       .persistent = persistent},
-      cutter);
+}  // namespace
+
+TiledSchedule schedule_queries(const ForwardProblem& problem, WorkspaceCutter& cutter, int tile) {
+  return make_schedule(problem.layout(), tiling_of(problem, Axis::kQueries, tile, false), cutter);
+}
+
+TiledSchedule schedule_keys(const ForwardProblem& problem, WorkspaceCutter& cutter, int tile) {
+  return make_schedule(problem.layout(), tiling_of(problem, Axis::kKeys, tile, false), cutter);
+}
+
+OwnedTiles own_tiles(const ForwardProblem& problem, WorkspaceCutter& cutter, Axis axis, int tile,
+                     bool persistent) {
+  Tiling tiling = tiling_of(problem, axis, tile, persistent);
+  if (problem.gather == nullptr)
+    return {make_schedule(problem.layout(), tiling, cutter), {}, nullptr};
+  const GatherTable& table = problem.gather->find(axis == Axis::kKeys, tile);
+  const int64_t masked =
+      problem.sparsity.mask.data != nullptr ? int64_t{problem.heads} * table.length : 0;
+  return {schedule_groups(problem.layout(), tiling, table, cutter), table,
+          cutter.take<ListedSlot>(masked)};
 }
 
 bool prepare_forward(const ForwardProblem& problem, std::initializer_list<TiledSchedule> schedules,

@@ -13,9 +13,18 @@ struct TileShape {
   static constexpr int kStages = kKeyStages;  // buffers for K and for V
   static constexpr int kResident = kBlocksPerSm;
   static constexpr Variant kRichest = kRichestVariant;  // richer ones would spill registers
+  static constexpr bool kGathers = false;
+};
+
+// The same tiles, gathered from a block layout.
+template <class Shape>
+struct Gathered : Shape {
+  static constexpr Variant kRichest = std::min(Shape::kRichest, Variant::kDropout);
+  static constexpr bool kGathers = true;
 };
 
 using ForwardSm90Short64 = TileShape<64, 64, 64, 2, 3>;
+using ForwardSm90Middle64 = TileShape<64, 128, 128, 4>;
 using ForwardSm90Long64 = TileShape<64, 192, 128, 2, 1, Variant::kDropout>;
 using ForwardSm90Long128 = TileShape<128, 128, 128, 2>;
 

@@ -12,17 +12,18 @@ namespace fastattn::attention {
 template <class Shape>
 uint64_t Sm80Forward<Shape>::workspace_size(const ForwardProblem& problem) {
   WorkspaceCutter cutter(nullptr);
-  schedule_queries(problem, cutter, Shape::kQueries);
+  own_tiles(problem, cutter, Axis::kQueries, Shape::kQueries, false);
   return cutter.bytes();
 }
 
 template <class Shape>
 void Sm80Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  const TiledSchedule tiles = schedule_queries(p, cutter, Shape::kQueries);
-  prepare_forward(p, {tiles}, launch);
-  launch_variant<ForwardSm80, Shape, cuda::kPortableSharedBytes>(
-      ForwardSm80Params{p, tiles.schedule}, tiles.schedule.tickets, false, launch.stream);
+  const OwnedTiles owned = own_tiles(p, cutter, Axis::kQueries, Shape::kQueries, false);
+  const ForwardSm80Params params{p, owned.tiles.schedule, masked_table(p, owned, launch)};
+  prepare_forward(p, {owned.tiles}, launch);
+  launch_variant<ForwardSm80, Shape, cuda::kPortableSharedBytes>(params, params.schedule.tickets,
+                                                                 false, launch.stream);
 }
 
 template <class Shape>
@@ -37,7 +38,8 @@ void Sm80Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch)
   WorkspaceCutter cutter(launch.workspace);
   const BackwardScratch scratch =
       make_backward_scratch(p, Shape::kKeys, Shape::kDim, false, cutter);
-  const BackwardSm80Params params{p, scratch.keys.schedule, scratch.buffers};
+  const BackwardSm80Params params{p, scratch.keys.tiles.schedule,
+                                  masked_table(p, scratch.keys, launch), scratch.buffers};
   begin_backward(p, scratch, launch);
   launch_variant<BackwardSm80, Shape, cuda::kPortableSharedBytes>(params, params.schedule.tickets,
                                                                   false, launch.stream);

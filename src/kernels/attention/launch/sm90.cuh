@@ -16,7 +16,7 @@ inline cuda::SequenceMap map_rows(const ForwardProblem& problem, const Rows& row
   return cuda::make_sequence_map(
       {rows.data, axis.ragged ? 1 : problem.batch, axis.extent, heads, problem.head_dim,
        rows.batch_stride, rows.token_stride, rows.head_stride},
-      tile);
+      problem.gather != nullptr ? gathered_run(problem.sparsity.layout.size()) : tile);
 }
 
 template <class Shape>
@@ -27,19 +27,21 @@ int64_t persistent_blocks(const Schedule& schedule, const Launch& launch) {
 template <class Shape>
 uint64_t Sm90Forward<Shape>::workspace_size(const ForwardProblem& problem) {
   WorkspaceCutter cutter(nullptr);
-  schedule_queries(problem, cutter, Shape::kQueries, true);
+  own_tiles(problem, cutter, Axis::kQueries, Shape::kQueries, true);
   return cutter.bytes();
 }
 
 template <class Shape>
 void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  const TiledSchedule tiles = schedule_queries(p, cutter, Shape::kQueries, true);
+  const OwnedTiles owned = own_tiles(p, cutter, Axis::kQueries, Shape::kQueries, true);
   const ForwardSm90Params params{map_rows(p, p.q, p.queries, p.heads, Shape::kQueries),
                                  map_rows(p, p.k, p.keys, p.kv_heads, Shape::kKeys),
-                                 map_rows(p, p.v, p.keys, p.kv_heads, Shape::kKeys), p,
-                                 tiles.schedule};
-  const bool prepared = prepare_forward(p, {tiles}, launch);
+                                 map_rows(p, p.v, p.keys, p.kv_heads, Shape::kKeys),
+                                 p,
+                                 owned.tiles.schedule,
+                                 masked_table(p, owned, launch)};
+  const bool prepared = prepare_forward(p, {owned.tiles}, launch);
   launch_variant<ForwardSm90, Shape, cuda::kHopperSharedBytes>(
       params, persistent_blocks<Shape>(params.schedule, launch), prepared, launch.stream);
 }
@@ -60,7 +62,8 @@ void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch)
                                   map_rows(p, p.v, p.keys, p.kv_heads, Shape::kKeys),
                                   map_rows(p, p.dout, p.queries, p.heads, Shape::kQueries),
                                   p,
-                                  scratch.keys.schedule,
+                                  scratch.keys.tiles.schedule,
+                                  masked_table(p, scratch.keys, launch),
                                   scratch.buffers};
   begin_backward(p, scratch, launch);
   launch_variant<BackwardSm90, Shape, cuda::kHopperSharedBytes>(

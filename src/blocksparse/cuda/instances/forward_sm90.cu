@@ -1,0 +1,10 @@
+#include "kernels/attention/launch/sm90.cuh"
+
+namespace fastattn::attention {
+
+template struct Sm90Forward<Gathered<ForwardSm90Long64>>;
+template struct Sm90Forward<Gathered<ForwardSm90Middle64>>;
+template struct Sm90Forward<Gathered<ForwardSm90Short64>>;
+template struct Sm90Forward<Gathered<ForwardSm90Long128>>;
+
+}  // namespace fastattn::attention
