@@ -1,4 +1,4 @@
-target_sources(fastattn PRIVATE api.cpp check.cpp patterns.cpp plan.cpp table.cpp)
+target_sources(fastattn PRIVATE api.cpp check.cpp grouping.cpp patterns.cpp plan.cpp table.cpp)
 add_subdirectory(cpu)
 if(FASTATTN_HAS_CUDA)
   add_subdirectory(cuda)

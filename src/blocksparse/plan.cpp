@@ -3,10 +3,16 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "blocksparse/granules.h"
+#include "blocksparse/grouping.h"
 #include "core/batch_check.h"
 #include "core/tensor.h"
+
+#if FASTATTN_HAS_CUDA
+#include "cuda/gpu.h"
+#endif
 
 namespace fastattn::blocksparse {
 namespace {
@@ -110,6 +116,11 @@ std::vector<LayoutWord> pack_layout(const Operand& layout, const Config& config)
   return words;
 }
 
+template <class T>
+uint64_t aligned_bytes(const std::vector<T>& table) {
+  return round_up<uint64_t>(table.size() * sizeof(T), FASTATTN_WORKSPACE_ALIGNMENT);
+}
+
 }  // namespace
 
 SparsePlan::SparsePlan(std::shared_ptr<Context> context, const fastattn_blocksparse_desc& desc)
@@ -123,6 +134,49 @@ SparsePlan::SparsePlan(std::shared_ptr<Context> context, const fastattn_blockspa
     config_.blocks = std::max(config_.blocks, count);
     config_.fewest_blocks = std::min(config_.fewest_blocks, count);
   }
+  if (device().kind == FASTATTN_DEVICE_CUDA) upload_tables();
+}
+
+void SparsePlan::upload_tables() {
+  const auto built = build_gather_tables(config_.layout, config_.heads, config_.kv_heads);
+  uint64_t bytes = aligned_bytes(words_);
+  for (const HostGatherTable& table : built) {
+    bytes += aligned_bytes(table.groups) + aligned_bytes(table.slots);
+  }
+  tables_ = {static_cast<char*>(context().allocate(bytes)), Release{&context()}};
+
+  // A stream of our own keeps the upload out of any graph that is being captured meanwhile.
+#if FASTATTN_HAS_CUDA
+  const cuda::DeviceScope scope(static_cast<cuda::GpuContext&>(context()).native());
+  const cuda::RelaxedCapture relaxed;
+#endif
+  const std::shared_ptr<Stream> stream = context().create_stream();
+  char* next = tables_.get();
+  const auto upload = [&]<class T>(const std::vector<T>& source) {
+    const auto size = static_cast<int64_t>(source.size() * sizeof(T));
+    char* target = std::exchange(next, next + aligned_bytes(source));
+    if (size > 0) {
+      stream->copy(
+          {target, FASTATTN_DTYPE_UINT8, device().kind, device().ordinal, 1, 0, {size}, {1}},
+          {const_cast<T*>(source.data()),
+           FASTATTN_DTYPE_UINT8,
+           FASTATTN_DEVICE_CPU,
+           0,
+           1,
+           0,
+           {size},
+           {1}});
+    }
+    return reinterpret_cast<const T*>(target);
+  };
+  config_.layout.words = upload(words_);
+  for (const HostGatherTable& host : built) {
+    GatherTable& table = gather_.*host.kind.field = host.view;
+    table.groups = upload(host.groups);
+    table.slots = upload(host.slots);
+  }
+  stream->wait();
+  config_.gather = &gather_;
 }
 
 void SparsePlan::write_coordinates(const fastattn_tensor& tensor) const {

@@ -22,8 +22,19 @@ class SparsePlan final : public Plan {
   void write_coordinates(const fastattn_tensor& tensor) const;
 
  private:
+  // Waits for work on the device, which may still read the tables.
+  struct Release {
+    Context* context;
+    void operator()(char* data) const { context->free(data); }
+  };
+
+  void upload_tables();
+
   Config config_;
   std::vector<LayoutWord> words_;  // in host memory
+  // On a GPU only: one allocation, into which these and the layout of `config_` point.
+  std::unique_ptr<char, Release> tables_;
+  GatherTables gather_{};
 };
 
 }  // namespace fastattn::blocksparse
