@@ -4,19 +4,19 @@
  *
  *   s = scale * dot(q[i], k[j])
  *   s = softcap * tanh(s / softcap)                      if softcap > 0
- *   s += bias[b, h, i, j]
- *   visible: key_mask[b, j] != 0,  bias > -1e30,  causal: j <= i + d,
+ *   s += bias[b, h, i, j] - alibi[h] * |i + d - j|
+ *   visible: key_mask[b, j] != 0,  mask[b, h, i, j] != 0,  bias > -1e30,  causal: j <= i + d,
  *            window: i + d - window_left <= j <= i + d + window_right
- *   P = softmax of s over the visible j;   lse = log(sum(exp(s)))
+ *   lse = log(exp(sinks[h]) + sum of exp(s) over the visible j);   P = exp(s - lse)
  *   out = (P * M / (1 - dropout_p)) . V                  M is the dropout mask
  *
  * A batch is padded (q has rank 4) or ragged (rank 3: the sequences lie end to end). Hkv divides
  * H, and query head h uses key head h / (H / Hkv).
  *
- * A row with no visible key, or outside every sequence, gives out = 0, lse = -inf and zero
- * gradients. What lies past a length or in another sequence never changes a result, even if it is
- * NaN; keys that are only masked must be finite. Results are accurate while |s| <= 1e4, and stay
- * finite beyond, as long as float32 can hold s.
+ * A row with no visible key, or outside every sequence, gives out = 0, lse = -inf (or its sink) and
+ * zero gradients of q, k, v and bias. What lies past a length or in another sequence never changes
+ * a result, even if it is NaN; keys that are only masked must be finite. Results are accurate while
+ * |s| <= 1e4, and stay finite beyond, as long as float32 can hold s.
  *
  * Limits: a token axis has at most 2^29 entries, and (tokens + B) * H is at most 2^30, counting
  * the tokens of the whole batch, for queries and for keys. */
@@ -29,7 +29,7 @@
 extern "C" {
 #endif
 
-/* Where the diagonal of the causal mask and the window lies when Lq and Lk differ. */
+/* Where the diagonal of the causal mask, the window and ALiBi lies when Lq and Lk differ. */
 typedef int32_t fastattn_diagonal;
 enum {
   FASTATTN_DIAGONAL_END = 0,  /* d = Lk - Lq: the last query meets the last key */
@@ -77,6 +77,9 @@ typedef struct fastattn_attention_forward_args {
    * the last two axes are positions within a sequence, and a sequence longer than an extent other
    * than 1 is a fault. */
   fastattn_tensor bias;
+  fastattn_tensor mask;  /* optional: BOOL or UINT8, shaped as bias may be; non-zero is visible */
+  fastattn_tensor alibi; /* optional: FLOAT32 [H] or [B, H], finite slopes; B may be 1 */
+  fastattn_tensor sinks; /* optional: FLOAT32 [H], neither scaled nor capped; -inf is no sink */
 
   int32_t has_scale;    /* 0: the scale is 1 / sqrt(D) */
   int32_t has_window;   /* 0: no window */
@@ -110,17 +113,74 @@ typedef struct fastattn_attention_backward_args {
   fastattn_tensor dk;   /* output, as k */
   fastattn_tensor dv;   /* output, as v */
 
+  fastattn_tensor dlse; /* optional: the gradient of lse, as lse */
+  /* Optional output: bias's shape, and q's type or FLOAT32. It is summed over axes of extent 1. */
+  fastattn_tensor dbias;
+  /* Optional output, as sinks. Rows outside every sequence add nothing to it. */
+  fastattn_tensor dsinks;
+
+  /* 1: the same call on the same kind of device gives the same bits. With 0, on the sm80 and sm90
+   * backends, the order of dq's sums and so its last bit may vary. */
+  int32_t deterministic;
+  int32_t reserved; /* zero */
+
   void* workspace; /* as in forward */
   uint64_t workspace_bytes;
 } fastattn_attention_backward_args;
 
-/* On the sm80 and sm90 backends the order of dq's sums, and so its last bit, may vary. */
 FASTATTN_API fastattn_status fastattn_attention_backward(
     fastattn_plan plan, fastattn_stream stream, const fastattn_attention_backward_args* args);
 FASTATTN_API fastattn_status fastattn_attention_backward_workspace_size(
     fastattn_plan plan, const fastattn_attention_backward_args* args, uint64_t* bytes);
 FASTATTN_API fastattn_status fastattn_attention_backward_kernel_name(
     fastattn_plan plan, const fastattn_attention_backward_args* args, const char** name);
+
+/* Combines the results of two calls with the same queries and disjoint keys into the result for all
+ * those keys. Give sinks to one of the calls only.
+ *
+ *   lse = log(exp(lse_a) + exp(lse_b));   out = exp(lse_a - lse) * out_a + exp(lse_b - lse) * out_b
+ *
+ * A part whose lse is -inf is ignored, whatever its out holds. Only the plan's head_dim matters:
+ * each out has any of the three types, so that a running result can stay in FLOAT32. */
+typedef struct fastattn_attention_merge_args {
+  uint64_t struct_size;
+  fastattn_tensor out_a; /* [B, Sq, H, D], or ragged [Tq, H, D] */
+  fastattn_tensor lse_a; /* FLOAT32 [B, H, Sq], or ragged [H, Tq] */
+  fastattn_tensor out_b; /* shaped as out_a */
+  fastattn_tensor lse_b; /* as lse_a */
+  fastattn_tensor out;   /* output, shaped as out_a; may be the same view as out_a */
+  fastattn_tensor lse;   /* optional output, as lse_a; may be the same view as lse_a */
+  void* workspace;       /* optional: see core.h */
+  uint64_t workspace_bytes;
+} fastattn_attention_merge_args;
+
+FASTATTN_API fastattn_status fastattn_attention_merge(fastattn_plan plan, fastattn_stream stream,
+                                                      const fastattn_attention_merge_args* args);
+FASTATTN_API fastattn_status fastattn_attention_merge_workspace_size(
+    fastattn_plan plan, const fastattn_attention_merge_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_attention_merge_kernel_name(
+    fastattn_plan plan, const fastattn_attention_merge_args* args, const char** name);
+
+typedef struct fastattn_attention_merge_backward_args {
+  uint64_t struct_size;
+  /* The forward call, which was not in place. Its out, lse and workspace are ignored. */
+  const fastattn_attention_merge_args* forward;
+  fastattn_tensor dout;   /* shaped as out_a, of any of the three types */
+  fastattn_tensor dlse;   /* optional, as lse_a */
+  fastattn_tensor dout_a; /* output, as out_a; the next three likewise */
+  fastattn_tensor dlse_a;
+  fastattn_tensor dout_b;
+  fastattn_tensor dlse_b;
+  void* workspace; /* optional: see core.h */
+  uint64_t workspace_bytes;
+} fastattn_attention_merge_backward_args;
+
+FASTATTN_API fastattn_status fastattn_attention_merge_backward(
+    fastattn_plan plan, fastattn_stream stream, const fastattn_attention_merge_backward_args* args);
+FASTATTN_API fastattn_status fastattn_attention_merge_backward_workspace_size(
+    fastattn_plan plan, const fastattn_attention_merge_backward_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_attention_merge_backward_kernel_name(
+    fastattn_plan plan, const fastattn_attention_merge_backward_args* args, const char** name);
 
 typedef struct fastattn_attention_dropout_mask_args {
   uint64_t struct_size;

@@ -232,6 +232,9 @@ class AttentionForwardArgs(ctypes.Structure):
         ("max_seqlen_k", ctypes.c_int64),
         ("key_mask", Tensor),
         ("bias", Tensor),
+        ("mask", Tensor),
+        ("alibi", Tensor),
+        ("sinks", Tensor),
         ("has_scale", ctypes.c_int32),
         ("has_window", ctypes.c_int32),
         ("scale", ctypes.c_double),
@@ -261,6 +264,9 @@ _ATTENTION_FORWARD_ARGS = struct.Struct(
     "q"  # max_seqlen_k
     "128s"  # key_mask
     "128s"  # bias
+    "128s"  # mask
+    "128s"  # alibi
+    "128s"  # sinks
     "i"  # has_scale
     "i"  # has_window
     "d"  # scale
@@ -289,6 +295,9 @@ def pack_attention_forward_args(
     max_seqlen_k: int = 0,
     key_mask: bytes = b"",
     bias: bytes = b"",
+    mask: bytes = b"",
+    alibi: bytes = b"",
+    sinks: bytes = b"",
     has_scale: int = 0,
     has_window: int = 0,
     scale: float = 0.0,
@@ -301,7 +310,7 @@ def pack_attention_forward_args(
     workspace_bytes: int = 0,
 ) -> AttentionForwardArgs:
     packed = _ATTENTION_FORWARD_ARGS.pack(
-        1528,
+        1912,
         q,
         k,
         v,
@@ -315,6 +324,9 @@ def pack_attention_forward_args(
         max_seqlen_k,
         key_mask,
         bias,
+        mask,
+        alibi,
+        sinks,
         has_scale,
         has_window,
         scale,
@@ -337,6 +349,11 @@ class AttentionBackwardArgs(ctypes.Structure):
         ("dq", Tensor),
         ("dk", Tensor),
         ("dv", Tensor),
+        ("dlse", Tensor),
+        ("dbias", Tensor),
+        ("dsinks", Tensor),
+        ("deterministic", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
         ("workspace", ctypes.c_void_p),
         ("workspace_bytes", ctypes.c_uint64),
     )
@@ -350,6 +367,11 @@ _ATTENTION_BACKWARD_ARGS = struct.Struct(
     "128s"  # dq
     "128s"  # dk
     "128s"  # dv
+    "128s"  # dlse
+    "128s"  # dbias
+    "128s"  # dsinks
+    "i"  # deterministic
+    "i"  # reserved
     "Q"  # workspace
     "Q"  # workspace_bytes
 )
@@ -362,20 +384,140 @@ def pack_attention_backward_args(
     dq: bytes = b"",
     dk: bytes = b"",
     dv: bytes = b"",
+    dlse: bytes = b"",
+    dbias: bytes = b"",
+    dsinks: bytes = b"",
+    deterministic: int = 0,
+    reserved: int = 0,
     workspace: int = 0,
     workspace_bytes: int = 0,
 ) -> AttentionBackwardArgs:
     packed = _ATTENTION_BACKWARD_ARGS.pack(
-        544,
+        936,
         forward,
         dout,
         dq,
         dk,
         dv,
+        dlse,
+        dbias,
+        dsinks,
+        deterministic,
+        reserved,
         workspace,
         workspace_bytes,
     )
     return AttentionBackwardArgs.from_buffer_copy(packed)
+
+
+class AttentionMergeArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("out_a", Tensor),
+        ("lse_a", Tensor),
+        ("out_b", Tensor),
+        ("lse_b", Tensor),
+        ("out", Tensor),
+        ("lse", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_ATTENTION_MERGE_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # out_a
+    "128s"  # lse_a
+    "128s"  # out_b
+    "128s"  # lse_b
+    "128s"  # out
+    "128s"  # lse
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_attention_merge_args(
+    *,
+    out_a: bytes = b"",
+    lse_a: bytes = b"",
+    out_b: bytes = b"",
+    lse_b: bytes = b"",
+    out: bytes = b"",
+    lse: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> AttentionMergeArgs:
+    packed = _ATTENTION_MERGE_ARGS.pack(
+        792,
+        out_a,
+        lse_a,
+        out_b,
+        lse_b,
+        out,
+        lse,
+        workspace,
+        workspace_bytes,
+    )
+    return AttentionMergeArgs.from_buffer_copy(packed)
+
+
+class AttentionMergeBackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("forward", ctypes.POINTER(AttentionMergeArgs)),
+        ("dout", Tensor),
+        ("dlse", Tensor),
+        ("dout_a", Tensor),
+        ("dlse_a", Tensor),
+        ("dout_b", Tensor),
+        ("dlse_b", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_ATTENTION_MERGE_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "Q"  # forward
+    "128s"  # dout
+    "128s"  # dlse
+    "128s"  # dout_a
+    "128s"  # dlse_a
+    "128s"  # dout_b
+    "128s"  # dlse_b
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_attention_merge_backward_args(
+    *,
+    forward: int = 0,
+    dout: bytes = b"",
+    dlse: bytes = b"",
+    dout_a: bytes = b"",
+    dlse_a: bytes = b"",
+    dout_b: bytes = b"",
+    dlse_b: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> AttentionMergeBackwardArgs:
+    packed = _ATTENTION_MERGE_BACKWARD_ARGS.pack(
+        800,
+        forward,
+        dout,
+        dlse,
+        dout_a,
+        dlse_a,
+        dout_b,
+        dlse_b,
+        workspace,
+        workspace_bytes,
+    )
+    return AttentionMergeBackwardArgs.from_buffer_copy(packed)
 
 
 class AttentionDropoutMaskArgs(ctypes.Structure):
@@ -2741,6 +2883,42 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.c_int32,  # the result
         ctypes.c_void_p,  # plan
         ctypes.POINTER(AttentionBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_attention_merge": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(AttentionMergeArgs),  # args
+    ),
+    "fastattn_attention_merge_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(AttentionMergeArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_attention_merge_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(AttentionMergeArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_attention_merge_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(AttentionMergeBackwardArgs),  # args
+    ),
+    "fastattn_attention_merge_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(AttentionMergeBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_attention_merge_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(AttentionMergeBackwardArgs),  # args
         ctypes.POINTER(ctypes.c_char_p),  # name
     ),
     "fastattn_attention_dropout_mask": (

@@ -52,10 +52,14 @@ struct ForwardProblem {
   Rows lse;       // float, optional in forward
   Rows key_mask;  // bytes, optional
   ScoreTensor bias;
+  ScoreTensor mask;            // bytes, optional
+  Rows alibi;                  // float by batch and head, optional
+  Strided<const float> sinks;  // optional
   float scale, softcap;
   Band band;
   Dropout dropout;
-  // Block-sparse calls only, which are padded and have no lengths, key mask, bias or cap.
+  // Block-sparse calls only, which are padded and have no lengths, masks, bias, ALiBi, sinks or
+  // cap.
   Sparsity sparsity;
   const GatherTables* gather;  // in host memory; null on the CPU
 
@@ -64,6 +68,11 @@ struct ForwardProblem {
 
 struct BackwardProblem : ForwardProblem {
   Rows dout, dq, dk, dv;
+  Rows dlse = {};               // float, optional
+  ScoreTensor dbias = {};       // optional
+  int32_t dbias_shape[4] = {};  // [B, H, Sq, Sk]; an extent of 1 is summed over
+  Strided<float> dsinks = {};   // optional
+  bool deterministic = false;
 };
 
 struct DropoutMaskProblem {
