@@ -17,6 +17,8 @@ const char* longer_than(const ForwardProblem& problem) {
   return is_longer(problem.queries) || is_longer(problem.keys) ? "the sequences are long" : nullptr;
 }
 
+[[maybe_unused]] const char* knob(const ForwardProblem&) { return getenv("FA_K") ? "no" : nullptr; }
+
 }  // namespace
 
 KernelTable<ForwardProblem> forward_kernels() {
@@ -24,6 +26,7 @@ KernelTable<ForwardProblem> forward_kernels() {
 #if FASTATTN_HAS_CUDA
       Sm90Forwards::kernel<ForwardSm90Short64, longer_than<64>>("sm90_d64_short"),
       Sm90Forwards::kernel<ForwardSm90Long64>("sm90_d64"),
+      Sm90Forwards::kernel<ForwardSm90Middle64, knob>("sm90_d64_full"),
       Sm90Forwards::kernel<ForwardSm90Short64>("sm90_d64_short"),
       Sm90Forwards::kernel<ForwardSm90Long128>("sm90_d128"),
       Sm80Forwards::kernel<ForwardSm80Dim64>("sm80_d64"),

@@ -115,6 +115,11 @@ class SequenceWalk {
   // The index of the sequence that next() places.
   [[nodiscard]] FASTATTN_PORTABLE int32_t position() const { return index_; }
 
+  FASTATTN_PORTABLE void skip_to(int32_t index) {
+    if (!batch_.queries.ragged) index_ = index;
+    while (index_ < index) next();
+  }
+
   FASTATTN_PORTABLE PlacedSequence next() {
     if (batch_.queries.ragged) {
       highest_q_ = std::max(highest_q_, batch_.queries.entry(index_));

@@ -11,6 +11,14 @@ namespace fastattn::cuda {
 // Throws unless `status` is success. `action` completes "CUDA failed to ...".
 void check(cudaError_t status, const char* action);
 
+// Queues the zeroing of `count` elements.
+template <class T>
+void clear(T* data, int64_t count, void* stream) {
+  if (count > 0)
+    check(cudaMemsetAsync(data, 0, count * sizeof(T), static_cast<cudaStream_t>(stream)),
+          "clear memory");
+}
+
 // The driver is never linked: its functions are found through the runtime on first use.
 struct Driver {
   decltype(&cuCtxGetCurrent) get_current;

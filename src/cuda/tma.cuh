@@ -63,6 +63,11 @@ __device__ __forceinline__ void bulk_add(float* destination, uint32_t source, in
       : "memory");
 }
 
+// Waits until this thread's bulk_add calls are complete.
+__device__ __forceinline__ void wait_for_bulk_adds() {
+  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+}
+
 // Waits until this thread's bulk_add calls have read their sources.
 __device__ __forceinline__ void wait_for_bulk_reads() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");

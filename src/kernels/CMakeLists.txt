@@ -4,5 +4,5 @@ if(FASTATTN_HAS_CUDA)
     schedule.cpp attention/launch/eligibility.cpp attention/launch/prepare.cpp)
   target_sources(fastattn_cuda PRIVATE
     matmul.cu prepare.cu attention/general.cu attention/launch/gradient_passes.cu
-    attention/launch/masked_slots.cu)
+    attention/launch/masked_slots.cu attention/launch/parameter_gradients.cu)
 endif()

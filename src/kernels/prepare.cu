@@ -167,6 +167,7 @@ __device__ __noinline__ void fill(const Blank& blank, int batch, Stretch stretch
     }
     return;
   }
+  const bool by_head = blank.head_values.data != nullptr && !isnan(value);
   const bool chunked = value == 0 && blank.dtype != FASTATTN_DTYPE_FLOAT32 &&
                        blank.width % 8 == 0 && has_aligned_rows(rows);
   const int pieces = chunked ? blank.width / 8 : blank.width;
@@ -177,7 +178,8 @@ __device__ __noinline__ void fill(const Blank& blank, int batch, Stretch stretch
       if (chunked) {
         reinterpret_cast<uint4*>(static_cast<uint16_t*>(rows.data) + row)[i % pieces] = {};
       } else {
-        cuda::store_float(rows.data, blank.dtype, row + i % pieces * rows.feature_stride, value);
+        cuda::store_float(rows.data, blank.dtype, row + i % pieces * rows.feature_stride,
+                          by_head ? blank.head_values[i / pieces] : value);
       }
     }
   }

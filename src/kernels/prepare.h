@@ -19,6 +19,7 @@ struct Blank {
   Axis axis;
   int32_t heads = 1, width = 1;
   float value = 0;
+  Strided<const float> head_values = {};  // optional, in place of `value`
 };
 
 inline Blank blank_scores(void* data, fastattn_dtype dtype, int64_t stride) {

@@ -19,6 +19,7 @@ TiledSchedule make_schedule(const BatchLayout& batch, const Tiling& tiling,
       static_cast<int32_t>(std::min(capacity, int64_t{tiles} * batch.count) * tiling.heads);
   // Under a causal mask, late queries and early keys have the most work.
   schedule.last_tile_first = !over_keys;
+  schedule.batch_first = tiling.batch_first;
   auto* const header = cutter.take<ScheduleHeader>(1);
   if (batch.has_tables()) {
     schedule.header = header;

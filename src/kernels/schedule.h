@@ -33,6 +33,7 @@ struct Schedule {
   int32_t heads;
   int32_t tickets;  // an upper bound if there is a list
   bool last_tile_first;
+  bool batch_first;  // without a list: neighbouring heads are one head of several sequences
 };
 
 // How a kernel cuts up a batch: into tiles of queries or of keys, with the other side streamed.
@@ -43,6 +44,7 @@ struct Tiling {
   int64_t streamed_bytes = 0;  // for each token of that data
   bool uneven = false;         // tiles of one sequence differ in cost
   bool persistent = false;
+  bool batch_first = false;  // as in Schedule, for data that the sequences share
 
   // Of `all` heads, for a sequence that streams `length` tokens.
   [[nodiscard]] FASTATTN_PORTABLE int32_t section(int32_t length, int32_t all) const {
@@ -92,8 +94,10 @@ FASTATTN_PORTABLE bool find_work(const Schedule& schedule, uint32_t ticket, Work
   const auto tile = static_cast<int32_t>(ticket / section);
   uint32_t head = first_head + ticket % section;
   if (schedule.list == nullptr) {
-    entry.sequence.batch = static_cast<int32_t>(head / heads);
-    head %= heads;
+    const uint32_t inner = schedule.batch_first ? entry.sequence.batch : heads, low = head % inner,
+                   high = head / inner;
+    entry.sequence.batch = static_cast<int32_t>(schedule.batch_first ? low : high);
+    head = schedule.batch_first ? high : low;
   }
   work = {entry.sequence, static_cast<int32_t>(head),
           schedule.last_tile_first ? entry.tiles - 1 - tile : tile};

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/mma.cuh"
+#include "cuda/turnstile.cuh"
 #include "kernels/attention/score_gradient.cuh"
 #include "kernels/attention/walks.cuh"
 
@@ -75,8 +76,7 @@ class BackwardSm80 {
         cuda::finish_copies();
         if (next_head < end_head) load_queries(stage ^ 1, next_head, tile);
         step(site, clear, key, stage, dk, dv);
-        __syncthreads();
-        add_dq(site);
+        add_dq_in_turn(site);
         site.head = next_head;
       }
       __syncthreads();
@@ -146,7 +146,7 @@ class BackwardSm80 {
     cuda::multiply_add<T, Sum::kAlongRows>(gradient, values, dout);
     const KeepBits<kVariant, true, kQueries> keep(p_.dropout, key, site);
     differentiate_scores<T>(p_, site, clear, shared_.statistics[stage], keep, scores[0],
-                            gradient[0], [] {});
+                            gradient[0], NoStagedBias{}, [] {});
 
     const auto weights = keep.template pack_kept<T>(scores[0]);
     const auto ds = cuda::pack<T>(gradient[0]);
@@ -155,6 +155,21 @@ class BackwardSm80 {
         dv, [&](int, int at) { return weights.block[at / 16]; }, dout, column_);
     cuda::multiply_add<T, Sum::kDownRows>(
         dk, [&](int, int at) { return ds.block[at / 16]; }, q, column_);
+  }
+
+  template <class Place>
+  __device__ __forceinline__ void add_dq_in_turn(const Place& site) {
+    const bool takes_turns = !Shape::kGathers && p_.deterministic;
+    const auto counter = [&] { return buffers_.turn(site.sequence, site.head, site.column_at(0)); };
+    if (takes_turns && warp_ == 0)
+      cuda::await_turn(
+          counter(), earlier_visitors<kKeys>(p_.band, site.sequence, site.column_at(0), site.row));
+    __syncthreads();
+    add_dq(site);
+    if (!takes_turns) return;
+    __threadfence();
+    __syncthreads();
+    if (threadIdx.x == 0) cuda::end_turn(counter());
   }
 
   // dQ is computed transposed too, so that eight lanes add to neighbouring features.

@@ -6,8 +6,10 @@
 #include "cuda/launch.cuh"
 #include "cuda/roles.cuh"
 #include "cuda/tma.cuh"
+#include "cuda/turnstile.cuh"
 #include "cuda/wgmma.cuh"
 #include "kernels/attention/score_gradient.cuh"
+#include "kernels/attention/staged_bias.cuh"
 #include "kernels/attention/walks.cuh"
 
 namespace fastattn::attention {
@@ -46,7 +48,9 @@ class BackwardSm90 {
     cuda::Tile<kQueries, kDim> q[2], dout[2];
     cuda::Tile<kKeys, kQueries> ds[2];  // two, so that a step needs one barrier
     Staging staging[Roles::kConsumerWarps];
+    BiasStage<kVariant, true, kQueries> bias[Roles::kConsumerWarps];
     QueryStatistics<kQueries> statistics[2];
+    int32_t* held_turn[Roles::kConsumerWarps];
     cuda::Ring<Shape::kStages> key_ring;
     cuda::Ring<2> query_ring;
     Work work[Shape::kStages];  // travels with the keys; a negative tile ends the block
@@ -77,8 +81,10 @@ class BackwardSm90 {
   static __device__ __forceinline__ Walk walk_of(const Params& params, const Work& work) {
     Walk walk(params.problem, params.table, work);
     // A tile that writes dq directly must write all of it, seen or not.
-    if (is_direct(params, work.sequence))
-      walk.steps = covering_tiles<kQueries>({0, work.sequence.q_length});
+    if constexpr (!Shape::kGathers) {
+      if (is_direct(params, work.sequence))
+        walk.steps = Walk::steps_over(covering_tiles<kQueries>({0, work.sequence.q_length}));
+    }
     return walk;
   }
 
@@ -149,6 +155,7 @@ class BackwardSm90 {
         key_(dropout_key<kVariant>(params.problem.dropout)) {}
 
   __device__ __forceinline__ void consume() {
+    if (lane_index() == 0) shared_.held_turn[warp_] = nullptr;
     for (uint32_t key_turn = 0;; ++key_turn) {
       const uint32_t stage = shared_.key_ring.stage(key_turn);
       shared_.key_ring.wait(key_turn);
@@ -163,14 +170,17 @@ class BackwardSm90 {
       Fragment<kDim> dk{}, dv{};
 #pragma unroll 1
       for (; site.head < first_head + p_.group; ++site.head) {
+        if (walk.steps.begin < walk.steps.end)
+          shared_.bias[warp_].start(p_, site, walk.streamed(site.head, walk.steps.begin, 0));
 #pragma unroll 1
         for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++turn_) {
           walk.move(site, tile);
-          step(site, clear, stage, dk, dv);
+          step(site, clear, stage, tile + 1 < walk.steps.end, dk, dv);
         }
       }
       __syncwarp();
       shared_.key_ring.release(key_turn);
+      if (takes_turns()) hand_on_turn(nullptr);
 
       dk.scale(p_.scale);
       if constexpr (kVariant != Variant::kPlain) dv.scale(p_.dropout.keep_scale);
@@ -182,7 +192,7 @@ class BackwardSm90 {
 
   template <class Place>
   __device__ __forceinline__ void step(const Place& site, Range clear, uint32_t stage,
-                                       Fragment<kDim>& dk, Fragment<kDim>& dv) {
+                                       bool has_next, Fragment<kDim>& dk, Fragment<kDim>& dv) {
     using cuda::along_rows;
     using cuda::down_rows;
     const auto& q = shared_.q[turn_ % 2];
@@ -202,7 +212,10 @@ class BackwardSm90 {
       cuda::finish_products<0>(gradient);
     };
     differentiate_scores<T>(p_, site, clear, shared_.statistics[turn_ % 2], keep, scores, gradient,
-                            await_gradient);
+                            shared_.bias[warp_], await_gradient);
+    if constexpr (kVariant == Variant::kFull) {
+      if (has_next) shared_.bias[warp_].start(p_, site, site.column - kQueries);
+    }
 
     auto weights = keep.template pack_kept<T>(scores);
     auto ds = cuda::pack<T>(gradient);
@@ -215,8 +228,16 @@ class BackwardSm90 {
     const int row = kSplitsRows ? 64 * group() : 0, column = kSplitsRows ? 0 : kDqColumns * group();
     cuda::start_product<T>(dq, down_rows(ds_tile, row), down_rows(shared_.k[stage], column));
     cuda::start_accumulate<T>(dk, ds, down_rows(q));
+    const int query = site.column_at(row + 16 * (warp_ & 3));
+    if (takes_turns() && !is_direct(params_, site.sequence) && query < site.sequence.q_length) {
+      int32_t* counter =
+          params_.buffers.turn(site.sequence, site.head, query) + (column > 0 ? 1 : 0);
+      hand_on_turn(counter);
+      cuda::await_turn(
+          counter, earlier_visitors<kKeys>(p_.band, site.sequence, site.column_at(0), site.row));
+    }
     cuda::finish_products<1>(dv, dq);
-    emit_dq(site.sequence, site.head, site.column_at(row + 16 * (warp_ & 3)), column, dq);
+    emit_dq(site.sequence, site.head, query, column, dq);
     cuda::finish_products<0>(dk);
     shared_.query_ring.release(turn_);
   }
@@ -249,6 +270,19 @@ class BackwardSm90 {
                        cuda::shared_address(staging.sums[slab]), rows * kSlab * sizeof(float));
       }
     }
+  }
+
+  [[nodiscard]] __device__ __forceinline__ bool takes_turns() const {
+    return !Shape::kGathers && p_.deterministic;
+  }
+  // The warp holds a turn until its next step, by when its additions have long been made.
+  __device__ __forceinline__ void hand_on_turn(int32_t* next) {
+    if (lane_index() == 0) {
+      cuda::wait_for_bulk_adds();
+      if (shared_.held_turn[warp_] != nullptr) cuda::end_turn(shared_.held_turn[warp_]);
+      shared_.held_turn[warp_] = next;
+    }
+    __syncwarp();
   }
 
   __device__ __forceinline__ Staging& free_staging() {

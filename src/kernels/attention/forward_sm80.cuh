@@ -76,11 +76,12 @@ struct ForwardSm80 {
       cuda::PackedFragment<kKeys> weights[kFragments];
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
-        mask_scores<T, kVariant, false>(p, sites[f], clear, scores[f], [](int, float) {});
+        mask_scores<T, kVariant, false>(
+            p, sites[f], clear, scores[f], [](int, float) {}, NoStagedBias{});
       }
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
-        softmax[f].exponentiate(scores[f], exponent_scale<kVariant>(p));
+        softmax[f].template exponentiate<kVariant>(p, scores[f]);
         const KeepBits<kVariant, false, kKeys> keep(p.dropout, key, sites[f]);
         weights[f] = keep.template pack_kept<T>(scores[f]);
       }

@@ -8,6 +8,7 @@
 #include "cuda/wgmma.cuh"
 #include "kernels/attention/keep_bits.cuh"
 #include "kernels/attention/online_softmax.cuh"
+#include "kernels/attention/staged_bias.cuh"
 #include "kernels/attention/walks.cuh"
 
 namespace fastattn::attention {
@@ -32,6 +33,7 @@ class ForwardSm90 {
   struct Shared {
     cuda::Tile<kQueries, kDim> q[2];  // also stages the output
     cuda::Tile<kKeys, kDim> k[Shape::kStages], v[Shape::kStages];
+    BiasStage<kVariant, false, kKeys> bias[Roles::kConsumerWarps];
     cuda::Ring<2> q_ring;
     cuda::Ring<Shape::kStages> k_ring, v_ring;
     Work work[2];  // travels with q; a negative tile ends the block
@@ -139,10 +141,12 @@ class ForwardSm90 {
       cuda::start_accumulate<T>(out, weights,
                                 cuda::down_rows(shared_.v[shared_.v_ring.stage(turn_ - 1)]));
     };
-    const auto weigh = [&] {
+    auto& bias = shared_.bias[warp_];
+    const auto weigh = [&](int tile) {
       shared_.k_ring.release(turn_);
-      mask_scores<T, kVariant, false>(p_, site, clear, scores, [](int, float) {});
-      softmax.exponentiate(scores, exponent_scale<kVariant>(p_));
+      mask_scores<T, kVariant, false>(p_, site, clear, scores, [](int, float) {}, bias);
+      if (tile + 1 < tiles.end) bias.start(p_, site, (tile + 1) * kKeys);
+      softmax.exponentiate<kVariant>(p_, scores);
     };
     const auto finish_values = [&] {
       cuda::finish_products<0>(out);
@@ -151,11 +155,12 @@ class ForwardSm90 {
 
     if (tiles.begin < tiles.end) {
       walk.move(site, tiles.begin);
+      bias.start(p_, site, tiles.begin * kKeys);
       shared_.k_ring.wait(turn_);
       start_scores();
       const Keep first_keep(p_.dropout, key_, site);
       cuda::finish_products<0>(scores);
-      weigh();
+      weigh(tiles.begin);
       weights = first_keep.template pack_kept<T>(scores);
       ++turn_;
 #pragma unroll 1
@@ -168,7 +173,7 @@ class ForwardSm90 {
         start_values();
         pass_turn();
         cuda::finish_products<1>(scores);
-        weigh();
+        weigh(tile);
         cuda::pin(scores.x);
         // This returns at once. Its loop keeps ptxas from moving the wait for P.V above the
         // softmax.

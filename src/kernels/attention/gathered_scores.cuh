@@ -35,7 +35,7 @@ __device__ __forceinline__ Visibility square_visibility(const ForwardProblem& p,
     const int row = lane_row() + 8 * half_of(i), own = lane_column() + column_of(i);
     const int i_query = kTransposed ? own : row, i_key = kTransposed ? row : own;
     const uint32_t bits = __shfl_sync(cuda::kAllLanes, keys, i_query + i_key / 8 * 16);
-    visible.rows[half_of(i)] |= (bits >> i_key % 8 & 1) << (i / 4 * 2 + i % 2);
+    visible.rows[half_of(i)] |= (bits >> i_key % 8 & 1) * Visibility::bit(i);
   }
   return visible;
 }
@@ -44,7 +44,7 @@ __device__ __forceinline__ Visibility square_visibility(const ForwardProblem& p,
 template <class T, Variant kVariant, bool kTransposed, int kColumns, class OnSlope>
 __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const GatheredSite& site,
                                             Range /*clear*/, Fragment<kColumns>& scores,
-                                            const OnSlope& /*on_slope*/) {
+                                            const OnSlope& /*on_slope*/, NoStagedBias /*staged*/) {
   static_assert(kVariant != Variant::kFull);
   const Sequence& sequence = site.sequence;
   const int query = kTransposed ? site.slot.start : site.row,

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/portable.h"
+#include "core/workspace.h"
 #include "kernels/attention/problem.h"
 
 namespace fastattn::attention {
@@ -13,11 +14,21 @@ struct GradientBuffers {
   static constexpr int kSlab = 32;  // features
 
   float* lse;    // [H][rows], in base 2, and +inf for a query that sees nothing
-  float* delta;  // [H][rows]: dot(dout, out)
+  float* delta;  // [H][rows]: dot(dout, out) - dlse
   float* dq;     // [H][slabs][rows][kSlab], unscaled, each row permuted by position()
-  int64_t rows, batch_rows;
+  int32_t*
+      turns;  // deterministic calls only: [H][turn_rows][2], for 16 queries and half the features
+  int64_t rows, batch_rows, turn_rows;
   int32_t slabs;
   int32_t direct_keys;  // with at most this many keys one tile has all of dq, and skips the sums
+
+  static GradientBuffers with_delta_only(const BackwardProblem& p, WorkspaceCutter& cutter) {
+    GradientBuffers buffers{};
+    buffers.rows = p.queries.total_rows(p.batch);
+    buffers.batch_rows = p.queries.ragged ? 0 : p.queries.extent;
+    buffers.delta = cutter.take<float>(buffers.rows * p.heads);
+    return buffers;
+  }
 
   [[nodiscard]] FASTATTN_PORTABLE int64_t row(const Sequence& sequence, int query) const {
     return sequence.batch * batch_rows + sequence.q_start + query;
@@ -29,6 +40,10 @@ struct GradientBuffers {
   [[nodiscard]] FASTATTN_PORTABLE float* dq_row(const Sequence& sequence, int head, int slab,
                                                 int query) const {
     return dq + ((int64_t{head} * slabs + slab) * rows + row(sequence, query)) * kSlab;
+  }
+  [[nodiscard]] FASTATTN_PORTABLE int32_t* turn(const Sequence& sequence, int head,
+                                                int query) const {
+    return turns + 2 * (head * turn_rows + (row(sequence, query) >> 4) + sequence.batch);
   }
   // Where a feature lies in its slab's row. This lets a fragment pass through shared memory
   // without bank conflicts.

@@ -3,14 +3,17 @@
 
 #include "cuda/fragment.cuh"
 #include "kernels/attention/scores.cuh"
+#include "kernels/attention/sinks.cuh"
 
 namespace fastattn::attention {
 
 class OnlineSoftmax {
  public:
   // Replaces each score by 2^(score * scale - offset).
-  template <int kColumns>
-  __device__ __forceinline__ void exponentiate(Fragment<kColumns>& scores, float scale) {
+  template <Variant kVariant, int kColumns>
+  __device__ __forceinline__ void exponentiate(const ForwardProblem& p,
+                                               Fragment<kColumns>& scores) {
+    const float scale = exponent_scale<kVariant>(p);
     // Two chains a row, for the maximum and for the sum, hide the arithmetic's latency.
     float peak[4] = {scores.x[0], scores.x[1], scores.x[2], scores.x[3]};
 #pragma unroll
@@ -19,10 +22,12 @@ class OnlineSoftmax {
     float shift[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
+      const float largest = cuda::lanes_max<4>(fmaxf(peak[2 * half], peak[2 * half + 1]));
       // Rounded up, so that no exponent overflows however large the scores are.
-      const float top =
-          __fmul_ru(cuda::lanes_max<4>(fmaxf(peak[2 * half], peak[2 * half + 1])), scale);
-      const bool moves = top > offset_[half] + kSlack;
+      const float top = __fmul_ru(largest, scale);
+      // A key that its bias hides weighs nothing beside any offset that this lets through.
+      const bool moves =
+          top > offset_[half] + kSlack && (kVariant != Variant::kFull || largest > kHiddenBias);
       factor_[half] = moves ? cuda::fast_exp2(offset_[half] - top) : 1.0F;
       if (moves) offset_[half] = top;
       shift[half] = offset_[half] == -cuda::kInfinity ? 0.0F : offset_[half];
@@ -55,12 +60,16 @@ class OnlineSoftmax {
       // Nothing was visible, or the scores were so huge that rounding the offset lost them all.
       const bool empty = sum < 0x1p-60F;
       inverse[half] = empty ? 0.0F : p.dropout.keep_scale * cuda::fast_reciprocal(sum);
+      float lse = (offset_[half] + (empty ? 0.0F : __log2f(sum))) * cuda::kLn2;
+      if (p.sinks.data != nullptr) {
+        const WithSink joined = with_sink(p.sinks[site.head], lse, 0);
+        lse = joined.lse;
+        inverse[half] *= joined.share;
+      }
       const Sequence& sequence = site.sequence;
       const int row = site.row + lane_row() + 8 * half;
-      if (p.lse.data != nullptr && lane_column() == 0 && row < sequence.q_length) {
-        *p.lse.row<float>(sequence.batch, sequence.q_start + row, site.head) =
-            (offset_[half] + (empty ? 0.0F : __log2f(sum))) * cuda::kLn2;
-      }
+      if (p.lse.data != nullptr && lane_column() == 0 && row < sequence.q_length)
+        *p.lse.row<float>(sequence.batch, sequence.q_start + row, site.head) = lse;
     }
     out.scale_rows(inverse);
   }

@@ -63,7 +63,12 @@ struct ForwardProblem {
   Sparsity sparsity;
   const GatherTables* gather;  // in host memory; null on the CPU
 
-  [[nodiscard]] BatchLayout layout() const { return {batch, queries, keys, {}}; }
+  // Whether the bias has 16-bit rows that can be read 8 elements at a time.
+  [[nodiscard]] FASTATTN_PORTABLE bool has_chunked_bias() const {
+    return bias.dtype == dtype && has_aligned_rows({bias.data, bias.batch_stride, bias.query_stride,
+                                                    bias.head_stride, bias.key_stride});
+  }
+  [[nodiscard]] FASTATTN_PORTABLE BatchLayout layout() const { return {batch, queries, keys, {}}; }
 };
 
 struct BackwardProblem : ForwardProblem {

@@ -40,11 +40,12 @@ __device__ __forceinline__ void for_each_column_value(const float (&values)[kCol
 
 // Turns the products K.Qt and V.dOt into the probabilities and the gradient of the scaled scores.
 // `await_gradient` is called before the second is read.
-template <class T, Variant kVariant, int kQueries, class Place, class Await>
+template <class T, Variant kVariant, int kQueries, class Place, class Staged, class Await>
 __device__ __forceinline__ void differentiate_scores(
     const ForwardProblem& p, const Place& site, Range clear,
     const QueryStatistics<kQueries>& statistics, const KeepBits<kVariant, true, kQueries>& keep,
-    Fragment<kQueries>& scores, Fragment<kQueries>& gradient, const Await& await_gradient) {
+    Fragment<kQueries>& scores, Fragment<kQueries>& gradient, const Staged& staged,
+    const Await& await_gradient) {
   const auto centre_gradient = [&] {
     await_gradient();
     const float keep_scale = kVariant == Variant::kPlain ? 1.0F : p.dropout.keep_scale;
@@ -55,8 +56,8 @@ __device__ __forceinline__ void differentiate_scores(
 
   // The cap's slope goes straight into the gradient, so that it needs no registers of its own.
   if constexpr (kVariant == Variant::kFull) centre_gradient();
-  mask_scores<T, kVariant, true>(p, site, clear, scores,
-                                 [&](int i, float slope) { gradient.x[i] *= slope; });
+  mask_scores<T, kVariant, true>(
+      p, site, clear, scores, [&](int i, float slope) { gradient.x[i] *= slope; }, staged);
   const float scale = exponent_scale<kVariant>(p);
   for_each_column_value(statistics.lse, [&](int i, float lse) {
     // With huge scores, rounding in lse could otherwise make a probability infinite.

@@ -19,10 +19,10 @@ using cuda::lane_column;
 using cuda::lane_index;
 using cuda::lane_row;
 
-// Turns a masked score into a base-2 exponent. The full variant has applied it already.
+// Turns a masked score into a base-2 exponent. The full variant has applied the scale already.
 template <Variant kVariant>
 __device__ __forceinline__ float exponent_scale(const ForwardProblem& p) {
-  return kVariant == Variant::kFull ? 1.0F : p.scale * cuda::kLog2E;
+  return kVariant == Variant::kFull ? cuda::kLog2E : p.scale * cuda::kLog2E;
 }
 
 // A sequence's rows from `row` on, for one head, from feature `column` on.
@@ -66,16 +66,17 @@ __device__ __forceinline__ Range clear_columns(const Band& band, const Sequence&
 struct Visibility {
   uint32_t rows[2];
 
+  static __device__ __forceinline__ uint32_t bit(int i) { return 1U << (i / 4 * 2 + i % 2); }
   [[nodiscard]] __device__ __forceinline__ bool at(int i) const {
-    return (rows[half_of(i)] >> (i / 4 * 2 + i % 2) & 1) != 0;
+    return (rows[half_of(i)] & bit(i)) != 0;
   }
   template <int kColumns>
   __device__ __forceinline__ void hide(Fragment<kColumns>& scores) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
-      for (int bit = 0; bit < kColumns / 4; ++bit) {
-        const int i = bit / 2 * 4 + half * 2 + bit % 2;
+      for (int j = 0; j < kColumns / 4; ++j) {
+        const int i = j / 2 * 4 + half * 2 + j % 2;
         if (!at(i)) scores.x[i] = -cuda::kInfinity;
       }
     }
@@ -132,54 +133,94 @@ __device__ __forceinline__ void apply_key_mask(const Rows& mask, const Site& sit
   }
 }
 
-// Reads only visible elements, so it stays in bounds.
-template <class Bias, bool kTransposed, int kColumns>
-__device__ __forceinline__ void add_bias(const ScoreTensor& bias, const Site& site,
-                                         const Visibility& visible, Fragment<kColumns>& scores) {
-  const int64_t row_stride = kTransposed ? bias.key_stride : bias.query_stride;
-  const int64_t column_stride = kTransposed ? bias.query_stride : bias.key_stride;
-  const Bias* first =
-      static_cast<const Bias*>(bias.data) + bias.offset(site.sequence.batch, site.head, 0, 0) +
-      (site.row + lane_row()) * row_stride + (site.column + lane_column()) * column_stride;
+// Calls body(i, value) for each element, with 0 for those that are not visible. It reads only the
+// others, so it stays in bounds.
+template <class Element, bool kTransposed, int kColumns, class Body>
+__device__ __forceinline__ void for_each_element(const ScoreTensor& tensor, const Site& site,
+                                                 Visibility visible, const Body& body) {
+  const int64_t row_stride = kTransposed ? tensor.key_stride : tensor.query_stride;
+  const int64_t column_stride = kTransposed ? tensor.query_stride : tensor.key_stride;
+  const Element* first = static_cast<const Element*>(tensor.data) +
+                         tensor.offset(site.sequence.batch, site.head, 0, 0) +
+                         (site.row + lane_row()) * row_stride +
+                         (site.column + lane_column()) * column_stride;
 #pragma unroll
   for (int i = 0; i < kColumns / 2; ++i) {
-    const Bias* element = first + 8 * half_of(i) * row_stride + i % 2 * column_stride;
-    const float value = visible.at(i) ? static_cast<float>(*element) : 0.0F;
-    scores.x[i] = value <= kHiddenBias ? -cuda::kInfinity : fmaf(value, cuda::kLog2E, scores.x[i]);
+    const Element* element = first + 8 * half_of(i) * row_stride + i % 2 * column_stride;
+    body(i, visible.at(i) ? *element : Element{});
     if (i % 4 == 3) first += 8 * column_stride;
   }
 }
 
-// Leaves scores that are base-2 exponents once multiplied by exponent_scale(), with -inf for
-// hidden keys. `clear` is from clear_columns(). Under a cap, on_slope(i, x) gets its derivative.
-template <class T, Variant kVariant, bool kTransposed, int kColumns, class OnSlope>
+template <bool kTransposed, int kColumns>
+__device__ __forceinline__ void add_alibi(const ForwardProblem& p, const Site& site,
+                                          Fragment<kColumns>& scores) {
+  const float slope = *p.alibi.row<float>(site.sequence.batch, 0, site.head);
+  const int shift = p.band.shift(site.sequence);
+  const auto apart = static_cast<float>(site.row + lane_row() - site.column - lane_column() +
+                                        (kTransposed ? -shift : shift));
+#pragma unroll
+  for (int i = 0; i < kColumns / 2; ++i)
+    scores.x[i] =
+        fmaf(-slope, fabsf(apart + static_cast<float>(8 * half_of(i) - column_of(i))), scores.x[i]);
+}
+
+// Stands in for a StagedBias.
+struct NoStagedBias {
+  static constexpr bool kExists = false;
+  template <class Place>
+  __device__ __forceinline__ void start(const ForwardProblem& /*p*/, const Place& /*site*/,
+                                        int /*column*/) {}
+};
+
+// Leaves scores that are base-2 exponents once multiplied by exponent_scale(). A hidden key has
+// -inf, or in the full variant anything up to kHiddenBias. `clear` is from clear_columns(). Under a
+// cap, on_slope(i, x) gets its derivative.
+template <class T, Variant kVariant, bool kTransposed, int kColumns, class OnSlope, class Staged>
 __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const Site& site, Range clear,
-                                            Fragment<kColumns>& scores, const OnSlope& on_slope) {
+                                            Fragment<kColumns>& scores, const OnSlope& on_slope,
+                                            const Staged& staged) {
+  bool hides = site.column < clear.begin || site.column + kColumns > clear.end;
   if constexpr (kVariant != Variant::kFull) {
-    if (site.column < clear.begin || site.column + kColumns > clear.end) {
-      band_visibility<kTransposed, kColumns>(p.band, site).hide(scores);
-    }
+    if (hides) band_visibility<kTransposed, kColumns>(p.band, site).hide(scores);
   } else {
-    Visibility visible = band_visibility<kTransposed, kColumns>(p.band, site);
+    const bool is_staged = Staged::kExists && p.has_chunked_bias();
+    const bool reads_bias = p.bias.data != nullptr && !is_staged;
+    hides |= p.key_mask.data != nullptr || p.mask.data != nullptr;
+    Visibility visible{};
+    if (hides || reads_bias) visible = band_visibility<kTransposed, kColumns>(p.band, site);
     if (p.key_mask.data != nullptr)
       apply_key_mask<kTransposed, kColumns>(p.key_mask, site, visible);
+    if (p.mask.data != nullptr) {
+      for_each_element<uint8_t, kTransposed, kColumns>(
+          p.mask, site, visible, [&](int i, uint8_t value) {
+            if (value == 0) visible.rows[half_of(i)] &= ~Visibility::bit(i);
+          });
+    }
+
+    float factor = p.scale;
     if (p.softcap > 0) {
       const float inverse_cap = __fdividef(0.25F, 0.25F * p.softcap);  // in range for any cap
 #pragma unroll
       for (int i = 0; i < kColumns / 2; ++i) {
-        const float capped = cuda::fast_tanh(scores.x[i] * p.scale * inverse_cap);
-        scores.x[i] = capped * p.softcap * cuda::kLog2E;
-        on_slope(i, fmaf(-capped, capped, 1));
+        scores.x[i] = cuda::fast_tanh(scores.x[i] * p.scale * inverse_cap);
+        on_slope(i, fmaf(-scores.x[i], scores.x[i], 1));
       }
+      factor = p.softcap;
+    }
+    if (is_staged) {
+      if constexpr (Staged::kExists) staged.template add<T>(scores, factor);
     } else {
-      scores.scale(p.scale * cuda::kLog2E);
+      scores.scale(factor);
     }
-    if (p.bias.data != nullptr && p.bias.dtype == FASTATTN_DTYPE_FLOAT32) {
-      add_bias<float, kTransposed>(p.bias, site, visible, scores);
-    } else if (p.bias.data != nullptr) {
-      add_bias<T, kTransposed>(p.bias, site, visible, scores);
+    const auto add = [&](int i, auto bias) { scores.x[i] += static_cast<float>(bias); };
+    if (reads_bias && p.bias.dtype == FASTATTN_DTYPE_FLOAT32) {
+      for_each_element<float, kTransposed, kColumns>(p.bias, site, visible, add);
+    } else if (reads_bias) {
+      for_each_element<T, kTransposed, kColumns>(p.bias, site, visible, add);
     }
-    visible.hide(scores);
+    if (p.alibi.data != nullptr) add_alibi<kTransposed>(p, site, scores);
+    if (hides) visible.hide(scores);
   }
 }
 

@@ -11,15 +11,23 @@
 
 namespace fastattn::attention {
 
-// Tiles of neighbouring tokens, as far as the band reaches.
+// Tiles of neighbouring tokens, as far as the band reaches. Queries are streamed from last to
+// first, so that under a causal mask every tile of keys starts with the same ones.
 template <bool kTransposed, int kOwned, int kStreamed>
 class BandWalk {
  public:
   __device__ __forceinline__ BandWalk(const ForwardProblem& p, const GatherTable& /*table*/,
                                       const Work& work)
-      : steps(kTransposed ? query_tiles<kStreamed, kOwned>(p.band, work)
-                          : key_tiles<kOwned, kStreamed>(p.band, work)),
+      : steps(steps_over(kTransposed ? query_tiles<kStreamed, kOwned>(p.band, work)
+                                     : key_tiles<kOwned, kStreamed>(p.band, work))),
         first_(work.tile * kOwned) {}
+
+  static __device__ __forceinline__ Range steps_over(Range tiles) {
+    return kTransposed ? Range{1 - tiles.end, 1 - tiles.begin} : tiles;
+  }
+  static __device__ __forceinline__ int column(int step) {
+    return step * (kTransposed ? -kStreamed : kStreamed);
+  }
 
   // Neighbouring tokens in a tile of `tokens`.
   static __device__ __forceinline__ int run(const ForwardProblem& /*p*/, int tokens) {
@@ -27,7 +35,7 @@ class BandWalk {
   }
   [[nodiscard]] __device__ __forceinline__ int owned(int offset) const { return first_ + offset; }
   [[nodiscard]] __device__ __forceinline__ int streamed(int /*head*/, int step, int offset) const {
-    return step * kStreamed + offset;
+    return column(step) + offset;
   }
   __device__ __forceinline__ void prefetch(int /*head*/, int /*step*/) const {}
 
@@ -36,9 +44,7 @@ class BandWalk {
                                                      int offset) const {
     return {sequence, head, owned(offset), 0};
   }
-  __device__ __forceinline__ void move(Site& site, int step) const {
-    site.column = step * kStreamed;
-  }
+  __device__ __forceinline__ void move(Site& site, int step) const { site.column = column(step); }
 
   // By a whole warp: see cuda::uniform().
   __device__ __forceinline__ void make_uniform() {

@@ -2,6 +2,7 @@
 #include "cuda/numeric.cuh"
 #include "cuda/warp.cuh"
 #include "kernels/attention/launch/gradient_passes.h"
+#include "kernels/attention/launch/parameter_gradients.h"
 
 namespace fastattn::attention {
 namespace {
@@ -80,6 +81,8 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
   if (reports) {
     const int64_t index = buffers.index(sequence, work.head, own_query);
     buffers.lse[index] = lse == -cuda::kInfinity ? cuda::kInfinity : lse * cuda::kLog2E;
+    if (p.dlse.data != nullptr)
+      delta -= *p.dlse.row<float>(sequence.batch, sequence.q_start + own_query, work.head);
     buffers.delta[index] = delta;
   }
 
@@ -138,19 +141,20 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, 
   scratch.keys = own_tiles(problem, cutter, Axis::kKeys, keys, hopper);
   scratch.queries = schedule_queries(problem, cutter, kTile);
   scratch.overlapped = hopper;
-  GradientBuffers& buffers = scratch.buffers;
-  buffers.rows = problem.queries.total_rows(problem.batch);
-  buffers.batch_rows = problem.queries.ragged ? 0 : problem.queries.extent;
+  GradientBuffers& buffers = scratch.buffers = GradientBuffers::with_delta_only(problem, cutter);
   buffers.slabs = dim / kSlab;
   buffers.direct_keys = hopper && problem.gather == nullptr ? keys : 0;
   buffers.lse = cutter.take<float>(buffers.rows * problem.heads);
-  buffers.delta = cutter.take<float>(buffers.rows * problem.heads);
+  buffers.turn_rows = problem.deterministic ? buffers.rows / 16 + problem.batch : 0;
+  buffers.turns = cutter.take<int32_t>(2 * buffers.turn_rows * problem.heads);
   buffers.dq = cutter.take<float>(buffers.rows * problem.heads * dim);
   return scratch;
 }
 
 void begin_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
                     const Launch& launch) {
+  cuda::clear(scratch.buffers.turns, 2 * scratch.buffers.turn_rows * problem.heads, launch.stream);
+  begin_sinks_gradient(problem, scratch.buffers, launch.stream);
   const bool prepared = prepare_backward(problem, {scratch.keys.tiles, scratch.queries}, launch);
   const Params params{problem, scratch.queries.schedule, scratch.buffers};
   const cuda::Grid grid{params.schedule.tickets, kThreads, 0, prepared && scratch.overlapped};
@@ -161,12 +165,15 @@ void begin_backward(const BackwardProblem& problem, const BackwardScratch& scrat
 
 void end_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
                   const Launch& launch) {
-  if (problem.keys.max_length <= scratch.buffers.direct_keys) return;
-  const Params params{problem, scratch.queries.schedule, scratch.buffers};
-  const cuda::Grid grid{params.schedule.tickets, kThreads, 0, scratch.overlapped};
-  cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
-    cuda::launch_kernel<end_kernel<T>>(grid, launch.stream, params);
-  });
+  if (problem.keys.max_length > scratch.buffers.direct_keys) {
+    const Params params{problem, scratch.queries.schedule, scratch.buffers};
+    const cuda::Grid grid{params.schedule.tickets, kThreads, 0, scratch.overlapped};
+    cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
+      cuda::launch_kernel<end_kernel<T>>(grid, launch.stream, params);
+    });
+  }
+  bias_gradient_mma(problem, scratch.buffers, launch.stream);
+  end_sinks_gradient(problem, scratch.buffers, launch.stream);
 }
 
 }  // namespace fastattn::attention

@@ -23,7 +23,7 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, 
 void begin_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
                     const Launch& launch);
 
-// Scales and rounds the sums into dq.
+// Scales and rounds the sums into dq, and finds the gradients of the bias and the sinks.
 void end_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
                   const Launch& launch);
 

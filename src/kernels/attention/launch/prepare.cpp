@@ -18,7 +18,8 @@ Tiling tiling_of(const ForwardProblem& problem, Axis axis, int tile, bool persis
           // Q, dO and dQ, or K and V.
           .streamed_bytes = int64_t{problem.head_dim} * (keys ? 8 * problem.group : 4),
           .uneven = problem.band.bounded(),
-          .persistent = persistent};
+          .persistent = persistent,
+          .batch_first = problem.bias.batch_stride == 0 && problem.bias.head_stride != 0};
 }
 
 }  // namespace
@@ -48,7 +49,7 @@ bool prepare_forward(const ForwardProblem& problem, std::initializer_list<TiledS
   const Blank blanks[] = {
       {problem.out, problem.dtype, Axis::kQueries, problem.heads, problem.head_dim},
       {problem.lse, FASTATTN_DTYPE_FLOAT32, Axis::kQueries, problem.heads, 1,
-       -std::numeric_limits<float>::infinity()}};
+       -std::numeric_limits<float>::infinity(), problem.sinks}};
   return prepare_batch({problem.layout(), schedules, blanks}, launch);
 }
 

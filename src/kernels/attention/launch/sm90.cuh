@@ -66,8 +66,11 @@ void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch)
                                   masked_table(p, scratch.keys, launch),
                                   scratch.buffers};
   begin_backward(p, scratch, launch);
-  launch_variant<BackwardSm90, Shape, cuda::kHopperSharedBytes>(
-      params, persistent_blocks<Shape>(params.schedule, launch), true, launch.stream);
+  // A persistent block could wait for the turn of one that has no room to start.
+  const int64_t blocks =
+      p.deterministic ? params.schedule.tickets : persistent_blocks<Shape>(params.schedule, launch);
+  launch_variant<BackwardSm90, Shape, cuda::kHopperSharedBytes>(params, blocks, true,
+                                                                launch.stream);
   end_backward(p, scratch, launch);
 }
 

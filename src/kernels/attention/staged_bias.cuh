@@ -1,0 +1,68 @@
+// A warp's part of a 16-bit bias, fetched into shared memory a step ahead.
+#pragma once
+
+#include <type_traits>
+
+#include "cuda/mma.cuh"
+#include "kernels/attention/scores.cuh"
+
+namespace fastattn::attention {
+
+template <bool kTransposed, int kColumns>
+class StagedBias {
+ public:
+  static constexpr bool kExists = true;
+
+  // Starts to copy what the fragment at `site` needs, were its columns to begin at `column`.
+  __device__ __forceinline__ void start(const ForwardProblem& p, const Site& site, int column) {
+    if (!p.has_chunked_bias()) return;
+    constexpr int kLanesPerRow = Tile::kSlabColumns / 8, kRowsPerPass = 32 / kLanesPerRow;
+    const int own_row = lane_index() / kLanesPerRow, own_column = lane_index() % kLanesPerRow * 8;
+    const int query = (kTransposed ? column : site.row) + own_row,
+              key = (kTransposed ? site.row : column) + own_column;
+    const uint16_t* from = static_cast<const uint16_t*>(p.bias.data) +
+                           p.bias.offset(site.sequence.batch, site.head, query, 0) + key;
+    __syncwarp();
+#pragma unroll
+    for (int r = 0; r < Tile::kRows;
+         r += kRowsPerPass, from += kRowsPerPass * p.bias.query_stride) {
+#pragma unroll
+      for (int c = 0; c < Tile::kColumns; c += Tile::kSlabColumns) {
+        const int bytes = 2 * min(max(site.sequence.k_length - key - c, 0), 8);
+        cuda::copy_prefix_async(
+            tile_.address(r / 16 * 16, c, Tile::offset(r % 16 + own_row, own_column)), from + c,
+            r < site.sequence.q_length - query ? bytes : 0);
+      }
+    }
+  }
+
+  // scores = factor * scores + bias
+  template <class T>
+  __device__ __forceinline__ void add(Fragment<kColumns>& scores, float factor) const {
+    cuda::wait_for_own_copies();
+    __syncwarp();
+#pragma unroll
+    for (int column = 0; column < kColumns; column += 16) {
+      const cuda::Block block =
+          cuda::load_left<kTransposed ? cuda::Sum::kDownRows : cuda::Sum::kAlongRows>(tile_, 0,
+                                                                                      column);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const float2 bias = cuda::unpack_pair<T>(block.x[j]);
+        float* pair = &scores.x[column / 2 + 2 * j];
+        pair[0] = fmaf(pair[0], factor, bias.x);
+        pair[1] = fmaf(pair[1], factor, bias.y);
+      }
+    }
+  }
+
+ private:
+  using Tile = std::conditional_t<kTransposed, cuda::Tile<kColumns, 16>, cuda::Tile<16, kColumns>>;
+  Tile tile_;  // queries by keys
+};
+
+template <Variant kVariant, bool kTransposed, int kColumns>
+using BiasStage =
+    std::conditional_t<kVariant == Variant::kFull, StagedBias<kTransposed, kColumns>, NoStagedBias>;
+
+}  // namespace fastattn::attention
