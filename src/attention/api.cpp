@@ -1,6 +1,8 @@
 // The C functions of attention.h.
 #include <fastattn/attention.h>
 
+#include "attention/merge.h"
+#include "attention/merge_check.h"
 #include "attention/plan.h"
 #include "attention/table.h"
 #include "core/arguments.h"
@@ -15,6 +17,14 @@ using Forward =
 
 using Backward = BackwardOperation<AttentionPlan, fastattn_attention_backward_args, check_backward,
                                    backward_kernels>;
+
+using Merge = Operation<AttentionPlan, fastattn_attention_merge_args, check_merge,
+                        FASTATTN_SINGLE_TIER(MergeProblem, merge_cpu, nullptr, merge_gpu)>;
+
+using MergeBackward =
+    BackwardOperation<AttentionPlan, fastattn_attention_merge_backward_args, check_merge_backward,
+                      FASTATTN_SINGLE_TIER(MergeBackwardProblem, merge_backward_cpu, nullptr,
+                                           merge_backward_gpu)>;
 
 struct DropoutMask {
   using PlanType = AttentionPlan;
@@ -43,6 +53,8 @@ fastattn_status fastattn_attention_plan_create(fastattn_context context,
 
 FASTATTN_DEFINE_OPERATION(attention_forward, Forward)
 FASTATTN_DEFINE_OPERATION(attention_backward, Backward)
+FASTATTN_DEFINE_OPERATION(attention_merge, Merge)
+FASTATTN_DEFINE_OPERATION(attention_merge_backward, MergeBackward)
 
 fastattn_status fastattn_attention_dropout_mask(fastattn_plan plan, fastattn_stream stream,
                                                 const fastattn_attention_dropout_mask_args* args) {

@@ -1,8 +1,11 @@
 target_sources(fastattn PRIVATE
   attention/backward.cpp
+  attention/bias_gradient.cpp
   attention/dropout.cpp
   attention/forward.cpp
+  attention/score_gradients.cpp
   attention/scores.cpp
+  attention/sink_gradient.cpp
   batch.cpp
   context.cpp
   copy.cpp

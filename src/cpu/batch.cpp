@@ -80,8 +80,10 @@ void fill_gaps(const Output& output, const std::vector<Gap>& gaps, int threads) 
   parallel_for(threads, std::ssize(gaps) * output.heads, [&](int64_t index) {
     const Gap& gap = gaps[index / output.heads];
     const auto head = static_cast<int>(index % output.heads);
+    const float blank =
+        output.head_blanks.data != nullptr ? output.head_blanks[head] : output.blank;
     fill(matrix_of(output.rows, output.dtype, gap.batch, gap.start, head), gap.rows,
-         output.features, gap.faulty ? kNan : output.blank);
+         output.features, gap.faulty ? kNan : blank);
   });
 }
 

@@ -72,7 +72,8 @@ struct Output {
   Rows rows;
   fastattn_dtype dtype;
   int heads, features;
-  float blank;  // the value of a gap without a fault
+  float blank;                            // the value of a gap without a fault
+  Strided<const float> head_blanks = {};  // if given, each head's value instead
 };
 
 struct FlatOutput {

@@ -1,5 +1,5 @@
 file(GLOB sm80_instances CONFIGURE_DEPENDS instances/*_sm80_*.cu)
-target_sources(fastattn_cuda PRIVATE dropout_mask.cu ${sm80_instances})
+target_sources(fastattn_cuda PRIVATE dropout_mask.cu merge.cu ${sm80_instances})
 
 file(GLOB sm90_instances CONFIGURE_DEPENDS instances/*_sm90_*.cu)
 target_sources(fastattn_sm90 PRIVATE ${sm90_instances})

@@ -14,6 +14,8 @@
 namespace fastattn::attention {
 
 inline constexpr int kBlockSize = 64;
+// A strip of keys prepares each block of queries anew, so it is several blocks wide.
+inline constexpr int kStripSize = 4 * kBlockSize;
 inline constexpr int kDropoutSquare = 16;  // the side of the square that dropout_map.h lays out
 inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 

@@ -28,8 +28,10 @@ class Forward {
     cpu::load(rows, cpu::matrix_of(p.q, p.dtype, batch, token, head));
     cpu::transpose(q, rows);
     cpu::fill(out, 0);
-    maxima_.fill(kMinusInfinity);
-    sums_.fill(0);
+    // A sink is a first key, whose value is 0.
+    const float sink = p.sinks.data != nullptr ? p.sinks[head] : kMinusInfinity;
+    maxima_.fill(sink);
+    sums_.fill(sink == kMinusInfinity ? 0 : 1);
 
     const Block strip{batch, head, queries, {0, sequence.k_length}};
     for_each_block(p, sequence, strip, [&](const Block& block) {
@@ -95,8 +97,9 @@ void forward_cpu(const ForwardProblem& problem, const Launch& launch) {
 
   cpu::fill_gaps({problem.out, problem.dtype, problem.heads, problem.head_dim, 0}, batch.query_gaps,
                  threads);
-  cpu::fill_gaps({problem.lse, FASTATTN_DTYPE_FLOAT32, problem.heads, 1, kMinusInfinity},
-                 batch.query_gaps, threads);
+  cpu::fill_gaps(
+      {problem.lse, FASTATTN_DTYPE_FLOAT32, problem.heads, 1, kMinusInfinity, problem.sinks},
+      batch.query_gaps, threads);
   cpu::report_fault(batch);
 }
 

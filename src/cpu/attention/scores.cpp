@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <limits>
+
+#include "cpu/half.h"
 
 namespace fastattn::attention {
 
@@ -12,20 +15,41 @@ cpu::Tile ScoreTile::compute(const Sequence& sequence, const Block& block, const
   kernels_.product(scores, cpu::as_is(k), q_transposed);
   kernels_.scale_saturating(scores, problem_.scale);
   if (problem_.softcap > 0) kernels_.soft_cap(scores, problem_.softcap, slopes);
+  if (problem_.alibi.data != nullptr) add_alibi(sequence, block, scores);
   if (problem_.bias.data != nullptr) add_bias(block, scores);
+  if (problem_.mask.data != nullptr) hide_masked(block, scores);
   if (problem_.band.bounded() || problem_.key_mask.data != nullptr) hide(sequence, block, scores);
   if (problem_.sparsity.layout.words != nullptr) hide_sparse(block, scores);
   return scores;
 }
 
+// The block's part of the bias or the mask, as [key][query].
+cpu::Tile ScoreTile::load(const ScoreTensor& source, fastattn_dtype dtype, const Block& block) {
+  const cpu::Tile by_query = by_query_.tile(size(block.queries), size(block.keys));
+  const cpu::Tile by_key = by_key_.tile(by_query.columns, by_query.rows);
+  cpu::load(by_query,
+            {source.data, dtype,
+             source.offset(block.batch, block.head, block.queries.begin, block.keys.begin),
+             source.query_stride, source.key_stride});
+  cpu::transpose(by_key, by_query);
+  return by_key;
+}
+
+void ScoreTile::add_alibi(const Sequence& sequence, const Block& block,
+                          const cpu::Tile& scores) const {
+  const float slope = *problem_.alibi.row<float>(block.batch, 0, block.head);
+  const int corner = block.queries.begin + problem_.band.shift(sequence) - block.keys.begin;
+  for (int j = 0; j < scores.rows; ++j) {
+    float* score = cpu::row_of(scores, j);
+    for (int i = 0; i < scores.columns; ++i) {
+      score[i] -= slope * static_cast<float>(std::abs(corner + i - j));
+    }
+  }
+  kernels_.scale_saturating(scores, 1);  // an overflow must not pass for a hidden key
+}
+
 void ScoreTile::add_bias(const Block& block, const cpu::Tile& scores) {
-  const ScoreTensor& source = problem_.bias;
-  const cpu::Tile rows = bias_rows_.tile(scores.columns, scores.rows);
-  const cpu::Tile bias = bias_.tile(scores.rows, scores.columns);
-  cpu::load(rows, {source.data, source.dtype,
-                   source.offset(block.batch, block.head, block.queries.begin, block.keys.begin),
-                   source.query_stride, source.key_stride});
-  cpu::transpose(bias, rows);
+  const cpu::Tile bias = load(problem_.bias, problem_.bias.dtype, block);
   for (int j = 0; j < scores.rows; ++j) {
     float* score = cpu::row_of(scores, j);
     const float* addend = cpu::row_of(bias, j);
@@ -36,6 +60,17 @@ void ScoreTile::add_bias(const Block& block, const cpu::Tile& scores) {
     for (int i = 0; i < scores.columns; ++i) {
       score[i] = addend[i] <= kHiddenBias ? kMinusInfinity : score[i];
     }
+  }
+}
+
+void ScoreTile::hide_masked(const Block& block, const cpu::Tile& scores) {
+  const cpu::Tile mask = load(problem_.mask, FASTATTN_DTYPE_UINT8, block);
+  const float hidden = cpu::from_uint8(0);
+  for (int j = 0; j < scores.rows; ++j) {
+    float* score = cpu::row_of(scores, j);
+    const float* byte = cpu::row_of(mask, j);
+    for (int i = 0; i < scores.columns; ++i)
+      score[i] = byte[i] == hidden ? kMinusInfinity : score[i];
   }
 }
 

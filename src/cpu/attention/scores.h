@@ -16,14 +16,17 @@ class ScoreTile {
                     const cpu::Tile& q_transposed, float* slopes);
 
  private:
+  cpu::Tile load(const ScoreTensor& source, fastattn_dtype dtype, const Block& block);
+  void add_alibi(const Sequence& sequence, const Block& block, const cpu::Tile& scores) const;
   void add_bias(const Block& block, const cpu::Tile& scores);
+  void hide_masked(const Block& block, const cpu::Tile& scores);
   void hide(const Sequence& sequence, const Block& block, const cpu::Tile& scores) const;
   void hide_sparse(const Block& block, const cpu::Tile& scores) const;
 
   const ForwardProblem& problem_;
   const cpu::VectorKernels& kernels_ = cpu::vector_kernels();
   cpu::TileBuffer scores_{kBlockSize, kBlockSize};
-  cpu::TileBuffer bias_rows_{kBlockSize, kBlockSize}, bias_{kBlockSize, kBlockSize};
+  cpu::TileBuffer by_query_{kBlockSize, kBlockSize}, by_key_{kBlockSize, kBlockSize};  // for load()
 };
 
 }  // namespace fastattn::attention

@@ -61,14 +61,8 @@ void check_inputs(const fastattn_attention_desc& desc, const Args& args, Operand
   problem.v = rows_of(v);
 }
 
-Rows check_lse(const Operand& lse, const ForwardProblem& problem) {
-  lse.require_dtype({FASTATTN_DTYPE_FLOAT32});
-  if (problem.queries.ragged) {
-    lse.require_shape({problem.heads, problem.queries.extent}, "[H, Tq]");
-    return {lse.data(), 0, lse.stride(1), lse.stride(0), 0};
-  }
-  lse.require_shape({problem.batch, problem.heads, problem.queries.extent}, "[B, H, Sq]");
-  return {lse.data(), lse.stride(0), lse.stride(2), lse.stride(1), 0};
+QueryExtents extents_of(const ForwardProblem& problem) {
+  return {problem.queries.ragged, problem.batch, problem.queries.extent, problem.heads};
 }
 
 Rows check_key_mask(const Operand& mask, const ForwardProblem& problem) {
@@ -82,25 +76,56 @@ Rows check_key_mask(const Operand& mask, const ForwardProblem& problem) {
   return {mask.data(), mask.stride(0), mask.stride(1), 0, 0};
 }
 
-// In a ragged batch the bias's extents bound the lengths, as max_seqlen does.
+// In a ragged batch the extents of bias and mask bound the lengths, as max_seqlen does.
 void bound_length(SequenceAxis& axis, int64_t extent, const char* name) {
   if (extent == 1 || extent >= axis.max_length) return;
   axis.max_length = static_cast<int32_t>(extent);
   axis.max_length_name = name;
 }
 
-void check_bias(const Operand& bias, ForwardProblem& problem) {
-  if (!bias) return;
-  bias.require_dtype({problem.dtype, FASTATTN_DTYPE_FLOAT32});
-  bias.require_rank(4, "[B, H, Sq, Sk]");
+// The bias or the mask. The names are those of its last two extents, for a fault's message.
+ScoreTensor check_scores(const Operand& tensor, const char* query_name, const char* key_name,
+                         ForwardProblem& problem) {
+  if (!tensor) return {};
+  tensor.require_rank(4, "[B, H, Sq, Sk]");
   const bool ragged = problem.queries.ragged;
   const int64_t shape[] = {problem.batch, problem.heads,
-                           ragged ? bias.extent(2) : problem.queries.extent,
-                           ragged ? bias.extent(3) : problem.keys.extent};
-  bias.require_broadcast(shape, "[B, H, Sq, Sk]");
-  bound_length(problem.queries, bias.extent(2), "the query extent of bias");
-  bound_length(problem.keys, bias.extent(3), "the key extent of bias");
-  problem.bias = scores_of(bias);
+                           ragged ? tensor.extent(2) : problem.queries.extent,
+                           ragged ? tensor.extent(3) : problem.keys.extent};
+  tensor.require_broadcast(shape, "[B, H, Sq, Sk]");
+  bound_length(problem.queries, tensor.extent(2), query_name);
+  bound_length(problem.keys, tensor.extent(3), key_name);
+  return scores_of(tensor);
+}
+
+Rows check_alibi(const Operand& alibi, const ForwardProblem& problem) {
+  if (!alibi) return {};
+  alibi.require_dtype({FASTATTN_DTYPE_FLOAT32});
+  if (alibi.rank() == 1) {
+    alibi.require_shape({problem.heads}, "[H]");
+    return {alibi.data(), 0, 0, alibi.stride(0), 0};
+  }
+  if (alibi.rank() != 2) refuse("alibi has rank ", alibi.rank(), ", but must be [H] or [B, H]");
+  alibi.require_shape({alibi.extent(0) == 1 ? 1 : problem.batch, problem.heads}, "[B, H]");
+  return {alibi.data(), alibi.stride(0), 0, alibi.stride(1), 0};
+}
+
+// The optional tensors that change or hide scores.
+void check_options(const Args& args, Operands& operands, ForwardProblem& problem) {
+  const auto optional = [&](const char* name, const fastattn_tensor& tensor) {
+    return operands.add_optional(name, tensor, Access::kRead);
+  };
+  problem.key_mask = check_key_mask(optional("key_mask", args.key_mask), problem);
+  const Operand bias = optional("bias", args.bias), mask = optional("mask", args.mask);
+  bias.require_dtype({problem.dtype, FASTATTN_DTYPE_FLOAT32});
+  problem.bias = check_scores(bias, "the query extent of bias", "the key extent of bias", problem);
+  mask.require_dtype({FASTATTN_DTYPE_BOOL, FASTATTN_DTYPE_UINT8});
+  problem.mask = check_scores(mask, "the query extent of mask", "the key extent of mask", problem);
+  problem.alibi = check_alibi(optional("alibi", args.alibi), problem);
+  const Operand sinks = optional("sinks", args.sinks);
+  sinks.require_dtype({FASTATTN_DTYPE_FLOAT32});
+  sinks.require_shape({problem.heads}, "[H]");
+  problem.sinks = strided_of<const float>(sinks);
 }
 
 Band check_band(const fastattn_attention_desc& desc, const Args& args) {
@@ -140,16 +165,42 @@ ForwardProblem check_common(const fastattn_attention_desc& desc, const Args& arg
   problem.lse =
       check_lse(results == Access::kRead ? operands.add("lse", args.lse, results)
                                          : operands.add_optional("lse", args.lse, results),
-                problem);
-  problem.key_mask =
-      check_key_mask(operands.add_optional("key_mask", args.key_mask, Access::kRead), problem);
-  check_bias(operands.add_optional("bias", args.bias, Access::kRead), problem);
+                extents_of(problem));
+  check_options(args, operands, problem);
   problem.band = check_band(desc, args);
   check_numbers(args, problem);
   return problem;
 }
 
+void check_dbias(const Operand& dbias, const Operand& bias, BackwardProblem& problem) {
+  if (!dbias) return;
+  if (!bias) dbias.require_absent("forward has no bias");
+  dbias.require_dtype({problem.dtype, FASTATTN_DTYPE_FLOAT32});
+  dbias.require_shape_of(bias);
+  problem.dbias = scores_of(dbias);
+  problem.dbias_shape[0] = static_cast<int32_t>(dbias.extent(0));
+  problem.dbias_shape[1] = static_cast<int32_t>(dbias.extent(1));
+  problem.dbias_shape[2] = limited(dbias.extent(2), kMaxTokens, "dbias", "queries");
+  problem.dbias_shape[3] = limited(dbias.extent(3), kMaxTokens, "dbias", "keys");
+}
+
+Strided<float> check_dsinks(const Operand& dsinks, const Operand& sinks) {
+  if (!sinks) dsinks.require_absent("forward has no sinks");
+  dsinks.require_like(sinks);
+  return strided_of<float>(dsinks);
+}
+
 }  // namespace
+
+Rows check_lse(const Operand& lse, const QueryExtents& extents) {
+  lse.require_dtype({FASTATTN_DTYPE_FLOAT32});
+  if (extents.ragged) {
+    lse.require_shape({extents.heads, extents.tokens}, "[H, Tq]");
+    return {lse.data(), 0, lse.stride(1), lse.stride(0), 0};
+  }
+  lse.require_shape({extents.batch, extents.heads, extents.tokens}, "[B, H, Sq]");
+  return {lse.data(), lse.stride(0), lse.stride(2), lse.stride(1), 0};
+}
 
 ForwardProblem check_forward(const fastattn_attention_desc& desc, const Args& args,
                              Operands& operands) {
@@ -164,11 +215,20 @@ BackwardProblem check_backward(const fastattn_attention_desc& desc, const Args& 
     operand.require_like(primal);
     return rows_of(operand);
   };
-  return {check_common(desc, forward, operands, Access::kRead),
-          gradient("dout", args.dout, Access::kRead, {"out", forward.out}),
-          gradient("dq", args.dq, Access::kWrite, {"q", forward.q}),
-          gradient("dk", args.dk, Access::kWrite, {"k", forward.k}),
-          gradient("dv", args.dv, Access::kWrite, {"v", forward.v})};
+  BackwardProblem problem{check_common(desc, forward, operands, Access::kRead),
+                          gradient("dout", args.dout, Access::kRead, {"out", forward.out}),
+                          gradient("dq", args.dq, Access::kWrite, {"q", forward.q}),
+                          gradient("dk", args.dk, Access::kWrite, {"k", forward.k}),
+                          gradient("dv", args.dv, Access::kWrite, {"v", forward.v})};
+  problem.dlse =
+      check_lse(operands.add_optional("dlse", args.dlse, Access::kRead), extents_of(problem));
+  check_dbias(operands.add_optional("dbias", args.dbias, Access::kWrite), {"bias", forward.bias},
+              problem);
+  problem.dsinks = check_dsinks(operands.add_optional("dsinks", args.dsinks, Access::kWrite),
+                                {"sinks", forward.sinks});
+  problem.deterministic = load_flag(args.deterministic, "deterministic");
+  check_reserved(args.reserved);
+  return problem;
 }
 
 DropoutMaskProblem check_dropout_mask(const fastattn_attention_dropout_mask_args& args,

@@ -8,6 +8,15 @@
 
 namespace fastattn::attention {
 
+// q's axes, but for the last.
+struct QueryExtents {
+  bool ragged;
+  int32_t batch, tokens, heads;
+};
+
+// A tensor with a float for each query and head, which may be absent.
+Rows check_lse(const Operand& lse, const QueryExtents& extents);
+
 ForwardProblem check_forward(const fastattn_attention_desc& desc,
                              const fastattn_attention_forward_args& args, Operands& operands);
 
