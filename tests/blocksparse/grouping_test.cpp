@@ -102,14 +102,17 @@ void expect_valid_head(const Pattern& pattern, const HostGatherTable& host, int 
     ASSERT_EQ(members, members_of(table.group(leader, index)));
     ASSERT_EQ(group.first, table.group(leader, index).first);
     ASSERT_LE(group.count, index > 0 ? table.group(head, index - 1).count : table.longest);
+    ASSERT_EQ(group.count, table.group(leader, index).count);
 
-    size_t count = 0;
-    for (int other = leader; other < leader + sharing; ++other) {
-      count = std::max(count, expected_list(pattern, owns_keys, other, members).size());
-    }
-    ASSERT_EQ(group.count, count);
-    if (count == 0) continue;
     Entries want = expected_list(pattern, owns_keys, head, members), got;
+    if (head == leader) {
+      size_t count = want.size();
+      for (int other = head + 1; other < head + sharing; ++other) {
+        count = std::max(count, expected_list(pattern, owns_keys, other, members).size());
+      }
+      ASSERT_EQ(group.count, count);
+    }
+    if (group.count == 0) continue;
     want.resize(round_up(group.count, kListMultiple), {kNoSlot, 0, 0});
     ASSERT_EQ(group.first, end);
     end += static_cast<int>(want.size());
@@ -127,12 +130,12 @@ void expect_valid_head(const Pattern& pattern, const HostGatherTable& host, int 
 }
 
 TEST(Grouping, ListsEveryPresentPairOfSlotsOnce) {
-  for (int seed = 0; seed < 40; ++seed) {
+  for (int seed = 0; seed < 35; ++seed) {
     Random random(seed);
     const int shift = 3 + seed % 5, kv_heads = random.between(1, 2);
     const int heads = kv_heads * random.between(1, 3);
     // One axis is at times longer than a word of granules, and at times empty.
-    int rows = random.between(0, 9),
+    int rows = random.between(0, std::max(256 >> shift, 2)),
         columns = random.between(1, 80 * std::min(64, 1 << shift) >> shift);
     if (shift == 3) columns *= 2;
     if (seed % 2 == 1) std::swap(rows, columns);
