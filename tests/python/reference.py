@@ -59,6 +59,8 @@ def _sequence(q, k, v, b, key_index, options, rounded):
     visible = _visible(queries, keys, options)
     if (key_mask := options.get("key_mask")) is not None:
         visible = visible & (key_mask[key_index] != 0)
+    if (pattern := options.get("visible")) is not None:  # [H, queries, keys], of a sparse layout
+        visible = visible & pattern[:, :queries, :keys]
     empty = ~visible.any(-1, keepdim=True)
     scores = rounded(scores).masked_fill(~visible & ~empty, -torch.inf)
     weights = scores.softmax(-1) * ~empty
@@ -66,7 +68,7 @@ def _sequence(q, k, v, b, key_index, options, rounded):
         rng = {"seed": int(options["seed"]), "offset": int(options.get("offset", 0))}
         kept = fastattn.attention_dropout_mask((b + 1, heads, queries, keys), dropout_p=p, **rng)
         weights = weights * torch.from_numpy(kept[b]) / (1 - p)
-    lse = scores.logsumexp(-1).masked_fill(empty[:, 0], -torch.inf)
+    lse = scores.logsumexp(-1).masked_fill(empty[..., 0], -torch.inf)
     return rounded(torch.einsum("hij,jhd->ihd", rounded(weights), v)), lse.T.detach()
 
 

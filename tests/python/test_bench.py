@@ -11,9 +11,10 @@ from torch.nn.attention import SDPBackend
 
 import run as bench
 from cases import Case, Peer, WrongResult
-from families import attention, softmax, staged, transducer
+from families import attention, blocksparse, softmax, staged, transducer
 from families.attention import peers
 from families.attention.workload import Batch, Workload
+from families.blocksparse import flex
 from families.transducer.batch import Batch as Utterances
 from timing import CpuTimer
 
@@ -102,6 +103,45 @@ def test_transducer_case(name):
         one = trial
         trial = replace(one, call=lambda: [one.call()], check=lambda results: one.check(*results))
     assert_check_is_strict(trial)
+
+
+def sparse_workload(pattern, size):
+    return blocksparse.Workload(pattern, size, batch=2, tokens=512, heads=2)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("pattern", ["fixed", "bigbird"])
+def test_fused_blocksparse_case(pattern, backward):
+    assert_check_is_strict(blocksparse.fused(sparse_workload(pattern, 32), backward, CPU))
+
+
+@pytest.mark.parametrize("name", blocksparse.STAGES)
+def test_staged_blocksparse_case(name):
+    one = blocksparse.stage(name, sparse_workload("fixed", 32), CPU)
+    assert_check_is_strict(replace(one, call=lambda: [one.call()], check=lambda x: one.check(*x)))
+
+
+@pytest.mark.parametrize("size", [16, 32, 64])
+@pytest.mark.parametrize("pattern", ["fixed", "bigbird"])
+def test_flex_masks_show_the_layout(pattern, size):
+    batch = blocksparse.Batch(replace(sparse_workload(pattern, size), tokens=1024), CPU)
+    tokens = torch.arange(1024)
+    expected = batch.present[tokens[:, None] // size, tokens // size]
+    expected = expected.tril() if batch.workload.causal else expected
+
+    def listed(counts, columns):
+        tiles = torch.zeros(columns.shape[2:], dtype=torch.bool)
+        return tiles.scatter(1, columns[0, 0].long(), torch.arange(len(tiles)) < counts[0].T)
+
+    for width in (size, flex.DEFAULT_WIDTH):
+        mask, tile_of = flex.block_mask(batch, width), (tokens[:, None] // width, tokens // width)
+        partial = listed(mask.kv_num_blocks, mask.kv_indices)
+        full = listed(mask.full_kv_num_blocks, mask.full_kv_indices)
+        rule = mask.mask_mod(tokens[0], tokens[0], tokens[:, None], tokens)
+        assert torch.equal(full[tile_of] | partial[tile_of] & rule, expected)
+        # No tile is listed in vain, or masked without need.
+        shown = expected.view(len(full), width, -1, width).sum((1, 3))
+        assert torch.equal(partial, (shown > 0) & (shown < width**2))
 
 
 def test_failures_do_not_stop_the_run(monkeypatch, tmp_path, capsys):

@@ -17,7 +17,7 @@ BAD_ARGUMENTS = [
     (lambda q: {"q": q[0, 0]}, "q has rank 2"),
     (lambda q: {"k": q[None, None, None]}, "k has rank 7"),
     (lambda q: {"q": q.double()}, "float64"),
-    (lambda q: {"q": q.to(torch.int16)}, "q has the unsupported type torch.int16"),
+    (lambda q: {"q": q.to(torch.complex64)}, "q has the unsupported type torch.complex64"),
     (lambda q: {"v": q.half()}, "v has type float16"),
     (lambda q: {"q": q.new_zeros(2, 8, 4, 257)}, "257"),
     (lambda q: {"k": q[:, :, :3], "v": q[:, :, :3]}, "k has 3 heads, which does not divide q's 4"),

@@ -1,6 +1,6 @@
 """Attention, softmax, transducers and RWKV for NumPy and PyTorch, on CPUs and NVIDIA GPUs."""
 
-from . import _abi, rwkv
+from . import _abi, blocksparse, rwkv
 from ._attention import attention, attention_backward, attention_dropout_mask, attention_kernel
 from ._errors import ArgumentError, Error
 from ._handles import max_backend, synchronize
@@ -35,6 +35,7 @@ __all__ = [
     "attention_scores_backward",
     "attention_values",
     "attention_values_backward",
+    "blocksparse",
     "max_backend",
     "record_kernels",
     "rnnt_joint",

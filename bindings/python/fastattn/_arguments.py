@@ -2,6 +2,7 @@
 
 import numbers
 import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from . import _abi
@@ -29,6 +30,22 @@ def real(name: str, value: Any) -> float:
 def scale_fields(scale: Any) -> dict[str, Any]:
     """None leaves the operation's default."""
     return {} if scale is None else {"has_scale": 1, "scale": real("scale", scale)}
+
+
+def diagonal_code(diagonal: Any) -> int:
+    if diagonal not in ("end", "start"):
+        raise ArgumentError(f"diagonal is {diagonal!r}, but must be 'end' or 'start'")
+    return _abi.DIAGONAL_END if diagonal == "end" else _abi.DIAGONAL_START
+
+
+def require_rank(name: str, array: Array, ranks: Sequence[int], layout: str) -> None:
+    if array.ndim not in ranks:
+        raise ArgumentError(f"{name} has rank {array.ndim}, but must be {layout}")
+
+
+def refuse_lse_gradient(dlse: Array | None) -> None:
+    if dlse is not None:
+        raise ArgumentError("a gradient flows into lse, which is not supported: detach lse")
 
 
 class Rng(NamedTuple):

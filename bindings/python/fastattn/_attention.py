@@ -5,7 +5,17 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from . import _abi
-from ._arguments import draw_rng, integer, pack_rng, real, require_seed, rng_part, scale_fields
+from ._arguments import (
+    diagonal_code,
+    draw_rng,
+    integer,
+    pack_rng,
+    real,
+    refuse_lse_gradient,
+    require_seed,
+    rng_part,
+    scale_fields,
+)
 from ._arrays import NUMPY, Array, arrays_of
 from ._eager import eager
 from ._errors import ArgumentError
@@ -15,8 +25,6 @@ from ._operation import Operation
 _FORWARD = Operation("attention_forward")
 _BACKWARD = Operation("attention_backward")
 _DROPOUT_MASK = Operation("attention_dropout_mask")
-
-_DIAGONALS = {"end": _abi.DIAGONAL_END, "start": _abi.DIAGONAL_START}
 
 
 class _Options(NamedTuple):
@@ -71,8 +79,6 @@ class _Call:
             )
         if q.ndim == 3 and (options.cu_seqlens_q is None or options.cu_seqlens_k is None):
             raise ArgumentError("q has rank 3, so cu_seqlens_q and cu_seqlens_k are required")
-        if options.diagonal not in _DIAGONALS:
-            raise ArgumentError(f"diagonal is {options.diagonal!r}, but must be 'end' or 'start'")
         self.numbers = _numbers(options)
         self.context = context_for(arrays)
         self.plan = self.context.plan(
@@ -80,7 +86,7 @@ class _Call:
             dtype=arrays.dtype(q),
             head_dim=min(q.shape[-1], 2**31 - 1),
             causal=bool(options.causal),
-            diagonal=_DIAGONALS[options.diagonal],
+            diagonal=diagonal_code(options.diagonal),
         )
         self.seed = self.offset = 0
 
@@ -153,8 +159,7 @@ class _Call:
     ) -> Sequence[Array]:
         inputs, outputs = kept[:-2], kept[-2:]
         dout, dlse = gradients
-        if dlse is not None:
-            raise ArgumentError("a gradient flows into lse, which is not supported: detach lse")
+        refuse_lse_gradient(dlse)
         dout = self.arrays.rows("dout", dout)
         forward, results = self.pack(inputs, outputs), self.new_gradients(inputs)
         _BACKWARD.run(self.context, self.plan, self.pack_backward(forward, dout, results))

@@ -1,7 +1,7 @@
 """Contexts, streams and plans, made on first use.
 
-None is ever destroyed: a captured CUDA graph may refer to any of them, and a stream handle holds
-its pending fault.
+None that is cached here is ever destroyed: a captured CUDA graph may refer to any of them, and a
+stream handle holds its pending fault.
 """
 
 import contextlib
@@ -59,10 +59,13 @@ class Context:
         """The plan whose fastattn_<family>_desc has these fields."""
         key = (family, *fields.items())
         if (handle := self._plans.get(key)) is None:
-            desc = getattr(_abi, f"pack_{family}_desc")(**fields)
-            create = getattr(library(), f"fastattn_{family}_plan_create")
-            handle = self._plans.setdefault(key, _create(create, self._handle, desc))
+            handle = self._plans.setdefault(key, self.new_plan(family, **fields))
         return handle
+
+    def new_plan(self, family: str, **fields: Any) -> Handle:
+        """A plan that the caller owns."""
+        desc = getattr(_abi, f"pack_{family}_desc")(**fields)
+        return _create(getattr(library(), f"fastattn_{family}_plan_create"), self._handle, desc)
 
     def synchronize(self) -> None:
         # Wait for the whole device: a graph replays on any stream, but its faults go to the handle

@@ -1,6 +1,7 @@
 """What a family needs from a kind of array."""
 
 import abc
+import contextlib
 import struct
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias
@@ -11,6 +12,17 @@ from .._errors import ArgumentError
 Array: TypeAlias = Any
 
 INT32_RANGE = (-(2**31), 2**31 - 1)
+
+# The library's boolean masks are BOOL or UINT8.
+_OTHER_INTEGERS = {
+    _abi.DTYPE_INT8,
+    _abi.DTYPE_INT16,
+    _abi.DTYPE_INT32,
+    _abi.DTYPE_INT64,
+    _abi.DTYPE_UINT16,
+    _abi.DTYPE_UINT32,
+    _abi.DTYPE_UINT64,
+}
 
 # fastattn_tensor, which never changes, for each rank: one call packs the shape and strides too.
 _PACK_TENSOR = [
@@ -78,7 +90,7 @@ class Arrays(abc.ABC):
         if array is None:
             return None
         array = self.accept(name, array)
-        return array != 0 if self.dtype(array) in (_abi.DTYPE_INT32, _abi.DTYPE_INT64) else array
+        return array != 0 if self.dtype(array) in _OTHER_INTEGERS else array
 
     def output(self, name: str, array: Array) -> Array:
         """Accepts an array to write into, for which no copy can stand in."""
@@ -88,6 +100,21 @@ class Arrays(abc.ABC):
 
     def dtype(self, array: Array) -> int:
         return self._codes[array.dtype]
+
+    def result_dtype(self, dtype: Any, like: Array) -> int:
+        """The code of a caller's `dtype`, which is the framework's, or None for like's type."""
+        if dtype is None:
+            return self.dtype(like)
+        for known, code in self._codes.items():
+            # NumPy spells a type in several ways, and raises if compared with another framework's.
+            with contextlib.suppress(TypeError):
+                if known == dtype:
+                    return code
+        raise ArgumentError(f"dtype is {dtype!r}, but must be a supported type of a {self.kind}")
+
+    def reinterpret(self, array: Array, dtype: int) -> Array:
+        """A view of a contiguous array's bytes as another type, which resizes the last axis."""
+        return array.view(self._dtypes[dtype])
 
     def describe(self, array: Array | None) -> bytes:
         """The array's fastattn_tensor. It does not keep the array alive."""
@@ -139,6 +166,10 @@ class Arrays(abc.ABC):
     def current_stream(self) -> int:
         """The cudaStream_t on which the framework queues work; 0 on the CPU."""
         return 0
+
+    def is_capturing(self) -> bool:
+        """Whether the current stream is being captured into a CUDA graph."""
+        return False
 
     def wait(self) -> None:
         """Waits for all work on the device."""

@@ -11,9 +11,14 @@ _DTYPES = {
     np.dtype(np.float16): _abi.DTYPE_FLOAT16,
     np.dtype(np.float32): _abi.DTYPE_FLOAT32,
     np.dtype(np.float64): _abi.DTYPE_FLOAT64,
+    np.dtype(np.int8): _abi.DTYPE_INT8,
+    np.dtype(np.int16): _abi.DTYPE_INT16,
     np.dtype(np.int32): _abi.DTYPE_INT32,
     np.dtype(np.int64): _abi.DTYPE_INT64,
     np.dtype(np.uint8): _abi.DTYPE_UINT8,
+    np.dtype(np.uint16): _abi.DTYPE_UINT16,
+    np.dtype(np.uint32): _abi.DTYPE_UINT32,
+    np.dtype(np.uint64): _abi.DTYPE_UINT64,
     np.dtype(np.bool_): _abi.DTYPE_BOOL,
 }
 

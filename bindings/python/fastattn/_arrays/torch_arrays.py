@@ -17,9 +17,14 @@ _DTYPES = {
     torch.bfloat16: _abi.DTYPE_BFLOAT16,
     torch.float32: _abi.DTYPE_FLOAT32,
     torch.float64: _abi.DTYPE_FLOAT64,
+    torch.int8: _abi.DTYPE_INT8,
+    torch.int16: _abi.DTYPE_INT16,
     torch.int32: _abi.DTYPE_INT32,
     torch.int64: _abi.DTYPE_INT64,
     torch.uint8: _abi.DTYPE_UINT8,
+    torch.uint16: _abi.DTYPE_UINT16,
+    torch.uint32: _abi.DTYPE_UINT32,
+    torch.uint64: _abi.DTYPE_UINT64,
     torch.bool: _abi.DTYPE_BOOL,
 }
 
@@ -55,6 +60,12 @@ class TorchArrays(Arrays):
     def current_stream(self) -> int:
         # torch.cuda.current_stream gives the same, but builds a Stream object on each call.
         return torch._C._cuda_getCurrentRawStream(self.device_ordinal) if self.on_gpu else 0
+
+    def is_capturing(self) -> bool:
+        if not self.on_gpu:
+            return False
+        with torch.cuda.device(self.device_ordinal):
+            return torch.cuda.is_current_stream_capturing()
 
     def wait(self) -> None:
         if self.on_gpu:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._arguments import scale_fields
+from .._arguments import require_rank, scale_fields
 from .._arrays import Array
 from .._eager import eager
 from .._errors import ArgumentError
-from ._call import WKV_STATE, Call, Matrix, State, require_rank
+from ._call import WKV_STATE, Call, Matrix, State
 
 _MATRICES = ("key", "value", "receptance", "output")
 

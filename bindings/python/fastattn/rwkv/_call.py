@@ -120,8 +120,3 @@ class Call:
         args = getattr(_abi, f"pack_rwkv_{name}_args")(**self.fields, **numbers)
         plan = self.context.plan("rwkv", dtype=self.dtype)
         _operation(f"rwkv_{name}").run(self.context, plan, args)
-
-
-def require_rank(name: str, array: Array, ranks: Sequence[int], layout: str) -> None:
-    if array.ndim not in ranks:
-        raise ArgumentError(f"{name} has rank {array.ndim}, but must be {layout}")

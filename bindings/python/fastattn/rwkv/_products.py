@@ -1,10 +1,11 @@
 """Quantising weights, and multiplying by them."""
 
 from .. import _abi
+from .._arguments import require_rank
 from .._arrays import Array
 from .._eager import eager
 from .._errors import ArgumentError
-from ._call import Call, Matrix, require_rank
+from ._call import Call, Matrix
 
 _ROW_ALIGNMENT = 16  # bytes, as the tuned kernels need
 

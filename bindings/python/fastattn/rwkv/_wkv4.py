@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from .. import _abi
+from .._arguments import require_rank
 from .._arrays import Array, arrays_of
 from .._eager import eager
 from .._handles import context_for
-from ._call import WKV_STATE, Call, State, parts_of, require_rank
+from ._call import WKV_STATE, Call, State, parts_of
 
 
 @eager
