@@ -33,6 +33,10 @@ add_executable(fastattn_tests
   softmax/oracle.cpp
   staged/call.cpp
   staged/oracle.cpp
+  blocksparse/call.cpp
+  blocksparse/fused.cpp
+  blocksparse/oracle.cpp
+  blocksparse/pattern.cpp
   transducer/call.cpp
   transducer/case.cpp
   transducer/oracle.cpp
@@ -62,6 +66,11 @@ add_executable(fastattn_tests
   softmax/contract_test.cpp
   staged/results_test.cpp
   staged/contract_test.cpp
+  blocksparse/patterns_test.cpp
+  blocksparse/results_test.cpp
+  blocksparse/fused_test.cpp
+  blocksparse/contract_test.cpp
+  blocksparse/large_test.cpp
   transducer/results_test.cpp
   transducer/known_test.cpp
   transducer/contract_test.cpp
@@ -72,7 +81,7 @@ add_executable(fastattn_tests
 if(FASTATTN_HAS_CUDA)
   target_sources(fastattn_tests PRIVATE
     core/cuda_test.cpp attention/cuda_test.cpp softmax/cuda_test.cpp staged/cuda_test.cpp
-    transducer/cuda_test.cpp rwkv/cuda_test.cpp)
+    blocksparse/cuda_test.cpp transducer/cuda_test.cpp rwkv/cuda_test.cpp)
   target_link_libraries(fastattn_tests PRIVATE CUDA::cudart_static)
 endif()
 set_target_properties(fastattn_tests PROPERTIES
@@ -86,12 +95,17 @@ target_compile_options(fastattn_tests PRIVATE -Wno-missing-field-initializers)
 # No test traps on floating-point exceptions, and this lets rounding loops use vectors.
 target_compile_options(fastattn_tests PRIVATE -fno-trapping-math)
 
+# Only a GPU plan builds gather tables, so their builder is compiled in to be tested without one.
+set(grouping blocksparse/grouping_test.cpp ${PROJECT_SOURCE_DIR}/src/blocksparse/grouping.cpp)
+target_sources(fastattn_tests PRIVATE ${grouping})
+set_source_files_properties(${grouping} PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
+
 # Test bodies take far longer to optimise than to run; the oracles and tensors are the reverse.
 get_target_property(bodies fastattn_tests SOURCES)
 list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")
-list(REMOVE_ITEM bodies attention/large_test.cpp)
+list(REMOVE_ITEM bodies attention/large_test.cpp blocksparse/large_test.cpp)
 set_source_files_properties(${bodies} transducer/call.cpp transducer/samples.cpp rwkv/call.cpp
-  PROPERTIES COMPILE_OPTIONS -O0)
+  blocksparse/call.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_subdirectory(abi)
 

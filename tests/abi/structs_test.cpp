@@ -2,7 +2,7 @@
 #include <cstddef>
 #include <cstring>
 
-#include "attention/check.h"
+#include "blocksparse/fused.h"
 
 namespace fastattn::test::attention {
 namespace {
@@ -97,6 +97,36 @@ TEST(Abi, ArgumentsGrow) {
       MaskArgs{.mask = mask.view()}, offsetof(MaskArgs, dropout_p),
       [&](const MaskArgs* args) { return fastattn_attention_dropout_mask(plan, stream, args); });
   EXPECT_EQ(mask.read(), Values(4, 1));
+}
+
+TEST(Abi, BlocksparseStructsGrow) {
+  const blocksparse::FusedCase c{{}, {.head_dim = 8, .batch = padded(1, 20, 35), .pooled = true}};
+  const auto reference = reference_for(c);
+  const Tensor layout = make_layout(reference->blocks);
+  using Local = fastattn_blocksparse_pattern_local_args;
+  expect_growable(Local{.layout = layout.view()}, offsetof(Local, causal),
+                  fastattn_blocksparse_pattern_local);
+  using Desc = fastattn_blocksparse_desc;
+  expect_growable(Desc{.layout = layout.view(), .block_size = 8}, sizeof(Desc),
+                  [](const Desc* desc) {
+                    fastattn_plan plan = nullptr;
+                    const fastattn_status status =
+                        fastattn_blocksparse_plan_create(Device::cpu().context(), desc, &plan);
+                    require(fastattn_plan_destroy(plan));
+                    return status;
+                  });
+
+  using Forward = fastattn_blocksparse_attention_forward_args;
+  blocksparse::FusedCall call(Device::cpu(), c, reference->blocks, reference->inputs);
+  expect_growable(call.sparse_forward, offsetof(Forward, mask), [&](const Forward* args) {
+    for (const Tensor* output : {&call.out, &call.dq}) output->fill(0);
+    const fastattn_status status =
+        fastattn_blocksparse_attention_forward(call.sparse_plan.get(), call.device.stream(), args);
+    call.sparse_backward.forward = args;
+    EXPECT_EQ(call.run_backward(), status);
+    EXPECT_EQ(call.errors(reference->expected).empty(), status == FASTATTN_SUCCESS);
+    return status;
+  });
 }
 
 }  // namespace

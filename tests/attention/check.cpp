@@ -18,16 +18,20 @@ bool is_right_kernel(fastattn_backend backend, const Case& c, const std::string&
   return is(backend) || (sm80 && c.head_dim > 128);
 }
 
-// Appends the kernels' names to `title`, and returns what is wrong.
 std::string run(Device& device, const Case& c, std::string& title) {
-  const auto shared = reference_for(c);
-  const Reference& reference = *shared;
-  const Call call(device, c, reference.inputs);
+  const auto reference = reference_for(c);
+  return run_passes(Call(device, c, reference->inputs), c, *reference, device.backend(), title);
+}
+
+}  // namespace
+
+std::string run_passes(const Call& call, const Case& c, const Reference& reference,
+                       fastattn_backend backend, std::string& title) {
+  Device& device = call.device;
   std::string errors;
   const auto note_kernel = [&](const std::string& kernel) {
     title += " | " + kernel;
-    if (!is_right_kernel(device.backend(), c, kernel))
-      errors += "  unexpected kernel " + kernel + '\n';
+    if (!is_right_kernel(backend, c, kernel)) errors += "  unexpected kernel " + kernel + '\n';
   };
   const bool faulty = std::ranges::any_of(sequences_of(c), &Sequence::faulty);
   for (const Tensor* output : {&call.out, &call.lse, &call.dq, &call.dk, &call.dv}) {
@@ -56,8 +60,6 @@ std::string run(Device& device, const Case& c, std::string& title) {
   errors += call.backward_errors(reference.expected);
   return errors + call.stray_writes();
 }
-
-}  // namespace
 
 std::shared_ptr<const Reference> reference_for(const Case& c) {
   return cached<Reference>(c.describe(), [&] {
