@@ -145,15 +145,11 @@ def test_dropout_mask_is_the_same_everywhere(device):
 
 def test_unsupported_derivatives_are_refused(device):
     q, k, v = inputs((1, 8, 2, 8), device=device)
-    bias = normal(1, 2, 8, 8, device=device).requires_grad_()
-    with pytest.raises(fastattn.ArgumentError, match="bias requires a gradient"):
-        fastattn.attention(q.detach(), k.detach(), v.detach(), bias=bias)
+    alibi = torch.ones(2, device=device, requires_grad=True)
+    with pytest.raises(fastattn.ArgumentError, match="alibi requires a gradient"):
+        fastattn.attention(q.detach(), k.detach(), v.detach(), alibi=alibi)
     with torch.no_grad():
-        assert fastattn.attention(q, k, v, bias=bias).isfinite().all()
-
-    out, lse = fastattn.attention(q, k, v, return_lse=True)
-    with pytest.raises(fastattn.ArgumentError, match="flows into lse"):
-        (out.sum() + lse.sum()).backward()
+        assert fastattn.attention(q, k, v, alibi=alibi).isfinite().all()
 
     (dq,) = torch.autograd.grad(fastattn.attention(q, k, v).square().sum(), q, create_graph=True)
     with pytest.raises(RuntimeError, match="differentiate twice"):

@@ -57,15 +57,16 @@ def prepare(workload: Workload, device: torch.device, backward: bool) -> Trial:
 
 
 def cases(device: torch.device) -> list[Case]:
-    workloads, directions = _gpu_workloads(), ["fwd", "bwd"]
+    def case(name: str, direction: str, workload: Workload) -> Case:
+        trial = functools.partial(prepare, workload, device, direction != "fwd")
+        return Case(f"attention/{name}/{direction}", trial, workload.max_backend)
+
+    workloads = _gpu_workloads()
     if device.type == "cpu":
-        workloads, directions = {"bert": replace(workloads["bert"], dtype=torch.float32)}, ["fwd"]
-    return [
-        Case(
-            f"attention/{name}/{direction}",
-            functools.partial(prepare, workload, device, direction == "bwd"),
-            workload.max_backend,
-        )
-        for name, workload in workloads.items()
-        for direction in directions
-    ]
+        return [case("bert", "fwd", replace(workloads["bert"], dtype=torch.float32))]
+    result = []
+    for name, workload in workloads.items():
+        result += case(name, "fwd", workload), case(name, "bwd", workload)
+        if name == "d128_4k_causal":
+            result.append(case(name, "bwd_deterministic", replace(workload, deterministic=True)))
+    return result

@@ -74,6 +74,8 @@ def peers_for(batch: Batch, backward: bool) -> list[Peer]:
     workload = batch.workload
     if not batch.q.is_cuda:
         return [] if backward else [Peer("PyTorch per sequence", lambda: per_sequence(batch))]
+    if workload.deterministic:  # as called here, none of them is
+        return []
     if workload.ragged:
         return [
             Peer("FlashAttention-2", lambda: ragged_flash(batch, backward)),

@@ -19,6 +19,7 @@ class Workload:
     causal: bool = False
     dropout_p: float = 0.0
     bias: bool = False  # [1, H, S, S]
+    deterministic: bool = False
     dtype: torch.dtype = torch.bfloat16
     max_backend: str | None = None
 
@@ -47,6 +48,7 @@ class Batch:
             "causal": workload.causal,
             "bias": self.bias,
             "dropout_p": workload.dropout_p,
+            "deterministic": workload.deterministic,
             "seed": DROPOUT_SEED,
         }
         if workload.ragged:

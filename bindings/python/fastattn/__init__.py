@@ -4,6 +4,7 @@ from . import _abi, blocksparse, rwkv
 from ._attention import attention, attention_backward, attention_dropout_mask, attention_kernel
 from ._errors import ArgumentError, Error
 from ._handles import max_backend, synchronize
+from ._merge import attention_merge, attention_merge_backward
 from ._operation import record_kernels
 from ._softmax import softmax, softmax_backward, softmax_dropout_mask
 from ._staged import (
@@ -31,6 +32,8 @@ __all__ = [
     "attention_backward",
     "attention_dropout_mask",
     "attention_kernel",
+    "attention_merge",
+    "attention_merge_backward",
     "attention_scores",
     "attention_scores_backward",
     "attention_values",

@@ -11,7 +11,6 @@ from ._arguments import (
     integer,
     pack_rng,
     real,
-    refuse_lse_gradient,
     require_seed,
     rng_part,
     scale_fields,
@@ -46,6 +45,10 @@ class _Options(NamedTuple):
     seqlens_k: Array | None = None
     diagonal: str = "end"
     offset: int | Array = 0
+    mask: Array | None = None
+    alibi: Array | None = None
+    sinks: Array | None = None
+    deterministic: bool | None = None
 
 
 def _numbers(options: _Options) -> dict[str, Any]:
@@ -89,6 +92,7 @@ class _Call:
             diagonal=diagonal_code(options.diagonal),
         )
         self.seed = self.offset = 0
+        self.deterministic = options.deterministic
 
     def gather(self, q: Array, k: Array, v: Array, options: _Options) -> tuple[Array, ...]:
         """The call's arrays, converted as the library needs, in the order that `pack` takes."""
@@ -99,18 +103,22 @@ class _Call:
             arrays.rows("q", q),
             arrays.rows("k", k),
             arrays.rows("v", v),
+            arrays.optional("bias", options.bias),
+            arrays.optional("sinks", options.sinks),
+            arrays.optional("alibi", options.alibi),
+            arrays.mask("mask", options.mask),
             arrays.indices("cu_seqlens_q", options.cu_seqlens_q),
             arrays.indices("cu_seqlens_k", options.cu_seqlens_k),
             arrays.indices("seqlens_q", options.seqlens_q),
             arrays.indices("seqlens_k", options.seqlens_k),
             arrays.mask("key_mask", options.key_mask),
-            None if options.bias is None else arrays.accept("bias", options.bias),
             seed.array,
             offset.array,
         )
 
     def pack(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> ctypes.Structure:
-        q, k, v, offsets_q, offsets_k, lengths_q, lengths_k, key_mask, bias, seed, offset = inputs
+        q, k, v, bias, sinks, alibi, mask, *rest = inputs
+        offsets_q, offsets_k, lengths_q, lengths_k, key_mask, seed, offset = rest
         describe = self.arrays.describe
         return _abi.pack_attention_forward_args(
             q=describe(q),
@@ -124,17 +132,31 @@ class _Call:
             lengths_k=describe(lengths_k),
             key_mask=describe(key_mask),
             bias=describe(bias),
+            mask=describe(mask),
+            alibi=describe(alibi),
+            sinks=describe(sinks),
             rng=pack_rng(self.arrays, self.seed, self.offset, seed, offset),
             **self.numbers,
         )
 
     def pack_backward(
-        self, forward: ctypes.Structure, dout: Array, gradients: Sequence[Array]
+        self, forward: ctypes.Structure, dout: Array, dlse: Array, gradients: Sequence[Array]
     ) -> ctypes.Structure:
         """The result points to `forward`, which the caller keeps alive."""
-        dq, dk, dv = map(self.arrays.describe, gradients)
+        describe, deterministic = self.arrays.describe, self.deterministic
+        if deterministic is None:
+            deterministic = self.arrays.is_deterministic()
+        dq, dk, dv, dbias, dsinks = map(describe, gradients)
         return _abi.pack_attention_backward_args(
-            forward=ctypes.addressof(forward), dout=self.arrays.describe(dout), dq=dq, dk=dk, dv=dv
+            forward=ctypes.addressof(forward),
+            dout=describe(dout),
+            dlse=describe(dlse),
+            dq=dq,
+            dk=dk,
+            dv=dv,
+            dbias=dbias,
+            dsinks=dsinks,
+            deterministic=bool(deterministic),
         )
 
     def new_outputs(self, q: Array, with_lse: bool = True) -> tuple[Array, Array]:
@@ -143,8 +165,12 @@ class _Call:
         lse = self.arrays.empty(lse_shape, _abi.DTYPE_FLOAT32) if with_lse else None
         return self.arrays.empty_like(q), lse
 
-    def new_gradients(self, inputs: Sequence[Array]) -> list[Array]:
-        return [self.arrays.empty_like(array) for array in inputs[:3]]
+    def new_gradients(self, inputs: Sequence[Array], wanted: Sequence[bool]) -> list[Array]:
+        flags = (True, True, True, *wanted[3:5])
+        return [
+            self.arrays.empty_like(x) if flag else None
+            for x, flag in zip(inputs, flags, strict=False)
+        ]
 
     def forward(self, inputs: Sequence[Array], with_lse: bool = True) -> tuple[Array, ...]:
         outputs = self.new_outputs(inputs[0], with_lse)
@@ -155,14 +181,16 @@ class _Call:
         return (*inputs, *outputs)
 
     def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool] = ()
+        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool]
     ) -> Sequence[Array]:
         inputs, outputs = kept[:-2], kept[-2:]
         dout, dlse = gradients
-        refuse_lse_gradient(dlse)
-        dout = self.arrays.rows("dout", dout)
-        forward, results = self.pack(inputs, outputs), self.new_gradients(inputs)
-        _BACKWARD.run(self.context, self.plan, self.pack_backward(forward, dout, results))
+        dout = self.arrays.rows(
+            "dout", outputs[0].new_zeros(outputs[0].shape) if dout is None else dout
+        )
+        dlse = self.arrays.optional("dlse", dlse)
+        forward, results = self.pack(inputs, outputs), self.new_gradients(inputs, wanted)
+        _BACKWARD.run(self.context, self.plan, self.pack_backward(forward, dout, dlse, results))
         return results
 
 
@@ -189,11 +217,15 @@ def attention(
     seqlens_k: Array | None = None,
     diagonal: Literal["end", "start"] = "end",
     offset: int | Array = 0,
+    mask: Array | None = None,
+    alibi: Array | None = None,
+    sinks: Array | None = None,
+    deterministic: bool | None = None,
 ) -> Any:
     """softmax(scale * q k^T + bias) v, without storing the scores.
 
-    All arrays are of one kind and on one device. With PyTorch tensors the result is
-    differentiable in q, k and v. A row with no visible key gives zeros.
+    All arrays are of one kind and on one device. With PyTorch tensors out and lse are
+    differentiable in q, k, v, bias and sinks. A row with no visible key gives zeros.
 
     Args:
         q: [B, Sq, H, D], or ragged [Tq, H, D]; float16, bfloat16 or float32; D up to 256.
@@ -204,7 +236,7 @@ def attention(
         causal: query i sees the keys j <= i + d, where `diagonal` sets d.
         window: (left, right): it sees i + d - left <= j <= i + d + right; -1 is unbounded.
         key_mask: booleans or integers [B, Sk], or ragged [Tk]; non-zero for a visible key.
-        bias: [B, H, Sq, Sk], where any extent may be 1; q's type or float32; has no gradient.
+        bias: [B, H, Sq, Sk], where any extent may be 1; q's type or float32.
         softcap: if positive, a score s becomes softcap * tanh(s / softcap) before the bias.
         dropout_p: the chance that a probability is dropped.
         seed, offset: select the dropout mask. Each is an integer, or an int64 array of one element
@@ -212,6 +244,11 @@ def attention(
         return_lse: also return each row's log-sum-exp, float32 [B, H, Sq] or ragged [H, Tq].
         seqlens_q, seqlens_k: padded only: int32 or int64 lengths [B].
         diagonal: "end" sets d to a sequence's key count less its query count; "start" sets 0.
+        mask: booleans or integers, shaped as bias may be; non-zero for a visible pair.
+        alibi: float32 slopes [H] or [B, H]. Each score loses slope * |i + d - j|.
+        sinks: float32 [H]. exp(sink) joins each row's denominator.
+        deterministic: whether backward repeats bit for bit. None follows
+            torch.use_deterministic_algorithms.
 
     Returns:
         out, shaped as q; or (out, lse).
@@ -233,12 +270,16 @@ def attention(
         seqlens_k,
         diagonal,
         offset,
+        mask,
+        alibi,
+        sinks,
+        deterministic,
     )
     call = _Call(q, options)
     inputs = call.gather(q, k, v, options)
-    if bias is not None and call.arrays.needs_gradient(bias):
-        raise ArgumentError("bias requires a gradient, which is not supported: detach bias")
-    if call.arrays.needs_gradient(q, k, v):
+    if call.arrays.needs_gradient(alibi):
+        raise ArgumentError("alibi requires a gradient, which is not supported: detach alibi")
+    if call.arrays.needs_gradient(q, k, v, bias, sinks):
         out, lse = call.arrays.apply(call, inputs)
     else:
         out, lse = call.forward(inputs, return_lse)
@@ -247,20 +288,35 @@ def attention(
 
 @eager
 def attention_backward(
-    dout: Array, q: Array, k: Array, v: Array, out: Array, lse: Array, **options: Any
-) -> tuple[Array, Array, Array]:
-    """(dq, dk, dv) without autograd, from the gradient of out.
+    dout: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    lse: Array,
+    *,
+    dlse: Array | None = None,
+    return_dbias: bool = False,
+    return_dsinks: bool = False,
+    **options: Any,
+) -> tuple[Array, ...]:
+    """(dq, dk, dv) without autograd, then dbias and dsinks if they are asked for.
 
     `out` and `lse` are what `attention` returned, and `options` are the keywords that it was
     given, less return_lse. With dropout, both calls need the same explicit seed.
+    dout and the optional dlse are their gradients.
     """
     given = _Options(**options)
     call = _Call(q, given)
     require_seed(given.dropout_p, given.seed)
     outputs = call.arrays.rows("out", out), call.arrays.accept("lse", lse)
-    gradients = call.arrays.accept("dout", dout), None
-    dq, dk, dv = call.backward(call.keep(call.gather(q, k, v, given), outputs), gradients)
-    return dq, dk, dv
+    gradients = call.arrays.accept("dout", dout), dlse
+    for name, flag in (("bias", return_dbias), ("sinks", return_dsinks)):
+        if flag and getattr(given, name) is None:
+            raise ArgumentError(f"{name} is None, but return_d{name} is set")
+    kept = call.keep(call.gather(q, k, v, given), outputs)
+    results = call.backward(kept, gradients, (True, True, True, return_dbias, return_dsinks))
+    return tuple(result for result in results if result is not None)
 
 
 @eager
@@ -277,7 +333,7 @@ def attention_kernel(
     forward = call.pack(inputs, outputs)
     if not backward:
         return _FORWARD.kernel_name(call.plan, forward)
-    args = call.pack_backward(forward, outputs[0], call.new_gradients(inputs))
+    args = call.pack_backward(forward, outputs[0], None, call.new_gradients(inputs, [False] * 5))
     return _BACKWARD.kernel_name(call.plan, args)
 
 

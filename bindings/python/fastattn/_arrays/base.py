@@ -78,6 +78,9 @@ class Arrays(abc.ABC):
             raise ArgumentError(f"{name} has rank {usable.ndim}, above {_abi.MAX_RANK}")
         return usable
 
+    def optional(self, name: str, array: Array | None) -> Array | None:
+        return None if array is None else self.accept(name, array)
+
     def indices(self, name: str, array: Array | None) -> Array | None:
         """Accepts optional indices. int64 saturates, so that a value out of range stays so."""
         if array is None:
@@ -174,6 +177,10 @@ class Arrays(abc.ABC):
     def wait(self) -> None:
         """Waits for all work on the device."""
         return
+
+    def is_deterministic(self) -> bool:
+        """Whether the framework has been told to give the same bits on every run."""
+        return False
 
     def needs_gradient(self, *arrays: Array | None) -> bool:
         """Whether the framework is recording a derivative for any of these."""

@@ -71,6 +71,9 @@ class TorchArrays(Arrays):
         if self.on_gpu:
             torch.cuda.synchronize(self._device)
 
+    def is_deterministic(self) -> bool:
+        return torch.are_deterministic_algorithms_enabled()
+
     def needs_gradient(self, *arrays: Array | None) -> bool:
         given = [array for array in arrays if array is not None]
         if torch.is_grad_enabled() and any(array.requires_grad for array in given):
