@@ -20,8 +20,10 @@ class SharedOperand {
   static constexpr bool kTransposed = kSumAxis == Sum::kDownRows;
   static constexpr int kDepth = kTransposed ? Shared::kRows : Shared::kColumns;
 
+  // Without uniform(), ptxas may keep every descriptor of a loop in a register of its own.
   __device__ __forceinline__ SharedOperand(const Shared& tile, int outer)
-      : start_((kTransposed ? tile.address(0, outer) : tile.address(outer, 0)) >> 4) {}
+      : start_(uniform(static_cast<int>(
+            (kTransposed ? tile.address(0, outer) : tile.address(outer, 0)) >> 4))) {}
 
   // For the 16 terms of the sum from `step` on.
   [[nodiscard]] __device__ __forceinline__ uint64_t descriptor(int step) const {

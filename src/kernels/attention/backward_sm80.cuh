@@ -162,8 +162,8 @@ class BackwardSm80 {
     const bool takes_turns = !Shape::kGathers && p_.deterministic;
     const auto counter = [&] { return buffers_.turn(site.sequence, site.head, site.column_at(0)); };
     if (takes_turns && warp_ == 0)
-      cuda::await_turn(
-          counter(), earlier_visitors<kKeys>(p_.band, site.sequence, site.column_at(0), site.row));
+      cuda::await_turn(counter(), earlier_visitors<kKeys>(p_.band, site.sequence, site.column_at(0),
+                                                          work_.tile));
     __syncthreads();
     add_dq(site);
     if (!takes_turns) return;

@@ -1,6 +1,9 @@
 // Attention backward on Hopper. A persistent block owns a tile of keys, 64 to a warpgroup, and
 // streams the queries of every head that uses them. Scores are computed transposed, so P and dS
 // feed dV and dK from registers; only dS passes through shared memory, for dQ.
+//
+// Two warpgroups take turns to publish their dS, so that one's exponentials run under the other's
+// products. The first is half a step ahead, so its share of dQ is always that of the step before.
 #pragma once
 
 #include "cuda/launch.cuh"
@@ -46,7 +49,7 @@ class BackwardSm90 {
   struct Shared {
     cuda::Tile<kKeys, kDim> k[Shape::kStages], v[Shape::kStages];
     cuda::Tile<kQueries, kDim> q[2], dout[2];
-    cuda::Tile<kKeys, kQueries> ds[2];  // two, so that a step needs one barrier
+    cuda::Tile<kKeys, kQueries> ds[2];
     Staging staging[Roles::kConsumerWarps];
     BiasStage<kVariant, true, kQueries> bias[Roles::kConsumerWarps];
     QueryStatistics<kQueries> statistics[2];
@@ -75,6 +78,12 @@ class BackwardSm90 {
   }
 
  private:
+  // A warp's 16 queries of a step's dQ.
+  struct DqPart {
+    int head, query;
+  };
+  static constexpr int kNoQuery = INT32_MAX;
+
   static __device__ __forceinline__ bool is_direct(const Params& params, const Sequence& sequence) {
     return !Shape::kGathers && params.buffers.is_direct(sequence);
   }
@@ -168,6 +177,7 @@ class BackwardSm90 {
       auto site = walk.site(work.sequence, first_head, 16 * warp_);
       const Range clear = clear_columns<true>(p_.band, site.sequence, site.row);
       Fragment<kDim> dk{}, dv{};
+      DqPart owed{0, kNoQuery};
 #pragma unroll 1
       for (; site.head < first_head + p_.group; ++site.head) {
         if (walk.steps.begin < walk.steps.end)
@@ -175,8 +185,16 @@ class BackwardSm90 {
 #pragma unroll 1
         for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++turn_) {
           walk.move(site, tile);
-          step(site, clear, stage, tile + 1 < walk.steps.end, dk, dv);
+          step(site, clear, stage, tile + 1 < walk.steps.end, dk, dv, owed);
         }
+      }
+      if (leads() && owed.query != kNoQuery) {
+        await_other_group();
+        Fragment<kDqColumns> dq;
+        start_dq(dq, stage);
+        take_turn(stage, owed);
+        cuda::finish_products<0>(dq);
+        emit_dq(stage, owed, dq);
       }
       __syncwarp();
       shared_.key_ring.release(key_turn);
@@ -192,12 +210,12 @@ class BackwardSm90 {
 
   template <class Place>
   __device__ __forceinline__ void step(const Place& site, Range clear, uint32_t stage,
-                                       bool has_next, Fragment<kDim>& dk, Fragment<kDim>& dv) {
+                                       bool has_next, Fragment<kDim>& dk, Fragment<kDim>& dv,
+                                       DqPart& owed) {
     using cuda::along_rows;
     using cuda::down_rows;
     const auto& q = shared_.q[turn_ % 2];
     const auto& dout = shared_.dout[turn_ % 2];
-    auto& ds_tile = shared_.ds[turn_ % 2];
 
     Fragment<kQueries> scores, gradient;
     shared_.query_ring.wait(turn_);
@@ -219,32 +237,51 @@ class BackwardSm90 {
 
     auto weights = keep.template pack_kept<T>(scores);
     auto ds = cuda::pack<T>(gradient);
+    if (kGroups > 1 && (!leads() || owed.query != kNoQuery)) await_other_group();
     cuda::start_accumulate<T>(dv, weights, down_rows(dout));
-    cuda::store_fragment(ds_tile, 16 * warp_, 0, ds);
+    cuda::store_fragment(shared_.ds[turn_ % 2], 16 * warp_, 0, ds);
     cuda::fence_async_proxy();
-    cuda::named_barrier_sync(1, kGroups * cuda::kWarpgroupThreads);
+    if (!leads()) cuda::named_barrier_sync(3, cuda::kWarpgroupThreads);
 
+    // In its first step the leader owes nothing, and discards the product.
     Fragment<kDqColumns> dq;
-    const int row = kSplitsRows ? 64 * group() : 0, column = kSplitsRows ? 0 : kDqColumns * group();
-    cuda::start_product<T>(dq, down_rows(ds_tile, row), down_rows(shared_.k[stage], column));
+    start_dq(dq, stage);
     cuda::start_accumulate<T>(dk, ds, down_rows(q));
-    const int query = site.column_at(row + 16 * (warp_ & 3));
-    if (takes_turns() && !is_direct(params_, site.sequence) && query < site.sequence.q_length) {
-      int32_t* counter =
-          params_.buffers.turn(site.sequence, site.head, query) + (column > 0 ? 1 : 0);
-      hand_on_turn(counter);
-      cuda::await_turn(
-          counter, earlier_visitors<kKeys>(p_.band, site.sequence, site.column_at(0), site.row));
-    }
+    if constexpr (kGroups > 1) cuda::named_barrier_arrive(2 - group(), 2 * cuda::kWarpgroupThreads);
+    const DqPart own{site.head, site.column_at(dq_row() + 16 * (warp_ & 3))};
+    const DqPart part = leads() ? owed : own;
+    owed = own;
+    take_turn(stage, part);
     cuda::finish_products<1>(dv, dq);
-    emit_dq(site.sequence, site.head, query, column, dq);
+    emit_dq(stage, part, dq);
     cuda::finish_products<0>(dk);
     shared_.query_ring.release(turn_);
   }
 
-  // The warp's part of dQ: 16 queries from `query`, and features from `column`.
-  __device__ __forceinline__ void emit_dq(const Sequence& sequence, int head, int query, int column,
+  [[nodiscard]] __device__ __forceinline__ bool leads() const {
+    return kGroups > 1 && group() == 0;
+  }
+  __device__ __forceinline__ void await_other_group() const {
+    cuda::named_barrier_sync(1 + group(), 2 * cuda::kWarpgroupThreads);
+  }
+  [[nodiscard]] __device__ __forceinline__ int dq_row() const {
+    return kSplitsRows ? 64 * group() : 0;
+  }
+  [[nodiscard]] __device__ __forceinline__ int dq_column() const {
+    return kSplitsRows ? 0 : kDqColumns * group();
+  }
+
+  __device__ __forceinline__ void start_dq(Fragment<kDqColumns>& dq, uint32_t stage) const {
+    const auto& ds = shared_.ds[(turn_ - (leads() ? 1 : 0)) % 2];
+    cuda::start_product<T>(dq, cuda::down_rows(ds, dq_row()),
+                           cuda::down_rows(shared_.k[stage], dq_column()));
+  }
+
+  // This reads the sequence anew, or its addresses would take up registers through the whole loop.
+  __device__ __forceinline__ void emit_dq(uint32_t stage, DqPart part,
                                           const Fragment<kDqColumns>& dq) {
+    const Sequence sequence = shared_.work[stage].sequence;
+    const int head = part.head, query = part.query, column = dq_column();
     const int rows = min(sequence.q_length - query, 16);
     if (rows <= 0) return;
     Staging& staging = free_staging();
@@ -274,6 +311,16 @@ class BackwardSm90 {
 
   [[nodiscard]] __device__ __forceinline__ bool takes_turns() const {
     return !Shape::kGathers && p_.deterministic;
+  }
+  __device__ __forceinline__ void take_turn(uint32_t stage, DqPart part) {
+    if (!takes_turns()) return;
+    const auto [sequence, head, tile] = shared_.work[stage];
+    if (is_direct(params_, sequence) || part.query >= sequence.q_length) return;
+    int32_t* counter =
+        params_.buffers.turn(sequence, part.head, part.query) + (dq_column() > 0 ? 1 : 0);
+    hand_on_turn(counter);
+    cuda::await_turn(counter,
+                     earlier_visitors<kKeys>(p_.band, sequence, part.query & -kQueries, tile));
   }
   // The warp holds a turn until its next step, by when its additions have long been made.
   __device__ __forceinline__ void hand_on_turn(int32_t* next) {

@@ -21,11 +21,11 @@ FASTATTN_PORTABLE Range query_tiles(const Band& band, const Work& work) {
   return covering_tiles<kQueries>(band.queries(work.sequence, first, last));
 }
 
-// How many tiles of keys before the one that holds `key` visit the tile of queries from `query`.
+// How many tiles of keys before `tile` visit the tile of queries from `query`.
 template <int kKeys>
 FASTATTN_PORTABLE int earlier_visitors(const Band& band, const Sequence& sequence, int query,
-                                       int key) {
-  return key / kKeys - band.keys(sequence, query, query).begin / kKeys;
+                                       int tile) {
+  return tile - band.keys(sequence, query, query).begin / kKeys;
 }
 
 }  // namespace fastattn::attention
