@@ -53,6 +53,9 @@ add_executable(fastattn_tests
   attention/oracle_test.cpp
   attention/shapes_test.cpp
   attention/options_test.cpp
+  attention/features_test.cpp
+  attention/deterministic_test.cpp
+  attention/merge_test.cpp
   attention/variants_test.cpp
   attention/extremes_test.cpp
   attention/dropout_test.cpp

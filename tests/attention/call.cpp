@@ -41,12 +41,22 @@ Layout lse_layout(const Case& c) {
   return {.order = c.batch.ragged ? std::vector{1, 0} : std::vector{2, 0, 1}};
 }
 
-Layout bias_layout(const Bias& bias) {
+// For a Bias or a Mask.
+template <class Spread>
+Layout spread_layout(const Spread& spread) {
   Layout layout;
-  if (bias.transposed) layout.order = {1, 0, 3, 2};
+  if (spread.transposed) layout.order = {1, 0, 3, 2};
   for (int axis = 0; axis < 4; ++axis) {
-    if (bias.zero_strides && (bias.broadcast >> axis & 1) != 0) layout.broadcast.push_back(axis);
+    if (spread.zero_strides && (spread.broadcast >> axis & 1) != 0)
+      layout.broadcast.push_back(axis);
   }
+  return layout;
+}
+
+// Under kMixed it is transposed exactly when the bias is not.
+Layout dbias_layout(const Case& c) {
+  Layout layout = c.storage == Storage::kGaps ? Layout{.gap = 3, .offset = 1} : Layout{};
+  if (c.bias.transposed != (c.storage == Storage::kMixed)) layout.order = {1, 0, 3, 2};
   return layout;
 }
 
@@ -104,8 +114,21 @@ void Call::allocate(const Case& c) {
                       c.key_mask_shape(), small);
   }
   if (c.bias.values != BiasValues::kNone) {
-    bias = Tensor(device, c.bias_dtype(), c.bias_shape(), bias_layout(c.bias));
+    bias = Tensor(device, c.bias_dtype(), c.bias_shape(), spread_layout(c.bias));
   }
+  if (c.mask.values != MaskValues::kNone) {
+    const bool bytes = c.mask.values == MaskValues::kHoles;
+    score_mask = Tensor(device, bytes ? FASTATTN_DTYPE_UINT8 : FASTATTN_DTYPE_BOOL, c.mask_shape(),
+                        spread_layout(c.mask));
+  }
+  if (c.alibi != Alibi::kNone) alibi = Tensor(device, kFloat, c.alibi_shape(), small);
+  if (c.sinks != Sinks::kNone) sinks = Tensor(device, kFloat, {c.heads}, small);
+  // Under kMixed it is contiguous, and lse is not.
+  const Layout like_lse = c.storage == Storage::kMixed ? Layout{} : lse_layout(c);
+  if (c.dlse) dlse = Tensor(device, kFloat, c.lse_shape(), like_lse);
+  if (c.dbias != Dbias::kNone)
+    dbias = Tensor(device, c.dbias_dtype(), c.bias_shape(), dbias_layout(c));
+  if (c.dsinks) dsinks = Tensor(device, kFloat, {c.heads}, small);
   if (c.rng_pointers) rng_words = Tensor(device, FASTATTN_DTYPE_INT64, {2});
 }
 
@@ -119,6 +142,10 @@ void Call::load(const Case& c, const Inputs& inputs) const {
   write(dout, inputs.dout);
   write(key_mask, inputs.key_mask);
   write(bias, inputs.bias);
+  write(score_mask, inputs.mask);
+  write(alibi, inputs.alibi);
+  write(sinks, inputs.sinks);
+  write(dlse, inputs.dlse);
   write_table(table_q, c.batch.queries);
   write_table(table_k, c.batch.keys);
   write_rng(rng_words, c.seed, c.rng_offset);
@@ -135,6 +162,9 @@ void Call::describe(const Case& c) {
              .max_seqlen_k = c.batch.keys.max_seqlen,
              .key_mask = key_mask.view(),
              .bias = bias.view(),
+             .mask = score_mask.view(),
+             .alibi = alibi.view(),
+             .sinks = sinks.view(),
              .has_scale = c.scale ? 1 : 0,
              .has_window = c.window ? 1 : 0,
              .scale = c.scale.value_or(0),
@@ -145,7 +175,16 @@ void Call::describe(const Case& c) {
              .rng = rng_argument(rng_words, c.seed, c.rng_offset)};
   (c.batch.ragged ? forward.offsets_q : forward.lengths_q) = table_q.view();
   (c.batch.ragged ? forward.offsets_k : forward.lengths_k) = table_k.view();
-  backward = {sizeof backward, &forward, dout.view(), dq.view(), dk.view(), dv.view()};
+  backward = {.struct_size = sizeof backward,
+              .forward = &forward,
+              .dout = dout.view(),
+              .dq = dq.view(),
+              .dk = dk.view(),
+              .dv = dv.view(),
+              .dlse = dlse.view(),
+              .dbias = dbias.view(),
+              .dsinks = dsinks.view(),
+              .deterministic = c.deterministic ? 1 : 0};
 }
 
 fastattn_status Call::run_forward(fastattn_stream stream) const {
@@ -174,7 +213,8 @@ std::string Call::forward_errors(const Outputs<Expected>& expected) const {
 std::string Call::backward_errors(const Outputs<Expected>& expected) const {
   backward_workspace.accept();
   return mismatch("dq", dq, expected.dq) + mismatch("dk", dk, expected.dk) +
-         mismatch("dv", dv, expected.dv);
+         mismatch("dv", dv, expected.dv) + (dbias ? mismatch("dbias", dbias, expected.dbias) : "") +
+         (dsinks ? mismatch("dsinks", dsinks, expected.dsinks) : "");
 }
 
 std::string Call::errors(const Outputs<Expected>& expected) const {
@@ -197,6 +237,12 @@ std::string Call::stray_writes() const {
                              {"table_k", &table_k},
                              {"key_mask", &key_mask},
                              {"bias", &bias},
+                             {"mask", &score_mask},
+                             {"alibi", &alibi},
+                             {"sinks", &sinks},
+                             {"dlse", &dlse},
+                             {"dbias", &dbias},
+                             {"dsinks", &dsinks},
                              {"rng", &rng_words},
                              {"forward-workspace", &forward_workspace},
                              {"backward-workspace", &backward_workspace}});

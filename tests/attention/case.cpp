@@ -10,13 +10,28 @@ Shape token_shape(const Case& c, const Axis& axis, int heads) {
   return {c.batch.size, axis.extent, heads, c.head_dim};
 }
 
-std::string describe_bias(const Case& c) {
-  constexpr std::array kNames{"none", "normal", "hiding", "lowest-rows", "billion-rows"};
-  const Bias& bias = c.bias;
-  return text(kNames.at(static_cast<int>(bias.values)), ':', type_name(c.bias_dtype()),
-              shape_text(c.bias_shape()),
-              bias.zero_strides ? text(":stride0=", bias.broadcast) : "",
-              bias.transposed ? ":transposed" : "");
+// A Spread is a Bias or a Mask.
+template <class Spread>
+Shape spread_shape(const Case& c, const Spread& spread) {
+  Shape shape = c.score_shape();
+  if (spread.queries > 0) shape[2] = spread.queries;
+  if (spread.keys > 0) shape[3] = spread.keys;
+  for (int axis = 0; axis < 4; ++axis) {
+    if ((spread.broadcast >> axis & 1) != 0 && !spread.zero_strides) shape[axis] = 1;
+  }
+  return shape;
+}
+
+template <class Spread>
+std::string describe_spread(const Case& c, const Spread& spread) {
+  return text(shape_text(spread_shape(c, spread)),
+              spread.zero_strides ? text(":stride0=", spread.broadcast) : "",
+              spread.transposed ? ":transposed" : "");
+}
+
+template <class Enum>
+const char* name_of(Enum value, std::initializer_list<const char*> names) {
+  return std::data(names)[static_cast<int>(value)];
 }
 
 }  // namespace
@@ -43,14 +58,12 @@ Shape Case::score_shape() const {
   return {batch.size, heads, longest(batch, batch.queries), longest(batch, batch.keys)};
 }
 
-Shape Case::bias_shape() const {
-  Shape shape = score_shape();
-  if (bias.queries > 0) shape[2] = bias.queries;
-  if (bias.keys > 0) shape[3] = bias.keys;
-  for (int axis = 0; axis < 4; ++axis) {
-    if ((bias.broadcast >> axis & 1) != 0 && !bias.zero_strides) shape[axis] = 1;
-  }
-  return shape;
+Shape Case::bias_shape() const { return spread_shape(*this, bias); }
+Shape Case::mask_shape() const { return spread_shape(*this, mask); }
+
+Shape Case::alibi_shape() const {
+  if (alibi == Alibi::kPerHead) return {heads};
+  return {alibi == Alibi::kShared ? 1 : batch.size, heads};
 }
 
 std::string Case::describe() const {
@@ -69,8 +82,18 @@ std::string Case::describe() const {
   add(scale.has_value(), "scale=", score_scale());
   add(softcap != 0, "softcap=", softcap);
   add(dropout_p != 0, "p=", dropout_p);
-  add(key_mask != KeyMask::kNone, "mask=", kMasks.at(static_cast<int>(key_mask)));
-  add(bias.values != BiasValues::kNone, "bias=", describe_bias(*this));
+  add(key_mask != KeyMask::kNone, "key-mask=", kMasks.at(static_cast<int>(key_mask)));
+  add(bias.values != BiasValues::kNone,
+      "bias=", name_of(bias.values, {"", "normal:", "hiding:", "lowest-rows:", "billion-rows:"}),
+      type_name(bias_dtype()), describe_spread(*this, bias));
+  add(mask.values != MaskValues::kNone, "mask=", name_of(mask.values, {"", "holes", "squares"}),
+      describe_spread(*this, mask));
+  add(alibi != Alibi::kNone, "alibi=", shape_text(alibi_shape()));
+  add(sinks != Sinks::kNone, "sinks=", name_of(sinks, {"", "normal", "extreme"}));
+  add(dlse, "dlse");
+  add(dbias != Dbias::kNone, "dbias=", type_name(dbias_dtype()));
+  add(dsinks, "dsinks");
+  add(deterministic, "deterministic");
   add(deviation != 1, "deviation=", deviation);
   add(score_shift != 0, "shift=", score_shift);
   add(nans != Nans::kOutside, "nan=", kNans.at(static_cast<int>(nans)));
@@ -87,16 +110,17 @@ std::string Case::describe() const {
 std::vector<Sequence> sequences_of(const Case& c) {
   const std::vector<Placed> queries = place(c.batch, c.batch.queries);
   const std::vector<Placed> keys = place(c.batch, c.batch.keys);
-  const auto is_bad = [](const Placed& placed, int max_seqlen, int bias_extent) {
+  const auto is_bad = [](const Placed& placed, int max_seqlen, int bias_extent, int mask_extent) {
     const int length = placed.span.length;
     return placed.faulty || (max_seqlen > 0 && length > max_seqlen) ||
-           (bias_extent > 1 && length > bias_extent);
+           (bias_extent > 1 && length > bias_extent) || (mask_extent > 1 && length > mask_extent);
   };
   std::vector<Sequence> sequences;
   for (int b = 0; b < c.batch.size; ++b) {
-    Sequence sequence{b, queries[b].span, keys[b].span,
-                      is_bad(queries[b], c.batch.queries.max_seqlen, c.bias.queries) ||
-                          is_bad(keys[b], c.batch.keys.max_seqlen, c.bias.keys)};
+    Sequence sequence{
+        b, queries[b].span, keys[b].span,
+        is_bad(queries[b], c.batch.queries.max_seqlen, c.bias.queries, c.mask.queries) ||
+            is_bad(keys[b], c.batch.keys.max_seqlen, c.bias.keys, c.mask.keys)};
     if (sequence.faulty) sequence.queries.length = sequence.keys.length = 0;
     sequences.push_back(sequence);
   }
@@ -106,6 +130,16 @@ std::vector<Sequence> sequences_of(const Case& c) {
 int64_t lse_index(const Case& c, const Sequence& sequence, int head, int i) {
   const int64_t extent = c.batch.queries.extent, first = sequence.queries.first;
   return (c.batch.ragged ? first : first * c.heads) + head * extent + i;
+}
+
+void for_each_position(const Shape& shape, const std::function<void(int, int, int, int)>& visit) {
+  for (int b = 0; b < shape[0]; ++b) {
+    for (int h = 0; h < shape[1]; ++h) {
+      for (int i = 0; i < shape[2]; ++i) {
+        for (int j = 0; j < shape[3]; ++j) visit(b, h, i, j);
+      }
+    }
+  }
 }
 
 int64_t score_index(const Shape& shape, int b, int h, int i, int j) {

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -44,6 +45,36 @@ struct Bias {
   int queries = 0, keys = 0;  // ragged: the extents, if they are not the longest lengths
 };
 
+enum class MaskValues : uint8_t {
+  kNone,
+  kHoles,    // UINT8: scattered zeros, and whole rows of them
+  kSquares,  // BOOL: a chessboard of squares, which hides whole tiles
+};
+
+// Laid out as a Bias is.
+struct Mask {
+  MaskValues values = MaskValues::kNone;
+  int broadcast = 0;
+  bool zero_strides = false;
+  bool transposed = false;
+  int queries = 0, keys = 0;
+};
+
+enum class Alibi : uint8_t {
+  kNone,
+  kPerHead,      // [H]
+  kPerSequence,  // [B, H]
+  kShared,       // [1, H]
+};
+
+enum class Sinks : uint8_t {
+  kNone,
+  kNormal,
+  kExtreme,  // the heads take turns with far above the scores, -inf, and far below
+};
+
+enum class Dbias : uint8_t { kNone, kPlanType, kFloat32 };
+
 // How q, k, v, out, lse and the gradients lie in memory.
 enum class Storage : uint8_t {
   kContiguous,
@@ -81,6 +112,13 @@ struct Case {
   double dropout_p = 0;
   KeyMask key_mask = KeyMask::kNone;
   Bias bias;
+  Mask mask;
+  Alibi alibi = Alibi::kNone;
+  Sinks sinks = Sinks::kNone;
+  bool dlse = false;
+  Dbias dbias = Dbias::kNone;  // needs a bias
+  bool dsinks = false;         // needs sinks
+  bool deterministic = false;
 
   double deviation = 1;    // of q's and k's elements
   double score_shift = 0;  // added to every score, through the first feature
@@ -89,7 +127,7 @@ struct Case {
   uint64_t rng_offset = 7;  // of the dropout mask
 
   Storage storage = Storage::kContiguous;
-  bool strided_tables = false;  // offsets, lengths and key_mask
+  bool strided_tables = false;  // offsets, lengths, key_mask, alibi, sinks and dsinks
   bool rng_pointers = false;
   bool pooled = false;   // no workspace is given
   bool backward = true;  // otherwise there is no lse either
@@ -97,6 +135,9 @@ struct Case {
   [[nodiscard]] int kv_heads() const { return heads / group; }
   [[nodiscard]] double score_scale() const { return scale.value_or(1 / std::sqrt(head_dim)); }
   [[nodiscard]] fastattn_dtype bias_dtype() const { return bias.float32 ? kFloat : dtype; }
+  [[nodiscard]] fastattn_dtype dbias_dtype() const {
+    return dbias == Dbias::kFloat32 ? kFloat : dtype;
+  }
   [[nodiscard]] bool broadcasts_batch() const;  // under Storage::kBroadcast
 
   [[nodiscard]] Shape q_shape() const;
@@ -106,6 +147,8 @@ struct Case {
   // [B, H, Sq, Sk], with the longest lengths if ragged.
   [[nodiscard]] Shape score_shape() const;
   [[nodiscard]] Shape bias_shape() const;
+  [[nodiscard]] Shape mask_shape() const;
+  [[nodiscard]] Shape alibi_shape() const;
 
   // Names everything that differs from the defaults, so it also identifies the case.
   [[nodiscard]] std::string describe() const;
@@ -121,6 +164,8 @@ std::vector<Sequence> sequences_of(const Case& c);
 
 // The index of a sequence's query `i` in lse.
 int64_t lse_index(const Case& c, const Sequence& sequence, int head, int i);
+// Calls visit(b, h, i, j) in row-major order.
+void for_each_position(const Shape& shape, const std::function<void(int, int, int, int)>& visit);
 // The index of [b, h, i, j] in a tensor whose extents of 1 broadcast.
 int64_t score_index(const Shape& shape, int b, int h, int i, int j);
 

@@ -66,7 +66,27 @@ TEST_P(AttentionFaults, SanitizeSequencesAboveTheirBound) {
   const Batch batch = ragged({5, 70, 30}, {9, 66, 31});
   cases.push_back({.batch = batch, .bias = {.values = BiasValues::kNormal, .queries = 69}});
   cases.push_back({.batch = batch, .bias = {.values = BiasValues::kNormal, .keys = 31}});
+  cases.push_back({.batch = batch, .mask = {.values = MaskValues::kHoles, .queries = 69}});
+  cases.push_back({.batch = batch, .mask = {.values = MaskValues::kHoles, .keys = 31}});
   check(device(), in_alternate_types(cases));
+}
+
+TEST_P(AttentionFaults, SanitizeFaultySequencesAddNothingToSharedGradients) {
+  Cases cases;
+  for (const Batch& batch : {from_offsets(140, 140, {0, 70, 20, 95, 140}, {0, 20, 90, 95, 141}),
+                             padded(70, 70, {5, kHighest, 70}, {70, 9, 3})}) {
+    for (const int summed_axes : {0b0000, 0b0101}) {
+      cases.push_back({.head_dim = 16,
+                       .batch = batch,
+                       .bias = {BiasValues::kNormal, false, summed_axes},
+                       .sinks = Sinks::kNormal,
+                       .dlse = true,
+                       .dbias = Dbias::kFloat32,
+                       .dsinks = true,
+                       .deterministic = true});
+    }
+  }
+  check(device(), cases);
 }
 
 // The high offset spoils every later sequence that starts below it, across any block of a scan.
@@ -87,7 +107,9 @@ TEST_P(AttentionFaults, MessageNamesTheArgumentAndValue) {
       {{.batch = from_offsets(9, 9, {0, 9}, {0, 12})}, "offsets_k[1] is 12"},
       {{.batch = padded(9, 9, {3, -4}, {})}, "lengths_q[1] is -4"},
       {{.batch = too_long}, "max_seqlen_k is 8"},
-      {{.batch = ragged({3, 9}), .bias = {.values = BiasValues::kNormal, .queries = 5}}, "bias"}};
+      {{.batch = ragged({3, 9}), .bias = {.values = BiasValues::kNormal, .queries = 5}}, "bias"},
+      {{.batch = ragged({3, 9}), .mask = {.values = MaskValues::kHoles, .keys = 5}},
+       "the key extent of mask is 5"}};
   for (const auto& [c, words] : cases) {
     const Call call(device(), c);
     fastattn_status status = call.run_forward();

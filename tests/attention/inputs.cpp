@@ -88,11 +88,21 @@ double draw_bias(const Case& c, int query, Random& random) {
   return format.round(random.normal());
 }
 
+// Repeats values along the axes on which `shape` is larger.
+Values expand(const Values& values, const Shape& distinct, const Shape& shape) {
+  if (distinct == shape) return values;
+  Values result;
+  for_each_position(shape, [&](int b, int h, int i, int j) {
+    result.push_back(values[score_index(distinct, b, h, i, j)]);
+  });
+  return result;
+}
+
 Values make_bias(const Case& c, Random& random) {
   // Values are drawn for the distinct elements, and then repeated along the zero strides.
   Case compact = c;
   compact.bias.zero_strides = false;
-  const Shape distinct = compact.bias_shape(), shape = c.bias_shape();
+  const Shape distinct = compact.bias_shape();
   Values drawn(element_count(distinct), kNan);
   for (const Sequence& sequence : sequences_of(c)) {
     for (int h = 0; h < distinct[1]; ++h) {
@@ -103,15 +113,46 @@ Values make_bias(const Case& c, Random& random) {
       }
     }
   }
-  Values bias;
-  for (int b = 0; b < shape[0]; ++b) {
-    for (int h = 0; h < shape[1]; ++h) {
-      for (int i = 0; i < shape[2]; ++i) {
-        for (int j = 0; j < shape[3]; ++j) bias.push_back(drawn[score_index(distinct, b, h, i, j)]);
-      }
+  return expand(drawn, distinct, c.bias_shape());
+}
+
+// What lies past a length is drawn like the rest, so much of it is visible.
+Values make_mask(const Case& c, Random& random) {
+  constexpr int kSquare = 96;
+  Case compact = c;
+  compact.mask.zero_strides = false;
+  Values drawn;
+  for_each_position(compact.mask_shape(), [&](int b, int h, int i, int j) {
+    if (c.mask.values == MaskValues::kSquares) {
+      drawn.push_back((b + h + i / kSquare + j / kSquare + 1) % 2);
+    } else {
+      // The first is visible, in case it is the only one.
+      const bool hidden = !drawn.empty() && (i % 7 == 5 || random.chance(0.3));
+      drawn.push_back(hidden ? 0 : random.pick({1, 2, 128, 255}));
     }
+  });
+  return expand(drawn, compact.mask_shape(), c.mask_shape());
+}
+
+Values make_alibi(const Case& c, Random& random) {
+  Values slopes(element_count(c.alibi_shape()));
+  for (double& slope : slopes) {
+    const double size = random.pick({0.5, 0.1, 0.02, 0.004, -0.01});
+    slope = Format::of(kFloat).round(size * (1 + random.normal() / 4));
   }
-  return bias;
+  return slopes;
+}
+
+Values make_sinks(const Case& c, Random& random) {
+  constexpr std::array kExtremes{100.0, -kInfinity, -100.0, 9000.0, -1e30, 1e30, 12.0, -3e38};
+  Values sinks;
+  for (int head = 0; head < c.heads; ++head) {
+    // A normal sink takes a good share of a row of about a hundred keys.
+    sinks.push_back(c.sinks == Sinks::kExtreme ? kExtremes.at(head % kExtremes.size())
+                                               : c.score_shift + 4 + random.normal());
+  }
+  round_all(kFloat, sinks);
+  return sinks;
 }
 
 }  // namespace
@@ -122,6 +163,14 @@ Inputs make_inputs(const Case& c) {
                 make_tokens(c, Nans::kInV, random), make_tokens(c, Nans::kInDout, random)};
   if (c.key_mask != KeyMask::kNone) inputs.key_mask = make_key_mask(c, random);
   if (c.bias.values != BiasValues::kNone) inputs.bias = make_bias(c, random);
+  if (c.mask.values != MaskValues::kNone) inputs.mask = make_mask(c, random);
+  if (c.alibi != Alibi::kNone) inputs.alibi = make_alibi(c, random);
+  if (c.sinks != Sinks::kNone) inputs.sinks = make_sinks(c, random);
+  if (c.dlse) {
+    // As large as dot(dout, v), from which it is subtracted.
+    inputs.dlse = random.normals(element_count(c.lse_shape()), kFloat, std::sqrt(c.head_dim));
+    poison_unused_lse(c, inputs.dlse);
+  }
   if (c.dropout_p > 0) {
     inputs.kept = dropout_mask(Device::cpu(), c.score_shape(), c.dropout_p, {c.seed, c.rng_offset});
   }

@@ -9,6 +9,7 @@ struct Inputs {
   Values q, k, v, dout;
   Values key_mask, bias;  // empty if absent
   Values kept;            // the dropout mask, in the case's score_shape(); empty without dropout
+  Values mask, alibi, sinks, dlse;  // empty if absent
 };
 
 Inputs make_inputs(const Case& c);

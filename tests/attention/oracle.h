@@ -9,6 +9,7 @@ namespace fastattn::test::attention {
 template <class T>
 struct Outputs {
   T out, lse, dq, dk, dv;
+  T dbias, dsinks;  // empty unless the case asks for them
 };
 
 // Rounds every intermediate to `dtype`, except that those of lse are never coarser than float32,

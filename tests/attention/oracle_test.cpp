@@ -16,16 +16,26 @@ TEST(AttentionOracle, GradientsMatchFiniteDifferences) {
                .softcap = 1.5,
                .dropout_p = 0.3,
                .key_mask = KeyMask::kHoles,
-               .bias = {BiasValues::kNormal}};
+               .bias = {BiasValues::kNormal, true, 0b0001},
+               .mask = {MaskValues::kHoles},
+               .alibi = Alibi::kPerSequence,
+               .sinks = Sinks::kNormal,
+               .dlse = true,
+               .dbias = Dbias::kFloat32,
+               .dsinks = true};
   Inputs inputs = make_inputs(c);
   const Outputs<Values> exact = evaluate(c, inputs, kDouble);
   const auto loss = [&] {
-    const Values out = evaluate(c, inputs, kDouble).out;
-    return std::inner_product(out.begin(), out.end(), inputs.dout.begin(), 0.0);
+    const Outputs<Values> got = evaluate(c, inputs, kDouble);
+    return std::inner_product(got.out.begin(), got.out.end(), inputs.dout.begin(), 0.0) +
+           std::inner_product(got.lse.begin(), got.lse.end(), inputs.dlse.begin(), 0.0);
   };
   constexpr double kStep = 0x1p-16;
-  for (const auto& [values, gradient] :
-       {std::pair{&inputs.q, &exact.dq}, {&inputs.k, &exact.dk}, {&inputs.v, &exact.dv}}) {
+  for (const auto& [values, gradient] : {std::pair{&inputs.q, &exact.dq},
+                                         {&inputs.k, &exact.dk},
+                                         {&inputs.v, &exact.dv},
+                                         {&inputs.bias, &exact.dbias},
+                                         {&inputs.sinks, &exact.dsinks}}) {
     for (size_t i = 0; i < values->size(); ++i) {
       (*values)[i] += kStep;
       const double above = loss();
@@ -51,6 +61,8 @@ std::string rejected(const Case& c, const Inputs& inputs, const Outputs<Expected
   judge("dq", c.dtype, got.dq, expected.dq);
   judge("dk", c.dtype, got.dk, expected.dk);
   judge("dv", c.dtype, got.dv, expected.dv);
+  judge("dbias", c.dbias_dtype(), got.dbias, expected.dbias);
+  judge("dsinks", kFloat, got.dsinks, expected.dsinks);
   return names;
 }
 
@@ -82,6 +94,23 @@ TEST(AttentionOracle, RuleRejectsPlantedFaults) {
     altered = inputs;
     std::fill_n(altered.dout.end() - right.head_dim, right.head_dim, 0);
     EXPECT_EQ(rejected(right, altered, expected), "dq dk dv ") << "one query skipped in backward";
+  }
+}
+
+TEST(AttentionOracle, RuleRejectsFaultsInSummedGradients) {
+  for (const Case& c : in_every_type({{.batch = padded(2, 70, 90),
+                                       .bias = {BiasValues::kNormal, true, 0b0111},
+                                       .sinks = Sinks::kNormal,
+                                       .dlse = true,
+                                       .dbias = Dbias::kFloat32,
+                                       .dsinks = true}})) {
+    SCOPED_TRACE(c.describe());
+    const auto reference = reference_for(c);
+    EXPECT_EQ(rejected(c, reference->inputs, reference->expected), "");
+    Inputs altered = reference->inputs;
+    std::fill_n(altered.dlse.begin(), c.batch.queries.extent, 0);
+    EXPECT_EQ(rejected(c, altered, reference->expected), "dq dk dbias dsinks ")
+        << "dlse skipped for one head of one sequence";
   }
 }
 

@@ -56,6 +56,18 @@ Case draw_case(uint64_t seed) {
   c.rng_pointers = c.dropout_p > 0 && random.chance(0.3);
   c.pooled = random.chance(0.3);
   c.backward = random.chance(0.95);
+
+  if (random.chance(0.15)) {
+    c.mask = {random.pick({MaskValues::kHoles, MaskValues::kSquares}), random.between(0, 15),
+              random.chance(0.5), random.chance(0.3)};
+  }
+  if (random.chance(0.15)) c.alibi = static_cast<Alibi>(random.between(1, 3));
+  if (random.chance(0.25)) c.sinks = random.pick({Sinks::kNormal, Sinks::kNormal, Sinks::kExtreme});
+  if (!c.backward) return c;
+  c.dlse = random.chance(0.3);
+  if (c.bias.values != BiasValues::kNone) c.dbias = static_cast<Dbias>(random.between(0, 2));
+  c.dsinks = c.sinks != Sinks::kNone && random.chance(0.8);
+  c.deterministic = random.chance(0.3);
   return c;
 }
 

@@ -16,7 +16,13 @@ const Case kPadded{.head_dim = 16,
                    .group = 2,
                    .batch = padded(5, 7, {5, 2}, {7, 3}),
                    .key_mask = KeyMask::kHoles,
-                   .bias = {BiasValues::kNormal}};
+                   .bias = {BiasValues::kNormal},
+                   .mask = {MaskValues::kHoles},
+                   .alibi = Alibi::kPerSequence,
+                   .sinks = Sinks::kNormal,
+                   .dlse = true,
+                   .dbias = Dbias::kPlanType,
+                   .dsinks = true};
 const Case kRagged{.head_dim = 16, .batch = ragged({5, 2}, {7, 3}), .key_mask = KeyMask::kHoles};
 
 // Backward checks the forward arguments too.
@@ -110,6 +116,25 @@ TEST_P(AttentionRefusals, PaddedShapes) {
       });
 }
 
+TEST_P(AttentionRefusals, MaskAlibiAndSinks) {
+  expect_refused(
+      device(), kPadded,
+      {
+          {"mask has type float16", [](Forward& a) { a.mask.dtype = kHalf; }},
+          {"mask has rank 2", [](Forward& a) { a.mask.rank = 2; }},
+          {"mask has shape [2, 3, 5, 7]", [](Forward& a) { a.mask.shape[1] = 3; }},
+          {"mask has shape [2, 6, 4, 7]", [](Forward& a) { a.mask.shape[2] = 4; }},
+          {"alibi has type float16", [](Forward& a) { a.alibi.dtype = kHalf; }},
+          {"alibi has rank 0, but must be [H] or [B, H]", [](Forward& a) { a.alibi.rank = 0; }},
+          {"alibi has shape [2]", [](Forward& a) { a.alibi.rank = 1; }},
+          {"alibi has shape [3, 6]", [](Forward& a) { a.alibi.shape[0] = 3; }},
+          {"alibi has shape [2, 1]", [](Forward& a) { a.alibi.shape[1] = 1; }},
+          {"sinks has type bfloat16", [](Forward& a) { a.sinks.dtype = kBfloat; }},
+          {"sinks has rank 2", [](Forward& a) { a.sinks = a.alibi; }},
+          {"sinks has shape [3]", [](Forward& a) { a.sinks.shape[0] = 3; }},
+      });
+}
+
 TEST_P(AttentionRefusals, RaggedShapes) {
   expect_refused(device(), kRagged,
                  {
@@ -196,6 +221,17 @@ TEST_P(AttentionRefusals, BackwardArguments) {
       {"dk has shape", [](Backward& a) { a.dk = a.dq; }},
       {"dv has shape", [](Backward& a) { a.dv.rank = 3; }},
       {"dv is on ", [](Backward& a) { a.dv.device_ordinal = 3; }},
+      {"dlse has type float16", [](Backward& a) { a.dlse.dtype = kHalf; }},
+      {"dlse has shape", [](Backward& a) { a.dlse.shape[2] = 4; }},
+      {"dbias has type bfloat16", [](Backward& a) { a.dbias.dtype = kBfloat; }},
+      {"must have bias's shape", [](Backward& a) { a.dbias.shape[0] = 1; }},
+      {"dsinks has type float16", [](Backward& a) { a.dsinks.dtype = kHalf; }},
+      {"dsinks has shape [3]", [](Backward& a) { a.dsinks.shape[0] = 3; }},
+      {"deterministic is 2", [](Backward& a) { a.deterministic = 2; }},
+      {"reserved is 1", [](Backward& a) { a.reserved = 1; }},
+      {"dbias overlaps bias", [](Backward& a) { a.dbias = a.forward->bias; }},
+      {"dsinks overlaps sinks", [](Backward& a) { a.dsinks = a.forward->sinks; }},
+      {"dbias is an output, but overlaps itself", [](Backward& a) { a.dbias.strides[0] = 0; }},
       {"dq overlaps dout", [](Backward& a) { a.dq = a.dout; }},
       {"dq overlaps out", [](Backward& a) { a.dq = a.forward->out; }},
       {"dk overlaps k", [](Backward& a) { a.dk = a.forward->k; }},
@@ -207,6 +243,10 @@ TEST_P(AttentionRefusals, BackwardArguments) {
     EXPECT_TRUE(fails(call.run_backward(), status, words));
   }
   call.backward = valid;
+  call.forward.sinks = {};
+  EXPECT_TRUE(refused(call.run_backward(), "dsinks is given, but forward has no sinks"));
+  call.forward.bias = {};
+  EXPECT_TRUE(refused(call.run_backward(), "dbias is given, but forward has no bias"));
   call.forward.lse = {};
   EXPECT_TRUE(refused(call.run_backward(), "lse is required"));
   EXPECT_EQ(call.stray_writes(), "");

@@ -186,7 +186,8 @@ void check_dbias(const Operand& dbias, const Operand& bias, BackwardProblem& pro
 
 Strided<float> check_dsinks(const Operand& dsinks, const Operand& sinks) {
   if (!sinks) dsinks.require_absent("forward has no sinks");
-  dsinks.require_like(sinks);
+  dsinks.require_dtype({FASTATTN_DTYPE_FLOAT32});
+  dsinks.require_shape({sinks.extent(0)}, "[H]");
   return strided_of<float>(dsinks);
 }
 
