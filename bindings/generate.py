@@ -1,17 +1,21 @@
 #!/usr/bin/env python3
-"""Write the raw bindings and the ABI listing from the public headers."""
+"""Write the bindings' generated layers and the ABI listing from the public headers."""
 
 import argparse
 import sys
 from pathlib import Path
 
-from generator import emit_listing, emit_python
+from generator import emit_julia, emit_listing, emit_python, emit_rust, emit_rust_sys
 from generator.parse import HeaderError, parse_headers
 
 ROOT = Path(__file__).resolve().parent.parent
 OUTPUTS = {
     "bindings/abi.txt": emit_listing.emit,
     "bindings/python/fastattn/_abi.py": emit_python.emit,
+    "bindings/rust/fastattn-sys/src/generated.rs": emit_rust_sys.emit,
+    "bindings/rust/fastattn/src/generated.rs": emit_rust.emit,
+    "bindings/julia/src/generated/raw.jl": emit_julia.emit_raw,
+    "bindings/julia/src/generated/families.jl": emit_julia.emit_families,
 }
 
 
@@ -23,13 +27,14 @@ def main() -> int:
 
     try:
         interface = parse_headers(args.root / "include/fastattn/fastattn.h")
+        texts = {name: emit(interface) for name, emit in OUTPUTS.items()}
     except (HeaderError, OSError) as error:
         print(error, file=sys.stderr)
         return 1
 
     status = 0
-    for name, emit in OUTPUTS.items():
-        path, text = args.root / name, emit(interface)
+    for name, text in texts.items():
+        path = args.root / name
         if path.exists() and path.read_text() == text:
             continue
         if args.check:

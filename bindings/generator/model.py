@@ -34,6 +34,8 @@ class Field:
     count: int | None  # an array's extent
     offset: int
     size: int
+    comment: str = ""  # the one beside the field
+    heading: str = ""  # the one above the field's paragraph
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Function:
     name: str
     result: Type
     parameters: dict[str, Type]
+    header: str  # the name of the file that declares it
 
 
 @dataclass

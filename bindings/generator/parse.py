@@ -1,6 +1,7 @@
 """Parses the small subset of C that the public headers use, and refuses anything else."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from .model import POINTER_SIZE, SCALAR_SIZES, Enum, Field, Function, Interface, Struct, Type
@@ -21,13 +22,33 @@ def _parse_file(path: Path, interface: Interface, seen: set[Path]) -> None:
     if path in seen:
         return
     seen.add(path)
-    text = re.sub(r"/\*.*?\*/", " ", path.read_text(), flags=re.DOTALL)
+    source = path.read_text()
+    text = re.sub(r"/\*.*?\*/", " ", source, flags=re.DOTALL)
     for name in re.findall(r'^#include "(.+)"', text, flags=re.MULTILINE):
         _parse_file(path.parent / name, interface, seen)
     try:
-        _parse_declarations(_preprocess(text, interface), interface)
+        _parse_declarations(_preprocess(text, interface), path.name, interface)
     except HeaderError as error:
         raise HeaderError(f"{path}: {error}") from None
+    for name, body in re.findall(r"^typedef struct (\w+) \{(.*?)\} \1;", source, flags=re.S | re.M):
+        interface.structs[name] = _with_comments(interface.structs[name], body)
+
+
+def _with_comments(struct: Struct, body: str) -> Struct:
+    """A comment on lines of its own heads the fields up to the next such one or blank line."""
+    comment = r"/\*((?:(?!\*/).)*)\*/"
+    fields, heading = {field.name: field for field in struct.fields}, ""
+    pattern = rf"{comment}|(\w+)(?:\[\w+\])?;(?: *{comment})?|\n\n"
+    for above, name, beside in re.findall(pattern, body, flags=re.DOTALL):
+        if name:
+            fields[name] = replace(fields[name], comment=_unwrap(beside), heading=heading)
+        else:
+            heading = _unwrap(above)
+    return replace(struct, fields=tuple(fields.values()))
+
+
+def _unwrap(comment: str) -> str:
+    return " ".join(re.sub(r"\n *\*", " ", comment).split())
 
 
 def _preprocess(text: str, interface: Interface) -> str:
@@ -39,7 +60,7 @@ def _preprocess(text: str, interface: Interface) -> str:
     return " ".join(re.sub(r"^#.*", "", text, flags=re.MULTILINE).split())
 
 
-def _parse_declarations(text: str, interface: Interface) -> None:
+def _parse_declarations(text: str, header: str, interface: Interface) -> None:
     while text:
         if match := re.match(r"typedef (\w+) (\w+); enum \{(.*?)\};", text):
             interface.enums[match[2]] = _enum(match[2], match[1], match[3], interface)
@@ -55,7 +76,7 @@ def _parse_declarations(text: str, interface: Interface) -> None:
             name, result = _declaration(match[1], interface)
             parameters = [] if match[2] == "void" else _split(match[2], ",")
             interface.functions[name] = Function(
-                name, result, dict(_declaration(item, interface) for item in parameters)
+                name, result, dict(_declaration(item, interface) for item in parameters), header
             )
         else:
             raise HeaderError(f"cannot parse '{text[:60]}'")

@@ -1,0 +1,58 @@
+# What the generated code needs to turn its structs into C's, with the checks that C cannot make.
+
+"One C call in the making. Preserving it preserves all that the C structs point to."
+struct Call
+    name::String
+    stream::Union{Nothing,Stream}
+    roots::Vector{Any}
+end
+
+Call(name, stream) = Call(name, stream, [])
+
+"Gives the C form of a generated struct."
+function lower end
+
+is_absent(tensor::Tensor) = tensor.raw.dtype == DTYPE_ABSENT
+byte_count(tensor::Tensor) = Raw.fastattn_dtype_size(tensor.raw.dtype) * prod(size(tensor))
+
+function lower_tensor(call::Call, field::Symbol, tensor::Tensor)
+    if tensor.parent isa DeviceArray && !is_live(tensor.parent)
+        refuse("$(call.name): $field, or its context, has been finalized")
+    end
+    push!(call.roots, tensor.parent)
+    return tensor.raw
+end
+
+"A tensor that C takes as a bare address."
+function lower_memory(call::Call, field::Symbol, tensor::Tensor)
+    is_absent(tensor) && return C_NULL
+    raw, step = lower_tensor(call, field, tensor), 1
+    for axis in raw.rank:-1:1
+        if raw.shape[axis] > 1 && raw.strides[axis] != step
+            refuse("$(call.name): $field must be contiguous and column-major")
+        end
+        step *= raw.shape[axis]
+    end
+    if !isnothing(call.stream)
+        context = call.stream.context
+        given, wanted = (raw.device_kind, raw.device_ordinal), (context.kind, context.ordinal)
+        given == wanted || refuse("$(call.name): $field is on $given, but the stream is on $wanted")
+    end
+    return raw.data
+end
+
+function lower_number(call::Call, field::Symbol, tensor::Tensor)
+    dtype = tensor.raw.dtype
+    if !is_absent(tensor) && !(dtype in (DTYPE_UINT64, DTYPE_INT64) && byte_count(tensor) == 8)
+        refuse("$(call.name): $field is $dtype $(size(tensor)), but must be one 64-bit integer")
+    end
+    return lower_memory(call, field, tensor)
+end
+
+lower_pointer(::Call, ::Nothing) = C_NULL
+
+function lower_pointer(call::Call, args)
+    raw = Ref(lower(call, args))
+    push!(call.roots, raw)
+    return pointer_from_objref(raw)
+end

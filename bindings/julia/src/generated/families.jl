@@ -1,0 +1,3125 @@
+# Written by bindings/generate.py: do not edit.
+
+"`fastattn_rng`, made from keywords."
+Base.@kwdef struct Rng
+    seed::UInt64 = 0
+    offset::UInt64 = 0
+    # optional: its target is added to seed
+    seed_pointer::Tensor = nothing
+    # optional: its target is added to offset
+    offset_pointer::Tensor = nothing
+end
+
+lower(call::Call, args::Rng) =
+    Raw.fastattn_rng(;
+        seed = args.seed,
+        offset = args.offset,
+        seed_pointer = lower_number(call, :seed_pointer, args.seed_pointer),
+        offset_pointer = lower_number(call, :offset_pointer, args.offset_pointer),
+    )
+export Rng
+
+"The operations of `attention.h`."
+module Attention
+
+using ..Raw
+using ..FastAttn: FastAttn, Call, Context, Handle, Stream, Tensor, byte_count
+using ..FastAttn: check, lower_memory, lower_number, lower_pointer, lower_tensor
+import ..FastAttn: lower
+
+struct Plan <: FastAttn.Owner
+    handle::Handle
+end
+
+"`fastattn_attention_desc`, made from keywords."
+Base.@kwdef struct Desc
+    # FLOAT16, BFLOAT16 or FLOAT32: q, k, v, out and their gradients
+    dtype::Dtype = Dtype(0)
+    # D, from 1 to 256
+    head_dim::Int32 = 0
+    # 0 or 1
+    causal::Bool = false
+    diagonal::Diagonal = Diagonal(0)
+end
+
+lower(call::Call, args::Desc) =
+    Raw.fastattn_attention_desc(;
+        dtype = args.dtype,
+        head_dim = args.head_dim,
+        causal = args.causal,
+        diagonal = args.diagonal,
+    )
+
+"`fastattn_attention_forward_args`, made from keywords."
+Base.@kwdef struct ForwardArgs
+    # [B, Sq, H, D], or ragged [Tq, H, D]
+    q::Tensor = nothing
+    # [B, Sk, Hkv, D], or ragged [Tk, Hkv, D]
+    k::Tensor = nothing
+    # as k
+    v::Tensor = nothing
+    # output, as q
+    out::Tensor = nothing
+    # output, FLOAT32 [B, H, Sq] or ragged [H, Tq]; only backward needs it
+    lse::Tensor = nothing
+    # Ragged only, and required: INT32 [B + 1]. Sequence b is rows offsets[b] to
+    # offsets[b + 1]. Offsets that decrease or leave the tensor are a fault.
+    offsets_q::Tensor = nothing
+    # Ragged only, and required: INT32 [B + 1]. Sequence b is rows offsets[b] to
+    # offsets[b + 1]. Offsets that decrease or leave the tensor are a fault.
+    offsets_k::Tensor = nothing
+    # Padded only, each optional: INT32 [B]. A length below 0 or past the extent is a
+    # fault.
+    lengths_q::Tensor = nothing
+    # Padded only, each optional: INT32 [B]. A length below 0 or past the extent is a
+    # fault.
+    lengths_k::Tensor = nothing
+    # Optional bounds on the lengths (0: none), which help to choose a kernel. A longer
+    # sequence is a fault.
+    max_seqlen_q::Int64 = 0
+    # Optional bounds on the lengths (0: none), which help to choose a kernel. A longer
+    # sequence is a fault.
+    max_seqlen_k::Int64 = 0
+    # Optional: BOOL or UINT8 [B, Sk] or ragged [Tk], non-zero for a visible key. B may
+    # be 1.
+    key_mask::Tensor = nothing
+    # Optional: q's type or FLOAT32, [B, H, Sq, Sk], where any extent may be 1. For a
+    # ragged batch the last two axes are positions within a sequence, and a sequence
+    # longer than an extent other than 1 is a fault.
+    bias::Tensor = nothing
+    # optional: BOOL or UINT8, shaped as bias may be; non-zero is visible
+    mask::Tensor = nothing
+    # optional: FLOAT32 [H] or [B, H], finite slopes; B may be 1
+    alibi::Tensor = nothing
+    # optional: FLOAT32 [H], neither scaled nor capped; -inf is no sink
+    sinks::Tensor = nothing
+    # scale: any finite value. If absent, the scale is 1 / sqrt(D).
+    scale::Union{Nothing,Float64} = nothing
+    # window_left: -1: unbounded; window_right: -1: unbounded. If absent, no window.
+    window::Union{Nothing,Tuple{Int64,Int64}} = nothing
+    # 0: none
+    softcap::Float64 = 0
+    # from 0 to 1
+    dropout_p::Float64 = 0
+    rng::FastAttn.Rng = FastAttn.Rng()
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::ForwardArgs) =
+    Raw.fastattn_attention_forward_args(;
+        q = lower_tensor(call, :q, args.q),
+        k = lower_tensor(call, :k, args.k),
+        v = lower_tensor(call, :v, args.v),
+        out = lower_tensor(call, :out, args.out),
+        lse = lower_tensor(call, :lse, args.lse),
+        offsets_q = lower_tensor(call, :offsets_q, args.offsets_q),
+        offsets_k = lower_tensor(call, :offsets_k, args.offsets_k),
+        lengths_q = lower_tensor(call, :lengths_q, args.lengths_q),
+        lengths_k = lower_tensor(call, :lengths_k, args.lengths_k),
+        max_seqlen_q = args.max_seqlen_q,
+        max_seqlen_k = args.max_seqlen_k,
+        key_mask = lower_tensor(call, :key_mask, args.key_mask),
+        bias = lower_tensor(call, :bias, args.bias),
+        mask = lower_tensor(call, :mask, args.mask),
+        alibi = lower_tensor(call, :alibi, args.alibi),
+        sinks = lower_tensor(call, :sinks, args.sinks),
+        has_scale = !isnothing(args.scale),
+        scale = isnothing(args.scale) ? 0 : args.scale[1],
+        has_window = !isnothing(args.window),
+        window_left = isnothing(args.window) ? 0 : args.window[1],
+        window_right = isnothing(args.window) ? 0 : args.window[2],
+        softcap = args.softcap,
+        dropout_p = args.dropout_p,
+        rng = lower(call, args.rng),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_attention_backward_args`, made from keywords."
+Base.@kwdef struct BackwardArgs
+    # The forward call, with the same random numbers. Here its out and lse are inputs,
+    # and its workspace is ignored.
+    forward::Union{Nothing,ForwardArgs} = nothing
+    # as out
+    dout::Tensor = nothing
+    # output, as q; overwritten, as are dk and dv
+    dq::Tensor = nothing
+    # output, as k
+    dk::Tensor = nothing
+    # output, as v
+    dv::Tensor = nothing
+    # optional: the gradient of lse, as lse
+    dlse::Tensor = nothing
+    # Optional output: bias's shape, and q's type or FLOAT32. It is summed over axes of
+    # extent 1.
+    dbias::Tensor = nothing
+    # Optional output, as sinks. Rows outside every sequence add nothing to it.
+    dsinks::Tensor = nothing
+    # 1: the same call on the same kind of device gives the same bits. With 0, on the
+    # sm80 and sm90 backends, the order of dq's sums and so its last bit may vary.
+    deterministic::Bool = false
+    # as in forward
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::BackwardArgs) =
+    Raw.fastattn_attention_backward_args(;
+        forward = lower_pointer(call, args.forward),
+        dout = lower_tensor(call, :dout, args.dout),
+        dq = lower_tensor(call, :dq, args.dq),
+        dk = lower_tensor(call, :dk, args.dk),
+        dv = lower_tensor(call, :dv, args.dv),
+        dlse = lower_tensor(call, :dlse, args.dlse),
+        dbias = lower_tensor(call, :dbias, args.dbias),
+        dsinks = lower_tensor(call, :dsinks, args.dsinks),
+        deterministic = args.deterministic,
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_attention_merge_args`, made from keywords."
+Base.@kwdef struct MergeArgs
+    # [B, Sq, H, D], or ragged [Tq, H, D]
+    out_a::Tensor = nothing
+    # FLOAT32 [B, H, Sq], or ragged [H, Tq]
+    lse_a::Tensor = nothing
+    # shaped as out_a
+    out_b::Tensor = nothing
+    # as lse_a
+    lse_b::Tensor = nothing
+    # output, shaped as out_a; may be the same view as out_a
+    out::Tensor = nothing
+    # optional output, as lse_a; may be the same view as lse_a
+    lse::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::MergeArgs) =
+    Raw.fastattn_attention_merge_args(;
+        out_a = lower_tensor(call, :out_a, args.out_a),
+        lse_a = lower_tensor(call, :lse_a, args.lse_a),
+        out_b = lower_tensor(call, :out_b, args.out_b),
+        lse_b = lower_tensor(call, :lse_b, args.lse_b),
+        out = lower_tensor(call, :out, args.out),
+        lse = lower_tensor(call, :lse, args.lse),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_attention_merge_backward_args`, made from keywords."
+Base.@kwdef struct MergeBackwardArgs
+    # The forward call, which was not in place. Its out, lse and workspace are ignored.
+    forward::Union{Nothing,MergeArgs} = nothing
+    # shaped as out_a, of any of the three types
+    dout::Tensor = nothing
+    # optional, as lse_a
+    dlse::Tensor = nothing
+    # output, as out_a; the next three likewise
+    dout_a::Tensor = nothing
+    # The forward call, which was not in place. Its out, lse and workspace are ignored.
+    dlse_a::Tensor = nothing
+    # The forward call, which was not in place. Its out, lse and workspace are ignored.
+    dout_b::Tensor = nothing
+    # The forward call, which was not in place. Its out, lse and workspace are ignored.
+    dlse_b::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::MergeBackwardArgs) =
+    Raw.fastattn_attention_merge_backward_args(;
+        forward = lower_pointer(call, args.forward),
+        dout = lower_tensor(call, :dout, args.dout),
+        dlse = lower_tensor(call, :dlse, args.dlse),
+        dout_a = lower_tensor(call, :dout_a, args.dout_a),
+        dlse_a = lower_tensor(call, :dlse_a, args.dlse_a),
+        dout_b = lower_tensor(call, :dout_b, args.dout_b),
+        dlse_b = lower_tensor(call, :dlse_b, args.dlse_b),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_attention_dropout_mask_args`, made from keywords."
+Base.@kwdef struct DropoutMaskArgs
+    # Output: BOOL or UINT8 [B, H, Sq, Sk], 1 for kept and 0 for dropped. For a ragged
+    # batch the last two axes are positions within a sequence. No element depends on the
+    # extents.
+    mask::Tensor = nothing
+    # Output: BOOL or UINT8 [B, H, Sq, Sk], 1 for kept and 0 for dropped. For a ragged
+    # batch the last two axes are positions within a sequence. No element depends on the
+    # extents.
+    dropout_p::Float64 = 0
+    # Output: BOOL or UINT8 [B, H, Sq, Sk], 1 for kept and 0 for dropped. For a ragged
+    # batch the last two axes are positions within a sequence. No element depends on the
+    # extents.
+    rng::FastAttn.Rng = FastAttn.Rng()
+end
+
+lower(call::Call, args::DropoutMaskArgs) =
+    Raw.fastattn_attention_dropout_mask_args(;
+        mask = lower_tensor(call, :mask, args.mask),
+        dropout_p = args.dropout_p,
+        rng = lower(call, args.rng),
+    )
+
+"`fastattn_attention_plan_create`."
+function Plan(context::Context, desc::Desc)
+    call = Call("attention_plan_create", nothing)
+    answer = Ref{Ptr{Cvoid}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_plan_create(context, Ref(lower(call, desc)), answer)
+    end
+    check(status)
+    return Plan(Handle(answer[], Raw.fastattn_plan_destroy))
+end
+Plan(context::Context; fields...) =
+    Plan(context, Desc(; fields...))
+
+"`fastattn_attention_forward`."
+function forward!(plan::Plan, stream::Stream, args::ForwardArgs)
+    call = Call("attention_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+forward!(plan::Plan, stream::Stream; fields...) =
+    forward!(plan, stream, ForwardArgs(; fields...))
+
+"`fastattn_attention_forward_workspace_size`."
+function forward_workspace_size(plan::Plan, args::ForwardArgs)
+    call = Call("attention_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_forward_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+forward_workspace_size(plan::Plan; fields...) =
+    forward_workspace_size(plan, ForwardArgs(; fields...))
+
+"`fastattn_attention_forward_kernel_name`."
+function forward_kernel_name(plan::Plan, args::ForwardArgs)
+    call = Call("attention_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_forward_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+forward_kernel_name(plan::Plan; fields...) =
+    forward_kernel_name(plan, ForwardArgs(; fields...))
+
+"`fastattn_attention_backward`."
+function backward!(plan::Plan, stream::Stream, args::BackwardArgs)
+    call = Call("attention_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+backward!(plan::Plan, stream::Stream; fields...) =
+    backward!(plan, stream, BackwardArgs(; fields...))
+
+"`fastattn_attention_backward_workspace_size`."
+function backward_workspace_size(plan::Plan, args::BackwardArgs)
+    call = Call("attention_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_backward_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+backward_workspace_size(plan::Plan; fields...) =
+    backward_workspace_size(plan, BackwardArgs(; fields...))
+
+"`fastattn_attention_backward_kernel_name`."
+function backward_kernel_name(plan::Plan, args::BackwardArgs)
+    call = Call("attention_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_backward_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+backward_kernel_name(plan::Plan; fields...) =
+    backward_kernel_name(plan, BackwardArgs(; fields...))
+
+"`fastattn_attention_merge`."
+function merge!(plan::Plan, stream::Stream, args::MergeArgs)
+    call = Call("attention_merge", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_merge(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+merge!(plan::Plan, stream::Stream; fields...) =
+    merge!(plan, stream, MergeArgs(; fields...))
+
+"`fastattn_attention_merge_workspace_size`."
+function merge_workspace_size(plan::Plan, args::MergeArgs)
+    call = Call("attention_merge_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_merge_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+merge_workspace_size(plan::Plan; fields...) =
+    merge_workspace_size(plan, MergeArgs(; fields...))
+
+"`fastattn_attention_merge_kernel_name`."
+function merge_kernel_name(plan::Plan, args::MergeArgs)
+    call = Call("attention_merge_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_merge_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+merge_kernel_name(plan::Plan; fields...) =
+    merge_kernel_name(plan, MergeArgs(; fields...))
+
+"`fastattn_attention_merge_backward`."
+function merge_backward!(plan::Plan, stream::Stream, args::MergeBackwardArgs)
+    call = Call("attention_merge_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_merge_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+merge_backward!(plan::Plan, stream::Stream; fields...) =
+    merge_backward!(plan, stream, MergeBackwardArgs(; fields...))
+
+"`fastattn_attention_merge_backward_workspace_size`."
+function merge_backward_workspace_size(plan::Plan, args::MergeBackwardArgs)
+    call = Call("attention_merge_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_merge_backward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+merge_backward_workspace_size(plan::Plan; fields...) =
+    merge_backward_workspace_size(plan, MergeBackwardArgs(; fields...))
+
+"`fastattn_attention_merge_backward_kernel_name`."
+function merge_backward_kernel_name(plan::Plan, args::MergeBackwardArgs)
+    call = Call("attention_merge_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_merge_backward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+merge_backward_kernel_name(plan::Plan; fields...) =
+    merge_backward_kernel_name(plan, MergeBackwardArgs(; fields...))
+
+"`fastattn_attention_dropout_mask`."
+function dropout_mask!(plan::Plan, stream::Stream, args::DropoutMaskArgs)
+    call = Call("attention_dropout_mask", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_dropout_mask(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+dropout_mask!(plan::Plan, stream::Stream; fields...) =
+    dropout_mask!(plan, stream, DropoutMaskArgs(; fields...))
+
+end
+export Attention
+
+"The operations of `blocksparse.h`."
+module Blocksparse
+
+using ..Raw
+using ..FastAttn: FastAttn, Call, Context, Handle, Stream, Tensor, byte_count
+using ..FastAttn: check, lower_memory, lower_number, lower_pointer, lower_tensor
+import ..FastAttn: lower
+
+struct Plan <: FastAttn.Owner
+    handle::Handle
+end
+
+"`fastattn_blocksparse_pattern_local_args`, made from keywords."
+Base.@kwdef struct PatternLocalArgs
+    layout::Tensor = nothing
+    causal::Bool = false
+    # at least 0
+    window::Int32 = 0
+end
+
+lower(call::Call, args::PatternLocalArgs) =
+    Raw.fastattn_blocksparse_pattern_local_args(;
+        layout = lower_tensor(call, :layout, args.layout),
+        causal = args.causal,
+        window = args.window,
+    )
+
+"`fastattn_blocksparse_pattern_strided_args`, made from keywords."
+Base.@kwdef struct PatternStridedArgs
+    layout::Tensor = nothing
+    causal::Bool = false
+    # at least 0
+    window::Int32 = 0
+    # at least 1
+    stride::Int32 = 0
+end
+
+lower(call::Call, args::PatternStridedArgs) =
+    Raw.fastattn_blocksparse_pattern_strided_args(;
+        layout = lower_tensor(call, :layout, args.layout),
+        causal = args.causal,
+        window = args.window,
+        stride = args.stride,
+    )
+
+"`fastattn_blocksparse_pattern_fixed_args`, made from keywords."
+Base.@kwdef struct PatternFixedArgs
+    layout::Tensor = nothing
+    causal::Bool = false
+    # W, at least 1
+    window::Int32 = 0
+    # G, from 0 to W
+    globals::Int32 = 0
+    # 1: head h's global blocks lie h * G earlier in their window, wrapping round
+    rotate::Bool = false
+end
+
+lower(call::Call, args::PatternFixedArgs) =
+    Raw.fastattn_blocksparse_pattern_fixed_args(;
+        layout = lower_tensor(call, :layout, args.layout),
+        causal = args.causal,
+        window = args.window,
+        globals = args.globals,
+        rotate = args.rotate,
+    )
+
+"`fastattn_blocksparse_pattern_longformer_args`, made from keywords."
+Base.@kwdef struct PatternLongformerArgs
+    layout::Tensor = nothing
+    # optional: INT32 [n] in host memory, each below max(nq, nk)
+    global_blocks::Tensor = nothing
+    causal::Bool = false
+    # at least 0
+    window::Int32 = 0
+end
+
+lower(call::Call, args::PatternLongformerArgs) =
+    Raw.fastattn_blocksparse_pattern_longformer_args(;
+        layout = lower_tensor(call, :layout, args.layout),
+        global_blocks = lower_tensor(call, :global_blocks, args.global_blocks),
+        causal = args.causal,
+        window = args.window,
+    )
+
+"`fastattn_blocksparse_pattern_bigbird_args`, made from keywords."
+Base.@kwdef struct PatternBigbirdArgs
+    layout::Tensor = nothing
+    # as for Longformer
+    global_blocks::Tensor = nothing
+    causal::Bool = false
+    # at least 0
+    window::Int32 = 0
+    # R, at least 0
+    random_blocks::Int32 = 0
+    seed::UInt64 = 0
+end
+
+lower(call::Call, args::PatternBigbirdArgs) =
+    Raw.fastattn_blocksparse_pattern_bigbird_args(;
+        layout = lower_tensor(call, :layout, args.layout),
+        global_blocks = lower_tensor(call, :global_blocks, args.global_blocks),
+        causal = args.causal,
+        window = args.window,
+        random_blocks = args.random_blocks,
+        seed = args.seed,
+    )
+
+"`fastattn_blocksparse_desc`, made from keywords."
+Base.@kwdef struct Desc
+    # BOOL or UINT8 [1 or H, nq, nk] in host memory; the plan keeps a copy
+    layout::Tensor = nothing
+    # s: 8, 16, 32, 64 or 128
+    block_size::Int32 = 0
+    # For a layout of several heads: the Hkv of the fused calls (0: H). Otherwise it is
+    # ignored.
+    kv_heads::Int32 = 0
+end
+
+lower(call::Call, args::Desc) =
+    Raw.fastattn_blocksparse_desc(;
+        layout = lower_tensor(call, :layout, args.layout),
+        block_size = args.block_size,
+        kv_heads = args.kv_heads,
+    )
+
+"`fastattn_blocksparse_nt_args`, made from keywords."
+Base.@kwdef struct NtArgs
+    # dense, of queries
+    a::Tensor = nothing
+    # dense, of keys
+    b::Tensor = nothing
+    # output, sparse
+    w::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::NtArgs) =
+    Raw.fastattn_blocksparse_nt_args(;
+        a = lower_tensor(call, :a, args.a),
+        b = lower_tensor(call, :b, args.b),
+        w = lower_tensor(call, :w, args.w),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_blocksparse_nn_args`, made from keywords."
+Base.@kwdef struct NnArgs
+    # sparse
+    w::Tensor = nothing
+    # dense, of keys
+    b::Tensor = nothing
+    # output, dense, of queries
+    c::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::NnArgs) =
+    Raw.fastattn_blocksparse_nn_args(;
+        w = lower_tensor(call, :w, args.w),
+        b = lower_tensor(call, :b, args.b),
+        c = lower_tensor(call, :c, args.c),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_blocksparse_tn_args`, made from keywords."
+Base.@kwdef struct TnArgs
+    # sparse
+    w::Tensor = nothing
+    # dense, of queries
+    b::Tensor = nothing
+    # output, dense, of keys
+    c::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::TnArgs) =
+    Raw.fastattn_blocksparse_tn_args(;
+        w = lower_tensor(call, :w, args.w),
+        b = lower_tensor(call, :b, args.b),
+        c = lower_tensor(call, :c, args.c),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_blocksparse_softmax_forward_args`, made from keywords."
+Base.@kwdef struct SoftmaxForwardArgs
+    # sparse
+    x::Tensor = nothing
+    # output, sparse, of any of the types; may be the same view as x
+    y::Tensor = nothing
+    # optional bit mask
+    mask::Tensor = nothing
+    # scale: any finite value. If absent, the scale is 1.
+    scale::Union{Nothing,Float64} = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::SoftmaxForwardArgs) =
+    Raw.fastattn_blocksparse_softmax_forward_args(;
+        x = lower_tensor(call, :x, args.x),
+        y = lower_tensor(call, :y, args.y),
+        mask = lower_tensor(call, :mask, args.mask),
+        has_scale = !isnothing(args.scale),
+        scale = isnothing(args.scale) ? 0 : args.scale[1],
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_blocksparse_softmax_backward_args`, made from keywords."
+Base.@kwdef struct SoftmaxBackwardArgs
+    # sparse
+    y::Tensor = nothing
+    # as y
+    dy::Tensor = nothing
+    # output, sparse, of any of the types; may be the same view as dy
+    dx::Tensor = nothing
+    # scale.
+    scale::Union{Nothing,Float64} = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::SoftmaxBackwardArgs) =
+    Raw.fastattn_blocksparse_softmax_backward_args(;
+        y = lower_tensor(call, :y, args.y),
+        dy = lower_tensor(call, :dy, args.dy),
+        dx = lower_tensor(call, :dx, args.dx),
+        has_scale = !isnothing(args.scale),
+        scale = isnothing(args.scale) ? 0 : args.scale[1],
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_blocksparse_prefix_mask_args`, made from keywords."
+Base.@kwdef struct PrefixMaskArgs
+    # optional bit mask; absent, everything is visible
+    mask::Tensor = nothing
+    # Output: a bit mask, with H heads if `mask` or the layout has; may be the same view
+    # as `mask`
+    out::Tensor = nothing
+    # from 0 to nk * s
+    prefix::Int64 = 0
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::PrefixMaskArgs) =
+    Raw.fastattn_blocksparse_prefix_mask_args(;
+        mask = lower_tensor(call, :mask, args.mask),
+        out = lower_tensor(call, :out, args.out),
+        prefix = args.prefix,
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_blocksparse_attention_forward_args`, made from keywords."
+Base.@kwdef struct AttentionForwardArgs
+    # [B, Sq, H, D], with D from 1 to 256
+    q::Tensor = nothing
+    # [B, Sk, Hkv, D], of q's type
+    k::Tensor = nothing
+    # as k
+    v::Tensor = nothing
+    # output, as q
+    out::Tensor = nothing
+    # output, FLOAT32 [B, H, Sq]; only backward needs it
+    lse::Tensor = nothing
+    # optional bit mask
+    mask::Tensor = nothing
+    # 0 or 1
+    causal::Bool = false
+    diagonal::Diagonal = Diagonal(0)
+    # scale: any finite value. If absent, the scale is 1 / sqrt(D).
+    scale::Union{Nothing,Float64} = nothing
+    # from 0 to 1
+    dropout_p::Float64 = 0
+    rng::FastAttn.Rng = FastAttn.Rng()
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::AttentionForwardArgs) =
+    Raw.fastattn_blocksparse_attention_forward_args(;
+        q = lower_tensor(call, :q, args.q),
+        k = lower_tensor(call, :k, args.k),
+        v = lower_tensor(call, :v, args.v),
+        out = lower_tensor(call, :out, args.out),
+        lse = lower_tensor(call, :lse, args.lse),
+        mask = lower_tensor(call, :mask, args.mask),
+        causal = args.causal,
+        diagonal = args.diagonal,
+        has_scale = !isnothing(args.scale),
+        scale = isnothing(args.scale) ? 0 : args.scale[1],
+        dropout_p = args.dropout_p,
+        rng = lower(call, args.rng),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_blocksparse_attention_backward_args`, made from keywords."
+Base.@kwdef struct AttentionBackwardArgs
+    # The forward call, with the same random numbers. Here its out and lse are inputs,
+    # and its workspace is ignored.
+    forward::Union{Nothing,AttentionForwardArgs} = nothing
+    # as out
+    dout::Tensor = nothing
+    # output, as q
+    dq::Tensor = nothing
+    # output, as k
+    dk::Tensor = nothing
+    # output, as v
+    dv::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::AttentionBackwardArgs) =
+    Raw.fastattn_blocksparse_attention_backward_args(;
+        forward = lower_pointer(call, args.forward),
+        dout = lower_tensor(call, :dout, args.dout),
+        dq = lower_tensor(call, :dq, args.dq),
+        dk = lower_tensor(call, :dk, args.dk),
+        dv = lower_tensor(call, :dv, args.dv),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_blocksparse_pattern_local`."
+function pattern_local!(args::PatternLocalArgs)
+    call = Call("blocksparse_pattern_local", nothing)
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_pattern_local(Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+pattern_local!(; fields...) =
+    pattern_local!(PatternLocalArgs(; fields...))
+
+"`fastattn_blocksparse_pattern_strided`."
+function pattern_strided!(args::PatternStridedArgs)
+    call = Call("blocksparse_pattern_strided", nothing)
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_pattern_strided(Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+pattern_strided!(; fields...) =
+    pattern_strided!(PatternStridedArgs(; fields...))
+
+"`fastattn_blocksparse_pattern_fixed`."
+function pattern_fixed!(args::PatternFixedArgs)
+    call = Call("blocksparse_pattern_fixed", nothing)
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_pattern_fixed(Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+pattern_fixed!(; fields...) =
+    pattern_fixed!(PatternFixedArgs(; fields...))
+
+"`fastattn_blocksparse_pattern_longformer`."
+function pattern_longformer!(args::PatternLongformerArgs)
+    call = Call("blocksparse_pattern_longformer", nothing)
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_pattern_longformer(Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+pattern_longformer!(; fields...) =
+    pattern_longformer!(PatternLongformerArgs(; fields...))
+
+"`fastattn_blocksparse_pattern_bigbird`."
+function pattern_bigbird!(args::PatternBigbirdArgs)
+    call = Call("blocksparse_pattern_bigbird", nothing)
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_pattern_bigbird(Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+pattern_bigbird!(; fields...) =
+    pattern_bigbird!(PatternBigbirdArgs(; fields...))
+
+"`fastattn_blocksparse_plan_create`."
+function Plan(context::Context, desc::Desc)
+    call = Call("blocksparse_plan_create", nothing)
+    answer = Ref{Ptr{Cvoid}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_plan_create(context, Ref(lower(call, desc)), answer)
+    end
+    check(status)
+    return Plan(Handle(answer[], Raw.fastattn_plan_destroy))
+end
+Plan(context::Context; fields...) =
+    Plan(context, Desc(; fields...))
+
+"`fastattn_blocksparse_plan_blocks`."
+function blocks(plan::Plan)
+    call = Call("blocksparse_plan_blocks", nothing)
+    answer = Ref{Int64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_plan_blocks(plan, answer)
+    end
+    check(status)
+    return answer[]
+end
+
+"`fastattn_blocksparse_plan_coordinates`."
+function coordinates!(plan::Plan, coordinates)
+    call = Call("blocksparse_plan_coordinates", nothing)
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_plan_coordinates(
+            plan,
+            Ref(lower_tensor(call, :coordinates, Tensor(coordinates))),
+        )
+    end
+    check(status)
+    return nothing
+end
+
+"`fastattn_blocksparse_nt`."
+function nt!(plan::Plan, stream::Stream, args::NtArgs)
+    call = Call("blocksparse_nt", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_nt(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+nt!(plan::Plan, stream::Stream; fields...) =
+    nt!(plan, stream, NtArgs(; fields...))
+
+"`fastattn_blocksparse_nt_workspace_size`."
+function nt_workspace_size(plan::Plan, args::NtArgs)
+    call = Call("blocksparse_nt_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_nt_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+nt_workspace_size(plan::Plan; fields...) =
+    nt_workspace_size(plan, NtArgs(; fields...))
+
+"`fastattn_blocksparse_nt_kernel_name`."
+function nt_kernel_name(plan::Plan, args::NtArgs)
+    call = Call("blocksparse_nt_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_nt_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+nt_kernel_name(plan::Plan; fields...) =
+    nt_kernel_name(plan, NtArgs(; fields...))
+
+"`fastattn_blocksparse_nn`."
+function nn!(plan::Plan, stream::Stream, args::NnArgs)
+    call = Call("blocksparse_nn", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_nn(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+nn!(plan::Plan, stream::Stream; fields...) =
+    nn!(plan, stream, NnArgs(; fields...))
+
+"`fastattn_blocksparse_nn_workspace_size`."
+function nn_workspace_size(plan::Plan, args::NnArgs)
+    call = Call("blocksparse_nn_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_nn_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+nn_workspace_size(plan::Plan; fields...) =
+    nn_workspace_size(plan, NnArgs(; fields...))
+
+"`fastattn_blocksparse_nn_kernel_name`."
+function nn_kernel_name(plan::Plan, args::NnArgs)
+    call = Call("blocksparse_nn_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_nn_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+nn_kernel_name(plan::Plan; fields...) =
+    nn_kernel_name(plan, NnArgs(; fields...))
+
+"`fastattn_blocksparse_tn`."
+function tn!(plan::Plan, stream::Stream, args::TnArgs)
+    call = Call("blocksparse_tn", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_tn(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+tn!(plan::Plan, stream::Stream; fields...) =
+    tn!(plan, stream, TnArgs(; fields...))
+
+"`fastattn_blocksparse_tn_workspace_size`."
+function tn_workspace_size(plan::Plan, args::TnArgs)
+    call = Call("blocksparse_tn_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_tn_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+tn_workspace_size(plan::Plan; fields...) =
+    tn_workspace_size(plan, TnArgs(; fields...))
+
+"`fastattn_blocksparse_tn_kernel_name`."
+function tn_kernel_name(plan::Plan, args::TnArgs)
+    call = Call("blocksparse_tn_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_tn_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+tn_kernel_name(plan::Plan; fields...) =
+    tn_kernel_name(plan, TnArgs(; fields...))
+
+"`fastattn_blocksparse_softmax_forward`."
+function softmax_forward!(plan::Plan, stream::Stream, args::SoftmaxForwardArgs)
+    call = Call("blocksparse_softmax_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_softmax_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+softmax_forward!(plan::Plan, stream::Stream; fields...) =
+    softmax_forward!(plan, stream, SoftmaxForwardArgs(; fields...))
+
+"`fastattn_blocksparse_softmax_forward_workspace_size`."
+function softmax_forward_workspace_size(plan::Plan, args::SoftmaxForwardArgs)
+    call = Call("blocksparse_softmax_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_softmax_forward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+softmax_forward_workspace_size(plan::Plan; fields...) =
+    softmax_forward_workspace_size(plan, SoftmaxForwardArgs(; fields...))
+
+"`fastattn_blocksparse_softmax_forward_kernel_name`."
+function softmax_forward_kernel_name(plan::Plan, args::SoftmaxForwardArgs)
+    call = Call("blocksparse_softmax_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_softmax_forward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+softmax_forward_kernel_name(plan::Plan; fields...) =
+    softmax_forward_kernel_name(plan, SoftmaxForwardArgs(; fields...))
+
+"`fastattn_blocksparse_softmax_backward`."
+function softmax_backward!(plan::Plan, stream::Stream, args::SoftmaxBackwardArgs)
+    call = Call("blocksparse_softmax_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_softmax_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+softmax_backward!(plan::Plan, stream::Stream; fields...) =
+    softmax_backward!(plan, stream, SoftmaxBackwardArgs(; fields...))
+
+"`fastattn_blocksparse_softmax_backward_workspace_size`."
+function softmax_backward_workspace_size(plan::Plan, args::SoftmaxBackwardArgs)
+    call = Call("blocksparse_softmax_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_softmax_backward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+softmax_backward_workspace_size(plan::Plan; fields...) =
+    softmax_backward_workspace_size(plan, SoftmaxBackwardArgs(; fields...))
+
+"`fastattn_blocksparse_softmax_backward_kernel_name`."
+function softmax_backward_kernel_name(plan::Plan, args::SoftmaxBackwardArgs)
+    call = Call("blocksparse_softmax_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_softmax_backward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+softmax_backward_kernel_name(plan::Plan; fields...) =
+    softmax_backward_kernel_name(plan, SoftmaxBackwardArgs(; fields...))
+
+"`fastattn_blocksparse_prefix_mask`."
+function prefix_mask!(plan::Plan, stream::Stream, args::PrefixMaskArgs)
+    call = Call("blocksparse_prefix_mask", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_prefix_mask(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+prefix_mask!(plan::Plan, stream::Stream; fields...) =
+    prefix_mask!(plan, stream, PrefixMaskArgs(; fields...))
+
+"`fastattn_blocksparse_prefix_mask_workspace_size`."
+function prefix_mask_workspace_size(plan::Plan, args::PrefixMaskArgs)
+    call = Call("blocksparse_prefix_mask_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_prefix_mask_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+prefix_mask_workspace_size(plan::Plan; fields...) =
+    prefix_mask_workspace_size(plan, PrefixMaskArgs(; fields...))
+
+"`fastattn_blocksparse_prefix_mask_kernel_name`."
+function prefix_mask_kernel_name(plan::Plan, args::PrefixMaskArgs)
+    call = Call("blocksparse_prefix_mask_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_prefix_mask_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+prefix_mask_kernel_name(plan::Plan; fields...) =
+    prefix_mask_kernel_name(plan, PrefixMaskArgs(; fields...))
+
+"`fastattn_blocksparse_attention_forward`."
+function attention_forward!(plan::Plan, stream::Stream, args::AttentionForwardArgs)
+    call = Call("blocksparse_attention_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_attention_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+attention_forward!(plan::Plan, stream::Stream; fields...) =
+    attention_forward!(plan, stream, AttentionForwardArgs(; fields...))
+
+"`fastattn_blocksparse_attention_forward_workspace_size`."
+function attention_forward_workspace_size(plan::Plan, args::AttentionForwardArgs)
+    call = Call("blocksparse_attention_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_attention_forward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+attention_forward_workspace_size(plan::Plan; fields...) =
+    attention_forward_workspace_size(plan, AttentionForwardArgs(; fields...))
+
+"`fastattn_blocksparse_attention_forward_kernel_name`."
+function attention_forward_kernel_name(plan::Plan, args::AttentionForwardArgs)
+    call = Call("blocksparse_attention_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_attention_forward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+attention_forward_kernel_name(plan::Plan; fields...) =
+    attention_forward_kernel_name(plan, AttentionForwardArgs(; fields...))
+
+"`fastattn_blocksparse_attention_backward`."
+function attention_backward!(
+    plan::Plan,
+    stream::Stream,
+    args::AttentionBackwardArgs,
+)
+    call = Call("blocksparse_attention_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_attention_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+attention_backward!(plan::Plan, stream::Stream; fields...) =
+    attention_backward!(plan, stream, AttentionBackwardArgs(; fields...))
+
+"`fastattn_blocksparse_attention_backward_workspace_size`."
+function attention_backward_workspace_size(plan::Plan, args::AttentionBackwardArgs)
+    call = Call("blocksparse_attention_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_attention_backward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+attention_backward_workspace_size(plan::Plan; fields...) =
+    attention_backward_workspace_size(plan, AttentionBackwardArgs(; fields...))
+
+"`fastattn_blocksparse_attention_backward_kernel_name`."
+function attention_backward_kernel_name(plan::Plan, args::AttentionBackwardArgs)
+    call = Call("blocksparse_attention_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_blocksparse_attention_backward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+attention_backward_kernel_name(plan::Plan; fields...) =
+    attention_backward_kernel_name(plan, AttentionBackwardArgs(; fields...))
+
+end
+export Blocksparse
+
+"The operations of `rwkv.h`."
+module Rwkv
+
+using ..Raw
+using ..FastAttn: FastAttn, Call, Context, Handle, Stream, Tensor, byte_count
+using ..FastAttn: check, lower_memory, lower_number, lower_pointer, lower_tensor
+import ..FastAttn: lower
+
+struct Plan <: FastAttn.Owner
+    handle::Handle
+end
+
+"`fastattn_rwkv_desc`, made from keywords."
+Base.@kwdef struct Desc
+    # FLOAT16, BFLOAT16 or FLOAT32
+    dtype::Dtype = Dtype(0)
+end
+
+lower(call::Call, args::Desc) =
+    Raw.fastattn_rwkv_desc(; dtype = args.dtype)
+
+"`fastattn_rwkv_wkv4_forward_args`, made from keywords."
+Base.@kwdef struct Wkv4ForwardArgs
+    # FLOAT32 [C]: -exp(time_decay)
+    w::Tensor = nothing
+    # FLOAT32 [C]: time_first
+    u::Tensor = nothing
+    # [B, T, C]
+    k::Tensor = nothing
+    # as k
+    v::Tensor = nothing
+    # output, as k
+    y::Tensor = nothing
+    aa::Tensor = nothing
+    bb::Tensor = nothing
+    pp::Tensor = nothing
+    aa_out::Tensor = nothing
+    bb_out::Tensor = nothing
+    pp_out::Tensor = nothing
+    lengths::Tensor = nothing
+    slots::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::Wkv4ForwardArgs) =
+    Raw.fastattn_rwkv_wkv4_forward_args(;
+        w = lower_tensor(call, :w, args.w),
+        u = lower_tensor(call, :u, args.u),
+        k = lower_tensor(call, :k, args.k),
+        v = lower_tensor(call, :v, args.v),
+        y = lower_tensor(call, :y, args.y),
+        aa = lower_tensor(call, :aa, args.aa),
+        bb = lower_tensor(call, :bb, args.bb),
+        pp = lower_tensor(call, :pp, args.pp),
+        aa_out = lower_tensor(call, :aa_out, args.aa_out),
+        bb_out = lower_tensor(call, :bb_out, args.bb_out),
+        pp_out = lower_tensor(call, :pp_out, args.pp_out),
+        lengths = lower_tensor(call, :lengths, args.lengths),
+        slots = lower_tensor(call, :slots, args.slots),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_rwkv_wkv4_backward_args`, made from keywords."
+Base.@kwdef struct Wkv4BackwardArgs
+    w::Tensor = nothing
+    u::Tensor = nothing
+    k::Tensor = nothing
+    v::Tensor = nothing
+    aa::Tensor = nothing
+    bb::Tensor = nothing
+    pp::Tensor = nothing
+    lengths::Tensor = nothing
+    # as k
+    dy::Tensor = nothing
+    # optional: the gradient of the state that forward gave
+    daa_out::Tensor = nothing
+    dbb_out::Tensor = nothing
+    dpp_out::Tensor = nothing
+    # output: FLOAT32 [C], summed over the batch; NaN after any fault
+    dw::Tensor = nothing
+    # output, as dw
+    du::Tensor = nothing
+    # output, as k
+    dk::Tensor = nothing
+    # output, as k
+    dv::Tensor = nothing
+    # optional outputs: the gradient of the state that forward took
+    daa::Tensor = nothing
+    dbb::Tensor = nothing
+    dpp::Tensor = nothing
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::Wkv4BackwardArgs) =
+    Raw.fastattn_rwkv_wkv4_backward_args(;
+        w = lower_tensor(call, :w, args.w),
+        u = lower_tensor(call, :u, args.u),
+        k = lower_tensor(call, :k, args.k),
+        v = lower_tensor(call, :v, args.v),
+        aa = lower_tensor(call, :aa, args.aa),
+        bb = lower_tensor(call, :bb, args.bb),
+        pp = lower_tensor(call, :pp, args.pp),
+        lengths = lower_tensor(call, :lengths, args.lengths),
+        dy = lower_tensor(call, :dy, args.dy),
+        daa_out = lower_tensor(call, :daa_out, args.daa_out),
+        dbb_out = lower_tensor(call, :dbb_out, args.dbb_out),
+        dpp_out = lower_tensor(call, :dpp_out, args.dpp_out),
+        dw = lower_tensor(call, :dw, args.dw),
+        du = lower_tensor(call, :du, args.du),
+        dk = lower_tensor(call, :dk, args.dk),
+        dv = lower_tensor(call, :dv, args.dv),
+        daa = lower_tensor(call, :daa, args.daa),
+        dbb = lower_tensor(call, :dbb, args.dbb),
+        dpp = lower_tensor(call, :dpp, args.dpp),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_rwkv_matrix`, made from keywords."
+Base.@kwdef struct Matrix
+    # [N, M]: FLOAT16, BFLOAT16, FLOAT32 or UINT8
+    weight::Tensor = nothing
+    # [M]
+    mx::Tensor = nothing
+    # [M]
+    rx::Tensor = nothing
+    # [N]
+    my::Tensor = nothing
+    # [N]
+    ry::Tensor = nothing
+end
+
+lower(call::Call, args::Matrix) =
+    Raw.fastattn_rwkv_matrix(;
+        weight = lower_tensor(call, :weight, args.weight),
+        mx = lower_tensor(call, :mx, args.mx),
+        rx = lower_tensor(call, :rx, args.rx),
+        my = lower_tensor(call, :my, args.my),
+        ry = lower_tensor(call, :ry, args.ry),
+    )
+
+"`fastattn_rwkv_quantize_args`, made from keywords."
+Base.@kwdef struct QuantizeArgs
+    # [N, M], not empty: FLOAT16, BFLOAT16 or FLOAT32
+    weight::Tensor = nothing
+    # outputs, with UINT8 weights
+    quantized::Union{Nothing,Matrix} = nothing
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::QuantizeArgs) =
+    Raw.fastattn_rwkv_quantize_args(;
+        weight = lower_tensor(call, :weight, args.weight),
+        quantized = lower_pointer(call, args.quantized),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_rwkv_mm8_seq_args`, made from keywords."
+Base.@kwdef struct Mm8SeqArgs
+    # [B, N]; for mm8_one, [N]
+    x::Tensor = nothing
+    matrix::Union{Nothing,Matrix} = nothing
+    # output [B, M], or [M]: the plan's type or FLOAT32
+    y::Tensor = nothing
+    # 1: add to y
+    accumulate::Bool = false
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::Mm8SeqArgs) =
+    Raw.fastattn_rwkv_mm8_seq_args(;
+        x = lower_tensor(call, :x, args.x),
+        matrix = lower_pointer(call, args.matrix),
+        y = lower_tensor(call, :y, args.y),
+        accumulate = args.accumulate,
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_rwkv_gemm_args`, made from keywords."
+Base.@kwdef struct GemmArgs
+    # [K], [M, K] or [batch, M, K]
+    a::Tensor = nothing
+    # [K, N], or with a batch also [batch, K, N]
+    b::Tensor = nothing
+    # output, with a's shape but N for K: the plan's type or FLOAT32
+    c::Tensor = nothing
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::GemmArgs) =
+    Raw.fastattn_rwkv_gemm_args(;
+        a = lower_tensor(call, :a, args.a),
+        b = lower_tensor(call, :b, args.b),
+        c = lower_tensor(call, :c, args.c),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_rwkv_att_seq_args`, made from keywords."
+Base.@kwdef struct AttSeqArgs
+    x::Tensor = nothing
+    # output, as x; may be the same view
+    out::Tensor = nothing
+    # optional output, as x
+    z::Tensor = nothing
+    ln_weight::Tensor = nothing
+    ln_bias::Tensor = nothing
+    k_mix::Tensor = nothing
+    v_mix::Tensor = nothing
+    r_mix::Tensor = nothing
+    # [C, A]
+    key::Union{Nothing,Matrix} = nothing
+    # [C, A]
+    value::Union{Nothing,Matrix} = nothing
+    # [C, A]
+    receptance::Union{Nothing,Matrix} = nothing
+    # [A, C]
+    output::Union{Nothing,Matrix} = nothing
+    w::Tensor = nothing
+    u::Tensor = nothing
+    sx::Tensor = nothing
+    aa::Tensor = nothing
+    bb::Tensor = nothing
+    pp::Tensor = nothing
+    sx_out::Tensor = nothing
+    aa_out::Tensor = nothing
+    bb_out::Tensor = nothing
+    pp_out::Tensor = nothing
+    lengths::Tensor = nothing
+    slots::Tensor = nothing
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::AttSeqArgs) =
+    Raw.fastattn_rwkv_att_seq_args(;
+        x = lower_tensor(call, :x, args.x),
+        out = lower_tensor(call, :out, args.out),
+        z = lower_tensor(call, :z, args.z),
+        ln_weight = lower_tensor(call, :ln_weight, args.ln_weight),
+        ln_bias = lower_tensor(call, :ln_bias, args.ln_bias),
+        k_mix = lower_tensor(call, :k_mix, args.k_mix),
+        v_mix = lower_tensor(call, :v_mix, args.v_mix),
+        r_mix = lower_tensor(call, :r_mix, args.r_mix),
+        key = lower_pointer(call, args.key),
+        value = lower_pointer(call, args.value),
+        receptance = lower_pointer(call, args.receptance),
+        output = lower_pointer(call, args.output),
+        w = lower_tensor(call, :w, args.w),
+        u = lower_tensor(call, :u, args.u),
+        sx = lower_tensor(call, :sx, args.sx),
+        aa = lower_tensor(call, :aa, args.aa),
+        bb = lower_tensor(call, :bb, args.bb),
+        pp = lower_tensor(call, :pp, args.pp),
+        sx_out = lower_tensor(call, :sx_out, args.sx_out),
+        aa_out = lower_tensor(call, :aa_out, args.aa_out),
+        bb_out = lower_tensor(call, :bb_out, args.bb_out),
+        pp_out = lower_tensor(call, :pp_out, args.pp_out),
+        lengths = lower_tensor(call, :lengths, args.lengths),
+        slots = lower_tensor(call, :slots, args.slots),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_rwkv_ffn_seq_args`, made from keywords."
+Base.@kwdef struct FfnSeqArgs
+    x::Tensor = nothing
+    # output, as x; may be the same view
+    out::Tensor = nothing
+    # optional output, as x
+    z::Tensor = nothing
+    ln_weight::Tensor = nothing
+    ln_bias::Tensor = nothing
+    k_mix::Tensor = nothing
+    r_mix::Tensor = nothing
+    # [C, F]
+    key::Union{Nothing,Matrix} = nothing
+    # [F, C]
+    value::Union{Nothing,Matrix} = nothing
+    # [C, C]
+    receptance::Union{Nothing,Matrix} = nothing
+    sx::Tensor = nothing
+    sx_out::Tensor = nothing
+    lengths::Tensor = nothing
+    slots::Tensor = nothing
+    # scale: a model in float16 halves x after every sixth layer. If absent, the scale
+    # is 1.
+    scale::Union{Nothing,Float64} = nothing
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::FfnSeqArgs) =
+    Raw.fastattn_rwkv_ffn_seq_args(;
+        x = lower_tensor(call, :x, args.x),
+        out = lower_tensor(call, :out, args.out),
+        z = lower_tensor(call, :z, args.z),
+        ln_weight = lower_tensor(call, :ln_weight, args.ln_weight),
+        ln_bias = lower_tensor(call, :ln_bias, args.ln_bias),
+        k_mix = lower_tensor(call, :k_mix, args.k_mix),
+        r_mix = lower_tensor(call, :r_mix, args.r_mix),
+        key = lower_pointer(call, args.key),
+        value = lower_pointer(call, args.value),
+        receptance = lower_pointer(call, args.receptance),
+        sx = lower_tensor(call, :sx, args.sx),
+        sx_out = lower_tensor(call, :sx_out, args.sx_out),
+        lengths = lower_tensor(call, :lengths, args.lengths),
+        slots = lower_tensor(call, :slots, args.slots),
+        has_scale = !isnothing(args.scale),
+        scale = isnothing(args.scale) ? 0 : args.scale[1],
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_rwkv_head_args`, made from keywords."
+Base.@kwdef struct HeadArgs
+    x::Tensor = nothing
+    ln_weight::Tensor = nothing
+    ln_bias::Tensor = nothing
+    # [C, V]
+    matrix::Union{Nothing,Matrix} = nothing
+    # output [B, V]: the plan's type or FLOAT32
+    logits::Tensor = nothing
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::HeadArgs) =
+    Raw.fastattn_rwkv_head_args(;
+        x = lower_tensor(call, :x, args.x),
+        ln_weight = lower_tensor(call, :ln_weight, args.ln_weight),
+        ln_bias = lower_tensor(call, :ln_bias, args.ln_bias),
+        matrix = lower_pointer(call, args.matrix),
+        logits = lower_tensor(call, :logits, args.logits),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+const Mm8OneArgs = Mm8SeqArgs
+
+const AttOneArgs = AttSeqArgs
+
+const FfnOneArgs = FfnSeqArgs
+
+"`fastattn_rwkv_plan_create`."
+function Plan(context::Context, desc::Desc)
+    call = Call("rwkv_plan_create", nothing)
+    answer = Ref{Ptr{Cvoid}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_plan_create(context, Ref(lower(call, desc)), answer)
+    end
+    check(status)
+    return Plan(Handle(answer[], Raw.fastattn_plan_destroy))
+end
+Plan(context::Context; fields...) =
+    Plan(context, Desc(; fields...))
+
+"`fastattn_rwkv_wkv4_forward`."
+function wkv4_forward!(plan::Plan, stream::Stream, args::Wkv4ForwardArgs)
+    call = Call("rwkv_wkv4_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv4_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+wkv4_forward!(plan::Plan, stream::Stream; fields...) =
+    wkv4_forward!(plan, stream, Wkv4ForwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv4_forward_workspace_size`."
+function wkv4_forward_workspace_size(plan::Plan, args::Wkv4ForwardArgs)
+    call = Call("rwkv_wkv4_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv4_forward_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+wkv4_forward_workspace_size(plan::Plan; fields...) =
+    wkv4_forward_workspace_size(plan, Wkv4ForwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv4_forward_kernel_name`."
+function wkv4_forward_kernel_name(plan::Plan, args::Wkv4ForwardArgs)
+    call = Call("rwkv_wkv4_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv4_forward_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+wkv4_forward_kernel_name(plan::Plan; fields...) =
+    wkv4_forward_kernel_name(plan, Wkv4ForwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv4_backward`."
+function wkv4_backward!(plan::Plan, stream::Stream, args::Wkv4BackwardArgs)
+    call = Call("rwkv_wkv4_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv4_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+wkv4_backward!(plan::Plan, stream::Stream; fields...) =
+    wkv4_backward!(plan, stream, Wkv4BackwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv4_backward_workspace_size`."
+function wkv4_backward_workspace_size(plan::Plan, args::Wkv4BackwardArgs)
+    call = Call("rwkv_wkv4_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv4_backward_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+wkv4_backward_workspace_size(plan::Plan; fields...) =
+    wkv4_backward_workspace_size(plan, Wkv4BackwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv4_backward_kernel_name`."
+function wkv4_backward_kernel_name(plan::Plan, args::Wkv4BackwardArgs)
+    call = Call("rwkv_wkv4_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv4_backward_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+wkv4_backward_kernel_name(plan::Plan; fields...) =
+    wkv4_backward_kernel_name(plan, Wkv4BackwardArgs(; fields...))
+
+"`fastattn_rwkv_quantize`."
+function quantize!(plan::Plan, stream::Stream, args::QuantizeArgs)
+    call = Call("rwkv_quantize", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_quantize(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+quantize!(plan::Plan, stream::Stream; fields...) =
+    quantize!(plan, stream, QuantizeArgs(; fields...))
+
+"`fastattn_rwkv_quantize_workspace_size`."
+function quantize_workspace_size(plan::Plan, args::QuantizeArgs)
+    call = Call("rwkv_quantize_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_quantize_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+quantize_workspace_size(plan::Plan; fields...) =
+    quantize_workspace_size(plan, QuantizeArgs(; fields...))
+
+"`fastattn_rwkv_quantize_kernel_name`."
+function quantize_kernel_name(plan::Plan, args::QuantizeArgs)
+    call = Call("rwkv_quantize_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_quantize_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+quantize_kernel_name(plan::Plan; fields...) =
+    quantize_kernel_name(plan, QuantizeArgs(; fields...))
+
+"`fastattn_rwkv_mm8_seq`."
+function mm8_seq!(plan::Plan, stream::Stream, args::Mm8SeqArgs)
+    call = Call("rwkv_mm8_seq", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_mm8_seq(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+mm8_seq!(plan::Plan, stream::Stream; fields...) =
+    mm8_seq!(plan, stream, Mm8SeqArgs(; fields...))
+
+"`fastattn_rwkv_mm8_seq_workspace_size`."
+function mm8_seq_workspace_size(plan::Plan, args::Mm8SeqArgs)
+    call = Call("rwkv_mm8_seq_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_mm8_seq_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+mm8_seq_workspace_size(plan::Plan; fields...) =
+    mm8_seq_workspace_size(plan, Mm8SeqArgs(; fields...))
+
+"`fastattn_rwkv_mm8_seq_kernel_name`."
+function mm8_seq_kernel_name(plan::Plan, args::Mm8SeqArgs)
+    call = Call("rwkv_mm8_seq_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_mm8_seq_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+mm8_seq_kernel_name(plan::Plan; fields...) =
+    mm8_seq_kernel_name(plan, Mm8SeqArgs(; fields...))
+
+"`fastattn_rwkv_mm8_one`."
+function mm8_one!(plan::Plan, stream::Stream, args::Mm8SeqArgs)
+    call = Call("rwkv_mm8_one", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_mm8_one(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+mm8_one!(plan::Plan, stream::Stream; fields...) =
+    mm8_one!(plan, stream, Mm8SeqArgs(; fields...))
+
+"`fastattn_rwkv_mm8_one_workspace_size`."
+function mm8_one_workspace_size(plan::Plan, args::Mm8SeqArgs)
+    call = Call("rwkv_mm8_one_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_mm8_one_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+mm8_one_workspace_size(plan::Plan; fields...) =
+    mm8_one_workspace_size(plan, Mm8SeqArgs(; fields...))
+
+"`fastattn_rwkv_mm8_one_kernel_name`."
+function mm8_one_kernel_name(plan::Plan, args::Mm8SeqArgs)
+    call = Call("rwkv_mm8_one_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_mm8_one_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+mm8_one_kernel_name(plan::Plan; fields...) =
+    mm8_one_kernel_name(plan, Mm8SeqArgs(; fields...))
+
+"`fastattn_rwkv_gemm`."
+function gemm!(plan::Plan, stream::Stream, args::GemmArgs)
+    call = Call("rwkv_gemm", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_gemm(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+gemm!(plan::Plan, stream::Stream; fields...) =
+    gemm!(plan, stream, GemmArgs(; fields...))
+
+"`fastattn_rwkv_gemm_workspace_size`."
+function gemm_workspace_size(plan::Plan, args::GemmArgs)
+    call = Call("rwkv_gemm_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_gemm_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+gemm_workspace_size(plan::Plan; fields...) =
+    gemm_workspace_size(plan, GemmArgs(; fields...))
+
+"`fastattn_rwkv_gemm_kernel_name`."
+function gemm_kernel_name(plan::Plan, args::GemmArgs)
+    call = Call("rwkv_gemm_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_gemm_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+gemm_kernel_name(plan::Plan; fields...) =
+    gemm_kernel_name(plan, GemmArgs(; fields...))
+
+"`fastattn_rwkv_att_seq`."
+function att_seq!(plan::Plan, stream::Stream, args::AttSeqArgs)
+    call = Call("rwkv_att_seq", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_att_seq(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+att_seq!(plan::Plan, stream::Stream; fields...) =
+    att_seq!(plan, stream, AttSeqArgs(; fields...))
+
+"`fastattn_rwkv_att_seq_workspace_size`."
+function att_seq_workspace_size(plan::Plan, args::AttSeqArgs)
+    call = Call("rwkv_att_seq_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_att_seq_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+att_seq_workspace_size(plan::Plan; fields...) =
+    att_seq_workspace_size(plan, AttSeqArgs(; fields...))
+
+"`fastattn_rwkv_att_seq_kernel_name`."
+function att_seq_kernel_name(plan::Plan, args::AttSeqArgs)
+    call = Call("rwkv_att_seq_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_att_seq_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+att_seq_kernel_name(plan::Plan; fields...) =
+    att_seq_kernel_name(plan, AttSeqArgs(; fields...))
+
+"`fastattn_rwkv_att_one`."
+function att_one!(plan::Plan, stream::Stream, args::AttSeqArgs)
+    call = Call("rwkv_att_one", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_att_one(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+att_one!(plan::Plan, stream::Stream; fields...) =
+    att_one!(plan, stream, AttSeqArgs(; fields...))
+
+"`fastattn_rwkv_att_one_workspace_size`."
+function att_one_workspace_size(plan::Plan, args::AttSeqArgs)
+    call = Call("rwkv_att_one_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_att_one_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+att_one_workspace_size(plan::Plan; fields...) =
+    att_one_workspace_size(plan, AttSeqArgs(; fields...))
+
+"`fastattn_rwkv_att_one_kernel_name`."
+function att_one_kernel_name(plan::Plan, args::AttSeqArgs)
+    call = Call("rwkv_att_one_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_att_one_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+att_one_kernel_name(plan::Plan; fields...) =
+    att_one_kernel_name(plan, AttSeqArgs(; fields...))
+
+"`fastattn_rwkv_ffn_seq`."
+function ffn_seq!(plan::Plan, stream::Stream, args::FfnSeqArgs)
+    call = Call("rwkv_ffn_seq", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_ffn_seq(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+ffn_seq!(plan::Plan, stream::Stream; fields...) =
+    ffn_seq!(plan, stream, FfnSeqArgs(; fields...))
+
+"`fastattn_rwkv_ffn_seq_workspace_size`."
+function ffn_seq_workspace_size(plan::Plan, args::FfnSeqArgs)
+    call = Call("rwkv_ffn_seq_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_ffn_seq_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+ffn_seq_workspace_size(plan::Plan; fields...) =
+    ffn_seq_workspace_size(plan, FfnSeqArgs(; fields...))
+
+"`fastattn_rwkv_ffn_seq_kernel_name`."
+function ffn_seq_kernel_name(plan::Plan, args::FfnSeqArgs)
+    call = Call("rwkv_ffn_seq_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_ffn_seq_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+ffn_seq_kernel_name(plan::Plan; fields...) =
+    ffn_seq_kernel_name(plan, FfnSeqArgs(; fields...))
+
+"`fastattn_rwkv_ffn_one`."
+function ffn_one!(plan::Plan, stream::Stream, args::FfnSeqArgs)
+    call = Call("rwkv_ffn_one", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_ffn_one(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+ffn_one!(plan::Plan, stream::Stream; fields...) =
+    ffn_one!(plan, stream, FfnSeqArgs(; fields...))
+
+"`fastattn_rwkv_ffn_one_workspace_size`."
+function ffn_one_workspace_size(plan::Plan, args::FfnSeqArgs)
+    call = Call("rwkv_ffn_one_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_ffn_one_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+ffn_one_workspace_size(plan::Plan; fields...) =
+    ffn_one_workspace_size(plan, FfnSeqArgs(; fields...))
+
+"`fastattn_rwkv_ffn_one_kernel_name`."
+function ffn_one_kernel_name(plan::Plan, args::FfnSeqArgs)
+    call = Call("rwkv_ffn_one_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_ffn_one_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+ffn_one_kernel_name(plan::Plan; fields...) =
+    ffn_one_kernel_name(plan, FfnSeqArgs(; fields...))
+
+"`fastattn_rwkv_head`."
+function head!(plan::Plan, stream::Stream, args::HeadArgs)
+    call = Call("rwkv_head", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_head(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+head!(plan::Plan, stream::Stream; fields...) =
+    head!(plan, stream, HeadArgs(; fields...))
+
+"`fastattn_rwkv_head_workspace_size`."
+function head_workspace_size(plan::Plan, args::HeadArgs)
+    call = Call("rwkv_head_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_head_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+head_workspace_size(plan::Plan; fields...) =
+    head_workspace_size(plan, HeadArgs(; fields...))
+
+"`fastattn_rwkv_head_kernel_name`."
+function head_kernel_name(plan::Plan, args::HeadArgs)
+    call = Call("rwkv_head_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_head_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+head_kernel_name(plan::Plan; fields...) =
+    head_kernel_name(plan, HeadArgs(; fields...))
+
+end
+export Rwkv
+
+"The operations of `softmax.h`."
+module Softmax
+
+using ..Raw
+using ..FastAttn: FastAttn, Call, Context, Handle, Stream, Tensor, byte_count
+using ..FastAttn: check, lower_memory, lower_number, lower_pointer, lower_tensor
+import ..FastAttn: lower
+
+struct Plan <: FastAttn.Owner
+    handle::Handle
+end
+
+"`fastattn_softmax_desc`, made from keywords."
+Base.@kwdef struct Desc
+    # FLOAT16, BFLOAT16 or FLOAT32: x, P, Y and their gradients
+    dtype::Dtype = Dtype(0)
+    # 0 or 1; dense x then needs rank 2 or more
+    causal::Bool = false
+end
+
+lower(call::Call, args::Desc) =
+    Raw.fastattn_softmax_desc(; dtype = args.dtype, causal = args.causal)
+
+"`fastattn_softmax_forward_args`, made from keywords."
+Base.@kwdef struct ForwardArgs
+    # [..., Lq, Lk], or ragged [N]
+    x::Tensor = nothing
+    # P, which backward needs
+    probabilities::Tensor = nothing
+    # Y
+    out::Tensor = nothing
+    # M: BOOL or UINT8, 1 for kept; drawn for hidden entries too
+    dropout_mask::Tensor = nothing
+    # BOOL or UINT8, non-zero for visible
+    mask::Tensor = nothing
+    # x's type or FLOAT32
+    bias::Tensor = nothing
+    # INT32 [B + 1]
+    offsets_q::Tensor = nothing
+    # INT32 [B + 1]
+    offsets_k::Tensor = nothing
+    # at least 1
+    heads::Int32 = 0
+    # scale: any finite value. If absent, the scale is 1.
+    scale::Union{Nothing,Float64} = nothing
+    # from 0 to 1
+    dropout_p::Float64 = 0
+    rng::FastAttn.Rng = FastAttn.Rng()
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::ForwardArgs) =
+    Raw.fastattn_softmax_forward_args(;
+        x = lower_tensor(call, :x, args.x),
+        probabilities = lower_tensor(call, :probabilities, args.probabilities),
+        out = lower_tensor(call, :out, args.out),
+        dropout_mask = lower_tensor(call, :dropout_mask, args.dropout_mask),
+        mask = lower_tensor(call, :mask, args.mask),
+        bias = lower_tensor(call, :bias, args.bias),
+        offsets_q = lower_tensor(call, :offsets_q, args.offsets_q),
+        offsets_k = lower_tensor(call, :offsets_k, args.offsets_k),
+        heads = args.heads,
+        has_scale = !isnothing(args.scale),
+        scale = isnothing(args.scale) ? 0 : args.scale[1],
+        dropout_p = args.dropout_p,
+        rng = lower(call, args.rng),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_softmax_backward_args`, made from keywords."
+Base.@kwdef struct BackwardArgs
+    # P: [..., Lq, Lk], or ragged [N]
+    probabilities::Tensor = nothing
+    # dY, as P
+    dout::Tensor = nothing
+    # output, as P; may be the same view as dout
+    dx::Tensor = nothing
+    # optional M, non-zero for kept; else it is drawn from rng
+    dropout_mask::Tensor = nothing
+    offsets_q::Tensor = nothing
+    offsets_k::Tensor = nothing
+    heads::Int32 = 0
+    # scale.
+    scale::Union{Nothing,Float64} = nothing
+    dropout_p::Float64 = 0
+    rng::FastAttn.Rng = FastAttn.Rng()
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::BackwardArgs) =
+    Raw.fastattn_softmax_backward_args(;
+        probabilities = lower_tensor(call, :probabilities, args.probabilities),
+        dout = lower_tensor(call, :dout, args.dout),
+        dx = lower_tensor(call, :dx, args.dx),
+        dropout_mask = lower_tensor(call, :dropout_mask, args.dropout_mask),
+        offsets_q = lower_tensor(call, :offsets_q, args.offsets_q),
+        offsets_k = lower_tensor(call, :offsets_k, args.offsets_k),
+        heads = args.heads,
+        has_scale = !isnothing(args.scale),
+        scale = isnothing(args.scale) ? 0 : args.scale[1],
+        dropout_p = args.dropout_p,
+        rng = lower(call, args.rng),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_softmax_plan_create`."
+function Plan(context::Context, desc::Desc)
+    call = Call("softmax_plan_create", nothing)
+    answer = Ref{Ptr{Cvoid}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_softmax_plan_create(context, Ref(lower(call, desc)), answer)
+    end
+    check(status)
+    return Plan(Handle(answer[], Raw.fastattn_plan_destroy))
+end
+Plan(context::Context; fields...) =
+    Plan(context, Desc(; fields...))
+
+"`fastattn_softmax_forward`."
+function forward!(plan::Plan, stream::Stream, args::ForwardArgs)
+    call = Call("softmax_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_softmax_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+forward!(plan::Plan, stream::Stream; fields...) =
+    forward!(plan, stream, ForwardArgs(; fields...))
+
+"`fastattn_softmax_forward_workspace_size`."
+function forward_workspace_size(plan::Plan, args::ForwardArgs)
+    call = Call("softmax_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_softmax_forward_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+forward_workspace_size(plan::Plan; fields...) =
+    forward_workspace_size(plan, ForwardArgs(; fields...))
+
+"`fastattn_softmax_forward_kernel_name`."
+function forward_kernel_name(plan::Plan, args::ForwardArgs)
+    call = Call("softmax_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_softmax_forward_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+forward_kernel_name(plan::Plan; fields...) =
+    forward_kernel_name(plan, ForwardArgs(; fields...))
+
+"`fastattn_softmax_backward`."
+function backward!(plan::Plan, stream::Stream, args::BackwardArgs)
+    call = Call("softmax_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_softmax_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+backward!(plan::Plan, stream::Stream; fields...) =
+    backward!(plan, stream, BackwardArgs(; fields...))
+
+"`fastattn_softmax_backward_workspace_size`."
+function backward_workspace_size(plan::Plan, args::BackwardArgs)
+    call = Call("softmax_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_softmax_backward_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+backward_workspace_size(plan::Plan; fields...) =
+    backward_workspace_size(plan, BackwardArgs(; fields...))
+
+"`fastattn_softmax_backward_kernel_name`."
+function backward_kernel_name(plan::Plan, args::BackwardArgs)
+    call = Call("softmax_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_softmax_backward_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+backward_kernel_name(plan::Plan; fields...) =
+    backward_kernel_name(plan, BackwardArgs(; fields...))
+
+end
+export Softmax
+
+"The operations of `staged.h`."
+module Staged
+
+using ..Raw
+using ..FastAttn: FastAttn, Call, Context, Handle, Stream, Tensor, byte_count
+using ..FastAttn: check, lower_memory, lower_number, lower_pointer, lower_tensor
+import ..FastAttn: lower
+
+struct Plan <: FastAttn.Owner
+    handle::Handle
+end
+
+"`fastattn_staged_desc`, made from keywords."
+Base.@kwdef struct Desc
+    # FLOAT16, BFLOAT16 or FLOAT32
+    dtype::Dtype = Dtype(0)
+    # D, from 1 to 65536
+    head_dim::Int32 = 0
+end
+
+lower(call::Call, args::Desc) =
+    Raw.fastattn_staged_desc(; dtype = args.dtype, head_dim = args.head_dim)
+
+"`fastattn_staged_scores_forward_args`, made from keywords."
+Base.@kwdef struct ScoresForwardArgs
+    q::Tensor = nothing
+    k::Tensor = nothing
+    # output
+    scores::Tensor = nothing
+    offsets_q::Tensor = nothing
+    offsets_k::Tensor = nothing
+    # scale: any finite value. If absent, the scale is 1 / sqrt(D).
+    scale::Union{Nothing,Float64} = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::ScoresForwardArgs) =
+    Raw.fastattn_staged_scores_forward_args(;
+        q = lower_tensor(call, :q, args.q),
+        k = lower_tensor(call, :k, args.k),
+        scores = lower_tensor(call, :scores, args.scores),
+        offsets_q = lower_tensor(call, :offsets_q, args.offsets_q),
+        offsets_k = lower_tensor(call, :offsets_k, args.offsets_k),
+        has_scale = !isnothing(args.scale),
+        scale = isnothing(args.scale) ? 0 : args.scale[1],
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_staged_scores_backward_args`, made from keywords."
+Base.@kwdef struct ScoresBackwardArgs
+    # for dk
+    q::Tensor = nothing
+    # for dq
+    k::Tensor = nothing
+    dscores::Tensor = nothing
+    # output
+    dq::Tensor = nothing
+    # output
+    dk::Tensor = nothing
+    offsets_q::Tensor = nothing
+    offsets_k::Tensor = nothing
+    # scale.
+    scale::Union{Nothing,Float64} = nothing
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::ScoresBackwardArgs) =
+    Raw.fastattn_staged_scores_backward_args(;
+        q = lower_tensor(call, :q, args.q),
+        k = lower_tensor(call, :k, args.k),
+        dscores = lower_tensor(call, :dscores, args.dscores),
+        dq = lower_tensor(call, :dq, args.dq),
+        dk = lower_tensor(call, :dk, args.dk),
+        offsets_q = lower_tensor(call, :offsets_q, args.offsets_q),
+        offsets_k = lower_tensor(call, :offsets_k, args.offsets_k),
+        has_scale = !isnothing(args.scale),
+        scale = isnothing(args.scale) ? 0 : args.scale[1],
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_staged_values_forward_args`, made from keywords."
+Base.@kwdef struct ValuesForwardArgs
+    # of scores
+    probabilities::Tensor = nothing
+    # of keys
+    v::Tensor = nothing
+    # output, of queries
+    out::Tensor = nothing
+    offsets_q::Tensor = nothing
+    offsets_k::Tensor = nothing
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::ValuesForwardArgs) =
+    Raw.fastattn_staged_values_forward_args(;
+        probabilities = lower_tensor(call, :probabilities, args.probabilities),
+        v = lower_tensor(call, :v, args.v),
+        out = lower_tensor(call, :out, args.out),
+        offsets_q = lower_tensor(call, :offsets_q, args.offsets_q),
+        offsets_k = lower_tensor(call, :offsets_k, args.offsets_k),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_staged_values_backward_args`, made from keywords."
+Base.@kwdef struct ValuesBackwardArgs
+    # for dv
+    probabilities::Tensor = nothing
+    # for dprobabilities
+    v::Tensor = nothing
+    dout::Tensor = nothing
+    # output; if both are given, it has probabilities' shape
+    dprobabilities::Tensor = nothing
+    # output
+    dv::Tensor = nothing
+    offsets_q::Tensor = nothing
+    offsets_k::Tensor = nothing
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::ValuesBackwardArgs) =
+    Raw.fastattn_staged_values_backward_args(;
+        probabilities = lower_tensor(call, :probabilities, args.probabilities),
+        v = lower_tensor(call, :v, args.v),
+        dout = lower_tensor(call, :dout, args.dout),
+        dprobabilities = lower_tensor(call, :dprobabilities, args.dprobabilities),
+        dv = lower_tensor(call, :dv, args.dv),
+        offsets_q = lower_tensor(call, :offsets_q, args.offsets_q),
+        offsets_k = lower_tensor(call, :offsets_k, args.offsets_k),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_staged_plan_create`."
+function Plan(context::Context, desc::Desc)
+    call = Call("staged_plan_create", nothing)
+    answer = Ref{Ptr{Cvoid}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_staged_plan_create(context, Ref(lower(call, desc)), answer)
+    end
+    check(status)
+    return Plan(Handle(answer[], Raw.fastattn_plan_destroy))
+end
+Plan(context::Context; fields...) =
+    Plan(context, Desc(; fields...))
+
+"`fastattn_staged_scores_forward`."
+function scores_forward!(plan::Plan, stream::Stream, args::ScoresForwardArgs)
+    call = Call("staged_scores_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_staged_scores_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+scores_forward!(plan::Plan, stream::Stream; fields...) =
+    scores_forward!(plan, stream, ScoresForwardArgs(; fields...))
+
+"`fastattn_staged_scores_forward_workspace_size`."
+function scores_forward_workspace_size(plan::Plan, args::ScoresForwardArgs)
+    call = Call("staged_scores_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_staged_scores_forward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+scores_forward_workspace_size(plan::Plan; fields...) =
+    scores_forward_workspace_size(plan, ScoresForwardArgs(; fields...))
+
+"`fastattn_staged_scores_forward_kernel_name`."
+function scores_forward_kernel_name(plan::Plan, args::ScoresForwardArgs)
+    call = Call("staged_scores_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_staged_scores_forward_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+scores_forward_kernel_name(plan::Plan; fields...) =
+    scores_forward_kernel_name(plan, ScoresForwardArgs(; fields...))
+
+"`fastattn_staged_scores_backward`."
+function scores_backward!(plan::Plan, stream::Stream, args::ScoresBackwardArgs)
+    call = Call("staged_scores_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_staged_scores_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+scores_backward!(plan::Plan, stream::Stream; fields...) =
+    scores_backward!(plan, stream, ScoresBackwardArgs(; fields...))
+
+"`fastattn_staged_scores_backward_workspace_size`."
+function scores_backward_workspace_size(plan::Plan, args::ScoresBackwardArgs)
+    call = Call("staged_scores_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_staged_scores_backward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+scores_backward_workspace_size(plan::Plan; fields...) =
+    scores_backward_workspace_size(plan, ScoresBackwardArgs(; fields...))
+
+"`fastattn_staged_scores_backward_kernel_name`."
+function scores_backward_kernel_name(plan::Plan, args::ScoresBackwardArgs)
+    call = Call("staged_scores_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_staged_scores_backward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+scores_backward_kernel_name(plan::Plan; fields...) =
+    scores_backward_kernel_name(plan, ScoresBackwardArgs(; fields...))
+
+"`fastattn_staged_values_forward`."
+function values_forward!(plan::Plan, stream::Stream, args::ValuesForwardArgs)
+    call = Call("staged_values_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_staged_values_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+values_forward!(plan::Plan, stream::Stream; fields...) =
+    values_forward!(plan, stream, ValuesForwardArgs(; fields...))
+
+"`fastattn_staged_values_forward_workspace_size`."
+function values_forward_workspace_size(plan::Plan, args::ValuesForwardArgs)
+    call = Call("staged_values_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_staged_values_forward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+values_forward_workspace_size(plan::Plan; fields...) =
+    values_forward_workspace_size(plan, ValuesForwardArgs(; fields...))
+
+"`fastattn_staged_values_forward_kernel_name`."
+function values_forward_kernel_name(plan::Plan, args::ValuesForwardArgs)
+    call = Call("staged_values_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_staged_values_forward_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+values_forward_kernel_name(plan::Plan; fields...) =
+    values_forward_kernel_name(plan, ValuesForwardArgs(; fields...))
+
+"`fastattn_staged_values_backward`."
+function values_backward!(plan::Plan, stream::Stream, args::ValuesBackwardArgs)
+    call = Call("staged_values_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_staged_values_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+values_backward!(plan::Plan, stream::Stream; fields...) =
+    values_backward!(plan, stream, ValuesBackwardArgs(; fields...))
+
+"`fastattn_staged_values_backward_workspace_size`."
+function values_backward_workspace_size(plan::Plan, args::ValuesBackwardArgs)
+    call = Call("staged_values_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_staged_values_backward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+values_backward_workspace_size(plan::Plan; fields...) =
+    values_backward_workspace_size(plan, ValuesBackwardArgs(; fields...))
+
+"`fastattn_staged_values_backward_kernel_name`."
+function values_backward_kernel_name(plan::Plan, args::ValuesBackwardArgs)
+    call = Call("staged_values_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_staged_values_backward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+values_backward_kernel_name(plan::Plan; fields...) =
+    values_backward_kernel_name(plan, ValuesBackwardArgs(; fields...))
+
+end
+export Staged
+
+"The operations of `transducer.h`."
+module Transducer
+
+using ..Raw
+using ..FastAttn: FastAttn, Call, Context, Handle, Stream, Tensor, byte_count
+using ..FastAttn: check, lower_memory, lower_number, lower_pointer, lower_tensor
+import ..FastAttn: lower
+
+struct Plan <: FastAttn.Owner
+    handle::Handle
+end
+
+"`fastattn_transducer_desc`, made from keywords."
+Base.@kwdef struct Desc
+    # FLOAT16, BFLOAT16 or FLOAT32; for the joint, FLOAT64 too
+    dtype::Dtype = Dtype(0)
+    # of the joint, fused or not
+    activation::Activation = Activation(0)
+    # 1: the unfused loss takes these in place of logits
+    log_probabilities::Bool = false
+end
+
+lower(call::Call, args::Desc) =
+    Raw.fastattn_transducer_desc(;
+        dtype = args.dtype,
+        activation = args.activation,
+        log_probabilities = args.log_probabilities,
+    )
+
+"`fastattn_transducer_joint_forward_args`, made from keywords."
+Base.@kwdef struct JointForwardArgs
+    # [B, T, H]
+    f::Tensor = nothing
+    # [B, G, H]
+    g::Tensor = nothing
+    # INT32 [B]: T_b
+    f_lengths::Tensor = nothing
+    # INT32 [B]: G_b
+    g_lengths::Tensor = nothing
+    # output h: [B, T, G, H], or packed [N, H]
+    out::Tensor = nothing
+    # Optional output: BOOL or UINT8 of out's shape, 1 where dropout keeps and a ReLU
+    # passes. It is 0 outside the nodes.
+    mask::Tensor = nothing
+    # Optional output: BOOL or UINT8 of out's shape, 1 where dropout keeps and a ReLU
+    # passes. It is 0 outside the nodes.
+    max_nodes::Int64 = 0
+    # what a padded out holds outside the nodes
+    fill::Float64 = 0
+    # from 0 to 1
+    dropout_p::Float64 = 0
+    # Optional output: BOOL or UINT8 of out's shape, 1 where dropout keeps and a ReLU
+    # passes. It is 0 outside the nodes.
+    rng::FastAttn.Rng = FastAttn.Rng()
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::JointForwardArgs) =
+    Raw.fastattn_transducer_joint_forward_args(;
+        f = lower_tensor(call, :f, args.f),
+        g = lower_tensor(call, :g, args.g),
+        f_lengths = lower_tensor(call, :f_lengths, args.f_lengths),
+        g_lengths = lower_tensor(call, :g_lengths, args.g_lengths),
+        out = lower_tensor(call, :out, args.out),
+        mask = lower_tensor(call, :mask, args.mask),
+        max_nodes = args.max_nodes,
+        fill = args.fill,
+        dropout_p = args.dropout_p,
+        rng = lower(call, args.rng),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_transducer_joint_backward_args`, made from keywords."
+Base.@kwdef struct JointBackwardArgs
+    # f and g may be absent with no activation, or with a ReLU and a mask
+    f::Tensor = nothing
+    g::Tensor = nothing
+    f_lengths::Tensor = nothing
+    g_lengths::Tensor = nothing
+    # as out
+    dout::Tensor = nothing
+    # optional: forward's, in place of recomputing it
+    mask::Tensor = nothing
+    # output [B, T, H]
+    df::Tensor = nothing
+    # output [B, G, H]
+    dg::Tensor = nothing
+    max_nodes::Int64 = 0
+    dropout_p::Float64 = 0
+    rng::FastAttn.Rng = FastAttn.Rng()
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::JointBackwardArgs) =
+    Raw.fastattn_transducer_joint_backward_args(;
+        f = lower_tensor(call, :f, args.f),
+        g = lower_tensor(call, :g, args.g),
+        f_lengths = lower_tensor(call, :f_lengths, args.f_lengths),
+        g_lengths = lower_tensor(call, :g_lengths, args.g_lengths),
+        dout = lower_tensor(call, :dout, args.dout),
+        mask = lower_tensor(call, :mask, args.mask),
+        df = lower_tensor(call, :df, args.df),
+        dg = lower_tensor(call, :dg, args.dg),
+        max_nodes = args.max_nodes,
+        dropout_p = args.dropout_p,
+        rng = lower(call, args.rng),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_transducer_loss_forward_args`, made from keywords."
+Base.@kwdef struct LossForwardArgs
+    # [B, T, G, V], or packed [N, V]
+    logits::Tensor = nothing
+    # INT32 [B, U]
+    labels::Tensor = nothing
+    # INT32 [B]: T_b
+    frame_lengths::Tensor = nothing
+    # INT32 [B]: U_b, at most U and G - 1
+    label_lengths::Tensor = nothing
+    # output: FLOAT32 [B]
+    costs::Tensor = nothing
+    # from 0 to V - 1
+    blank::Int64 = 0
+    max_nodes::Int64 = 0
+    # What backward needs, written by forward: at least <op>_saved_size bytes on the
+    # device, aligned as a workspace. NULL if there will be no backward.
+    saved::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::LossForwardArgs) =
+    Raw.fastattn_transducer_loss_forward_args(;
+        logits = lower_tensor(call, :logits, args.logits),
+        labels = lower_tensor(call, :labels, args.labels),
+        frame_lengths = lower_tensor(call, :frame_lengths, args.frame_lengths),
+        label_lengths = lower_tensor(call, :label_lengths, args.label_lengths),
+        costs = lower_tensor(call, :costs, args.costs),
+        blank = args.blank,
+        max_nodes = args.max_nodes,
+        saved = lower_memory(call, :saved, args.saved),
+        saved_bytes = byte_count(args.saved),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_transducer_loss_backward_args`, made from keywords."
+Base.@kwdef struct LossBackwardArgs
+    # The forward call. Its `saved` is read and left intact; its costs and workspace are
+    # ignored.
+    forward::Union{Nothing,LossForwardArgs} = nothing
+    # optional: FLOAT32 [B]; absent means 1
+    dcosts::Tensor = nothing
+    # output, as logits, and 0 in padding; may be the same view as logits
+    dlogits::Tensor = nothing
+    # at least 0; it changes the gradient but not the cost
+    fastemit::Float64 = 0
+    # 0: none
+    clamp::Float64 = 0
+    # The forward call. Its `saved` is read and left intact; its costs and workspace are
+    # ignored.
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::LossBackwardArgs) =
+    Raw.fastattn_transducer_loss_backward_args(;
+        forward = lower_pointer(call, args.forward),
+        dcosts = lower_tensor(call, :dcosts, args.dcosts),
+        dlogits = lower_tensor(call, :dlogits, args.dlogits),
+        fastemit = args.fastemit,
+        clamp = args.clamp,
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_transducer_joint_loss_forward_args`, made from keywords."
+Base.@kwdef struct JointLossForwardArgs
+    # [B, T, H]
+    f::Tensor = nothing
+    # [B, G, H]
+    g::Tensor = nothing
+    # [V, H]
+    weight::Tensor = nothing
+    # optional: [V]
+    bias::Tensor = nothing
+    # INT32 [B, U]
+    labels::Tensor = nothing
+    # INT32 [B]
+    frame_lengths::Tensor = nothing
+    # INT32 [B]
+    label_lengths::Tensor = nothing
+    # output: FLOAT32 [B]
+    costs::Tensor = nothing
+    blank::Int64 = 0
+    max_nodes::Int64 = 0
+    dropout_p::Float64 = 0
+    rng::FastAttn.Rng = FastAttn.Rng()
+    saved::Tensor = nothing
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::JointLossForwardArgs) =
+    Raw.fastattn_transducer_joint_loss_forward_args(;
+        f = lower_tensor(call, :f, args.f),
+        g = lower_tensor(call, :g, args.g),
+        weight = lower_tensor(call, :weight, args.weight),
+        bias = lower_tensor(call, :bias, args.bias),
+        labels = lower_tensor(call, :labels, args.labels),
+        frame_lengths = lower_tensor(call, :frame_lengths, args.frame_lengths),
+        label_lengths = lower_tensor(call, :label_lengths, args.label_lengths),
+        costs = lower_tensor(call, :costs, args.costs),
+        blank = args.blank,
+        max_nodes = args.max_nodes,
+        dropout_p = args.dropout_p,
+        rng = lower(call, args.rng),
+        saved = lower_memory(call, :saved, args.saved),
+        saved_bytes = byte_count(args.saved),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_transducer_joint_loss_backward_args`, made from keywords."
+Base.@kwdef struct JointLossBackwardArgs
+    forward::Union{Nothing,JointLossForwardArgs} = nothing
+    dcosts::Tensor = nothing
+    # output, as f
+    df::Tensor = nothing
+    # output, as g
+    dg::Tensor = nothing
+    # optional output [V, H], of the plan's type or FLOAT32
+    dweight::Tensor = nothing
+    # optional output [V], likewise
+    dbias::Tensor = nothing
+    fastemit::Float64 = 0
+    clamp::Float64 = 0
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::JointLossBackwardArgs) =
+    Raw.fastattn_transducer_joint_loss_backward_args(;
+        forward = lower_pointer(call, args.forward),
+        dcosts = lower_tensor(call, :dcosts, args.dcosts),
+        df = lower_tensor(call, :df, args.df),
+        dg = lower_tensor(call, :dg, args.dg),
+        dweight = lower_tensor(call, :dweight, args.dweight),
+        dbias = lower_tensor(call, :dbias, args.dbias),
+        fastemit = args.fastemit,
+        clamp = args.clamp,
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_transducer_plan_create`."
+function Plan(context::Context, desc::Desc)
+    call = Call("transducer_plan_create", nothing)
+    answer = Ref{Ptr{Cvoid}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_plan_create(context, Ref(lower(call, desc)), answer)
+    end
+    check(status)
+    return Plan(Handle(answer[], Raw.fastattn_plan_destroy))
+end
+Plan(context::Context; fields...) =
+    Plan(context, Desc(; fields...))
+
+"`fastattn_transducer_joint_forward`."
+function joint_forward!(plan::Plan, stream::Stream, args::JointForwardArgs)
+    call = Call("transducer_joint_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_joint_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+joint_forward!(plan::Plan, stream::Stream; fields...) =
+    joint_forward!(plan, stream, JointForwardArgs(; fields...))
+
+"`fastattn_transducer_joint_forward_workspace_size`."
+function joint_forward_workspace_size(plan::Plan, args::JointForwardArgs)
+    call = Call("transducer_joint_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_joint_forward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+joint_forward_workspace_size(plan::Plan; fields...) =
+    joint_forward_workspace_size(plan, JointForwardArgs(; fields...))
+
+"`fastattn_transducer_joint_forward_kernel_name`."
+function joint_forward_kernel_name(plan::Plan, args::JointForwardArgs)
+    call = Call("transducer_joint_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_joint_forward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+joint_forward_kernel_name(plan::Plan; fields...) =
+    joint_forward_kernel_name(plan, JointForwardArgs(; fields...))
+
+"`fastattn_transducer_joint_backward`."
+function joint_backward!(plan::Plan, stream::Stream, args::JointBackwardArgs)
+    call = Call("transducer_joint_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_joint_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+joint_backward!(plan::Plan, stream::Stream; fields...) =
+    joint_backward!(plan, stream, JointBackwardArgs(; fields...))
+
+"`fastattn_transducer_joint_backward_workspace_size`."
+function joint_backward_workspace_size(plan::Plan, args::JointBackwardArgs)
+    call = Call("transducer_joint_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_joint_backward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+joint_backward_workspace_size(plan::Plan; fields...) =
+    joint_backward_workspace_size(plan, JointBackwardArgs(; fields...))
+
+"`fastattn_transducer_joint_backward_kernel_name`."
+function joint_backward_kernel_name(plan::Plan, args::JointBackwardArgs)
+    call = Call("transducer_joint_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_joint_backward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+joint_backward_kernel_name(plan::Plan; fields...) =
+    joint_backward_kernel_name(plan, JointBackwardArgs(; fields...))
+
+"`fastattn_transducer_loss_forward`."
+function loss_forward!(plan::Plan, stream::Stream, args::LossForwardArgs)
+    call = Call("transducer_loss_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_loss_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+loss_forward!(plan::Plan, stream::Stream; fields...) =
+    loss_forward!(plan, stream, LossForwardArgs(; fields...))
+
+"`fastattn_transducer_loss_forward_workspace_size`."
+function loss_forward_workspace_size(plan::Plan, args::LossForwardArgs)
+    call = Call("transducer_loss_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_loss_forward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+loss_forward_workspace_size(plan::Plan; fields...) =
+    loss_forward_workspace_size(plan, LossForwardArgs(; fields...))
+
+"`fastattn_transducer_loss_forward_kernel_name`."
+function loss_forward_kernel_name(plan::Plan, args::LossForwardArgs)
+    call = Call("transducer_loss_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_loss_forward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+loss_forward_kernel_name(plan::Plan; fields...) =
+    loss_forward_kernel_name(plan, LossForwardArgs(; fields...))
+
+"`fastattn_transducer_loss_forward_saved_size`."
+function loss_forward_saved_size(plan::Plan, args::LossForwardArgs)
+    call = Call("transducer_loss_forward_saved_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_loss_forward_saved_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+loss_forward_saved_size(plan::Plan; fields...) =
+    loss_forward_saved_size(plan, LossForwardArgs(; fields...))
+
+"`fastattn_transducer_loss_backward`."
+function loss_backward!(plan::Plan, stream::Stream, args::LossBackwardArgs)
+    call = Call("transducer_loss_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_loss_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+loss_backward!(plan::Plan, stream::Stream; fields...) =
+    loss_backward!(plan, stream, LossBackwardArgs(; fields...))
+
+"`fastattn_transducer_loss_backward_workspace_size`."
+function loss_backward_workspace_size(plan::Plan, args::LossBackwardArgs)
+    call = Call("transducer_loss_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_loss_backward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+loss_backward_workspace_size(plan::Plan; fields...) =
+    loss_backward_workspace_size(plan, LossBackwardArgs(; fields...))
+
+"`fastattn_transducer_loss_backward_kernel_name`."
+function loss_backward_kernel_name(plan::Plan, args::LossBackwardArgs)
+    call = Call("transducer_loss_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_loss_backward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+loss_backward_kernel_name(plan::Plan; fields...) =
+    loss_backward_kernel_name(plan, LossBackwardArgs(; fields...))
+
+"`fastattn_transducer_joint_loss_forward`."
+function joint_loss_forward!(plan::Plan, stream::Stream, args::JointLossForwardArgs)
+    call = Call("transducer_joint_loss_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_joint_loss_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+joint_loss_forward!(plan::Plan, stream::Stream; fields...) =
+    joint_loss_forward!(plan, stream, JointLossForwardArgs(; fields...))
+
+"`fastattn_transducer_joint_loss_forward_workspace_size`."
+function joint_loss_forward_workspace_size(plan::Plan, args::JointLossForwardArgs)
+    call = Call("transducer_joint_loss_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_joint_loss_forward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+joint_loss_forward_workspace_size(plan::Plan; fields...) =
+    joint_loss_forward_workspace_size(plan, JointLossForwardArgs(; fields...))
+
+"`fastattn_transducer_joint_loss_forward_kernel_name`."
+function joint_loss_forward_kernel_name(plan::Plan, args::JointLossForwardArgs)
+    call = Call("transducer_joint_loss_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_joint_loss_forward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+joint_loss_forward_kernel_name(plan::Plan; fields...) =
+    joint_loss_forward_kernel_name(plan, JointLossForwardArgs(; fields...))
+
+"`fastattn_transducer_joint_loss_forward_saved_size`."
+function joint_loss_forward_saved_size(plan::Plan, args::JointLossForwardArgs)
+    call = Call("transducer_joint_loss_forward_saved_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_joint_loss_forward_saved_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+joint_loss_forward_saved_size(plan::Plan; fields...) =
+    joint_loss_forward_saved_size(plan, JointLossForwardArgs(; fields...))
+
+"`fastattn_transducer_joint_loss_backward`."
+function joint_loss_backward!(
+    plan::Plan,
+    stream::Stream,
+    args::JointLossBackwardArgs,
+)
+    call = Call("transducer_joint_loss_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_joint_loss_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+joint_loss_backward!(plan::Plan, stream::Stream; fields...) =
+    joint_loss_backward!(plan, stream, JointLossBackwardArgs(; fields...))
+
+"`fastattn_transducer_joint_loss_backward_workspace_size`."
+function joint_loss_backward_workspace_size(plan::Plan, args::JointLossBackwardArgs)
+    call = Call("transducer_joint_loss_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_joint_loss_backward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+joint_loss_backward_workspace_size(plan::Plan; fields...) =
+    joint_loss_backward_workspace_size(plan, JointLossBackwardArgs(; fields...))
+
+"`fastattn_transducer_joint_loss_backward_kernel_name`."
+function joint_loss_backward_kernel_name(plan::Plan, args::JointLossBackwardArgs)
+    call = Call("transducer_joint_loss_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_joint_loss_backward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+joint_loss_backward_kernel_name(plan::Plan; fields...) =
+    joint_loss_backward_kernel_name(plan, JointLossBackwardArgs(; fields...))
+
+end
+export Transducer

@@ -1,0 +1,129 @@
+# Each kind of field and call, on the CPU. The kernels are tested in C++.
+using FastAttn, Test
+using FastAttn: Raw
+
+const PACKAGE = pkgdir(FastAttn)
+const context = Context(:cpu)
+const stream = Stream(context)
+
+tokens(values...) = reshape(Float32[values...], 1, 1, :, 1)
+
+@testset "FastAttn" begin
+    @testset "the library describes itself" begin
+        @test FastAttn.version() == pkgversion(FastAttn)
+        @test FastAttn.device_name(context) == "CPU"
+        @test FastAttn.backend(context) == Raw.BACKEND_CPU
+        @test FastAttn.native(Stream(context, C_NULL)) == C_NULL
+        @test_throws "NO_DEVICE" Context(:cuda; ordinal = FastAttn.cuda_device_count())
+        @test_throws "device is :tpu" Context(:tpu)
+    end
+
+    @testset "layouts match the ABI listing" begin
+        listing = read(joinpath(PACKAGE, "../abi.txt"), String)
+        structs = collect(eachmatch(r"^struct (\w+) size (\d+)"m, listing))
+        @test !isempty(structs)
+        # No struct has padding, so a field of the wrong width changes the size.
+        for (name, bytes) in structs
+            @test sizeof(getproperty(Raw, Symbol(name))) == parse(Int, bytes)
+        end
+    end
+
+    @testset "attention" begin
+        q, v = tokens(1, 1, 1), tokens(1, 3, 8)
+        # A scale of 0 is not the default, and gives the mean of the visible values.
+        @test attention(q, v, v; scale = 0, causal = true) ≈ tokens(1, 2, 4)
+        @test attention(q, v, v; scale = 0, window = (0, 1)) ≈ tokens(2, 5.5, 8)
+        @test attention(q, v, v; scale = 0, key_mask = Bool[1; 1; 0;;]) ≈ tokens(2, 2, 2)
+        @test_throws "dropout_p" attention(q, v, v; dropout_p = 2)
+        ragged, offsets = reshape(v, 1, 1, 3), Int32[0, 4]
+        @test_throws "BAD_DATA" attention(
+            ragged, ragged, ragged; offsets_q = offsets, offsets_k = offsets)
+    end
+
+    @testset "strides" begin
+        whole = rand(Float32, 4, 6, 2, 1)
+        x = PermutedDimsArray(view(whole, :, 2:2:6, :, :), (1, 3, 2, 4))
+        copied = Array(x)
+        @test attention(x, x, x) ≈ attention(copied, copied, copied)
+        @test_throws "negative stride" attention(view(copied, 4:-1:1, :, :, :), x, x)
+        @test_throws "no strides" Tensor(trues(2))
+        @test_throws "no strides" Tensor(view(whole, [1, 3, 2]))
+        @test_throws "element type" Tensor([1im])
+        @test_throws "at most 6" Tensor(zeros(1, 1, 1, 1, 1, 1, 1))
+    end
+
+    @testset "device arrays and finalizers" begin
+        array = DeviceArray(Stream(Context(:cpu)), Float32[1 2; 3 4]; dtype = Raw.DTYPE_BFLOAT16)
+        GC.gc(false)
+        @test Array(array) == [1 2; 3 4]
+        @test Array(DeviceArray(stream, Int32, (0, 2))) == zeros(0, 2)
+        @test_throws "too large" DeviceArray(stream, Float32, (2^32, 2^32))
+        finalize(array)
+        @test_throws "finalized" Array(array)
+        other = Stream(context)
+        finalize(other)
+        @test_throws "INVALID_HANDLE" synchronize(other)
+    end
+
+    @testset "bare addresses" begin
+        plan = Softmax.Plan(context; dtype = Float32)
+        function draw(rng, workspace = nothing)
+            x = zeros(Float32, 64)
+            Softmax.forward!(plan, stream; x, out = x, dropout_p = 0.5, rng, workspace)
+            return x
+        end
+        @test draw(Rng(offset_pointer = UInt64[5])) == draw(Rng(offset = 5)) != draw(Rng())
+        @test_throws "64-bit" draw(Rng(offset_pointer = UInt8[5]))
+        @test_throws "contiguous" draw(Rng(), view(zeros(UInt8, 8), 1:2:8))
+    end
+
+    @testset "staged" begin
+        plan = Staged.Plan(context; dtype = Float32, head_dim = 1)
+        scores = zeros(Float32, 2, 1, 1, 1)
+        args = Staged.ScoresForwardArgs(; q = tokens(2), k = tokens(3, 5), scores)
+        Staged.scores_forward!(plan, stream, args)
+        @test vec(scores) == [6, 10]
+        @test startswith(Staged.scores_forward_kernel_name(plan, args), "cpu")
+    end
+
+    @testset "block-sparse" begin
+        layout, places = zeros(Bool, 2, 2, 1), zeros(Int32, 2, 3, 1)
+        Blocksparse.pattern_local!(; layout, causal = true, window = 1)
+        plan = Blocksparse.Plan(context; layout, block_size = 8)
+        Blocksparse.coordinates!(plan, places)
+        @test Blocksparse.blocks(plan) == 3
+        @test vec(places) == [0, 0, 1, 0, 1, 1]
+    end
+
+    @testset "transducer" begin
+        # One frame and one label have one alignment, of two steps with probability 1/2.
+        plan, logits = Transducer.Plan(context; dtype = Float32), zeros(Float32, 2, 2, 1, 1)
+        costs, lengths = Float32[0], Int32[1]
+        fields = (; logits, costs, labels = Int32[1;;], frame_lengths = lengths,
+            label_lengths = lengths)
+        bytes = Transducer.loss_forward_saved_size(plan; fields...)
+        saved = DeviceArray(stream, UInt8, (bytes,))
+        forward = Transducer.LossForwardArgs(; fields..., saved)
+        Transducer.loss_forward!(plan, stream, forward)
+        Transducer.loss_backward!(plan, stream; forward, dlogits = logits)
+        @test costs ≈ [log(4)]
+        @test vec(logits) ≈ [0.5, -0.5, -0.5, 0.5]
+    end
+
+    @testset "RWKV" begin
+        plan, y = Rwkv.Plan(context; dtype = Float32), zeros(Float32, 2)
+        mx, rx, my, ry = (zeros(Float32, 2) for _ in 1:4)
+        matrix = Rwkv.Matrix(; weight = zeros(UInt8, 2, 2), mx, rx, my, ry)
+        Rwkv.quantize!(plan, stream; weight = Float32[1 0; 0 1], quantized = matrix)
+        Rwkv.mm8_one!(plan, stream; x = Float32[1, 0], matrix, y)
+        @test y ≈ [255.5, 0.5] / 256
+    end
+
+    @testset "the example and the manual check themselves" begin
+        Base.include(Module(), joinpath(PACKAGE, "examples/attention.jl"))
+        manual = read(joinpath(PACKAGE, "../../docs/julia.md"), String)
+        snippets = collect(eachmatch(r"^```julia\n(.*?)^```"ms, manual))
+        @test !isempty(snippets)
+        foreach(snippet -> include_string(Module(), snippet[1], "julia.md"), snippets)
+    end
+end

@@ -1,0 +1,255 @@
+//! Each kind of field and call, and each check that safety needs. The kernels are tested in C++.
+
+// `with!` adds the defaults even where every field is given.
+#![allow(clippy::needless_update)]
+
+use fastattn::*;
+
+type Outcome = Result<()>;
+
+/// A struct's other fields at their defaults.
+macro_rules! with {
+    ($($path:ident)::+ { $($name:ident: $value:expr),* $(,)? }) => {
+        $($path)::+ { $($name: $value,)* ..Default::default() }
+    };
+}
+
+fn stream() -> Stream {
+    Stream::new(&Context::new(Device::CPU).unwrap()).unwrap()
+}
+
+fn input<'a, T: Element>(data: &'a [T], shape: &[usize]) -> Tensor<'a> {
+    Tensor::from_slice(data, shape).unwrap()
+}
+
+fn output<'a, T: Element>(data: &'a mut [T], shape: &[usize]) -> TensorMut<'a> {
+    TensorMut::from_slice(data, shape).unwrap()
+}
+
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(result: Result<T>, text: &str) {
+    let error = result.unwrap_err();
+    assert_eq!(error.status, Status::INVALID_ARGUMENT, "{error}");
+    assert!(error.message.contains(text), "{error}");
+}
+
+#[track_caller]
+fn assert_close(given: &[f32], expected: &[f32], tolerance: f32) {
+    assert_eq!(given.len(), expected.len());
+    let close = |(a, b): (&f32, &f32)| (a - b).abs() <= tolerance;
+    assert!(given.iter().zip(expected).all(close), "{given:?}");
+}
+
+fn softmax_plan(stream: &Stream) -> softmax::Plan {
+    let desc = with!(softmax::Desc { dtype: Dtype::FLOAT32 });
+    softmax::Plan::new(stream.context(), &desc).unwrap()
+}
+
+#[test]
+fn the_library_describes_itself() -> Outcome {
+    let (major, minor, patch) = version();
+    assert_eq!(format!("{major}.{minor}.{patch}"), env!("CARGO_PKG_VERSION"));
+    let stream = stream();
+    assert_eq!(stream.context().device_name()?, "CPU");
+    assert_eq!(stream.context().backend()?, Backend::CPU);
+    assert!(stream.native()?.is_null());
+    let absent = Context::new(Device::cuda(cuda_device_count()?)).unwrap_err();
+    assert_eq!(absent.status.name(), "FASTATTN_ERROR_NO_DEVICE");
+    Ok(())
+}
+
+#[test]
+fn views_stay_inside_their_memory() -> Outcome {
+    let data = [0f32; 6];
+    assert_refused(Tensor::from_slice(&data, &[7]), "has 7 elements");
+    assert_refused(Tensor::from_slice(&data, &[1; 7]), "at most 6");
+    assert_refused(Tensor::from_slice(&data, &[1 << 32; 2]), "too large");
+    let view = input(&data, &[6]);
+    assert_eq!(view.strided(1, &[2, 2], &[3, 1])?.shape(), [2, 2]);
+    assert_eq!(view.strided(6, &[0], &[9])?.shape(), [0]);
+    assert_refused(view.strided(2, &[2, 2], &[3, 1]), "reach past");
+    assert_refused(view.strided(7, &[0], &[1]), "reach past");
+    assert_refused(view.strided(usize::MAX, &[2], &[1]), "reach past");
+    assert_refused(view.strided(0, &[5], &[1 << 62]), "reach past");
+    assert_refused(view.strided(0, &[2], &[usize::MAX]), "below 2^63");
+    assert_refused(view.strided(0, &[2], &[]), "an entry for each");
+    let tail = view.strided(4, &[2], &[1])?;
+    assert_refused(tail.strided(0, &[3], &[1]), "reach past");
+    assert_refused(Tensor::default().strided(0, &[], &[]), "reach past");
+    Ok(())
+}
+
+#[test]
+fn buffers_start_at_zero_and_convert() -> Outcome {
+    let stream = stream();
+    for count in [0, 1, 1000] {
+        drop(Buffer::from_slice(&stream, &vec![7u16; count], &[count])?);
+        let zeros = Buffer::zeros(&stream, Dtype::INT16, &[count])?;
+        assert_eq!(zeros.to_vec::<i16>()?, vec![0; count]);
+    }
+    let transposed = input(&[1f32, 2., 3., 4.], &[4]).strided(0, &[2, 2], &[1, 2])?;
+    let halves = Buffer::from_tensor(&stream, Dtype::BFLOAT16, transposed)?;
+    assert_refused(Buffer::zeros(&stream, Dtype(99), &[1]), "99");
+    drop(stream);
+    assert_eq!(halves.to_vec::<Bf16>()?[0], Bf16(0x3f80));
+    let given = std::thread::spawn(move || halves.to_vec::<f32>()).join();
+    assert_eq!(given.unwrap()?, [1., 3., 2., 4.]);
+    Ok(())
+}
+
+#[test]
+fn a_buffer_serves_one_stream() -> Outcome {
+    let first = stream();
+    let (second, plan) = (Stream::new(first.context())?, softmax_plan(&first));
+    let in_place = |buffer: &mut Buffer| {
+        let x = buffer.view_mut();
+        plan.forward(&second, &with!(softmax::ForwardArgs { x: x.as_input(), out: x }))
+    };
+    let mut buffer = Buffer::zeros(&first, Dtype::FLOAT32, &[2])?;
+    assert_refused(in_place(&mut buffer), "softmax_forward: x is a buffer of another");
+    assert_refused(buffer.move_to(&stream()), "context");
+    buffer.move_to(&second)?;
+    in_place(&mut buffer)?;
+    assert_eq!(buffer.to_vec::<f32>()?, [0.5, 0.5]);
+    Ok(())
+}
+
+#[test]
+fn bare_addresses_are_checked() -> Outcome {
+    let stream = stream();
+    let plan = softmax_plan(&stream);
+    let draw = |rng: Rng, workspace: TensorMut| {
+        let mut out = [0f32; 64];
+        let args = with!(softmax::ForwardArgs {
+            x: input(&[0f32; 64], &[64]),
+            out: output(&mut out, &[64]),
+            dropout_p: 0.5,
+            rng: rng,
+            workspace: workspace,
+        });
+        plan.forward(&stream, &args).map(|()| out)
+    };
+    let (none, pointing) = (TensorMut::default(), |to| with!(Rng { offset_pointer: to }));
+    let fifth = draw(with!(Rng { offset: 5 }), none)?;
+    assert_eq!(draw(pointing(input(&[5u64], &[])), none)?, fifth);
+    assert_ne!(draw(Rng::default(), none)?, fifth);
+    assert_refused(draw(pointing(input(&[5u8], &[1])), none), "64-bit");
+    assert_refused(draw(pointing(input(&[0u64; 0], &[0])), none), "64-bit");
+
+    let mut memory = Buffer::zeros(&stream, Dtype::UINT8, &[256])?;
+    let repeated = memory.view_mut().strided(0, &[4096], &[0])?;
+    assert_refused(draw(Rng::default(), repeated), "workspace must be contiguous");
+    let mut elsewhere = memory.view_mut().as_raw();
+    elsewhere.device_kind = sys::FASTATTN_DEVICE_CUDA;
+    let elsewhere = unsafe { TensorMut::from_raw(elsewhere) };
+    assert_refused(draw(Rng::default(), elsewhere), "but the stream is on");
+    Ok(())
+}
+
+#[test]
+fn attention_takes_its_options() -> Outcome {
+    let stream = stream();
+    let (ones, v) = (input(&[1f32; 3], &[1, 3, 1, 1]), input(&[1f32, 3., 8.], &[1, 3, 1, 1]));
+    let run = |options| attention(&stream, ones, v, v, &options)?.to_vec::<f32>();
+    // A scale of 0 is not the default, and gives the mean of the visible values.
+    let flat = with!(AttentionOptions { scale: Some(0.) });
+    assert_close(&run(flat)?, &[4.; 3], 1e-6);
+    assert_close(&run(AttentionOptions { causal: true, ..flat })?, &[1., 2., 4.], 1e-6);
+    let window = Some((0, 1));
+    assert_close(&run(AttentionOptions { window, ..flat })?, &[2., 5.5, 8.], 1e-6);
+    let key_mask = input(&[1u8, 1, 0], &[1, 3]);
+    assert_close(&run(AttentionOptions { key_mask, ..flat })?, &[2.; 3], 1e-6);
+    assert_refused(run(AttentionOptions { dropout_p: 2., ..flat }), "dropout_p");
+
+    let (ragged, offsets) = (v.strided(0, &[3, 1, 1], &[1; 3])?, input(&[0, 4], &[2]));
+    let options = with!(AttentionOptions { offsets_q: offsets, offsets_k: offsets });
+    let fault = attention(&stream, ragged, ragged, ragged, &options).unwrap_err();
+    assert_eq!(fault.status, Status::BAD_DATA);
+    Ok(())
+}
+
+#[test]
+fn staged_products_write_interleaved_outputs() -> Outcome {
+    let (stream, mut both) = (stream(), [0f32; 2]);
+    let desc = with!(staged::Desc { dtype: Dtype::FLOAT32, head_dim: 1 });
+    let (packed, one) = (output(&mut both, &[2]), [1; 4]);
+    let mut args = with!(staged::ScoresBackwardArgs {
+        q: input(&[2f32], &one),
+        k: input(&[3f32], &one),
+        dscores: input(&[5f32], &one),
+        dq: packed.strided(0, &one, &one)?,
+        dk: packed.strided(1, &one, &one)?,
+    });
+    let plan = staged::Plan::new(stream.context(), &desc)?;
+    plan.scores_backward(&stream, &args)?;
+    args.dk = args.dq;
+    assert_refused(plan.scores_backward(&stream, &args), "overlaps");
+    assert_eq!(both, [15., 10.]);
+    Ok(())
+}
+
+#[test]
+fn blocksparse_layouts_are_made_on_the_host() -> Outcome {
+    let (mut blocks, mut places) = ([9u8; 4], [0i32; 6]);
+    let layout = output(&mut blocks, &[1, 2, 2]);
+    let local = with!(blocksparse::PatternLocalArgs { layout: layout, causal: true, window: 1 });
+    blocksparse::pattern_local(&local)?;
+    let desc = with!(blocksparse::Desc { layout: layout.as_input(), block_size: 8 });
+    let plan = blocksparse::Plan::new(stream().context(), &desc)?;
+    assert_eq!(plan.blocks()?, 3);
+    plan.coordinates(output(&mut places, &[1, 3, 2]))?;
+    assert_eq!((blocks, places), ([1, 0, 1, 1], [0, 0, 1, 0, 1, 1]));
+    Ok(())
+}
+
+#[test]
+fn the_transducer_saves_for_backward() -> Outcome {
+    let (stream, mut costs, mut dlogits) = (stream(), [0f32], [0f32; 4]);
+    let desc = with!(transducer::Desc { dtype: Dtype::FLOAT32 });
+    let plan = transducer::Plan::new(stream.context(), &desc)?;
+    // One frame and one label have one alignment, of two steps with probability 1/2.
+    let mut forward = with!(transducer::LossForwardArgs {
+        logits: input(&[0f32; 4], &[1, 1, 2, 2]),
+        labels: input(&[1], &[1, 1]),
+        frame_lengths: input(&[1], &[1]),
+        label_lengths: input(&[1], &[1]),
+        costs: output(&mut costs, &[1]),
+    });
+    let bytes = plan.loss_forward_saved_size(&forward)? as usize;
+    let mut saved = Buffer::zeros(&stream, Dtype::UINT8, &[bytes])?;
+    forward.saved = saved.view_mut();
+    plan.loss_forward(&stream, &forward)?;
+    let backward = with!(transducer::LossBackwardArgs {
+        forward: Some(&forward),
+        dlogits: output(&mut dlogits, &[1, 1, 2, 2]),
+    });
+    plan.loss_backward(&stream, &backward)?;
+    assert_close(&costs, &[4f32.ln()], 1e-6);
+    assert_close(&dlogits, &[0.5, -0.5, -0.5, 0.5], 1e-6);
+    Ok(())
+}
+
+#[test]
+fn rwkv_quantises_and_multiplies() -> Outcome {
+    let (stream, mut bytes, mut scales, mut y) = (stream(), [0u8; 4], [0f32; 8], [0f32; 2]);
+    let plan = rwkv::Plan::new(stream.context(), &with!(rwkv::Desc { dtype: Dtype::FLOAT32 }))?;
+    let scales = output(&mut scales, &[8]);
+    let [mx, rx, my, ry] = [0, 2, 4, 6].map(|start| scales.strided(start, &[2], &[1]).unwrap());
+    let weight = output(&mut bytes, &[2, 2]);
+    let args = with!(rwkv::QuantizeArgs {
+        weight: input(&[1f32, 0., 0., 1.], &[2, 2]),
+        quantized: Some(&rwkv::MatrixMut { weight, mx, rx, my, ry }),
+    });
+    plan.quantize(&stream, &args)?;
+    let [weight, mx, rx, my, ry] = [weight, mx, rx, my, ry].map(TensorMut::as_input);
+    let args = with!(rwkv::Mm8OneArgs {
+        x: input(&[1f32, 1.], &[2]),
+        matrix: Some(&rwkv::Matrix { weight, mx, rx, my, ry }),
+        y: output(&mut y, &[2]),
+    });
+    assert!(plan.mm8_one_kernel_name(&args)?.starts_with("cpu"));
+    plan.mm8_one(&stream, &args)?;
+    // The identity becomes 255.5 / 256 on the diagonal and 0.5 / 256 off it.
+    assert_close(&y, &[1., 1.], 1e-6);
+    Ok(())
+}

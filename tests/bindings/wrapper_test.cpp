@@ -1,0 +1,120 @@
+// fastattn.hpp as C++17. A program of its own, so that nothing else is included before the header.
+#include <fastattn/fastattn.hpp>
+//
+#include <cmath>
+#include <cstdio>
+#include <optional>
+#include <utility>
+
+namespace {
+
+using fastattn::Buffer;
+using fastattn::Context;
+using fastattn::Plan;
+using fastattn::Stream;
+using fastattn::tensor;
+
+#define REQUIRE(condition) \
+  if (!(condition)) throw std::logic_error("line " + std::to_string(__LINE__) + ": " #condition)
+
+template <class Body>
+bool throws(fastattn_status status, const char* text, const Body& body) {
+  try {
+    body();
+  } catch (const fastattn::Error& error) {
+    return error.status() == status && std::string(error.what()).find(text) != std::string::npos;
+  }
+  return false;
+}
+
+void handles_last_until_their_last_copy() {
+  std::optional<Context> first = Context::on({});
+  fastattn_context raw = first->get();
+  fastattn_stream raw_stream = nullptr;
+  {
+    const Context second = *first;
+    first.reset();
+    REQUIRE(second.device_name() == "CPU" && second.backend() == FASTATTN_BACKEND_CPU);
+    const Stream wrapped(second, nullptr);
+    wrapped.check();
+    REQUIRE(wrapped.native() == nullptr);
+    raw_stream = wrapped.get();
+  }
+  REQUIRE(fastattn_stream_check(raw_stream) == FASTATTN_ERROR_INVALID_HANDLE);
+  REQUIRE(fastattn_context_destroy(raw) == FASTATTN_ERROR_INVALID_HANDLE);
+}
+
+void buffers_move_and_free() {
+  const Context context = Context::on({});
+  Buffer kept(context, FASTATTN_DTYPE_INT16, {3, 2});
+  void* replaced = kept.data();
+  Buffer other(Context::on({}), FASTATTN_DTYPE_FLOAT64, {5});
+  void* data = other.data();
+  kept = std::move(other);
+  REQUIRE(kept.tensor().data == data && kept.bytes() == 40);
+  REQUIRE(fastattn_free(context.get(), replaced) == FASTATTN_ERROR_INVALID_ARGUMENT);
+  REQUIRE(Buffer(context, FASTATTN_DTYPE_UINT8, {0}).data() == nullptr);
+  REQUIRE(throws(FASTATTN_ERROR_INVALID_ARGUMENT, "too large",
+                 [&] { return Buffer(context, FASTATTN_DTYPE_UINT8, {1LL << 32, 1LL << 32}); }));
+}
+
+template <class T>
+fastattn_dtype deduced() {
+  const T value{};
+  return tensor(&value, {}).dtype;
+}
+
+void types_are_deduced() {
+  REQUIRE(deduced<bool>() == FASTATTN_DTYPE_BOOL && deduced<uint8_t>() == FASTATTN_DTYPE_UINT8);
+  REQUIRE(deduced<int16_t>() == FASTATTN_DTYPE_INT16 && deduced<int>() == FASTATTN_DTYPE_INT32);
+  REQUIRE(deduced<uint64_t>() == FASTATTN_DTYPE_UINT64);
+  REQUIRE(deduced<double>() == FASTATTN_DTYPE_FLOAT64);
+}
+
+void plans_run_and_answer() {
+  const Context context = Context::on({});
+  const Stream stream(context);
+  fastattn_attention_desc desc{};
+  desc.dtype = FASTATTN_DTYPE_FLOAT32;
+  REQUIRE(throws(FASTATTN_ERROR_INVALID_ARGUMENT, "head_dim",
+                 [&] { return Plan(fastattn_attention_plan_create, context, desc); }));
+  desc.head_dim = 1;
+  const Plan plan(fastattn_attention_plan_create, context, desc);
+
+  const auto tokens = [](const float* data) { return tensor(data, {1, 2, 1, 1}); };
+  float zeros[] = {0, 0}, v[] = {3, 5}, out[2], lse[2], dq[2], dk[2], dv[2];
+  auto forward = fastattn::sized<fastattn_attention_forward_args>();
+  forward.q = forward.k = tokens(zeros);
+  forward.v = tokens(v);
+  forward.out = tokens(out);
+  forward.lse = tensor(lse, {1, 1, 2});
+  plan.run(fastattn_attention_forward, stream, forward);
+  REQUIRE(out[0] == 4 && out[1] == 4);
+
+  fastattn_attention_backward_args backward{};
+  backward.forward = &forward;
+  backward.dout = tokens(v);
+  backward.dq = tokens(dq);
+  backward.dk = tokens(dk);
+  REQUIRE(throws(FASTATTN_ERROR_INVALID_ARGUMENT, "dv is required",
+                 [&] { plan.run(fastattn_attention_backward, stream, backward); }));
+  backward.dv = tokens(dv);
+  plan.run(fastattn_attention_backward, stream, backward);
+  REQUIRE(std::abs(dv[0] - 4) < 1e-6F && std::abs(dv[1] - 4) < 1e-6F);
+  const std::string kernel = plan.query(fastattn_attention_backward_kernel_name, backward);
+  REQUIRE(kernel.rfind("cpu", 0) == 0);
+}
+
+}  // namespace
+
+int main() {
+  try {
+    handles_last_until_their_last_copy();
+    buffers_move_and_free();
+    types_are_deduced();
+    plans_run_and_answer();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}
