@@ -182,6 +182,73 @@ FASTATTN_API fastattn_status fastattn_attention_merge_backward_workspace_size(
 FASTATTN_API fastattn_status fastattn_attention_merge_backward_kernel_name(
     fastattn_plan plan, const fastattn_attention_merge_backward_args* args, const char** name);
 
+/* Forward over a paged cache, for serving. Key j of sequence b is row j % page_size of page
+ * page_table[b, j / page_size]. Sequences may share pages, and have any number of queries, so one
+ * call serves single tokens and chunks of prompts together.
+ *
+ * An entry of the table is read only if some query of its sequence sees one of its keys; if it is
+ * then no page, that is a fault. What lies past a length in a page never changes a result. The
+ * split of the keys, and so the last bits, can depend on the other sequences' lengths. */
+typedef struct fastattn_attention_paged_args {
+  uint64_t struct_size;
+
+  fastattn_tensor q;       /* [B, Sq, H, D], or ragged [Tq, H, D] */
+  fastattn_tensor k_cache; /* [pages, page_size, Hkv, D], with page_size from 1 up */
+  fastattn_tensor v_cache; /* as k_cache */
+  fastattn_tensor out;     /* output, as q */
+  fastattn_tensor lse;     /* optional output, FLOAT32 [B, H, Sq] or ragged [H, Tq] */
+
+  fastattn_tensor page_table; /* INT32 [B, max_pages] */
+  /* INT32 [B], counting this call's tokens. One below 0 or above max_pages * page_size is a
+   * fault. */
+  fastattn_tensor lengths_k;
+
+  /* The rest are as in fastattn_attention_forward_args. */
+  fastattn_tensor offsets_q;
+  fastattn_tensor lengths_q;
+  int64_t max_seqlen_q;
+  int64_t max_seqlen_k;
+  fastattn_tensor alibi;
+  fastattn_tensor sinks;
+  int32_t has_scale;
+  int32_t has_window;
+  double scale;
+  int64_t window_left;
+  int64_t window_right;
+  double softcap;
+
+  void* workspace; /* optional: see core.h */
+  uint64_t workspace_bytes;
+} fastattn_attention_paged_args;
+
+FASTATTN_API fastattn_status fastattn_attention_paged(fastattn_plan plan, fastattn_stream stream,
+                                                      const fastattn_attention_paged_args* args);
+FASTATTN_API fastattn_status fastattn_attention_paged_workspace_size(
+    fastattn_plan plan, const fastattn_attention_paged_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_attention_paged_kernel_name(
+    fastattn_plan plan, const fastattn_attention_paged_args* args, const char** name);
+
+/* Writes token t of k and v to row slots[t] % page_size of page slots[t] / page_size. A negative
+ * slot is skipped. One past the cache is a fault, and is skipped too. The caller keeps the others
+ * distinct. */
+typedef struct fastattn_attention_cache_append_args {
+  uint64_t struct_size;
+  fastattn_tensor k;       /* [T, Hkv, D] */
+  fastattn_tensor v;       /* as k */
+  fastattn_tensor k_cache; /* input and output: [pages, page_size, Hkv, D] */
+  fastattn_tensor v_cache; /* input and output, as k_cache */
+  fastattn_tensor slots;   /* INT32 or INT64 [T] */
+  void* workspace;         /* optional: see core.h */
+  uint64_t workspace_bytes;
+} fastattn_attention_cache_append_args;
+
+FASTATTN_API fastattn_status fastattn_attention_cache_append(
+    fastattn_plan plan, fastattn_stream stream, const fastattn_attention_cache_append_args* args);
+FASTATTN_API fastattn_status fastattn_attention_cache_append_workspace_size(
+    fastattn_plan plan, const fastattn_attention_cache_append_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_attention_cache_append_kernel_name(
+    fastattn_plan plan, const fastattn_attention_cache_append_args* args, const char** name);
+
 typedef struct fastattn_attention_dropout_mask_args {
   uint64_t struct_size;
 

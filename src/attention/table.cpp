@@ -1,6 +1,8 @@
 // Every attention kernel, in order of preference.
 #include "attention/table.h"
 
+#include "attention/cuda/decode.h"
+#include "attention/cuda/paged.h"
 #include "cpu/attention/kernels.h"
 #include "kernels/attention/launch/tuned.h"
 
@@ -19,20 +21,41 @@ const char* longer_than(const ForwardProblem& problem) {
 
 [[maybe_unused]] const char* knob(const ForwardProblem&) { return getenv("FA_K") ? "no" : nullptr; }
 
+[[maybe_unused]] const char* twin(const ForwardProblem&) { return getenv("FA_T") ? nullptr : "no"; }
+
 }  // namespace
 
 KernelTable<ForwardProblem> forward_kernels() {
   static constexpr Kernel<ForwardProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
+      Sm90Forwards::kernel<ForwardSm90Twin64, twin>("sm90_d64_twin"),
       Sm90Forwards::kernel<ForwardSm90Short64, longer_than<64>>("sm90_d64_short"),
       Sm90Forwards::kernel<ForwardSm90Long64>("sm90_d64"),
       Sm90Forwards::kernel<ForwardSm90Middle64, knob>("sm90_d64_full"),
       Sm90Forwards::kernel<ForwardSm90Short64>("sm90_d64_short"),
       Sm90Forwards::kernel<ForwardSm90Long128>("sm90_d128"),
+      Sm90Forwards::kernel<ForwardSm90Long256>("sm90_d256"),
       Sm80Forwards::kernel<ForwardSm80Dim64>("sm80_d64"),
       Sm80Forwards::kernel<ForwardSm80Dim128>("sm80_d128"),
       Sm80Forwards::kernel<ForwardSm80Dim256>("sm80_d256"),
       {"general", FASTATTN_BACKEND_GENERAL, nullptr, forward_general_workspace, forward_general},
+#endif
+      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, forward_cpu},
+  };
+  return kTable;
+}
+
+KernelTable<ForwardProblem> paged_kernels() {
+#if FASTATTN_HAS_CUDA
+  using Sm90 = Prefill<FASTATTN_BACKEND_SM90>;
+  using Sm80 = Prefill<FASTATTN_BACKEND_SM80>;
+#endif
+  static constexpr Kernel<ForwardProblem> kTable[] = {
+#if FASTATTN_HAS_CUDA
+      {"sm80_decode", FASTATTN_BACKEND_SM80, decline_decode, decode_workspace, launch_decode},
+      {"sm90_prefill", FASTATTN_BACKEND_SM90, Sm90::decline, Sm90::workspace_size, Sm90::launch},
+      {"sm80_prefill", FASTATTN_BACKEND_SM80, Sm80::decline, Sm80::workspace_size, Sm80::launch},
+      {"general", FASTATTN_BACKEND_GENERAL, nullptr, forward_general_workspace, paged_general},
 #endif
       {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, forward_cpu},
   };

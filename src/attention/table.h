@@ -6,6 +6,7 @@
 namespace fastattn::attention {
 
 KernelTable<ForwardProblem> forward_kernels();
+KernelTable<ForwardProblem> paged_kernels();
 KernelTable<BackwardProblem> backward_kernels();
 KernelTable<DropoutMaskProblem> dropout_mask_kernels();
 

@@ -15,7 +15,6 @@ namespace {
 
 constexpr GatherKind kKinds[] = {{&GatherTables::queries_64, false, 64},
                                  {&GatherTables::queries_128, false, 128},
-                                 {&GatherTables::queries_192, false, 192},
                                  {&GatherTables::keys_64, true, 64},
                                  {&GatherTables::keys_128, true, 128}};
 constexpr ListedSlot kPadding{kNoSlot, 0, 0};

@@ -16,19 +16,18 @@ const char* wastes_large_tiles(const ForwardProblem& problem) {
   const auto scores = [&](int tile) {
     return double{1} * tile * problem.gather->find(kOwnsKeys, tile).length;
   };
-  return kTile == 192 || scores(kTile) > 1.3 * scores(64) ? "the rows of the layout are too unlike"
-                                                          : nullptr;
+  return scores(kTile) > 1.3 * scores(64) ? "the rows of the layout are too unlike" : nullptr;
 }
+
+[[maybe_unused]] const char* knob(const ForwardProblem&) { return getenv("FA_M") ? nullptr : "no"; }
 
 }  // namespace
 
 KernelTable<ForwardProblem> forward_kernels() {
   static constexpr Kernel<ForwardProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      Sm90Forwards::kernel<Gathered<ForwardSm90Long64>, wastes_large_tiles<false, 192>>(
-          "sm90_d64_192"),
-      Sm90Forwards::kernel<Gathered<ForwardSm90Middle64>, wastes_large_tiles<false, 128>>(
-          "sm90_d64"),
+      Sm90Forwards::kernel<Gathered<ForwardSm90Middle64>, knob>("sm90_d64_mid"),
+      Sm90Forwards::kernel<Gathered<ForwardSm90Twin64>, wastes_large_tiles<false, 128>>("sm90_d64"),
       Sm90Forwards::kernel<Gathered<ForwardSm90Short64>>("sm90_d64_small"),
       Sm90Forwards::kernel<Gathered<ForwardSm90Long128>>("sm90_d128"),
       Sm80Forwards::kernel<Gathered<ForwardSm80Dim64>>("sm80_d64"),

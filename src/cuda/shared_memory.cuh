@@ -76,10 +76,15 @@ __device__ __forceinline__ void commit_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
+template <int kPending>
+__device__ __forceinline__ void wait_for_own_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
 // As finish_copies(), but the latest kPending groups may still be under way.
 template <int kPending>
 __device__ __forceinline__ void finish_copy_groups() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  wait_for_own_copy_groups<kPending>();
   __syncthreads();
 }
 

@@ -33,15 +33,17 @@ __device__ __forceinline__ void load_box(Shared& tile, int offset, const Sequenc
   }
 }
 
-// Fills a tile with boxes of `run` tokens, the one at each offset from token(offset). The barrier
-// counts sizeof(tile) bytes.
+// A warp fills a tile with boxes of `run` tokens, the one at each offset from token(offset). The
+// barrier counts sizeof(tile) bytes.
 template <class Shared, class Token>
 __device__ __forceinline__ void load_tile(Shared& tile, const SequenceMap& map,
                                           const SequenceSpan& span, int run, const Token& token,
                                           Barrier& barrier) {
-#pragma unroll 1
-  for (int offset = 0; offset < Shared::kRows; offset += run)
-    load_box(tile, offset, map, span, token(offset), barrier);
+  const int offset = lane_index() * run;
+  if (run == Shared::kRows ? lane_index() == 0 : offset < Shared::kRows) {
+    const int own = run == Shared::kRows ? 0 : offset;
+    load_box(tile, own, map, span, token(own), barrier);
+  }
 }
 
 // Copies a tile that global memory already holds in its shared-memory layout.

@@ -61,6 +61,14 @@ __device__ __forceinline__ T lanes_before_sum(T value) {
   return sum - value;
 }
 
+// The largest value of this lane and those before it.
+__device__ __forceinline__ int lanes_running_max(int value) {
+#pragma unroll
+  for (int step = 1; step < 32; step *= 2)
+    value = max(value, __shfl_up_sync(kAllLanes, value, step));
+  return value;
+}
+
 // The sum over the threads before this one, and over all. The whole block calls it.
 __device__ inline int64_t block_scan(int64_t value, int64_t& total) {
   __shared__ int64_t warp_sums[32];

@@ -12,7 +12,7 @@
 namespace fastattn {
 
 inline constexpr int kSlot = 16;
-inline constexpr int kMostMembers = 12;
+inline constexpr int kMostMembers = 8;
 inline constexpr int kListMultiple = 8;      // of slots: the largest streamed tile
 inline constexpr int32_t kNoSlot = 1 << 29;  // a start that is past every length
 
@@ -55,11 +55,11 @@ struct GatherTable {
 
 // A GPU plan's tables, by the tokens in the owned tile.
 struct GatherTables {
-  GatherTable queries_64, queries_128, queries_192, keys_64, keys_128;
+  GatherTable queries_64, queries_128, keys_64, keys_128;
 
   [[nodiscard]] const GatherTable& find(bool owns_keys, int tile) const {
     if (owns_keys) return tile == 64 ? keys_64 : keys_128;
-    return tile == 64 ? queries_64 : tile == 128 ? queries_128 : queries_192;
+    return tile == 64 ? queries_64 : queries_128;
   }
 };
 

@@ -94,8 +94,9 @@ __device__ void build_list(const BatchLayout& batch, const TiledSchedule& job, b
   const auto for_each_listed = [&](const auto& body) {
     for_each_sequence(batch, good, thread, kThreads, [&](int index, const PlacedSequence& placed) {
       const bool over_keys = job.tiling.axis == Axis::kKeys;
-      const int tiles = ceil_div(over_keys ? placed.k.length : placed.q.length, job.tiling.tile);
-      if (placed.faulty() || tiles == 0) return;
+      const int length = over_keys ? placed.k.length : placed.q.length,
+                tiles = ceil_div(length, job.tiling.tile);
+      if (placed.faulty() || tiles == 0 || length < job.tiling.least_length) return;
       const int streamed = over_keys ? placed.q.length : placed.k.length;
       const int magnitude = (__float_as_int(static_cast<float>(streamed + 1)) >> 21) - 127 * 4;
       body(placed.sequence(index), tiles, streamed, kBuckets - 1 - magnitude);

@@ -46,6 +46,8 @@ struct Tiling {
   bool persistent = false;
   bool batch_first = false;  // as in Schedule, for data that the sequences share
 
+  int32_t least_length = 0;  // with a list: shorter sequences are left out
+
   // Of `all` heads, for a sequence that streams `length` tokens.
   [[nodiscard]] FASTATTN_PORTABLE int32_t section(int32_t length, int32_t all) const {
     constexpr int64_t kCacheBytes = int64_t{32} << 20;
@@ -112,9 +114,11 @@ FASTATTN_PORTABLE Range covering_tiles(Range range) {
 }
 
 #ifdef __CUDACC__
-// For a persistent block, whose first ticket is its index. One thread calls this.
+// For a persistent block, whose first ticket is its index. A whole warp calls this.
 __device__ inline uint32_t next_ticket(const Schedule& schedule, uint32_t ticket) {
-  return gridDim.x + (schedule.header != nullptr ? atomicAdd(&schedule.header->drawn, 1) : ticket);
+  if (schedule.header != nullptr && threadIdx.x % 32 == 0)
+    ticket = atomicAdd(&schedule.header->drawn, 1);
+  return gridDim.x + __shfl_sync(0xFFFFFFFF, ticket, 0);
 }
 #endif
 

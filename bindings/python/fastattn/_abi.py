@@ -520,6 +520,160 @@ def pack_attention_merge_backward_args(
     return AttentionMergeBackwardArgs.from_buffer_copy(packed)
 
 
+class AttentionPagedArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("q", Tensor),
+        ("k_cache", Tensor),
+        ("v_cache", Tensor),
+        ("out", Tensor),
+        ("lse", Tensor),
+        ("page_table", Tensor),
+        ("lengths_k", Tensor),
+        ("offsets_q", Tensor),
+        ("lengths_q", Tensor),
+        ("max_seqlen_q", ctypes.c_int64),
+        ("max_seqlen_k", ctypes.c_int64),
+        ("alibi", Tensor),
+        ("sinks", Tensor),
+        ("has_scale", ctypes.c_int32),
+        ("has_window", ctypes.c_int32),
+        ("scale", ctypes.c_double),
+        ("window_left", ctypes.c_int64),
+        ("window_right", ctypes.c_int64),
+        ("softcap", ctypes.c_double),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_ATTENTION_PAGED_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # q
+    "128s"  # k_cache
+    "128s"  # v_cache
+    "128s"  # out
+    "128s"  # lse
+    "128s"  # page_table
+    "128s"  # lengths_k
+    "128s"  # offsets_q
+    "128s"  # lengths_q
+    "q"  # max_seqlen_q
+    "q"  # max_seqlen_k
+    "128s"  # alibi
+    "128s"  # sinks
+    "i"  # has_scale
+    "i"  # has_window
+    "d"  # scale
+    "q"  # window_left
+    "q"  # window_right
+    "d"  # softcap
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_attention_paged_args(
+    *,
+    q: bytes = b"",
+    k_cache: bytes = b"",
+    v_cache: bytes = b"",
+    out: bytes = b"",
+    lse: bytes = b"",
+    page_table: bytes = b"",
+    lengths_k: bytes = b"",
+    offsets_q: bytes = b"",
+    lengths_q: bytes = b"",
+    max_seqlen_q: int = 0,
+    max_seqlen_k: int = 0,
+    alibi: bytes = b"",
+    sinks: bytes = b"",
+    has_scale: int = 0,
+    has_window: int = 0,
+    scale: float = 0.0,
+    window_left: int = 0,
+    window_right: int = 0,
+    softcap: float = 0.0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> AttentionPagedArgs:
+    packed = _ATTENTION_PAGED_ARGS.pack(
+        1488,
+        q,
+        k_cache,
+        v_cache,
+        out,
+        lse,
+        page_table,
+        lengths_k,
+        offsets_q,
+        lengths_q,
+        max_seqlen_q,
+        max_seqlen_k,
+        alibi,
+        sinks,
+        has_scale,
+        has_window,
+        scale,
+        window_left,
+        window_right,
+        softcap,
+        workspace,
+        workspace_bytes,
+    )
+    return AttentionPagedArgs.from_buffer_copy(packed)
+
+
+class AttentionCacheAppendArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("k", Tensor),
+        ("v", Tensor),
+        ("k_cache", Tensor),
+        ("v_cache", Tensor),
+        ("slots", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_ATTENTION_CACHE_APPEND_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # k
+    "128s"  # v
+    "128s"  # k_cache
+    "128s"  # v_cache
+    "128s"  # slots
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_attention_cache_append_args(
+    *,
+    k: bytes = b"",
+    v: bytes = b"",
+    k_cache: bytes = b"",
+    v_cache: bytes = b"",
+    slots: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> AttentionCacheAppendArgs:
+    packed = _ATTENTION_CACHE_APPEND_ARGS.pack(
+        664,
+        k,
+        v,
+        k_cache,
+        v_cache,
+        slots,
+        workspace,
+        workspace_bytes,
+    )
+    return AttentionCacheAppendArgs.from_buffer_copy(packed)
+
+
 class AttentionDropoutMaskArgs(ctypes.Structure):
     _fields_ = (
         ("struct_size", ctypes.c_uint64),
@@ -2919,6 +3073,42 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.c_int32,  # the result
         ctypes.c_void_p,  # plan
         ctypes.POINTER(AttentionMergeBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_attention_paged": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(AttentionPagedArgs),  # args
+    ),
+    "fastattn_attention_paged_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(AttentionPagedArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_attention_paged_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(AttentionPagedArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_attention_cache_append": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(AttentionCacheAppendArgs),  # args
+    ),
+    "fastattn_attention_cache_append_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(AttentionCacheAppendArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_attention_cache_append_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(AttentionCacheAppendArgs),  # args
         ctypes.POINTER(ctypes.c_char_p),  # name
     ),
     "fastattn_attention_dropout_mask": (

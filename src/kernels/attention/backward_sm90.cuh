@@ -120,12 +120,12 @@ class BackwardSm90 {
       walk.prefetch(work.head * p.group, 0);
       if (leader) {
         shared.work[stage] = work;
-        const auto key = [&](int offset) { return walk.owned(offset); };
-        const cuda::SequenceSpan keys{batch, work.head, sequence.k_start, sequence.k_length};
         keys_full.arrive_expecting(2 * sizeof shared.k[0]);
-        cuda::load_tile(shared.k[stage], params.k, keys, Walk::run(p, kKeys), key, keys_full);
-        cuda::load_tile(shared.v[stage], params.v, keys, Walk::run(p, kKeys), key, keys_full);
       }
+      const auto key = [&](int offset) { return walk.owned(offset); };
+      const cuda::SequenceSpan keys{batch, work.head, sequence.k_start, sequence.k_length};
+      cuda::load_tile(shared.k[stage], params.k, keys, Walk::run(p, kKeys), key, keys_full);
+      cuda::load_tile(shared.v[stage], params.v, keys, Walk::run(p, kKeys), key, keys_full);
 
 #pragma unroll 1
       for (int head = work.head * p.group; head < (work.head + 1) * p.group; ++head) {
@@ -134,14 +134,12 @@ class BackwardSm90 {
           const auto query = [&](int offset) { return walk.streamed(head, tile, offset); };
           walk.prefetch(head, tile + 1);
           cuda::Barrier& full = shared.query_ring.acquire(turn);
-          if (leader) {
-            const cuda::SequenceSpan queries{batch, head, sequence.q_start, sequence.q_length};
-            full.arrive_expecting(2 * sizeof shared.q[0]);
-            cuda::load_tile(shared.q[turn % 2], params.q, queries, Walk::run(p, kQueries), query,
-                            full);
-            cuda::load_tile(shared.dout[turn % 2], params.dout, queries, Walk::run(p, kQueries),
-                            query, full);
-          }
+          if (leader) full.arrive_expecting(2 * sizeof shared.q[0]);
+          const cuda::SequenceSpan queries{batch, head, sequence.q_start, sequence.q_length};
+          cuda::load_tile(shared.q[turn % 2], params.q, queries, Walk::run(p, kQueries), query,
+                          full);
+          cuda::load_tile(shared.dout[turn % 2], params.dout, queries, Walk::run(p, kQueries),
+                          query, full);
 #pragma unroll
           for (int slot = 0; slot < kQueries; slot += 32) {
             shared.statistics[turn % 2].load_async(
@@ -151,8 +149,7 @@ class BackwardSm90 {
           full.arrive_after_copies();
         }
       }
-      if (leader) ticket = next_ticket(params.schedule, ticket);
-      ticket = __shfl_sync(cuda::kAllLanes, ticket, 0);
+      ticket = next_ticket(params.schedule, ticket);
     }
   }
 

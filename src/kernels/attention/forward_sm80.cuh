@@ -5,6 +5,7 @@
 #include "cuda/mma.cuh"
 #include "kernels/attention/keep_bits.cuh"
 #include "kernels/attention/online_softmax.cuh"
+#include "kernels/attention/paged_rows.cuh"
 #include "kernels/attention/walks.cuh"
 
 namespace fastattn::attention {
@@ -38,6 +39,8 @@ struct ForwardSm80 {
     const Range tiles = walk.steps;
     const int kv_head = work.head / p.group;
     const auto load = [&](auto& destination, const Rows& rows, int tile) {
+      if (!Shape::kGathers && p.pages.entries != nullptr)
+        return load_paged_tile<kThreads>(destination, p, rows, sequence, kv_head, tile * kKeys);
       load_walked_tile<kThreads, Shape>(
           destination, key_rows<T>(p, rows, sequence, kv_head, 0),
           [&](int offset) { return walk.streamed(work.head, tile, offset); });

@@ -1,4 +1,4 @@
-// Attention forward on Hopper. Blocks are persistent. A producer thread feeds tiles by TMA to
+// Attention forward on Hopper. Blocks are persistent. A producer warp feeds tiles by TMA to
 // warpgroups of 64 queries each, which overlap one tile's softmax with the previous tile's P.V.
 #pragma once
 
@@ -8,6 +8,7 @@
 #include "cuda/wgmma.cuh"
 #include "kernels/attention/keep_bits.cuh"
 #include "kernels/attention/online_softmax.cuh"
+#include "kernels/attention/paged_rows.cuh"
 #include "kernels/attention/staged_bias.cuh"
 #include "kernels/attention/walks.cuh"
 
@@ -25,18 +26,22 @@ class ForwardSm90 {
  public:
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
   static constexpr int kGroups = kQueries / 64;
-  using Roles = cuda::Roles<kGroups, Shape::kResident, Shape::kGathers && kGroups == 2 ? 40 : 24>;
+  // Four warpgroups on a multiprocessor hide each other's waits, and lack the registers to overlap.
+  static constexpr bool kOverlaps = kGroups * Shape::kResident < 4;
+  static constexpr bool kRotates = kOverlaps && kGroups > 1;
+  static constexpr int kQueryStages = kDim > 128 ? 1 : 2;
+  using Roles = cuda::Roles<kGroups, Shape::kResident, kGroups * Shape::kResident == 2 ? 40 : 24>;
   static constexpr int kThreads = Roles::kThreads;
   using Params = ForwardSm90Params;
   using Walk = QueryWalk<Shape>;
 
   struct Shared {
-    cuda::Tile<kQueries, kDim> q[2];  // also stages the output
+    cuda::Tile<kQueries, kDim> q[kQueryStages];  // also stages the output
     cuda::Tile<kKeys, kDim> k[Shape::kStages], v[Shape::kStages];
     BiasStage<kVariant, false, kKeys> bias[Roles::kConsumerWarps];
-    cuda::Ring<2> q_ring;
+    cuda::Ring<kQueryStages> q_ring;
     cuda::Ring<Shape::kStages> k_ring, v_ring;
-    Work work[2];  // travels with q; a negative tile ends the block
+    Work work[kQueryStages];  // travels with q; a negative tile ends the block
   };
 
   static __device__ __forceinline__ void run(const Params& params) {
@@ -52,11 +57,8 @@ class ForwardSm90 {
     }
     __syncthreads();
     cuda::wait_for_previous_kernel();
-    Roles::run(
-        [&] {
-          if (lane_index() == 0) produce(params, shared);
-        },
-        [&](int warp) { ForwardSm90(params.problem, shared, warp).consume(params.table); });
+    Roles::run([&] { produce(params, shared); },
+               [&](int warp) { ForwardSm90(params.problem, shared, warp).consume(params.table); });
   }
 
  private:
@@ -71,32 +73,65 @@ class ForwardSm90 {
       const Walk walk(p, params.table, work);
       walk.prefetch(work.head, 0);
       cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
-      shared.work[q_turn % 2] = work;
-      q_full.arrive_expecting(sizeof shared.q[0]);
+      __syncwarp();
+      if (lane_index() == 0) {
+        shared.work[q_turn % kQueryStages] = work;
+        q_full.arrive_expecting(sizeof shared.q[0]);
+      }
       cuda::load_tile(
-          shared.q[q_turn % 2], params.q, {batch, work.head, sequence.q_start, sequence.q_length},
-          Walk::run(p, kQueries), [&](int offset) { return walk.owned(offset); }, q_full);
-
-      const cuda::SequenceSpan keys{batch, work.head / p.group, sequence.k_start,
-                                    sequence.k_length};
+          shared.q[q_turn % kQueryStages], params.q,
+          {batch, work.head, sequence.q_start, sequence.q_length}, Walk::run(p, kQueries),
+          [&](int offset) { return walk.owned(offset); }, q_full);
 
 #pragma unroll 1
       for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++turn) {
         walk.prefetch(work.head, tile + 1);
+        const KeyBox box = find_box(p, walk, work, tile);
         const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map) {
           cuda::Barrier& full = ring.acquire(turn);
-          full.arrive_expecting(sizeof stages[0]);
-          cuda::load_tile(
-              stages[ring.stage(turn)], map, keys, Walk::run(p, kKeys),
-              [&](int offset) { return walk.streamed(work.head, tile, offset); }, full);
+          __syncwarp();
+          if (lane_index() == 0) full.arrive_expecting(sizeof stages[0]);
+          if (box.offset < kKeys)
+            cuda::load_box(stages[ring.stage(turn)], box.offset, map, box.span, box.row, full);
         };
         load(shared.k_ring, shared.k, params.k);
         load(shared.v_ring, shared.v, params.v);
       }
     }
     cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
-    shared.work[q_turn % 2].tile = -1;
+    __syncwarp();
+    if (lane_index() != 0) return;
+    shared.work[q_turn % kQueryStages].tile = -1;
     q_full.arrive();
+  }
+
+  // What this lane copies of a tile of keys: nothing, if its offset is past the tile.
+  struct KeyBox {
+    int offset;
+    cuda::SequenceSpan span;
+    int row;
+  };
+
+  static __device__ __forceinline__ KeyBox find_box(const ForwardProblem& p, const Walk& walk,
+                                                    const Work& work, int tile) {
+    const Sequence& sequence = work.sequence;
+    const bool paged = !Shape::kGathers && p.pages.entries != nullptr;
+    const int run = paged ? paged_run(p.pages, kKeys) : Walk::run(p, kKeys),
+              offset = lane_index() * run;
+    if (offset >= kKeys) return {offset, {}, 0};
+    const int key = walk.streamed(work.head, tile, offset), head = work.head / p.group;
+    if (!paged)
+      return {offset,
+              {p.queries.ragged ? 0 : sequence.batch, head, sequence.k_start, sequence.k_length},
+              key};
+    // To TMA a page is a sequence, so whatever it holds past the length comes as zeros.
+    const Range seen = p.seen_keys(sequence);
+    const CacheRow place =
+        find_cache_row(p.pages, sequence.batch, {seen.begin & -run, seen.end}, key);
+    if (place.row < 0) return {offset, {0, head, 0, 0}, 0};
+    return {offset,
+            {place.page, head, 0, min(sequence.k_length - key + place.row, p.pages.page_size)},
+            place.row};
   }
 
   __device__ __forceinline__ ForwardSm90(const ForwardProblem& problem, Shared& shared, int warp)
@@ -106,12 +141,12 @@ class ForwardSm90 {
     if (group() == kGroups - 1) pass_turn();
     for (uint32_t q_turn = 0;; ++q_turn) {
       shared_.q_ring.wait(q_turn);
-      const Work work = shared_.work[q_turn % 2];
+      const Work work = shared_.work[q_turn % kQueryStages];
       if (cuda::uniform(work.tile) < 0) break;
       Walk walk(p_, table, work);
       walk.make_uniform();
       if (cuda::uniform(work.sequence.q_length - walk.owned(64 * group())) > 0) {
-        attend(work, walk, shared_.q[q_turn % 2]);
+        attend(work, walk, shared_.q[q_turn % kQueryStages]);
       } else {
         stand_by(walk.steps);
       }
@@ -153,16 +188,28 @@ class ForwardSm90 {
       shared_.v_ring.release(turn_ - 1);
     };
 
-    if (tiles.begin < tiles.end) {
-      walk.move(site, tiles.begin);
-      bias.start(p_, site, tiles.begin * kKeys);
+    const auto weigh_alone = [&](int tile) {
+      walk.move(site, tile);
       shared_.k_ring.wait(turn_);
       start_scores();
-      const Keep first_keep(p_.dropout, key_, site);
+      const Keep keep(p_.dropout, key_, site);
       cuda::finish_products<0>(scores);
-      weigh(tiles.begin);
-      weights = first_keep.template pack_kept<T>(scores);
+      weigh(tile);
+      weights = keep.template pack_kept<T>(scores);
       ++turn_;
+    };
+
+    if (tiles.begin < tiles.end) bias.start(p_, site, tiles.begin * kKeys);
+    if constexpr (!kOverlaps) {
+#pragma unroll 1
+      for (int tile = tiles.begin; tile < tiles.end; ++tile) {
+        weigh_alone(tile);
+        softmax.rescale(out);
+        start_values();
+        finish_values();
+      }
+    } else if (tiles.begin < tiles.end) {
+      weigh_alone(tiles.begin);
 #pragma unroll 1
       for (int tile = tiles.begin + 1; tile < tiles.end; ++tile, ++turn_) {
         walk.move(site, tile);
@@ -207,10 +254,10 @@ class ForwardSm90 {
 
   // Warpgroups issue their products in rotation, so one's softmax runs under another's products.
   __device__ __forceinline__ void await_turn() const {
-    if constexpr (kGroups > 1) cuda::named_barrier_sync(1 + group(), 2 * cuda::kWarpgroupThreads);
+    if constexpr (kRotates) cuda::named_barrier_sync(1 + group(), 2 * cuda::kWarpgroupThreads);
   }
   __device__ __forceinline__ void pass_turn() const {
-    if constexpr (kGroups > 1) {
+    if constexpr (kRotates) {
       cuda::named_barrier_arrive(group() == kGroups - 1 ? 1 : 2 + group(),
                                  2 * cuda::kWarpgroupThreads);
     }

@@ -36,8 +36,14 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(const __grid_constant
   for (int tile = range.begin; tile < range.end; ++tile) {
     if (!is_present<kOwned, kStreamed>(p, work.head, work.tile, tile)) continue;
     __syncthreads();
-    tiles.load_streamed(0, p.k, keys, tile * kStreamed);
-    tiles.load_streamed(1, p.v, keys, tile * kStreamed);
+    for (int which = 0; which < 2; ++which) {
+      const Rows& rows = which == 0 ? p.k : p.v;
+      if (p.pages.entries != nullptr) {
+        tiles.load_paged(which, rows, work.sequence, keys.head, tile * kStreamed);
+      } else {
+        tiles.load_streamed(which, rows, keys, tile * kStreamed);
+      }
+    }
     __syncthreads();
     RowValues weights;
     tiles.dots(0, weights);
@@ -110,7 +116,7 @@ __global__ void __launch_bounds__(kThreads) dq_kernel(const __grid_constant__ Pa
     delta[r] = cuda::lanes_sum(delta[r]);
     lse[r] = lse_at(p, queries, first + r);
     if (first + r >= queries.length) continue;
-    if (p.dlse.data != nullptr)
+    if (p.dlse.data != nullptr && lse[r] != -kInfinity)
       delta[r] -= *p.dlse.row<float>(queries.batch, queries.start + first + r, work.head);
     if (lane_index() == 0) delta_at(params, queries, first + r) = delta[r];
   }

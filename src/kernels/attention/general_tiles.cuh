@@ -9,7 +9,7 @@
 #include "cuda/shared_memory.cuh"
 #include "cuda/warp.cuh"
 #include "kernels/attention/dropout_map.h"
-#include "kernels/attention/problem.h"
+#include "kernels/attention/paged_rows.cuh"
 
 namespace fastattn::attention::general {
 
@@ -55,6 +55,19 @@ class Tiles {
   }
   __device__ void load_streamed(int which, const Rows& rows, Side side, int first) const {
     load(streamed(which), kStreamed, rows, side, first);
+  }
+
+  // As load_streamed(), from a paged cache.
+  __device__ void load_paged(int which, const Rows& rows, const Sequence& sequence, int head,
+                             int first) const {
+    for (int r = warp_; r < kStreamed; r += kWarps) {
+      const CacheRow place =
+          find_cache_row(p_.pages, sequence.batch, p_.seen_keys(sequence), first + r);
+      for (int d = lane_index(); d < p_.head_dim; d += 32)
+        streamed(which)[r * pitch_ + d] =
+            place.row < 0 ? 0
+                          : element(rows, {place.page, head, 0, p_.pages.page_size}, place.row, d);
+    }
   }
 
   // Of the warp's owned rows with this lane's streamed row.

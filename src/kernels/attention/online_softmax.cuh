@@ -7,6 +7,10 @@
 
 namespace fastattn::attention {
 
+struct RowTotal {
+  float lse, factor;  // the second normalises the row
+};
+
 class OnlineSoftmax {
  public:
   // Replaces each score by 2^(score * scale - offset).
@@ -49,23 +53,26 @@ class OnlineSoftmax {
     if (__any_sync(cuda::kAllLanes, factor_[0] != 1 || factor_[1] != 1)) out.scale_rows(factor_);
   }
 
+  // Of one of this thread's two rows. The whole warp calls it.
+  [[nodiscard]] __device__ __forceinline__ RowTotal total(int half, float sink) const {
+    const float sum = cuda::lanes_sum<4>(sum_[half]);
+    // Nothing was visible, or the scores were so huge that rounding the offset lost them all.
+    const bool empty = sum < 0x1p-60F;
+    const WithSink row =
+        with_sink(sink, (offset_[half] + (empty ? 0.0F : __log2f(sum))) * cuda::kLn2, 0);
+    return {row.lse, empty ? 0.0F : row.share * cuda::fast_reciprocal(sum)};
+  }
+
   // Normalises `out`, and writes the lse of the 16 queries from site.row.
   template <class Place, int kColumns>
   __device__ __forceinline__ void finish(const ForwardProblem& p, const Place& site,
                                          Fragment<kColumns>& out) const {
+    const float sink = p.sinks.data != nullptr ? p.sinks[site.head] : -cuda::kInfinity;
     float inverse[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float sum = cuda::lanes_sum<4>(sum_[half]);
-      // Nothing was visible, or the scores were so huge that rounding the offset lost them all.
-      const bool empty = sum < 0x1p-60F;
-      inverse[half] = empty ? 0.0F : p.dropout.keep_scale * cuda::fast_reciprocal(sum);
-      float lse = (offset_[half] + (empty ? 0.0F : __log2f(sum))) * cuda::kLn2;
-      if (p.sinks.data != nullptr) {
-        const WithSink joined = with_sink(p.sinks[site.head], lse, 0);
-        lse = joined.lse;
-        inverse[half] *= joined.share;
-      }
+      const auto [lse, factor] = total(half, sink);
+      inverse[half] = factor * p.dropout.keep_scale;
       const Sequence& sequence = site.sequence;
       const int row = site.row + lane_row() + 8 * half;
       if (p.lse.data != nullptr && lane_column() == 0 && row < sequence.q_length)

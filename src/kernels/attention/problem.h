@@ -8,6 +8,7 @@
 
 #include "core/block_layout.h"
 #include "core/dropout.h"
+#include "core/pages.h"
 #include "core/portable.h"
 #include "core/sequences.h"
 #include "core/views.h"
@@ -63,6 +64,14 @@ struct ForwardProblem {
   Sparsity sparsity;
   const GatherTables* gather;  // in host memory; null on the CPU
 
+  // Paged calls only, which have no masks, bias or dropout. `keys` is padded, with lengths.
+  PageTable pages;
+  int32_t least_queries;  // shorter sequences are left to another kernel
+
+  // The keys that any query of the sequence sees.
+  [[nodiscard]] FASTATTN_PORTABLE Range seen_keys(const Sequence& sequence) const {
+    return sequence.q_length > 0 ? band.keys(sequence, 0, sequence.q_length - 1) : Range{0, 0};
+  }
   // Whether the bias has 16-bit rows that can be read 8 elements at a time.
   [[nodiscard]] FASTATTN_PORTABLE bool has_chunked_bias() const {
     return bias.dtype == dtype && has_aligned_rows({bias.data, bias.batch_stride, bias.query_stride,

@@ -25,6 +25,11 @@ __device__ __forceinline__ float exponent_scale(const ForwardProblem& p) {
   return kVariant == Variant::kFull ? cuda::kLog2E : p.scale * cuda::kLog2E;
 }
 
+// In range for any cap.
+__device__ __forceinline__ float inverse_cap(const ForwardProblem& p) {
+  return __fdividef(0.25F, 0.25F * p.softcap);
+}
+
 // A sequence's rows from `row` on, for one head, from feature `column` on.
 template <class T>
 __device__ __forceinline__ cuda::GlobalTile<T> query_rows(const ForwardProblem& p, const Rows& rows,
@@ -200,10 +205,10 @@ __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const Site&
 
     float factor = p.scale;
     if (p.softcap > 0) {
-      const float inverse_cap = __fdividef(0.25F, 0.25F * p.softcap);  // in range for any cap
+      const float inverse = inverse_cap(p);
 #pragma unroll
       for (int i = 0; i < kColumns / 2; ++i) {
-        scores.x[i] = cuda::fast_tanh(scores.x[i] * p.scale * inverse_cap);
+        scores.x[i] = cuda::fast_tanh(scores.x[i] * p.scale * inverse);
         on_slope(i, fmaf(-scores.x[i], scores.x[i], 1));
       }
       factor = p.softcap;

@@ -241,6 +241,97 @@ lower(call::Call, args::MergeBackwardArgs) =
         workspace_bytes = byte_count(args.workspace),
     )
 
+"`fastattn_attention_paged_args`, made from keywords."
+Base.@kwdef struct PagedArgs
+    # [B, Sq, H, D], or ragged [Tq, H, D]
+    q::Tensor = nothing
+    # [pages, page_size, Hkv, D], with page_size from 1 up
+    k_cache::Tensor = nothing
+    # as k_cache
+    v_cache::Tensor = nothing
+    # output, as q
+    out::Tensor = nothing
+    # optional output, FLOAT32 [B, H, Sq] or ragged [H, Tq]
+    lse::Tensor = nothing
+    # INT32 [B, max_pages]
+    page_table::Tensor = nothing
+    # INT32 [B], counting this call's tokens. One below 0 or above max_pages * page_size
+    # is a fault.
+    lengths_k::Tensor = nothing
+    # The rest are as in fastattn_attention_forward_args.
+    offsets_q::Tensor = nothing
+    # The rest are as in fastattn_attention_forward_args.
+    lengths_q::Tensor = nothing
+    # The rest are as in fastattn_attention_forward_args.
+    max_seqlen_q::Int64 = 0
+    # The rest are as in fastattn_attention_forward_args.
+    max_seqlen_k::Int64 = 0
+    # The rest are as in fastattn_attention_forward_args.
+    alibi::Tensor = nothing
+    # The rest are as in fastattn_attention_forward_args.
+    sinks::Tensor = nothing
+    # scale.
+    scale::Union{Nothing,Float64} = nothing
+    # window_left; window_right.
+    window::Union{Nothing,Tuple{Int64,Int64}} = nothing
+    # The rest are as in fastattn_attention_forward_args.
+    softcap::Float64 = 0
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::PagedArgs) =
+    Raw.fastattn_attention_paged_args(;
+        q = lower_tensor(call, :q, args.q),
+        k_cache = lower_tensor(call, :k_cache, args.k_cache),
+        v_cache = lower_tensor(call, :v_cache, args.v_cache),
+        out = lower_tensor(call, :out, args.out),
+        lse = lower_tensor(call, :lse, args.lse),
+        page_table = lower_tensor(call, :page_table, args.page_table),
+        lengths_k = lower_tensor(call, :lengths_k, args.lengths_k),
+        offsets_q = lower_tensor(call, :offsets_q, args.offsets_q),
+        lengths_q = lower_tensor(call, :lengths_q, args.lengths_q),
+        max_seqlen_q = args.max_seqlen_q,
+        max_seqlen_k = args.max_seqlen_k,
+        alibi = lower_tensor(call, :alibi, args.alibi),
+        sinks = lower_tensor(call, :sinks, args.sinks),
+        has_scale = !isnothing(args.scale),
+        scale = isnothing(args.scale) ? 0 : args.scale[1],
+        has_window = !isnothing(args.window),
+        window_left = isnothing(args.window) ? 0 : args.window[1],
+        window_right = isnothing(args.window) ? 0 : args.window[2],
+        softcap = args.softcap,
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_attention_cache_append_args`, made from keywords."
+Base.@kwdef struct CacheAppendArgs
+    # [T, Hkv, D]
+    k::Tensor = nothing
+    # as k
+    v::Tensor = nothing
+    # input and output: [pages, page_size, Hkv, D]
+    k_cache::Tensor = nothing
+    # input and output, as k_cache
+    v_cache::Tensor = nothing
+    # INT32 or INT64 [T]
+    slots::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::CacheAppendArgs) =
+    Raw.fastattn_attention_cache_append_args(;
+        k = lower_tensor(call, :k, args.k),
+        v = lower_tensor(call, :v, args.v),
+        k_cache = lower_tensor(call, :k_cache, args.k_cache),
+        v_cache = lower_tensor(call, :v_cache, args.v_cache),
+        slots = lower_tensor(call, :slots, args.slots),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
 "`fastattn_attention_dropout_mask_args`, made from keywords."
 Base.@kwdef struct DropoutMaskArgs
     # Output: BOOL or UINT8 [B, H, Sq, Sk], 1 for kept and 0 for dropped. For a ragged
@@ -436,6 +527,90 @@ function merge_backward_kernel_name(plan::Plan, args::MergeBackwardArgs)
 end
 merge_backward_kernel_name(plan::Plan; fields...) =
     merge_backward_kernel_name(plan, MergeBackwardArgs(; fields...))
+
+"`fastattn_attention_paged`."
+function paged!(plan::Plan, stream::Stream, args::PagedArgs)
+    call = Call("attention_paged", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_paged(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+paged!(plan::Plan, stream::Stream; fields...) =
+    paged!(plan, stream, PagedArgs(; fields...))
+
+"`fastattn_attention_paged_workspace_size`."
+function paged_workspace_size(plan::Plan, args::PagedArgs)
+    call = Call("attention_paged_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_paged_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+paged_workspace_size(plan::Plan; fields...) =
+    paged_workspace_size(plan, PagedArgs(; fields...))
+
+"`fastattn_attention_paged_kernel_name`."
+function paged_kernel_name(plan::Plan, args::PagedArgs)
+    call = Call("attention_paged_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_paged_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+paged_kernel_name(plan::Plan; fields...) =
+    paged_kernel_name(plan, PagedArgs(; fields...))
+
+"`fastattn_attention_cache_append`."
+function cache_append!(plan::Plan, stream::Stream, args::CacheAppendArgs)
+    call = Call("attention_cache_append", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_cache_append(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+cache_append!(plan::Plan, stream::Stream; fields...) =
+    cache_append!(plan, stream, CacheAppendArgs(; fields...))
+
+"`fastattn_attention_cache_append_workspace_size`."
+function cache_append_workspace_size(plan::Plan, args::CacheAppendArgs)
+    call = Call("attention_cache_append_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_cache_append_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+cache_append_workspace_size(plan::Plan; fields...) =
+    cache_append_workspace_size(plan, CacheAppendArgs(; fields...))
+
+"`fastattn_attention_cache_append_kernel_name`."
+function cache_append_kernel_name(plan::Plan, args::CacheAppendArgs)
+    call = Call("attention_cache_append_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_cache_append_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+cache_append_kernel_name(plan::Plan; fields...) =
+    cache_append_kernel_name(plan, CacheAppendArgs(; fields...))
 
 "`fastattn_attention_dropout_mask`."
 function dropout_mask!(plan::Plan, stream::Stream, args::DropoutMaskArgs)

@@ -175,6 +175,42 @@ Base.@kwdef struct fastattn_attention_merge_backward_args
     workspace_bytes::UInt64 = 0
 end
 
+Base.@kwdef struct fastattn_attention_paged_args
+    struct_size::UInt64 = 1488
+    q::fastattn_tensor = fastattn_tensor()
+    k_cache::fastattn_tensor = fastattn_tensor()
+    v_cache::fastattn_tensor = fastattn_tensor()
+    out::fastattn_tensor = fastattn_tensor()
+    lse::fastattn_tensor = fastattn_tensor()
+    page_table::fastattn_tensor = fastattn_tensor()
+    lengths_k::fastattn_tensor = fastattn_tensor()
+    offsets_q::fastattn_tensor = fastattn_tensor()
+    lengths_q::fastattn_tensor = fastattn_tensor()
+    max_seqlen_q::Int64 = 0
+    max_seqlen_k::Int64 = 0
+    alibi::fastattn_tensor = fastattn_tensor()
+    sinks::fastattn_tensor = fastattn_tensor()
+    has_scale::Int32 = 0
+    has_window::Int32 = 0
+    scale::Float64 = 0
+    window_left::Int64 = 0
+    window_right::Int64 = 0
+    softcap::Float64 = 0
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
+Base.@kwdef struct fastattn_attention_cache_append_args
+    struct_size::UInt64 = 664
+    k::fastattn_tensor = fastattn_tensor()
+    v::fastattn_tensor = fastattn_tensor()
+    k_cache::fastattn_tensor = fastattn_tensor()
+    v_cache::fastattn_tensor = fastattn_tensor()
+    slots::fastattn_tensor = fastattn_tensor()
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
 Base.@kwdef struct fastattn_attention_dropout_mask_args
     struct_size::UInt64 = 176
     mask::fastattn_tensor = fastattn_tensor()
@@ -919,6 +955,54 @@ function fastattn_attention_merge_backward_kernel_name(plan, args, name)
     @ccall libfastattn.fastattn_attention_merge_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_merge_backward_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_attention_paged(plan, stream, args)
+    @ccall libfastattn.fastattn_attention_paged(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_attention_paged_args},
+    )::Status
+end
+
+function fastattn_attention_paged_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_attention_paged_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_attention_paged_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_attention_paged_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_attention_paged_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_attention_paged_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_attention_cache_append(plan, stream, args)
+    @ccall libfastattn.fastattn_attention_cache_append(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_attention_cache_append_args},
+    )::Status
+end
+
+function fastattn_attention_cache_append_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_attention_cache_append_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_attention_cache_append_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_attention_cache_append_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_attention_cache_append_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_attention_cache_append_args},
         name::Ptr{Ptr{UInt8}},
     )::Status
 end

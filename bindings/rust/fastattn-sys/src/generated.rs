@@ -203,6 +203,48 @@ zero_default!(fastattn_attention_merge_backward_args, 800, struct_size);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+pub struct fastattn_attention_paged_args {
+    pub struct_size: u64,
+    pub q: fastattn_tensor,
+    pub k_cache: fastattn_tensor,
+    pub v_cache: fastattn_tensor,
+    pub out: fastattn_tensor,
+    pub lse: fastattn_tensor,
+    pub page_table: fastattn_tensor,
+    pub lengths_k: fastattn_tensor,
+    pub offsets_q: fastattn_tensor,
+    pub lengths_q: fastattn_tensor,
+    pub max_seqlen_q: i64,
+    pub max_seqlen_k: i64,
+    pub alibi: fastattn_tensor,
+    pub sinks: fastattn_tensor,
+    pub has_scale: i32,
+    pub has_window: i32,
+    pub scale: f64,
+    pub window_left: i64,
+    pub window_right: i64,
+    pub softcap: f64,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_attention_paged_args, 1488, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastattn_attention_cache_append_args {
+    pub struct_size: u64,
+    pub k: fastattn_tensor,
+    pub v: fastattn_tensor,
+    pub k_cache: fastattn_tensor,
+    pub v_cache: fastattn_tensor,
+    pub slots: fastattn_tensor,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_attention_cache_append_args, 664, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
 pub struct fastattn_attention_dropout_mask_args {
     pub struct_size: u64,
     pub mask: fastattn_tensor,
@@ -958,6 +1000,36 @@ unsafe extern "C" {
     pub fn fastattn_attention_merge_backward_kernel_name(
         plan: fastattn_plan,
         args: *const fastattn_attention_merge_backward_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_attention_paged(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_attention_paged_args,
+    ) -> fastattn_status;
+    pub fn fastattn_attention_paged_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_attention_paged_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_attention_paged_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_attention_paged_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_attention_cache_append(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_attention_cache_append_args,
+    ) -> fastattn_status;
+    pub fn fastattn_attention_cache_append_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_attention_cache_append_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_attention_cache_append_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_attention_cache_append_args,
         name: *mut *const c_char,
     ) -> fastattn_status;
     pub fn fastattn_attention_dropout_mask(

@@ -348,6 +348,113 @@ pub mod attention {
         }
     }
 
+    /// `fastattn_attention_paged_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct PagedArgs<'a> {
+        /// [B, Sq, H, D], or ragged [Tq, H, D]
+        pub q: Tensor<'a>,
+        /// [pages, page_size, Hkv, D], with page_size from 1 up
+        pub k_cache: Tensor<'a>,
+        /// as k_cache
+        pub v_cache: Tensor<'a>,
+        /// output, as q
+        pub out: TensorMut<'a>,
+        /// optional output, FLOAT32 [B, H, Sq] or ragged [H, Tq]
+        pub lse: TensorMut<'a>,
+        /// INT32 [B, max_pages]
+        pub page_table: Tensor<'a>,
+        /// INT32 [B], counting this call's tokens. One below 0 or above max_pages *
+        /// page_size is a fault.
+        pub lengths_k: Tensor<'a>,
+        /// The rest are as in fastattn_attention_forward_args.
+        pub offsets_q: Tensor<'a>,
+        /// The rest are as in fastattn_attention_forward_args.
+        pub lengths_q: Tensor<'a>,
+        /// The rest are as in fastattn_attention_forward_args.
+        pub max_seqlen_q: i64,
+        /// The rest are as in fastattn_attention_forward_args.
+        pub max_seqlen_k: i64,
+        /// The rest are as in fastattn_attention_forward_args.
+        pub alibi: Tensor<'a>,
+        /// The rest are as in fastattn_attention_forward_args.
+        pub sinks: Tensor<'a>,
+        /// scale.
+        pub scale: Option<f64>,
+        /// window_left; window_right.
+        pub window: Option<(i64, i64)>,
+        /// The rest are as in fastattn_attention_forward_args.
+        pub softcap: f64,
+        /// optional: see core.h
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for PagedArgs<'_> {
+        type Raw = sys::fastattn_attention_paged_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.q = call.tensor("q", self.q)?;
+            raw.k_cache = call.tensor("k_cache", self.k_cache)?;
+            raw.v_cache = call.tensor("v_cache", self.v_cache)?;
+            raw.out = call.tensor("out", self.out)?;
+            raw.lse = call.tensor("lse", self.lse)?;
+            raw.page_table = call.tensor("page_table", self.page_table)?;
+            raw.lengths_k = call.tensor("lengths_k", self.lengths_k)?;
+            raw.offsets_q = call.tensor("offsets_q", self.offsets_q)?;
+            raw.lengths_q = call.tensor("lengths_q", self.lengths_q)?;
+            raw.max_seqlen_q = self.max_seqlen_q;
+            raw.max_seqlen_k = self.max_seqlen_k;
+            raw.alibi = call.tensor("alibi", self.alibi)?;
+            raw.sinks = call.tensor("sinks", self.sinks)?;
+            if let Some(given) = self.scale {
+                raw.has_scale = 1;
+                raw.scale = given;
+            }
+            if let Some(given) = self.window {
+                raw.has_window = 1;
+                raw.window_left = given.0;
+                raw.window_right = given.1;
+            }
+            raw.softcap = self.softcap;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
+    /// `fastattn_attention_cache_append_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct CacheAppendArgs<'a> {
+        /// [T, Hkv, D]
+        pub k: Tensor<'a>,
+        /// as k
+        pub v: Tensor<'a>,
+        /// input and output: [pages, page_size, Hkv, D]
+        pub k_cache: TensorMut<'a>,
+        /// input and output, as k_cache
+        pub v_cache: TensorMut<'a>,
+        /// INT32 or INT64 [T]
+        pub slots: Tensor<'a>,
+        /// optional: see core.h
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for CacheAppendArgs<'_> {
+        type Raw = sys::fastattn_attention_cache_append_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.k = call.tensor("k", self.k)?;
+            raw.v = call.tensor("v", self.v)?;
+            raw.k_cache = call.tensor("k_cache", self.k_cache)?;
+            raw.v_cache = call.tensor("v_cache", self.v_cache)?;
+            raw.slots = call.tensor("slots", self.slots)?;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
     /// `fastattn_attention_dropout_mask_args`.
     #[derive(Clone, Copy, Debug, Default)]
     pub struct DropoutMaskArgs<'a> {
@@ -567,6 +674,91 @@ pub mod attention {
             let mut answer = std::ptr::null();
             check(unsafe {
                 sys::fastattn_attention_merge_backward_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_attention_paged`.
+        pub fn paged(&self, stream: &Stream, args: &PagedArgs) -> Result<()> {
+            let mut call = Call::new("attention_paged", Some(stream));
+            check(unsafe {
+                sys::fastattn_attention_paged(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_attention_paged_workspace_size`.
+        pub fn paged_workspace_size(&self, args: &PagedArgs) -> Result<u64> {
+            let mut call = Call::new("attention_paged_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_attention_paged_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_attention_paged_kernel_name`.
+        pub fn paged_kernel_name(&self, args: &PagedArgs) -> Result<&'static str> {
+            let mut call = Call::new("attention_paged_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_attention_paged_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_attention_cache_append`.
+        pub fn cache_append(&self, stream: &Stream, args: &CacheAppendArgs) -> Result<()> {
+            let mut call = Call::new("attention_cache_append", Some(stream));
+            check(unsafe {
+                sys::fastattn_attention_cache_append(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_attention_cache_append_workspace_size`.
+        pub fn cache_append_workspace_size(&self, args: &CacheAppendArgs) -> Result<u64> {
+            let mut call = Call::new("attention_cache_append_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_attention_cache_append_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_attention_cache_append_kernel_name`.
+        pub fn cache_append_kernel_name(
+            &self,
+            args: &CacheAppendArgs,
+        ) -> Result<&'static str> {
+            let mut call = Call::new("attention_cache_append_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_attention_cache_append_kernel_name(
                     self.as_raw(),
                     &args.lower(&mut call)?,
                     &mut answer,

@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kSmallestDim = 64;
 constexpr const char* kMisaligned = "a row is not contiguous and aligned to 16 bytes";
-constexpr const char* kUnmappable = "a stride is zero or too large for TMA";
+constexpr const char* kUnmappable = "a stride or the page size does not suit TMA";
 
 bool all_aligned(std::initializer_list<Rows> tensors) {
   return std::ranges::all_of(tensors, has_aligned_rows);
@@ -18,6 +18,12 @@ bool all_aligned(std::initializer_list<Rows> tensors) {
 
 bool is_mappable(const ForwardProblem& problem, const Rows& rows, const SequenceAxis& axis,
                  int heads) {
+  if (&axis == &problem.keys && problem.pages.entries != nullptr) {
+    return problem.pages.page_size % 8 == 0 &&
+           cuda::is_tma_stride(rows.batch_stride, problem.pages.page_count) &&
+           cuda::is_tma_stride(rows.token_stride, problem.pages.page_size) &&
+           cuda::is_tma_stride(rows.head_stride, heads);
+  }
   return cuda::is_tma_stride(rows.batch_stride, axis.ragged ? 1 : problem.batch) &&
          cuda::is_tma_stride(rows.token_stride, axis.extent) &&
          cuda::is_tma_stride(rows.head_stride, heads);
@@ -35,7 +41,8 @@ const char* decline_plan(const ForwardProblem& problem, int dim) {
 }
 
 const char* decline_tensors(const ForwardProblem& p, bool tma) {
-  if (p.batch == 0 || p.heads == 0 || p.queries.max_length == 0 || p.keys.max_length == 0) {
+  if (p.batch == 0 || p.heads == 0 || p.queries.max_length == 0 || p.keys.max_length == 0 ||
+      (p.pages.entries != nullptr && p.pages.page_count == 0)) {
     return "the batch is empty";
   }
   if (!all_aligned({p.q, p.k, p.v, p.out})) return kMisaligned;

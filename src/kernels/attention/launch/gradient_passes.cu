@@ -80,8 +80,8 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
   }
   if (reports) {
     const int64_t index = buffers.index(sequence, work.head, own_query);
-    buffers.lse[index] = lse == -cuda::kInfinity ? cuda::kInfinity : lse * cuda::kLog2E;
-    if (p.dlse.data != nullptr)
+    buffers.lse[index] = lse <= kHiddenBias ? cuda::kInfinity : lse * cuda::kLog2E;
+    if (p.dlse.data != nullptr && lse != -cuda::kInfinity)
       delta -= *p.dlse.row<float>(sequence.batch, sequence.q_start + own_query, work.head);
     buffers.delta[index] = delta;
   }

@@ -19,7 +19,8 @@ Tiling tiling_of(const ForwardProblem& problem, Axis axis, int tile, bool persis
           .streamed_bytes = int64_t{problem.head_dim} * (keys ? 8 * problem.group : 4),
           .uneven = problem.band.bounded(),
           .persistent = persistent,
-          .batch_first = problem.bias.batch_stride == 0 && problem.bias.head_stride != 0};
+          .batch_first = problem.bias.batch_stride == 0 && problem.bias.head_stride != 0,
+          .least_length = problem.least_queries};
 }
 
 }  // namespace

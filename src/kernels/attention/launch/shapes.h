@@ -25,8 +25,10 @@ struct Gathered : Shape {
 
 using ForwardSm90Short64 = TileShape<64, 64, 64, 2, 3>;
 using ForwardSm90Middle64 = TileShape<64, 128, 128, 4>;
+using ForwardSm90Twin64 = TileShape<64, 128, 64, 4, 2, Variant::kDropout>;
 using ForwardSm90Long64 = TileShape<64, 192, 128, 2, 1, Variant::kDropout>;
 using ForwardSm90Long128 = TileShape<128, 128, 128, 2>;
+using ForwardSm90Long256 = TileShape<256, 128, 64, 2>;
 
 using BackwardSm90Short64 = TileShape<64, 64, 64, 2, 2>;
 using BackwardSm90Long64 = TileShape<64, 128, 128, 2, 1, Variant::kPlain>;

@@ -19,6 +19,16 @@ inline cuda::SequenceMap map_rows(const ForwardProblem& problem, const Rows& row
       problem.gather != nullptr ? gathered_run(problem.sparsity.layout.size()) : tile);
 }
 
+inline cuda::SequenceMap map_keys(const ForwardProblem& problem, const Rows& rows, int tile) {
+  const PageTable& pages = problem.pages;
+  if (pages.entries == nullptr)
+    return map_rows(problem, rows, problem.keys, problem.kv_heads, tile);
+  return cuda::make_sequence_map(
+      {rows.data, pages.page_count, pages.page_size, problem.kv_heads, problem.head_dim,
+       rows.batch_stride, rows.token_stride, rows.head_stride},
+      paged_run(pages, tile));
+}
+
 template <class Shape>
 int64_t persistent_blocks(const Schedule& schedule, const Launch& launch) {
   return std::min(schedule.tickets, launch.parallelism * Shape::kResident);
@@ -36,8 +46,8 @@ void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   const OwnedTiles owned = own_tiles(p, cutter, Axis::kQueries, Shape::kQueries, true);
   const ForwardSm90Params params{map_rows(p, p.q, p.queries, p.heads, Shape::kQueries),
-                                 map_rows(p, p.k, p.keys, p.kv_heads, Shape::kKeys),
-                                 map_rows(p, p.v, p.keys, p.kv_heads, Shape::kKeys),
+                                 map_keys(p, p.k, Shape::kKeys),
+                                 map_keys(p, p.v, Shape::kKeys),
                                  p,
                                  owned.tiles.schedule,
                                  masked_table(p, owned, launch)};
@@ -58,8 +68,8 @@ void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch)
   WorkspaceCutter cutter(launch.workspace);
   const BackwardScratch scratch = make_backward_scratch(p, Shape::kKeys, Shape::kDim, true, cutter);
   const BackwardSm90Params params{map_rows(p, p.q, p.queries, p.heads, Shape::kQueries),
-                                  map_rows(p, p.k, p.keys, p.kv_heads, Shape::kKeys),
-                                  map_rows(p, p.v, p.keys, p.kv_heads, Shape::kKeys),
+                                  map_keys(p, p.k, Shape::kKeys),
+                                  map_keys(p, p.v, Shape::kKeys),
                                   map_rows(p, p.dout, p.queries, p.heads, Shape::kQueries),
                                   p,
                                   scratch.keys.tiles.schedule,

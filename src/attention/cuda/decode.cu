@@ -1,0 +1,350 @@
+// Attention of a few queries over a paged cache, which is as fast as the cache can be read. Each
+// warp works alone, with its own stages in shared memory.
+#include "attention/cuda/decode.h"
+#include "attention/cuda/decode_shares.cuh"
+#include "cuda/chunk.cuh"
+#include "cuda/fault.cuh"
+#include "cuda/launch.cuh"
+#include "cuda/mma.cuh"
+#include "kernels/attention/online_softmax.cuh"
+#include "kernels/attention/paged_rows.cuh"
+
+namespace fastattn::attention {
+namespace {
+
+constexpr int kStages = 3, kFewestSteps = 4, kMergeThreads = 256;
+constexpr int kMostMultiprocessors = 160;  // that the workspace allows for
+
+// As many as fill a multiprocessor's shared memory.
+constexpr int resident_warps(int dim) { return 1024 / dim; }
+
+template <class T, int kDim>
+class Decoder {
+ public:
+  static constexpr int kWarps = kDim > 128 ? 2 : 4;
+  struct Stage {
+    cuda::Tile<kDecodeKeys, kDim> k, v;
+  };
+  using Shared = Stage[kWarps][kStages];
+
+  // For the 16 rows from `row`.
+  __device__ __forceinline__ Decoder(const DecodeParams& params, const Sequence& sequence,
+                                     int kv_head, int row)
+      : params_(params),
+        p_(params.problem),
+        stages_(cuda::dynamic_shared<Shared>()[cuda::warp_index()]),
+        sequence_(sequence),
+        kv_head_(kv_head) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int own = row + lane_row() + 8 * half;
+      query_[half] = own / p_.group;
+      head_[half] = kv_head * p_.group + own % p_.group;
+    }
+  }
+
+  // Writes the result over these tiles to `slot` of the buffers, or if that is negative to out.
+  __device__ __forceinline__ void run(Range tiles, int64_t slot, bool faulty) {
+#pragma unroll 1
+    for (int stage = 0; stage < kStages - 1; ++stage)
+      faulty |= load(stage, tiles.begin + stage, tiles.end);
+    const cuda::PackedFragment<kDim> q = load_queries();
+    OnlineSoftmax softmax;
+    Fragment<kDim> out[1] = {};
+#pragma unroll 1
+    for (int tile = tiles.begin, stage = 0; tile < tiles.end;
+         ++tile, stage = (stage + 1) % kStages) {
+      faulty |= load((stage + kStages - 1) % kStages, tile + kStages - 1, tiles.end);
+      cuda::wait_for_own_copy_groups<kStages - 1>();
+      __syncwarp();
+      Fragment<kDecodeKeys> scores[1] = {};
+      cuda::multiply_add<T, cuda::Sum::kAlongRows>(
+          scores, [&](int, int at) { return q.block[at / 16]; }, stages_[stage].k);
+      mask(scores[0], tile * kDecodeKeys);
+      softmax.exponentiate<Variant::kFull>(p_, scores[0]);
+      softmax.rescale(out[0]);
+      const auto weights = cuda::pack<T>(scores[0]);
+      cuda::multiply_add<T, cuda::Sum::kDownRows>(
+          out, [&](int, int) { return weights.block[0]; }, stages_[stage].v);
+      __syncwarp();
+    }
+    store(softmax, out[0], slot, __any_sync(cuda::kAllLanes, faulty));
+  }
+
+ private:
+  // Starts a group of copies, which is empty from tile `end` on. Returns whether a page is bad.
+  __device__ __forceinline__ bool load(int stage, int tile, int end) const {
+    bool bad = false;
+    if (tile < end) {
+      const int key = tile * kDecodeKeys + lane_index() % kDecodeKeys;
+      const CacheRow own = find_cache_row(p_.pages, sequence_.batch, p_.seen_keys(sequence_), key);
+      bad = own.row == CacheRow::kBadPage;
+      if (bad) report_page(params_, sequence_.batch, key);
+#pragma unroll
+      for (int first = 0; first < kDecodeKeys; first += 4) {
+        const int row = first + lane_index() / 8, column = lane_index() % 8 * 8;
+        const CacheRow place{__shfl_sync(cuda::kAllLanes, own.page, row),
+                             __shfl_sync(cuda::kAllLanes, own.row, row)};
+        const auto copy = [&](auto& to, const Rows& rows) {
+          const T* from = rows.row<T>(place.page, place.row, kv_head_) + column;
+#pragma unroll
+          for (int c = 0; c < kDim; c += 64)
+            cuda::copy_async<16>(to.address(0, c, to.offset(row, column)), from + c,
+                                 place.row >= 0 && column + c < p_.head_dim);
+        };
+        copy(stages_[stage].k, p_.k);
+        copy(stages_[stage].v, p_.v);
+      }
+    }
+    cuda::commit_copies();
+    return bad;
+  }
+
+  static __device__ __noinline__ void report_page(const DecodeParams& params, int batch, int key) {
+    const PageTable& pages = params.problem.pages;
+    cuda::record_fault(params.faults, pages.fault(batch, key / pages.page_size));
+  }
+
+  [[nodiscard]] __device__ __forceinline__ bool exists(int half) const {
+    return query_[half] < sequence_.q_length;
+  }
+  template <class Element>
+  [[nodiscard]] __device__ __forceinline__ Element* row_of(const Rows& rows, int half) const {
+    return rows.row<Element>(sequence_.batch, sequence_.q_start + query_[half], head_[half]);
+  }
+
+  [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<kDim> load_queries() const {
+    cuda::PackedFragment<kDim> q;
+#pragma unroll
+    for (int i = 0; i < kDim / 2; i += 2) {
+      const bool present = exists(half_of(i)) && column_of(i) < p_.head_dim;
+      q.block[i / 8].x[i / 2 % 4] =
+          present ? *reinterpret_cast<const uint32_t*>(row_of<T>(p_.q, half_of(i)) + lane_column() +
+                                                       column_of(i))
+                  : 0;
+    }
+    return q;
+  }
+
+  __device__ __forceinline__ void mask(Fragment<kDecodeKeys>& scores, int first_key) const {
+    scores.scale(p_.scale);
+    if (p_.softcap > 0) {
+#pragma unroll
+      for (float& score : scores.x) score = p_.softcap * cuda::fast_tanh(score * inverse_cap(p_));
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const Range seen = p_.band.keys(sequence_, query_[half], query_[half]);
+      const float slope =
+          p_.alibi.data != nullptr ? *p_.alibi.row<float>(sequence_.batch, 0, head_[half]) : 0.0F;
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const int i = j / 2 * 4 + half * 2 + j % 2, key = first_key + lane_column() + column_of(i);
+        const auto apart = static_cast<float>(abs(query_[half] + p_.band.shift(sequence_) - key));
+        scores.x[i] = key >= seen.begin && key < seen.end ? fmaf(-slope, apart, scores.x[i])
+                                                          : -cuda::kInfinity;
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store(const OnlineSoftmax& softmax, const Fragment<kDim>& out,
+                                        int64_t slot, bool faulty) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const bool has_sink = slot < 0 && p_.sinks.data != nullptr;
+      RowTotal total = softmax.total(half, has_sink ? p_.sinks[head_[half]] : -cuda::kInfinity);
+      if (faulty) total = {nanf(""), nanf("")};
+      if (!exists(half)) continue;
+      const int64_t row = slot + lane_row() + 8 * half;
+      if (slot >= 0) {
+        params_.buffers.lse[row] = total.lse;
+      } else if (p_.lse.data != nullptr) {
+        *row_of<float>(p_.lse, half) = total.lse;
+      }
+#pragma unroll
+      for (int i = 2 * half; i < kDim / 2; i += 4) {
+        const int column = lane_column() + column_of(i);
+        const float2 pair{out.x[i] * total.factor, out.x[i + 1] * total.factor};
+        if (slot >= 0) {
+          *reinterpret_cast<float2*>(params_.buffers.out + row * kDim + column) = pair;
+        } else if (column < p_.head_dim) {
+          *reinterpret_cast<uint32_t*>(row_of<T>(p_.out, half) + column) =
+              cuda::pack_pair<T>(pair.x, pair.y);
+        }
+      }
+    }
+  }
+
+  const DecodeParams& params_;
+  const ForwardProblem& p_;
+  Stage (&stages_)[kStages];
+  Sequence sequence_;
+  int kv_head_, query_[2], head_[2];
+};
+
+__device__ __forceinline__ DecodeShare from_lane(const DecodeShare& own, int lane) {
+  const auto get = [&](auto value) { return __shfl_sync(cuda::kAllLanes, value, lane); };
+  const Sequence& s = own.sequence;
+  return {{get(s.batch), get(s.q_start), get(s.q_length), 0, get(s.k_length)},
+          get(own.first_tile),
+          get(own.tiles),
+          get(own.faulty),
+          get(own.start)};
+}
+
+template <class T, int kDim>
+__global__ void __launch_bounds__(32 * Decoder<T, kDim>::kWarps)
+    decode_kernel(const __grid_constant__ DecodeParams params) {
+  const ForwardProblem& p = params.problem;
+  cuda::release_next_kernel();
+  const auto warp = static_cast<int>(cuda::grid_thread() / 32);
+  const int part = warp / p.kv_heads, kv_head = warp % p.kv_heads;
+  if (part >= params.parts) return;
+
+  const int64_t total = scan_shares(params, [&](const DecodeShare& share, const Fault& fault) {
+    if (warp != 0) return;
+    if (share.sequence.batch < p.batch) params.buffers.shares[share.sequence.batch] = share;
+    const uint32_t faulty =
+        __ballot_sync(cuda::kAllLanes, share.faulty != 0 && share.sequence.q_length > 0);
+    if (lane_index() + 1 == __ffs(static_cast<int>(faulty)))
+      cuda::record_fault(params.faults, fault);
+  });
+  const int64_t each = max(ceil_div<int64_t>(total, params.parts), int64_t{kFewestSteps});
+  if (cuda::grid_thread() == 0) *params.buffers.part_steps = each;
+  const int64_t begin = part * each, end = begin + each;
+
+  scan_shares(params, [&](const DecodeShare& own, const Fault& /*fault*/) {
+    const bool meets = max(own.start, begin) < min(own.start + steps_of(p, own), end);
+    for (uint32_t lanes = __ballot_sync(cuda::kAllLanes, meets); lanes != 0; lanes &= lanes - 1) {
+      const DecodeShare share = from_lane(own, __ffs(static_cast<int>(lanes)) - 1);
+      int64_t start = share.start;
+#pragma unroll 1
+      for (int row = 0; row < share.sequence.q_length * p.group && start < end;
+           row += kDecodeRows, start += share.tiles) {
+        if (start + share.tiles <= begin) continue;
+        const auto first = static_cast<int>(max(begin - start, int64_t{0})),
+                   last = static_cast<int>(min(end - start, int64_t{share.tiles}));
+        const bool whole = last - first == share.tiles;
+        Decoder<T, kDim>(params, share.sequence, kv_head, row)
+            .run({share.first_tile + first, share.first_tile + last},
+                 whole ? -1 : DecodeBuffers::slot(p, part, first == 0, kv_head), share.faulty != 0);
+      }
+    }
+  });
+  cuda::wait_for_previous_kernel();  // so that this kernel's end implies its end
+}
+
+// Four features of a row's result over some of its keys, not yet normalised.
+struct Partial {
+  float peak = -cuda::kInfinity, weight = 0, out[4] = {};
+
+  __device__ __forceinline__ void add(const Partial& other) {
+    const float top = fmaxf(peak, other.peak), shift = top == -cuda::kInfinity ? 0.0F : top;
+    const float own = __expf(peak - shift), theirs = __expf(other.peak - shift);
+    peak = top;
+    weight = weight * own + other.weight * theirs;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) out[i] = out[i] * own + other.out[i] * theirs;
+  }
+};
+
+// A block takes one head of one sequence.
+template <int kDim>
+__global__ void __launch_bounds__(kMergeThreads)
+    merge_kernel(const __grid_constant__ DecodeParams params) {
+  constexpr int kAcross = kDim / 4, kTeams = kMergeThreads / kAcross;
+  const auto& [p, buffers, parts, most_queries, faults] = params;
+  const auto batch = static_cast<int>(blockIdx.x / p.heads),
+             head = static_cast<int>(blockIdx.x % p.heads);
+  const auto team = static_cast<int>(threadIdx.x / kAcross),
+             column = static_cast<int>(threadIdx.x % kAcross * 4);
+  auto& partials = cuda::dynamic_shared<Partial[kMergeThreads]>();
+  cuda::wait_for_previous_kernel();
+  const DecodeShare share = buffers.shares[batch];
+  const int64_t each = *buffers.part_steps;
+#pragma unroll 1
+  for (int query = 0; query < share.sequence.q_length; ++query) {
+    const int row = query * p.group + head % p.group;
+    const int64_t start = share.start + int64_t{row / kDecodeRows} * share.tiles;
+    const auto first = static_cast<int>(start / each),
+               last = static_cast<int>((start + share.tiles - 1) / each);
+    if (first == last) continue;
+    Partial sum;
+#pragma unroll 6
+    for (int part = first + team; part <= last; part += kTeams) {
+      const int64_t index =
+          DecodeBuffers::slot(p, part, part == first, head / p.group) + row % kDecodeRows;
+      const float4 out = *reinterpret_cast<const float4*>(buffers.out + index * kDim + column);
+      sum.add({buffers.lse[index], 1, {out.x, out.y, out.z, out.w}});
+    }
+    __syncthreads();
+    partials[threadIdx.x] = sum;
+    __syncthreads();
+    if (team != 0 || column >= p.head_dim) continue;
+#pragma unroll
+    for (int other = 1; other < kTeams; ++other) sum.add(partials[other * kAcross + threadIdx.x]);
+    const WithSink total = with_sink(p.sinks.data != nullptr ? p.sinks[head] : -cuda::kInfinity,
+                                     sum.peak, logf(sum.weight));
+    const int token = share.sequence.q_start + query;
+    if (p.lse.data != nullptr && column == 0) *p.lse.row<float>(batch, token, head) = total.lse;
+    const float factor = sum.weight == 0 ? 0.0F : total.share / sum.weight;
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      cuda::store_float(p.out.data, p.dtype, p.out.offset(batch, token, head) + column + i,
+                        sum.out[i] * factor);
+  }
+}
+
+int padded_dim(const ForwardProblem& p) {
+  return p.head_dim <= 64 ? 64 : p.head_dim <= 128 ? 128 : 256;
+}
+
+int32_t count_parts(const ForwardProblem& p, int multiprocessors) {
+  return std::max(multiprocessors * resident_warps(padded_dim(p)) / std::max(p.kv_heads, 1), 1);
+}
+
+DecodeBuffers take_buffers(const ForwardProblem& p, WorkspaceCutter& cutter) {
+  const int64_t rows =
+      2 * int64_t{std::max(kMostMultiprocessors * resident_warps(padded_dim(p)), p.kv_heads)} *
+      kDecodeRows;
+  return {cutter.take<DecodeShare>(p.batch), cutter.take<int64_t>(1),
+          cutter.take<float>(rows * padded_dim(p)), cutter.take<float>(rows)};
+}
+
+template <int kDim>
+void launch_kernels(const DecodeParams& params, bool overlaps, const Launch& launch) {
+  const ForwardProblem& p = params.problem;
+  cuda::with_16_bit_type(p.dtype, [&]<class T>(T) {
+    constexpr int kWarps = Decoder<T, kDim>::kWarps,
+                  kSharedBytes = sizeof(typename Decoder<T, kDim>::Shared);
+    static_assert(kSharedBytes <= cuda::kPortableSharedBytes);
+    cuda::launch_kernel<decode_kernel<T, kDim>>(
+        {ceil_div<int64_t>(int64_t{params.parts} * p.kv_heads, kWarps), 32 * kWarps, kSharedBytes,
+         overlaps},
+        launch.stream, params);
+  });
+  cuda::launch_kernel<merge_kernel<kDim>>(
+      {int64_t{p.batch} * p.heads, kMergeThreads, kMergeThreads * sizeof(Partial), launch.overlaps},
+      launch.stream, params);
+}
+
+}  // namespace
+
+uint64_t decode_workspace(const ForwardProblem& problem) {
+  WorkspaceCutter cutter(nullptr);
+  take_buffers(problem, cutter);
+  return cutter.bytes();
+}
+
+void decode(const ForwardProblem& problem, bool overlaps, const Launch& launch) {
+  WorkspaceCutter cutter(launch.workspace);
+  const DecodeParams params{
+      problem, take_buffers(problem, cutter),
+      count_parts(problem, std::min(launch.parallelism, kMostMultiprocessors)),
+      most_decoded_queries(problem), launch.faults};
+  if (padded_dim(problem) == 64) return launch_kernels<64>(params, overlaps, launch);
+  if (padded_dim(problem) == 128) return launch_kernels<128>(params, overlaps, launch);
+  launch_kernels<256>(params, overlaps, launch);
+}
+
+}  // namespace fastattn::attention
