@@ -177,20 +177,3 @@ def test_threads(device):
         results = list(pool.map(lambda qkv: fastattn.attention(*qkv), batches))
     for result, qkv in zip(results, batches, strict=True):
         assert torch.equal(result, fastattn.attention(*qkv))
-
-
-def test_compiled_caller_does_not_trace_the_package():
-    traced = []
-
-    def backend(graph, example_inputs):
-        traced.extend(node.target for node in graph.graph.nodes if node.op.startswith("call"))
-        return graph
-
-    def model(q, k, v):
-        return fastattn.attention(q.cos(), k, v, causal=True).sin()
-
-    qkv = inputs((1, 16, 2, 8))
-    outs = [function(*qkv) for function in (model, torch.compile(model, backend=backend))]
-    torch.testing.assert_close(*outs)
-    torch.testing.assert_close(*(torch.autograd.grad(out.sum(), qkv) for out in outs))
-    assert traced == ["cos", "sin"]

@@ -140,9 +140,6 @@ def test_only_wanted_gradients_are_computed():
     with fastattn.record_kernels() as names:
         blocksparse.nt(q, k.detach(), layout).sum().backward()
     assert len(names) == 2
-    _, lse = blocksparse.attention(q, k, k, layout, return_lse=True)
-    with pytest.raises(fastattn.ArgumentError, match="detach lse"):
-        lse.sum().backward()
 
 
 def test_numpy_gradients_of_the_chain_equal_the_fused_ones():

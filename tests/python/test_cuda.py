@@ -37,7 +37,8 @@ def test_backward_keeps_the_cap_of_forward(monkeypatch):
         run(self, context, plan, args)
 
     monkeypatch.setattr(_operation.Operation, "run", recording_run)
-    with fastattn.max_backend("general"):
+    # While kernels are recorded, a repeated call takes no shortcut past Operation.run.
+    with fastattn.max_backend("general"), fastattn.record_kernels():
         out = fastattn.attention(*inputs((1, 64, 2, 64), **HALF))
     out.sum().backward()
     assert [name.startswith("general") for name in kernels] == [True, True]

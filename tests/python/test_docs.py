@@ -1,11 +1,12 @@
-"""Runs each Python snippet of the pages under docs/."""
+"""Runs each Python snippet of the README and the pages under docs/."""
 
 import re
 from pathlib import Path
 
 import pytest
 
-PAGES = sorted((Path(__file__).parents[2] / "docs").glob("*.md"))
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def snippets(page):
@@ -14,6 +15,7 @@ def snippets(page):
         line = text.count("\n", 0, match.start(1))
         # A snippet that asks whether there is a GPU runs either way.
         needs_gpu = '"cuda"' in match[1] and "is_available" not in match[1]
+        needs_gpu |= "import cupy" in match[1]
         yield pytest.param(
             page,
             "\n" * line + match[1],
@@ -24,4 +26,6 @@ def snippets(page):
 
 @pytest.mark.parametrize(("page", "source"), [case for page in PAGES for case in snippets(page)])
 def test_snippet(page, source):
+    if "import cupy" in source:
+        pytest.importorskip("cupy")
     exec(compile(source, page, "exec"), {})

@@ -85,16 +85,18 @@ def test_cap_leaves_the_cpu_alone():
 
 def run_alone(**environment):
     script = (
-        "import sys, numpy, fastattn; q = numpy.ones((1, 2, 1, 4), 'f');"
-        "print(fastattn.attention(q, q, q).sum(), 'torch' in sys.modules); fastattn.synchronize()"
+        "import sys, types, numpy, fastattn; q = numpy.ones((1, 2, 1, 4), 'f');"
+        "bare = types.SimpleNamespace(__dlpack__=q.__dlpack__, __dlpack_device__=lambda: (1, 0));"
+        "fastattn.softmax(bare); fastattn.synchronize();"
+        "print(fastattn.attention(q, q, q).sum(), {'torch', 'cupy', 'jax'} & set(sys.modules))"
     )
     return subprocess.run(
         [sys.executable, "-c", script], env=os.environ | environment, capture_output=True, text=True
     )
 
 
-def test_torch_is_not_imported():
-    assert run_alone().stdout == "8.0 False\n"
+def test_no_framework_is_imported():
+    assert run_alone().stdout == "8.0 set()\n"
 
 
 @pytest.mark.parametrize(

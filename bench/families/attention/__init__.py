@@ -64,7 +64,7 @@ def cases(device: torch.device) -> list[Case]:
     workloads = _gpu_workloads()
     if device.type == "cpu":
         return [case("bert", "fwd", replace(workloads["bert"], dtype=torch.float32))]
-    result = []
+    result: list[Case] = []
     for name, workload in workloads.items():
         result += case(name, "fwd", workload), case(name, "bwd", workload)
         if name == "d128_4k_causal":

@@ -1,6 +1,7 @@
-"""Attention, softmax, transducers and RWKV for NumPy and PyTorch, on CPUs and NVIDIA GPUs."""
+"""Attention, softmax, transducers and RWKV for NumPy, PyTorch, CuPy and other DLPack arrays."""
 
 from . import _abi, blocksparse, rwkv
+from ._arrays import register_torch_operators
 from ._attention import attention, attention_backward, attention_dropout_mask, attention_kernel
 from ._errors import ArgumentError, Error
 from ._handles import max_backend, synchronize
@@ -41,6 +42,7 @@ __all__ = [
     "blocksparse",
     "max_backend",
     "record_kernels",
+    "register_torch_operators",
     "rnnt_joint",
     "rnnt_joint_backward",
     "rnnt_joint_loss",

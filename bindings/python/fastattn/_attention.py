@@ -2,199 +2,180 @@
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from . import _abi
-from ._arguments import (
-    diagonal_code,
-    draw_rng,
-    integer,
-    pack_rng,
-    real,
-    require_seed,
-    rng_part,
-    scale_fields,
-)
-from ._arrays import NUMPY, Array, arrays_of
+from ._arguments import diagonal_code, integer, optional_real, real, require_rank, scale_fields
+from ._arrays import NUMPY, Array, Arrays, arrays_of
+from ._dropout import RNG_INPUTS, Random, draw, require_seed
 from ._eager import eager
 from ._errors import ArgumentError
-from ._handles import context_for
+from ._function import INDICES, MASK, OPTIONAL, ROWS, Named, Spec, spec_of
+from ._handles import Context, Handle, context_for
 from ._operation import Operation
+from ._shortcut import Shortcuts
 
 _FORWARD = Operation("attention_forward")
 _BACKWARD = Operation("attention_backward")
 _DROPOUT_MASK = Operation("attention_dropout_mask")
 
 
+def attention_results(arrays: Arrays, q: Array, with_lse: bool) -> list[Spec]:
+    lse_shape = (*q.shape[:-3], q.shape[-2], q.shape[-3])
+    return [spec_of(arrays, q), (lse_shape, _abi.DTYPE_FLOAT32)][: 2 if with_lse else 1]
+
+
+@dataclass
+class _Attention(Random):
+    name = "attention"
+    inputs: ClassVar = {
+        **dict.fromkeys("qkv", ROWS),
+        **dict.fromkeys(("bias", "sinks", "alibi"), OPTIONAL),
+        **dict.fromkeys(("mask", "key_mask"), MASK),
+        **dict.fromkeys(("offsets_q", "offsets_k", "lengths_q", "lengths_k"), INDICES),
+        **RNG_INPUTS,
+    }
+    outputs: ClassVar = {"out": ROWS, "lse": OPTIONAL}
+    labels: ClassVar = {
+        "offsets_q": "cu_seqlens_q",
+        "offsets_k": "cu_seqlens_k",
+        "lengths_q": "seqlens_q",
+        "lengths_k": "seqlens_k",
+    }
+    differentiable, inseparable, lowered = 5, 3, 3
+
+    max_seqlen_q: int
+    max_seqlen_k: int
+    scale: float | None
+    causal: bool
+    diagonal: int
+    window: Sequence[int] | None
+    softcap: float
+    deterministic: bool | None
+
+    def autocast(self, arrays: Arrays, given: Sequence[Array]) -> Sequence[Array]:
+        q, k, v, bias, *rest = super().autocast(arrays, given)
+        # A float32 bias suits every type, and keeps a float32 gradient.
+        if getattr(bias, "itemsize", None) == 2:
+            bias = arrays.autocast(bias)
+        return (q, k, v, bias, *rest)
+
+    def check(self, arrays: Arrays, named: Named) -> None:
+        require_rank("q", named["q"], (3, 4), "[B, Sq, H, D] or ragged [Tq, H, D]")
+        if named["q"].ndim == 3 and (named["offsets_q"] is None or named["offsets_k"] is None):
+            raise ArgumentError("q has rank 3, so cu_seqlens_q and cu_seqlens_k are required")
+        if named["alibi"] is not None and arrays.needs_gradient(named["alibi"]):
+            raise ArgumentError("alibi requires a gradient, which is not supported: detach alibi")
+
+    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
+        return attention_results(arrays, named["q"], everything)
+
+    def pack(self, context: Context, named: Named) -> tuple[Handle, ctypes.Structure]:
+        arrays, q = context.arrays, named["q"]
+        plan = context.plan(
+            "attention",
+            dtype=arrays.dtype(q),
+            head_dim=min(q.shape[-1], 2**31 - 1),
+            causal=self.causal,
+            diagonal=self.diagonal,
+        )
+        left, right = self.window or (0, 0)
+        return plan, _FORWARD.pack(
+            arrays,
+            named,
+            max_seqlen_q=self.max_seqlen_q,
+            max_seqlen_k=self.max_seqlen_k,
+            has_window=self.window is not None,
+            window_left=left,
+            window_right=right,
+            softcap=self.softcap,
+            **scale_fields(self.scale),
+            **self.dropout_fields(arrays, named),
+        )
+
+    def pack_backward(
+        self, arrays: Arrays, named: Named, forward: ctypes.Structure
+    ) -> ctypes.Structure:
+        """The result points to `forward`, which the caller keeps alive."""
+        chosen = self.deterministic
+        deterministic = arrays.is_deterministic() if chosen is None else chosen
+        address = ctypes.addressof(forward)
+        return _BACKWARD.pack(arrays, named, forward=address, deterministic=deterministic)
+
+    def forward(self, context: Context, named: Named) -> None:
+        _FORWARD.run(context, *self.pack(context, named))
+
+    def backward(self, context: Context, named: Named) -> None:
+        arrays = context.arrays
+        if "dout" not in named:
+            named["dout"] = arrays.zeros(*spec_of(arrays, named["out"]))
+        plan, forward = self.pack(context, named)
+        _BACKWARD.run(context, plan, self.pack_backward(arrays, named, forward))
+
+
 class _Options(NamedTuple):
     """The keywords that attention shares with attention_backward and attention_kernel."""
 
+    bias: Array | None = None
+    sinks: Array | None = None
+    alibi: Array | None = None
+    mask: Array | None = None
+    key_mask: Array | None = None
     cu_seqlens_q: Array | None = None
     cu_seqlens_k: Array | None = None
+    seqlens_q: Array | None = None
+    seqlens_k: Array | None = None
+    seed: int | Array | None = None
+    offset: int | Array = 0
+    dropout_p: float = 0.0
     max_seqlen_q: int | None = None
     max_seqlen_k: int | None = None
     scale: float | None = None
     causal: bool = False
-    window: tuple[int, int] | None = None
-    key_mask: Array | None = None
-    bias: Array | None = None
-    softcap: float = 0.0
-    dropout_p: float = 0.0
-    seed: int | Array | None = None
-    seqlens_q: Array | None = None
-    seqlens_k: Array | None = None
     diagonal: str = "end"
-    offset: int | Array = 0
-    mask: Array | None = None
-    alibi: Array | None = None
-    sinks: Array | None = None
+    window: Sequence[int] | None = None
+    softcap: float = 0.0
     deterministic: bool | None = None
 
 
-def _numbers(options: _Options) -> dict[str, Any]:
-    """The fields of the forward arguments that are plain numbers."""
-    fields: dict[str, Any] = {
-        "softcap": real("softcap", options.softcap),
-        "dropout_p": real("dropout_p", options.dropout_p),
-        **scale_fields(options.scale),
-    }
-    if options.max_seqlen_q is not None:
-        fields["max_seqlen_q"] = integer("max_seqlen_q", options.max_seqlen_q)
-    if options.max_seqlen_k is not None:
-        fields["max_seqlen_k"] = integer("max_seqlen_k", options.max_seqlen_k)
+_ARRAY_OPTIONS = _Options._fields.index("seed")
+
+
+def _prepare(
+    arrays: Arrays, q: Array, k: Array, v: Array, options: _Options
+) -> tuple[_Attention, tuple[Array, ...]]:
+    """Parts a call into its function and its inputs."""
     if (window := options.window) is not None:
         if not isinstance(window, Sequence) or len(window) != 2:
             raise ArgumentError(f"window is {window!r}, but must be a pair (left, right)")
-        left, right = (integer("a side of window", side) for side in window)
-        fields.update(has_window=1, window_left=left, window_right=right)
-    return fields
+        window = [integer("a side of window", side) for side in window]
+    dropout, rng = draw(arrays, options.dropout_p, options.seed, options.offset)
+    longest_q, longest_k = options.max_seqlen_q, options.max_seqlen_k
+    function = _Attention(
+        *dropout,
+        max_seqlen_q=0 if longest_q is None else integer("max_seqlen_q", longest_q),
+        max_seqlen_k=0 if longest_k is None else integer("max_seqlen_k", longest_k),
+        scale=optional_real("scale", options.scale),
+        causal=bool(options.causal),
+        diagonal=diagonal_code(options.diagonal),
+        window=window,
+        softcap=real("softcap", options.softcap),
+        deterministic=None if options.deterministic is None else bool(options.deterministic),
+    )
+    return function, (q, k, v, *options[:_ARRAY_OPTIONS], *rng)
 
 
-class _Call:
-    """What a forward pass and its backward pass share, apart from the arrays."""
-
-    def __init__(self, q: Array, options: _Options) -> None:
-        self.arrays = arrays = arrays_of("q", q)
-        q = arrays.accept("q", q)
-        if q.ndim not in (3, 4):
-            raise ArgumentError(
-                f"q has rank {q.ndim}, but must be [B, Sq, H, D] or ragged [Tq, H, D]"
-            )
-        if q.ndim == 3 and (options.cu_seqlens_q is None or options.cu_seqlens_k is None):
-            raise ArgumentError("q has rank 3, so cu_seqlens_q and cu_seqlens_k are required")
-        self.numbers = _numbers(options)
-        self.context = context_for(arrays)
-        self.plan = self.context.plan(
-            "attention",
-            dtype=arrays.dtype(q),
-            head_dim=min(q.shape[-1], 2**31 - 1),
-            causal=bool(options.causal),
-            diagonal=diagonal_code(options.diagonal),
-        )
-        self.seed = self.offset = 0
-        self.deterministic = options.deterministic
-
-    def gather(self, q: Array, k: Array, v: Array, options: _Options) -> tuple[Array, ...]:
-        """The call's arrays, converted as the library needs, in the order that `pack` takes."""
-        arrays = self.arrays
-        seed, offset = draw_rng(arrays, options.dropout_p, options.seed, options.offset)
-        self.seed, self.offset = seed.value, offset.value
-        return (
-            arrays.rows("q", q),
-            arrays.rows("k", k),
-            arrays.rows("v", v),
-            arrays.optional("bias", options.bias),
-            arrays.optional("sinks", options.sinks),
-            arrays.optional("alibi", options.alibi),
-            arrays.mask("mask", options.mask),
-            arrays.indices("cu_seqlens_q", options.cu_seqlens_q),
-            arrays.indices("cu_seqlens_k", options.cu_seqlens_k),
-            arrays.indices("seqlens_q", options.seqlens_q),
-            arrays.indices("seqlens_k", options.seqlens_k),
-            arrays.mask("key_mask", options.key_mask),
-            seed.array,
-            offset.array,
-        )
-
-    def pack(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> ctypes.Structure:
-        q, k, v, bias, sinks, alibi, mask, *rest = inputs
-        offsets_q, offsets_k, lengths_q, lengths_k, key_mask, seed, offset = rest
-        describe = self.arrays.describe
-        return _abi.pack_attention_forward_args(
-            q=describe(q),
-            k=describe(k),
-            v=describe(v),
-            out=describe(outputs[0]),
-            lse=describe(outputs[1]),
-            offsets_q=describe(offsets_q),
-            offsets_k=describe(offsets_k),
-            lengths_q=describe(lengths_q),
-            lengths_k=describe(lengths_k),
-            key_mask=describe(key_mask),
-            bias=describe(bias),
-            mask=describe(mask),
-            alibi=describe(alibi),
-            sinks=describe(sinks),
-            rng=pack_rng(self.arrays, self.seed, self.offset, seed, offset),
-            **self.numbers,
-        )
-
-    def pack_backward(
-        self, forward: ctypes.Structure, dout: Array, dlse: Array, gradients: Sequence[Array]
-    ) -> ctypes.Structure:
-        """The result points to `forward`, which the caller keeps alive."""
-        describe, deterministic = self.arrays.describe, self.deterministic
-        if deterministic is None:
-            deterministic = self.arrays.is_deterministic()
-        dq, dk, dv, dbias, dsinks = map(describe, gradients)
-        return _abi.pack_attention_backward_args(
-            forward=ctypes.addressof(forward),
-            dout=describe(dout),
-            dlse=describe(dlse),
-            dq=dq,
-            dk=dk,
-            dv=dv,
-            dbias=dbias,
-            dsinks=dsinks,
-            deterministic=bool(deterministic),
-        )
-
-    def new_outputs(self, q: Array, with_lse: bool = True) -> tuple[Array, Array]:
-        shape = q.shape
-        lse_shape = (*shape[:-3], shape[-2], shape[-3])
-        lse = self.arrays.empty(lse_shape, _abi.DTYPE_FLOAT32) if with_lse else None
-        return self.arrays.empty_like(q), lse
-
-    def new_gradients(self, inputs: Sequence[Array], wanted: Sequence[bool]) -> list[Array]:
-        flags = (True, True, True, *wanted[3:5])
-        return [
-            self.arrays.empty_like(x) if flag else None
-            for x, flag in zip(inputs, flags, strict=False)
-        ]
-
-    def forward(self, inputs: Sequence[Array], with_lse: bool = True) -> tuple[Array, ...]:
-        outputs = self.new_outputs(inputs[0], with_lse)
-        _FORWARD.run(self.context, self.plan, self.pack(inputs, outputs))
-        return outputs
-
-    def keep(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
-        return (*inputs, *outputs)
-
-    def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool]
-    ) -> Sequence[Array]:
-        inputs, outputs = kept[:-2], kept[-2:]
-        dout, dlse = gradients
-        dout = self.arrays.rows(
-            "dout", outputs[0].new_zeros(outputs[0].shape) if dout is None else dout
-        )
-        dlse = self.arrays.optional("dlse", dlse)
-        forward, results = self.pack(inputs, outputs), self.new_gradients(inputs, wanted)
-        _BACKWARD.run(self.context, self.plan, self.pack_backward(forward, dout, dlse, results))
-        return results
+def _parted(
+    arrays: Arrays, given: tuple[Array, ...], values: tuple[Any, ...]
+) -> tuple[_Attention, tuple[Array, ...]]:
+    q, k, v, *optional = given
+    return _prepare(arrays, q, k, v, _Options(*optional, *values))
 
 
-@eager
+_SHORTCUTS = Shortcuts(_FORWARD, _parted)
+
+
 def attention(
     q: Array,
     k: Array,
@@ -253,37 +234,12 @@ def attention(
     Returns:
         out, shaped as q; or (out, lse).
     """
-    options = _Options(
-        cu_seqlens_q,
-        cu_seqlens_k,
-        max_seqlen_q,
-        max_seqlen_k,
-        scale,
-        causal,
-        window,
-        key_mask,
-        bias,
-        softcap,
-        dropout_p,
-        seed,
-        seqlens_q,
-        seqlens_k,
-        diagonal,
-        offset,
-        mask,
-        alibi,
-        sinks,
-        deterministic,
-    )
-    call = _Call(q, options)
-    inputs = call.gather(q, k, v, options)
-    if call.arrays.needs_gradient(alibi):
-        raise ArgumentError("alibi requires a gradient, which is not supported: detach alibi")
-    if call.arrays.needs_gradient(q, k, v, bias, sinks):
-        out, lse = call.arrays.apply(call, inputs)
-    else:
-        out, lse = call.forward(inputs, return_lse)
-    return (out, lse) if return_lse else out
+    arrays = arrays_of("q", q)
+    tables = (cu_seqlens_q, cu_seqlens_k, seqlens_q, seqlens_k)
+    given = (q, k, v, bias, sinks, alibi, mask, key_mask, *tables)
+    values = (max_seqlen_q, max_seqlen_k, scale, causal, diagonal, window, softcap, deterministic)
+    outputs = _SHORTCUTS.call(arrays, given, (seed, offset, dropout_p, *values), return_lse)
+    return (outputs[0], outputs[1]) if return_lse else outputs[0]
 
 
 @eager
@@ -306,16 +262,14 @@ def attention_backward(
     given, less return_lse. With dropout, both calls need the same explicit seed.
     dout and the optional dlse are their gradients.
     """
-    given = _Options(**options)
-    call = _Call(q, given)
+    given, arrays = _Options(**options), arrays_of("q", q)
     require_seed(given.dropout_p, given.seed)
-    outputs = call.arrays.rows("out", out), call.arrays.accept("lse", lse)
-    gradients = call.arrays.accept("dout", dout), dlse
     for name, flag in (("bias", return_dbias), ("sinks", return_dsinks)):
         if flag and getattr(given, name) is None:
             raise ArgumentError(f"{name} is None, but return_d{name} is set")
-    kept = call.keep(call.gather(q, k, v, given), outputs)
-    results = call.backward(kept, gradients, (True, True, True, return_dbias, return_dsinks))
+    function, inputs = _prepare(arrays, q, k, v, given)
+    wanted = (True, True, True, return_dbias, return_dsinks)
+    results = function.gradients(arrays, inputs, (out, lse), (dout, dlse), wanted)
     return tuple(result for result in results if result is not None)
 
 
@@ -327,14 +281,16 @@ def attention_kernel(
 
     It starts with its backend's name: "cpu", "general", "sm80" or "sm90".
     """
-    given = _Options(**options)._replace(seed=0)  # leaves the framework's generator alone
-    call = _Call(q, given)
-    inputs, outputs = call.gather(q, k, v, given), call.new_outputs(q)
-    forward = call.pack(inputs, outputs)
+    arrays = arrays_of("q", q)
+    # A seed of 0 leaves the framework's generator alone.
+    function, inputs = _prepare(arrays, q, k, v, _Options(**options)._replace(seed=0))
+    named = function.repacked(arrays, function.gather(arrays, function.autocast(arrays, inputs)))
+    named["out"], named["lse"] = (arrays.empty(*x) for x in function.results(arrays, named, True))
+    plan, forward = function.pack(context_for(arrays), named)
     if not backward:
-        return _FORWARD.kernel_name(call.plan, forward)
-    args = call.pack_backward(forward, outputs[0], None, call.new_gradients(inputs, [False] * 5))
-    return _BACKWARD.kernel_name(call.plan, args)
+        return _FORWARD.kernel_name(plan, forward)
+    named.update({f"d{name}": arrays.empty_like(named[name]) for name in ("out", *"qkv")})
+    return _BACKWARD.kernel_name(plan, function.pack_backward(arrays, named, forward))
 
 
 @eager
@@ -355,15 +311,11 @@ def attention_dropout_mask(
     if not isinstance(shape, Sequence) or len(shape) != 4:
         raise ArgumentError(f"shape is {shape!r}, but must be [B, H, Sq, Sk]")
     mask = arrays.empty([integer("an extent", size, low=0) for size in shape], _abi.DTYPE_BOOL)
-    key, counter = rng_part(arrays, "seed", seed), rng_part(arrays, "offset", offset)
-    args = _abi.pack_attention_dropout_mask_args(
-        mask=arrays.describe(mask),
-        dropout_p=real("dropout_p", dropout_p),
-        rng=pack_rng(arrays, key.value, counter.value, key.array, counter.array),
-    )
+    require_seed(dropout_p, seed)
+    dropout, rng = draw(arrays, dropout_p, seed, offset)
+    fields = Random(*dropout).dropout_fields(arrays, dict(zip(RNG_INPUTS, rng, strict=True)))
     context = context_for(arrays)
     # The mask is the same under every plan.
-    _DROPOUT_MASK.run(
-        context, context.plan("attention", dtype=_abi.DTYPE_FLOAT32, head_dim=1), args
-    )
+    plan = context.plan("attention", dtype=_abi.DTYPE_FLOAT32, head_dim=1)
+    _DROPOUT_MASK.run(context, plan, _DROPOUT_MASK.pack(arrays, {"mask": mask}, **fields))
     return mask

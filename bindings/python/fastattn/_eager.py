@@ -1,16 +1,18 @@
-"""Keeps torch.compile from tracing the package."""
+"""The boundary of the entry points that are not operators."""
 
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
+
+from ._arrays.base import exported
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
 def eager(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Makes a function one graph break. Every entry point that takes arrays needs it.
+    """Makes a function one graph break for torch.compile, and returns the caller's kind of array.
 
     The tracer cannot see that a struct holds an array's address, so it could free the array early.
     """
@@ -21,6 +23,6 @@ def eager(function: Callable[_P, _R]) -> Callable[_P, _R]:
         target = function
         if torch is not None and torch.compiler.is_dynamo_compiling():
             target = torch.compiler.disable(function)
-        return target(*args, **kwargs)
+        return cast(_R, exported(target(*args, **kwargs)))
 
     return wrapper

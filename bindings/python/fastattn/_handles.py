@@ -22,6 +22,7 @@ _BACKENDS = {
     "sm90": _abi.BACKEND_SM90,
 }
 _cap = contextvars.ContextVar("fastattn_max_backend", default=_abi.BACKEND_DEFAULT)
+current_cap = _cap.get
 
 Handle = ctypes.c_void_p
 
@@ -43,7 +44,7 @@ class Context:
         desc = _abi.pack_context_desc(
             device_kind=arrays.device_kind, device_ordinal=arrays.device_ordinal, max_backend=cap
         )
-        self._handle = _create(library().fastattn_context_create, desc)
+        self.handle = _create(library().fastattn_context_create, desc)
         self._streams: dict[int, Handle] = {}
         self._plans: dict[tuple[object, ...], Handle] = {}
 
@@ -51,7 +52,7 @@ class Context:
         """The handle of the framework's current stream."""
         native = self.arrays.current_stream()
         if (handle := self._streams.get(native)) is None:
-            handle = _create(library().fastattn_stream_wrap, self._handle, native)
+            handle = _create(library().fastattn_stream_wrap, self.handle, native)
             handle = self._streams.setdefault(native, handle)
         return handle
 
@@ -65,7 +66,7 @@ class Context:
     def new_plan(self, family: str, **fields: Any) -> Handle:
         """A plan that the caller owns."""
         desc = getattr(_abi, f"pack_{family}_desc")(**fields)
-        return _create(getattr(library(), f"fastattn_{family}_plan_create"), self._handle, desc)
+        return _create(getattr(library(), f"fastattn_{family}_plan_create"), self.handle, desc)
 
     def synchronize(self) -> None:
         # Wait for the whole device: a graph replays on any stream, but its faults go to the handle

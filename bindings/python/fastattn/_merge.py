@@ -2,59 +2,54 @@
 
 import ctypes
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 from . import _abi
 from ._arguments import require_rank
-from ._arrays import Array, arrays_of
+from ._arrays import Array, Arrays, arrays_of
 from ._eager import eager
-from ._handles import context_for
+from ._function import OPTIONAL, REQUIRED, Function, Named, Spec, spec_of
+from ._handles import Context, Handle
 from ._operation import Operation
 
 _FORWARD = Operation("attention_merge")
 _BACKWARD = Operation("attention_merge_backward")
-_PARTS = ("out_a", "lse_a", "out_b", "lse_b")
 
 
-class _Merge:
-    def __init__(self, out_a: Array) -> None:
-        self.arrays = arrays = arrays_of("out_a", out_a)
-        require_rank("out_a", out_a, (3, 4), "[B, Sq, H, D] or ragged [Tq, H, D]")
-        self.context = context_for(arrays)
-        self.plan = self.context.plan(
-            "attention", dtype=_abi.DTYPE_FLOAT32, head_dim=min(out_a.shape[-1], 2**31 - 1)
-        )
-
-    def gather(self, *parts: Array) -> list[Array]:
-        return list(map(self.arrays.accept, _PARTS, parts))
-
-    def _fields(self, names: Sequence[str], tensors: Sequence[Array]) -> dict:
-        return dict(zip(names, map(self.arrays.describe, tensors), strict=True))
-
-    def forward(self, inputs: Sequence[Array]) -> tuple[Array, ...]:
-        outputs = tuple(map(self.arrays.empty_like, inputs[:2]))
-        fields = self._fields((*_PARTS, "out", "lse"), (*inputs, *outputs))
-        _FORWARD.run(self.context, self.plan, _abi.pack_attention_merge_args(**fields))
-        return outputs
-
-    def keep(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
-        return inputs
-
-    def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool] = ()
-    ) -> Sequence[Array]:
-        arrays, (dout, dlse) = self.arrays, gradients
-        dout = kept[0].new_zeros(kept[0].shape) if dout is None else arrays.accept("dout", dout)
-        results, dlse = tuple(map(arrays.empty_like, kept)), arrays.optional("dlse", dlse)
-        forward = _abi.pack_attention_merge_args(**self._fields(_PARTS, kept))
-        names = ("dout", "dlse", *(f"d{name}" for name in _PARTS))
-        args = _abi.pack_attention_merge_backward_args(
-            forward=ctypes.addressof(forward), **self._fields(names, (dout, dlse, *results))
-        )
-        _BACKWARD.run(self.context, self.plan, args)
-        return results
+def _plan(context: Context, named: Named) -> Handle:
+    head_dim = min(named["out_a"].shape[-1], 2**31 - 1)
+    return context.plan("attention", dtype=_abi.DTYPE_FLOAT32, head_dim=head_dim)
 
 
-@eager
+@dataclass
+class _Merge(Function):
+    name = "attention_merge"
+    inputs: ClassVar = dict.fromkeys(("out_a", "lse_a", "out_b", "lse_b"), REQUIRED)
+    outputs: ClassVar = {"out": REQUIRED, "lse": OPTIONAL}
+    differentiable = inseparable = 4
+
+    def check(self, arrays: Arrays, named: Named) -> None:
+        require_rank("out_a", named["out_a"], (3, 4), "[B, Sq, H, D] or ragged [Tq, H, D]")
+
+    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
+        return [spec_of(arrays, named["out_a"]), spec_of(arrays, named["lse_a"])]
+
+    def forward(self, context: Context, named: Named) -> None:
+        _FORWARD.run(context, _plan(context, named), _FORWARD.pack(context.arrays, named))
+
+    def unused(self) -> Sequence[str]:
+        return "out", "lse"
+
+    def backward(self, context: Context, named: Named) -> None:
+        arrays = context.arrays
+        if "dout" not in named:
+            named["dout"] = arrays.zeros(*spec_of(arrays, named["out_a"]))
+        forward = _FORWARD.pack(arrays, named)
+        args = _BACKWARD.pack(arrays, named, forward=ctypes.addressof(forward))
+        _BACKWARD.run(context, _plan(context, named), args)
+
+
 def attention_merge(out_a: Array, lse_a: Array, out_b: Array, lse_b: Array) -> tuple[Array, Array]:
     """Attention over all keys, from its results over two disjoint sets of them.
 
@@ -68,10 +63,7 @@ def attention_merge(out_a: Array, lse_a: Array, out_b: Array, lse_b: Array) -> t
     Returns:
         (out, lse). out has out_a's type, so that a running result can stay in float32.
     """
-    call = _Merge(out_a)
-    inputs = call.gather(out_a, lse_a, out_b, lse_b)
-    recorded = call.arrays.needs_gradient(*inputs)
-    out, lse = call.arrays.apply(call, inputs) if recorded else call.forward(inputs)
+    out, lse = _Merge()(arrays_of("out_a", out_a), (out_a, lse_a, out_b, lse_b))
     return out, lse
 
 
@@ -86,6 +78,5 @@ def attention_merge_backward(
     dlse: Array | None = None,
 ) -> tuple[Array, ...]:
     """(dout_a, dlse_a, dout_b, dlse_b) without autograd, from the gradients of out and lse."""
-    call = _Merge(out_a)
-    inputs = call.gather(out_a, lse_a, out_b, lse_b)
-    return tuple(call.backward(inputs, (call.arrays.accept("dout", dout), dlse)))
+    parts = (out_a, lse_a, out_b, lse_b)
+    return tuple(_Merge().gradients(arrays_of("out_a", out_a), parts, (), (dout, dlse)))

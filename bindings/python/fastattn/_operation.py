@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from . import _abi
@@ -13,6 +13,7 @@ from ._handles import Context, Handle
 from ._library import check, library
 
 _record = contextvars.ContextVar[list[str] | None]("fastattn_kernels", default=None)
+recorded_kernels = _record.get
 
 
 @contextlib.contextmanager
@@ -30,62 +31,58 @@ def record_kernels() -> Iterator[list[str]]:
         _record.reset(token)
 
 
-def _aligned_bytes(arrays: Arrays, size: int) -> Array:
-    alignment = _abi.WORKSPACE_ALIGNMENT
-    buffer = arrays.empty((size + alignment,), _abi.DTYPE_UINT8)
-    first = -arrays.address(buffer) % alignment
-    return buffer[first : first + size]
-
-
-def realigned(arrays: Arrays, saved: Array) -> Array:
-    """A saved buffer, which autograd's hooks may have moved, at an address that is accepted."""
-    if arrays.address(saved) % _abi.WORKSPACE_ALIGNMENT == 0:
-        return saved
-    moved = _aligned_bytes(arrays, len(saved))
-    moved[:] = saved
-    return moved
-
-
 class Operation:
-    """fastattn_<name>, with its _workspace_size and _kernel_name queries."""
+    """fastattn_<name>, with its argument struct and its queries."""
 
     def __init__(self, name: str) -> None:
         self._symbol = f"fastattn_{name}"
+        self._pack = getattr(_abi, f"pack_{name}_args")
+        fields = type(self._pack())._fields_
+        self._tensors = frozenset(field for field, kind in fields if kind is _abi.Tensor)
 
     @functools.cached_property
     def _launch(self) -> Any:
         return getattr(library(), self._symbol)
 
     @functools.cached_property
+    def unchecked_launch(self) -> Any:
+        """The C function with no prototype, which takes any ctypes array for its struct."""
+        return library()[self._symbol]
+
+    @functools.cached_property
     def _workspace_size(self) -> Any:
         symbol = f"{self._symbol}_workspace_size"
         return getattr(library(), symbol) if symbol in _abi.PROTOTYPES else None
 
-    def run(self, context: Context, plan: Handle, args: ctypes.Structure) -> None:
-        """Runs on the framework's current stream, with workspace from its allocator."""
+    def pack(self, arrays: Arrays, named: Mapping[str, Array], **fields: Any) -> ctypes.Structure:
+        """The struct with `fields`, and with those of these accepted arrays that it has."""
+        for name, array in named.items():
+            if array is not None and name in self._tensors:
+                fields[name] = arrays.describe(array)
+        args: ctypes.Structure = self._pack(**fields)
+        return args
+
+    def workspace_size(self, plan: Handle, args: ctypes.Structure) -> int:
         size = ctypes.c_uint64()
         if self._workspace_size is not None:
             check(self._workspace_size(plan, args, size))
-        if size.value:
+        return size.value
+
+    def run(self, context: Context, plan: Handle, args: ctypes.Structure) -> None:
+        """Runs on the framework's current stream, with workspace from its allocator."""
+        arrays, stream = context.arrays, context.stream()
+        if not arrays.waits and (size := self.workspace_size(plan, args)):
             # Freed on return, which is safe because the allocator reuses memory in stream order.
             alignment = _abi.WORKSPACE_ALIGNMENT
-            workspace = context.arrays.empty((size.value + alignment,), _abi.DTYPE_UINT8)
-            address = context.arrays.address(workspace)
-            args.workspace, args.workspace_bytes = address + -address % alignment, size.value
-        check(self._launch(plan, context.stream(), args))
-        if (
-            names := _record.get()
-        ) is not None and f"{self._symbol}_kernel_name" in _abi.PROTOTYPES:
+            workspace = arrays.empty((size + alignment,), _abi.DTYPE_UINT8)
+            address = arrays.address(workspace)
+            args.workspace, args.workspace_bytes = address + -address % alignment, size
+        check(self._launch(plan, stream, args))
+        if arrays.waits:
+            check(library().fastattn_stream_synchronize(stream))
+        names = recorded_kernels()
+        if names is not None and f"{self._symbol}_kernel_name" in _abi.PROTOTYPES:
             names.append(self.kernel_name(plan, args))
-
-    def attach_saved(self, context: Context, plan: Handle, args: ctypes.Structure) -> Array:
-        """Gives `args` a new buffer for what backward needs, and returns it."""
-        size = ctypes.c_uint64()
-        check(getattr(library(), f"{self._symbol}_saved_size")(plan, args, size))
-        # Never empty, because NULL means that there will be no backward.
-        saved = _aligned_bytes(context.arrays, max(size.value, 1))
-        args.saved, args.saved_bytes = context.arrays.address(saved), len(saved)
-        return saved
 
     def kernel_name(self, plan: Handle, args: ctypes.Structure) -> str:
         name = ctypes.c_char_p()

@@ -1,149 +1,136 @@
 """Softmax with mask and dropout: the Python side of softmax.h."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from . import _abi
-from ._arguments import draw_rng, integer, pack_rng, real, require_seed, scale_fields
-from ._arrays import Array, arrays_of
+from ._arguments import integer, real
+from ._arrays import Array, Arrays, arrays_of
+from ._dropout import RNG_INPUTS, Random, draw, require_seed
 from ._eager import eager
 from ._errors import ArgumentError
-from ._handles import context_for
+from ._function import INDICES, MASK, OPTIONAL, SCORES, Named, Spec, spec_of
+from ._handles import Context, context_for
 from ._operation import Operation
-from ._staged import Products
+from ._staged import OFFSET_LABELS, run_stage
 
-_DIRECTIONS = {
-    name: (Operation(f"softmax_{name}"), getattr(_abi, f"pack_softmax_{name}_args"))
-    for name in ("forward", "backward")
-}
+_DIRECTIONS = {name: Operation(f"softmax_{name}") for name in ("forward", "backward")}
 
 
-class Softmax:
-    """The two entry points, for the type and device of a tensor of scores.
+@dataclass
+class Softmax(Random):
+    name = "softmax"
+    inputs: ClassVar = {
+        "x": SCORES,
+        "bias": OPTIONAL,
+        "mask": MASK,
+        **dict.fromkeys(OFFSET_LABELS, INDICES),
+        **RNG_INPUTS,
+    }
+    outputs: ClassVar = {"out": SCORES, "probabilities": SCORES}
+    labels: ClassVar = OFFSET_LABELS
+    differentiable = 2
 
-    As a differentiable operation its inputs are x, bias and mask, then the shared arrays.
-    """
+    scale: float
+    causal: bool
+    heads: int  # 0 unless ragged
 
-    def __init__(
-        self,
-        name: str,
-        scores: Array,
-        *,
-        scale: float = 1.0,
-        causal: bool = False,
-        dropout_p: float = 0.0,
-        heads: int | None = None,
-    ) -> None:
-        self.arrays = arrays = arrays_of(name, scores)
-        dtype = arrays.dtype(arrays.accept(name, scores))
-        self.numbers: dict[str, Any] = {
-            "dropout_p": real("dropout_p", dropout_p),
-            "heads": 0 if heads is None else integer("heads", heads, 1, 2**31 - 1),
-            **scale_fields(real("scale", scale)),
-        }
-        self.context = context_for(arrays)
-        self.plan = self.context.plan("softmax", dtype=dtype, causal=bool(causal))
-        self.seed = self.offset = 0
-        self.bias_shape: Sequence[int] = ()
-
-    def shared(
-        self, cu_seqlens_q: Array | None, cu_seqlens_k: Array | None, seed: Any, offset: Any = 0
-    ) -> tuple[Array, ...]:
-        """The arrays that both directions take, in the order that `run` does."""
-        arrays = self.arrays
-        if not (cu_seqlens_q is None) == (cu_seqlens_k is None) == (self.numbers["heads"] == 0):
+    def check(self, arrays: Arrays, named: Named) -> None:
+        if not (named["offsets_q"] is None) == (named["offsets_k"] is None) == (self.heads == 0):
             raise ArgumentError("ragged scores need all of cu_seqlens_q, cu_seqlens_k and heads")
-        key, counter = draw_rng(arrays, self.numbers["dropout_p"], seed, offset)
-        self.seed, self.offset = key.value, counter.value
-        return (
-            arrays.indices("cu_seqlens_q", cu_seqlens_q),
-            arrays.indices("cu_seqlens_k", cu_seqlens_k),
-            key.array,
-            counter.array,
-        )
 
-    def run(
-        self, direction: str, shared: Sequence[Array], tensors: dict[str, Array], **numbers: float
-    ) -> None:
-        """Calls fastattn_softmax_<direction> on accepted arrays, which go by their names in C."""
-        operation, pack = _DIRECTIONS[direction]
-        offsets_q, offsets_k, seed, offset = shared
-        describe = self.arrays.describe
-        args = pack(
-            offsets_q=describe(offsets_q),
-            offsets_k=describe(offsets_k),
-            rng=pack_rng(self.arrays, self.seed, self.offset, seed, offset),
-            **{name: describe(array) for name, array in tensors.items()},
-            **self.numbers | numbers,
-        )
-        operation.run(self.context, self.plan, args)
+    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
+        # Without dropout, out is the probabilities.
+        return [spec_of(arrays, named["x"])] * (2 if everything and self.dropout_p != 0 else 1)
 
-    def forward(
-        self, inputs: Sequence[Array], with_probabilities: bool = True, out: Array | None = None
-    ) -> tuple[Array, ...]:
-        """(Y, P) if dropout sets them apart and P is asked for, and otherwise (Y,)."""
-        x, bias, mask, *shared = inputs
-        outputs = {"out": self.arrays.empty_like(x) if out is None else out}
-        if with_probabilities and self.numbers["dropout_p"] != 0:
-            outputs["probabilities"] = self.arrays.empty_like(x)
-        self.run("forward", shared, {"x": x, "bias": bias, "mask": mask, **outputs})
-        self.bias_shape = () if bias is None else bias.shape
-        return tuple(outputs.values())
+    def launch(self, direction: str, context: Context, named: Named, **changes: float) -> None:
+        """Calls fastattn_softmax_<direction>. `changes` replace the scale or the rate."""
+        arrays, operation = context.arrays, _DIRECTIONS[direction]
+        scores = named["x" if direction == "forward" else "probabilities"]
+        plan = context.plan("softmax", dtype=arrays.dtype(scores), causal=self.causal)
+        fields = {"heads": self.heads, "has_scale": 1, "scale": self.scale}
+        fields |= self.dropout_fields(arrays, named) | changes
+        operation.run(context, plan, operation.pack(arrays, named, **fields))
 
-    def keep(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
-        return (outputs[-1], *inputs[3:])
+    def forward(self, context: Context, named: Named) -> None:
+        for name in ("bias", "mask"):
+            if named[name] is not None:
+                named[name] = context.arrays.with_rank(named[name], named["x"].ndim)
+        self.launch("forward", context, named)
 
-    def gradient(self, kept: Sequence[Array], dout: Array, **numbers: float) -> Array:
-        probabilities, *shared = kept
-        dout, dx = self.arrays.scores("dout", dout), self.arrays.empty_like(probabilities)
-        tensors = {"probabilities": probabilities, "dout": dout, "dx": dx}
-        self.run("backward", shared, tensors, **numbers)
-        return dx
+    def unused(self) -> Sequence[str]:
+        return ("x", "bias", "mask", "out")[: 4 if self.dropout_p != 0 else 3]
 
-    def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool]
-    ) -> Sequence[Array]:
-        def through(scale: float) -> Array:
-            # A gradient of P does not pass through dropout.
-            rates = (self.numbers["dropout_p"], 0.0)
-            first, *rest = (
-                self.gradient(kept, dout, scale=scale, dropout_p=rate)
-                for dout, rate in zip(gradients, rates, strict=False)
-                if dout is not None
-            )
-            return sum(rest, first)
+    def _gradient(self, context: Context, named: Named, scale: float, dx: Array) -> None:
+        """Fills dx. A gradient of the probabilities does not pass through dropout."""
+        rates = {"dout": self.dropout_p, "dprobabilities": 0.0}
+        for index, name in enumerate(name for name in rates if name in named):
+            term = context.arrays.empty_like(dx) if index else dx
+            tensors = named | {"dout": named[name], "dx": term}
+            self.launch("backward", context, tensors, scale=scale, dropout_p=rates[name])
+            if index:
+                dx += term
 
-        scale = self.numbers["scale"]
-        dx = through(scale) if wanted[0] else None
-        if not wanted[1]:
-            return (dx,)
+    def backward(self, context: Context, named: Named) -> None:
+        arrays, dx, dbias = context.arrays, named["dx"], named["dbias"]
+        if named["probabilities"] is None:
+            named["probabilities"] = named["out"]
+        if dx is not None:
+            self._gradient(context, named, self.scale, dx)
+        if dbias is None:
+            return
         # The bias is not scaled, and dx / scale would be lost to underflow or a scale of 0.
-        terms = dx if dx is not None and scale == 1 else through(1.0)
-        if self.numbers["heads"]:
-            return dx, self._sum_per_key(terms, *kept[1:3])
-        return dx, self.arrays.sum_to(terms, self.bias_shape)
+        if dx is None or self.scale != 1:
+            dx = arrays.empty_like(named["probabilities"])
+            self._gradient(context, named, 1.0, dx)
+        dbias = arrays.with_rank(dbias, dx.ndim)
+        if self.heads:
+            dbias[...] = self._sum_per_key(context, named, dx, len(dbias))
+        else:
+            dbias[...] = arrays.sum_to(dx, dbias.shape)
 
-    def _sum_per_key(self, terms: Array, offsets_q: Array, offsets_k: Array) -> Array:
+    def _sum_per_key(self, context: Context, named: Named, terms: Array, keys: int) -> Array:
         """Sums ragged PyTorch scores over queries and heads, as the product terms^T * ones."""
-        heads, keys = self.numbers["heads"], self.bias_shape[0]
+        heads, offsets_q, offsets_k = self.heads, named["offsets_q"], named["offsets_k"]
         # The count of queries is on the device. Less those with no key, it is at most N / H.
         rows = offsets_q.new_zeros(offsets_q.shape)
         rows[1:] = (offsets_q.diff() * (offsets_k.diff() > 0)).cumsum(0)
         bound = min(len(terms) // heads, 2**29, 2**30 // heads - len(rows))  # staged.h's limits
         ones, sums = terms.new_ones(()).expand(bound, heads, 1), terms.new_empty(keys, heads, 1)
-        Products("bias", sums).run(
-            "values_backward", (rows, offsets_k), probabilities=terms, dout=ones, dv=sums
-        )
-        return self.arrays.sum_to(sums, (keys, 1, 1)).reshape(keys)
+        tensors = {"probabilities": terms, "dout": ones, "dv": sums}
+        tensors.update(offsets_q=rows, offsets_k=offsets_k)
+        run_stage("values_backward", context, sums, tensors)
+        return context.arrays.sum_to(sums, (keys, 1, 1)).reshape(keys)
 
 
-def _with_rank(array: Array | None, rank: int) -> Array | None:
-    if array is None or array.ndim >= rank:
-        return array
-    return array[(None,) * (rank - array.ndim)]
+def _prepare(
+    arrays: Arrays,
+    dropout: tuple[Any, Any, Any],
+    scale: float = 1.0,
+    causal: bool = False,
+    heads: int | None = None,
+) -> tuple[Softmax, tuple[Array, Array]]:
+    """The function and its last inputs, where `dropout` is dropout_p, seed and offset."""
+    numbers, rng = draw(arrays, *dropout)
+    count = 0 if heads is None else integer("heads", heads, 1, 2**31 - 1)
+    return Softmax(*numbers, real("scale", scale), bool(causal), count), rng
 
 
 @eager
+def _write(
+    function: Softmax, given: Sequence[Array], out: Array, everything: bool
+) -> Sequence[Array]:
+    arrays = arrays_of("x", given[0])
+    named = function.repacked(arrays, function.gather(arrays, given))
+    if arrays.needs_gradient(named["x"], named["bias"], arrays.accept("out", out)):
+        raise ArgumentError("out is given, but x, bias or out requires a gradient")
+    extra = [arrays.empty(*spec) for spec in function.results(arrays, named, everything)[1:]]
+    named.update(zip(function.outputs, (arrays.output("out", out), *extra), strict=False))
+    function.forward(context_for(arrays), named)
+    return out, *extra
+
+
 def softmax(
     x: Array,
     *,
@@ -178,20 +165,13 @@ def softmax(
     Returns:
         out, shaped as x; or (out, probabilities), which without dropout are one array.
     """
-    call = Softmax("x", x, scale=scale, causal=causal, dropout_p=dropout_p, heads=heads)
-    arrays = call.arrays
-    x, mask = arrays.scores("x", x), arrays.mask("mask", mask)
-    bias = None if bias is None else arrays.accept("bias", bias)
-    shared = call.shared(cu_seqlens_q, cu_seqlens_k, seed, offset)
-    inputs = (x, _with_rank(bias, x.ndim), _with_rank(mask, x.ndim), *shared)
-    if out is not None:
-        if arrays.needs_gradient(x, bias, arrays.accept("out", out)):
-            raise ArgumentError("out is given, but x, bias or out requires a gradient")
-        outputs = call.forward(inputs, return_probabilities, arrays.output("out", out))
-    elif arrays.needs_gradient(x, bias):
-        outputs = arrays.apply(call, inputs)
+    arrays = arrays_of("x", x)
+    function, rng = _prepare(arrays, (dropout_p, seed, offset), scale, causal, heads)
+    given = (x, bias, mask, cu_seqlens_q, cu_seqlens_k, *rng)
+    if out is None:
+        outputs = function(arrays, given, return_probabilities)
     else:
-        outputs = call.forward(inputs, return_probabilities)
+        outputs = _write(function, given, out, return_probabilities)
     return (outputs[0], outputs[-1]) if return_probabilities else outputs[0]
 
 
@@ -213,10 +193,13 @@ def softmax_backward(
     The keywords have the forward call's values. With dropout, both need the same explicit seed.
     A bias's gradient is the result for scale=1, summed over the axes that the bias broadcasts on.
     """
-    call = Softmax("probabilities", probabilities, scale=scale, dropout_p=dropout_p, heads=heads)
+    arrays = arrays_of("probabilities", probabilities)
     require_seed(dropout_p, seed)
-    shared = call.shared(cu_seqlens_q, cu_seqlens_k, seed, offset)
-    return call.gradient((call.arrays.scores("probabilities", probabilities), *shared), dout)
+    function, rng = _prepare(arrays, (dropout_p, seed, offset), scale, heads=heads)
+    # x is not read, and has the same shape and type.
+    like = arrays.accept("probabilities", probabilities)
+    given = (like, None, None, cu_seqlens_q, cu_seqlens_k, *rng)
+    return function.gradients(arrays, given, (like, like), (dout,))[0]
 
 
 @eager
@@ -227,9 +210,10 @@ def softmax_dropout_mask(
 
     It depends only on an element's row-major index, so ragged x needs no offsets.
     """
-    call = Softmax("x", x, dropout_p=dropout_p)
+    arrays = arrays_of("x", x)
     require_seed(dropout_p, seed)
-    x = call.arrays.scores("x", x)
-    kept = call.arrays.empty(x.shape, _abi.DTYPE_BOOL)
-    call.run("forward", call.shared(None, None, seed, offset), {"x": x, "dropout_mask": kept})
-    return kept
+    function, rng = _prepare(arrays, (dropout_p, seed, offset))
+    named = function.repacked(arrays, function.gather(arrays, (x, None, None, None, None, *rng)))
+    named["dropout_mask"] = arrays.empty(named["x"].shape, _abi.DTYPE_BOOL)
+    function.forward(context_for(arrays), named)
+    return named["dropout_mask"]

@@ -2,111 +2,103 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from . import _abi
-from ._arguments import integer, scale_fields
-from ._arrays import Array, arrays_of
+from ._arguments import integer, optional_real, require_rank, scale_fields
+from ._arrays import Array, Arrays, arrays_of
 from ._eager import eager
 from ._errors import ArgumentError, Error
-from ._handles import context_for
+from ._function import INDICES, ROWS, SCORES, Function, Named, Spec
+from ._handles import Context
 from ._operation import Operation
 
+OFFSET_LABELS = {"offsets_q": "cu_seqlens_q", "offsets_k": "cu_seqlens_k"}
+
 _STAGES = {
-    name: (Operation(f"staged_{name}"), getattr(_abi, f"pack_staged_{name}_args"))
+    name: Operation(f"staged_{name}")
     for name in ("scores_forward", "scores_backward", "values_forward", "values_backward")
 }
 
 
-class Products:
-    """The four entry points, for the type, device and head size of a tensor of tokens."""
+def run_stage(
+    stage: str, context: Context, tokens: Array, named: Named, scale: float | None = None
+) -> None:
+    """Calls fastattn_staged_<stage>, for the type and the head size of `tokens`."""
+    arrays, operation = context.arrays, _STAGES[stage]
+    head_dim = min(tokens.shape[-1], 2**31 - 1)
+    plan = context.plan("staged", dtype=arrays.dtype(tokens), head_dim=head_dim)
+    operation.run(context, plan, operation.pack(arrays, named, **scale_fields(scale)))
 
-    def __init__(self, name: str, tokens: Array, scale: float | None = None) -> None:
-        self.arrays = arrays = arrays_of(name, tokens)
-        tokens = arrays.accept(name, tokens)
-        if tokens.ndim not in (3, 4):
-            raise ArgumentError(
-                f"{name} has rank {tokens.ndim}, but must be [B, S, H, D] or ragged [T, H, D]"
-            )
-        self.ragged = tokens.ndim == 3
-        self.numbers = scale_fields(scale)
-        self.context = context_for(arrays)
-        self.plan = self.context.plan(
-            "staged", dtype=arrays.dtype(tokens), head_dim=min(tokens.shape[-1], 2**31 - 1)
+
+def _check_tokens(name: str, named: Named) -> None:
+    require_rank(name, named[name], (3, 4), "[B, S, H, D] or ragged [T, H, D]")
+    if named[name].ndim == 3 and (named["offsets_q"] is None or named["offsets_k"] is None):
+        raise ArgumentError(
+            "tensors of rank 3 are a ragged batch, so cu_seqlens_q and cu_seqlens_k are required"
         )
 
-    def offsets(self, cu_seqlens_q: Array | None, cu_seqlens_k: Array | None) -> list[Array]:
-        if self.ragged and (cu_seqlens_q is None or cu_seqlens_k is None):
-            raise ArgumentError(
-                "tensors of rank 3 are a ragged batch, so cu_seqlens_q and cu_seqlens_k are "
-                "required"
-            )
-        indices = self.arrays.indices
-        return [indices("cu_seqlens_q", cu_seqlens_q), indices("cu_seqlens_k", cu_seqlens_k)]
 
-    def run(self, stage: str, offsets: Sequence[Array], **tensors: Array) -> None:
-        """Calls fastattn_staged_<stage> on accepted arrays, which go by their names in C."""
-        operation, pack = _STAGES[stage]
-        tensors["offsets_q"], tensors["offsets_k"] = offsets
-        fields = {name: self.arrays.describe(array) for name, array in tensors.items()}
-        operation.run(self.context, self.plan, pack(**fields, **self.numbers))
+@dataclass
+class _Product(Function):
+    labels: ClassVar = OFFSET_LABELS
+    differentiable = lowered = 2
+
+    total: int  # the first extent of a ragged result
+
+    def unused(self) -> Sequence[str]:
+        return tuple(self.outputs)
 
 
-class _Stage(Products):
-    """One product with its gradients. Its inputs are the two factors, then the two offsets."""
+@dataclass
+class _Scores(_Product):
+    name = "attention_scores"
+    inputs: ClassVar = {"q": ROWS, "k": ROWS, **dict.fromkeys(OFFSET_LABELS, INDICES)}
+    outputs: ClassVar = {"scores": SCORES}
 
-    shape: Sequence[int]  # of the product
+    scale: float | None
 
-    def keep(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
-        return inputs
+    def check(self, arrays: Arrays, named: Named) -> None:
+        _check_tokens("q", named)
+        if named["k"].ndim != named["q"].ndim:
+            raise ArgumentError(f"k has rank {named['k'].ndim}, but q has rank {named['q'].ndim}")
 
-    def new_gradients(self, factors: Sequence[Array], wanted: Sequence[bool]) -> list[Array]:
-        return [
-            self.arrays.empty_like(factor) if flag else None
-            for factor, flag in zip(factors, wanted, strict=False)
-        ]
+    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
+        q, k = named["q"], named["k"]
+        shape = (self.total,) if q.ndim == 3 else (q.shape[0], q.shape[2], q.shape[1], k.shape[1])
+        return [(shape, arrays.dtype(q))]
 
+    def forward(self, context: Context, named: Named) -> None:
+        run_stage("scores_forward", context, named["q"], named, self.scale)
 
-class _Scores(_Stage):
-    def gather(self, q: Array, k: Array, *offsets: Array) -> list[Array]:
-        return [self.arrays.rows("q", q), self.arrays.rows("k", k), *self.offsets(*offsets)]
-
-    def forward(self, inputs: Sequence[Array]) -> tuple[Array, ...]:
-        q, k, *offsets = inputs
-        scores = self.arrays.empty(self.shape, self.arrays.dtype(q))
-        self.run("scores_forward", offsets, q=q, k=k, scores=scores)
-        return (scores,)
-
-    def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool]
-    ) -> Sequence[Array]:
-        q, k, *offsets = kept
-        dscores = self.arrays.scores("dscores", gradients[0])
-        dq, dk = self.new_gradients((q, k), wanted)
-        self.run("scores_backward", offsets, q=q, k=k, dscores=dscores, dq=dq, dk=dk)
-        return dq, dk
+    def backward(self, context: Context, named: Named) -> None:
+        run_stage("scores_backward", context, named["q"], named, self.scale)
 
 
-class _Values(_Stage):
-    def gather(self, probabilities: Array, v: Array, *offsets: Array) -> list[Array]:
-        weights = self.arrays.scores("probabilities", probabilities)
-        return [weights, self.arrays.rows("v", v), *self.offsets(*offsets)]
+@dataclass
+class _Values(_Product):
+    name = "attention_values"
+    inputs: ClassVar = {"probabilities": SCORES, "v": ROWS, **dict.fromkeys(OFFSET_LABELS, INDICES)}
+    outputs: ClassVar = {"out": ROWS}
 
-    def forward(self, inputs: Sequence[Array]) -> tuple[Array, ...]:
-        weights, v, *offsets = inputs
-        out = self.arrays.empty(self.shape, self.arrays.dtype(v))
-        self.run("values_forward", offsets, probabilities=weights, v=v, out=out)
-        return (out,)
+    def check(self, arrays: Arrays, named: Named) -> None:
+        _check_tokens("v", named)
+        rank = named["v"].ndim
+        ranks, layout = ((1,), "[N]") if rank == 3 else ((4,), "[B, H, Sq, Sk]")
+        require_rank(
+            "probabilities", named["probabilities"], ranks, f"{layout} for v of rank {rank}"
+        )
 
-    def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool]
-    ) -> Sequence[Array]:
-        weights, v, *offsets = kept
-        dout = self.arrays.rows("dout", gradients[0])
-        dweights, dv = self.new_gradients((weights, v), wanted)
-        outputs = {"dprobabilities": dweights, "dv": dv}
-        self.run("values_backward", offsets, probabilities=weights, v=v, dout=dout, **outputs)
-        return dweights, dv
+    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
+        v = named["v"]
+        rows = (self.total,) if v.ndim == 3 else (v.shape[0], named["probabilities"].shape[2])
+        return [((*rows, *v.shape[-2:]), arrays.dtype(v))]
+
+    def forward(self, context: Context, named: Named) -> None:
+        run_stage("values_forward", context, named["v"], named)
+
+    def backward(self, context: Context, named: Named) -> None:
+        run_stage("values_backward", context, named["v"], named)
 
 
 def _read_lengths(name: str, offsets: Array, tokens: int | None) -> list[int]:
@@ -122,25 +114,35 @@ def _read_lengths(name: str, offsets: Array, tokens: int | None) -> list[int]:
     return [end - start for start, end in itertools.pairwise(values)]
 
 
-def _count_scores(offsets: Sequence[Array], heads: int, queries: int | None, keys: int) -> int:
-    lengths_q = _read_lengths("cu_seqlens_q", offsets[0], queries)
-    lengths_k = _read_lengths("cu_seqlens_k", offsets[1], keys)
+def _count_scores(named: Named, heads: int, queries: int | None, keys: int) -> int:
+    lengths_q = _read_lengths("cu_seqlens_q", named["offsets_q"], queries)
+    lengths_k = _read_lengths("cu_seqlens_k", named["offsets_k"], keys)
     # The library refuses tables of different sizes.
     return heads * sum(rows * columns for rows, columns in zip(lengths_q, lengths_k, strict=False))
 
 
-def _evaluate(stage: _Scores | _Values, inputs: Sequence[Array]) -> Array:
-    if stage.arrays.needs_gradient(*inputs[:2]):
-        return stage.arrays.apply(stage, inputs)[0]
-    return stage.forward(inputs)[0]
-
-
-def _refuse_if_given(name: str, value: Any) -> None:
-    if value is not None:
-        raise ArgumentError(f"{name} is {value!r}, but only a ragged batch has it")
-
-
 @eager
+def _read_total(named: Named) -> int:
+    """The first extent of a ragged product, from the offsets."""
+    if "q" in named:
+        return _count_scores(named, named["q"].shape[1], len(named["q"]), len(named["k"]))
+    given, v = len(named["probabilities"]), named["v"]
+    if (needed := _count_scores(named, v.shape[1], None, len(v))) > given:
+        raise Error(f"probabilities has {given} elements, but the offsets need {needed}")
+    return int(named["offsets_q"].tolist()[-1])
+
+
+def _evaluate(
+    product: _Product, arrays: Arrays, given: Sequence[Array], total_name: str, total: Any
+) -> Array:
+    named = product.gather(arrays, product.autocast(arrays, given))
+    if named["k" if "k" in named else "v"].ndim == 3:
+        product.total = _read_total(named) if total is None else integer(total_name, total, low=0)
+    elif total is not None:
+        raise ArgumentError(f"{total_name} is {total!r}, but only a ragged batch has it")
+    return arrays.call(product, named, False)[0]
+
+
 def attention_scores(
     q: Array,
     k: Array,
@@ -163,21 +165,10 @@ def attention_scores(
     Returns:
         [B, H, Sq, Sk]; or ragged [N], with each sequence's [H, Lq, Lk] in turn and then zeros.
     """
-    stage = _Scores("q", q, scale)
-    q, k, *offsets = inputs = stage.gather(q, k, cu_seqlens_q, cu_seqlens_k)
-    if k.ndim != q.ndim:
-        raise ArgumentError(f"k has rank {k.ndim}, but q has rank {q.ndim}")
-    if not stage.ragged:
-        _refuse_if_given("total_scores", total_scores)
-        stage.shape = (q.shape[0], q.shape[2], q.shape[1], k.shape[1])
-    elif total_scores is None:
-        stage.shape = (_count_scores(offsets, q.shape[1], len(q), len(k)),)
-    else:
-        stage.shape = (integer("total_scores", total_scores, low=0),)
-    return _evaluate(stage, inputs)
+    product, given = _Scores(0, optional_real("scale", scale)), (q, k, cu_seqlens_q, cu_seqlens_k)
+    return _evaluate(product, arrays_of("q", q), given, "total_scores", total_scores)
 
 
-@eager
 def attention_values(
     probabilities: Array,
     v: Array,
@@ -198,31 +189,16 @@ def attention_values(
     Returns:
         [B, Sq, H, D], or ragged [Tq, H, D] with zeros outside every sequence.
     """
-    stage = _Values("v", v)
-    weights, v, *offsets = inputs = stage.gather(probabilities, v, cu_seqlens_q, cu_seqlens_k)
-    if weights.ndim != (1 if stage.ragged else 4):
-        layout = "[N]" if stage.ragged else "[B, H, Sq, Sk]"
-        raise ArgumentError(
-            f"probabilities has rank {weights.ndim}, but must be {layout} for v of rank {v.ndim}"
-        )
-    if not stage.ragged:
-        _refuse_if_given("total_q", total_q)
-        stage.shape = (v.shape[0], weights.shape[2], *v.shape[2:])
-        return _evaluate(stage, inputs)
-    if total_q is None:
-        if (needed := _count_scores(offsets, v.shape[1], None, len(v))) > len(weights):
-            raise Error(f"probabilities has {len(weights)} elements, but the offsets need {needed}")
-        total_q = int(offsets[0][-1])
-    stage.shape = (integer("total_q", total_q, low=0), *v.shape[1:])
-    return _evaluate(stage, inputs)
+    given = (probabilities, v, cu_seqlens_q, cu_seqlens_k)
+    return _evaluate(_Values(0), arrays_of("v", v), given, "total_q", total_q)
 
 
 def _gradients(
-    stage: _Scores | _Values, inputs: Sequence[Array], gradient: Array, wanted: Sequence[bool]
+    product: _Product, arrays: Arrays, given: Sequence[Array], gradient: Array, wanted: Any
 ) -> tuple[Array, Array]:
     if not isinstance(wanted, Sequence) or len(wanted) != 2:
         raise ArgumentError(f"wanted is {wanted!r}, but must be a pair of booleans")
-    first, second = stage.backward(stage.gather(*inputs), [gradient], wanted)
+    first, second = product.gradients(arrays, given, (), (gradient,), wanted)
     return first, second
 
 
@@ -238,7 +214,8 @@ def attention_scores_backward(
     wanted: tuple[bool, bool] = (True, True),
 ) -> tuple[Array, Array]:
     """(dq, dk) without autograd. One that is not `wanted` is not computed, and is None."""
-    return _gradients(_Scores("q", q, scale), (q, k, cu_seqlens_q, cu_seqlens_k), dscores, wanted)
+    product, given = _Scores(0, optional_real("scale", scale)), (q, k, cu_seqlens_q, cu_seqlens_k)
+    return _gradients(product, arrays_of("q", q), given, dscores, wanted)
 
 
 @eager
@@ -252,4 +229,5 @@ def attention_values_backward(
     wanted: tuple[bool, bool] = (True, True),
 ) -> tuple[Array, Array]:
     """(dprobabilities, dv) without autograd. One that is not `wanted` is None."""
-    return _gradients(_Values("v", v), (probabilities, v, cu_seqlens_q, cu_seqlens_k), dout, wanted)
+    given = (probabilities, v, cu_seqlens_q, cu_seqlens_k)
+    return _gradients(_Values(0), arrays_of("v", v), given, dout, wanted)

@@ -1,13 +1,18 @@
 """What a family needs from a kind of array."""
 
 import abc
-import contextlib
+import functools
+import math
 import struct
-from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from .. import _abi
 from .._errors import ArgumentError
+
+if TYPE_CHECKING:
+    from .._function import Function, Named
+    from .._handles import Context
 
 Array: TypeAlias = Any
 
@@ -31,21 +36,23 @@ _PACK_TENSOR = [
 ]
 
 
-class Differentiable(Protocol):
-    """An operation with its numbers fixed. It holds no array, so that autograd owns them all."""
+def contiguous_strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
-    def forward(self, inputs: Sequence[Array]) -> tuple[Array, ...]: ...
 
-    def keep(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
-        """What backward needs."""
+class Borrowed(abc.ABC):
+    """Our stand-in for an array of a library that has no adapter of its own."""
 
-    def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool]
-    ) -> Sequence[Array]:
-        """The gradients of the leading inputs, of which those not `wanted` may be None.
+    @abc.abstractmethod
+    def exported(self) -> Array:
+        """That library's array of the same memory."""
 
-        That of an unused output is given as None, but at least one output is used.
-        """
+
+def exported(result: Any) -> Any:
+    """A result, or a tuple of results, in the caller's kind."""
+    if type(result) is tuple:
+        return tuple([exported(part) for part in result])
+    return result.exported() if isinstance(result, Borrowed) else result
 
 
 class Arrays(abc.ABC):
@@ -53,6 +60,9 @@ class Arrays(abc.ABC):
 
     An argument passes through accept, indices or mask before any other method sees it.
     """
+
+    # Whether each call waits for its work. Its workspace then comes from the library's own pool.
+    waits = False
 
     def __init__(
         self, kind: str, array_type: type, dtypes: dict[Any, int], gpu: int | None = None
@@ -93,7 +103,7 @@ class Arrays(abc.ABC):
         if array is None:
             return None
         array = self.accept(name, array)
-        return array != 0 if self.dtype(array) in _OTHER_INTEGERS else array
+        return self.cast(array, _abi.DTYPE_BOOL) if self.dtype(array) in _OTHER_INTEGERS else array
 
     def output(self, name: str, array: Array) -> Array:
         """Accepts an array to write into, for which no copy can stand in."""
@@ -104,15 +114,17 @@ class Arrays(abc.ABC):
     def dtype(self, array: Array) -> int:
         return self._codes[array.dtype]
 
-    def result_dtype(self, dtype: Any, like: Array) -> int:
-        """The code of a caller's `dtype`, which is the framework's, or None for like's type."""
+    def dtype_code(self, dtype: Any) -> int:
+        """The code of a caller's `dtype`, which is the framework's; 0 for None."""
         if dtype is None:
-            return self.dtype(like)
+            return _abi.DTYPE_ABSENT
         for known, code in self._codes.items():
             # NumPy spells a type in several ways, and raises if compared with another framework's.
-            with contextlib.suppress(TypeError):
+            try:
                 if known == dtype:
                     return code
+            except TypeError:
+                break
         raise ArgumentError(f"dtype is {dtype!r}, but must be a supported type of a {self.kind}")
 
     def reinterpret(self, array: Array, dtype: int) -> Array:
@@ -133,6 +145,11 @@ class Arrays(abc.ABC):
             *shape,
             *self._strides(array),
         )
+
+    def describe_new(self, shape: Sequence[int], dtype: int) -> bytes:
+        """The fastattn_tensor of what `empty` would give, less its address."""
+        head = (0, dtype, self.device_kind, self.device_ordinal, len(shape))
+        return _PACK_TENSOR[len(shape)](*head, *shape, *contiguous_strides(shape))
 
     def rows(self, name: str, array: Array) -> Array:
         """Accepts a matrix operand, and repacks it if only its layout bars the tuned kernels."""
@@ -186,9 +203,29 @@ class Arrays(abc.ABC):
         """Whether the framework is recording a derivative for any of these."""
         return False
 
-    def apply(self, operation: Differentiable, inputs: Sequence[Array]) -> tuple[Array, ...]:
-        """Runs forward, and records backward if the framework has autograd."""
-        return operation.forward(inputs)
+    def call(self, function: "Function", named: "Named", everything: bool) -> Sequence[Array]:
+        """Runs a function on gathered inputs, with autograd if the framework has it."""
+        return function.run_eagerly(self, named, everything)
+
+    def fingerprint(self, inputs: Sequence[Array]) -> tuple[Hashable, list[int], bool] | None:
+        """None if a Shortcut cannot serve. Otherwise all that a call's checks depend on, the
+        addresses of the inputs that are present, and whether autograd is recording."""
+        return None
+
+    def recorder(self, function: "Function", context: "Context", inputs: Sequence[Array]) -> Any:
+        """A function (run, argument, inputs) that records run(argument) for autograd."""
+        return None
+
+    def allocator(self, shape: Sequence[int], dtype: int) -> Callable[[], Array]:
+        return functools.partial(self.empty, shape, dtype)
+
+    def with_rank(self, array: Array, rank: int) -> Array:
+        """A view with leading axes of extent 1, if the array has fewer than `rank`."""
+        return array if array.ndim >= rank else array[(None,) * (rank - array.ndim)]
+
+    def require_operators(self, purpose: str) -> None:
+        """Refuses if these arrays cannot be sliced and computed with."""
+        return
 
     def autocast(self, array: Array) -> Array:
         """The array in the type that the framework would now choose for a matrix product."""
@@ -203,6 +240,12 @@ class Arrays(abc.ABC):
         total_type = self._dtypes[_abi.DTYPE_FLOAT32]
         return array.sum(axes, dtype=total_type, keepdims=True) if axes else array
 
+    def _refuse_device(self, name: str, device: object, expected: object) -> NoReturn:
+        raise ArgumentError(f"{name} is on {device}, but the first argument is on {expected}")
+
+    @abc.abstractmethod
+    def zeros(self, shape: Sequence[int], dtype: int) -> Array: ...
+
     @abc.abstractmethod
     def empty(self, shape: Sequence[int], dtype: int) -> Array:
         """A new contiguous array."""
@@ -215,8 +258,8 @@ class Arrays(abc.ABC):
     def address(self, array: Array) -> int: ...
 
     @abc.abstractmethod
-    def draw_seed(self) -> Array:
-        """One int64 on the device, from the framework's generator."""
+    def draw_seed(self) -> Array | int:
+        """A number, or one int64 on the device, from the framework's generator."""
 
     @abc.abstractmethod
     def _usable(self, name: str, array: Array) -> Array:

@@ -1,13 +1,14 @@
 """NumPy arrays."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from .. import _abi
 from .base import INT32_RANGE, Array, Arrays
 
-_DTYPES = {
+DTYPES: dict[np.dtype[Any], int] = {
     np.dtype(np.float16): _abi.DTYPE_FLOAT16,
     np.dtype(np.float32): _abi.DTYPE_FLOAT32,
     np.dtype(np.float64): _abi.DTYPE_FLOAT64,
@@ -24,6 +25,18 @@ _DTYPES = {
 
 
 class NumpyArrays(Arrays):
+    def __init__(self, kind: str, array_type: type, gpu: int | None = None) -> None:
+        super().__init__(kind, array_type, dict(DTYPES), gpu)
+
+    def _learn(self, dtype: Any) -> None:
+        """bfloat16 comes from the package ml_dtypes, which only the caller imports."""
+        if dtype not in self._codes and dtype.name == "bfloat16":
+            self._dtypes[_abi.DTYPE_BFLOAT16] = dtype
+            self._codes[dtype] = _abi.DTYPE_BFLOAT16
+
+    def zeros(self, shape: Sequence[int], dtype: int) -> Array:
+        return np.zeros(shape, self._dtypes[dtype])
+
     def empty(self, shape: Sequence[int], dtype: int) -> Array:
         return np.empty(shape, self._dtypes[dtype])
 
@@ -38,6 +51,7 @@ class NumpyArrays(Arrays):
         return np.random.randint(2**63, size=1, dtype=np.int64)
 
     def _usable(self, name: str, array: Array) -> Array:
+        self._learn(array.dtype)
         if array.flags.aligned and array.dtype.isnative and min(array.strides, default=0) >= 0:
             return array
         return self._contiguous_copy(array)
@@ -55,4 +69,4 @@ class NumpyArrays(Arrays):
         return array.clip(*INT32_RANGE).astype(np.int32)
 
 
-NUMPY = NumpyArrays("NumPy array", np.ndarray, _DTYPES)
+NUMPY = NumpyArrays("NumPy array", np.ndarray)

@@ -1,16 +1,19 @@
-"""PyTorch tensors, with autograd."""
+"""PyTorch tensors. torch.compile traces this adapter as far as the call of an operator."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
-from torch.autograd.function import once_differentiable
 
 from .. import _abi
-from .._eager import eager
 from .._errors import ArgumentError
-from .base import INT32_RANGE, Array, Arrays, Differentiable
+from .._function import Function, Named
+from .._handles import Context, context_for
+from .base import INT32_RANGE, Array, Arrays, contiguous_strides
+from .torch_autograd import Tape
+from .torch_operators import call_operator
 
 _DTYPES = {
     torch.float16: _abi.DTYPE_FLOAT16,
@@ -29,33 +32,28 @@ _DTYPES = {
 }
 
 
-class Fastattn(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, operation: Differentiable, *inputs: Array) -> tuple[Array, ...]:
-        outputs = operation.forward(inputs)
-        ctx.operation = operation
-        # Lengths, masks and seeds are saved too, so that changing one in place is an error.
-        ctx.save_for_backward(*operation.keep(inputs, outputs))
-        ctx.set_materialize_grads(False)
-        return outputs
+_PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter, type(None)))
 
-    @staticmethod
-    @eager
-    @once_differentiable
-    def backward(ctx: Any, *gradients: Array) -> tuple[Array, ...]:
-        wanted, results = ctx.needs_input_grad[1:], ()
-        if any(gradient is not None for gradient in gradients):
-            results = ctx.operation.backward(ctx.saved_tensors, gradients, wanted)
-        return (None, *results, *[None] * (len(wanted) - len(results)))
+_is_compiling = torch.compiler.is_dynamo_compiling
+
+
+def _is_intercepted() -> bool:
+    """Whether something is watching the dispatcher, and so has to see an operator."""
+    return (
+        _is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
 
 
 class TorchArrays(Arrays):
-    def __init__(self, name: str, device: torch.device) -> None:
+    def __init__(self, name: str, device: Any) -> None:
         if device.type not in ("cpu", "cuda"):
             raise ArgumentError(f"{name} is on {device}, but must be on the CPU or a CUDA device")
         gpu = device.index if device.type == "cuda" else None
         super().__init__("PyTorch tensor", torch.Tensor, _DTYPES, gpu)
-        self._device = device
+        self._device, self._kind = device, device.type
 
     def current_stream(self) -> int:
         # torch.cuda.current_stream gives the same, but builds a Stream object on each call.
@@ -74,49 +72,95 @@ class TorchArrays(Arrays):
     def is_deterministic(self) -> bool:
         return torch.are_deterministic_algorithms_enabled()
 
-    def needs_gradient(self, *arrays: Array | None) -> bool:
-        given = [array for array in arrays if array is not None]
-        if torch.is_grad_enabled() and any(array.requires_grad for array in given):
-            return True
-        # A tangent of forward mode must reach autograd as well, to be refused there.
+    def _has_tangent(self, arrays: Sequence[Array | None]) -> bool:
         return forward_ad._current_level >= 0 and any(
-            forward_ad.unpack_dual(array).tangent is not None for array in given
+            array is not None and forward_ad.unpack_dual(array).tangent is not None
+            for array in arrays
         )
 
-    def apply(self, operation: Differentiable, inputs: Sequence[Array]) -> tuple[Array, ...]:
-        function: Any = Fastattn
-        return tuple(function.apply(operation, *inputs))
+    def needs_gradient(self, *arrays: Array | None) -> bool:
+        recorded = any(array is not None and array.requires_grad for array in arrays)
+        return (recorded and torch.is_grad_enabled()) or self._has_tangent(arrays)
+
+    def call(self, function: Function, named: Named, everything: bool) -> Sequence[Array]:
+        inputs = list(named.values())
+        if self._has_tangent(inputs):
+            raise NotImplementedError(f"{function.name} has no jvp for forward-mode derivatives")
+        if _is_intercepted() or not _PLAIN_TYPES.issuperset(map(type, inputs)):
+            return call_operator(function, inputs)
+        context = context_for(self)
+        if not self.needs_gradient(*inputs[: function.differentiable]):
+            return function.run(context, named, everything)
+        run = functools.partial(function.run, context, named)
+        return Tape(function, context, inputs).record(run, True, inputs)
+
+    def fingerprint(self, inputs: Sequence[Array]) -> tuple[Hashable, list[int], bool] | None:
+        if _is_intercepted() or forward_ad._current_level >= 0:
+            return None
+        layouts: list[object] = []
+        addresses, recording = [], False
+        for array in inputs:
+            if array is None:
+                layouts.append(None)
+                continue
+            if type(array) not in _PLAIN_TYPES or array.is_neg():
+                return None
+            try:
+                address, needed = array.data_ptr(), array.requires_grad
+                layouts.append(
+                    (array.shape, array.stride(), array.dtype, array.device, address % 16, needed)
+                )
+            except RuntimeError:  # it is sparse or nested
+                return None
+            addresses.append(address)
+            recording |= needed
+        if torch.is_autocast_enabled(self._kind):
+            # Only a call that autocast leaves as it is gets a shortcut.
+            layouts.append(torch.get_autocast_dtype(self._kind))
+        return tuple(layouts), addresses, recording and torch.is_grad_enabled()
+
+    def recorder(self, function: Function, context: Context, inputs: Sequence[Array]) -> Any:
+        return Tape(function, context, inputs).record
+
+    def allocator(self, shape: Sequence[int], dtype: int) -> Callable[[], Array]:
+        layout = tuple(shape), tuple(contiguous_strides([max(extent, 1) for extent in shape]))
+        return functools.partial(
+            torch.empty_strided, *layout, dtype=self._dtypes[dtype], device=self._device
+        )
 
     def empty(self, shape: Sequence[int], dtype: int) -> Array:
         return torch.empty(shape, dtype=self._dtypes[dtype], device=self._device)
+
+    def zeros(self, shape: Sequence[int], dtype: int) -> Array:
+        return torch.zeros(shape, dtype=self._dtypes[dtype], device=self._device)
 
     def cast(self, array: torch.Tensor, dtype: int) -> Array:
         if self.dtype(array) == dtype:
             return array
         return array.to(self._dtypes[dtype], memory_format=torch.contiguous_format)
 
-    def autocast(self, array: torch.Tensor) -> Array:
-        kind = self._device.type
-        eligible = array.is_floating_point() and array.dtype != torch.float64
-        if eligible and torch.is_autocast_enabled(kind):
-            return array.to(torch.get_autocast_dtype(kind))
-        return array
+    def autocast(self, array: Array) -> Array:
+        eligible = (
+            torch.is_autocast_enabled(self._kind)
+            and isinstance(array, torch.Tensor)
+            and array.dtype in (torch.float16, torch.bfloat16, torch.float32)
+            and array.device == self._device
+        )
+        return array.to(torch.get_autocast_dtype(self._kind)) if eligible else array
 
-    def address(self, array: torch.Tensor) -> int:
-        return array.data_ptr()
+    address: Any = staticmethod(torch.Tensor.data_ptr)
 
     def draw_seed(self) -> Array:
-        # Drawn by a kernel, so that each replay of a CUDA graph gets a new one.
-        return self.empty((1,), _abi.DTYPE_INT64).random_()
+        # Drawn by a kernel, so that each replay of a CUDA graph gets a new one; and outside the
+        # operator, which the compiler would otherwise merge with an equal call.
+        return torch.randint(2**62, (1,), dtype=torch.int64, device=self._device)
 
     def _usable(self, name: str, array: torch.Tensor) -> Array:
         if array.device != self._device:
-            raise ArgumentError(
-                f"{name} is on {array.device}, but the first argument is on {self._device}"
-            )
+            self._refuse_device(name, array.device, self._device)
         if array.layout != torch.strided or array.is_nested:
             raise ArgumentError(f"{name} is sparse or nested, but must be a plain strided tensor")
-        return array.resolve_neg() if array.is_neg() else array
+        return array.resolve_neg() if not _is_compiling() and array.is_neg() else array
 
     def _begin_writing(self, array: torch.Tensor) -> bool:
         # So that autograd refuses a backward pass which needs the old contents.

@@ -1,121 +1,135 @@
 """What the loss shares with the fused loss."""
 
-import abc
 import ctypes
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from .. import _abi
-from .._arguments import integer, real
+from .._arguments import integer, real, require_rank
 from .._arrays import Array, Arrays
 from .._errors import ArgumentError
-from .._handles import Handle, context_for
-from .._operation import Operation, realigned
+from .._function import INDICES, OPTIONAL, REQUIRED, Function, Named, Spec
+from .._handles import Context, Handle, context_for
+from .._operation import Operation
 from .joint import node_bound
 
 Reduction: TypeAlias = Literal["none", "sum", "mean"]
 
+TARGET_INPUTS = dict.fromkeys(("labels", "frame_lengths", "label_lengths"), INDICES)
 
-class CostsCall(abc.ABC):
-    """A call whose outputs are the costs and the buffer that backward reads.
+# The library's size query takes no symbolic shape. It refuses a buffer that is too small.
+_SAVED_BYTES_PER_NODE = 16
 
-    Its last three inputs are the targets and the two arrays of lengths.
-    """
 
-    forward_operation: Operation
-    plan: Handle
+def cost_numbers(
+    blank: int, max_nodes: int | None, fastemit: float, clamp: float | None
+) -> dict[str, Any]:
+    """The fields of Costs, checked here too so that no error waits for the backward pass."""
+    if not 0 <= real("fastemit", fastemit) < float("inf"):
+        raise ArgumentError(f"fastemit is {fastemit}, but must be finite and at least 0")
+    bound = 0.0 if clamp is None else max(real("clamp", clamp), 0.0)
+    if not bound < float("inf"):
+        raise ArgumentError(f"clamp is {clamp}, but must be finite, or None")
+    return {
+        "blank": integer("blank", blank),
+        "max_nodes": node_bound(max_nodes),
+        "fastemit": float(fastemit),
+        "clamp": bound,
+    }
 
-    def __init__(
-        self,
-        arrays: Arrays,
-        classes: int,
-        blank: int,
-        max_nodes: int | None,
-        fastemit: float,
-        clamp: float | None,
-    ) -> None:
-        self.arrays, self.context = arrays, context_for(arrays)
-        blank = integer("blank", blank)
-        if not -classes <= blank < classes:
-            raise ArgumentError(f"blank is {blank}, but there are {classes} classes")
-        self._numbers = {"blank": blank % classes, "max_nodes": node_bound(max_nodes)}
-        # Checked here too, so that the error does not wait for the backward pass.
-        self._fastemit = real("fastemit", fastemit)
-        if not 0 <= self._fastemit < float("inf"):
-            raise ArgumentError(f"fastemit is {fastemit}, but must be finite and at least 0")
-        self._clamp = 0.0 if clamp is None else max(real("clamp", clamp), 0.0)
-        if not self._clamp < float("inf"):
-            raise ArgumentError(f"clamp is {clamp}, but must be finite, or None")
 
-    def gather_targets(
-        self, targets: Array, frames_name: str, frame_lengths: Array, target_lengths: Array
-    ) -> tuple[Array, ...]:
-        given = {"targets": targets, frames_name: frame_lengths, "target_lengths": target_lengths}
-        arrays = self.arrays
-        results = tuple(arrays.indices(name, arrays.accept(name, x)) for name, x in given.items())
-        if targets.ndim != 2:
-            raise ArgumentError(f"targets has rank {targets.ndim}, but must be [B, U]")
-        return results
+def _aligned(arrays: Arrays, saved: Array) -> Array:
+    """The buffer, or a copy if a CPU allocator or one of autograd's hooks has misplaced it."""
+    alignment = _abi.WORKSPACE_ALIGNMENT
+    if arrays.address(saved) % alignment == 0:
+        return saved
+    buffer = arrays.empty((len(saved) + alignment,), _abi.DTYPE_UINT8)
+    moved = buffer[-arrays.address(buffer) % alignment :][: len(saved)]
+    moved[:] = saved
+    return moved
 
-    @abc.abstractmethod
-    def pack(self, inputs: Sequence[Array], **fields: Any) -> ctypes.Structure:
-        """The forward arguments, given the fields that both kinds have."""
 
-    @abc.abstractmethod
-    def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool]
-    ) -> Sequence[Array]: ...
+@dataclass
+class Costs(Function):
+    """A function whose outputs are the costs and the buffer that backward reads."""
 
-    def _pack(self, inputs: Sequence[Array], **fields: Any) -> ctypes.Structure:
-        labels, frames, lengths = map(self.arrays.describe, inputs[-3:])
-        fields.update(self._numbers, labels=labels, frame_lengths=frames, label_lengths=lengths)
-        return self.pack(inputs, **fields)
+    outputs: ClassVar = {"costs": REQUIRED, "saved": OPTIONAL}
+    opaque = ("saved",)
+    operations: ClassVar[tuple[Operation, Operation]]  # forward and backward
 
-    def forward(self, inputs: Sequence[Array], saving: bool = True) -> tuple[Array, ...]:
-        costs = self.arrays.empty(inputs[-3].shape[:1], _abi.DTYPE_FLOAT32)
-        args = self._pack(inputs, costs=self.arrays.describe(costs))
-        operation = self.forward_operation
-        saved = operation.attach_saved(self.context, self.plan, args) if saving else None
-        operation.run(self.context, self.plan, args)
-        return costs, saved
+    blank: int
+    max_nodes: int
+    fastemit: float
+    clamp: float
 
-    def keep(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
-        return (*inputs, outputs[1])
+    def classes(self, named: Named) -> int:
+        raise NotImplementedError
 
-    def run_backward(
-        self,
-        operation: Operation,
-        pack: Any,
-        kept: Sequence[Array],
-        dcosts: Array,
-        **outputs: Array,
-    ) -> None:
-        """Runs a backward operation, whose arguments `pack` makes."""
-        arrays = self.arrays
-        saved = realigned(arrays, kept[-1])
-        forward = self._pack(kept[:-1], saved=arrays.address(saved), saved_bytes=len(saved))
-        dcosts = None if dcosts is None else arrays.accept("dcosts", dcosts)
-        args = pack(
-            forward=ctypes.addressof(forward),
-            dcosts=arrays.describe(dcosts),
-            fastemit=self._fastemit,
-            clamp=self._clamp,
-            **{field: arrays.describe(array) for field, array in outputs.items()},
-        )
-        operation.run(self.context, self.plan, args)
+    def nodes(self, named: Named) -> Any:
+        """How many the shapes allow."""
+        raise NotImplementedError
 
-    def reduced(self, inputs: Sequence[Array], reduction: Reduction) -> Array:
+    def prepare(self, context: Context, named: Named) -> tuple[Handle, dict[str, Any]]:
+        """The plan, and the forward fields that only this kind has."""
+        raise NotImplementedError
+
+    def check(self, arrays: Arrays, named: Named) -> None:
+        if not -self.classes(named) <= self.blank < self.classes(named):
+            raise ArgumentError(
+                f"blank is {self.blank}, but there are {self.classes(named)} classes"
+            )
+        for name in TARGET_INPUTS:
+            if named[name] is None:
+                raise ArgumentError(
+                    f"{self.labels[name]} is of type NoneType, but must be a {arrays.kind}"
+                )
+        require_rank("targets", named["labels"], (2,), "[B, U]")
+
+    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
+        nodes = min(self.nodes(named), self.max_nodes) if self.max_nodes else self.nodes(named)
+        # Never empty, because NULL means that there will be no backward.
+        saved = ((nodes + 1) * _SAVED_BYTES_PER_NODE,), _abi.DTYPE_UINT8
+        return [(named["labels"].shape[:1], _abi.DTYPE_FLOAT32), saved][: 2 if everything else 1]
+
+    def _pack(self, context: Context, named: Named) -> tuple[Handle, ctypes.Structure]:
+        arrays, (plan, fields) = context.arrays, self.prepare(context, named)
+        if "saved" in named:
+            named["saved"] = saved = _aligned(arrays, named["saved"])
+            fields.update(saved=arrays.address(saved), saved_bytes=len(saved))
+        fields.update(blank=self.blank % self.classes(named), max_nodes=self.max_nodes)
+        return plan, self.operations[0].pack(arrays, named, **fields)
+
+    def forward(self, context: Context, named: Named) -> None:
+        saved = named.get("saved")
+        self.operations[0].run(context, *self._pack(context, named))
+        if saved is not None and named["saved"] is not saved:
+            saved[:] = named["saved"]
+
+    def unused(self) -> Sequence[str]:
+        return ("costs",)
+
+    def backward(self, context: Context, named: Named) -> None:
+        operation, (plan, forward) = self.operations[1], self._pack(context, named)
+        fields = {
+            "forward": ctypes.addressof(forward),
+            "fastemit": self.fastemit,
+            "clamp": self.clamp,
+        }
+        operation.run(context, plan, operation.pack(context.arrays, named, **fields))
+
+    def reduced(self, arrays: Arrays, given: Sequence[Array], reduction: Reduction) -> Array:
         """The result of the public call, with autograd."""
         if reduction not in ("none", "sum", "mean"):
             raise ArgumentError(f"reduction is {reduction!r}, but must be 'none', 'sum' or 'mean'")
-        if self.arrays.needs_gradient(*inputs):
-            costs, _ = self.arrays.apply(self, inputs)
-        else:
-            costs, _ = self.forward(inputs, saving=False)
+        costs = self(arrays, given)[0]
         return costs if reduction == "none" else getattr(costs, reduction)()
 
-    def with_gradients(self, inputs: Sequence[Array], dcosts: Array) -> tuple[Array, ...]:
+    def with_gradients(
+        self, arrays: Arrays, given: Sequence[Array], dcosts: Array
+    ) -> tuple[Array, ...]:
         """The costs and every gradient, without autograd."""
-        outputs = self.forward(inputs)
-        wanted = [array is not None for array in inputs]
-        return (outputs[0], *self.backward(self.keep(inputs, outputs), [dcosts], wanted))
+        context, named = context_for(arrays), self.gather(arrays, self.autocast(arrays, given))
+        inputs, outputs = list(named.values()), self.run(context, named, True)
+        specs = self.gradient_specs(arrays, inputs, [True] * self.differentiable)
+        return outputs[0], *self.run_backward(context, self.keep(inputs, outputs), [dcosts], specs)

@@ -1,95 +1,85 @@
 """The joint, the projection and the loss in one call."""
 
-import ctypes
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from .. import _abi
-from .._arrays import Array, arrays_of
+from .._arguments import require_rank
+from .._arrays import Array, Arrays, arrays_of
+from .._dropout import RNG_INPUTS, Random, draw
 from .._eager import eager
-from .._errors import ArgumentError
+from .._function import OPTIONAL, ROWS, Named
+from .._handles import Context, Handle
 from .._operation import Operation
-from .costs import CostsCall, Reduction
-from .joint import Activation, Joint
-
-_BACKWARD = Operation("transducer_joint_loss_backward")
+from .costs import TARGET_INPUTS, Costs, Reduction, cost_numbers
+from .joint import Activation, activation_code, check_sides
 
 
-class _Call(CostsCall):
-    """Inputs start with f, g, weight, bias, and the arrays of the seed and the offset."""
+@dataclass
+class _JointLoss(Costs, Random):
+    name = "rnnt_joint_loss"
+    inputs: ClassVar = {
+        "f": ROWS,
+        "g": ROWS,
+        "weight": ROWS,
+        "bias": OPTIONAL,
+        **TARGET_INPUTS,
+        **RNG_INPUTS,
+    }
+    labels: ClassVar = {
+        "labels": "targets",
+        "frame_lengths": "f_lengths",
+        "label_lengths": "target_lengths",
+    }
+    operations = (
+        Operation("transducer_joint_loss_forward"),
+        Operation("transducer_joint_loss_backward"),
+    )
+    differentiable, inseparable, lowered = 4, 2, 2
 
-    forward_operation = Operation("transducer_joint_loss_forward")
+    activation: int
 
-    @classmethod
-    def gather(
-        cls,
-        f: Array,
-        g: Array,
-        weight: Array,
-        bias: Array | None,
-        targets: Array,
-        f_lengths: Array,
-        target_lengths: Array,
-        *,
-        blank: int,
-        activation: Activation = "relu",
-        clamp: float | None = None,
-        fastemit: float = 0.0,
-        max_nodes: int | None = None,
-        dropout_p: float = 0.0,
-        seed: int | Array | None = None,
-        offset: int | Array = 0,
-    ) -> tuple["_Call", tuple[Array, ...]]:
-        """The call, and apart from it its inputs."""
-        arrays = arrays_of("f", f)
-        f = arrays.rows("f", arrays.autocast(arrays.accept("f", f)))
-        g = arrays.rows("g", arrays.autocast(arrays.accept("g", g)))
-        weight = arrays.rows("weight", weight)
-        if weight.ndim != 2:
-            raise ArgumentError(f"weight has rank {weight.ndim}, but must be [V, H]")
-        bias = None if bias is None else arrays.accept("bias", bias)
-        joint = Joint(arrays, f, activation, dropout_p)
-        call = cls(joint, len(weight), blank, max_nodes, fastemit, clamp)
-        indices = call.gather_targets(targets, "f_lengths", f_lengths, target_lengths)
-        return call, (f, g, weight, bias, *joint.draw(seed, offset), *indices)
+    def check(self, arrays: Arrays, named: Named) -> None:
+        check_sides(named)
+        require_rank("weight", named["weight"], (2,), "[V, H]")
+        super().check(arrays, named)
 
-    def __init__(self, joint: Joint, *numbers: Any) -> None:
-        super().__init__(joint.arrays, *numbers)
-        self._joint, self.plan = joint, joint.plan
+    def classes(self, named: Named) -> Any:
+        return named["weight"].shape[0]
 
-    def _rounded(self, inputs: Sequence[Array]) -> list[Array]:
-        """Rounds a float32 weight and bias out of autograd's sight, so their gradients are not."""
-        arrays, results = self.arrays, list(inputs)
-        for index in (2, 3):
-            if inputs[index] is not None and arrays.dtype(inputs[index]) == _abi.DTYPE_FLOAT32:
-                results[index] = arrays.cast(inputs[index], self._joint.dtype)
-        return results
+    def nodes(self, named: Named) -> Any:
+        return named["f"].shape[0] * named["f"].shape[1] * named["g"].shape[1]
 
-    def pack(self, inputs: Sequence[Array], **fields: Any) -> ctypes.Structure:
-        f, g, weight, bias = map(self.arrays.describe, inputs[:4])
-        return _abi.pack_transducer_joint_loss_forward_args(
-            f=f, g=g, weight=weight, bias=bias, **self._joint.dropout_fields(*inputs[4:6]), **fields
-        )
-
-    def forward(self, inputs: Sequence[Array], saving: bool = True) -> tuple[Array, ...]:
-        return super().forward(self._rounded(inputs), saving)
-
-    def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool]
-    ) -> Sequence[Array]:
-        new = self.arrays.empty_like
-        results = {
-            "df": new(kept[0]),
-            "dg": new(kept[1]),
-            "dweight": new(kept[2]) if wanted[2] else None,
-            "dbias": new(kept[3]) if wanted[3] else None,
-        }
-        pack = _abi.pack_transducer_joint_loss_backward_args
-        self.run_backward(_BACKWARD, pack, self._rounded(kept), gradients[0], **results)
-        return tuple(results.values())
+    def prepare(self, context: Context, named: Named) -> tuple[Handle, dict[str, Any]]:
+        arrays, dtype = context.arrays, context.arrays.dtype(named["f"])
+        plan = context.plan("transducer", dtype=dtype, activation=self.activation)
+        # Rounded out of autograd's sight, so that their gradients are not.
+        for name in ("weight", "bias"):
+            if named[name] is not None and arrays.dtype(named[name]) == _abi.DTYPE_FLOAT32:
+                named[name] = arrays.cast(named[name], dtype)
+        return plan, self.dropout_fields(arrays, named)
 
 
-@eager
+def _prepare(
+    arrays: Arrays,
+    tensors: Sequence[Array],
+    *,
+    blank: int,
+    activation: Activation = "relu",
+    clamp: float | None = None,
+    fastemit: float = 0.0,
+    max_nodes: int | None = None,
+    dropout_p: float = 0.0,
+    seed: int | Array | None = None,
+    offset: int | Array = 0,
+) -> tuple[_JointLoss, tuple[Array, ...]]:
+    """Parts a call into its function and its inputs."""
+    numbers = cost_numbers(blank, max_nodes, fastemit, clamp)
+    dropout, rng = draw(arrays, dropout_p, seed, offset)
+    return _JointLoss(*dropout, activation=activation_code(activation), **numbers), (*tensors, *rng)
+
+
 def rnnt_joint_loss(
     f: Array,
     g: Array,
@@ -124,8 +114,10 @@ def rnnt_joint_loss(
     Returns:
         float32 costs [B], or their reduction.
     """
-    call, inputs = _Call.gather(
-        *(f, g, weight, bias, targets, f_lengths, target_lengths),
+    arrays = arrays_of("f", f)
+    loss, given = _prepare(
+        arrays,
+        (f, g, weight, bias, targets, f_lengths, target_lengths),
         blank=blank,
         activation=activation,
         clamp=clamp,
@@ -135,7 +127,7 @@ def rnnt_joint_loss(
         seed=seed,
         offset=offset,
     )
-    return call.reduced(inputs, reduction)
+    return loss.reduced(arrays, given, reduction)
 
 
 @eager
@@ -156,5 +148,6 @@ def rnnt_joint_loss_and_gradients(
     `options` are `rnnt_joint_loss`'s keywords, less reduction. The gradients are those of
     sum(dcosts * costs), where dcosts is float32 [B], or None for ones.
     """
-    call, inputs = _Call.gather(f, g, weight, bias, targets, f_lengths, target_lengths, **options)
-    return call.with_gradients(inputs, dcosts)
+    arrays, tensors = arrays_of("f", f), (f, g, weight, bias, targets, f_lengths, target_lengths)
+    loss, given = _prepare(arrays, tensors, **options)
+    return loss.with_gradients(arrays, given, dcosts)

@@ -1,14 +1,17 @@
 """The joint: every frame plus every predictor row."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from .. import _abi
-from .._arguments import draw_rng, integer, pack_rng, real, require_seed
+from .._arguments import integer, real, require_rank
 from .._arrays import Array, Arrays, arrays_of
+from .._dropout import RNG_INPUTS, Random, draw, require_seed
 from .._eager import eager
 from .._errors import ArgumentError
-from .._handles import context_for
+from .._function import INDICES, OPTIONAL, ROWS, Named, Spec
+from .._handles import Context
 from .._operation import Operation
 
 _FORWARD = Operation("transducer_joint_forward")
@@ -29,112 +32,77 @@ def node_bound(max_nodes: int | None) -> int:
     return 0 if max_nodes is None else integer("max_nodes", max_nodes, low=0)
 
 
-class Joint:
-    """The plan and the dropout of a joint, fused or not."""
-
-    def __init__(self, arrays: Arrays, f: Array, activation: Activation, dropout_p: float) -> None:
-        if not isinstance(activation, str | None) or activation not in _ACTIVATIONS:
-            raise ArgumentError(
-                f"activation is {activation!r}, but must be one of {list(_ACTIVATIONS)}"
-            )
-        self.arrays, self.context = arrays, context_for(arrays)
-        self.dtype, self.activation = arrays.dtype(f), _ACTIVATIONS[activation]
-        self.plan = self.context.plan("transducer", dtype=self.dtype, activation=self.activation)
-        self._dropout_p = real("dropout_p", dropout_p)
-        self._seed = self._offset = 0
-
-    def draw(self, seed: Any, offset: Any) -> tuple[Array, Array]:
-        """Fixes the mask. The result is the arrays that `dropout_fields` takes."""
-        key, counter = draw_rng(self.arrays, self._dropout_p, seed, offset)
-        self._seed, self._offset = key.value, counter.value
-        return key.array, counter.array
-
-    def dropout_fields(self, seed: Array, offset: Array) -> dict[str, Any]:
-        rng = pack_rng(self.arrays, self._seed, self._offset, seed, offset)
-        return {"dropout_p": self._dropout_p, "rng": rng}
+def activation_code(activation: Activation) -> int:
+    if not (activation is None or isinstance(activation, str)) or activation not in _ACTIVATIONS:
+        raise ArgumentError(
+            f"activation is {activation!r}, but must be one of {list(_ACTIVATIONS)}"
+        )
+    return _ACTIVATIONS[activation]
 
 
-class _Call:
-    """Inputs are f, g, their lengths, and the arrays of the seed and the offset."""
+def check_sides(named: Named) -> None:
+    require_rank("f", named["f"], (3,), "[B, T, H]")
+    require_rank("g", named["g"], (3,), "[B, G, H]")
 
-    def __init__(
-        self, f: Array, g: Array, activation: Activation, dropout_p: float, max_nodes: int | None
+
+@dataclass
+class _Joint(Random):
+    name = "rnnt_joint"
+    inputs: ClassVar = {
+        "f": ROWS,
+        "g": ROWS,
+        "f_lengths": INDICES,
+        "g_lengths": INDICES,
+        **RNG_INPUTS,
+    }
+    outputs: ClassVar = {"out": ROWS, "mask": OPTIONAL}
+    differentiable = inseparable = lowered = 2
+
+    activation: int
+    max_nodes: int
+    packed_rows: int = -1  # -1: padded
+    fill: float = 0.0
+    with_mask: bool = False
+
+    def check(self, arrays: Arrays, named: Named) -> None:
+        check_sides(named)
+
+    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
+        (batch, frames, width), rows = named["f"].shape, self.packed_rows
+        shape = (batch, frames, named["g"].shape[1], width) if rows < 0 else (rows, width)
+        dtypes = (arrays.dtype(named["f"]), _abi.DTYPE_BOOL)
+        return [(shape, dtype) for dtype in dtypes[: 2 if self.with_mask else 1]]
+
+    def _launch(
+        self, operation: Operation, context: Context, named: Named, like: Array, **fields: Any
     ) -> None:
-        self.arrays = arrays = arrays_of("f", f)
-        for name, side, axis in (("f", f, "T"), ("g", g, "G")):
-            if arrays.accept(name, side).ndim != 3:
-                raise ArgumentError(f"{name} has rank {side.ndim}, but must be [B, {axis}, H]")
-        self.joint = Joint(arrays, arrays.accept("f", f), activation, dropout_p)
-        self.side_shapes = f.shape, g.shape
-        self.max_nodes = node_bound(max_nodes)
-        self.out_shape: tuple[int, ...] = (*f.shape[:2], g.shape[1], f.shape[2])
-        self.fill, self.with_mask = 0.0, False
+        arrays = context.arrays
+        plan = context.plan("transducer", dtype=arrays.dtype(like), activation=self.activation)
+        fields.update(self.dropout_fields(arrays, named), max_nodes=self.max_nodes)
+        operation.run(context, plan, operation.pack(arrays, named, **fields))
 
-    def gather(
-        self, f: Array, g: Array, f_lengths: Array, g_lengths: Array, seed: Any, offset: Any
-    ) -> tuple[Array, ...]:
-        arrays = self.arrays
-        return (
-            arrays.rows("f", f),
-            arrays.rows("g", g),
-            arrays.indices("f_lengths", f_lengths),
-            arrays.indices("g_lengths", g_lengths),
-            *self.joint.draw(seed, offset),
-        )
+    def forward(self, context: Context, named: Named) -> None:
+        self._launch(_FORWARD, context, named, named["f"], fill=self.fill)
 
-    def count_nodes(self, inputs: Sequence[Array]) -> int:
-        """Reads the lengths on the host. Bad ones are left for the library to report."""
-        columns = []
-        for lengths, shape in zip(inputs[2:4], self.side_shapes, strict=True):
-            if lengths is None or lengths.ndim != 1:
-                return 0
-            if self.arrays.dtype(lengths) != _abi.DTYPE_INT32:
-                return 0
-            columns.append([min(max(length, 0), shape[1]) for length in lengths.tolist()])
-        return sum(frames * rows for frames, rows in zip(*columns, strict=False))
+    def unused(self) -> Sequence[str]:
+        return ("out", "mask", "f", "g")[: 4 if self.activation == _abi.ACTIVATION_NONE else 2]
 
-    def _fields(self, inputs: Sequence[Array]) -> dict[str, Any]:
-        tensors = map(self.arrays.describe, inputs[:4])
-        return {
-            **dict(zip(("f", "g", "f_lengths", "g_lengths"), tensors, strict=True)),
-            **self.joint.dropout_fields(*inputs[4:]),
-            "max_nodes": self.max_nodes,
-        }
-
-    def forward(self, inputs: Sequence[Array]) -> tuple[Array, ...]:
-        arrays, joint = self.arrays, self.joint
-        out = arrays.empty(self.out_shape, joint.dtype)
-        mask = arrays.empty(self.out_shape, _abi.DTYPE_BOOL) if self.with_mask else None
-        args = _abi.pack_transducer_joint_forward_args(
-            out=arrays.describe(out),
-            mask=arrays.describe(mask),
-            fill=self.fill,
-            **self._fields(inputs),
-        )
-        _FORWARD.run(joint.context, joint.plan, args)
-        return out, mask
-
-    def keep(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
-        linear = self.joint.activation == _abi.ACTIVATION_NONE
-        return (None, None, *inputs[2:]) if linear else inputs
-
-    def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool] = ()
-    ) -> Sequence[Array]:
-        arrays, joint = self.arrays, self.joint
-        dout = arrays.rows("dout", gradients[0])
-        df, dg = (arrays.empty(shape, joint.dtype) for shape in self.side_shapes)
-        args = _abi.pack_transducer_joint_backward_args(
-            dout=arrays.describe(dout),
-            df=arrays.describe(df),
-            dg=arrays.describe(dg),
-            **self._fields(kept),
-        )
-        _BACKWARD.run(joint.context, joint.plan, args)
-        return df, dg
+    def backward(self, context: Context, named: Named) -> None:
+        self._launch(_BACKWARD, context, named, named["df"])
 
 
 @eager
+def _count_nodes(arrays: Arrays, named: Named) -> int:
+    """Reads the lengths on the host. Bad ones are left for the library to report."""
+    columns = []
+    for side in "fg":
+        lengths, extent = named[f"{side}_lengths"], named[side].shape[1]
+        if lengths is None or lengths.ndim != 1 or arrays.dtype(lengths) != _abi.DTYPE_INT32:
+            return 0
+        columns.append([min(max(length, 0), extent) for length in lengths.tolist()])
+    return sum(frames * rows for frames, rows in zip(*columns, strict=False))
+
+
 def rnnt_joint(
     f: Array,
     g: Array,
@@ -165,15 +133,15 @@ def rnnt_joint(
     Returns:
         h, [B, T, G, H] or packed; or (h, mask).
     """
-    call = _Call(f, g, activation, dropout_p, max_nodes)
-    inputs = call.gather(f, g, f_lengths, g_lengths, seed, offset)
-    call.fill, call.with_mask = real("fill", fill), bool(return_mask)
+    arrays = arrays_of("f", f)
+    dropout, rng = draw(arrays, dropout_p, seed, offset)
+    joint = _Joint(*dropout, activation_code(activation), node_bound(max_nodes))
+    joint.fill, joint.with_mask = real("fill", fill), bool(return_mask)
+    named = joint.gather(arrays, joint.autocast(arrays, (f, g, f_lengths, g_lengths, *rng)))
     if packed:
-        rows = call.count_nodes(inputs) if max_nodes is None else call.max_nodes
-        call.out_shape = (rows, f.shape[2])
-    recorded = call.arrays.needs_gradient(f, g)
-    out, mask = call.arrays.apply(call, inputs) if recorded else call.forward(inputs)
-    return (out, mask) if return_mask else out
+        joint.packed_rows = _count_nodes(arrays, named) if max_nodes is None else joint.max_nodes
+    outputs = arrays.call(joint, named, False)
+    return (outputs[0], outputs[1]) if return_mask else outputs[0]
 
 
 @eager
@@ -194,8 +162,9 @@ def rnnt_joint_backward(
 
     The keywords are the forward call's. With dropout, both need the same explicit seed.
     """
-    call = _Call(f, g, activation, dropout_p, max_nodes)
+    arrays = arrays_of("f", f)
     require_seed(dropout_p, seed)
-    inputs = call.gather(f, g, f_lengths, g_lengths, seed, offset)
-    df, dg = call.backward(call.keep(inputs, ()), [dout])
+    dropout, rng = draw(arrays, dropout_p, seed, offset)
+    joint = _Joint(*dropout, activation_code(activation), node_bound(max_nodes))
+    df, dg = joint.gradients(arrays, (f, g, f_lengths, g_lengths, *rng), (), (dout,))
     return df, dg

@@ -1,66 +1,64 @@
 """The loss of logits or log-probabilities that the caller has stored."""
 
-import ctypes
-from collections.abc import Sequence
-from typing import Any
+import math
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
-from .. import _abi
-from .._arrays import Array, arrays_of
+from .._arguments import require_rank
+from .._arrays import Array, Arrays, arrays_of
 from .._eager import eager
-from .._errors import ArgumentError
+from .._function import SCORES, Named, Spec
+from .._handles import Context, Handle
 from .._operation import Operation
-from .costs import CostsCall, Reduction
-
-_BACKWARD = Operation("transducer_loss_backward")
+from .costs import TARGET_INPUTS, Costs, Reduction, cost_numbers
 
 
-class _Call(CostsCall):
-    forward_operation = Operation("transducer_loss_forward")
+@dataclass
+class _Loss(Costs):
+    name = "rnnt_loss"
+    inputs: ClassVar = {"logits": SCORES, **TARGET_INPUTS}
+    labels: ClassVar = {
+        "labels": "targets",
+        "frame_lengths": "logit_lengths",
+        "label_lengths": "target_lengths",
+    }
+    operations = Operation("transducer_loss_forward"), Operation("transducer_loss_backward")
+    differentiable = 1
 
-    def __init__(
-        self,
-        logits: Array,
-        *,
-        blank: int,
-        clamp: float | None = None,
-        fused_log_softmax: bool = True,
-        fastemit: float = 0.0,
-        max_nodes: int | None = None,
-        inplace: bool = False,
-    ) -> None:
-        arrays = arrays_of("logits", logits)
-        logits = arrays.accept("logits", logits)
-        if logits.ndim not in (2, 4):
-            raise ArgumentError(
-                f"logits has rank {logits.ndim}, but must be [B, T, G, V] or packed [N, V]"
-            )
-        super().__init__(arrays, logits.shape[-1], blank, max_nodes, fastemit, clamp)
-        self.plan = self.context.plan(
-            "transducer", dtype=arrays.dtype(logits), log_probabilities=not fused_log_softmax
-        )
-        self._inplace = inplace
+    log_probabilities: bool
+    inplace: bool = field(default=False, kw_only=True)
 
-    def gather(
-        self, logits: Array, targets: Array, logit_lengths: Array, target_lengths: Array
-    ) -> tuple[Array, ...]:
-        indices = self.gather_targets(targets, "logit_lengths", logit_lengths, target_lengths)
-        return (self.arrays.scores("logits", logits), *indices)
+    def check(self, arrays: Arrays, named: Named) -> None:
+        require_rank("logits", named["logits"], (2, 4), "[B, T, G, V] or packed [N, V]")
+        super().check(arrays, named)
 
-    def pack(self, inputs: Sequence[Array], **fields: Any) -> ctypes.Structure:
-        logits = self.arrays.describe(inputs[0])
-        return _abi.pack_transducer_loss_forward_args(logits=logits, **fields)
+    def classes(self, named: Named) -> Any:
+        return named["logits"].shape[-1]
 
-    def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool]
-    ) -> Sequence[Array]:
-        arrays, logits = self.arrays, kept[0]
-        dlogits = arrays.output("logits", logits) if self._inplace else arrays.empty_like(logits)
-        pack = _abi.pack_transducer_loss_backward_args
-        self.run_backward(_BACKWARD, pack, kept, gradients[0], dlogits=dlogits)
-        return (dlogits,)
+    def nodes(self, named: Named) -> Any:
+        return math.prod(named["logits"].shape[:-1])
+
+    def prepare(self, context: Context, named: Named) -> tuple[Handle, dict[str, Any]]:
+        dtype = context.arrays.dtype(named["logits"])
+        return context.plan("transducer", dtype=dtype, log_probabilities=self.log_probabilities), {}
+
+    def new_gradient(self, arrays: Arrays, named: Named, spec: Spec) -> Array:
+        return arrays.output("logits", named["logits"]) if self.inplace else arrays.empty(*spec)
 
 
-@eager
+def _prepare(
+    *,
+    blank: int,
+    clamp: float | None = None,
+    fused_log_softmax: bool = True,
+    fastemit: float = 0.0,
+    max_nodes: int | None = None,
+    inplace: bool = False,
+) -> _Loss:
+    numbers = cost_numbers(blank, max_nodes, fastemit, clamp)
+    return _Loss(log_probabilities=not fused_log_softmax, inplace=inplace, **numbers)
+
+
 def rnnt_loss(
     logits: Array,
     targets: Array,
@@ -94,8 +92,7 @@ def rnnt_loss(
     Returns:
         float32 costs [B], or their reduction.
     """
-    call = _Call(
-        logits,
+    loss = _prepare(
         blank=blank,
         clamp=clamp,
         fused_log_softmax=fused_log_softmax,
@@ -103,7 +100,8 @@ def rnnt_loss(
         max_nodes=max_nodes,
         inplace=inplace,
     )
-    return call.reduced(call.gather(logits, targets, logit_lengths, target_lengths), reduction)
+    given = (logits, targets, logit_lengths, target_lengths)
+    return loss.reduced(arrays_of("logits", logits), given, reduction)
 
 
 @eager
@@ -120,7 +118,6 @@ def rnnt_loss_and_gradient(
 
     The gradient is that of sum(dcosts * costs), where dcosts is float32 [B], or None for ones.
     """
-    call = _Call(logits, **options)
-    inputs = call.gather(logits, targets, logit_lengths, target_lengths)
-    costs, dlogits = call.with_gradients(inputs, dcosts)
+    given = (logits, targets, logit_lengths, target_lengths)
+    costs, dlogits = _prepare(**options).with_gradients(arrays_of("logits", logits), given, dcosts)
     return costs, dlogits

@@ -2,113 +2,75 @@
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
 
-from .. import _abi
-from .._arguments import (
-    diagonal_code,
-    draw_rng,
-    pack_rng,
-    real,
-    refuse_lse_gradient,
-    require_rank,
-    require_seed,
-    scale_fields,
-)
+from .._arguments import diagonal_code, optional_real, require_rank, scale_fields
 from .._arrays import Array, Arrays, arrays_of
+from .._attention import attention_results
+from .._dropout import RNG_INPUTS, Random, draw, require_seed
 from .._eager import eager
-from .._handles import Context, context_for
-from ._layout import Layout, require_layout, run
-from ._masks import accept_mask
+from .._function import OPTIONAL, ROWS, Named, Spec, spec_of
+from .._handles import Context
+from ._layout import Layout, Sparse, pack, require_layout, run
 
 
-class Numbers(NamedTuple):
-    """A call's plain values."""
+@dataclass
+class _Attention(Sparse, Random):
+    name = "blocksparse_attention"
+    inputs: ClassVar = {**dict.fromkeys("qkv", ROWS), "mask": OPTIONAL, **RNG_INPUTS}
+    outputs: ClassVar = {"out": ROWS, "lse": OPTIONAL}
+    differentiable = inseparable = lowered = 3
 
     scale: float | None
     causal: bool
     diagonal: int
-    dropout_p: float
-    seed: int
-    offset: int
+
+    def check(self, arrays: Arrays, named: Named) -> None:
+        for name in "qkv":
+            require_rank(name, named[name], (4,), "[B, tokens, heads, D]")
+
+    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
+        return attention_results(arrays, named["q"], everything)
+
+    def _pack(self, arrays: Arrays, named: Named) -> ctypes.Structure:
+        fields = scale_fields(self.scale) | self.dropout_fields(arrays, named)
+        fields.update(causal=self.causal, diagonal=self.diagonal)
+        return pack("attention_forward", arrays, named, **fields)
+
+    def forward(self, context: Context, named: Named) -> None:
+        args = self._pack(context.arrays, named)
+        run("attention_forward", context, self.layout, args, named["k"].shape[2])
+
+    def _launch_backward(self, context: Context, named: Named) -> None:
+        forward = self._pack(context.arrays, named)
+        args = pack("attention_backward", context.arrays, named, forward=ctypes.addressof(forward))
+        run("attention_backward", context, self.layout, args, named["k"].shape[2])
+
+    def _add_lse_gradient(self, context: Context, named: Named) -> None:
+        """For PyTorch. The library takes no dlse here, but its part of dS is dlse * P, and both
+        P k and P^T (dlse * q) come from attention with v = k and no dropout."""
+        q, k, new = named["q"], named["k"], context.arrays.empty_like
+        scale = q.shape[-1] ** -0.5 if self.scale is None else self.scale
+        weights = scale * named["dlse"].transpose(1, 2)[..., None]
+        plain = replace(self, dropout_p=0.0)
+        other = named | {"v": k, "out": new(q), "lse": new(named["lse"])}
+        plain.forward(context, other)
+        other.update(dout=new(q).copy_(weights * q), dq=new(q), dk=new(k), dv=new(k))
+        plain._launch_backward(context, other)
+        named["dq"] += weights * other["out"]
+        named["dk"] += other["dv"]
+
+    def backward(self, context: Context, named: Named) -> None:
+        if "dout" not in named:
+            named["dout"] = context.arrays.zeros(*spec_of(context.arrays, named["out"]))
+        self._launch_backward(context, named)
+        if "dlse" in named:
+            self._add_lse_gradient(context, named)
 
 
-def _pack(
-    arrays: Arrays, inputs: Sequence[Array], out: Array, lse: Array, numbers: Numbers
-) -> ctypes.Structure:
-    q, k, v, mask, seed, offset = inputs
-    describe = arrays.describe
-    return _abi.pack_blocksparse_attention_forward_args(
-        q=describe(q),
-        k=describe(k),
-        v=describe(v),
-        out=describe(out),
-        lse=describe(lse),
-        mask=describe(mask),
-        causal=numbers.causal,
-        diagonal=numbers.diagonal,
-        dropout_p=numbers.dropout_p,
-        rng=pack_rng(arrays, numbers.seed, numbers.offset, seed, offset),
-        **scale_fields(numbers.scale),
-    )
-
-
-def forward(
-    context: Context, layout: Layout, inputs: Sequence[Array], numbers: Numbers, with_lse: bool
-) -> tuple[Array, Array]:
-    """(out, lse) from the accepted arrays q, k, v, mask, seed and offset; the last may be None."""
-    arrays, (q, k) = context.arrays, inputs[:2]
-    batch, queries, heads, _ = q.shape
-    out = arrays.empty_like(q)
-    lse = arrays.empty((batch, heads, queries), _abi.DTYPE_FLOAT32) if with_lse else None
-    run("attention_forward", context, layout, _pack(arrays, inputs, out, lse, numbers), k.shape[2])
-    return out, lse
-
-
-def backward(
-    context: Context,
-    layout: Layout,
-    inputs: Sequence[Array],
-    out: Array,
-    lse: Array,
-    dout: Array,
-    numbers: Numbers,
-) -> tuple[Array, Array, Array]:
-    """(dq, dk, dv) from forward's arguments and results."""
-    arrays, describe = context.arrays, context.arrays.describe
-    dout, first = arrays.rows("dout", dout), _pack(arrays, inputs, out, lse, numbers)
-    dq, dk, dv = map(arrays.empty_like, inputs[:3])
-    args = _abi.pack_blocksparse_attention_backward_args(
-        forward=ctypes.addressof(first),
-        dout=describe(dout),
-        dq=describe(dq),
-        dk=describe(dk),
-        dv=describe(dv),
-    )
-    run("attention_backward", context, layout, args, dk.shape[2])
-    return dq, dk, dv
-
-
-class _Attention(NamedTuple):
-    context: Context
-    layout: Layout
-    numbers: Numbers
-
-    def forward(self, inputs: Sequence[Array], with_lse: bool = True) -> tuple[Array, ...]:
-        return forward(self.context, self.layout, inputs, self.numbers, with_lse)
-
-    def keep(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
-        return (*inputs, *outputs)
-
-    def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool]
-    ) -> Sequence[Array]:
-        (*inputs, out, lse), (dout, dlse) = kept, gradients
-        refuse_lse_gradient(dlse)
-        return backward(self.context, self.layout, inputs, out, lse, dout, self.numbers)
-
-
-def _gather(
+def _prepare(
+    arrays: Arrays,
     tensors: Sequence[Array],
     layout: Layout,
     *,
@@ -119,23 +81,14 @@ def _gather(
     dropout_p: float = 0.0,
     seed: int | Array | None = None,
     offset: int | Array = 0,
-) -> tuple[_Attention, list[Array]]:
-    """Parts a call into its plain values and its arrays, converted as the library needs."""
+) -> tuple[_Attention, tuple[Array, ...]]:
+    """Parts a call into its function and its inputs."""
     require_layout(layout)
-    arrays, inputs = arrays_of("q", tensors[0]), []
-    for name, tensor in zip("qkv", tensors, strict=True):
-        inputs.append(arrays.rows(name, tensor))
-        require_rank(name, tensor, (4,), "[B, tokens, heads, D]")
-    scale, dropout_p = None if scale is None else real("scale", scale), real("dropout_p", dropout_p)
-    key, counter = draw_rng(arrays, dropout_p, seed, offset)
-    inputs += accept_mask(arrays, mask), key.array, counter.array
-    numbers = Numbers(
-        scale, bool(causal), diagonal_code(diagonal), dropout_p, key.value, counter.value
-    )
-    return _Attention(context_for(arrays), layout, numbers), inputs
+    dropout, rng = draw(arrays, dropout_p, seed, offset)
+    numbers = optional_real("scale", scale), bool(causal), diagonal_code(diagonal)
+    return _Attention(*dropout, layout.digest, *numbers, held=layout), (*tensors, mask, *rng)
 
 
-@eager
 def attention(
     q: Array,
     k: Array,
@@ -153,7 +106,7 @@ def attention(
 ) -> Any:
     """`fastattn.attention` over the visible keys of the present blocks, without storing a score.
 
-    With PyTorch the result is differentiable in q, k and v. A row with no such key gives zeros.
+    With PyTorch out and lse are differentiable in q, k and v. A row with no such key gives zeros.
 
     Args:
         q: [B, Sq, H, D], where the layout has ceil(Sq / s) rows; D up to 256.
@@ -167,7 +120,9 @@ def attention(
     Returns:
         out, shaped as q; or (out, lse).
     """
-    call, inputs = _gather(
+    arrays = arrays_of("q", q)
+    function, inputs = _prepare(
+        arrays,
         (q, k, v),
         layout,
         scale=scale,
@@ -178,11 +133,8 @@ def attention(
         seed=seed,
         offset=offset,
     )
-    if call.context.arrays.needs_gradient(q, k, v):
-        outputs = call.context.arrays.apply(call, inputs)
-    else:
-        outputs = call.forward(inputs, return_lse)
-    return outputs if return_lse else outputs[0]
+    outputs = function(arrays, inputs, return_lse)
+    return (outputs[0], outputs[1]) if return_lse else outputs[0]
 
 
 @eager
@@ -202,7 +154,7 @@ def attention_backward(
     given, less return_lse. With dropout, both calls need the same explicit seed.
     """
     require_seed(options.get("dropout_p", 0.0), options.get("seed"))
-    call, inputs = _gather((q, k, v), layout, **options)
-    arrays = call.context.arrays
-    out, lse = arrays.rows("out", out), arrays.accept("lse", lse)
-    return backward(call.context, layout, inputs, out, lse, dout, call.numbers)
+    arrays = arrays_of("q", q)
+    function, inputs = _prepare(arrays, (q, k, v), layout, **options)
+    dq, dk, dv = function.gradients(arrays, inputs, (out, lse), (dout,))
+    return dq, dk, dv

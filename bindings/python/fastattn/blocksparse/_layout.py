@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import hashlib
 import weakref
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,20 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import _abi
 from .._arguments import integer, require_rank
-from .._arrays import NUMPY
+from .._arrays import NUMPY, Arrays
 from .._arrays.base import INT32_RANGE
 from .._eager import eager
 from .._errors import ArgumentError
+from .._function import Function, Named
 from .._handles import Context, Handle, context_for
 from .._library import check, library
 from .._operation import Operation
 
 # Never emptied: a CUDA graph reads their plans' tables, and nothing tells us when it is gone.
 _captured: set["Layout"] = set()
+# By digest, and never emptied either: compiled code may outlive the caller's reference.
+_in_operators: dict[str, "Layout"] = {}
+_alive: "weakref.WeakValueDictionary[int, Layout]" = weakref.WeakValueDictionary()
 
 
 def _booleans(given: ArrayLike) -> NDArray[np.bool_]:
@@ -40,7 +46,7 @@ class Layout:
     """Which blocks of scores are present. It is immutable, and meant to be made once.
 
     Its first call on each device builds tables there, and waits for them. They are freed with the
-    layout, unless a CUDA graph has captured a call with it.
+    layout, unless a CUDA graph or torch.compile has captured a call with it.
 
     Args:
         array: [nq, nk] or [1, nq, nk] for all heads, or [H, nq, nk]; non-zero for a present block.
@@ -55,6 +61,14 @@ class Layout:
         blocks = ctypes.c_int64()
         check(library().fastattn_blocksparse_plan_blocks(self._plan(context_for(NUMPY)), blocks))
         self._blocks = blocks.value
+        contents = repr(self).encode() + np.packbits(self._array).tobytes()
+        self._digest = hashlib.blake2b(contents, digest_size=16).hexdigest()
+        _alive[id(self)] = self
+
+    @property
+    def digest(self) -> str:
+        """Names the layout to a PyTorch operator. Equal layouts have equal digests."""
+        return self._digest
 
     @property
     def array(self) -> NDArray[np.bool_]:
@@ -121,6 +135,10 @@ def require_layout(layout: Layout) -> None:
 _operation = functools.cache(lambda name: Operation(f"blocksparse_{name}"))
 
 
+def pack(name: str, arrays: Arrays, named: Named, **fields: Any) -> ctypes.Structure:
+    return _operation(name).pack(arrays, named, **fields)
+
+
 def run(
     name: str, context: Context, layout: Layout, args: ctypes.Structure, kv_heads: int = 0
 ) -> None:
@@ -128,3 +146,23 @@ def run(
     if context.arrays.is_capturing():
         _captured.add(layout)
     _operation(name).run(context, layout._plan(context, kv_heads), args)
+
+
+@dataclass
+class Sparse(Function):
+    """A function of a layout. An operator cannot hold an object, so it has only the digest."""
+
+    digest: str
+    held: Layout | None = field(default=None, kw_only=True)
+
+    @property
+    def layout(self) -> Layout:
+        if self.held is not None:
+            return self.held
+        if self.digest not in _in_operators:
+            alive = (reference() for reference in _alive.valuerefs())
+            found = next((x for x in alive if x is not None and x.digest == self.digest), None)
+            if found is None:
+                raise ArgumentError(f"no Layout in this process has the digest {self.digest}")
+            _in_operators[self.digest] = found
+        return _in_operators[self.digest]

@@ -3,13 +3,14 @@
 from .. import _abi
 from .._arguments import integer
 from .._arrays import NUMPY, Array, Arrays, arrays_of
+from .._arrays.numpy_arrays import NumpyArrays
 from .._eager import eager
 from .._errors import ArgumentError
 from .._handles import Context, context_for
 from ._layout import Layout, require_layout, run
 
-# A word's type by block size, for NumPy and for PyTorch, whose wide unsigned types have few
-# operators.
+# A word's type by block size: for NumPy and CuPy, and for the others. PyTorch's wide unsigned types
+# have few operators.
 _WORDS = {
     8: (_abi.DTYPE_UINT8, _abi.DTYPE_UINT8),
     16: (_abi.DTYPE_UINT16, _abi.DTYPE_INT16),
@@ -21,11 +22,7 @@ _WORDS = {
 def _word_type(arrays: Arrays, block_size: int) -> int:
     if block_size not in _WORDS:
         raise ArgumentError(f"the block size is {block_size}, but a bit mask needs 8, 16, 32 or 64")
-    return _WORDS[block_size][arrays is not NUMPY]
-
-
-def accept_mask(arrays: Arrays, mask: Array | None) -> Array | None:
-    return None if mask is None else arrays.accept("mask", mask)
+    return _WORDS[block_size][not isinstance(arrays, NumpyArrays)]
 
 
 @eager
@@ -35,6 +32,7 @@ def pack_mask(visible: Array) -> Array:
     `heads` is 1 or H. The result has visible's kind and device.
     """
     arrays = arrays_of("visible", visible)
+    arrays.require_operators("pack_mask")
     shape = visible.shape
     if len(shape) != 4 or shape[2] != shape[3]:
         raise ArgumentError(f"visible has shape {list(shape)}, but must be [heads, Z, s, s]")
@@ -80,5 +78,5 @@ def prefix_mask(
         arrays = arrays_of("mask", mask)
     else:
         arrays = NUMPY if like is None else arrays_of("like", like)
-    mask, prefix = accept_mask(arrays, mask), integer("prefix", prefix)
+    mask, prefix = arrays.optional("mask", mask), integer("prefix", prefix)
     return prefix_forward(context_for(arrays), layout, mask, prefix)

@@ -1,93 +1,81 @@
 """The three products, each of whose gradients is one of the three."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from .. import _abi
 from .._arguments import require_rank
-from .._arrays import Array, arrays_of
-from .._eager import eager
-from .._handles import Context, context_for
-from ._layout import Layout, require_layout, run
+from .._arrays import Array, Arrays, arrays_of
+from .._function import ROWS, Named, Spec
+from .._handles import Context
+from ._layout import Layout, Sparse, pack, require_layout, run
 
-_DENSE = ((4,), "[B, tokens, H, D]")
-_SPARSE = ((5,), "[B, H, Z, s, s]")
-
-
-def product_forward(
-    context: Context, layout: Layout, name: str, left: Array, b: Array, dtype: int
-) -> Array:
-    """The product `name` of accepted arrays, as a new array of `dtype`."""
-    arrays, size = context.arrays, layout.block_size
-    batch, _, heads, head_dim = b.shape
-    if name == "nt":
-        out = arrays.empty((batch, heads, layout.blocks, size, size), dtype)
-        tensors = {"a": left, "b": b, "w": out}
-    else:
-        tokens = size * layout.array.shape[1 if name == "nn" else 2]
-        out = arrays.empty((batch, tokens, heads, head_dim), dtype)
-        tensors = {"w": left, "b": b, "c": out}
-    fields = {key: arrays.describe(array) for key, array in tensors.items()}
-    run(name, context, layout, getattr(_abi, f"pack_blocksparse_{name}_args")(**fields))
-    return out
+# The two factors and the result, by their names in C. Only w is sparse.
+_FIELDS = {"nt": "abw", "nn": "wbc", "tn": "wbc"}
 
 
-def product_backward(
-    context: Context,
-    layout: Layout,
-    name: str,
-    left: Array,
-    b: Array,
-    dout: Array,
-    wanted: Sequence[bool],
-) -> list[Array]:
-    """The gradients of `left` and `b`, each in its own type, or None if it is not wanted."""
-    dout = context.arrays.rows("dout", dout)
-    recipes = {
-        "nt": (("nn", dout, b), ("tn", dout, left)),
-        "nn": (("nt", dout, b), ("tn", left, dout)),
-        "tn": (("nt", b, dout), ("nn", left, dout)),
-    }[name]
-    return [
-        product_forward(context, layout, *recipe, context.arrays.dtype(factor)) if flag else None
-        for recipe, factor, flag in zip(recipes, (left, b), wanted, strict=True)
-    ]
+@dataclass
+class _Product(Sparse):
+    differentiable = lowered = 2
+    product: ClassVar[str]
+    # For each factor, the product that is its gradient, and that product's factors.
+    recipes: ClassVar[Sequence[tuple[str, str, str]]]
+
+    def check(self, arrays: Arrays, named: Named) -> None:
+        for name in self.inputs:
+            rank, shape = (5, "[B, H, Z, s, s]") if name == "w" else (4, "[B, tokens, H, D]")
+            require_rank(name, named[name], (rank,), shape)
+
+    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
+        batch, _, heads, head_dim = named["b"].shape
+        tokens = self.layout.block_size * self.layout.array.shape[1 if self.product == "nn" else 2]
+        return [((batch, tokens, heads, head_dim), arrays.dtype(named["b"]))]
+
+    def _multiply(self, context: Context, product: str, tensors: Sequence[Array]) -> None:
+        named = dict(zip(_FIELDS[product], tensors, strict=True))
+        run(product, context, self.layout, pack(product, context.arrays, named))
+
+    def forward(self, context: Context, named: Named) -> None:
+        self._multiply(context, self.product, [named[name] for name in _FIELDS[self.product]])
+
+    def unused(self) -> Sequence[str]:
+        return tuple(self.outputs)
+
+    def backward(self, context: Context, named: Named) -> None:
+        for name, (product, left, right) in zip(self.inputs, self.recipes, strict=True):
+            if (gradient := named[f"d{name}"]) is not None:
+                self._multiply(context, product, (named[left], named[right], gradient))
 
 
-class _Product(NamedTuple):
-    context: Context
-    layout: Layout
-    name: str
-    dtype: int
+@dataclass
+class _Nt(_Product):
+    name, product = "blocksparse_nt", "nt"
+    inputs: ClassVar = {"a": ROWS, "b": ROWS}
+    outputs: ClassVar = {"w": ROWS}
+    recipes = (("nn", "dw", "b"), ("tn", "dw", "a"))
 
-    def forward(self, inputs: Sequence[Array]) -> tuple[Array, ...]:
-        left, b = inputs
-        return (product_forward(self.context, self.layout, self.name, left, b, self.dtype),)
+    dtype: int  # 0: the factors'
 
-    def keep(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
-        return inputs
-
-    def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool]
-    ) -> Sequence[Array]:
-        left, b = kept
-        return product_backward(self.context, self.layout, self.name, left, b, gradients[0], wanted)
+    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
+        b, size = named["b"], self.layout.block_size
+        shape = (b.shape[0], b.shape[2], self.layout.blocks, size, size)
+        return [(shape, int(self.dtype) or arrays.dtype(b))]
 
 
-def _evaluate(name: str, left: Array, b: Array, layout: Layout, dtype: Any = None) -> Array:
-    require_layout(layout)
-    left_name, left_shape = ("a", _DENSE) if name == "nt" else ("w", _SPARSE)
-    arrays = arrays_of(left_name, left)
-    left, b = inputs = arrays.rows(left_name, left), arrays.rows("b", b)
-    require_rank(left_name, left, *left_shape)
-    require_rank("b", b, *_DENSE)
-    product = _Product(context_for(arrays), layout, name, arrays.result_dtype(dtype, b))
-    if arrays.needs_gradient(left, b):
-        return arrays.apply(product, inputs)[0]
-    return product.forward(inputs)[0]
+@dataclass
+class _Nn(_Product):
+    name, product = "blocksparse_nn", "nn"
+    inputs: ClassVar = {"w": ROWS, "b": ROWS}
+    outputs: ClassVar = {"c": ROWS}
+    recipes = (("nt", "dc", "b"), ("tn", "w", "dc"))
 
 
-@eager
+@dataclass
+class _Tn(_Nn):
+    name, product = "blocksparse_tn", "tn"
+    recipes = (("nt", "b", "dc"), ("nn", "w", "dc"))
+
+
 def nt(a: Array, b: Array, layout: Layout, *, dtype: Any = None) -> Array:
     """a b^T on the present blocks, unscaled. With PyTorch it is differentiable.
 
@@ -98,24 +86,26 @@ def nt(a: Array, b: Array, layout: Layout, *, dtype: Any = None) -> Array:
     Returns:
         [B, H, Z, s, s], with zeros in a head's unused blocks.
     """
-    return _evaluate("nt", a, b, layout, dtype)
+    require_layout(layout)
+    arrays = arrays_of("a", a)
+    return _Nt(layout.digest, arrays.dtype_code(dtype), held=layout)(arrays, (a, b))[0]
 
 
-@eager
 def nn(w: Array, b: Array, layout: Layout) -> Array:
     """w b, for sparse w and b [B, nk * s, H, D]. With PyTorch it is differentiable.
 
     Returns:
         [B, nq * s, H, D] of b's type, with zeros for an empty row of blocks.
     """
-    return _evaluate("nn", w, b, layout)
+    require_layout(layout)
+    return _Nn(layout.digest, held=layout)(arrays_of("w", w), (w, b))[0]
 
 
-@eager
 def tn(w: Array, b: Array, layout: Layout) -> Array:
     """w^T b, for sparse w and b [B, nq * s, H, D]. With PyTorch it is differentiable.
 
     Returns:
         [B, nk * s, H, D] of b's type, with zeros for an empty column of blocks.
     """
-    return _evaluate("tn", w, b, layout)
+    require_layout(layout)
+    return _Tn(layout.digest, held=layout)(arrays_of("w", w), (w, b))[0]

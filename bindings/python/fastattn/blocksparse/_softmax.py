@@ -1,64 +1,44 @@
 """The softmax of a sparse array."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from .. import _abi
 from .._arguments import real
-from .._arrays import Array, arrays_of
+from .._arrays import Array, Arrays, arrays_of
 from .._eager import eager
+from .._function import OPTIONAL, ROWS, Named, Spec
 from .._handles import Context, context_for
-from ._layout import Layout, require_layout, run
-from ._masks import accept_mask
+from ._layout import Layout, Sparse, pack, require_layout, run
 
 
-def forward(
-    context: Context, layout: Layout, x: Array, mask: Array | None, scale: float, dtype: int
-) -> Array:
-    """y as a new array of `dtype`, from accepted arrays."""
-    y, describe = context.arrays.empty(x.shape, dtype), context.arrays.describe
-    args = _abi.pack_blocksparse_softmax_forward_args(
-        x=describe(x), y=describe(y), mask=describe(mask), has_scale=1, scale=scale
-    )
-    run("softmax_forward", context, layout, args)
-    return y
+@dataclass
+class _Softmax(Sparse):
+    name = "blocksparse_softmax"
+    inputs: ClassVar = {"x": ROWS, "mask": OPTIONAL}
+    outputs: ClassVar = {"y": ROWS}
+    differentiable = 1
 
-
-def backward(
-    context: Context, layout: Layout, y: Array, dy: Array, scale: float, dtype: int
-) -> Array:
-    """dx as a new array of `dtype`."""
-    dy = context.arrays.rows("dy", dy)
-    dx, describe = context.arrays.empty(y.shape, dtype), context.arrays.describe
-    args = _abi.pack_blocksparse_softmax_backward_args(
-        y=describe(y), dy=describe(dy), dx=describe(dx), has_scale=1, scale=scale
-    )
-    run("softmax_backward", context, layout, args)
-    return dx
-
-
-class _Softmax(NamedTuple):
-    context: Context
-    layout: Layout
     scale: float
-    x_dtype: int
-    y_dtype: int
+    dtype: int  # 0: x's
 
-    def forward(self, inputs: Sequence[Array]) -> tuple[Array, ...]:
-        x, mask = inputs
-        return (forward(self.context, self.layout, x, mask, self.scale, self.y_dtype),)
+    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
+        return [(named["x"].shape, int(self.dtype) or arrays.dtype(named["x"]))]
 
-    def keep(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
-        return outputs
+    def _launch(self, name: str, context: Context, named: Named) -> None:
+        args = pack(name, context.arrays, named, has_scale=1, scale=self.scale)
+        run(name, context, self.layout, args)
 
-    def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool]
-    ) -> Sequence[Array]:
-        y, dy = kept[0], gradients[0]
-        return (backward(self.context, self.layout, y, dy, self.scale, self.x_dtype),)
+    def forward(self, context: Context, named: Named) -> None:
+        self._launch("softmax_forward", context, named)
+
+    def unused(self) -> Sequence[str]:
+        return "x", "mask"
+
+    def backward(self, context: Context, named: Named) -> None:
+        self._launch("softmax_backward", context, named)
 
 
-@eager
 def softmax(
     x: Array, layout: Layout, *, scale: float = 1.0, mask: Array | None = None, dtype: Any = None
 ) -> Array:
@@ -73,10 +53,8 @@ def softmax(
     """
     require_layout(layout)
     arrays = arrays_of("x", x)
-    x, _ = inputs = arrays.rows("x", x), accept_mask(arrays, mask)
-    dtypes = arrays.dtype(x), arrays.result_dtype(dtype, x)
-    call = _Softmax(context_for(arrays), layout, real("scale", scale), *dtypes)
-    return (arrays.apply(call, inputs) if arrays.needs_gradient(x) else call.forward(inputs))[0]
+    function = _Softmax(layout.digest, real("scale", scale), arrays.dtype_code(dtype), held=layout)
+    return function(arrays, (x, mask))[0]
 
 
 @eager
@@ -89,6 +67,7 @@ def softmax_backward(
     """
     require_layout(layout)
     arrays = arrays_of("dy", dy)
-    y = arrays.rows("y", y)
-    code = arrays.result_dtype(dtype, y)
-    return backward(context_for(arrays), layout, y, dy, real("scale", scale), code)
+    y = arrays.accept("y", y)
+    function = _Softmax(layout.digest, real("scale", scale), 0, held=layout)
+    dx = y.shape, arrays.dtype_code(dtype) or arrays.dtype(y)
+    return function.run_backward(context_for(arrays), (None, None, y), (dy,), (dx,))[0]

@@ -17,10 +17,12 @@ import torch
 from torch import Tensor
 
 from .._arguments import real
+from .._dropout import RNG_INPUTS, draw
 from .._eager import eager
 from .._errors import ArgumentError
+from .._handles import context_for
 from .._softmax import Softmax
-from .._staged import Products
+from .._staged import run_stage
 from ._flat_batch import FlatBatch
 
 _SCORES = ("scores", "dscores", "probabilities", "dprobabilities")
@@ -48,15 +50,16 @@ def _product(name: str, stage: str, *fields: str) -> Callable[..., None]:
         sync: bool,
     ) -> None:
         layout = FlatBatch(a, batch, seq_len, heads, enable_stream)
-        views = {
+        views: dict[str, Tensor | None] = {
             field: layout.scores(field, buffer)
             if field in _SCORES
             else layout.tokens(field, buffer, embed, _SLOTS.get(field) if strided else None)
             for field, buffer in zip(fields, (a, b, result), strict=True)
         }
         unscaled = stage.startswith("scores") and not scale
-        products = Products(fields[0], views[fields[0]], 1.0 if unscaled else None)
-        products.run(stage, layout.offsets(), **views)
+        views["offsets_q"], views["offsets_k"] = layout.offsets()
+        context = context_for(layout.arrays)
+        run_stage(stage, context, views[fields[0]], views, 1.0 if unscaled else None)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = "Writes {2}, from {0} and {1}.".format(*fields)
@@ -71,6 +74,14 @@ FastBmm2Dgrad1 = _product("FastBmm2Dgrad1", "values_backward", "v", "dout", "dpr
 FastBmm2Dgrad2 = _product("FastBmm2Dgrad2", "values_backward", "dout", "probabilities", "dv")
 
 
+def _softmax(direction: str, layout: FlatBatch, views: dict[str, Tensor], p: float) -> None:
+    # Backward reads forward's mask, and so draws no seed.
+    dropout, rng = draw(layout.arrays, p, None if direction == "forward" else 0, 0)
+    shared = zip(("offsets_q", "offsets_k", *RNG_INPUTS), (*layout.offsets(), *rng), strict=True)
+    function = Softmax(*dropout, 1.0, False, layout.heads if layout.ragged else 0)
+    function.launch(direction, context_for(layout.arrays), views | dict(shared))
+
+
 def _forward(
     layout: FlatBatch, x: Tensor, mask: Tensor | None = None, p: float = 0.0, **outputs: Tensor
 ) -> None:
@@ -78,16 +89,13 @@ def _forward(
     views["probabilities"] = views["x"]
     if mask is not None:
         views["bias"] = layout.per_key("mask", mask)
-    call = Softmax("x", x, dropout_p=p, heads=layout.heads if layout.ragged else None)
-    call.run("forward", call.shared(*layout.offsets(), seed=None), views)
+    _softmax("forward", layout, views, p)
 
 
 def _backward(layout: FlatBatch, p: float = 0.0, **inputs: Tensor) -> None:
     views = {name: layout.scores(name, buffer) for name, buffer in inputs.items()}
     views["dx"] = views["dout"]
-    heads = layout.heads if layout.ragged else None
-    call = Softmax("probabilities", views["probabilities"], dropout_p=p, heads=heads)
-    call.run("backward", call.shared(*layout.offsets(), seed=0), views)
+    _softmax("backward", layout, views, p)
 
 
 @eager

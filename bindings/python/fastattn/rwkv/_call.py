@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from .. import _abi
 from .._arrays import Array, arrays_of
 from .._errors import ArgumentError
-from .._handles import Context, context_for
+from .._handles import context_for
 from .._operation import Operation
 
 State: TypeAlias = tuple[Array, ...]
@@ -43,10 +43,10 @@ def parts_of(name: str, state: Sequence[Array] | None, names: Sequence[str]) -> 
 class Call:
     """The arguments of one call, and the arrays and structs that they point to."""
 
-    def __init__(self, name: str, first: Array, context: Context | None = None) -> None:
+    def __init__(self, name: str, first: Array) -> None:
         """`first` gives the kind of array, the device and the type of activations."""
         self.arrays = arrays_of(name, first)
-        self.context = context or context_for(self.arrays)
+        self.context = context_for(self.arrays)
         self.dtype = self.arrays.dtype(self.arrays.accept(name, first))
         self.fields: dict[str, Any] = {}
         self._held: list[object] = []

@@ -14,6 +14,7 @@ _ROW_ALIGNMENT = 16  # bytes, as the tuned kernels need
 def quantize(weight: Array) -> Matrix:
     """Floating weights [in, out] as uint8 with float32 scales. The same axis is contiguous."""
     call = Call("weight", weight)
+    call.arrays.require_operators("quantize")
     require_rank("weight", weight, [2], "[in, out]")
     arrays, (inputs, outputs) = call.arrays, weight.shape
     transposed = arrays.is_transposed(weight)

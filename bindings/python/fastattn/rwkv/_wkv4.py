@@ -1,13 +1,20 @@
 """RWKV-4's recurrence."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 from .. import _abi
 from .._arguments import require_rank
-from .._arrays import Array, arrays_of
+from .._arrays import Array, Arrays, arrays_of
 from .._eager import eager
-from .._handles import context_for
+from .._function import INDICES, OPTIONAL, REQUIRED, ROWS, Function, Named, Spec, spec_of
+from .._handles import Context
+from .._operation import Operation
 from ._call import WKV_STATE, Call, State, parts_of
+
+_FORWARD = Operation("rwkv_wkv4_forward")
+_BACKWARD = Operation("rwkv_wkv4_backward")
 
 
 @eager
@@ -34,55 +41,54 @@ def wkv(
     return y, new
 
 
-class _Recurrence:
-    """Inputs are w, u, k, v, the three parts of the state, and the lengths."""
+@dataclass
+class _Recurrence(Function):
+    name = "wkv4"
+    inputs: ClassVar = {
+        **dict.fromkeys("wu", REQUIRED),
+        **dict.fromkeys("kv", ROWS),
+        **dict.fromkeys(WKV_STATE, OPTIONAL),
+        "lengths": INDICES,
+    }
+    outputs: ClassVar = {"y": ROWS, **{f"{name}_out": OPTIONAL for name in WKV_STATE}}
+    differentiable = inseparable = 7
 
-    def __init__(self, k: Array) -> None:
-        self.arrays = arrays_of("k", k)
-        self._context = context_for(self.arrays)
-        require_rank("k", k, [3], "[B, T, C]")
+    def autocast(self, arrays: Arrays, given: Sequence[Array]) -> Sequence[Array]:
+        w, u, k, v, *rest = given
+        return (w, u, arrays.autocast(k), arrays.autocast(v), *rest)
 
-    def gather(
-        self, streams: Sequence[Array], state: Sequence[Array] | None, lengths: Array | None
-    ) -> tuple[Array, ...]:
-        arrays = self.arrays
-        inputs = [*map(arrays.accept, "wu", streams[:2]), *map(arrays.rows, "kv", streams[2:])]
-        parts = parts_of("state", state, WKV_STATE)
-        inputs += parts if state is None else map(arrays.accept, WKV_STATE, parts)
-        return (*inputs, arrays.indices("lengths", lengths))
+    def check(self, arrays: Arrays, named: Named) -> None:
+        require_rank("k", named["k"], [3], "[B, T, C]")
 
-    def forward(self, inputs: Sequence[Array]) -> tuple[Array, ...]:
-        w, u, k, v, *state, lengths = inputs
-        y, new = wkv(w, u, k, v, None if state[0] is None else state, lengths=lengths)
-        return y, *new
+    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
+        k = named["k"]
+        return [spec_of(arrays, k), *[((k.shape[0], k.shape[2]), _abi.DTYPE_FLOAT32)] * 3]
 
-    def keep(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[Array]:
-        return inputs
+    def _launch(self, operation: Operation, context: Context, named: Named) -> None:
+        plan = context.plan("rwkv", dtype=context.arrays.dtype(named["k"]))
+        operation.run(context, plan, operation.pack(context.arrays, named))
 
-    def _or_zeros(self, gradient: Array | None, shape: Sequence[int], dtype: int) -> Array:
-        if gradient is None:
-            gradient = self.arrays.empty(shape, dtype)
-            gradient[...] = 0
-        return gradient
+    def forward(self, context: Context, named: Named) -> None:
+        self._launch(_FORWARD, context, named)
 
-    def backward(
-        self, kept: Sequence[Array], gradients: Sequence[Array], wanted: Sequence[bool] = ()
-    ) -> Sequence[Array]:
-        arrays, k, (dy, *dstate) = self.arrays, kept[2], gradients
-        call, names = Call("k", k, self._context), (*"wukv", *WKV_STATE)
-        call.read(**dict(zip((*names, "lengths"), kept, strict=True)))
-        call.read(dy=arrays.rows("dy", self._or_zeros(dy, k.shape, call.dtype)))
-        if any(part is not None for part in dstate):
-            for name, part in zip(WKV_STATE, dstate, strict=True):
-                filled = self._or_zeros(part, (k.shape[0], k.shape[2]), _abi.DTYPE_FLOAT32)
-                call.read(**{f"d{name}_out": filled})
-        results = [None if array is None else arrays.empty_like(array) for array in kept[:-1]]
-        call.write(**{f"d{name}": result for name, result in zip(names, results, strict=True)})
-        call.run("wkv4_backward")
-        return results
+    def unused(self) -> Sequence[str]:
+        return tuple(self.outputs)
+
+    def backward(self, context: Context, named: Named) -> None:
+        # The library needs dy, and either all or none of the state's gradients.
+        names = [f"d{name}" for name in self.outputs]
+        needed = names if any(name in named for name in names[1:]) else names[:1]
+        for name, spec in zip(needed, self.results(context.arrays, named, True), strict=False):
+            if name not in named:
+                named[name] = context.arrays.zeros(*spec)
+        self._launch(_BACKWARD, context, named)
 
 
-@eager
+def _state_parts(arrays: Arrays, state: Sequence[Array] | None) -> State:
+    parts = parts_of("state", state, WKV_STATE)
+    return parts if state is None else tuple(map(arrays.accept, WKV_STATE, parts))
+
+
 def wkv4(
     w: Array,
     u: Array,
@@ -103,10 +109,8 @@ def wkv4(
     Returns:
         y, as k, and the new (aa, bb, pp).
     """
-    recurrence = _Recurrence(k)
-    inputs, arrays = recurrence.gather((w, u, k, v), state, lengths), recurrence.arrays
-    recorded = arrays.needs_gradient(*inputs)
-    y, *new = arrays.apply(recurrence, inputs) if recorded else recurrence.forward(inputs)
+    arrays = arrays_of("k", k)
+    y, *new = _Recurrence()(arrays, (w, u, k, v, *_state_parts(arrays, state), lengths))
     return y, tuple(new)
 
 
@@ -126,8 +130,8 @@ def wkv4_backward(
 
     dy and the optional dstate are the gradients of `wkv4`'s results; the rest are its arguments.
     """
-    recurrence = _Recurrence(k)
-    inputs = recurrence.gather((w, u, k, v), state, lengths)
+    arrays = arrays_of("k", k)
+    given = (w, u, k, v, *_state_parts(arrays, state), lengths)
     gradients = dy, *parts_of("dstate", dstate, WKV_STATE)
-    dw, du, dk, dv, *dbefore = recurrence.backward(inputs, gradients)
+    dw, du, dk, dv, *dbefore = _Recurrence().gradients(arrays, given, (), gradients)
     return dw, du, dk, dv, None if state is None else tuple(dbefore)

@@ -1,0 +1,162 @@
+"""Registers each Function as the operators fastattn::<name> and fastattn::<name>_backward.
+
+Forward takes the function's inputs and then its fields, and returns all its outputs. Backward takes
+what was kept, the outputs' gradients, the fields, and the shapes and types of its own results.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .. import _abi
+from .._eager import eager
+from .._function import FUNCTIONS, REQUIRED, ROWS, SCORES, Function, Spec
+from .._handles import context_for
+from . import arrays_of
+from .base import Array, Arrays
+from .torch_autograd import wanted_specs
+
+_SCHEMA_TYPES: dict[Any, str] = {
+    bool: "bool",
+    int: "SymInt",
+    float: "float",
+    str: "str",
+    bool | None: "bool?",
+    float | None: "float?",
+    Sequence[int] | None: "SymInt[]?",
+}
+
+_library = torch.library.Library("fastattn", "DEF")
+
+
+def _arrays_among(tensors: Sequence[Array]) -> Arrays:
+    return arrays_of("the first argument", next(x for x in tensors if x is not None))
+
+
+def _refuse_second_derivative(ctx: Any, *gradients: Any) -> None:
+    raise RuntimeError("trying to differentiate twice a function of fastattn")
+
+
+class _Operators:
+    def __init__(self, kind: type[Function]) -> None:
+        self._kind = kind
+        fields = [field for field in dataclasses.fields(kind) if not field.kw_only]
+        self._fields = [field.name for field in fields]
+        values = [f"{_SCHEMA_TYPES[field.type]} {field.name}" for field in fields]
+        inputs = [
+            f"Tensor{'' if role in (ROWS, SCORES, REQUIRED) else '?'} {name}"
+            for name, role in kind.inputs.items()
+        ]
+        self.forward = self._define(
+            kind.name, inputs + values, self._run, self._allocate, self._differentiate, self._save
+        )
+        for key in ("AutocastCPU", "AutocastCUDA"):
+            _library.impl(kind.name, self._autocast, key)
+        names = (*kind.inputs, *kind.outputs, *(f"d{name}" for name in kind.outputs))
+        specs = ["SymInt[] extents", "int[] ranks", "int[] dtypes"]
+        self._backward = self._define(
+            f"{kind.name}_backward",
+            [f"Tensor? {name}" for name in names] + values + specs,
+            self._run_backward,
+            self._allocate_backward,
+            _refuse_second_derivative,
+        )
+
+    @staticmethod
+    def _define(
+        name: str,
+        parameters: list[str],
+        run: Any,
+        allocate: Any,
+        derivative: Any,
+        setup: Any = None,
+    ) -> Any:
+        _library.define(
+            f"{name}({', '.join(parameters)}) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag]
+        )
+        _library.impl(name, eager(run), "CompositeExplicitAutograd")
+        operator = getattr(torch.ops.fastattn, name).default
+        torch.library.register_fake(operator, allocate, lib=_library)
+        torch.library.register_autograd(operator, derivative, setup_context=setup, lib=_library)
+        return operator
+
+    def values(self, function: Function) -> list[Any]:
+        return [getattr(function, name) for name in self._fields]
+
+    def _unpack(self, arguments: Sequence[Any]) -> tuple[Function, Arrays, Sequence[Array]]:
+        count = len(self._kind.inputs)
+        return self._kind(*arguments[count:]), _arrays_among(arguments), arguments[:count]
+
+    def _run(self, *arguments: Any) -> list[Array]:
+        function, arrays, inputs = self._unpack(arguments)
+        # An operator's every byte must follow from its arguments.
+        named = function.gather(arrays, inputs)
+        return function.run(context_for(arrays), named, True, zeroed=function.opaque)
+
+    def _allocate(self, *arguments: Any) -> list[Array]:
+        function, arrays, inputs = self._unpack(arguments)
+        named = dict(zip(function.inputs, inputs, strict=True))
+        function.check(arrays, named)
+        return [arrays.empty(*spec) for spec in function.results(arrays, named, True)]
+
+    def _autocast(self, *arguments: Any) -> Any:
+        function, arrays, inputs = self._unpack(arguments)
+        inputs = function.autocast(arrays, inputs)
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            return self.forward(*inputs, *self.values(function))
+
+    def _save(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Array]) -> None:
+        function, arrays, tensors = self._unpack(inputs)
+        ctx.function, ctx.specs = function, wanted_specs(function, arrays, tensors)
+        ctx.save_for_backward(*function.keep(tensors, output))
+        ctx.set_materialize_grads(False)
+
+    def _differentiate(self, ctx: Any, gradients: Sequence[Array]) -> tuple[Array, ...]:
+        function, specs, results = ctx.function, ctx.specs, []
+        if any(gradient is not None for gradient in gradients):
+            missing = [None] * (len(function.outputs) - len(gradients))
+            present = iter(
+                self._backward(
+                    *ctx.saved_tensors,
+                    *gradients,
+                    *missing,
+                    *self.values(function),
+                    [extent for spec in specs if spec for extent in spec[0]],
+                    [len(spec[0]) if spec else 0 for spec in specs],
+                    [spec[1] if spec else _abi.DTYPE_ABSENT for spec in specs],
+                )
+            )
+            results = [spec and next(present) for spec in specs]
+        return (*results, *[None] * (len(function.inputs) + len(self._fields) - len(results)))
+
+    @staticmethod
+    def _specs(extents: Sequence[int], ranks: list[int], dtypes: list[int]) -> list[Spec | None]:
+        bounds = itertools.pairwise([0, *itertools.accumulate(ranks)])
+        return [
+            None if dtype == _abi.DTYPE_ABSENT else (extents[start:end], dtype)
+            for (start, end), dtype in zip(bounds, dtypes, strict=True)
+        ]
+
+    def _run_backward(self, *arguments: Any) -> list[Array]:
+        arrays, names = _arrays_among(arguments), (*self._kind.inputs, *self._kind.outputs)
+        kept = list(map(arrays.optional, names, arguments))
+        gradients = arguments[len(names) : len(names) + len(self._kind.outputs)]
+        function = self._kind(*arguments[len(names) + len(gradients) : -3])
+        specs = self._specs(*arguments[-3:])
+        results = function.run_backward(context_for(arrays), kept, gradients, specs)
+        return [result for result in results if result is not None]
+
+    def _allocate_backward(self, *arguments: Any) -> list[Array]:
+        arrays = _arrays_among(arguments)
+        return [arrays.empty(*spec) for spec in self._specs(*arguments[-3:]) if spec]
+
+
+_OPERATORS = {name: _Operators(kind) for name, kind in FUNCTIONS.items()}
+
+
+def call_operator(function: Function, inputs: Sequence[Array]) -> Sequence[Array]:
+    operators = _OPERATORS[function.name]
+    return operators.forward(*inputs, *operators.values(function))  # type: ignore[no-any-return]

@@ -1,0 +1,103 @@
+"""One small call of every differentiable function, for the tests that apply to them all."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+import fastattn
+from fastattn import blocksparse
+from reference import normal
+
+LAYOUT = blocksparse.Layout(np.array([[1, 0], [1, 1]]), 8)
+
+
+class Case(NamedTuple):
+    function: Callable  # of the floating arrays and then the integer ones
+    shapes: list
+    integers: tuple = ()
+
+    def arguments(self, device="cpu"):
+        floating = [normal(*shape, device=device).requires_grad_() for shape in self.shapes]
+        return [*floating, *(torch.tensor(x, device=device) for x in self.integers)]
+
+    def __call__(self, *arguments):
+        results = self.function(*arguments)
+        return results if isinstance(results, tuple) else (results,)
+
+
+def _wkv4(w, u, k, v, aa, bb, pp, lengths):
+    y, state = fastattn.wkv4(-abs(w), u, k, v, (aa, abs(bb), pp), lengths=lengths)
+    return y, *state
+
+
+def _ragged(table):
+    return {"cu_seqlens_q": table, "cu_seqlens_k": table}
+
+
+DROPOUT = {"dropout_p": 0.25, "seed": 2**63 + 5}
+TOKENS, BLOCKS = (2, 16, 2, 8), (2, 2, 3, 8, 8)
+TARGETS = ([[1, 2], [3, 1]], [5, 3], [2, 1])
+
+# By the name of the operator.
+CASES = {
+    "attention": Case(
+        lambda q, k, v, bias, sinks, lengths: fastattn.attention(
+            q,
+            k,
+            v,
+            bias=bias,
+            sinks=sinks,
+            seqlens_k=lengths,
+            window=(5, 2),
+            return_lse=True,
+            **DROPOUT,
+        ),
+        [TOKENS, (2, 9, 1, 8), (2, 9, 1, 8), (1, 2, 16, 9), (2,)],
+        ([9, 4],),
+    ),
+    "attention_merge": Case(fastattn.attention_merge, [TOKENS, (2, 2, 16)] * 2),
+    "softmax": Case(
+        lambda x, bias, mask: fastattn.softmax(
+            x, bias=bias, mask=mask, scale=0.5, return_probabilities=True, **DROPOUT
+        ),
+        [(2, 3, 4), (3, 4)],
+        ([1, 0, -1, 1],),
+    ),
+    "attention_scores": Case(
+        lambda q, k, table: fastattn.attention_scores(q, k, total_scores=40, **_ragged(table)),
+        [(5, 2, 8)] * 2,
+        ([0, 2, 5],),
+    ),
+    "attention_values": Case(fastattn.attention_values, [(2, 2, 5, 16), TOKENS]),
+    "blocksparse_attention": Case(
+        lambda q, k, v: blocksparse.attention(q, k, v, LAYOUT, return_lse=True, **DROPOUT),
+        [TOKENS] * 3,
+    ),
+    "blocksparse_nt": Case(lambda a, b: blocksparse.nt(a, b, LAYOUT), [TOKENS] * 2),
+    "blocksparse_nn": Case(lambda w, b: blocksparse.nn(w, b, LAYOUT), [BLOCKS, TOKENS]),
+    "blocksparse_tn": Case(lambda w, b: blocksparse.tn(w, b, LAYOUT), [BLOCKS, TOKENS]),
+    "blocksparse_softmax": Case(lambda x: blocksparse.softmax(x, LAYOUT, scale=2), [BLOCKS]),
+    "rnnt_joint": Case(
+        lambda *given: fastattn.rnnt_joint(
+            *given, activation="tanh", packed=True, max_nodes=24, **DROPOUT
+        ),
+        [(2, 5, 8), (2, 3, 8)],
+        ([5, 3], [3, 2]),
+    ),
+    "rnnt_loss": Case(lambda *given: fastattn.rnnt_loss(*given, blank=-1), [(2, 5, 3, 6)], TARGETS),
+    "rnnt_joint_loss": Case(
+        lambda *given: fastattn.rnnt_joint_loss(*given, blank=0, max_nodes=25, **DROPOUT),
+        [(2, 5, 8), (2, 3, 8), (6, 8), (6,)],
+        TARGETS,
+    ),
+    "wkv4": Case(_wkv4, [(8,), (8,), (2, 5, 8), (2, 5, 8), (2, 8), (2, 8), (2, 8)], ([5, 2],)),
+}
+
+
+def with_gradients(function, arguments):
+    """The results, and the gradients of a loss that depends on them all."""
+    results = function(*arguments)
+    loss = sum(result.float().sin().sum() for result in results)
+    return (*results, *torch.autograd.grad(loss, [x for x in arguments if x.requires_grad]))
