@@ -45,3 +45,14 @@ def backend_device(request):
     """A device, with the test run under each cap on its backend."""
     with fastattn.max_backend(None if request.param == "cpu" else request.param):
         yield "cpu" if request.param == "cpu" else "cuda"
+
+
+@pytest.fixture(scope="session")
+def transformers():
+    """The package, with our attention registered. It takes seconds to import."""
+    import transformers
+
+    import fastattn.transformers
+
+    fastattn.transformers.register()
+    return transformers

@@ -1,0 +1,240 @@
+"""Context-parallel attention: each rank keeps its queries, and the keys go round a ring."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from .. import ArgumentError, attention, attention_backward, attention_kernel, attention_merge
+from .._eager import eager
+
+_SHARED = ("B", "H", "Hkv", "D", "the type", "causal", "layout", "the need for a gradient")
+_TYPES = (torch.float16, torch.bfloat16, torch.float32)
+# Two kinds of message can be on their way to one neighbour.
+_KEYS_TAG, _GRADIENTS_TAG = 0, 1
+
+
+class _Transfer:
+    """A tensor on its way from the previous rank."""
+
+    def __init__(self, tensor: Tensor, requests: Sequence[Any] = ()) -> None:
+        self._tensor, self._requests = tensor, requests
+
+    def wait(self) -> Tensor:
+        for request in self._requests:
+            request.wait()
+        self._requests = ()  # they hold the tensor that was sent
+        return self._tensor
+
+
+@dataclass(frozen=True)
+class _Ring:
+    group: Any
+    rank: int
+    lengths: Sequence[int]  # each rank's count of keys
+    causal: bool
+    zigzag: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.lengths)
+
+    def pass_on(self, held: Tensor, step: int, tag: int) -> _Transfer:
+        """Sends this step's [2, B, Sk, Hkv, D] to the next rank, and receives the next step's."""
+        if self.size == 1:
+            return _Transfer(held)
+        length = self.lengths[(self.rank - step - 1) % self.size]
+        incoming = held.new_empty((*held.shape[:2], length, *held.shape[3:]))
+        operations = [
+            dist.P2POp(op, x, group=self.group, tag=tag, group_peer=(self.rank + way) % self.size)
+            for op, x, way in ((dist.isend, held, 1), (dist.irecv, incoming, -1))
+        ]
+        return _Transfer(incoming, dist.batch_isend_irecv(operations))
+
+    def visible(self, step: int) -> tuple[slice, slice] | None:
+        """Which of this rank's queries see which of a step's keys. Only step 0 needs a mask."""
+        source, whole = (self.rank - step) % self.size, slice(None)
+        if not self.causal or step == 0:
+            return whole, whole
+        if not self.zigzag:
+            return (whole, whole) if source < self.rank else None
+        if source < self.rank:
+            return whole, slice(self.lengths[source] // 2)
+        return slice(self.lengths[self.rank] // 2, None), whole
+
+
+def _forward(
+    ring: _Ring, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]
+) -> tuple[Tensor, Tensor]:
+    out = torch.zeros_like(q, dtype=torch.float32)
+    lse = out.new_full((q.shape[0], q.shape[2], q.shape[1]), -torch.inf)
+    arriving = _Transfer(torch.stack((k, v)))
+    for step in range(ring.size):
+        held = arriving.wait()
+        if step + 1 < ring.size:
+            arriving = ring.pass_on(held, step, _KEYS_TAG)
+        if (visible := ring.visible(step)) is None:
+            continue
+        rows, keys = visible
+        causal = ring.causal and step == 0
+        part = attention(q[:, rows], *held[:, :, keys], causal=causal, return_lse=True, **options)
+        out[:, rows], lse[..., rows] = attention_merge(out[:, rows], lse[..., rows], *part)
+        del part
+    return out.to(q.dtype), lse
+
+
+def _backward(
+    ring: _Ring, dout: Tensor, saved: Sequence[Tensor], options: dict[str, Any]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The float32 sums of dk and dv follow their keys, and take one more step to get home."""
+    q, k, v, out, lse = saved
+    dq = torch.zeros_like(q, dtype=torch.float32)
+    arriving, sums = _Transfer(torch.stack((k, v))), _Transfer(dq.new_zeros((2, *k.shape)))
+    for step in range(ring.size):
+        held = arriving.wait()
+        if step + 1 < ring.size:
+            arriving = ring.pass_on(held, step, _KEYS_TAG)
+        if (visible := ring.visible(step)) is not None:
+            rows, keys = visible
+            # Given the whole sequence's out and lse, these are the terms that these keys add.
+            terms = attention_backward(
+                dout[:, rows],
+                q[:, rows],
+                held[0, :, keys],
+                held[1, :, keys],
+                out[:, rows],
+                lse[..., rows],
+                causal=ring.causal and step == 0,
+                **options,
+            )
+            dq[:, rows].add_(terms[0])
+            sums.wait()[0, :, keys].add_(terms[1])
+            sums.wait()[1, :, keys].add_(terms[2])
+            del terms
+        sums = ring.pass_on(sums.wait(), step, _GRADIENTS_TAG)
+    dk, dv = sums.wait().to(k.dtype)
+    return dq.to(q.dtype), dk, dv
+
+
+class _RingAttention(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, q: Tensor, k: Tensor, v: Tensor, ring: _Ring, options: dict[str, Any]
+    ) -> Tensor:
+        with torch.autocast(q.device.type, enabled=False):
+            out, lse = _forward(ring, q, k, v, options)
+        ctx.save_for_backward(q, k, v, out, lse)
+        ctx.ring, ctx.options = ring, options
+        return out
+
+    @staticmethod
+    @eager
+    @once_differentiable
+    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
+        with torch.autocast(dout.device.type, enabled=False):
+            return (*_backward(ctx.ring, dout, ctx.saved_tensors, ctx.options), None, None)
+
+
+def _describe(
+    q: Tensor, k: Tensor, v: Tensor, causal: bool, layout: str, options: dict[str, Any]
+) -> list[int]:
+    """Checks this rank's arguments. Returns its count of keys, then the values of _SHARED."""
+    if layout not in ("contiguous", "zigzag"):
+        raise ArgumentError(f"layout is {layout!r}, but must be 'contiguous' or 'zigzag'")
+    if q.ndim != 4:
+        raise ArgumentError(f"q has rank {q.ndim}, but must be [B, Sq, H, D]")
+    attention_kernel(q, k, v, **options)
+    (batch, queries, heads, head_dim), (keys, key_heads) = q.shape, k.shape[1:3]
+    zigzag = layout == "zigzag"
+    if causal and keys != queries:
+        raise ArgumentError(f"k has {keys} tokens, but with causal must have q's {queries}")
+    if causal and zigzag and keys % 2:
+        raise ArgumentError(f"k has {keys} tokens, but a zigzag shard is two equal halves")
+    gradient = torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v))
+    return [
+        keys,
+        batch,
+        heads,
+        key_heads,
+        head_dim,
+        _TYPES.index(q.dtype),
+        causal,
+        zigzag,
+        gradient,
+    ]
+
+
+def _join(
+    group: Any, qkv: Sequence[Tensor], causal: bool, layout: str, options: dict[str, Any]
+) -> _Ring:
+    """Compares arguments, so that a bad one raises on every rank and leaves none waiting."""
+    q, k, v = qkv
+    try:
+        mine, refusal = _describe(q, k, v, causal, layout, options), None
+    except ArgumentError as error:
+        mine, refusal = [-1] * (1 + len(_SHARED)), error
+    row = torch.tensor(mine, device=q.device)
+    rows = [torch.empty_like(row) for _ in range(dist.get_world_size(group))]
+    dist.all_gather(rows, row, group)
+    if refusal is not None:
+        raise refusal
+    table = torch.stack(rows).tolist()
+    for rank, (length, *shared) in enumerate(table):
+        if length < 0:
+            raise ArgumentError(f"the arguments of rank {rank} were refused")
+        for name, theirs, ours in zip(_SHARED, shared, mine[1:], strict=True):
+            if theirs != ours:
+                raise ArgumentError(f"{name} differs on rank {rank}, but all ranks must agree")
+    lengths = [entry[0] for entry in table]
+    return _Ring(group, dist.get_rank(group), lengths, causal, layout == "zigzag")
+
+
+@eager
+def ring_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    group: "dist.ProcessGroup | None" = None,
+    causal: bool = False,
+    layout: Literal["contiguous", "zigzag"] = "contiguous",
+    scale: float | None = None,
+    softcap: float = 0.0,
+    deterministic: bool | None = None,
+) -> Tensor:
+    """Attention over sequences whose tokens are shared out among the ranks of a process group.
+
+    Every rank calls it, and every rank runs the backward pass. A rank's memory does not depend on
+    the count of ranks. The forward pass waits once for the device, to compare the ranks' shapes.
+
+    Args:
+        q: this rank's queries [B, Sq, H, D].
+        k, v: its keys and values [B, Sk, Hkv, D]. Sq and Sk may differ from rank to rank.
+        group: the default group if None.
+        causal: a token sees itself and those before it in the whole sequence. Sq must equal Sk.
+        layout: where the shards lie, which matters only if causal. "contiguous": in rank order.
+            "zigzag": of 2 N chunks, rank r has chunks r and 2 N - 1 - r, of one length, so that
+            all N ranks have as much to do.
+        scale, softcap, deterministic: as in `fastattn.attention`.
+
+    Returns:
+        This rank's rows of the result, shaped as q.
+    """
+    if not all(isinstance(x, Tensor) for x in (q, k, v)):
+        raise ArgumentError("q, k and v must be PyTorch tensors")
+    if not dist.is_available() or not dist.is_initialized():
+        raise ArgumentError("there is no process group: call torch.distributed.init_process_group")
+    if dist.get_rank(group) < 0:
+        raise ArgumentError("this process is not a member of group")
+    if torch.is_autocast_enabled(q.device.type):
+        dtype = torch.get_autocast_dtype(q.device.type)
+        q, k, v = (x.to(dtype) if x.dtype in _TYPES else x for x in (q, k, v))
+    options = {"scale": scale, "softcap": softcap, "deterministic": deterministic}
+    ring = _join(group, (q, k, v), bool(causal), layout, options)
+    function: Any = _RingAttention
+    out: Tensor = function.apply(q, k, v, ring, options)
+    return out

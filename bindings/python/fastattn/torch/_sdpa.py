@@ -1,0 +1,129 @@
+"""torch.nn.functional.scaled_dot_product_attention."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import ArgumentError
+from ._head_major import attend, mask_options
+
+
+def _check_operands(query: Tensor, key: Tensor, value: Tensor) -> None:
+    for name, x in (("query", query), ("key", key), ("value", value)):
+        if not isinstance(x, Tensor) or x.is_nested or x.ndim < 2:
+            raise ArgumentError(f"{name} must be a tensor [..., tokens, E] that is not nested")
+    if key.shape[-1] != query.shape[-1]:
+        raise ArgumentError(
+            f"key has {key.shape[-1]} columns, but must have query's {query.shape[-1]}"
+        )
+    if value.shape[-2] != key.shape[-2]:
+        raise ArgumentError(
+            f"value has {value.shape[-2]} tokens, but must have key's {key.shape[-2]}"
+        )
+
+
+def _head_counts(q: int, k: int, v: int, enable_gqa: bool) -> tuple[int, int]:
+    """The heads of the result, and those that key and value are both given."""
+    heads = q if enable_gqa or q != 1 else max(k, v)
+    for name, count in (("key", k), ("value", v)):
+        if count not in (1, heads) and not (enable_gqa and count > 0 and heads % count == 0):
+            rule = "divide" if enable_gqa else "be 1 or, unless enable_gqa is set,"
+            raise ArgumentError(f"{name} has {count} heads, which must {rule} query's {heads}")
+    return heads, k if k == v else math.lcm(k, v)
+
+
+def _batch_shape(query: Tensor, key: Tensor, value: Tensor) -> list[int]:
+    batch = list(query.shape[:-3])
+    for name, x in (("key", key), ("value", value)):
+        for axis, extent in enumerate(x.shape[:-3]):
+            if batch[axis] == 1:
+                batch[axis] = extent
+            elif extent != 1 and extent != batch[axis]:
+                raise ArgumentError(
+                    f"{name} has batch axes {list(x.shape[:-3])}, which must broadcast with {batch}"
+                )
+    return batch
+
+
+def _with_rank(x: Tensor, rank: int) -> Tensor:
+    return x if x.ndim == rank else x[(None,) * (rank - x.ndim)]
+
+
+def _fold(x: Tensor, batch: Sequence[int], heads: int) -> Tensor:
+    """[B, heads, rows, columns], as a view where the strides allow one."""
+    if x.shape[-3] != heads and x.shape[-3] != 1:
+        x = x.repeat_interleave(heads // x.shape[-3], -3)
+    if x.shape[:-2] != (*batch, heads):
+        x = x.expand(*batch, heads, -1, -1)
+    return x if len(batch) == 1 else x.flatten(0, -4)
+
+
+def _mask(mask: Tensor, scores: Sequence[int]) -> dict[str, Any]:
+    """The keywords for attn_mask, given the scores' shape [..., H, L, S]."""
+    # Known by name, because importing its module takes seconds.
+    if type(mask).__name__ == "CausalBias":
+        causal: Any = mask
+        if (causal.seq_len_q, causal.seq_len_kv) != (scores[-2], scores[-1]):
+            raise ArgumentError(
+                f"attn_mask is for {causal.seq_len_q} queries and {causal.seq_len_kv} keys, "
+                f"but there are {scores[-2]} and {scores[-1]}"
+            )
+        return {
+            "causal": True,
+            "diagonal": "end" if causal.variant.name == "LOWER_RIGHT" else "start",
+        }
+    if not isinstance(mask, Tensor) or not (mask.dtype == torch.bool or mask.is_floating_point()):
+        raise ArgumentError("attn_mask must be a tensor of booleans or of floating numbers")
+    pairs = zip(mask.shape[::-1], scores[::-1], strict=False)
+    if mask.ndim > len(scores) or any(have != 1 and have != want for have, want in pairs):
+        raise ArgumentError(
+            f"attn_mask has shape {list(mask.shape)}, which must broadcast to {list(scores)}"
+        )
+    mask = _with_rank(mask, len(scores))
+    shared = all(extent == 1 for extent in mask.shape[:-3])
+    mask = _fold(mask, mask.shape[:-3] if shared else scores[:-3], mask.shape[-3])
+    return mask_options(mask, scores[-1])
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """PyTorch's function of this name, for float16, bfloat16 and float32.
+
+    Args:
+        query, key, value: [..., H, L, E], [..., H, S, E] and [..., H, S, Ev], with E and Ev up to
+            256. The leading axes broadcast, and may be absent.
+        attn_mask: broadcasts to [..., H, L, S]. Booleans are True for a visible pair, and floating
+            numbers are added to the scores. It may also be a torch.nn.attention.bias.CausalBias.
+        dropout_p: applies whenever it is above 0.
+        is_causal: query i sees the keys j <= i, of those that attn_mask leaves.
+        scale: 1 / sqrt(E) if None.
+        enable_gqa: key and value may have any count of heads that divides query's.
+
+    Returns:
+        [..., H, L, Ev]. A row with no visible key is zero.
+    """
+    _check_operands(query, key, value)
+    rank = max(query.ndim, key.ndim, value.ndim)
+    query, key, value = (_with_rank(x, max(rank, 4)) for x in (query, key, value))
+    heads, key_heads = _head_counts(query.shape[-3], key.shape[-3], value.shape[-3], enable_gqa)
+    batch = _batch_shape(query, key, value)
+    options = {"causal": is_causal, "diagonal": "start", "scale": scale, "dropout_p": dropout_p}
+    if attn_mask is not None:
+        options.update(_mask(attn_mask, (*batch, heads, query.shape[-2], key.shape[-2])))
+        if is_causal and options["diagonal"] == "end":
+            raise ArgumentError("attn_mask is a lower right CausalBias, so is_causal must be False")
+    key, value = (_fold(x, batch, key_heads) for x in (key, value))
+    out = attend(_fold(query, batch, heads), key, value, options).transpose(1, 2)
+    return out if rank == 4 else out.reshape((*batch, *out.shape[1:])[-rank:])

@@ -1,0 +1,137 @@
+"""The three ranks of test_ring.py: ring_rank.py FOLDER.
+
+Each saves what each case gave, in rings of three, two and one, and leaves the judging to the test.
+"""
+
+import datetime
+import itertools
+import multiprocessing
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch.autograd import profiler_legacy
+
+import fastattn
+import reference
+from fastattn.torch import ring_attention
+
+# The ring of two leaves out rank 0, so that its ranks differ from the default group's.
+RINGS = {3: [0, 1, 2], 2: [1, 2], 1: [0]}
+
+
+class Case(NamedTuple):
+    options: dict
+    queries: tuple = (24, 24, 24)  # of each rank
+    keys: tuple = (24, 24, 24)
+    dtype: torch.dtype = torch.float32
+
+
+CASES = {
+    "plain": Case({}),
+    "causal": Case({"causal": True}),
+    "bfloat16": Case({"causal": True, "scale": 0.3, "softcap": 3.0}, dtype=torch.bfloat16),
+    "uneven": Case({}, (5, 1, 30), (17, 0, 40)),
+    "uneven_causal": Case({"causal": True}, (7, 33, 0), (7, 33, 0)),
+    "zigzag": Case({"causal": True, "layout": "zigzag"}, (24, 10, 16), (24, 10, 16)),
+}
+
+
+def whole_tensors(case, size):
+    """q, k, v and dout, with four heads on two."""
+    torch.manual_seed(size)
+    rows, keys = (2, sum(case.queries[:size]), 4, 16), (2, sum(case.keys[:size]), 2, 16)
+    return [reference.normal(*shape, dtype=case.dtype) for shape in (rows, keys, keys, rows)]
+
+
+def shard_tokens(case, size):
+    """For q, k, v and dout, a list of each rank's positions in the whole sequence."""
+
+    def split(lengths):
+        if case.options.get("layout") != "zigzag":
+            return torch.arange(sum(lengths)).split(lengths)
+        halves = [length // 2 for length in lengths]
+        chunks = torch.arange(sum(lengths)).split(halves + halves[::-1])
+        return [torch.cat((chunks[r], chunks[-1 - r])) for r in range(size)]
+
+    rows, keys = split(case.queries[:size]), split(case.keys[:size])
+    return rows, keys, keys, rows
+
+
+def run_case(case, group):
+    size, rank = dist.get_world_size(group), dist.get_rank(group)
+    pairs = zip(whole_tensors(case, size), shard_tokens(case, size), strict=True)
+    *qkv, dout = (x[:, tokens[rank]].requires_grad_() for x, tokens in pairs)
+    out = ring_attention(*qkv, group=group, **case.options)
+    dq, dk, dv = reference.gradients(out, dout, qkv)
+    return {"out": out.detach(), "dq": dq, "dk": dk, "dv": dv}
+
+
+def peak_bytes(group, causal):
+    """The most that a forward pass holds at once, and then a backward pass, in units of q."""
+    qkv = reference.inputs((1, 128, 2, 64))
+
+    def measure(step):
+        # The newer profiler spends seconds importing the compiler.
+        config = profiler_legacy.profile(profile_memory=True).config()
+        torch.autograd._enable_profiler_legacy(config)
+        result = step()
+        events = itertools.chain(*torch.autograd._disable_profiler_legacy())
+        changes = (x.cpu_memory_usage() for x in sorted(events, key=lambda x: x.start_us()))
+        return result, max(itertools.accumulate(changes)) / qkv[0].nbytes
+
+    out, forward = measure(lambda: ring_attention(*qkv, group=group, causal=causal))
+    return forward, measure(lambda: out.sum().backward())[1]
+
+
+def refusal(**change):
+    """The message on this rank when rank 1 changes its arguments."""
+    x = torch.zeros(1, 5, 2, 8)
+    arguments = {"q": x, "k": x, "v": x, "causal": True}
+    try:
+        ring_attention(**arguments | (change if dist.get_rank() == 1 else {}))
+    except fastattn.ArgumentError as error:
+        return str(error)
+    return None
+
+
+def under_autocast():
+    qkv = reference.inputs((1, 5, 2, 8))
+    with torch.autocast("cpu", torch.bfloat16):
+        out = ring_attention(*qkv)
+        out.sum().backward()
+    return out.detach(), ring_attention(*(x.detach().bfloat16() for x in qkv)), qkv[1].grad
+
+
+def run_rank(rank, folder):
+    torch.set_num_threads(1)
+    store, timeout = (folder / "store").as_uri(), datetime.timedelta(seconds=120)
+    dist.init_process_group("gloo", store, timeout, world_size=3, rank=rank)
+    short = torch.zeros(1, 4, 2, 8)
+    results = {
+        "short_keys": refusal(k=short, v=short),
+        "odd_zigzag": refusal(layout="zigzag"),
+        "not_causal": refusal(causal=False),
+        "autocast": under_autocast(),
+    }
+    for size, members in RINGS.items():
+        group = None if size == 3 else dist.new_group(members, timeout)
+        if rank in members:
+            results |= {(size, name): run_case(case, group) for name, case in CASES.items()}
+            results[size, "memory"] = [peak_bytes(group, causal) for causal in (False, True)]
+    torch.save(results, folder / f"{rank}.pt")
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    # Forked, so that PyTorch is imported once.
+    start = multiprocessing.get_context("fork").Process
+    processes = [start(target=run_rank, args=(rank, Path(sys.argv[1]))) for rank in range(3)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    sys.exit(any(process.exitcode for process in processes))
