@@ -183,13 +183,13 @@ class Decoder {
 };
 
 __device__ __forceinline__ DecodeShare from_lane(const DecodeShare& own, int lane) {
-  const auto get = [&](auto value) { return __shfl_sync(cuda::kAllLanes, value, lane); };
+  const auto get = [&](int32_t value) { return __shfl_sync(cuda::kAllLanes, value, lane); };
   const Sequence& s = own.sequence;
   return {{get(s.batch), get(s.q_start), get(s.q_length), 0, get(s.k_length)},
           get(own.first_tile),
           get(own.tiles),
           get(own.faulty),
-          get(own.start)};
+          __shfl_sync(cuda::kAllLanes, own.start, lane)};
 }
 
 template <class T, int kDim>
@@ -201,7 +201,8 @@ __global__ void __launch_bounds__(32 * Decoder<T, kDim>::kWarps)
   const int part = warp / p.kv_heads, kv_head = warp % p.kv_heads;
   if (part >= params.parts) return;
 
-  const int64_t total = scan_shares(params, [&](const DecodeShare& share, const Fault& fault) {
+  // Not const: nvcc 13.0 crashes when it tries to fold this.
+  int64_t total = scan_shares(params, [&](const DecodeShare& share, const Fault& fault) {
     if (warp != 0) return;
     if (share.sequence.batch < p.batch) params.buffers.shares[share.sequence.batch] = share;
     const uint32_t faulty =
@@ -236,7 +237,7 @@ __global__ void __launch_bounds__(32 * Decoder<T, kDim>::kWarps)
 
 // Four features of a row's result over some of its keys, not yet normalised.
 struct Partial {
-  float peak = -cuda::kInfinity, weight = 0, out[4] = {};
+  float peak, weight, out[4];
 
   __device__ __forceinline__ void add(const Partial& other) {
     const float top = fmaxf(peak, other.peak), shift = top == -cuda::kInfinity ? 0.0F : top;
@@ -269,7 +270,7 @@ __global__ void __launch_bounds__(kMergeThreads)
     const auto first = static_cast<int>(start / each),
                last = static_cast<int>((start + share.tiles - 1) / each);
     if (first == last) continue;
-    Partial sum;
+    Partial sum{-cuda::kInfinity, 0, {}};
 #pragma unroll 6
     for (int part = first + team; part <= last; part += kTeams) {
       const int64_t index =
