@@ -29,6 +29,7 @@ add_executable(fastattn_tests
   attention/check.cpp
   attention/inputs.cpp
   attention/oracle.cpp
+  attention/paged_call.cpp
   softmax/call.cpp
   softmax/oracle.cpp
   staged/call.cpp
@@ -56,6 +57,8 @@ add_executable(fastattn_tests
   attention/features_test.cpp
   attention/deterministic_test.cpp
   attention/merge_test.cpp
+  attention/paged_test.cpp
+  attention/cache_append_test.cpp
   attention/variants_test.cpp
   attention/extremes_test.cpp
   attention/dropout_test.cpp
@@ -83,7 +86,8 @@ add_executable(fastattn_tests
   rwkv/refusals_test.cpp)
 if(FASTATTN_HAS_CUDA)
   target_sources(fastattn_tests PRIVATE
-    core/cuda_test.cpp attention/cuda_test.cpp softmax/cuda_test.cpp staged/cuda_test.cpp
+    core/cuda_test.cpp attention/cuda_test.cpp attention/paged_cuda_test.cpp
+    softmax/cuda_test.cpp staged/cuda_test.cpp
     blocksparse/cuda_test.cpp transducer/cuda_test.cpp rwkv/cuda_test.cpp)
   target_link_libraries(fastattn_tests PRIVATE CUDA::cudart_static)
 endif()

@@ -1,6 +1,8 @@
 // The C functions of attention.h.
 #include <fastattn/attention.h>
 
+#include "attention/cache_append.h"
+#include "attention/cache_append_check.h"
 #include "attention/merge.h"
 #include "attention/merge_check.h"
 #include "attention/plan.h"
@@ -25,6 +27,13 @@ using MergeBackward =
     BackwardOperation<AttentionPlan, fastattn_attention_merge_backward_args, check_merge_backward,
                       FASTATTN_SINGLE_TIER(MergeBackwardProblem, merge_backward_cpu, nullptr,
                                            merge_backward_gpu)>;
+
+using Paged = Operation<AttentionPlan, fastattn_attention_paged_args, check_paged, paged_kernels>;
+
+using CacheAppend =
+    Operation<AttentionPlan, fastattn_attention_cache_append_args, check_cache_append,
+              FASTATTN_SINGLE_TIER(CacheAppendProblem, cache_append_cpu, nullptr,
+                                   cache_append_gpu)>;
 
 struct DropoutMask {
   using PlanType = AttentionPlan;
@@ -55,6 +64,8 @@ FASTATTN_DEFINE_OPERATION(attention_forward, Forward)
 FASTATTN_DEFINE_OPERATION(attention_backward, Backward)
 FASTATTN_DEFINE_OPERATION(attention_merge, Merge)
 FASTATTN_DEFINE_OPERATION(attention_merge_backward, MergeBackward)
+FASTATTN_DEFINE_OPERATION(attention_paged, Paged)
+FASTATTN_DEFINE_OPERATION(attention_cache_append, CacheAppend)
 
 fastattn_status fastattn_attention_dropout_mask(fastattn_plan plan, fastattn_stream stream,
                                                 const fastattn_attention_dropout_mask_args* args) {

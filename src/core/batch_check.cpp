@@ -20,6 +20,18 @@ SequenceAxis axis_of(const Operand& table, bool ragged, int32_t extent) {
           .max_length_name = nullptr};
 }
 
+void apply_bound(SequenceAxis& axis, const AxisArguments& given, const char* tokens_name) {
+  const int64_t bound = given.max_seqlen;
+  if (bound < 0) refuse(given.max_seqlen_name, " is negative: ", bound);
+  if (bound == 0 || bound >= axis.extent) return;
+  if (axis.table == nullptr) {
+    refuse(given.max_seqlen_name, " is ", bound, ", but every sequence of ", tokens_name, " has ",
+           axis.extent, " tokens");
+  }
+  axis.max_length = static_cast<int32_t>(bound);
+  axis.max_length_name = given.max_seqlen_name;
+}
+
 }  // namespace
 
 int32_t limited(int64_t value, int64_t limit, const char* name, const char* unit) {
@@ -55,6 +67,14 @@ SequenceAxis check_offsets(const Operand& offsets, int32_t batch, int32_t extent
   return axis_of(offsets, true, extent);
 }
 
+SequenceAxis check_lengths(const AxisArguments& given, int32_t batch, int32_t extent,
+                           const char* tokens_name) {
+  given.lengths.require_shape({batch}, "[B]");
+  SequenceAxis axis = axis_of(given.lengths, false, extent);
+  apply_bound(axis, given, tokens_name);
+  return axis;
+}
+
 int32_t check_batch(const Operand& tokens, const Operand& offsets) {
   if (tokens.rank() == 3) return count_sequences(offsets);
   return limited(tokens.extent(0), kMaxHeadRows, tokens.name(), "sequences");
@@ -68,21 +88,10 @@ SequenceAxis check_axis(const Operand& tokens, const AxisArguments& given, int32
   if (ragged) {
     given.lengths.require_absent("tensors of rank 3 are a ragged batch, which takes offsets");
     axis = check_offsets(given.offsets, batch, extent);
+    apply_bound(axis, given, tokens.name());
   } else {
     given.offsets.require_absent("tensors of rank 4 are a padded batch, which has no offsets");
-    given.lengths.require_shape({batch}, "[B]");
-    axis = axis_of(given.lengths, false, extent);
-  }
-
-  const int64_t bound = given.max_seqlen;
-  if (bound < 0) refuse(given.max_seqlen_name, " is negative: ", bound);
-  if (bound > 0 && bound < extent) {
-    if (axis.table == nullptr) {
-      refuse(given.max_seqlen_name, " is ", bound, ", but every sequence of ", tokens.name(),
-             " has ", extent, " tokens");
-    }
-    axis.max_length = static_cast<int32_t>(bound);
-    axis.max_length_name = given.max_seqlen_name;
+    axis = check_lengths(given, batch, extent, tokens.name());
   }
 
   const int64_t heads =

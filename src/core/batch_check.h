@@ -33,6 +33,9 @@ struct AxisArguments {
 int32_t count_sequences(const Operand& offsets);
 // A ragged axis of `extent` tokens.
 SequenceAxis check_offsets(const Operand& offsets, int32_t batch, int32_t extent);
+// A padded axis with room for `extent` tokens in each sequence.
+SequenceAxis check_lengths(const AxisArguments& given, int32_t batch, int32_t extent,
+                           const char* tokens_name);
 
 // B, from a tensor [B, S, H, D], or from the offsets of one that is [T, H, D].
 int32_t check_batch(const Operand& tokens, const Operand& offsets);

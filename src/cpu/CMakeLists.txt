@@ -3,6 +3,7 @@ target_sources(fastattn PRIVATE
   attention/bias_gradient.cpp
   attention/dropout.cpp
   attention/forward.cpp
+  attention/pages.cpp
   attention/score_gradients.cpp
   attention/scores.cpp
   attention/sink_gradient.cpp

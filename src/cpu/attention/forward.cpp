@@ -6,6 +6,7 @@
 
 #include "cpu/attention/dropout.h"
 #include "cpu/attention/kernels.h"
+#include "cpu/attention/pages.h"
 #include "cpu/attention/scores.h"
 #include "cpu/attention/walk.h"
 #include "cpu/batch.h"
@@ -50,19 +51,27 @@ class Forward {
   }
 
  private:
+  // The block's rows of k or v.
+  void load_keys(const cpu::Tile& tile, const Rows& source, const Sequence& sequence,
+                 const Block& block) const {
+    const ForwardProblem& p = problem_;
+    if (p.pages.entries != nullptr) return load_paged(tile, p, source, sequence, block);
+    cpu::load(tile, cpu::matrix_of(source, p.dtype, block.batch,
+                                   sequence.k_start + block.keys.begin, block.head / p.group));
+  }
+
   // q and out are [feature][query].
   void attend(const Sequence& sequence, const Block& block, const cpu::Tile& q,
               const cpu::Tile& out) {
     const ForwardProblem& p = problem_;
-    const int token = sequence.k_start + block.keys.begin, kv_head = block.head / p.group;
     const cpu::Tile rows = rows_.tile(size(block.keys), p.head_dim);
-    cpu::load(rows, cpu::matrix_of(p.k, p.dtype, block.batch, token, kv_head));
+    load_keys(rows, p.k, sequence, block);
     const cpu::Tile weights = scores_.compute(sequence, block, rows, q, nullptr);
     const int column = column_of(block);
     kernels_.softmax_step(weights, &maxima_[column], &sums_[column], factors_.data());
     if (p.dropout.enabled) cpu::multiply(weights, dropout_.draw(block));
 
-    cpu::load(rows, cpu::matrix_of(p.v, p.dtype, block.batch, token, kv_head));
+    load_keys(rows, p.v, sequence, block);
     kernels_.scale_columns(out, factors_.data());
     kernels_.add_product(out, cpu::transposed(rows), weights);
   }
@@ -80,7 +89,8 @@ class Forward {
 }  // namespace
 
 void forward_cpu(const ForwardProblem& problem, const Launch& launch) {
-  const cpu::Batch batch = cpu::place_batch(problem.layout());
+  cpu::Batch batch = cpu::place_batch(problem.layout());
+  if (problem.pages.entries != nullptr) set_aside_bad_pages(problem, batch);
   const cpu::BatchTasks tasks(batch, [&](const Sequence& sequence) {
     return int64_t{problem.heads} * ceil_div(sequence.q_length, kBlockSize);
   });

@@ -12,53 +12,58 @@ namespace {
 
 using Args = fastattn_attention_forward_args;
 
-// Fills in q, k, v and all the sizes.
-void check_inputs(const fastattn_attention_desc& desc, const Args& args, Operands& operands,
-                  ForwardProblem& problem) {
-  const auto optional = [&](const char* name, const fastattn_tensor& tensor) {
-    return operands.add_optional(name, tensor, Access::kRead);
-  };
-  const Operand q = operands.add("q", args.q, Access::kRead);
-  const Operand k = operands.add("k", args.k, Access::kRead);
-  const Operand v = operands.add("v", args.v, Access::kRead);
-  const int rank = q.rank();
-  if (rank != 3 && rank != 4) {
-    refuse("q has rank ", rank, ", but must be [B, Sq, H, D] or ragged [Tq, H, D]");
-  }
-  k.require_rank(rank, rank == 3 ? "[Tk, Hkv, D], since q is ragged" : "[B, Sk, Hkv, D]");
-  for (const Operand& tensor : {q, k}) {
-    tensor.require_dtype({desc.dtype});
-    if (tensor.extent(rank - 1) != desc.head_dim) {
-      refuse(tensor.name(), " has head size ", tensor.extent(rank - 1),
-             ", but the plan's head_dim is ", desc.head_dim);
-    }
-  }
-  if (rank == 4 && k.extent(0) != q.extent(0)) {
-    refuse("k has ", k.extent(0), " sequences, but q has ", q.extent(0));
-  }
+// Fills in q, k, v, the queries' axis and all the sizes.
+void check_inputs(const fastattn_attention_desc& desc, const Args& args, const Operand& q,
+                  const Operand& k, const Operand& v, Operands& operands, ForwardProblem& problem) {
+  check_features(desc, q);
+  check_features(desc, k);
   v.require_like(k);
-  const int64_t heads = q.extent(rank - 2), kv_heads = k.extent(rank - 2);
+  const int64_t heads = q.extent(q.rank() - 2), kv_heads = k.extent(k.rank() - 2);
   if (kv_heads > 0 ? heads % kv_heads != 0 : heads != 0) {
-    refuse("k has ", kv_heads, " heads, which does not divide q's ", heads);
+    refuse(k.name(), " has ", kv_heads, " heads, which does not divide q's ", heads);
   }
 
-  const AxisArguments queries{optional("offsets_q", args.offsets_q),
-                              optional("lengths_q", args.lengths_q), "max_seqlen_q",
-                              args.max_seqlen_q};
-  const AxisArguments keys{optional("offsets_k", args.offsets_k),
-                           optional("lengths_k", args.lengths_k), "max_seqlen_k",
-                           args.max_seqlen_k};
+  const AxisArguments queries{operands.add_optional("offsets_q", args.offsets_q, Access::kRead),
+                              operands.add_optional("lengths_q", args.lengths_q, Access::kRead),
+                              "max_seqlen_q", args.max_seqlen_q};
   problem.batch = check_batch(q, queries.offsets);
   problem.queries = check_axis(q, queries, problem.batch);
-  problem.keys = check_axis(k, keys, problem.batch);
   problem.dtype = desc.dtype;
   problem.heads = static_cast<int32_t>(heads);
-  problem.kv_heads = static_cast<int32_t>(kv_heads);
+  problem.kv_heads = limited(kv_heads, kMaxHeadRows, k.name(), "heads");
   problem.group = kv_heads > 0 ? problem.heads / problem.kv_heads : 0;
   problem.head_dim = desc.head_dim;
   problem.q = rows_of(q);
   problem.k = rows_of(k);
   problem.v = rows_of(v);
+}
+
+Operand add_queries(const Args& args, Operands& operands) {
+  const Operand q = operands.add("q", args.q, Access::kRead);
+  if (q.rank() != 3 && q.rank() != 4) {
+    refuse("q has rank ", q.rank(), ", but must be [B, Sq, H, D] or ragged [Tq, H, D]");
+  }
+  return q;
+}
+
+// The inputs of a call whose keys are not paged.
+ForwardProblem check_unpaged(const fastattn_attention_desc& desc, const Args& args,
+                             Operands& operands) {
+  const Operand q = add_queries(args, operands);
+  const Operand k = operands.add("k", args.k, Access::kRead);
+  const Operand v = operands.add("v", args.v, Access::kRead);
+  const int rank = q.rank();
+  k.require_rank(rank, rank == 3 ? "[Tk, Hkv, D], since q is ragged" : "[B, Sk, Hkv, D]");
+  if (rank == 4 && k.extent(0) != q.extent(0)) {
+    refuse("k has ", k.extent(0), " sequences, but q has ", q.extent(0));
+  }
+  ForwardProblem problem{};
+  check_inputs(desc, args, q, k, v, operands, problem);
+  const AxisArguments keys{operands.add_optional("offsets_k", args.offsets_k, Access::kRead),
+                           operands.add_optional("lengths_k", args.lengths_k, Access::kRead),
+                           "max_seqlen_k", args.max_seqlen_k};
+  problem.keys = check_axis(k, keys, problem.batch);
+  return problem;
 }
 
 QueryExtents extents_of(const ForwardProblem& problem) {
@@ -154,11 +159,9 @@ void check_numbers(const Args& args, ForwardProblem& problem) {
   problem.dropout = make_dropout(args.dropout_p, args.rng);
 }
 
-// `results` is how the call uses out and lse.
-ForwardProblem check_common(const fastattn_attention_desc& desc, const Args& args,
-                            Operands& operands, Access results) {
-  ForwardProblem problem{};
-  check_inputs(desc, args, operands, problem);
+// Completes a problem that has its inputs. `results` is how the call uses out and lse.
+ForwardProblem check_rest(const fastattn_attention_desc& desc, const Args& args, Operands& operands,
+                          Access results, ForwardProblem problem) {
   const Operand out = operands.add("out", args.out, results);
   out.require_like({"q", args.q});
   problem.out = rows_of(out);
@@ -170,6 +173,31 @@ ForwardProblem check_common(const fastattn_attention_desc& desc, const Args& arg
   problem.band = check_band(desc, args);
   check_numbers(args, problem);
   return problem;
+}
+
+ForwardProblem check_common(const fastattn_attention_desc& desc, const Args& args,
+                            Operands& operands, Access results) {
+  return check_rest(desc, args, operands, results, check_unpaged(desc, args, operands));
+}
+
+// The arguments that a paged call shares with forward.
+Args as_forward(const fastattn_attention_paged_args& paged) {
+  Args args{};
+  args.q = paged.q;
+  args.out = paged.out;
+  args.lse = paged.lse;
+  args.offsets_q = paged.offsets_q;
+  args.lengths_q = paged.lengths_q;
+  args.max_seqlen_q = paged.max_seqlen_q;
+  args.alibi = paged.alibi;
+  args.sinks = paged.sinks;
+  args.has_scale = paged.has_scale;
+  args.has_window = paged.has_window;
+  args.scale = paged.scale;
+  args.window_left = paged.window_left;
+  args.window_right = paged.window_right;
+  args.softcap = paged.softcap;
+  return args;
 }
 
 void check_dbias(const Operand& dbias, const Operand& bias, BackwardProblem& problem) {
@@ -193,6 +221,22 @@ Strided<float> check_dsinks(const Operand& dsinks, const Operand& sinks) {
 
 }  // namespace
 
+void check_features(const fastattn_attention_desc& desc, const Operand& tensor) {
+  tensor.require_dtype({desc.dtype});
+  const int64_t head_dim = tensor.extent(tensor.rank() - 1);
+  if (head_dim != desc.head_dim) {
+    refuse(tensor.name(), " has head size ", head_dim, ", but the plan's head_dim is ",
+           desc.head_dim);
+  }
+}
+
+CacheExtents check_cache(const Operand& cache) {
+  cache.require_rank(4, "[pages, page_size, Hkv, D]");
+  if (cache.extent(1) == 0) refuse(cache.name(), " has page size 0, but it must be at least 1");
+  return {limited(cache.extent(0), INT32_MAX, cache.name(), "pages"),
+          limited(cache.extent(1), kMaxTokens, cache.name(), "tokens in a page")};
+}
+
 Rows check_lse(const Operand& lse, const QueryExtents& extents) {
   lse.require_dtype({FASTATTN_DTYPE_FLOAT32});
   if (extents.ragged) {
@@ -206,6 +250,36 @@ Rows check_lse(const Operand& lse, const QueryExtents& extents) {
 ForwardProblem check_forward(const fastattn_attention_desc& desc, const Args& args,
                              Operands& operands) {
   return check_common(desc, args, operands, Access::kWrite);
+}
+
+ForwardProblem check_paged(const fastattn_attention_desc& desc,
+                           const fastattn_attention_paged_args& paged, Operands& operands) {
+  const Args& args = operands.keep(as_forward(paged));
+  const Operand q = add_queries(args, operands);
+  const Operand k = operands.add("k_cache", paged.k_cache, Access::kRead);
+  const Operand v = operands.add("v_cache", paged.v_cache, Access::kRead);
+  const auto [page_count, page_size] = check_cache(k);
+  ForwardProblem problem{};
+  check_inputs(desc, args, q, k, v, operands, problem);
+
+  const Operand table = operands.add("page_table", paged.page_table, Access::kRead);
+  table.require_dtype({FASTATTN_DTYPE_INT32});
+  table.require_rank(2, "[B, max_pages]");
+  table.require_shape({problem.batch, table.extent(1)}, "[B, max_pages]");
+  problem.pages = {.entries = static_cast<const int32_t*>(table.data()),
+                   .batch_stride = table.stride(0),
+                   .entry_stride = table.stride(1),
+                   .page_size = page_size,
+                   .page_count = page_count,
+                   .name = table.name()};
+  // A table may have far more room than is used, so only a length above the limit is an error.
+  const int64_t room = std::min(std::min(table.extent(1), kMaxTokens) * page_size, kMaxTokens);
+  const AxisArguments keys{{},
+                           operands.add("lengths_k", paged.lengths_k, Access::kRead),
+                           "max_seqlen_k",
+                           paged.max_seqlen_k};
+  problem.keys = check_lengths(keys, problem.batch, static_cast<int32_t>(room), k.name());
+  return check_rest(desc, args, operands, Access::kWrite, problem);
 }
 
 BackwardProblem check_backward(const fastattn_attention_desc& desc, const Args& forward,

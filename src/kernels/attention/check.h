@@ -14,11 +14,24 @@ struct QueryExtents {
   int32_t batch, tokens, heads;
 };
 
+struct CacheExtents {
+  int32_t page_count, page_size;
+};
+
+// A tensor whose type and last axis the plan sets.
+void check_features(const fastattn_attention_desc& desc, const Operand& tensor);
+
+// The rank and the first two axes of k_cache.
+CacheExtents check_cache(const Operand& cache);
+
 // A tensor with a float for each query and head, which may be absent.
 Rows check_lse(const Operand& lse, const QueryExtents& extents);
 
 ForwardProblem check_forward(const fastattn_attention_desc& desc,
                              const fastattn_attention_forward_args& args, Operands& operands);
+
+ForwardProblem check_paged(const fastattn_attention_desc& desc,
+                           const fastattn_attention_paged_args& paged, Operands& operands);
 
 BackwardProblem check_backward(const fastattn_attention_desc& desc,
                                const fastattn_attention_forward_args& forward,

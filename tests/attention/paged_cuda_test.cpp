@@ -1,0 +1,50 @@
+// Paged attention in captured graphs.
+#include "attention/paged_call.h"
+#include "support/cuda.h"
+
+namespace fastattn::test::attention {
+namespace {
+
+using AttentionPagedCuda = BackendTest;
+FASTATTN_TEST_ON(AttentionPagedCuda, kGpuBackends);
+
+// Replays one graph on each batch, then on the last with a bad page, and again without.
+void check_replays(Device& device, const std::vector<Batch>& batches, bool workspace) {
+  PagedCases cases;
+  for (const Batch& batch : batches) {
+    cases.push_back({.plain = {.heads = 4, .group = 2, .batch = batch, .causal = true},
+                     .max_pages = 32,
+                     .pages = 64,
+                     .workspace = workspace});
+  }
+  const PagedCase last = cases.back();
+  cases.insert(cases.end(), 2, last);
+  cases[cases.size() - 2].damage = {{1, 0, -1}};
+
+  const PagedCall call(device, cases.front());
+  const OwnedGraph graph = capture(device.stream(), [&] { return call.run(); });
+  EXPECT_EQ(call.stray_writes(), "") << "capturing ran something";
+  for (const PagedCase& c : cases) {
+    call.load(c);
+    require_cuda(cudaGraphLaunch(graph.get(), cuda_stream(device.stream())));
+    std::string errors =
+        status_errors(device, "attention_paged", FASTATTN_SUCCESS, !c.damage.empty());
+    errors += call.errors(c);
+    EXPECT_EQ(errors, "") << c.describe() << " | " << call.kernel();
+  }
+}
+
+TEST_P(AttentionPagedCuda, GraphOfSingleTokensReplaysWithNewLengths) {
+  check_replays(device(), {padded(1, 500, {}, {500, 3, 100}), padded(1, 500, {}, {0, 400, 17})},
+                false);
+}
+
+TEST_P(AttentionPagedCuda, GraphOfAMixedBatchReplaysWithNewLengths) {
+  check_replays(device(),
+                {ragged({1, 98, 1}, {500, 130, 9}), ragged({40, 2, 58}, {40, 300, 200}),
+                 ragged({1, 1, 0}, {7, 450, 0}, 49)},
+                true);
+}
+
+}  // namespace
+}  // namespace fastattn::test::attention
