@@ -7,6 +7,7 @@ from ._errors import ArgumentError, Error
 from ._handles import max_backend, synchronize
 from ._merge import attention_merge, attention_merge_backward
 from ._operation import record_kernels
+from ._paged import attention_paged, cache_append
 from ._softmax import softmax, softmax_backward, softmax_dropout_mask
 from ._staged import (
     attention_scores,
@@ -35,11 +36,13 @@ __all__ = [
     "attention_kernel",
     "attention_merge",
     "attention_merge_backward",
+    "attention_paged",
     "attention_scores",
     "attention_scores_backward",
     "attention_values",
     "attention_values_backward",
     "blocksparse",
+    "cache_append",
     "max_backend",
     "record_kernels",
     "register_torch_operators",
