@@ -86,8 +86,8 @@ add_executable(fastattn_tests
   rwkv/refusals_test.cpp)
 if(FASTATTN_HAS_CUDA)
   target_sources(fastattn_tests PRIVATE
-    core/cuda_test.cpp attention/cuda_test.cpp attention/paged_cuda_test.cpp attention/mapping_test.cpp
-    softmax/cuda_test.cpp staged/cuda_test.cpp
+    core/cuda_test.cpp attention/cuda_test.cpp attention/paged_cuda_test.cpp
+    attention/mapping_test.cpp softmax/cuda_test.cpp staged/cuda_test.cpp
     blocksparse/cuda_test.cpp transducer/cuda_test.cpp rwkv/cuda_test.cpp)
   target_link_libraries(fastattn_tests PRIVATE CUDA::cudart_static)
 endif()
