@@ -19,14 +19,11 @@ const char* wastes_large_tiles(const ForwardProblem& problem) {
   return scores(kTile) > 1.3 * scores(64) ? "the rows of the layout are too unlike" : nullptr;
 }
 
-[[maybe_unused]] const char* knob(const ForwardProblem&) { return getenv("FA_M") ? nullptr : "no"; }
-
 }  // namespace
 
 KernelTable<ForwardProblem> forward_kernels() {
   static constexpr Kernel<ForwardProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      Sm90Forwards::kernel<Gathered<ForwardSm90Middle64>, knob>("sm90_d64_mid"),
       Sm90Forwards::kernel<Gathered<ForwardSm90Twin64>, wastes_large_tiles<false, 128>>("sm90_d64"),
       Sm90Forwards::kernel<Gathered<ForwardSm90Short64>>("sm90_d64_small"),
       Sm90Forwards::kernel<Gathered<ForwardSm90Long128>>("sm90_d128"),

@@ -4,6 +4,6 @@ target_sources(fastattn PRIVATE
   fault_records.cpp
   runtime.cpp
   stream.cpp
-  tensor_map.cpp
   transfer.cpp)
 target_sources(fastattn_cuda PRIVATE convert.cu)
+target_sources(fastattn_sm90 PRIVATE tensor_map.cu)

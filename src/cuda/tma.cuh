@@ -9,7 +9,7 @@
 
 namespace fastattn::cuda {
 
-// One head of one sequence. In a ragged batch `batch` is 0.
+// One head of one sequence.
 struct SequenceSpan {
   int batch, head, start, length;
 };
@@ -22,13 +22,17 @@ __device__ __forceinline__ void prefetch(const SequenceMap& map) {
 template <class Shared>
 __device__ __forceinline__ void load_box(Shared& tile, int offset, const SequenceMap& map,
                                          const SequenceSpan& span, int row, Barrier& barrier) {
+  const uint64_t place = map.origin + span.batch * map.batch_bytes + span.head * map.head_bytes +
+                         (span.start + span.length) * map.token_bytes;
+  const auto low = static_cast<uint32_t>(place % (uint64_t{1} << SequenceMap::kLowBits) / 16),
+             high = static_cast<uint32_t>(place >> SequenceMap::kLowBits);
 #pragma unroll
   for (int column = 0; column < Shared::kColumns; column += 64) {
     asm volatile(
-        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
-        "[%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(tile.address(offset, column)),
-        "l"(&map.map), "r"(column), "r"(map.tokens - span.length + row), "r"(span.head),
-        "r"(span.start + span.length), "r"(span.batch), "r"(barrier.address())
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(tile.address(offset, column)),
+        "l"(&map.map), "r"(column), "r"(map.tokens - span.length + row), "r"(low), "r"(high),
+        "r"(barrier.address())
         : "memory");
   }
 }

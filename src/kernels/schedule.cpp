@@ -50,7 +50,7 @@ TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const Gat
   // The last section must keep the card busy for as long as its longest list takes.
   constexpr int64_t kTokensAtOnce = int64_t{132} * 192;
   const int64_t least = kTokensAtOnce / tiling.tile * table.longest / std::max(table.length, 1);
-  if (least > schedule.alike.section && heads > 0)
+  if (getenv("FA_L") && least > schedule.alike.section && heads > 0)
     schedule.alike.section =
         static_cast<int32_t>(ceil_div(heads, std::max<int64_t>(heads / least, 1)));
   if (const char* e = getenv("FA_S")) schedule.alike.section = atoi(e);

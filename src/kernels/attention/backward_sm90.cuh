@@ -115,7 +115,7 @@ class BackwardSm90 {
         return;
       }
       const Sequence& sequence = work.sequence;
-      const int batch = p.queries.ragged ? 0 : sequence.batch;
+
       const Walk walk = walk_of(params, work);
       walk.prefetch(work.head * p.group, 0);
       if (leader) {
@@ -123,7 +123,7 @@ class BackwardSm90 {
         keys_full.arrive_expecting(2 * sizeof shared.k[0]);
       }
       const auto key = [&](int offset) { return walk.owned(offset); };
-      const cuda::SequenceSpan keys{batch, work.head, sequence.k_start, sequence.k_length};
+      const cuda::SequenceSpan keys{sequence.batch, work.head, sequence.k_start, sequence.k_length};
       cuda::load_tile(shared.k[stage], params.k, keys, Walk::run(p, kKeys), key, keys_full);
       cuda::load_tile(shared.v[stage], params.v, keys, Walk::run(p, kKeys), key, keys_full);
 
@@ -135,7 +135,8 @@ class BackwardSm90 {
           walk.prefetch(head, tile + 1);
           cuda::Barrier& full = shared.query_ring.acquire(turn);
           if (leader) full.arrive_expecting(2 * sizeof shared.q[0]);
-          const cuda::SequenceSpan queries{batch, head, sequence.q_start, sequence.q_length};
+          const cuda::SequenceSpan queries{sequence.batch, head, sequence.q_start,
+                                           sequence.q_length};
           cuda::load_tile(shared.q[turn % 2], params.q, queries, Walk::run(p, kQueries), query,
                           full);
           cuda::load_tile(shared.dout[turn % 2], params.dout, queries, Walk::run(p, kQueries),

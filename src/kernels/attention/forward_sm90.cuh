@@ -69,7 +69,7 @@ class ForwardSm90 {
     for (uint32_t ticket = blockIdx.x; find_work(params.schedule, ticket, work);
          ticket = next_ticket(params.schedule, ticket), ++q_turn) {
       const Sequence& sequence = work.sequence;
-      const int batch = p.queries.ragged ? 0 : sequence.batch;
+
       const Walk walk(p, params.table, work);
       walk.prefetch(work.head, 0);
       cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
@@ -80,7 +80,7 @@ class ForwardSm90 {
       }
       cuda::load_tile(
           shared.q[q_turn % kQueryStages], params.q,
-          {batch, work.head, sequence.q_start, sequence.q_length}, Walk::run(p, kQueries),
+          {sequence.batch, work.head, sequence.q_start, sequence.q_length}, Walk::run(p, kQueries),
           [&](int offset) { return walk.owned(offset); }, q_full);
 
 #pragma unroll 1
@@ -120,10 +120,7 @@ class ForwardSm90 {
               offset = lane_index() * run;
     if (offset >= kKeys) return {offset, {}, 0};
     const int key = walk.streamed(work.head, tile, offset), head = work.head / p.group;
-    if (!paged)
-      return {offset,
-              {p.queries.ragged ? 0 : sequence.batch, head, sequence.k_start, sequence.k_length},
-              key};
+    if (!paged) return {offset, {sequence.batch, head, sequence.k_start, sequence.k_length}, key};
     // To TMA a page is a sequence, so whatever it holds past the length comes as zeros.
     const Range seen = p.seen_keys(sequence);
     const CacheRow place =

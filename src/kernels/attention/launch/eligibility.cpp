@@ -10,23 +10,17 @@ namespace {
 
 constexpr int kSmallestDim = 64;
 constexpr const char* kMisaligned = "a row is not contiguous and aligned to 16 bytes";
-constexpr const char* kUnmappable = "a stride or the page size does not suit TMA";
+constexpr const char* kUnmappable = "the tokens' stride or the page size does not suit TMA";
 
 bool all_aligned(std::initializer_list<Rows> tensors) {
   return std::ranges::all_of(tensors, has_aligned_rows);
 }
 
-bool is_mappable(const ForwardProblem& problem, const Rows& rows, const SequenceAxis& axis,
-                 int heads) {
-  if (&axis == &problem.keys && problem.pages.entries != nullptr) {
-    return problem.pages.page_size % 8 == 0 &&
-           cuda::is_tma_stride(rows.batch_stride, problem.pages.page_count) &&
-           cuda::is_tma_stride(rows.token_stride, problem.pages.page_size) &&
-           cuda::is_tma_stride(rows.head_stride, heads);
-  }
-  return cuda::is_tma_stride(rows.batch_stride, axis.ragged ? 1 : problem.batch) &&
-         cuda::is_tma_stride(rows.token_stride, axis.extent) &&
-         cuda::is_tma_stride(rows.head_stride, heads);
+bool are_keys_mappable(const ForwardProblem& p) {
+  const bool paged = p.pages.entries != nullptr;
+  const int32_t tokens = paged ? p.pages.page_size : p.keys.extent;
+  return (!paged || tokens % 8 == 0) && cuda::is_tma_stride(p.k.token_stride, tokens) &&
+         cuda::is_tma_stride(p.v.token_stride, tokens);
 }
 
 }  // namespace
@@ -46,10 +40,8 @@ const char* decline_tensors(const ForwardProblem& p, bool tma) {
     return "the batch is empty";
   }
   if (!all_aligned({p.q, p.k, p.v, p.out})) return kMisaligned;
-  if (tma && !(is_mappable(p, p.q, p.queries, p.heads) && is_mappable(p, p.k, p.keys, p.kv_heads) &&
-               is_mappable(p, p.v, p.keys, p.kv_heads))) {
+  if (tma && !(cuda::is_tma_stride(p.q.token_stride, p.queries.extent) && are_keys_mappable(p)))
     return kUnmappable;
-  }
   return nullptr;
 }
 
@@ -58,7 +50,7 @@ const char* decline_tensors(const BackwardProblem& p, bool tma) {
     return reason;
   }
   if (!all_aligned({p.dout, p.dq, p.dk, p.dv})) return kMisaligned;
-  return tma && !is_mappable(p, p.dout, p.queries, p.heads) ? kUnmappable : nullptr;
+  return tma && !cuda::is_tma_stride(p.dout.token_stride, p.queries.extent) ? kUnmappable : nullptr;
 }
 
 }  // namespace fastattn::attention

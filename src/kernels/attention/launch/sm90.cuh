@@ -11,22 +11,17 @@
 
 namespace fastattn::attention {
 
-inline cuda::SequenceMap map_rows(const ForwardProblem& problem, const Rows& rows,
-                                  const SequenceAxis& axis, int heads, int tile) {
+inline cuda::SequenceMap map_rows(const ForwardProblem& problem, const Rows& rows, int tokens,
+                                  int tile) {
   return cuda::make_sequence_map(
-      {rows.data, axis.ragged ? 1 : problem.batch, axis.extent, heads, problem.head_dim,
-       rows.batch_stride, rows.token_stride, rows.head_stride},
+      {rows.data, tokens, problem.head_dim, rows.batch_stride, rows.token_stride, rows.head_stride},
       problem.gather != nullptr ? gathered_run(problem.sparsity.layout.size()) : tile);
 }
 
 inline cuda::SequenceMap map_keys(const ForwardProblem& problem, const Rows& rows, int tile) {
   const PageTable& pages = problem.pages;
-  if (pages.entries == nullptr)
-    return map_rows(problem, rows, problem.keys, problem.kv_heads, tile);
-  return cuda::make_sequence_map(
-      {rows.data, pages.page_count, pages.page_size, problem.kv_heads, problem.head_dim,
-       rows.batch_stride, rows.token_stride, rows.head_stride},
-      paged_run(pages, tile));
+  return pages.entries != nullptr ? map_rows(problem, rows, pages.page_size, paged_run(pages, tile))
+                                  : map_rows(problem, rows, problem.keys.extent, tile);
 }
 
 template <class Shape>
@@ -45,7 +40,7 @@ template <class Shape>
 void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   const OwnedTiles owned = own_tiles(p, cutter, Axis::kQueries, Shape::kQueries, true);
-  const ForwardSm90Params params{map_rows(p, p.q, p.queries, p.heads, Shape::kQueries),
+  const ForwardSm90Params params{map_rows(p, p.q, p.queries.extent, Shape::kQueries),
                                  map_keys(p, p.k, Shape::kKeys),
                                  map_keys(p, p.v, Shape::kKeys),
                                  p,
@@ -67,10 +62,10 @@ template <class Shape>
 void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   const BackwardScratch scratch = make_backward_scratch(p, Shape::kKeys, Shape::kDim, true, cutter);
-  const BackwardSm90Params params{map_rows(p, p.q, p.queries, p.heads, Shape::kQueries),
+  const BackwardSm90Params params{map_rows(p, p.q, p.queries.extent, Shape::kQueries),
                                   map_keys(p, p.k, Shape::kKeys),
                                   map_keys(p, p.v, Shape::kKeys),
-                                  map_rows(p, p.dout, p.queries, p.heads, Shape::kQueries),
+                                  map_rows(p, p.dout, p.queries.extent, Shape::kQueries),
                                   p,
                                   scratch.keys.tiles.schedule,
                                   masked_table(p, scratch.keys, launch),
