@@ -14,6 +14,9 @@ Call = Callable[[], Any]
 
 DROPOUT_SEED = 2024
 
+# What an H100 was measured to do in a microsecond: a large copy, and a bf16 product in cuBLAS.
+PEAK_BYTES, PEAK_FLOPS = 3.05e6, 809e6
+
 # Synthetic sequence lengths, drawn to resemble each workload.
 LENGTHS: dict[str, list[int]] = json.loads(Path(__file__).with_name("lengths.json").read_text())
 
@@ -37,6 +40,11 @@ class Trial:
     check: Callable[[Any], None]  # raises WrongResult unless the call's result is right
     peers: Sequence[Peer]
     bytes_moved: float = 0  # given by a case that memory bounds, which then reports GB/s
+    least_bytes: float = 0  # of another case, if they may be its floor
+
+    @property
+    def floor(self) -> float:
+        return max(self.flops / PEAK_FLOPS, max(self.bytes_moved, self.least_bytes) / PEAK_BYTES)
 
     def rate(self, microseconds: float) -> str:
         if self.bytes_moved:

@@ -76,7 +76,9 @@ def time_peers(case: Case, trial: Trial, timer: Timer, times: dict[str, float]) 
     return text
 
 
-def run_case(case: Case, timer: Timer, with_peers: bool) -> tuple[dict[str, float], str]:
+def run_case(
+    case: Case, timer: Timer, with_peers: bool, floors: dict[str, float] | None = None
+) -> tuple[dict[str, float], str]:
     """The case's times by implementation, and its line. A failure gives no time."""
     kernel = ""
     try:
@@ -90,6 +92,8 @@ def run_case(case: Case, timer: Timer, with_peers: bool) -> tuple[dict[str, floa
     except Exception as error:
         return {}, f"{kernel:24} FAILED {summary(error)}"
     times = {"fastattn": round(figure, 1)}
+    if floors is not None and not case.peak_memory:
+        floors[case.name] = round(trial.floor, 1)
     unit = "MiB" if case.peak_memory else f"us {trial.rate(figure)}"
     line = f"{kernel:24} {figure:9.1f} {unit}"
     return times, line + (time_peers(case, trial, timer, times) if with_peers else "")
@@ -112,14 +116,15 @@ def main() -> int:
     print(timer.device_name, flush=True)
 
     results: dict[str, dict[str, float]] = {}
+    floors: dict[str, float] | None = {} if args.device == "cuda" else None
     for case in args.cases:
         if args.once:
             line = run_once(case, timer)
         else:
-            results[case.name], line = run_case(case, timer, not args.no_peers)
+            results[case.name], line = run_case(case, timer, not args.no_peers, floors)
         print(f"{case.name:36} {line}", flush=True)
         if args.json:  # after every case, so that a run that is cut short keeps its results
-            report = {"device": timer.device_name, "cases": results}
+            report = {"device": timer.device_name, "cases": results, "floors": floors}
             args.json.write_text(json.dumps(report, indent=2) + "\n")
     return 0 if all(results.values()) else 1
 

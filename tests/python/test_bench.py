@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.nn.attention import SDPBackend
 
+import report
 import run as bench
 from cases import Case, Peer, WrongResult
 from families import attention, blocksparse, softmax, staged, transducer
@@ -162,3 +163,21 @@ def test_failures_do_not_stop_the_run(monkeypatch, tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "FAILED WrongResult" in printed
     assert "absent skipped (ZeroDivisionError" in printed
+
+
+def test_report_rewrites_only_the_table(tmp_path, monkeypatch):
+    cases = {"attention/a": {"fastattn": 2000, "slow": 4000, "fast": 1000}, "b": {"fastattn": 7}}
+    results, page = tmp_path / "times.json", tmp_path / "performance.md"
+    results.write_text(json.dumps({"cases": cases, "floors": {"attention/a": 500}}))
+    page.write_text("before\n\n| Case | fastattn | old |\n|---|\n| stale |\n\n| other |\n")
+    monkeypatch.setattr(sys, "argv", ["report.py", str(results), "--docs", str(tmp_path)])
+    report.main()
+    lines = page.read_text().splitlines()
+    assert lines[0] == "before"
+    assert lines[4:] == [
+        "| `attention/a` | 2,000 | 500 | 0.50 | fast 1,000; slow 4,000 |",
+        "| `b` | 7 |  |  |  |",
+        "",
+        "| other |",
+    ]
+    assert "0.50&#215; fast" in (tmp_path / "speed.svg").read_text()

@@ -53,6 +53,7 @@ def prepare(workload: Workload, device: torch.device, backward: bool) -> Trial:
         call=call,
         check=functools.partial(check_backward if backward else check_forward, batch),
         peers=peers_for(batch, backward),
+        least_bytes=(q.nbytes + k.nbytes) * (4 if backward else 2),
     )
 
 
