@@ -111,8 +111,26 @@ set_source_files_properties(${grouping} PROPERTIES INCLUDE_DIRECTORIES ${PROJECT
 get_target_property(bodies fastattn_tests SOURCES)
 list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")
 list(REMOVE_ITEM bodies attention/large_test.cpp blocksparse/large_test.cpp)
-set_source_files_properties(${bodies} transducer/call.cpp transducer/samples.cpp rwkv/call.cpp
-  blocksparse/call.cpp PROPERTIES COMPILE_OPTIONS -O0)
+list(APPEND bodies transducer/call.cpp transducer/samples.cpp rwkv/call.cpp blocksparse/call.cpp)
+set_source_files_properties(${bodies} PROPERTIES COMPILE_OPTIONS -O0)
+
+option(FASTATTN_PRECOMPILE_GTEST "Precompile GoogleTest's header for the test bodies" OFF)
+if(FASTATTN_PRECOMPILE_GTEST)
+  # A precompiled header suits one optimisation level, so a target with the bodies' flags makes it.
+  file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+  add_library(fastattn_gtest_header OBJECT ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+  set_target_properties(fastattn_gtest_header PROPERTIES
+    CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF)
+  target_link_libraries(fastattn_gtest_header PRIVATE GTest::gtest Threads::Threads)
+  get_target_property(options fastattn_tests COMPILE_OPTIONS)
+  target_compile_options(fastattn_gtest_header PRIVATE ${options} -O0)
+  target_precompile_headers(fastattn_gtest_header PRIVATE <gtest/gtest.h>)
+
+  target_precompile_headers(fastattn_tests REUSE_FROM fastattn_gtest_header)
+  get_target_property(optimised fastattn_tests SOURCES)
+  list(REMOVE_ITEM optimised ${bodies})
+  set_source_files_properties(${optimised} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+endif()
 
 add_subdirectory(abi)
 
