@@ -19,20 +19,22 @@ const char* longer_than(const ForwardProblem& problem) {
   return is_longer(problem.queries) || is_longer(problem.keys) ? "the sequences are long" : nullptr;
 }
 
-[[maybe_unused]] const char* knob(const ForwardProblem&) { return getenv("FA_K") ? "no" : nullptr; }
-
-[[maybe_unused]] const char* twin(const ForwardProblem&) { return getenv("FA_T") ? nullptr : "no"; }
+// Smaller tiles waste less at a sequence's end, and on the diagonal of a band.
+[[maybe_unused]] const char* suits_large_tiles(const ForwardProblem& problem) {
+  return problem.band.bounded() ? longer_than<2048>(problem) : longer_than<512>(problem);
+}
 
 }  // namespace
 
 KernelTable<ForwardProblem> forward_kernels() {
   static constexpr Kernel<ForwardProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      Sm90Forwards::kernel<ForwardSm90Twin64, twin>("sm90_d64_twin"),
+
       Sm90Forwards::kernel<ForwardSm90Short64, longer_than<64>>("sm90_d64_short"),
+
+      Sm90Forwards::kernel<ForwardSm90Twin64, suits_large_tiles>("sm90_d64_twin"),
       Sm90Forwards::kernel<ForwardSm90Long64>("sm90_d64"),
-      Sm90Forwards::kernel<ForwardSm90Middle64, knob>("sm90_d64_full"),
-      Sm90Forwards::kernel<ForwardSm90Short64>("sm90_d64_short"),
+      Sm90Forwards::kernel<ForwardSm90Full64>("sm90_d64_full"),
       Sm90Forwards::kernel<ForwardSm90Long128>("sm90_d128"),
       Sm90Forwards::kernel<ForwardSm90Long256>("sm90_d256"),
       Sm80Forwards::kernel<ForwardSm80Dim64>("sm80_d64"),
@@ -69,6 +71,7 @@ KernelTable<BackwardProblem> backward_kernels() {
       Sm90Backwards::kernel<BackwardSm90Long64>("sm90_d64"),
       Sm90Backwards::kernel<BackwardSm90Short64>("sm90_d64_short"),
       Sm90Backwards::kernel<BackwardSm90Long128>("sm90_d128"),
+      Sm90Backwards::kernel<BackwardSm90Long256>("sm90_d256"),
       Sm80Backwards::kernel<BackwardSm80Dim64>("sm80_d64"),
       Sm80Backwards::kernel<BackwardSm80Dim128>("sm80_d128"),
       Sm80Backwards::kernel<BackwardSm80Dim256>("sm80_d256"),

@@ -281,6 +281,9 @@ HostGatherTable join_heads(const GatherKind& kind, const std::vector<HeadTable>&
   table.groups.reserve(heads.size() * view.count);
   table.slots.reserve(heads.size() * view.length);
   for (const HeadTable& head : heads) {
+    const auto is_long = [&](const SlotGroup& group) { return group.count > view.longest / 4; };
+    view.long_lists = std::max(view.long_lists,
+                               static_cast<int32_t>(std::ranges::count_if(head.groups, is_long)));
     table.groups.insert(table.groups.end(), head.groups.begin(), head.groups.end());
     table.groups.insert(table.groups.end(), view.count - head.groups.size(), idle);
     table.slots.insert(table.slots.end(), head.slots.begin(), head.slots.end());

@@ -9,14 +9,17 @@ namespace {
 
 using namespace attention;
 
-// Large tiles are faster, unless so many more of their scores are absent.
+// Large tiles are faster, unless so many more of their scores are absent. Backward gains more from
+// them, since each tile of keys adds to dq.
 template <bool kOwnsKeys, int kTile>
 const char* wastes_large_tiles(const ForwardProblem& problem) {
   if (const char* e = getenv("FA_K")) return atoi(e) == kTile ? nullptr : "no";
   const auto scores = [&](int tile) {
     return double{1} * tile * problem.gather->find(kOwnsKeys, tile).length;
   };
-  return scores(kTile) > 1.3 * scores(64) ? "the rows of the layout are too unlike" : nullptr;
+  return scores(kTile) > (kOwnsKeys ? 1.8 : 1.3) * scores(64)
+             ? "the rows of the layout are too unlike"
+             : nullptr;
 }
 
 }  // namespace

@@ -18,20 +18,33 @@ __device__ __forceinline__ void prefetch(const SequenceMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map.map) : "memory");
 }
 
-// Loads one box of the sequence's tokens from `row` on, to the tile's rows from `offset`.
-template <class Shared>
-__device__ __forceinline__ void load_box(Shared& tile, int offset, const SequenceMap& map,
-                                         const SequenceSpan& span, int row, Barrier& barrier) {
+// Coordinates in a SequenceMap.
+struct Box {
+  uint32_t row, low, high;
+};
+
+// Of the sequence's tokens from `row` on. They are pinned, so that the arithmetic is done before
+// the wait for a free buffer.
+__device__ __forceinline__ Box locate(const SequenceMap& map, const SequenceSpan& span, int row) {
   const uint64_t place = map.origin + span.batch * map.batch_bytes + span.head * map.head_bytes +
                          (span.start + span.length) * map.token_bytes;
-  const auto low = static_cast<uint32_t>(place % (uint64_t{1} << SequenceMap::kLowBits) / 16),
-             high = static_cast<uint32_t>(place >> SequenceMap::kLowBits);
+  Box box{static_cast<uint32_t>(map.tokens - span.length + row),
+          static_cast<uint32_t>(place % (uint64_t{1} << SequenceMap::kLowBits) / 16),
+          static_cast<uint32_t>(place >> SequenceMap::kLowBits)};
+  pin(box.row), pin(box.low), pin(box.high);
+  return box;
+}
+
+// Loads a box to the tile's rows from `offset`.
+template <class Shared>
+__device__ __forceinline__ void load_box(Shared& tile, int offset, const SequenceMap& map, Box box,
+                                         Barrier& barrier) {
 #pragma unroll
   for (int column = 0; column < Shared::kColumns; column += 64) {
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
         "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(tile.address(offset, column)),
-        "l"(&map.map), "r"(column), "r"(map.tokens - span.length + row), "r"(low), "r"(high),
+        "l"(&map.map), "r"(column), "r"(box.row), "r"(box.low), "r"(box.high),
         "r"(barrier.address())
         : "memory");
   }
@@ -46,7 +59,7 @@ __device__ __forceinline__ void load_tile(Shared& tile, const SequenceMap& map,
   const int offset = lane_index() * run;
   if (run == Shared::kRows ? lane_index() == 0 : offset < Shared::kRows) {
     const int own = run == Shared::kRows ? 0 : offset;
-    load_box(tile, own, map, span, token(own), barrier);
+    load_box(tile, own, map, locate(map, span, token(own)), barrier);
   }
 }
 

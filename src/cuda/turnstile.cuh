@@ -18,6 +18,11 @@ __device__ __forceinline__ void await_turn(const int32_t* counter, int32_t turn)
       : "memory");
 }
 
+// atomicAdd() would wait for its result in a kernel that has a fence.
+__device__ __forceinline__ void add_to(float* sum, float value) {
+  asm volatile("red.global.add.f32 [%0], %1;" ::"l"(sum), "f"(value) : "memory");
+}
+
 // By one thread, once the turn's additions are complete.
 __device__ __forceinline__ void end_turn(int32_t* counter) {
   asm volatile("red.relaxed.gpu.global.add.s32 [%0], 1;" ::"l"(counter) : "memory");

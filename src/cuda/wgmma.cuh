@@ -20,10 +20,16 @@ class SharedOperand {
   static constexpr bool kTransposed = kSumAxis == Sum::kDownRows;
   static constexpr int kDepth = kTransposed ? Shared::kRows : Shared::kColumns;
 
-  // Without uniform(), ptxas may keep every descriptor of a loop in a register of its own.
   __device__ __forceinline__ SharedOperand(const Shared& tile, int outer)
-      : start_(uniform(static_cast<int>(
-            (kTransposed ? tile.address(0, outer) : tile.address(outer, 0)) >> 4))) {}
+      : start_((kTransposed ? tile.address(0, outer) : tile.address(outer, 0)) >> 4) {}
+
+  // The same operand. It keeps ptxas from holding each descriptor of a loop in a register of its
+  // own, which is a little faster only while there are registers to spare.
+  [[nodiscard]] __device__ __forceinline__ SharedOperand lean() const {
+    SharedOperand same = *this;
+    same.start_ = uniform(static_cast<int>(start_));
+    return same;
+  }
 
   // For the 16 terms of the sum from `step` on.
   [[nodiscard]] __device__ __forceinline__ uint64_t descriptor(int step) const {

@@ -52,12 +52,17 @@ __device__ __forceinline__ void pipeline(int outer_count, int inner_count, const
 template <class Job>
 struct ScoresProduct {
   using T = typename Job::Token;
-  static constexpr int kResident = 3;
+  static constexpr int kResident =
+      sizeof(typename Job::ScoreTile) > 16384 ? 3 : 4;  // as many as fit
 
   struct Shared {
-    TokenTile queries[2], keys[2][2];
+    TokenTile keys[2][2];
     typename Job::ScoreTile scores;
+    TokenTile queries[2];
   };
+  static int shared_bytes(int features) {
+    return sizeof(Shared) - (features > kProductFeatures ? 0 : sizeof(TokenTile));
+  }
 
   static __device__ __forceinline__ void run(const Job& job) {
     if (job.streamed == 0) return;
@@ -117,6 +122,7 @@ struct TokensProduct {
     TokenTile tokens[2][kHalves];  // also stage the output
     typename Job::ScoreTile scores[2];
   };
+  static int shared_bytes(int /*features*/) { return sizeof(Shared); }
 
   static __device__ __forceinline__ void run(const Job& job) {
     Shared& shared = cuda::dynamic_shared<Shared>();

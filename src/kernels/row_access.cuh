@@ -96,10 +96,12 @@ class Team {
 
 // One thread's share of a row, a segment at a time: kChunks chunks, and in segment 0 one leading
 // and one trailing element. A group is a chunk or one of those two, and its elements are slots.
-template <int kChunks>
+// With kWhole the row is known to have only chunks.
+template <int kChunks, bool kWhole = false>
 class RowShare {
  public:
-  static constexpr int kGroups = kChunks + 2, kSlots = 8 * kChunks + 2;
+  static constexpr int kEnds = kWhole ? 0 : 2, kGroups = kChunks + kEnds,
+                       kSlots = 8 * kChunks + kEnds;
   static constexpr int kNowhere = 1 << 30;  // past every row
   static __host__ __device__ constexpr int first_slot(int group) {
     return group <= kChunks ? 8 * group : 8 * kChunks + 1;
@@ -145,7 +147,7 @@ class RowShare {
   __device__ __forceinline__ Loaded<T> load(const View& row, int end) const {
     Loaded<T> loaded{};
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
+    for (int i = 0; i < kEnds; ++i) {
       if (position(kChunks + i) < end) loaded.ends[i] = *row.at(position(kChunks + i));
     }
     if (row.is_aligned_at(first_)) {
@@ -170,13 +172,13 @@ class RowShare {
     uint32_t chunks[kChunks];
 
     [[nodiscard]] __device__ __forceinline__ uint32_t get(int slot) const {
-      return slot < 8 * kChunks ? chunks[slot / 8] >> slot % 8 & 1 : 0;
+      return chunks[slot / 8] >> slot % 8 & 1;
     }
   };
 
-  // A mask of a row of whole chunks, of which row.bits(position) gives one.
+  // A mask, of which row.bits(position) gives a chunk.
   template <class Bits>
-    requires requires(Bits row) { row.bits(0); }
+    requires kWhole && requires(Bits row) { row.bits(0); }
   __device__ __forceinline__ LoadedBits load(const Bits& row, int end) const {
     LoadedBits loaded;
 #pragma unroll

@@ -11,6 +11,7 @@ namespace fastattn {
 
 // What a row shares with its gradient. A team without a row gets `exists` false.
 struct RowCommon {
+  static constexpr bool kWholeChunks = false;  // as in RowShare
   bool exists;
   int length;
   int64_t flat_index;  // of the first element, for dropout
@@ -36,10 +37,10 @@ struct SoftmaxGradientRow : RowCommon {
 };
 
 // A bit for each slot of a share, set for "keep".
-template <int kChunks>
+template <int kChunks, bool kWhole>
 __device__ __forceinline__ uint64_t draw_slots(const Dropout& dropout, int64_t flat_index,
-                                               const RowShare<kChunks>& share) {
-  using Share = RowShare<kChunks>;
+                                               const RowShare<kChunks, kWhole>& share) {
+  using Share = RowShare<kChunks, kWhole>;
   const PhiloxKey key = dropout.key();
   uint64_t slots = 0;
   // Where calls begin at the even lanes' chunks, two lanes use up a call, and each draws half.
@@ -111,7 +112,7 @@ __device__ __forceinline__ void read_scores(const Row& row, const Share& share,
 template <int kChunks, class Row>
 __device__ __forceinline__ void softmax_row(const Team& team, const Row& row,
                                             const Dropout& dropout) {
-  using Share = RowShare<kChunks>;
+  using Share = RowShare<kChunks, Row::kWholeChunks>;
   using cuda::kInfinity;
   const auto weight = [](float score, float peak) {
     return cuda::fast_exp2((score - (peak == -kInfinity ? 0.0F : peak)) * cuda::kLog2E);
@@ -174,7 +175,7 @@ __device__ __forceinline__ void softmax_row(const Team& team, const Row& row,
 template <int kChunks, class Row>
 __device__ __forceinline__ void softmax_gradient_row(const Team& team, const Row& row,
                                                      const Dropout& dropout) {
-  using Share = RowShare<kChunks>;
+  using Share = RowShare<kChunks, Row::kWholeChunks>;
   const int last = Share::segments(team, row.length) - 1;
   const float scale = row.scale * dropout.keep_scale;
   float mean = 0;

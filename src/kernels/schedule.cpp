@@ -47,13 +47,16 @@ TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const Gat
   schedule.tickets = static_cast<int32_t>(heads * table.count);
   schedule.alike.tiles = table.count;
   schedule.last_tile_first = false;
-  // The last section must keep the card busy for as long as its longest list takes.
-  constexpr int64_t kTokensAtOnce = int64_t{132} * 192;
-  const int64_t least = kTokensAtOnce / tiling.tile * table.longest / std::max(table.length, 1);
-  if (getenv("FA_L") && least > schedule.alike.section && heads > 0)
-    schedule.alike.section =
-        static_cast<int32_t>(ceil_div(heads, std::max<int64_t>(heads / least, 1)));
-  if (const char* e = getenv("FA_S")) schedule.alike.section = atoi(e);
+  // Tiles that stream the same tokens differ in cost, so only small sections keep them together.
+  const int64_t section = std::max(tiling.sharing, 2);
+  schedule.alike.section = static_cast<int32_t>(section);
+  // So many heads keep the card busy for as long as the longest list takes.
+  const int64_t tokens_at_once = int64_t{132} * (tiling.persistent ? 192 : 384);
+  const int64_t busy = tokens_at_once / tiling.tile * table.longest / std::max(table.length, 1);
+  if (busy > section && heads > section) {
+    const int64_t unhurried = std::max<int64_t>(heads - busy, 0) / section * section;
+    schedule.head_start = {static_cast<int32_t>(heads - unhurried), table.long_lists};
+  }
   return result;
 }
 

@@ -26,12 +26,19 @@ struct ScheduleHeader {
   int32_t drawn;  // tickets that blocks have drawn beyond their first
 };
 
+// Without a list: the first `tiles` of the last `heads` go ahead of those heads' sections, because
+// they take too long to start with the last section.
+struct HeadStart {
+  int32_t heads, tiles;
+};
+
 struct Schedule {
   ScheduleHeader* header;  // null: blocks take tickets in strides of the grid
   ListedTile* list;        // null: all sequences are alike, and act as `alike` with B * H heads
   ListedTile alike;
   int32_t heads;
   int32_t tickets;  // an upper bound if there is a list
+  HeadStart head_start;
   bool last_tile_first;
   bool batch_first;  // without a list: neighbouring heads are one head of several sequences
 };
@@ -90,11 +97,25 @@ FASTATTN_PORTABLE bool find_work(const Schedule& schedule, uint32_t ticket, Work
     ticket -= entry.first * heads;
     all_heads = heads;
   }
-  const uint32_t first_head = ticket / (entry.tiles * entry.section) * entry.section;
-  const uint32_t section = std::min<uint32_t>(entry.section, all_heads - first_head);
-  ticket -= first_head * entry.tiles;
-  const auto tile = static_cast<int32_t>(ticket / section);
-  uint32_t head = first_head + ticket % section;
+  uint32_t head = 0, tiles = entry.tiles, section = entry.section;
+  int32_t tile = 0;
+  if (const auto [late, early] = schedule.head_start;
+      late > 0 && ticket >= (all_heads - late) * tiles) {
+    head = all_heads - late;
+    ticket -= head * tiles;
+    if (ticket < static_cast<uint32_t>(late * early)) {
+      section = late;
+    } else {
+      ticket -= late * early;
+      tile = early;
+      tiles -= early;
+    }
+  }
+  const uint32_t skipped = ticket / (tiles * section) * section;
+  section = std::min(section, all_heads - head - skipped);
+  ticket -= skipped * tiles;
+  tile += static_cast<int32_t>(ticket / section);
+  head += skipped + ticket % section;
   if (schedule.list == nullptr) {
     const uint32_t inner = schedule.batch_first ? entry.sequence.batch : heads, low = head % inner,
                    high = head / inner;

@@ -163,7 +163,7 @@ TEST(Grouping, ListsEveryPresentPairOfSlotsOnce) {
 }
 
 constexpr int kTokens = 8192;
-constexpr int kQueries128 = 1, kKeys128 = 4;
+constexpr int kQueries128 = 1, kKeys128 = 3;
 
 // Causal, with windows of 8 blocks of which the last is global.
 std::vector<HostGatherTable> fixed_tables(int shift) {

@@ -20,9 +20,8 @@ inline ProductParams product_params(const ProductProblem& p, int tile) {
   };
   const GatherTable& table = p.gather->find(keys, tile);
   WorkspaceCutter none(nullptr);
-  // The scores pass through L2 too, which leaves a quarter of it for the tokens.
-  const Tiling tiling{keys ? Axis::kKeys : Axis::kQueries, tile, p.heads, 1,
-                      int64_t{8} * p.head_dim};
+
+  const Tiling tiling{keys ? Axis::kKeys : Axis::kQueries, tile, p.heads};
   return {p, table,
           schedule_groups({p.batch, axis(p.layout.rows), axis(p.layout.columns), {}}, tiling, table,
                           none)

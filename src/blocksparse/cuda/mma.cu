@@ -147,7 +147,7 @@ void launch_product(const ProductProblem& problem, void* stream) {
       product_params(problem, kOutput == Axis::kKeys ? kProductKeys : kProductQueries);
   cuda::launch_kernel<product_kernel<Job, kOutput>>(
       {params.schedule.tickets, kProductThreads,
-       sizeof(typename ProductKernel<Job, kOutput>::Shared)},
+       ProductKernel<Job, kOutput>::shared_bytes(problem.head_dim)},
       stream, params);
 }
 

@@ -12,11 +12,11 @@ constexpr int kThreads = 256, kMostRowBits = 5;  // a block takes up to 32 rows
 
 struct Place {
   int length, batch, head, first_block, row, shift;
-  int ahead;  // rows to the one that the team takes next, or 0
 };
 
-// As RowView. Without kAligned, any strides.
-template <class T, bool kAligned>
+// As RowView. With kPacked a head's blocks are contiguous and aligned, and otherwise have any
+// strides.
+template <class T, bool kPacked>
 struct BlockRowView {
   using Element = T;
   T* data;
@@ -26,29 +26,26 @@ struct BlockRowView {
   __device__ __forceinline__ BlockRowView(const Blocks& blocks, const Place& place)
       : data(static_cast<T*>(blocks.data) +
              blocks.offset(place.batch, place.head, place.first_block, place.row)),
-        step(kAligned ? 1 : blocks.column_stride),
+        step(kPacked ? 1 : blocks.column_stride),
         block_stride(blocks.block_stride),
         shift(place.shift) {}
 
   __device__ __forceinline__ explicit operator bool() const { return true; }
   [[nodiscard]] __device__ __forceinline__ T* at(int position) const {
-    T* element = data + (position >> shift) * block_stride + (position & ((1 << shift) - 1)) * step;
+    const uint32_t within = position & ((1 << shift) - 1);
+    T* element = kPacked ? data + (((position - within) << shift) + within)
+                         : data + (position >> shift) * block_stride + within * step;
     __builtin_assume(__isGlobal(element));
     return element;
   }
   static __device__ __forceinline__ int lead() { return 0; }
-  static __device__ __forceinline__ bool is_aligned_at(int /*position*/) { return kAligned; }
+  static __device__ __forceinline__ bool is_aligned_at(int /*position*/) { return kPacked; }
   [[nodiscard]] __device__ __forceinline__ BlockRowView contiguous() const { return *this; }
 };
 
-// A team's own loads are too few to hide their latency.
-template <int kChunks, class View>
-__device__ __forceinline__ void prefetch_next_row(const View& view, const Blocks& blocks,
-                                                  const Team& team, const Place& place) {
-  const int position = 8 * kChunks * team.rank();
-  if (place.ahead != 0 && position < place.length)
-    cuda::prefetch_to_l2(view.at(position) + place.ahead * blocks.row_stride);
-}
+struct WholeRow : RowCommon {
+  static constexpr bool kWholeChunks = true;
+};
 
 struct MaskRow {
   const BitMask& mask;
@@ -61,16 +58,16 @@ struct MaskRow {
   }
 };
 
-template <class In, class Out, bool kAligned>
+template <class In, class Out, bool kPacked>
 struct Forward {
   using Problem = SoftmaxProblem;
-  static constexpr int kChunks = kAligned && sizeof(In) == 2 ? 4 : 2, kResident = kAligned ? 4 : 2;
+  static constexpr int kChunks = kPacked && sizeof(In) == 2 ? 4 : 2, kResident = kPacked ? 4 : 2;
 
-  struct Row : RowCommon {
+  struct Row : WholeRow {
     int visible_end;
-    BlockRowView<const In, kAligned> x;
+    BlockRowView<const In, kPacked> x;
     MaskRow mask;
-    BlockRowView<Out, kAligned> out;
+    BlockRowView<Out, kPacked> out;
     RowView<const float> bias = {}, wide_bias = {};
     RowView<float> probabilities = {};
     RowView<uint8_t> kept = {};
@@ -78,33 +75,32 @@ struct Forward {
 
   static __device__ __forceinline__ void process(const Problem& p, const Team& team,
                                                  const Place& place) {
-    const Row row{{true, place.length, 0, p.scale, false},
+    const Row row{{{true, place.length, 0, p.scale, false}},
                   place.length,
                   {p.x, place},
                   {p.mask, place},
                   {p.y, place}};
-    prefetch_next_row<kChunks>(row.x, p.x, team, place);
+
     softmax_row<kChunks>(team, row, Dropout{});
   }
 };
 
-template <class In, class Out, bool kAligned>
+template <class In, class Out, bool kPacked>
 struct Backward {
   using Problem = SoftmaxBackwardProblem;
-  static constexpr int kChunks = 2, kResident = kAligned ? 4 : 2;
+  static constexpr int kChunks = 2, kResident = kPacked ? 4 : 2;
 
-  struct Row : RowCommon {
-    BlockRowView<const In, kAligned> probabilities, dout;
-    BlockRowView<Out, kAligned> dx;
+  struct Row : WholeRow {
+    BlockRowView<const In, kPacked> probabilities, dout;
+    BlockRowView<Out, kPacked> dx;
     RowView<const uint8_t> kept = {};
   };
 
   static __device__ __forceinline__ void process(const Problem& p, const Team& team,
                                                  const Place& place) {
     const Row row{
-        {true, place.length, 0, p.scale, false}, {p.y, place}, {p.dy, place}, {p.dx, place}};
-    prefetch_next_row<kChunks>(row.probabilities, p.y, team, place);
-    prefetch_next_row<kChunks>(row.dout, p.dy, team, place);
+        {{true, place.length, 0, p.scale, false}}, {p.y, place}, {p.dy, place}, {p.dx, place}};
+
     Dropout none{};
     none.keep_scale = 1;
     softmax_gradient_row<kChunks>(team, row, none);
@@ -129,26 +125,32 @@ __global__ void __launch_bounds__(kThreads, Pass::kResident)
   const int rows = 1 << row_bits(layout),
             query = static_cast<int>(each - 1 - blockIdx.x % each) * rows;
   const int first = layout.first_block(head, query >> layout.shift);
-  const int length =
-      ((layout.first_block(head, (query >> layout.shift) + 1) - first) << (layout.shift - 3)) * 8;
-  if (length == 0) return;
+  const int length = (layout.first_block(head, (query >> layout.shift) + 1) - first)
+                     << layout.shift;
+  if (length <= 0) return;
+
   const Team team(max(Team::size_for(length, Pass::kChunks, kThreads), kThreads / rows));
 #pragma unroll 1
   for (int row = team.index(); row < rows; row += team.count()) {
     Pass::process(p, team,
-                  {length, batch, head, first, (query & (layout.size() - 1)) + row, layout.shift,
-                   row + team.count() < rows ? team.count() : 0});
+                  {length, batch, head, first, (query & (layout.size() - 1)) + row, layout.shift});
   }
 }
 
+bool is_packed(const Blocks& blocks, const BlockLayout& layout) {
+  const int64_t size = layout.size();
+  return blocks.aligned() && blocks.row_stride == size && blocks.block_stride == size * size &&
+         layout.columns * size * size <= INT32_MAX;
+}
+
 template <template <class, class, bool> class Pass, class Problem>
-void launch_rows(const Problem& p, fastattn_dtype input, const Blocks& output, bool aligned,
+void launch_rows(const Problem& p, fastattn_dtype input, const Blocks& output, bool packed,
                  void* stream) {
   clear_unused_blocks(p, output, stream);
   const cuda::Grid grid{int64_t{p.batch} * p.heads * blocks_per_head(p.layout), kThreads};
   cuda::with_float_type(input, [&]<class In>(In) {
     cuda::with_float_type(output.dtype, [&]<class Out>(Out) {
-      if (aligned) return cuda::launch_kernel<rows_kernel<Pass<In, Out, true>>>(grid, stream, p);
+      if (packed) return cuda::launch_kernel<rows_kernel<Pass<In, Out, true>>>(grid, stream, p);
       cuda::launch_kernel<rows_kernel<Pass<In, Out, false>>>(grid, stream, p);
     });
   });
@@ -157,12 +159,15 @@ void launch_rows(const Problem& p, fastattn_dtype input, const Blocks& output, b
 }  // namespace
 
 void softmax_gpu(const SoftmaxProblem& p, const Launch& launch) {
-  launch_rows<Forward>(p, p.x.dtype, p.y, p.x.aligned() && p.y.aligned(), launch.stream);
+  launch_rows<Forward>(p, p.x.dtype, p.y, is_packed(p.x, p.layout) && is_packed(p.y, p.layout),
+                       launch.stream);
 }
 
 void softmax_backward_gpu(const SoftmaxBackwardProblem& p, const Launch& launch) {
-  launch_rows<Backward>(p, p.y.dtype, p.dx, p.y.aligned() && p.dy.aligned() && p.dx.aligned(),
-                        launch.stream);
+  launch_rows<Backward>(
+      p, p.y.dtype, p.dx,
+      is_packed(p.y, p.layout) && is_packed(p.dy, p.layout) && is_packed(p.dx, p.layout),
+      launch.stream);
 }
 
 }  // namespace fastattn::blocksparse

@@ -198,9 +198,9 @@ class BackwardSm80 {
         for (int i = 0; i < 8; ++i) {
           const int feature = first_feature + 16 * f + 8 * half_of(i) + lane_row();
           if (column_of(i) < site.sequence.q_length - query) {
-            atomicAdd(sums + GradientBuffers::position(lane_column() + i % 2, feature) +
-                          column_of(i) * kSlab,
-                      dq[f].x[offset / 2 + i]);
+            cuda::add_to(sums + GradientBuffers::position(lane_column() + i % 2, feature) +
+                             column_of(i) * kSlab,
+                         dq[f].x[offset / 2 + i]);
           }
         }
       }

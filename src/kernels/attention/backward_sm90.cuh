@@ -29,12 +29,20 @@ template <class T, class Shape, Variant kVariant>
 class BackwardSm90 {
  public:
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
-  static constexpr int kGroups = kKeys / 64;
+  // Where dK and dV would not fit in registers, two warpgroups compute the scores of the same keys
+  // and halve the features. Each then has all of dS, so they take no turns.
+  static constexpr bool kSharesKeys = kDim > 128, kStaggers = kKeys == 128;
+  static constexpr int kGroups = kSharesKeys || kStaggers ? 2 : 1;
+  static constexpr int kOwnColumns = kSharesKeys ? kDim / 2 : kDim;
+  static_assert(kKeys == 64 || (kStaggers && !kSharesKeys));
   // The warpgroups share a step's dQ by rows where it has 128, and otherwise by columns.
   static constexpr bool kSplitsRows = kQueries == 128;
-  static constexpr int kDqColumns = kSplitsRows ? kDim : kDim / kGroups;
+  static constexpr int kDqShare = kSplitsRows ? kDim : kDim / kGroups;
+  // With the largest heads, shared memory has room to stage only so many columns at a time.
+  static constexpr int kDqColumns = kSharesKeys ? 32 : kDqShare,
+                       kStagedColumns = kSharesKeys ? 64 : kDim;
   static constexpr int kSlab = GradientBuffers::kSlab;
-  static_assert(kQueries == 64 || (kQueries == 128 && kGroups == 2));
+  static_assert(kQueries == 64 || (kQueries == 128 && kStaggers));
   using Roles = cuda::Roles<kGroups, Shape::kResident, Shape::kGathers ? 40 : 24>;
   static constexpr int kThreads = Roles::kThreads;
   using Params = BackwardSm90Params;
@@ -43,7 +51,7 @@ class BackwardSm90 {
   // A warp's own way out to global memory.
   union Staging {
     float sums[kDqColumns / kSlab][16][kSlab];
-    cuda::Tile<16, kDim> rows;
+    cuda::Tile<16, kStagedColumns> rows;
   };
 
   struct Shared {
@@ -83,6 +91,15 @@ class BackwardSm90 {
     int head, query;
   };
   static constexpr int kNoQuery = INT32_MAX;
+
+  template <class Tile>
+  static __device__ __forceinline__ auto along_rows(const Tile& tile, int first_row = 0) {
+    return cuda::along_rows(tile, first_row).lean();
+  }
+  template <class Tile>
+  static __device__ __forceinline__ auto down_rows(const Tile& tile, int first_column) {
+    return cuda::down_rows(tile, first_column).lean();
+  }
 
   static __device__ __forceinline__ bool is_direct(const Params& params, const Sequence& sequence) {
     return !Shape::kGathers && params.buffers.is_direct(sequence);
@@ -172,9 +189,9 @@ class BackwardSm90 {
       walk.make_uniform();
       const int first_head = cuda::uniform(work.head) * p_.group;
 
-      auto site = walk.site(work.sequence, first_head, 16 * warp_);
+      auto site = walk.site(work.sequence, first_head, key_row());
       const Range clear = clear_columns<true>(p_.band, site.sequence, site.row);
-      Fragment<kDim> dk{}, dv{};
+      Fragment<kOwnColumns> dk{}, dv{};
       DqPart owed{0, kNoQuery};
 #pragma unroll 1
       for (; site.head < first_head + p_.group; ++site.head) {
@@ -189,10 +206,10 @@ class BackwardSm90 {
       if (leads() && owed.query != kNoQuery) {
         await_other_group();
         Fragment<kDqColumns> dq;
-        start_dq(dq, stage);
+        start_dq(dq, stage, dq_column());
         take_turn(stage, owed);
         cuda::finish_products<0>(dq);
-        emit_dq(stage, owed, dq);
+        emit_dq(stage, owed, dq_column(), dq);
       }
       __syncwarp();
       shared_.key_ring.release(key_turn);
@@ -201,24 +218,32 @@ class BackwardSm90 {
       dk.scale(p_.scale);
       if constexpr (kVariant != Variant::kPlain) dv.scale(p_.dropout.keep_scale);
       auto& rows = free_staging().rows;
-      cuda::store_rows(key_rows<T>(p_, p_.dk, site.sequence, work.head, site.row), dk, rows, 0);
-      cuda::store_rows(key_rows<T>(p_, p_.dv, site.sequence, work.head, site.row), dv, rows, 0);
+#pragma unroll
+      for (int c = 0; c < kOwnColumns; c += kStagedColumns) {
+        const auto store = [&](const Rows& to, const Fragment<kOwnColumns>& sums) {
+          cuda::store_rows(
+              key_rows<T>(p_, to, site.sequence, work.head, site.row, own_column() + c),
+              columns_from(sums, c), rows, 0);
+        };
+        store(p_.dk, dk);
+        store(p_.dv, dv);
+      }
     }
   }
 
   template <class Place>
   __device__ __forceinline__ void step(const Place& site, Range clear, uint32_t stage,
-                                       bool has_next, Fragment<kDim>& dk, Fragment<kDim>& dv,
-                                       DqPart& owed) {
-    using cuda::along_rows;
-    using cuda::down_rows;
+                                       bool has_next, Fragment<kOwnColumns>& dk,
+                                       Fragment<kOwnColumns>& dv, DqPart& owed) {
     const auto& q = shared_.q[turn_ % 2];
     const auto& dout = shared_.dout[turn_ % 2];
 
     Fragment<kQueries> scores, gradient;
     shared_.query_ring.wait(turn_);
-    cuda::start_product<T>(scores, along_rows(shared_.k[stage], 64 * group()), along_rows(q));
-    cuda::start_product<T>(gradient, along_rows(shared_.v[stage], 64 * group()), along_rows(dout));
+    cuda::start_product<T>(scores, along_rows(shared_.k[stage], key_row() / 64 * 64),
+                           along_rows(q));
+    cuda::start_product<T>(gradient, along_rows(shared_.v[stage], key_row() / 64 * 64),
+                           along_rows(dout));
     const KeepBits<kVariant, true, kQueries> keep(p_.dropout, key_, site);
     cuda::finish_products<1>(scores);
     const auto await_gradient = [&] {
@@ -235,29 +260,44 @@ class BackwardSm90 {
 
     auto weights = keep.template pack_kept<T>(scores);
     auto ds = cuda::pack<T>(gradient);
-    if (kGroups > 1 && (!leads() || owed.query != kNoQuery)) await_other_group();
-    cuda::start_accumulate<T>(dv, weights, down_rows(dout));
-    cuda::store_fragment(shared_.ds[turn_ % 2], 16 * warp_, 0, ds);
+    if (kStaggers && (!leads() || owed.query != kNoQuery)) await_other_group();
+    cuda::start_accumulate<T>(dv, weights, down_rows(dout, own_column()));
+    if constexpr (kSharesKeys) sync_group();
+    cuda::store_fragment(shared_.ds[kSharesKeys ? group() : turn_ % 2], key_row(), 0, ds);
     cuda::fence_async_proxy();
-    if (!leads()) cuda::named_barrier_sync(3, cuda::kWarpgroupThreads);
+    if (!leads()) sync_group();
 
     // In its first step the leader owes nothing, and discards the product.
     Fragment<kDqColumns> dq;
-    start_dq(dq, stage);
-    cuda::start_accumulate<T>(dk, ds, down_rows(q));
-    if constexpr (kGroups > 1) cuda::named_barrier_arrive(2 - group(), 2 * cuda::kWarpgroupThreads);
+    start_dq(dq, stage, dq_column());
+    cuda::start_accumulate<T>(dk, ds, down_rows(q, own_column()));
+    if constexpr (kStaggers) cuda::named_barrier_arrive(2 - group(), 2 * cuda::kWarpgroupThreads);
     const DqPart own{site.head, site.column_at(dq_row() + 16 * (warp_ & 3))};
     const DqPart part = leads() ? owed : own;
     owed = own;
     take_turn(stage, part);
     cuda::finish_products<1>(dv, dq);
-    emit_dq(stage, part, dq);
+    emit_dq(stage, part, dq_column(), dq);
     cuda::finish_products<0>(dk);
     shared_.query_ring.release(turn_);
+#pragma unroll 1
+    for (int column = kDqColumns; column < kDqShare; column += kDqColumns) {
+      start_dq(dq, stage, dq_column() + column);
+      cuda::finish_products<0>(dq);
+      emit_dq(stage, part, dq_column() + column, dq);
+    }
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool leads() const {
-    return kGroups > 1 && group() == 0;
+  [[nodiscard]] __device__ __forceinline__ bool leads() const { return kStaggers && group() == 0; }
+  __device__ __forceinline__ void sync_group() const {
+    cuda::named_barrier_sync(kSharesKeys ? 3 + group() : 3, cuda::kWarpgroupThreads);
+  }
+  // The warp's part of dK and dV.
+  [[nodiscard]] __device__ __forceinline__ int key_row() const {
+    return 16 * (kSharesKeys ? warp_ & 3 : warp_);
+  }
+  [[nodiscard]] __device__ __forceinline__ int own_column() const {
+    return kSharesKeys ? kOwnColumns * group() : 0;
   }
   __device__ __forceinline__ void await_other_group() const {
     cuda::named_barrier_sync(1 + group(), 2 * cuda::kWarpgroupThreads);
@@ -266,20 +306,20 @@ class BackwardSm90 {
     return kSplitsRows ? 64 * group() : 0;
   }
   [[nodiscard]] __device__ __forceinline__ int dq_column() const {
-    return kSplitsRows ? 0 : kDqColumns * group();
+    return kSplitsRows ? 0 : kDqShare * group();
   }
 
-  __device__ __forceinline__ void start_dq(Fragment<kDqColumns>& dq, uint32_t stage) const {
-    const auto& ds = shared_.ds[(turn_ - (leads() ? 1 : 0)) % 2];
-    cuda::start_product<T>(dq, cuda::down_rows(ds, dq_row()),
-                           cuda::down_rows(shared_.k[stage], dq_column()));
+  __device__ __forceinline__ void start_dq(Fragment<kDqColumns>& dq, uint32_t stage,
+                                           int column) const {
+    const auto& ds = shared_.ds[kSharesKeys ? group() : (turn_ - (leads() ? 1 : 0)) % 2];
+    cuda::start_product<T>(dq, down_rows(ds, dq_row()), down_rows(shared_.k[stage], column));
   }
 
   // This reads the sequence anew, or its addresses would take up registers through the whole loop.
-  __device__ __forceinline__ void emit_dq(uint32_t stage, DqPart part,
+  __device__ __forceinline__ void emit_dq(uint32_t stage, DqPart part, int column,
                                           const Fragment<kDqColumns>& dq) {
     const Sequence sequence = shared_.work[stage].sequence;
-    const int head = part.head, query = part.query, column = dq_column();
+    const int head = part.head, query = part.query;
     const int rows = min(sequence.q_length - query, 16);
     if (rows <= 0) return;
     Staging& staging = free_staging();
@@ -328,6 +368,14 @@ class BackwardSm90 {
       shared_.held_turn[warp_] = next;
     }
     __syncwarp();
+  }
+
+  static __device__ __forceinline__ Fragment<kStagedColumns> columns_from(
+      const Fragment<kOwnColumns>& sums, int first) {
+    Fragment<kStagedColumns> part;
+#pragma unroll
+    for (int i = 0; i < kStagedColumns / 2; ++i) part.x[i] = sums.x[first / 2 + i];
+    return part;
   }
 
   __device__ __forceinline__ Staging& free_staging() {

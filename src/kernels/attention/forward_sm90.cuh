@@ -29,6 +29,8 @@ class ForwardSm90 {
   // Four warpgroups on a multiprocessor hide each other's waits, and lack the registers to overlap.
   static constexpr bool kOverlaps = kGroups * Shape::kResident < 4;
   static constexpr bool kRotates = kOverlaps && kGroups > 1;
+  // With three, P.V is over so soon that it pays to round the weights as they are computed.
+  static constexpr bool kWaitsEarly = kGroups == 3 && kVariant == Variant::kPlain;
   static constexpr int kQueryStages = kDim > 128 ? 1 : 2;
   using Roles = cuda::Roles<kGroups, Shape::kResident, kGroups * Shape::kResident == 2 ? 40 : 24>;
   static constexpr int kThreads = Roles::kThreads;
@@ -64,6 +66,7 @@ class ForwardSm90 {
  private:
   static __device__ __forceinline__ void produce(const Params& params, Shared& shared) {
     const ForwardProblem& p = params.problem;
+    const int offset = lane_index() * key_run(p);  // of this lane's part of a tile of keys, if any
     uint32_t q_turn = 0, turn = 0;
     Work work;
     for (uint32_t ticket = blockIdx.x; find_work(params.schedule, ticket, work);
@@ -83,19 +86,28 @@ class ForwardSm90 {
           {sequence.batch, work.head, sequence.q_start, sequence.q_length}, Walk::run(p, kQueries),
           [&](int offset) { return walk.owned(offset); }, q_full);
 
+      // The next keys go before these values, whose buffer is the later one to come free.
+      cuda::Box values{};
 #pragma unroll 1
-      for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++turn) {
-        walk.prefetch(work.head, tile + 1);
-        const KeyBox box = find_box(p, walk, work, tile);
-        const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map) {
-          cuda::Barrier& full = ring.acquire(turn);
+      for (int tile = walk.steps.begin; tile <= walk.steps.end && walk.steps.begin < walk.steps.end;
+           ++tile) {
+        const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map, cuda::Box box,
+                              uint32_t at) {
+          cuda::Barrier& full = ring.acquire(at);
           __syncwarp();
           if (lane_index() == 0) full.arrive_expecting(sizeof stages[0]);
-          if (box.offset < kKeys)
-            cuda::load_box(stages[ring.stage(turn)], box.offset, map, box.span, box.row, full);
+          if (offset < kKeys) cuda::load_box(stages[ring.stage(at)], offset, map, box, full);
         };
-        load(shared.k_ring, shared.k, params.k);
-        load(shared.v_ring, shared.v, params.v);
+        const cuda::Box previous = values;
+        if (tile < walk.steps.end) {
+          walk.prefetch(work.head, tile + 1);
+          const auto [span, row] =
+              offset < kKeys ? find_keys(p, walk, work, tile, offset) : KeyRun{};
+          values = cuda::locate(params.v, span, row);
+          load(shared.k_ring, shared.k, params.k, cuda::locate(params.k, span, row), turn);
+        }
+        if (tile > walk.steps.begin) load(shared.v_ring, shared.v, params.v, previous, turn - 1);
+        if (tile < walk.steps.end) ++turn;
       }
     }
     cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
@@ -105,29 +117,29 @@ class ForwardSm90 {
     q_full.arrive();
   }
 
-  // What this lane copies of a tile of keys: nothing, if its offset is past the tile.
-  struct KeyBox {
-    int offset;
+  static __device__ __forceinline__ bool is_paged(const ForwardProblem& p) {
+    return !Shape::kGathers && p.pages.entries != nullptr;
+  }
+  static __device__ __forceinline__ int key_run(const ForwardProblem& p) {
+    return is_paged(p) ? paged_run(p.pages, kKeys) : Walk::run(p, kKeys);
+  }
+
+  struct KeyRun {
     cuda::SequenceSpan span;
     int row;
   };
 
-  static __device__ __forceinline__ KeyBox find_box(const ForwardProblem& p, const Walk& walk,
-                                                    const Work& work, int tile) {
+  static __device__ __forceinline__ KeyRun find_keys(const ForwardProblem& p, const Walk& walk,
+                                                     const Work& work, int tile, int offset) {
     const Sequence& sequence = work.sequence;
-    const bool paged = !Shape::kGathers && p.pages.entries != nullptr;
-    const int run = paged ? paged_run(p.pages, kKeys) : Walk::run(p, kKeys),
-              offset = lane_index() * run;
-    if (offset >= kKeys) return {offset, {}, 0};
     const int key = walk.streamed(work.head, tile, offset), head = work.head / p.group;
-    if (!paged) return {offset, {sequence.batch, head, sequence.k_start, sequence.k_length}, key};
+    if (!is_paged(p)) return {{sequence.batch, head, sequence.k_start, sequence.k_length}, key};
     // To TMA a page is a sequence, so whatever it holds past the length comes as zeros.
     const Range seen = p.seen_keys(sequence);
     const CacheRow place =
-        find_cache_row(p.pages, sequence.batch, {seen.begin & -run, seen.end}, key);
-    if (place.row < 0) return {offset, {0, head, 0, 0}, 0};
-    return {offset,
-            {place.page, head, 0, min(sequence.k_length - key + place.row, p.pages.page_size)},
+        find_cache_row(p.pages, sequence.batch, {seen.begin & -key_run(p), seen.end}, key);
+    if (place.row < 0) return {};
+    return {{place.page, head, 0, min(sequence.k_length - key + place.row, p.pages.page_size)},
             place.row};
   }
 
@@ -174,24 +186,30 @@ class ForwardSm90 {
                                 cuda::down_rows(shared_.v[shared_.v_ring.stage(turn_ - 1)]));
     };
     auto& bias = shared_.bias[warp_];
-    const auto weigh = [&](int tile) {
+    const auto mask = [&](int tile) {
       shared_.k_ring.release(turn_);
       mask_scores<T, kVariant, false>(p_, site, clear, scores, [](int, float) {}, bias);
       if (tile + 1 < tiles.end) bias.start(p_, site, (tile + 1) * kKeys);
-      softmax.exponentiate<kVariant>(p_, scores);
     };
     const auto finish_values = [&] {
       cuda::finish_products<0>(out);
       shared_.v_ring.release(turn_ - 1);
     };
 
+    const auto finish_values_after = [&](auto& results) {
+      cuda::pin(results);
+      // This returns at once. Its loop keeps ptxas from moving the wait for P.V above `results`.
+      shared_.v_ring.wait(turn_ - 1);
+      finish_values();
+    };
     const auto weigh_alone = [&](int tile) {
       walk.move(site, tile);
       shared_.k_ring.wait(turn_);
       start_scores();
       const Keep keep(p_.dropout, key_, site);
       cuda::finish_products<0>(scores);
-      weigh(tile);
+      mask(tile);
+      softmax.exponentiate<kVariant>(p_, scores);
       weights = keep.template pack_kept<T>(scores);
       ++turn_;
     };
@@ -217,14 +235,17 @@ class ForwardSm90 {
         start_values();
         pass_turn();
         cuda::finish_products<1>(scores);
-        weigh(tile);
-        cuda::pin(scores.x);
-        // This returns at once. Its loop keeps ptxas from moving the wait for P.V above the
-        // softmax.
-        shared_.v_ring.wait(turn_ - 1);
-        finish_values();
-        softmax.rescale(out);
-        weights = keep.template pack_kept<T>(scores);
+        mask(tile);
+        if constexpr (kWaitsEarly) {
+          softmax.exponentiate<kVariant>(p_, scores, finish_values_after);
+          weights = keep.template pack_kept<T>(scores);
+          softmax.rescale(out);
+        } else {
+          softmax.exponentiate<kVariant>(p_, scores);
+          finish_values_after(scores.x);
+          softmax.rescale(out);
+          weights = keep.template pack_kept<T>(scores);
+        }
       }
       start_values();
       finish_values();

@@ -13,10 +13,10 @@ struct RowTotal {
 
 class OnlineSoftmax {
  public:
-  // Replaces each score by 2^(score * scale - offset).
-  template <Variant kVariant, int kColumns>
-  __device__ __forceinline__ void exponentiate(const ForwardProblem& p,
-                                               Fragment<kColumns>& scores) {
+  // Replaces each score by 2^(score * scale - offset). between(offsets) runs before that.
+  template <Variant kVariant, int kColumns, class Between>
+  __device__ __forceinline__ void exponentiate(const ForwardProblem& p, Fragment<kColumns>& scores,
+                                               const Between& between) {
     const float scale = exponent_scale<kVariant>(p);
     // Two chains a row, for the maximum and for the sum, hide the arithmetic's latency.
     float peak[4] = {scores.x[0], scores.x[1], scores.x[2], scores.x[3]};
@@ -37,6 +37,7 @@ class OnlineSoftmax {
       shift[half] = offset_[half] == -cuda::kInfinity ? 0.0F : offset_[half];
     }
 
+    between(shift);
     float sum[4] = {sum_[0] * factor_[0], 0, sum_[1] * factor_[1], 0};
 #pragma unroll
     for (int i = 0; i < kColumns / 2; ++i) {
@@ -45,6 +46,12 @@ class OnlineSoftmax {
     }
     sum_[0] = sum[0] + sum[1];
     sum_[1] = sum[2] + sum[3];
+  }
+
+  template <Variant kVariant, int kColumns>
+  __device__ __forceinline__ void exponentiate(const ForwardProblem& p,
+                                               Fragment<kColumns>& scores) {
+    exponentiate<kVariant>(p, scores, [](float (&)[2]) {});
   }
 
   // Brings what earlier tiles summed to the latest offset.

@@ -4,6 +4,7 @@
 // slice's part of the result. Weights are the tensor cores' left operand, 16 outputs to a warp.
 // Bytes stay as they are until they are in registers: the scales apply to x and to the sums.
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "cuda/mma.cuh"
@@ -403,12 +404,18 @@ int32_t launch_skinny(std::span<const SkinnyProduct> products, int32_t rows, boo
     for (const SkinnyProduct& product : products) count += count_blocks(product.weight, params);
     return count;
   };
-  while (blocks() > kTargetBlocks && params.slice < std::min(longest, kLongestSlice) &&
+  // With no earlier kernel to hide it, the scaling of x delays the start. Then it pays to have
+  // fewer blocks, short slices, and a power of two of those, which divides the usual sizes.
+  const bool exposed = scale_bytes > 0 && first;
+  while (blocks() > (exposed ? kTargetBlocks / 2 : kTargetBlocks) &&
+         params.slice < std::min(longest, exposed ? kLongestSlice / 2 : kLongestSlice) &&
          make_layout(rows, params.slice + kSmallestSlice, kMostStrips, scale_bytes).end <=
              cuda::kPortableSharedBytes)
     params.slice += kSmallestSlice;
   // Slices of even length.
-  params.slice = round_up(ceil_div(longest, ceil_div(longest, params.slice)), kSmallestSlice);
+  const auto parts = static_cast<uint32_t>(ceil_div(longest, params.slice));
+  params.slice =
+      round_up(ceil_div<int32_t>(longest, exposed ? std::bit_ceil(parts) : parts), kSmallestSlice);
   // Scaling x is worth sharing between strips.
   if (scale_bytes > 0)
     params.strips = static_cast<int32_t>(

@@ -69,11 +69,10 @@ __global__ void __launch_bounds__(kProductThreads, Kernel<T, kOutput>::kResident
 
 template <class T, Axis kOutput>
 void offer(const ProductParams& params, bool overlaps, void* stream) {
-  constexpr int kSharedBytes = sizeof(typename Kernel<T, kOutput>::Shared);
-  static_assert(kSharedBytes <= cuda::kPortableSharedBytes);
+  static_assert(sizeof(typename Kernel<T, kOutput>::Shared) <= cuda::kPortableSharedBytes);
   if (params.product.output != kOutput) return;
   cuda::launch_kernel<product_kernel<T, kOutput>>(
-      {params.schedule.tickets, kProductThreads, kSharedBytes, overlaps}, stream, params);
+      {params.schedule.tickets, kProductThreads, Kernel<T, kOutput>::shared_bytes(params.head_dim), overlaps}, stream, params);
 }
 
 }  // namespace

@@ -6,13 +6,14 @@
 namespace fastattn::attention {
 
 template <int kHeadDim, int kQueryTile, int kKeyTile, int kKeyStages = 1, int kBlocksPerSm = 1,
-          Variant kRichestVariant = Variant::kFull>
+          Variant kRichestVariant = Variant::kFull, Variant kPlainestVariant = Variant::kPlain>
 struct TileShape {
   static constexpr int kDim = kHeadDim;  // smaller heads are padded to this
   static constexpr int kQueries = kQueryTile, kKeys = kKeyTile;
   static constexpr int kStages = kKeyStages;  // buffers for K and for V
   static constexpr int kResident = kBlocksPerSm;
-  static constexpr Variant kRichest = kRichestVariant;  // richer ones would spill registers
+  static constexpr Variant kRichest = kRichestVariant;    // richer ones would spill registers
+  static constexpr Variant kPlainest = kPlainestVariant;  // another shape suits plainer ones
   static constexpr bool kGathers = false;
 };
 
@@ -24,15 +25,17 @@ struct Gathered : Shape {
 };
 
 using ForwardSm90Short64 = TileShape<64, 64, 64, 2, 3>;
-using ForwardSm90Middle64 = TileShape<64, 128, 128, 4>;
 using ForwardSm90Twin64 = TileShape<64, 128, 64, 4, 2, Variant::kDropout>;
-using ForwardSm90Long64 = TileShape<64, 192, 128, 2, 1, Variant::kDropout>;
+using ForwardSm90Long64 = TileShape<64, 192, 128, 4, 1, Variant::kDropout>;
+using ForwardSm90Full64 = TileShape<64, 128, 128, 4, 1, Variant::kFull, Variant::kFull>;
+
 using ForwardSm90Long128 = TileShape<128, 128, 128, 2>;
 using ForwardSm90Long256 = TileShape<256, 128, 64, 2>;
 
 using BackwardSm90Short64 = TileShape<64, 64, 64, 2, 2>;
-using BackwardSm90Long64 = TileShape<64, 128, 128, 2, 1, Variant::kPlain>;
+using BackwardSm90Long64 = TileShape<64, 128, 128, 2, 1, Variant::kDropout>;
 using BackwardSm90Long128 = TileShape<128, 64, 128>;
+using BackwardSm90Long256 = TileShape<256, 64, 64, 1, 1, Variant::kDropout>;
 
 using ForwardSm80Dim64 = TileShape<64, 128, 64, 1, 2>;
 using ForwardSm80Dim128 = TileShape<128, 128, 64, 1, 2>;

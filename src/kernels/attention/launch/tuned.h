@@ -13,7 +13,9 @@ struct Tuned {
   template <class Shape, auto kUnsuited = nullptr>
   static constexpr Kernel<Problem> kernel(const char* name) {
     const auto decline = [](const Problem& problem) -> const char* {
-      if (variant_for(problem) > Shape::kRichest) return "the kernel lacks a feature";
+      const Variant variant = variant_for(problem);
+      if (variant < Shape::kPlainest || variant > Shape::kRichest)
+        return "the kernel is for other features";
       const char* reason = decline_plan(problem, Shape::kDim);
       if (reason == nullptr) reason = decline_tensors(problem, kBackend == FASTATTN_BACKEND_SM90);
       if constexpr (!std::is_null_pointer_v<decltype(kUnsuited)>) {

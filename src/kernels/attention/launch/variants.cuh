@@ -18,7 +18,7 @@ template <template <class, class, Variant> class Family, class Shape, int kShare
 void launch_variant(const Params& params, int64_t blocks, bool overlaps_previous, void* stream) {
   cuda::with_16_bit_type(params.problem.dtype, [&]<class T>(T) {
     const auto offer = [&]<Variant kVariant>() {
-      if constexpr (kVariant <= Shape::kRichest) {
+      if constexpr (kVariant >= Shape::kPlainest && kVariant <= Shape::kRichest) {
         using Kernel = Family<T, Shape, kVariant>;
         constexpr int kSharedBytes = sizeof(typename Kernel::Shared);
         static_assert(kSharedBytes <= kSharedLimit, "the tiles do not fit in shared memory");
