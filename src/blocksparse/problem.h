@@ -23,7 +23,8 @@ struct Blocks {
   }
   // Whether it can be accessed 8 elements at a time.
   [[nodiscard]] bool aligned() const {
-    return has_aligned_rows({data, batch_stride | block_stride, row_stride, head_stride, column_stride});
+    return has_aligned_rows(
+        {data, batch_stride | block_stride, row_stride, head_stride, column_stride});
   }
 };
 

@@ -13,7 +13,6 @@ using namespace attention;
 // them, since each tile of keys adds to dq.
 template <bool kOwnsKeys, int kTile>
 const char* wastes_large_tiles(const ForwardProblem& problem) {
-  if (const char* e = getenv("FA_K")) return atoi(e) == kTile ? nullptr : "no";
   const auto scores = [&](int tile) {
     return double{1} * tile * problem.gather->find(kOwnsKeys, tile).length;
   };

@@ -66,7 +66,7 @@ class ForwardSm90 {
  private:
   static __device__ __forceinline__ void produce(const Params& params, Shared& shared) {
     const ForwardProblem& p = params.problem;
-    const int offset = lane_index() * key_run(p);  // of this lane's part of a tile of keys, if any
+
     uint32_t q_turn = 0, turn = 0;
     Work work;
     for (uint32_t ticket = blockIdx.x; find_work(params.schedule, ticket, work);
@@ -86,29 +86,13 @@ class ForwardSm90 {
           {sequence.batch, work.head, sequence.q_start, sequence.q_length}, Walk::run(p, kQueries),
           [&](int offset) { return walk.owned(offset); }, q_full);
 
-      // The next keys go before these values, whose buffer is the later one to come free.
-      cuda::Box values{};
-#pragma unroll 1
-      for (int tile = walk.steps.begin; tile <= walk.steps.end && walk.steps.begin < walk.steps.end;
-           ++tile) {
-        const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map, cuda::Box box,
-                              uint32_t at) {
-          cuda::Barrier& full = ring.acquire(at);
-          __syncwarp();
-          if (lane_index() == 0) full.arrive_expecting(sizeof stages[0]);
-          if (offset < kKeys) cuda::load_box(stages[ring.stage(at)], offset, map, box, full);
-        };
-        const cuda::Box previous = values;
-        if (tile < walk.steps.end) {
-          walk.prefetch(work.head, tile + 1);
-          const auto [span, row] =
-              offset < kKeys ? find_keys(p, walk, work, tile, offset) : KeyRun{};
-          values = cuda::locate(params.v, span, row);
-          load(shared.k_ring, shared.k, params.k, cuda::locate(params.k, span, row), turn);
-        }
-        if (tile > walk.steps.begin) load(shared.v_ring, shared.v, params.v, previous, turn - 1);
-        if (tile < walk.steps.end) ++turn;
+      if (Shape::kGathers || p.pages.entries != nullptr) {
+        stream_runs(params, shared, work, walk, turn);
+      } else if (lane_index() == 0) {
+        stream_tiles(params, shared, work, walk.steps, turn);
       }
+      turn += walk.steps.end - walk.steps.begin;
+      __syncwarp();
     }
     cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
     __syncwarp();
@@ -117,11 +101,59 @@ class ForwardSm90 {
     q_full.arrive();
   }
 
-  static __device__ __forceinline__ bool is_paged(const ForwardProblem& p) {
-    return !Shape::kGathers && p.pages.entries != nullptr;
+  // By one lane. It shares a scheduler with two consumer warps, so every instruction here counts.
+  static __device__ __forceinline__ void stream_tiles(const Params& params, Shared& shared,
+                                                      const Work& work, Range tiles,
+                                                      uint32_t turn) {
+    const Sequence& sequence = work.sequence;
+    const cuda::SequenceSpan span{sequence.batch, work.head / params.problem.group,
+                                  sequence.k_start, sequence.k_length};
+    cuda::Box keys = cuda::locate(params.k, span, tiles.begin * kKeys),
+              values = cuda::locate(params.v, span, tiles.begin * kKeys);
+#pragma unroll 1
+    for (int tile = tiles.begin; tile < tiles.end; ++tile, ++turn) {
+      const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map,
+                            cuda::Box& box) {
+        cuda::Barrier& full = ring.acquire(turn);
+        full.arrive_expecting(sizeof stages[0]);
+        cuda::load_box(stages[ring.stage(turn)], 0, map, box, full);
+        box.row += kKeys;
+      };
+      load(shared.k_ring, shared.k, params.k, keys);
+      load(shared.v_ring, shared.v, params.v, values);
+    }
   }
+
+  // Each lane looks up and copies one run of a tile. The next keys go before these values, whose
+  // buffer is the later one to come free.
+  static __device__ __forceinline__ void stream_runs(const Params& params, Shared& shared,
+                                                     const Work& work, const Walk& walk,
+                                                     uint32_t turn) {
+    const int offset = lane_index() * key_run(params.problem);
+    const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map, cuda::Box box,
+                          uint32_t at) {
+      cuda::Barrier& full = ring.acquire(at);
+      __syncwarp();
+      if (lane_index() == 0) full.arrive_expecting(sizeof stages[0]);
+      if (offset < kKeys) cuda::load_box(stages[ring.stage(at)], offset, map, box, full);
+    };
+    cuda::Box values{};
+#pragma unroll 1
+    for (int tile = walk.steps.begin; tile <= walk.steps.end; ++tile, ++turn) {
+      const cuda::Box previous = values;
+      if (tile < walk.steps.end) {
+        walk.prefetch(work.head, tile + 1);
+        const auto [span, row] =
+            offset < kKeys ? find_keys(params.problem, walk, work, tile, offset) : KeyRun{};
+        values = cuda::locate(params.v, span, row);
+        load(shared.k_ring, shared.k, params.k, cuda::locate(params.k, span, row), turn);
+      }
+      if (tile > walk.steps.begin) load(shared.v_ring, shared.v, params.v, previous, turn - 1);
+    }
+  }
+
   static __device__ __forceinline__ int key_run(const ForwardProblem& p) {
-    return is_paged(p) ? paged_run(p.pages, kKeys) : Walk::run(p, kKeys);
+    return Shape::kGathers ? Walk::run(p, kKeys) : paged_run(p.pages, kKeys);
   }
 
   struct KeyRun {
@@ -133,7 +165,7 @@ class ForwardSm90 {
                                                      const Work& work, int tile, int offset) {
     const Sequence& sequence = work.sequence;
     const int key = walk.streamed(work.head, tile, offset), head = work.head / p.group;
-    if (!is_paged(p)) return {{sequence.batch, head, sequence.k_start, sequence.k_length}, key};
+    if (Shape::kGathers) return {{sequence.batch, head, sequence.k_start, sequence.k_length}, key};
     // To TMA a page is a sequence, so whatever it holds past the length comes as zeros.
     const Range seen = p.seen_keys(sequence);
     const CacheRow place =

@@ -15,10 +15,9 @@ constexpr TileSizes kTiles{kProductQueries, kProductKeys};
 template <class T>
 class DenseJob {
  public:
- using Token = T;
- using Score = T;
- using ScoreTile = SkewedTile<T>;
-
+  using Token = T;
+  using Score = T;
+  using ScoreTile = SkewedTile<T>;
 
   __device__ __forceinline__ DenseJob(const ProductParams& params, const Work& work, bool owns_keys)
       : streamed(owns_keys ? work.sequence.q_length : work.sequence.k_length),
@@ -29,7 +28,9 @@ class DenseJob {
     const int query = owns_keys ? 0 : work.tile * kProductQueries;
     const int key = owns_keys ? work.tile * kProductKeys : 0;
     const auto [offset, stride] = params.locate(work);
-    scores_ = Tile{static_cast<T*>(product.scores.data) + offset, stride, sequence.q_length, sequence.k_length}.from(query, key);
+    scores_ = Tile{static_cast<T*>(product.scores.data) + offset, stride, sequence.q_length,
+                   sequence.k_length}
+                  .from(query, key);
     queries_ = {product.queries.row<T>(sequence.batch, sequence.q_start + query, work.head),
                 product.queries.token_stride, scores_.rows, features};
     keys_ = {product.keys.row<T>(sequence.batch, sequence.k_start + key, work.head),
@@ -42,11 +43,12 @@ class DenseJob {
   [[nodiscard]] __device__ __forceinline__ auto tokens(Axis axis, int position, int feature) const {
     return (axis == Axis::kKeys ? keys_ : queries_).from(position, feature);
   }
-  __device__ __forceinline__ void load(TokenTile& tile, Axis axis, int position, int feature) const {
+  __device__ __forceinline__ void load(TokenTile& tile, Axis axis, int position,
+                                       int feature) const {
     cuda::load_tile_async<kProductThreads>(tile, tokens(axis, position, feature));
   }
 
-int streamed, features;
+  int streamed, features;
   float scale;
 
  private:
@@ -55,8 +57,7 @@ int streamed, features;
 };
 
 template <class T, Axis kOutput>
-using Kernel =
-    ProductKernel<DenseJob<T>, kOutput>;
+using Kernel = ProductKernel<DenseJob<T>, kOutput>;
 
 template <class T, Axis kOutput>
 __global__ void __launch_bounds__(kProductThreads, Kernel<T, kOutput>::kResident)
@@ -72,7 +73,9 @@ void offer(const ProductParams& params, bool overlaps, void* stream) {
   static_assert(sizeof(typename Kernel<T, kOutput>::Shared) <= cuda::kPortableSharedBytes);
   if (params.product.output != kOutput) return;
   cuda::launch_kernel<product_kernel<T, kOutput>>(
-      {params.schedule.tickets, kProductThreads, Kernel<T, kOutput>::shared_bytes(params.head_dim), overlaps}, stream, params);
+      {params.schedule.tickets, kProductThreads, Kernel<T, kOutput>::shared_bytes(params.head_dim),
+       overlaps},
+      stream, params);
 }
 
 }  // namespace
