@@ -135,12 +135,21 @@ FASTATTN_PORTABLE Range covering_tiles(Range range) {
 }
 
 #ifdef __CUDACC__
-// For a persistent block, whose first ticket is its index. A whole warp calls this.
-__device__ inline uint32_t next_ticket(const Schedule& schedule, uint32_t ticket) {
-  if (schedule.header != nullptr && threadIdx.x % 32 == 0)
-    ticket = atomicAdd(&schedule.header->drawn, 1);
-  return gridDim.x + __shfl_sync(0xFFFFFFFF, ticket, 0);
-}
+// The next ticket of a persistent block, whose first is its index. A whole warp makes one, and
+// waits for it only in get().
+class NextTicket {
+ public:
+  __device__ NextTicket(const Schedule& schedule, uint32_t ticket) : drawn_(ticket) {
+    if (schedule.header != nullptr && threadIdx.x % 32 == 0)
+      drawn_ = atomicAdd(&schedule.header->drawn, 1);
+  }
+  [[nodiscard]] __device__ uint32_t get() const {
+    return gridDim.x + __shfl_sync(0xFFFFFFFF, drawn_, 0);
+  }
+
+ private:
+  uint32_t drawn_;
+};
 #endif
 
 }  // namespace fastattn

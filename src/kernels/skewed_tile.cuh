@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "cuda/prefix_copy.cuh"
 #include "cuda/tile.cuh"
 
 namespace fastattn {
@@ -106,9 +107,12 @@ class SkewedTile {
                                              int chunk) {
     const int column = 8 * chunk - skew(source, inner), columns = min(source.columns, kColumns);
     const bool exists = inner + outer < source.rows && columns > 0;
-    cuda::copy_prefix_async(cuda::shared_address(&elements_[inner + outer][8 * chunk]),
-                            source.data + inner * source.stride + column + outer * source.stride,
-                            exists ? 2 * min(max(columns - column, 0), 8) : 0);
+    cuda::copy_elements_async(
+        cuda::shared_address(&elements_[inner + outer][8 * chunk]),
+        source.data + inner * source.stride + column + outer * source.stride,
+        exists ? min(max(columns - column, 0), 8) : 0, [&] {
+          return (source.rows - 1 - inner - outer) * source.stride + source.columns - column < 8;
+        });
   }
 
   alignas(16) uint16_t elements_[kRows][kPitch];

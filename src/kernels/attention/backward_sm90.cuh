@@ -167,7 +167,7 @@ class BackwardSm90 {
           full.arrive_after_copies();
         }
       }
-      ticket = next_ticket(params.schedule, ticket);
+      ticket = NextTicket(params.schedule, ticket).get();
     }
   }
 

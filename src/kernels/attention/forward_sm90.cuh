@@ -29,7 +29,7 @@ class ForwardSm90 {
   // Four warpgroups on a multiprocessor hide each other's waits, and lack the registers to overlap.
   static constexpr bool kOverlaps = kGroups * Shape::kResident < 4;
   static constexpr bool kRotates = kOverlaps && kGroups > 1;
-  // With three, P.V is over so soon that it pays to round the weights as they are computed.
+  // With three, P.V is over so soon that its buffer is best handed back before the exponentials.
   static constexpr bool kWaitsEarly = kGroups == 3 && kVariant == Variant::kPlain;
   static constexpr int kQueryStages = kDim > 128 ? 1 : 2;
   using Roles = cuda::Roles<kGroups, Shape::kResident, kGroups * Shape::kResident == 2 ? 40 : 24>;
@@ -69,8 +69,11 @@ class ForwardSm90 {
 
     uint32_t q_turn = 0, turn = 0;
     Work work;
-    for (uint32_t ticket = blockIdx.x; find_work(params.schedule, ticket, work);
-         ticket = next_ticket(params.schedule, ticket), ++q_turn) {
+    for (uint32_t ticket = blockIdx.x; find_work(params.schedule, ticket, work); ++q_turn) {
+      // Small tiles are over before a late draw would be. Large ones need the balance that it
+      // gives.
+      constexpr bool kDrawsEarly = kGroups == 1;
+      const NextTicket early(kDrawsEarly ? params.schedule : Schedule{}, ticket);
       const Sequence& sequence = work.sequence;
 
       const Walk walk(p, params.table, work);
@@ -93,6 +96,7 @@ class ForwardSm90 {
       }
       turn += walk.steps.end - walk.steps.begin;
       __syncwarp();
+      ticket = (kDrawsEarly ? early : NextTicket(params.schedule, ticket)).get();
     }
     cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
     __syncwarp();
@@ -270,14 +274,12 @@ class ForwardSm90 {
         mask(tile);
         if constexpr (kWaitsEarly) {
           softmax.exponentiate<kVariant>(p_, scores, finish_values_after);
-          weights = keep.template pack_kept<T>(scores);
-          softmax.rescale(out);
         } else {
           softmax.exponentiate<kVariant>(p_, scores);
           finish_values_after(scores.x);
-          softmax.rescale(out);
-          weights = keep.template pack_kept<T>(scores);
         }
+        softmax.rescale(out);
+        weights = keep.template pack_kept<T>(scores);
       }
       start_values();
       finish_values();

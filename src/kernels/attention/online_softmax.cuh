@@ -13,7 +13,8 @@ struct RowTotal {
 
 class OnlineSoftmax {
  public:
-  // Replaces each score by 2^(score * scale - offset). between(offsets) runs before that.
+  // Replaces each score by 2^(score * scale - offset). between(maxima) runs once each thread has
+  // its own.
   template <Variant kVariant, int kColumns, class Between>
   __device__ __forceinline__ void exponentiate(const ForwardProblem& p, Fragment<kColumns>& scores,
                                                const Between& between) {
@@ -22,6 +23,8 @@ class OnlineSoftmax {
     float peak[4] = {scores.x[0], scores.x[1], scores.x[2], scores.x[3]};
 #pragma unroll
     for (int i = 4; i < kColumns / 2; ++i) peak[i % 4] = fmaxf(peak[i % 4], scores.x[i]);
+
+    between(peak);
 
     float shift[2];
 #pragma unroll
@@ -37,7 +40,6 @@ class OnlineSoftmax {
       shift[half] = offset_[half] == -cuda::kInfinity ? 0.0F : offset_[half];
     }
 
-    between(shift);
     float sum[4] = {sum_[0] * factor_[0], 0, sum_[1] * factor_[1], 0};
 #pragma unroll
     for (int i = 0; i < kColumns / 2; ++i) {
@@ -51,7 +53,7 @@ class OnlineSoftmax {
   template <Variant kVariant, int kColumns>
   __device__ __forceinline__ void exponentiate(const ForwardProblem& p,
                                                Fragment<kColumns>& scores) {
-    exponentiate<kVariant>(p, scores, [](float (&)[2]) {});
+    exponentiate<kVariant>(p, scores, [](float (&)[4]) {});
   }
 
   // Brings what earlier tiles summed to the latest offset.

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "cuda/mma.cuh"
+#include "cuda/prefix_copy.cuh"
 #include "kernels/attention/scores.cuh"
 
 namespace fastattn::attention {
@@ -28,10 +29,11 @@ class StagedBias {
          r += kRowsPerPass, from += kRowsPerPass * p.bias.query_stride) {
 #pragma unroll
       for (int c = 0; c < Tile::kColumns; c += Tile::kSlabColumns) {
-        const int bytes = 2 * min(max(site.sequence.k_length - key - c, 0), 8);
-        cuda::copy_prefix_async(
+        const int rows = site.sequence.q_length - query - r,
+                  count = min(max(site.sequence.k_length - key - c, 0), 8);
+        cuda::copy_elements_async(
             tile_.address(r / 16 * 16, c, Tile::offset(r % 16 + own_row, own_column)), from + c,
-            r < site.sequence.q_length - query ? bytes : 0);
+            rows > 0 ? count : 0, [&] { return rows == 1 || p.bias.query_stride == 0; });
       }
     }
   }

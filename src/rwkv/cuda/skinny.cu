@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cuda/mma.cuh"
+#include "cuda/prefix_copy.cuh"
 #include "rwkv/cuda/members.cuh"
 
 namespace fastattn::rwkv {
@@ -81,8 +82,8 @@ __device__ __forceinline__ void load_line(int offset, const StridedMatrix& vecto
   if (vector.row_stride == 1 && reinterpret_cast<uintptr_t>(from) % 16 == 0) {
 #pragma unroll 1
     for (int i = 8 * lane_index(); i < padded; i += 8 * 32)
-      cuda::copy_prefix_async(cuda::shared_address(to + i), from + i,
-                              2 * min(max(halves - i, 0), 8));
+      cuda::copy_elements_async(cuda::shared_address(to + i), from + i, min(max(halves - i, 0), 8),
+                                [] { return true; });
     return;
   }
 #pragma unroll 1
