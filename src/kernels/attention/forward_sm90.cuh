@@ -72,7 +72,7 @@ class ForwardSm90 {
     for (uint32_t ticket = blockIdx.x; find_work(params.schedule, ticket, work); ++q_turn) {
       // Small tiles are over before a late draw would be. Large ones need the balance that it
       // gives.
-      constexpr bool kDrawsEarly = kGroups == 1;
+      constexpr bool kDrawsEarly = kGroups == 1 && !Shape::kGathers;
       const NextTicket early(kDrawsEarly ? params.schedule : Schedule{}, ticket);
       const Sequence& sequence = work.sequence;
 
