@@ -1,4 +1,4 @@
-/* RWKV-4: its recurrence, products with uint8 weights, and the blocks of a model.
+/* RWKV: the recurrences of versions 4 to 7, products with uint8 weights, and RWKV-4's blocks.
  *
  * Activations have the plan's type. Sums and the recurrent state are float32.
  *
@@ -7,12 +7,13 @@
  * into several calls gives the same result up to rounding, gradients included.
  *
  * `lengths` is optional INT32 [B]: tokens past a length are not read, leave the state alone and
- * give zeros. With the optional INT32 `slots` [B], the output states are pools [S, C] that are read
+ * give zeros. With the optional INT32 `slots` [B], the output states are pools of S rows, read
  * and updated in place at row slots[b], and the input states are absent. A negative slot touches
  * nothing and gives zeros; the caller keeps the others distinct. A length outside 0 to T, or a slot
  * of S or more, is a fault: that sequence's activations are NaN, and its state stays as it was.
  *
- * Limits: B * T is at most 2^30, and any other extent at most 2^29. */
+ * Limits: B * T is at most 2^30, and any other extent at most 2^29. In WKV-6 and WKV-7, N is at
+ * most 128, and (tokens + B) * H at most 2^30, counting the tokens of the whole batch. */
 #ifndef FASTATTN_RWKV_H
 #define FASTATTN_RWKV_H
 
@@ -99,6 +100,119 @@ FASTATTN_API fastattn_status fastattn_rwkv_wkv4_backward_workspace_size(
     fastattn_plan plan, const fastattn_rwkv_wkv4_backward_args* args, uint64_t* bytes);
 FASTATTN_API fastattn_status fastattn_rwkv_wkv4_backward_kernel_name(
     fastattn_plan plan, const fastattn_rwkv_wkv4_backward_args* args, const char** name);
+
+/* ---- WKV-5, WKV-6 and WKV-7 ----
+ *
+ * Each head has a state S[value, key] of N by N, fresh at zero. For each token, with the vectors of
+ * one head and d = exp(log_decay):
+ *
+ *   WKV-6:  y = S . r + v * sum(r * u * k);   then S = S . diag(d) + outer(v, k)
+ *   WKV-7:  S = S . diag(d) + outer(S . a, b) + outer(v, k);   then y = S . r
+ *
+ * WKV-5 is WKV-6 with one decay for all tokens. There is no factor of 1 / sqrt(N). Any d from 0 to
+ * 1 is right, so log_decay may be -inf. The other inputs must be finite within a length.
+ *
+ * The streams are a padded batch [B, T, H, N], or a ragged one [T, H, N] with offsets. Rows outside
+ * every sequence give zeros. Offsets that decrease or lie outside 0 to T are a fault.
+ *
+ * The tensor-core kernels round a copy of the state to the plan's type where it enters a product,
+ * so with FLOAT16 the state and its gradient must lie within that type's range. */
+
+typedef struct fastattn_rwkv_wkv6_forward_args {
+  uint64_t struct_size;
+  fastattn_tensor r;         /* [B, T, H, N] or [T, H, N] */
+  fastattn_tensor k;         /* as r */
+  fastattn_tensor v;         /* as r */
+  fastattn_tensor log_decay; /* r's shape, or [H, N] for WKV-5: the plan's type or FLOAT32 */
+  fastattn_tensor u;         /* [H, N]: the plan's type or FLOAT32 */
+  fastattn_tensor y;         /* output, as r */
+  fastattn_tensor state;     /* optional: FLOAT32 [B, H, N, N] */
+  fastattn_tensor state_out; /* optional output, as state; with slots, the pool [S, H, N, N] */
+  fastattn_tensor offsets;   /* ragged only, and required: INT32 [B + 1] */
+  fastattn_tensor lengths;   /* optional, padded only: INT32 [B] */
+  fastattn_tensor slots;     /* optional: INT32 [B] */
+  void* workspace;           /* optional: see core.h */
+  uint64_t workspace_bytes;
+} fastattn_rwkv_wkv6_forward_args;
+
+FASTATTN_API fastattn_status fastattn_rwkv_wkv6_forward(
+    fastattn_plan plan, fastattn_stream stream, const fastattn_rwkv_wkv6_forward_args* args);
+FASTATTN_API fastattn_status fastattn_rwkv_wkv6_forward_workspace_size(
+    fastattn_plan plan, const fastattn_rwkv_wkv6_forward_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_rwkv_wkv6_forward_kernel_name(
+    fastattn_plan plan, const fastattn_rwkv_wkv6_forward_args* args, const char** name);
+
+typedef struct fastattn_rwkv_wkv6_backward_args {
+  uint64_t struct_size;
+  /* Forward's arguments. Backward computes the states again, so it needs `state` as it was: it
+   * refuses slots and a state that was updated in place. It does not use y or state_out. */
+  const fastattn_rwkv_wkv6_forward_args* forward;
+  fastattn_tensor dy;         /* as r */
+  fastattn_tensor dstate_out; /* optional: the gradient of the state that forward gave */
+  fastattn_tensor dr;         /* output, as r */
+  fastattn_tensor dk;         /* output, as r */
+  fastattn_tensor dv;         /* output, as r */
+  fastattn_tensor dlog_decay; /* output, as log_decay; [H, N] is summed as du is */
+  fastattn_tensor du;         /* output, as u: summed over the batch, and NaN after any fault */
+  fastattn_tensor dstate;     /* optional output, as state; may be the same view as dstate_out */
+  void* workspace;            /* optional: see core.h */
+  uint64_t workspace_bytes;
+} fastattn_rwkv_wkv6_backward_args;
+
+FASTATTN_API fastattn_status fastattn_rwkv_wkv6_backward(
+    fastattn_plan plan, fastattn_stream stream, const fastattn_rwkv_wkv6_backward_args* args);
+FASTATTN_API fastattn_status fastattn_rwkv_wkv6_backward_workspace_size(
+    fastattn_plan plan, const fastattn_rwkv_wkv6_backward_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_rwkv_wkv6_backward_kernel_name(
+    fastattn_plan plan, const fastattn_rwkv_wkv6_backward_args* args, const char** name);
+
+typedef struct fastattn_rwkv_wkv7_forward_args {
+  uint64_t struct_size;
+  fastattn_tensor r;         /* [B, T, H, N] or [T, H, N] */
+  fastattn_tensor k;         /* as r */
+  fastattn_tensor v;         /* as r */
+  fastattn_tensor log_decay; /* r's shape: the plan's type or FLOAT32 */
+  fastattn_tensor a;         /* as r */
+  fastattn_tensor b;         /* as r */
+  fastattn_tensor y;         /* output, as r */
+  fastattn_tensor state;     /* optional: FLOAT32 [B, H, N, N] */
+  fastattn_tensor state_out; /* optional output, as state; with slots, the pool [S, H, N, N] */
+  fastattn_tensor offsets;   /* ragged only, and required: INT32 [B + 1] */
+  fastattn_tensor lengths;   /* optional, padded only: INT32 [B] */
+  fastattn_tensor slots;     /* optional: INT32 [B] */
+  void* workspace;           /* optional: see core.h */
+  uint64_t workspace_bytes;
+} fastattn_rwkv_wkv7_forward_args;
+
+FASTATTN_API fastattn_status fastattn_rwkv_wkv7_forward(
+    fastattn_plan plan, fastattn_stream stream, const fastattn_rwkv_wkv7_forward_args* args);
+FASTATTN_API fastattn_status fastattn_rwkv_wkv7_forward_workspace_size(
+    fastattn_plan plan, const fastattn_rwkv_wkv7_forward_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_rwkv_wkv7_forward_kernel_name(
+    fastattn_plan plan, const fastattn_rwkv_wkv7_forward_args* args, const char** name);
+
+typedef struct fastattn_rwkv_wkv7_backward_args {
+  uint64_t struct_size;
+  const fastattn_rwkv_wkv7_forward_args* forward; /* as for WKV-6 */
+  fastattn_tensor dy;                             /* as r */
+  fastattn_tensor dstate_out; /* optional: the gradient of the state that forward gave */
+  fastattn_tensor dr;         /* output, as r */
+  fastattn_tensor dk;         /* output, as r */
+  fastattn_tensor dv;         /* output, as r */
+  fastattn_tensor dlog_decay; /* output, as log_decay */
+  fastattn_tensor da;         /* output, as r */
+  fastattn_tensor db;         /* output, as r */
+  fastattn_tensor dstate;     /* optional output, as state; may be the same view as dstate_out */
+  void* workspace;            /* optional: see core.h */
+  uint64_t workspace_bytes;
+} fastattn_rwkv_wkv7_backward_args;
+
+FASTATTN_API fastattn_status fastattn_rwkv_wkv7_backward(
+    fastattn_plan plan, fastattn_stream stream, const fastattn_rwkv_wkv7_backward_args* args);
+FASTATTN_API fastattn_status fastattn_rwkv_wkv7_backward_workspace_size(
+    fastattn_plan plan, const fastattn_rwkv_wkv7_backward_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_rwkv_wkv7_backward_kernel_name(
+    fastattn_plan plan, const fastattn_rwkv_wkv7_backward_args* args, const char** name);
 
 /* ---- Products ---- */
 

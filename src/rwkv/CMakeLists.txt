@@ -1,5 +1,6 @@
 target_sources(fastattn PRIVATE api.cpp check.cpp)
 add_subdirectory(cpu)
+add_subdirectory(multihead)
 if(FASTATTN_HAS_CUDA)
   add_subdirectory(cuda)
 endif()

@@ -5,20 +5,10 @@
 #include "rwkv/check.h"
 #include "rwkv/cpu/kernels.h"
 #include "rwkv/cuda/kernels.h"
+#include "rwkv/plan.h"
 
 namespace fastattn::rwkv {
 namespace {
-
-class RwkvPlan final : public PlanOf<Desc> {
- public:
-  static constexpr const char* kDescription = "an RWKV plan";
-  [[nodiscard]] const char* description() const override { return kDescription; }
-
-  RwkvPlan(std::shared_ptr<Context> context, const Desc& desc) : PlanOf(std::move(context), desc) {
-    check_plan_dtype(desc.dtype);
-    check_reserved(desc.reserved);
-  }
-};
 
 template <class Problem, bool kTuned>
 struct Gpu {

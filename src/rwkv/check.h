@@ -4,11 +4,10 @@
 #include <fastattn/rwkv.h>
 
 #include "core/operands.h"
+#include "rwkv/plan.h"
 #include "rwkv/problem.h"
 
 namespace fastattn::rwkv {
-
-using Desc = fastattn_rwkv_desc;
 
 WkvProblem check_wkv4_forward(const Desc& desc, const fastattn_rwkv_wkv4_forward_args& args,
                               Operands& operands);

@@ -1556,6 +1556,290 @@ def pack_rwkv_wkv4_backward_args(
     return RwkvWkv4BackwardArgs.from_buffer_copy(packed)
 
 
+class RwkvWkv6ForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("r", Tensor),
+        ("k", Tensor),
+        ("v", Tensor),
+        ("log_decay", Tensor),
+        ("u", Tensor),
+        ("y", Tensor),
+        ("state", Tensor),
+        ("state_out", Tensor),
+        ("offsets", Tensor),
+        ("lengths", Tensor),
+        ("slots", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RWKV_WKV6_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # r
+    "128s"  # k
+    "128s"  # v
+    "128s"  # log_decay
+    "128s"  # u
+    "128s"  # y
+    "128s"  # state
+    "128s"  # state_out
+    "128s"  # offsets
+    "128s"  # lengths
+    "128s"  # slots
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_rwkv_wkv6_forward_args(
+    *,
+    r: bytes = b"",
+    k: bytes = b"",
+    v: bytes = b"",
+    log_decay: bytes = b"",
+    u: bytes = b"",
+    y: bytes = b"",
+    state: bytes = b"",
+    state_out: bytes = b"",
+    offsets: bytes = b"",
+    lengths: bytes = b"",
+    slots: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RwkvWkv6ForwardArgs:
+    packed = _RWKV_WKV6_FORWARD_ARGS.pack(
+        1432,
+        r,
+        k,
+        v,
+        log_decay,
+        u,
+        y,
+        state,
+        state_out,
+        offsets,
+        lengths,
+        slots,
+        workspace,
+        workspace_bytes,
+    )
+    return RwkvWkv6ForwardArgs.from_buffer_copy(packed)
+
+
+class RwkvWkv6BackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("forward", ctypes.POINTER(RwkvWkv6ForwardArgs)),
+        ("dy", Tensor),
+        ("dstate_out", Tensor),
+        ("dr", Tensor),
+        ("dk", Tensor),
+        ("dv", Tensor),
+        ("dlog_decay", Tensor),
+        ("du", Tensor),
+        ("dstate", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RWKV_WKV6_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "Q"  # forward
+    "128s"  # dy
+    "128s"  # dstate_out
+    "128s"  # dr
+    "128s"  # dk
+    "128s"  # dv
+    "128s"  # dlog_decay
+    "128s"  # du
+    "128s"  # dstate
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_rwkv_wkv6_backward_args(
+    *,
+    forward: int = 0,
+    dy: bytes = b"",
+    dstate_out: bytes = b"",
+    dr: bytes = b"",
+    dk: bytes = b"",
+    dv: bytes = b"",
+    dlog_decay: bytes = b"",
+    du: bytes = b"",
+    dstate: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RwkvWkv6BackwardArgs:
+    packed = _RWKV_WKV6_BACKWARD_ARGS.pack(
+        1056,
+        forward,
+        dy,
+        dstate_out,
+        dr,
+        dk,
+        dv,
+        dlog_decay,
+        du,
+        dstate,
+        workspace,
+        workspace_bytes,
+    )
+    return RwkvWkv6BackwardArgs.from_buffer_copy(packed)
+
+
+class RwkvWkv7ForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("r", Tensor),
+        ("k", Tensor),
+        ("v", Tensor),
+        ("log_decay", Tensor),
+        ("a", Tensor),
+        ("b", Tensor),
+        ("y", Tensor),
+        ("state", Tensor),
+        ("state_out", Tensor),
+        ("offsets", Tensor),
+        ("lengths", Tensor),
+        ("slots", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RWKV_WKV7_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # r
+    "128s"  # k
+    "128s"  # v
+    "128s"  # log_decay
+    "128s"  # a
+    "128s"  # b
+    "128s"  # y
+    "128s"  # state
+    "128s"  # state_out
+    "128s"  # offsets
+    "128s"  # lengths
+    "128s"  # slots
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_rwkv_wkv7_forward_args(
+    *,
+    r: bytes = b"",
+    k: bytes = b"",
+    v: bytes = b"",
+    log_decay: bytes = b"",
+    a: bytes = b"",
+    b: bytes = b"",
+    y: bytes = b"",
+    state: bytes = b"",
+    state_out: bytes = b"",
+    offsets: bytes = b"",
+    lengths: bytes = b"",
+    slots: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RwkvWkv7ForwardArgs:
+    packed = _RWKV_WKV7_FORWARD_ARGS.pack(
+        1560,
+        r,
+        k,
+        v,
+        log_decay,
+        a,
+        b,
+        y,
+        state,
+        state_out,
+        offsets,
+        lengths,
+        slots,
+        workspace,
+        workspace_bytes,
+    )
+    return RwkvWkv7ForwardArgs.from_buffer_copy(packed)
+
+
+class RwkvWkv7BackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("forward", ctypes.POINTER(RwkvWkv7ForwardArgs)),
+        ("dy", Tensor),
+        ("dstate_out", Tensor),
+        ("dr", Tensor),
+        ("dk", Tensor),
+        ("dv", Tensor),
+        ("dlog_decay", Tensor),
+        ("da", Tensor),
+        ("db", Tensor),
+        ("dstate", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RWKV_WKV7_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "Q"  # forward
+    "128s"  # dy
+    "128s"  # dstate_out
+    "128s"  # dr
+    "128s"  # dk
+    "128s"  # dv
+    "128s"  # dlog_decay
+    "128s"  # da
+    "128s"  # db
+    "128s"  # dstate
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_rwkv_wkv7_backward_args(
+    *,
+    forward: int = 0,
+    dy: bytes = b"",
+    dstate_out: bytes = b"",
+    dr: bytes = b"",
+    dk: bytes = b"",
+    dv: bytes = b"",
+    dlog_decay: bytes = b"",
+    da: bytes = b"",
+    db: bytes = b"",
+    dstate: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RwkvWkv7BackwardArgs:
+    packed = _RWKV_WKV7_BACKWARD_ARGS.pack(
+        1184,
+        forward,
+        dy,
+        dstate_out,
+        dr,
+        dk,
+        dv,
+        dlog_decay,
+        da,
+        db,
+        dstate,
+        workspace,
+        workspace_bytes,
+    )
+    return RwkvWkv7BackwardArgs.from_buffer_copy(packed)
+
+
 class RwkvMatrix(ctypes.Structure):
     _fields_ = (
         ("struct_size", ctypes.c_uint64),
@@ -3337,6 +3621,78 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.c_int32,  # the result
         ctypes.c_void_p,  # plan
         ctypes.POINTER(RwkvWkv4BackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_wkv6_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvWkv6ForwardArgs),  # args
+    ),
+    "fastattn_rwkv_wkv6_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvWkv6ForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_wkv6_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvWkv6ForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_wkv6_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvWkv6BackwardArgs),  # args
+    ),
+    "fastattn_rwkv_wkv6_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvWkv6BackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_wkv6_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvWkv6BackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_wkv7_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvWkv7ForwardArgs),  # args
+    ),
+    "fastattn_rwkv_wkv7_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvWkv7ForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_wkv7_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvWkv7ForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_wkv7_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvWkv7BackwardArgs),  # args
+    ),
+    "fastattn_rwkv_wkv7_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvWkv7BackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_wkv7_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvWkv7BackwardArgs),  # args
         ctypes.POINTER(ctypes.c_char_p),  # name
     ),
     "fastattn_rwkv_quantize": (

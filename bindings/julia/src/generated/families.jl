@@ -1527,6 +1527,182 @@ lower(call::Call, args::Wkv4BackwardArgs) =
         workspace_bytes = byte_count(args.workspace),
     )
 
+"`fastattn_rwkv_wkv6_forward_args`, made from keywords."
+Base.@kwdef struct Wkv6ForwardArgs
+    # [B, T, H, N] or [T, H, N]
+    r::Tensor = nothing
+    # as r
+    k::Tensor = nothing
+    # as r
+    v::Tensor = nothing
+    # r's shape, or [H, N] for WKV-5: the plan's type or FLOAT32
+    log_decay::Tensor = nothing
+    # [H, N]: the plan's type or FLOAT32
+    u::Tensor = nothing
+    # output, as r
+    y::Tensor = nothing
+    # optional: FLOAT32 [B, H, N, N]
+    state::Tensor = nothing
+    # optional output, as state; with slots, the pool [S, H, N, N]
+    state_out::Tensor = nothing
+    # ragged only, and required: INT32 [B + 1]
+    offsets::Tensor = nothing
+    # optional, padded only: INT32 [B]
+    lengths::Tensor = nothing
+    # optional: INT32 [B]
+    slots::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::Wkv6ForwardArgs) =
+    Raw.fastattn_rwkv_wkv6_forward_args(;
+        r = lower_tensor(call, :r, args.r),
+        k = lower_tensor(call, :k, args.k),
+        v = lower_tensor(call, :v, args.v),
+        log_decay = lower_tensor(call, :log_decay, args.log_decay),
+        u = lower_tensor(call, :u, args.u),
+        y = lower_tensor(call, :y, args.y),
+        state = lower_tensor(call, :state, args.state),
+        state_out = lower_tensor(call, :state_out, args.state_out),
+        offsets = lower_tensor(call, :offsets, args.offsets),
+        lengths = lower_tensor(call, :lengths, args.lengths),
+        slots = lower_tensor(call, :slots, args.slots),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_rwkv_wkv6_backward_args`, made from keywords."
+Base.@kwdef struct Wkv6BackwardArgs
+    # Forward's arguments. Backward computes the states again, so it needs `state` as it
+    # was: it refuses slots and a state that was updated in place. It does not use y or
+    # state_out.
+    forward::Union{Nothing,Wkv6ForwardArgs} = nothing
+    # as r
+    dy::Tensor = nothing
+    # optional: the gradient of the state that forward gave
+    dstate_out::Tensor = nothing
+    # output, as r
+    dr::Tensor = nothing
+    # output, as r
+    dk::Tensor = nothing
+    # output, as r
+    dv::Tensor = nothing
+    # output, as log_decay; [H, N] is summed as du is
+    dlog_decay::Tensor = nothing
+    # output, as u: summed over the batch, and NaN after any fault
+    du::Tensor = nothing
+    # optional output, as state; may be the same view as dstate_out
+    dstate::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::Wkv6BackwardArgs) =
+    Raw.fastattn_rwkv_wkv6_backward_args(;
+        forward = lower_pointer(call, args.forward),
+        dy = lower_tensor(call, :dy, args.dy),
+        dstate_out = lower_tensor(call, :dstate_out, args.dstate_out),
+        dr = lower_tensor(call, :dr, args.dr),
+        dk = lower_tensor(call, :dk, args.dk),
+        dv = lower_tensor(call, :dv, args.dv),
+        dlog_decay = lower_tensor(call, :dlog_decay, args.dlog_decay),
+        du = lower_tensor(call, :du, args.du),
+        dstate = lower_tensor(call, :dstate, args.dstate),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_rwkv_wkv7_forward_args`, made from keywords."
+Base.@kwdef struct Wkv7ForwardArgs
+    # [B, T, H, N] or [T, H, N]
+    r::Tensor = nothing
+    # as r
+    k::Tensor = nothing
+    # as r
+    v::Tensor = nothing
+    # r's shape: the plan's type or FLOAT32
+    log_decay::Tensor = nothing
+    # as r
+    a::Tensor = nothing
+    # as r
+    b::Tensor = nothing
+    # output, as r
+    y::Tensor = nothing
+    # optional: FLOAT32 [B, H, N, N]
+    state::Tensor = nothing
+    # optional output, as state; with slots, the pool [S, H, N, N]
+    state_out::Tensor = nothing
+    # ragged only, and required: INT32 [B + 1]
+    offsets::Tensor = nothing
+    # optional, padded only: INT32 [B]
+    lengths::Tensor = nothing
+    # optional: INT32 [B]
+    slots::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::Wkv7ForwardArgs) =
+    Raw.fastattn_rwkv_wkv7_forward_args(;
+        r = lower_tensor(call, :r, args.r),
+        k = lower_tensor(call, :k, args.k),
+        v = lower_tensor(call, :v, args.v),
+        log_decay = lower_tensor(call, :log_decay, args.log_decay),
+        a = lower_tensor(call, :a, args.a),
+        b = lower_tensor(call, :b, args.b),
+        y = lower_tensor(call, :y, args.y),
+        state = lower_tensor(call, :state, args.state),
+        state_out = lower_tensor(call, :state_out, args.state_out),
+        offsets = lower_tensor(call, :offsets, args.offsets),
+        lengths = lower_tensor(call, :lengths, args.lengths),
+        slots = lower_tensor(call, :slots, args.slots),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_rwkv_wkv7_backward_args`, made from keywords."
+Base.@kwdef struct Wkv7BackwardArgs
+    # as for WKV-6
+    forward::Union{Nothing,Wkv7ForwardArgs} = nothing
+    # as r
+    dy::Tensor = nothing
+    # optional: the gradient of the state that forward gave
+    dstate_out::Tensor = nothing
+    # output, as r
+    dr::Tensor = nothing
+    # output, as r
+    dk::Tensor = nothing
+    # output, as r
+    dv::Tensor = nothing
+    # output, as log_decay
+    dlog_decay::Tensor = nothing
+    # output, as r
+    da::Tensor = nothing
+    # output, as r
+    db::Tensor = nothing
+    # optional output, as state; may be the same view as dstate_out
+    dstate::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::Wkv7BackwardArgs) =
+    Raw.fastattn_rwkv_wkv7_backward_args(;
+        forward = lower_pointer(call, args.forward),
+        dy = lower_tensor(call, :dy, args.dy),
+        dstate_out = lower_tensor(call, :dstate_out, args.dstate_out),
+        dr = lower_tensor(call, :dr, args.dr),
+        dk = lower_tensor(call, :dk, args.dk),
+        dv = lower_tensor(call, :dv, args.dv),
+        dlog_decay = lower_tensor(call, :dlog_decay, args.dlog_decay),
+        da = lower_tensor(call, :da, args.da),
+        db = lower_tensor(call, :db, args.db),
+        dstate = lower_tensor(call, :dstate, args.dstate),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
 "`fastattn_rwkv_matrix`, made from keywords."
 Base.@kwdef struct Matrix
     # [N, M]: FLOAT16, BFLOAT16, FLOAT32 or UINT8
@@ -1840,6 +2016,158 @@ function wkv4_backward_kernel_name(plan::Plan, args::Wkv4BackwardArgs)
 end
 wkv4_backward_kernel_name(plan::Plan; fields...) =
     wkv4_backward_kernel_name(plan, Wkv4BackwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv6_forward`."
+function wkv6_forward!(plan::Plan, stream::Stream, args::Wkv6ForwardArgs)
+    call = Call("rwkv_wkv6_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv6_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+wkv6_forward!(plan::Plan, stream::Stream; fields...) =
+    wkv6_forward!(plan, stream, Wkv6ForwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv6_forward_workspace_size`."
+function wkv6_forward_workspace_size(plan::Plan, args::Wkv6ForwardArgs)
+    call = Call("rwkv_wkv6_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv6_forward_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+wkv6_forward_workspace_size(plan::Plan; fields...) =
+    wkv6_forward_workspace_size(plan, Wkv6ForwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv6_forward_kernel_name`."
+function wkv6_forward_kernel_name(plan::Plan, args::Wkv6ForwardArgs)
+    call = Call("rwkv_wkv6_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv6_forward_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+wkv6_forward_kernel_name(plan::Plan; fields...) =
+    wkv6_forward_kernel_name(plan, Wkv6ForwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv6_backward`."
+function wkv6_backward!(plan::Plan, stream::Stream, args::Wkv6BackwardArgs)
+    call = Call("rwkv_wkv6_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv6_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+wkv6_backward!(plan::Plan, stream::Stream; fields...) =
+    wkv6_backward!(plan, stream, Wkv6BackwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv6_backward_workspace_size`."
+function wkv6_backward_workspace_size(plan::Plan, args::Wkv6BackwardArgs)
+    call = Call("rwkv_wkv6_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv6_backward_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+wkv6_backward_workspace_size(plan::Plan; fields...) =
+    wkv6_backward_workspace_size(plan, Wkv6BackwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv6_backward_kernel_name`."
+function wkv6_backward_kernel_name(plan::Plan, args::Wkv6BackwardArgs)
+    call = Call("rwkv_wkv6_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv6_backward_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+wkv6_backward_kernel_name(plan::Plan; fields...) =
+    wkv6_backward_kernel_name(plan, Wkv6BackwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv7_forward`."
+function wkv7_forward!(plan::Plan, stream::Stream, args::Wkv7ForwardArgs)
+    call = Call("rwkv_wkv7_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv7_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+wkv7_forward!(plan::Plan, stream::Stream; fields...) =
+    wkv7_forward!(plan, stream, Wkv7ForwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv7_forward_workspace_size`."
+function wkv7_forward_workspace_size(plan::Plan, args::Wkv7ForwardArgs)
+    call = Call("rwkv_wkv7_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv7_forward_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+wkv7_forward_workspace_size(plan::Plan; fields...) =
+    wkv7_forward_workspace_size(plan, Wkv7ForwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv7_forward_kernel_name`."
+function wkv7_forward_kernel_name(plan::Plan, args::Wkv7ForwardArgs)
+    call = Call("rwkv_wkv7_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv7_forward_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+wkv7_forward_kernel_name(plan::Plan; fields...) =
+    wkv7_forward_kernel_name(plan, Wkv7ForwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv7_backward`."
+function wkv7_backward!(plan::Plan, stream::Stream, args::Wkv7BackwardArgs)
+    call = Call("rwkv_wkv7_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv7_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+wkv7_backward!(plan::Plan, stream::Stream; fields...) =
+    wkv7_backward!(plan, stream, Wkv7BackwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv7_backward_workspace_size`."
+function wkv7_backward_workspace_size(plan::Plan, args::Wkv7BackwardArgs)
+    call = Call("rwkv_wkv7_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv7_backward_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+wkv7_backward_workspace_size(plan::Plan; fields...) =
+    wkv7_backward_workspace_size(plan, Wkv7BackwardArgs(; fields...))
+
+"`fastattn_rwkv_wkv7_backward_kernel_name`."
+function wkv7_backward_kernel_name(plan::Plan, args::Wkv7BackwardArgs)
+    call = Call("rwkv_wkv7_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_wkv7_backward_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+wkv7_backward_kernel_name(plan::Plan; fields...) =
+    wkv7_backward_kernel_name(plan, Wkv7BackwardArgs(; fields...))
 
 "`fastattn_rwkv_quantize`."
 function quantize!(plan::Plan, stream::Stream, args::QuantizeArgs)

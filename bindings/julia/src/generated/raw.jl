@@ -409,6 +409,72 @@ Base.@kwdef struct fastattn_rwkv_wkv4_backward_args
     workspace_bytes::UInt64 = 0
 end
 
+Base.@kwdef struct fastattn_rwkv_wkv6_forward_args
+    struct_size::UInt64 = 1432
+    r::fastattn_tensor = fastattn_tensor()
+    k::fastattn_tensor = fastattn_tensor()
+    v::fastattn_tensor = fastattn_tensor()
+    log_decay::fastattn_tensor = fastattn_tensor()
+    u::fastattn_tensor = fastattn_tensor()
+    y::fastattn_tensor = fastattn_tensor()
+    state::fastattn_tensor = fastattn_tensor()
+    state_out::fastattn_tensor = fastattn_tensor()
+    offsets::fastattn_tensor = fastattn_tensor()
+    lengths::fastattn_tensor = fastattn_tensor()
+    slots::fastattn_tensor = fastattn_tensor()
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
+Base.@kwdef struct fastattn_rwkv_wkv6_backward_args
+    struct_size::UInt64 = 1056
+    forward::Ptr{fastattn_rwkv_wkv6_forward_args} = C_NULL
+    dy::fastattn_tensor = fastattn_tensor()
+    dstate_out::fastattn_tensor = fastattn_tensor()
+    dr::fastattn_tensor = fastattn_tensor()
+    dk::fastattn_tensor = fastattn_tensor()
+    dv::fastattn_tensor = fastattn_tensor()
+    dlog_decay::fastattn_tensor = fastattn_tensor()
+    du::fastattn_tensor = fastattn_tensor()
+    dstate::fastattn_tensor = fastattn_tensor()
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
+Base.@kwdef struct fastattn_rwkv_wkv7_forward_args
+    struct_size::UInt64 = 1560
+    r::fastattn_tensor = fastattn_tensor()
+    k::fastattn_tensor = fastattn_tensor()
+    v::fastattn_tensor = fastattn_tensor()
+    log_decay::fastattn_tensor = fastattn_tensor()
+    a::fastattn_tensor = fastattn_tensor()
+    b::fastattn_tensor = fastattn_tensor()
+    y::fastattn_tensor = fastattn_tensor()
+    state::fastattn_tensor = fastattn_tensor()
+    state_out::fastattn_tensor = fastattn_tensor()
+    offsets::fastattn_tensor = fastattn_tensor()
+    lengths::fastattn_tensor = fastattn_tensor()
+    slots::fastattn_tensor = fastattn_tensor()
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
+Base.@kwdef struct fastattn_rwkv_wkv7_backward_args
+    struct_size::UInt64 = 1184
+    forward::Ptr{fastattn_rwkv_wkv7_forward_args} = C_NULL
+    dy::fastattn_tensor = fastattn_tensor()
+    dstate_out::fastattn_tensor = fastattn_tensor()
+    dr::fastattn_tensor = fastattn_tensor()
+    dk::fastattn_tensor = fastattn_tensor()
+    dv::fastattn_tensor = fastattn_tensor()
+    dlog_decay::fastattn_tensor = fastattn_tensor()
+    da::fastattn_tensor = fastattn_tensor()
+    db::fastattn_tensor = fastattn_tensor()
+    dstate::fastattn_tensor = fastattn_tensor()
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
 Base.@kwdef struct fastattn_rwkv_matrix
     struct_size::UInt64 = 648
     weight::fastattn_tensor = fastattn_tensor()
@@ -1311,6 +1377,102 @@ function fastattn_rwkv_wkv4_backward_kernel_name(plan, args, name)
     @ccall libfastattn.fastattn_rwkv_wkv4_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_wkv4_backward_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_rwkv_wkv6_forward(plan, stream, args)
+    @ccall libfastattn.fastattn_rwkv_wkv6_forward(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_wkv6_forward_args},
+    )::Status
+end
+
+function fastattn_rwkv_wkv6_forward_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_rwkv_wkv6_forward_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_wkv6_forward_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_rwkv_wkv6_forward_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_rwkv_wkv6_forward_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_wkv6_forward_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_rwkv_wkv6_backward(plan, stream, args)
+    @ccall libfastattn.fastattn_rwkv_wkv6_backward(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_wkv6_backward_args},
+    )::Status
+end
+
+function fastattn_rwkv_wkv6_backward_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_rwkv_wkv6_backward_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_wkv6_backward_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_rwkv_wkv6_backward_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_rwkv_wkv6_backward_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_wkv6_backward_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_rwkv_wkv7_forward(plan, stream, args)
+    @ccall libfastattn.fastattn_rwkv_wkv7_forward(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_wkv7_forward_args},
+    )::Status
+end
+
+function fastattn_rwkv_wkv7_forward_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_rwkv_wkv7_forward_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_wkv7_forward_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_rwkv_wkv7_forward_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_rwkv_wkv7_forward_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_wkv7_forward_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_rwkv_wkv7_backward(plan, stream, args)
+    @ccall libfastattn.fastattn_rwkv_wkv7_backward(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_wkv7_backward_args},
+    )::Status
+end
+
+function fastattn_rwkv_wkv7_backward_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_rwkv_wkv7_backward_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_wkv7_backward_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_rwkv_wkv7_backward_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_rwkv_wkv7_backward_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_wkv7_backward_args},
         name::Ptr{Ptr{UInt8}},
     )::Status
 end

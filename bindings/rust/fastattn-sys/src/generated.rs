@@ -497,6 +497,84 @@ zero_default!(fastattn_rwkv_wkv4_backward_args, 2456, struct_size);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+pub struct fastattn_rwkv_wkv6_forward_args {
+    pub struct_size: u64,
+    pub r: fastattn_tensor,
+    pub k: fastattn_tensor,
+    pub v: fastattn_tensor,
+    pub log_decay: fastattn_tensor,
+    pub u: fastattn_tensor,
+    pub y: fastattn_tensor,
+    pub state: fastattn_tensor,
+    pub state_out: fastattn_tensor,
+    pub offsets: fastattn_tensor,
+    pub lengths: fastattn_tensor,
+    pub slots: fastattn_tensor,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_rwkv_wkv6_forward_args, 1432, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastattn_rwkv_wkv6_backward_args {
+    pub struct_size: u64,
+    pub forward: *const fastattn_rwkv_wkv6_forward_args,
+    pub dy: fastattn_tensor,
+    pub dstate_out: fastattn_tensor,
+    pub dr: fastattn_tensor,
+    pub dk: fastattn_tensor,
+    pub dv: fastattn_tensor,
+    pub dlog_decay: fastattn_tensor,
+    pub du: fastattn_tensor,
+    pub dstate: fastattn_tensor,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_rwkv_wkv6_backward_args, 1056, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastattn_rwkv_wkv7_forward_args {
+    pub struct_size: u64,
+    pub r: fastattn_tensor,
+    pub k: fastattn_tensor,
+    pub v: fastattn_tensor,
+    pub log_decay: fastattn_tensor,
+    pub a: fastattn_tensor,
+    pub b: fastattn_tensor,
+    pub y: fastattn_tensor,
+    pub state: fastattn_tensor,
+    pub state_out: fastattn_tensor,
+    pub offsets: fastattn_tensor,
+    pub lengths: fastattn_tensor,
+    pub slots: fastattn_tensor,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_rwkv_wkv7_forward_args, 1560, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastattn_rwkv_wkv7_backward_args {
+    pub struct_size: u64,
+    pub forward: *const fastattn_rwkv_wkv7_forward_args,
+    pub dy: fastattn_tensor,
+    pub dstate_out: fastattn_tensor,
+    pub dr: fastattn_tensor,
+    pub dk: fastattn_tensor,
+    pub dv: fastattn_tensor,
+    pub dlog_decay: fastattn_tensor,
+    pub da: fastattn_tensor,
+    pub db: fastattn_tensor,
+    pub dstate: fastattn_tensor,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_rwkv_wkv7_backward_args, 1184, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
 pub struct fastattn_rwkv_matrix {
     pub struct_size: u64,
     pub weight: fastattn_tensor,
@@ -1218,6 +1296,66 @@ unsafe extern "C" {
     pub fn fastattn_rwkv_wkv4_backward_kernel_name(
         plan: fastattn_plan,
         args: *const fastattn_rwkv_wkv4_backward_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_wkv6_forward(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_rwkv_wkv6_forward_args,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_wkv6_forward_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_wkv6_forward_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_wkv6_forward_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_wkv6_forward_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_wkv6_backward(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_rwkv_wkv6_backward_args,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_wkv6_backward_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_wkv6_backward_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_wkv6_backward_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_wkv6_backward_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_wkv7_forward(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_rwkv_wkv7_forward_args,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_wkv7_forward_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_wkv7_forward_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_wkv7_forward_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_wkv7_forward_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_wkv7_backward(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_rwkv_wkv7_backward_args,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_wkv7_backward_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_wkv7_backward_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_wkv7_backward_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_wkv7_backward_args,
         name: *mut *const c_char,
     ) -> fastattn_status;
     pub fn fastattn_rwkv_quantize(

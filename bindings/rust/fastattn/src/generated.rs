@@ -1791,6 +1791,206 @@ pub mod rwkv {
         }
     }
 
+    /// `fastattn_rwkv_wkv6_forward_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct Wkv6ForwardArgs<'a> {
+        /// [B, T, H, N] or [T, H, N]
+        pub r: Tensor<'a>,
+        /// as r
+        pub k: Tensor<'a>,
+        /// as r
+        pub v: Tensor<'a>,
+        /// r's shape, or [H, N] for WKV-5: the plan's type or FLOAT32
+        pub log_decay: Tensor<'a>,
+        /// [H, N]: the plan's type or FLOAT32
+        pub u: Tensor<'a>,
+        /// output, as r
+        pub y: TensorMut<'a>,
+        /// optional: FLOAT32 [B, H, N, N]
+        pub state: Tensor<'a>,
+        /// optional output, as state; with slots, the pool [S, H, N, N]
+        pub state_out: TensorMut<'a>,
+        /// ragged only, and required: INT32 [B + 1]
+        pub offsets: Tensor<'a>,
+        /// optional, padded only: INT32 [B]
+        pub lengths: Tensor<'a>,
+        /// optional: INT32 [B]
+        pub slots: Tensor<'a>,
+        /// optional: see core.h
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for Wkv6ForwardArgs<'_> {
+        type Raw = sys::fastattn_rwkv_wkv6_forward_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.r = call.tensor("r", self.r)?;
+            raw.k = call.tensor("k", self.k)?;
+            raw.v = call.tensor("v", self.v)?;
+            raw.log_decay = call.tensor("log_decay", self.log_decay)?;
+            raw.u = call.tensor("u", self.u)?;
+            raw.y = call.tensor("y", self.y)?;
+            raw.state = call.tensor("state", self.state)?;
+            raw.state_out = call.tensor("state_out", self.state_out)?;
+            raw.offsets = call.tensor("offsets", self.offsets)?;
+            raw.lengths = call.tensor("lengths", self.lengths)?;
+            raw.slots = call.tensor("slots", self.slots)?;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
+    /// `fastattn_rwkv_wkv6_backward_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct Wkv6BackwardArgs<'a> {
+        /// Forward's arguments. Backward computes the states again, so it needs `state` as
+        /// it was: it refuses slots and a state that was updated in place. It does not use
+        /// y or state_out.
+        pub forward: Option<&'a Wkv6ForwardArgs<'a>>,
+        /// as r
+        pub dy: Tensor<'a>,
+        /// optional: the gradient of the state that forward gave
+        pub dstate_out: Tensor<'a>,
+        /// output, as r
+        pub dr: TensorMut<'a>,
+        /// output, as r
+        pub dk: TensorMut<'a>,
+        /// output, as r
+        pub dv: TensorMut<'a>,
+        /// output, as log_decay; [H, N] is summed as du is
+        pub dlog_decay: TensorMut<'a>,
+        /// output, as u: summed over the batch, and NaN after any fault
+        pub du: TensorMut<'a>,
+        /// optional output, as state; may be the same view as dstate_out
+        pub dstate: TensorMut<'a>,
+        /// optional: see core.h
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for Wkv6BackwardArgs<'_> {
+        type Raw = sys::fastattn_rwkv_wkv6_backward_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.forward = call.pointer(self.forward)?;
+            raw.dy = call.tensor("dy", self.dy)?;
+            raw.dstate_out = call.tensor("dstate_out", self.dstate_out)?;
+            raw.dr = call.tensor("dr", self.dr)?;
+            raw.dk = call.tensor("dk", self.dk)?;
+            raw.dv = call.tensor("dv", self.dv)?;
+            raw.dlog_decay = call.tensor("dlog_decay", self.dlog_decay)?;
+            raw.du = call.tensor("du", self.du)?;
+            raw.dstate = call.tensor("dstate", self.dstate)?;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
+    /// `fastattn_rwkv_wkv7_forward_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct Wkv7ForwardArgs<'a> {
+        /// [B, T, H, N] or [T, H, N]
+        pub r: Tensor<'a>,
+        /// as r
+        pub k: Tensor<'a>,
+        /// as r
+        pub v: Tensor<'a>,
+        /// r's shape: the plan's type or FLOAT32
+        pub log_decay: Tensor<'a>,
+        /// as r
+        pub a: Tensor<'a>,
+        /// as r
+        pub b: Tensor<'a>,
+        /// output, as r
+        pub y: TensorMut<'a>,
+        /// optional: FLOAT32 [B, H, N, N]
+        pub state: Tensor<'a>,
+        /// optional output, as state; with slots, the pool [S, H, N, N]
+        pub state_out: TensorMut<'a>,
+        /// ragged only, and required: INT32 [B + 1]
+        pub offsets: Tensor<'a>,
+        /// optional, padded only: INT32 [B]
+        pub lengths: Tensor<'a>,
+        /// optional: INT32 [B]
+        pub slots: Tensor<'a>,
+        /// optional: see core.h
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for Wkv7ForwardArgs<'_> {
+        type Raw = sys::fastattn_rwkv_wkv7_forward_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.r = call.tensor("r", self.r)?;
+            raw.k = call.tensor("k", self.k)?;
+            raw.v = call.tensor("v", self.v)?;
+            raw.log_decay = call.tensor("log_decay", self.log_decay)?;
+            raw.a = call.tensor("a", self.a)?;
+            raw.b = call.tensor("b", self.b)?;
+            raw.y = call.tensor("y", self.y)?;
+            raw.state = call.tensor("state", self.state)?;
+            raw.state_out = call.tensor("state_out", self.state_out)?;
+            raw.offsets = call.tensor("offsets", self.offsets)?;
+            raw.lengths = call.tensor("lengths", self.lengths)?;
+            raw.slots = call.tensor("slots", self.slots)?;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
+    /// `fastattn_rwkv_wkv7_backward_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct Wkv7BackwardArgs<'a> {
+        /// as for WKV-6
+        pub forward: Option<&'a Wkv7ForwardArgs<'a>>,
+        /// as r
+        pub dy: Tensor<'a>,
+        /// optional: the gradient of the state that forward gave
+        pub dstate_out: Tensor<'a>,
+        /// output, as r
+        pub dr: TensorMut<'a>,
+        /// output, as r
+        pub dk: TensorMut<'a>,
+        /// output, as r
+        pub dv: TensorMut<'a>,
+        /// output, as log_decay
+        pub dlog_decay: TensorMut<'a>,
+        /// output, as r
+        pub da: TensorMut<'a>,
+        /// output, as r
+        pub db: TensorMut<'a>,
+        /// optional output, as state; may be the same view as dstate_out
+        pub dstate: TensorMut<'a>,
+        /// optional: see core.h
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for Wkv7BackwardArgs<'_> {
+        type Raw = sys::fastattn_rwkv_wkv7_backward_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.forward = call.pointer(self.forward)?;
+            raw.dy = call.tensor("dy", self.dy)?;
+            raw.dstate_out = call.tensor("dstate_out", self.dstate_out)?;
+            raw.dr = call.tensor("dr", self.dr)?;
+            raw.dk = call.tensor("dk", self.dk)?;
+            raw.dv = call.tensor("dv", self.dv)?;
+            raw.dlog_decay = call.tensor("dlog_decay", self.dlog_decay)?;
+            raw.da = call.tensor("da", self.da)?;
+            raw.db = call.tensor("db", self.db)?;
+            raw.dstate = call.tensor("dstate", self.dstate)?;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
     /// `fastattn_rwkv_matrix`.
     #[derive(Clone, Copy, Debug, Default)]
     pub struct Matrix<'a> {
@@ -2197,6 +2397,190 @@ pub mod rwkv {
             let mut answer = std::ptr::null();
             check(unsafe {
                 sys::fastattn_rwkv_wkv4_backward_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_rwkv_wkv6_forward`.
+        pub fn wkv6_forward(&self, stream: &Stream, args: &Wkv6ForwardArgs) -> Result<()> {
+            let mut call = Call::new("rwkv_wkv6_forward", Some(stream));
+            check(unsafe {
+                sys::fastattn_rwkv_wkv6_forward(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_rwkv_wkv6_forward_workspace_size`.
+        pub fn wkv6_forward_workspace_size(&self, args: &Wkv6ForwardArgs) -> Result<u64> {
+            let mut call = Call::new("rwkv_wkv6_forward_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_rwkv_wkv6_forward_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_rwkv_wkv6_forward_kernel_name`.
+        pub fn wkv6_forward_kernel_name(
+            &self,
+            args: &Wkv6ForwardArgs,
+        ) -> Result<&'static str> {
+            let mut call = Call::new("rwkv_wkv6_forward_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_rwkv_wkv6_forward_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_rwkv_wkv6_backward`.
+        pub fn wkv6_backward(
+            &self,
+            stream: &Stream,
+            args: &Wkv6BackwardArgs,
+        ) -> Result<()> {
+            let mut call = Call::new("rwkv_wkv6_backward", Some(stream));
+            check(unsafe {
+                sys::fastattn_rwkv_wkv6_backward(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_rwkv_wkv6_backward_workspace_size`.
+        pub fn wkv6_backward_workspace_size(&self, args: &Wkv6BackwardArgs) -> Result<u64> {
+            let mut call = Call::new("rwkv_wkv6_backward_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_rwkv_wkv6_backward_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_rwkv_wkv6_backward_kernel_name`.
+        pub fn wkv6_backward_kernel_name(
+            &self,
+            args: &Wkv6BackwardArgs,
+        ) -> Result<&'static str> {
+            let mut call = Call::new("rwkv_wkv6_backward_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_rwkv_wkv6_backward_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_rwkv_wkv7_forward`.
+        pub fn wkv7_forward(&self, stream: &Stream, args: &Wkv7ForwardArgs) -> Result<()> {
+            let mut call = Call::new("rwkv_wkv7_forward", Some(stream));
+            check(unsafe {
+                sys::fastattn_rwkv_wkv7_forward(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_rwkv_wkv7_forward_workspace_size`.
+        pub fn wkv7_forward_workspace_size(&self, args: &Wkv7ForwardArgs) -> Result<u64> {
+            let mut call = Call::new("rwkv_wkv7_forward_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_rwkv_wkv7_forward_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_rwkv_wkv7_forward_kernel_name`.
+        pub fn wkv7_forward_kernel_name(
+            &self,
+            args: &Wkv7ForwardArgs,
+        ) -> Result<&'static str> {
+            let mut call = Call::new("rwkv_wkv7_forward_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_rwkv_wkv7_forward_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_rwkv_wkv7_backward`.
+        pub fn wkv7_backward(
+            &self,
+            stream: &Stream,
+            args: &Wkv7BackwardArgs,
+        ) -> Result<()> {
+            let mut call = Call::new("rwkv_wkv7_backward", Some(stream));
+            check(unsafe {
+                sys::fastattn_rwkv_wkv7_backward(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_rwkv_wkv7_backward_workspace_size`.
+        pub fn wkv7_backward_workspace_size(&self, args: &Wkv7BackwardArgs) -> Result<u64> {
+            let mut call = Call::new("rwkv_wkv7_backward_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_rwkv_wkv7_backward_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_rwkv_wkv7_backward_kernel_name`.
+        pub fn wkv7_backward_kernel_name(
+            &self,
+            args: &Wkv7BackwardArgs,
+        ) -> Result<&'static str> {
+            let mut call = Call::new("rwkv_wkv7_backward_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_rwkv_wkv7_backward_kernel_name(
                     self.as_raw(),
                     &args.lower(&mut call)?,
                     &mut answer,

@@ -1,0 +1,1 @@
+target_sources(fastattn PRIVATE recurrence.cpp)
