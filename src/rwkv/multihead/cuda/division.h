@@ -1,0 +1,53 @@
+// How a batch is divided among blocks. A block takes one head of a whole sequence, or of one
+// segment of a sequence that is split.
+#pragma once
+
+#include "core/launch.h"
+#include "core/workspace.h"
+#include "rwkv/multihead/problem.h"
+
+namespace fastattn::rwkv::multihead {
+
+struct Division {
+  // Splitting does the work about twice, so it pays only from this many segments on.
+  static constexpr int kLeastSegments = 6;
+
+  Batch batch;
+  int32_t heads;
+  int32_t* highest;     // ragged: for each sequence, what Batch::member() needs
+  int32_t segment = 0;  // tokens
+  int32_t places = 0;   // for segments, of which some stay empty; 0: nothing is split
+
+  // The place of the first segment of a sequence that starts at this row of the whole batch. The
+  // second term makes room for each split sequence's last, short segment.
+  [[nodiscard]] FASTATTN_PORTABLE int32_t first_place(int32_t position) const {
+    return position / segment + position / (kLeastSegments * segment);
+  }
+  // The places come first. An empty batch keeps one unit, to fill its rows.
+  [[nodiscard]] FASTATTN_PORTABLE int32_t units() const {
+    return places + std::max(batch.count, 1);
+  }
+  [[nodiscard]] FASTATTN_PORTABLE int64_t blocks() const { return int64_t{units()} * heads; }
+};
+
+// With nothing split.
+inline Division divide(const Problem& problem, WorkspaceCutter& cutter) {
+  const Batch& batch = problem.batch;
+  return {batch, problem.heads, cutter.take<int32_t>(batch.axis.ragged ? batch.count : 0)};
+}
+
+// Room for a state before every `interval` tokens of every sequence and head.
+inline int64_t checkpoint_count(const Problem& problem, int interval) {
+  return (problem.batch.total_rows() / interval + problem.batch.count) * problem.heads;
+}
+
+// Places a ragged batch's sequences, and records the batch's first fault. It launches nothing for
+// a padded batch, whose first block finds that fault.
+void place_sequences(const Division& division, const Launch& launch);
+
+// WKV-6's sums over the batch: each block gives N for du and N for a shared decay.
+inline constexpr int kBatchSums = 2;
+void add_batch_sums(const BackwardProblem& problem, const Division& division, const float* parts,
+                    const Launch& launch);
+
+}  // namespace fastattn::rwkv::multihead
