@@ -46,6 +46,9 @@ add_executable(fastattn_tests
   rwkv/call.cpp
   rwkv/oracle.cpp
   rwkv/recurrence.cpp
+  wkv/call.cpp
+  wkv/case.cpp
+  wkv/oracle.cpp
   support/support_test.cpp
   abi/structs_test.cpp
   core/context_test.cpp
@@ -83,12 +86,15 @@ add_executable(fastattn_tests
   rwkv/wkv_test.cpp
   rwkv/products_test.cpp
   rwkv/blocks_test.cpp
-  rwkv/refusals_test.cpp)
+  rwkv/refusals_test.cpp
+  wkv/oracle_test.cpp
+  wkv/results_test.cpp
+  wkv/contract_test.cpp)
 if(FASTATTN_HAS_CUDA)
   target_sources(fastattn_tests PRIVATE
     core/cuda_test.cpp attention/cuda_test.cpp attention/paged_cuda_test.cpp
     attention/mapping_test.cpp softmax/cuda_test.cpp staged/cuda_test.cpp
-    blocksparse/cuda_test.cpp transducer/cuda_test.cpp rwkv/cuda_test.cpp)
+    blocksparse/cuda_test.cpp transducer/cuda_test.cpp rwkv/cuda_test.cpp wkv/cuda_test.cpp)
   target_link_libraries(fastattn_tests PRIVATE CUDA::cudart_static)
 endif()
 set_target_properties(fastattn_tests PROPERTIES
@@ -111,7 +117,8 @@ set_source_files_properties(${grouping} PROPERTIES INCLUDE_DIRECTORIES ${PROJECT
 get_target_property(bodies fastattn_tests SOURCES)
 list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")
 list(REMOVE_ITEM bodies attention/large_test.cpp blocksparse/large_test.cpp)
-list(APPEND bodies transducer/call.cpp transducer/samples.cpp rwkv/call.cpp blocksparse/call.cpp)
+list(APPEND bodies transducer/call.cpp transducer/samples.cpp rwkv/call.cpp blocksparse/call.cpp
+  wkv/call.cpp)
 set_source_files_properties(${bodies} PROPERTIES COMPILE_OPTIONS -O0)
 
 option(FASTATTN_PRECOMPILE_GTEST "Precompile GoogleTest's header for the test bodies" OFF)

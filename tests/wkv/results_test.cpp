@@ -1,0 +1,261 @@
+// Forward and backward against the oracle. The tuned kernels take chunks of 16 tokens, and with few
+// heads split a sequence of more than 384 into segments. The general one stages 8 tokens, and its
+// backward keeps the state of every 32nd.
+#include "wkv/call.h"
+
+namespace fastattn::test::wkv {
+namespace {
+
+using Wkv67 = BackendTest;
+FASTATTN_TEST_ON(Wkv67, kUpToSm80);
+
+constexpr int kStorages = static_cast<int>(Storage::kStrided) + 1;
+constexpr int kStateStorages = static_cast<int>(StateStorage::kUnlike) + 1;
+constexpr int kCarries = static_cast<int>(Carry::kNone) + 1;
+constexpr std::array kMixtures{Decay::kRare, Decay::kPerChannel, Decay::kPerToken,
+                               Decay::kPerElement};
+
+TEST_P(Wkv67, Smoke) {
+  const Cases cases{{.batch = full(1, 16), .carry = Carry::kFresh, .decay = Decay::kMild},
+                    {.batch = full(2, 48)}};
+  check(device(), in_every_type(in_versions(cases)));
+}
+
+TEST_P(Wkv67, SanitizeEveryType) {
+  const Cases cases{
+      {.batch = with_lengths(35, {35, 3})},
+      {.size = 24, .batch = with_margin({19, 0, 5}), .float_decay = true},
+      {.size = 16, .batch = full(1, 33), .decay = Decay::kPerElement, .float_u = true}};
+  check(device(), in_every_type(in_versions(cases, {5, 6, 7})));
+}
+
+TEST_P(Wkv67, LengthsAtChunkEdges) {
+  Cases cases;
+  for (const int tokens : {1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 97}) {
+    cases.push_back({.batch = full(tokens < 7 ? 4 : 1, tokens), .float_decay = tokens % 3 == 0});
+  }
+  const Lengths lengths{17, 0, 1, 33, 8, 16, 15, 32, 0, 9, 47};
+  cases.push_back({.size = 32, .batch = with_lengths(49, lengths)});
+  cases.push_back({.size = 32, .batch = with_margin(lengths)});
+  check(device(), in_alternate_types(in_versions(cases)));
+}
+
+TEST_P(Wkv67, SanitizeHeadSizes) {
+  Cases cases;
+  for (const int size : {1, 5, 8, 16, 40, 56, 64, 65, 128}) {
+    cases.push_back({.size = size, .batch = ragged({34, 3})});
+  }
+  check(device(), in_every_type(in_versions(cases)));
+}
+
+// The middle levels straddle those where the product of a chunk's decays leaves a type's range.
+TEST_P(Wkv67, DecayLevels) {
+  Cases cases;
+  for (const double level :
+       {0.0, -1e-4, -0.6, -0.75, -1.5, -3.0, -5.5, -7.0, -12.0, -25.0, -6e4, -kInfinity}) {
+    cases.push_back({.size = 32,
+                     .batch = full(1, 41),
+                     .decay = Decay::kLevel,
+                     .level = level,
+                     .float_decay = cases.size() % 2 == 1});
+  }
+  check(device(), in_every_type(in_versions(cases, {5, 6, 7})));
+}
+
+TEST_P(Wkv67, DecayMixtures) {
+  Cases cases;
+  for (const Decay decay : kMixtures) {
+    cases.push_back({.batch = full(1, 70), .decay = decay});
+    cases.push_back({.size = 16, .batch = ragged({37, 18}), .decay = decay, .float_decay = true});
+  }
+  check(device(), in_every_type(in_versions(cases)));
+}
+
+TEST_P(Wkv67, ZeroDecayErasesAHugeState) {
+  Cases cases;
+  for (const int token : {0, 5, 15, 16}) {
+    cases.push_back({.size = 32, .batch = full(1, 40), .decay = Decay::kMild, .erase_at = token});
+  }
+  // Here the huge state crosses segments first.
+  cases.push_back({.size = 16,
+                   .heads = 2,
+                   .batch = full(1, 400),
+                   .decay = Decay::kLevel,
+                   .level = -1e-2,
+                   .erase_at = 130});
+  check(device(), in_every_type(in_versions(cases)));
+}
+
+// The chunk's triangular system is then far from the identity.
+TEST_P(Wkv67, RepeatedTokens) {
+  check(device(),
+        in_every_type(Cases{
+            {.batch = full(1, 100), .repeated = true},
+            {.batch = full(1, 70), .decay = Decay::kLevel, .level = -0.01, .repeated = true}}));
+}
+
+TEST_P(Wkv67, SplitSequences) {
+  Cases cases;
+  for (const int tokens : {384, 385, 448, 449}) {
+    cases.push_back({.size = 32, .heads = 1 + tokens % 2, .batch = full(1, tokens)});
+  }
+  cases.push_back({.heads = 1, .batch = full(1, 701), .float_decay = true});
+  // With slow decays, every segment's state and gradient reach all the others.
+  for (const Carry carry : {Carry::kBoth, Carry::kInPlace, Carry::kNone}) {
+    cases.push_back({.size = 32,
+                     .heads = 2,
+                     .batch = full(1, 530),
+                     .carry = carry,
+                     .decay = Decay::kLevel,
+                     .level = -4e-3});
+  }
+  for (const Decay decay : kMixtures) {
+    cases.push_back({.size = 24, .heads = 2, .batch = full(1, 400), .decay = decay});
+  }
+  check(device(), in_alternate_types(in_versions(cases)));
+}
+
+TEST_P(Wkv67, SanitizeSplitBatches) {
+  const Case slow{.size = 16, .heads = 2, .decay = Decay::kLevel, .level = -0.02};
+  Cases cases(5, slow);
+  cases[0].batch = with_margin({5, 449, 0, 385, 17, 700, 384, 0});
+  cases[1].batch = with_lengths(450, {450, 0, 385, 64, 1});
+  cases[1].carry = Carry::kInPlace;
+  cases[2].batch = ragged({400, 390, 9, 513});
+  cases[2].slots = {5, -1, 0, 2};
+  cases[3].batch = with_lengths(400, {400, 401, 399});  // a fault
+  cases[4].batch = full(2, 390);
+  cases[4].storage = Storage::kUnlike;
+  cases[4].state_storage = StateStorage::kUnlike;
+  cases[4].pooled = true;
+  Cases all = in_versions(cases, {5, 6, 7});
+  for (size_t i = 0; i < all.size(); ++i) all[i].dtype = kShortTypes.at(i % 2);
+  check(device(), all);
+}
+
+TEST_P(Wkv67, SanitizeEveryStorage) {
+  Cases cases;
+  for (const Batch& batch : {with_lengths(19, {19, 6}), with_margin({18, 0, 5})}) {
+    for (int storage = 0; storage < kStorages; ++storage) {
+      cases.push_back({.size = 24,
+                       .batch = batch,
+                       .float_decay = cases.size() % 4 == 1,
+                       .storage = static_cast<Storage>(storage),
+                       .state_storage = static_cast<StateStorage>(cases.size() % kStateStorages)});
+    }
+  }
+  check(device(), in_alternate_types(in_versions(cases, {5, 6, 7})));
+}
+
+TEST_P(Wkv67, OneMisalignedStream) {
+  Cases cases;
+  for (const Name name : {kR, kK, kV, kDecay, kA, kB, kDy, kY, kDr, kDk, kDv, kDdecay, kDa, kDb}) {
+    cases.push_back({.size = 16, .batch = full(1, 18), .misaligned = name});
+  }
+  check(device(), in_versions(cases));
+}
+
+TEST_P(Wkv67, SanitizeStates) {
+  Cases cases;
+  for (int carry = 0; carry < kCarries; ++carry) {
+    for (const Batch& batch : {with_lengths(35, {35, 0, 4}), full(6, 1)}) {
+      cases.push_back({.size = 32, .batch = batch, .carry = static_cast<Carry>(carry)});
+    }
+  }
+  check(device(), in_every_type(in_versions(cases)));
+}
+
+TEST_P(Wkv67, SanitizeSlots) {
+  const Lengths slots{5, -1, 0, 3, INT32_MIN};
+  const Cases cases{
+      {.batch = full(5, 1), .slots = slots},
+      {.size = 40, .batch = ragged({1, 1, 0, 1, 1}), .slots = slots, .storage = Storage::kUnlike},
+      {.size = 32, .batch = with_lengths(20, {20, 9, 0, 17, 0}), .slots = slots},
+      {.size = 32,
+       .batch = with_margin({1, 20, 33, 1, 2}),
+       .slots = slots,
+       .state_storage = StateStorage::kTransposed}};
+  check(device(), in_alternate_types(in_versions(cases, {5, 6, 7})));
+}
+
+TEST_P(Wkv67, ManySequences) {
+  Random random(3);
+  Lengths lengths(1100);
+  for (int& length : lengths) length = random.between(0, 6);
+  lengths[700] = 400;
+  const Cases cases{{.size = 8, .heads = 1, .batch = ragged(lengths), .float_u = true},
+                    // More heads than one axis of a grid holds.
+                    {.size = 1, .heads = 33000, .batch = full(2, 1)}};
+  check(device(), in_versions(cases));
+}
+
+TEST_P(Wkv67, SanitizeEmpty) {
+  Cases cases;
+  for (const Batch& batch : {full(0, 8), full(2, 0), with_lengths(8, {0, 0}), ragged({}),
+                             with_margin({}), ragged({0, 0}), with_margin({0})}) {
+    cases.push_back({.size = 8, .heads = 2, .batch = batch});
+  }
+  cases.push_back({.size = 8, .heads = 2, .batch = full(2, 0), .carry = Carry::kFresh});
+  cases.push_back({.heads = 0, .batch = full(2, 8)});
+  cases.push_back({.size = 0, .heads = 2, .batch = ragged({3, 4})});
+  check(device(), in_alternate_types(in_versions(cases, {5, 6, 7})));
+}
+
+TEST_P(Wkv67, SanitizeFaults) {
+  Cases cases;
+  for (const Lengths& offsets : kBadOffsets) {
+    cases.push_back({.size = 16, .batch = with_offsets(40, offsets)});
+  }
+  for (const int length : {-1, 21, INT32_MAX, INT32_MIN}) {
+    cases.push_back({.size = 16,
+                     .batch = with_lengths(20, {17, length, 20}),
+                     .carry = static_cast<Carry>(cases.size() % 3)});
+  }
+  // The pool has five rows.
+  cases.push_back({.size = 16, .batch = full(3, 1), .slots = {4, 5, 0}});
+  cases.push_back({.size = 16, .batch = ragged({18, 4, 3}), .slots = {1, INT32_MAX, -1}});
+  cases.push_back({.size = 16, .batch = with_lengths(9, {10, 9, 3}), .slots = {1, 2, 3}});
+  check(device(), in_alternate_types(in_versions(cases, {5, 6, 7})));
+}
+
+Case draw_case(uint64_t seed) {
+  Random random(seed);
+  Case c{.version = random.pick({5, 6, 6, 7, 7, 7}),
+         .dtype = random.pick({kHalf, kBfloat, kHalf, kBfloat, kFloat}),
+         .seed = seed};
+  const bool split = random.chance(0.06);
+  const int longest = split ? 600 : random.pick({3, 20, 20, 70}), widest = longest > 20 ? 32 : 72;
+  c.size = random.chance(0.8) ? 8 * random.between(1, widest / 8) : random.between(1, widest);
+  Lengths lengths(random.between(1, longest > 20 ? 2 : 4));
+  for (int& length : lengths) length = draw_length(random, longest);
+  // A lone token's results hang on one dot product for each head, which is too few to average.
+  lengths.push_back(split ? random.between(385, longest) : random.between(3, longest));
+  std::swap(lengths.back(), lengths[random.bits() % lengths.size()]);
+  const int count = static_cast<int>(lengths.size()), most = std::ranges::max(lengths);
+  c.batch = random.pick({ragged(lengths), with_margin(lengths), full(count, most),
+                         with_lengths(most + random.between(0, 2), lengths)});
+  if (random.chance(0.15)) {
+    for (int i = 0; i < count; ++i) {
+      c.slots.push_back(lengths[i] < most && random.chance(0.3) ? -1 : (i + 3) % (count + 2));
+    }
+  }
+  c.carry = static_cast<Carry>(random.between(0, kCarries - 1));
+  if (random.chance(0.4)) c.decay = kMixtures.at(random.bits() % kMixtures.size());
+  if (split) {
+    c.size = std::max(c.size, 16);
+    c.heads = 2;
+    // WKV-5's gradient of the decay would have too few elements that matter.
+    c.version = std::max(c.version, 6);
+  }
+  c.float_decay = random.chance(0.5);
+  c.float_u = random.chance(0.5);
+  c.storage = static_cast<Storage>(random.between(0, kStorages - 1));
+  c.state_storage = static_cast<StateStorage>(random.between(0, kStateStorages - 1));
+  c.pooled = random.chance(0.5);
+  return c;
+}
+
+TEST_P(Wkv67, PropertyRandomCases) { check(device(), random_cases(draw_case)); }
+
+}  // namespace
+}  // namespace fastattn::test::wkv
