@@ -15,11 +15,11 @@ import torch
 
 import fastattn
 from cases import Case, Peer, Trial
-from families import attention, blocksparse, decode, rwkv4, softmax, staged, transducer
+from families import attention, blocksparse, decode, rwkv4, softmax, staged, transducer, wkv
 from timing import CpuTimer, GpuTimer, Timer, measure_waiting, peak_mib
 
 # Attention comes last, because its last peers attach the profiler.
-FAMILIES = [softmax, staged, transducer, rwkv4, blocksparse, decode, attention]
+FAMILIES = [softmax, staged, transducer, rwkv4, wkv, blocksparse, decode, attention]
 
 
 def parse_arguments() -> argparse.Namespace:

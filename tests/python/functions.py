@@ -32,6 +32,14 @@ def _wkv4(w, u, k, v, aa, bb, pp, lengths):
     return y, *state
 
 
+def _wkv6(r, k, v, decay, u, state, lengths):
+    return fastattn.wkv6(r, k, v, -abs(decay), u, state, lengths=lengths)
+
+
+def _wkv7(r, k, v, decay, a, b, state, table):
+    return fastattn.wkv7(r, k, v, -abs(decay), a / 8, b / 8, state, cu_seqlens=table)
+
+
 def _ragged(table):
     return {"cu_seqlens_q": table, "cu_seqlens_k": table}
 
@@ -93,6 +101,8 @@ CASES = {
         TARGETS,
     ),
     "wkv4": Case(_wkv4, [(8,), (8,), (2, 5, 8), (2, 5, 8), (2, 8), (2, 8), (2, 8)], ([5, 2],)),
+    "wkv6": Case(_wkv6, [(2, 5, 2, 8)] * 3 + [(2, 8), (2, 8), (2, 2, 8, 8)], ([5, 2],)),
+    "wkv7": Case(_wkv7, [(7, 2, 8)] * 6 + [(2, 2, 8, 8)], ([0, 5, 7],)),
 }
 
 

@@ -23,6 +23,7 @@ from ._transducer import (
     rnnt_loss,
     rnnt_loss_and_gradient,
 )
+from .rwkv._multihead import wkv6, wkv6_backward, wkv7, wkv7_backward
 from .rwkv._wkv4 import wkv4, wkv4_backward
 
 __version__ = f"{_abi.VERSION_MAJOR}.{_abi.VERSION_MINOR}.{_abi.VERSION_PATCH}"
@@ -59,4 +60,8 @@ __all__ = [
     "synchronize",
     "wkv4",
     "wkv4_backward",
+    "wkv6",
+    "wkv6_backward",
+    "wkv7",
+    "wkv7_backward",
 ]

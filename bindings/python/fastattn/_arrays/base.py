@@ -158,6 +158,10 @@ class Arrays(abc.ABC):
             return self._contiguous_copy(array)
         return array
 
+    def wide_rows(self, array: Array) -> Array:
+        """As `rows`, for an accepted float32 array that a tuned kernel reads beside 16-bit ones."""
+        return self._contiguous_copy(array) if self.on_gpu and self._is_misaligned(array) else array
+
     def scores(self, name: str, array: Array) -> Array:
         """Accepts scores, which tuned kernels take at any alignment if each row is contiguous."""
         array = self.accept(name, array)
@@ -167,8 +171,11 @@ class Arrays(abc.ABC):
 
     def needs_repacking(self, array: Array) -> bool:
         """Tuned kernels load 16-bit rows in aligned pieces of 16 bytes, and do not broadcast."""
+        return array.itemsize == 2 and self._is_misaligned(array)
+
+    def _is_misaligned(self, array: Array) -> bool:
         shape = array.shape
-        if array.itemsize != 2 or not shape or shape[-1] % 8:
+        if not shape or shape[-1] % 8:
             return False
         *outer, inner = self._strides(array)
         if inner != 1 or self.address(array) % 16:

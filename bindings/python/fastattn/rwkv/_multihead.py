@@ -1,0 +1,241 @@
+"""The recurrences of RWKV-5, 6 and 7, whose heads each keep a matrix."""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from .. import _abi
+from .._arguments import require_rank
+from .._arrays import Array, Arrays, arrays_of
+from .._eager import eager
+from .._errors import ArgumentError
+from .._function import INDICES, OPTIONAL, REQUIRED, ROWS, Function, Named, Spec, spec_of
+from .._handles import Context, Handle, context_for
+from .._operation import Operation
+
+_STREAMS = dict.fromkeys(("r", "k", "v", "log_decay"), ROWS)
+_BATCH = {"state": OPTIONAL, "offsets": INDICES, "lengths": INDICES}
+
+# In float32 these suit streams of every type, and keep a float32 gradient.
+_WIDE = ("log_decay", "u")
+
+
+@dataclass
+class _Multihead(Function):
+    outputs: ClassVar = {"y": ROWS, "state_out": OPTIONAL}
+    labels: ClassVar = {"offsets": "cu_seqlens"}
+    forward_operation: ClassVar[Operation]
+    backward_operation: ClassVar[Operation]
+
+    def autocast(self, arrays: Arrays, given: Sequence[Array]) -> Sequence[Array]:
+        lowered = [
+            array
+            if name in _WIDE and getattr(array, "itemsize", 0) != 2
+            else arrays.autocast(array)
+            for name, array in zip(self.inputs, given[: self.lowered], strict=False)
+        ]
+        return (*lowered, *given[self.lowered :])
+
+    def check(self, arrays: Arrays, named: Named) -> None:
+        r, offsets = named["r"], named["offsets"]
+        if offsets is None:
+            require_rank("r", r, [4], "[B, T, H, N], or else [T, H, N] with cu_seqlens")
+            return
+        require_rank("r", r, [3], "[T, H, N] with cu_seqlens")
+        if offsets.ndim != 1 or offsets.shape[0] == 0:
+            raise ArgumentError(f"cu_seqlens has shape {list(offsets.shape)}, but must be [B + 1]")
+
+    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
+        r, offsets = named["r"], named["offsets"]
+        batch = r.shape[0] if offsets is None else offsets.shape[0] - 1
+        heads, size = r.shape[-2:]
+        return [spec_of(arrays, r), ((batch, heads, size, size), _abi.DTYPE_FLOAT32)]
+
+    def repacked(self, arrays: Arrays, named: Named) -> Named:
+        named = super().repacked(arrays, named)
+        if named["r"].itemsize == 2 and named["log_decay"].itemsize == 4:
+            named["log_decay"] = arrays.wide_rows(named["log_decay"])
+        return named
+
+    def _pack(self, context: Context, named: Named) -> tuple[Handle, ctypes.Structure]:
+        plan = context.plan("rwkv", dtype=context.arrays.dtype(named["r"]))
+        return plan, self.forward_operation.pack(context.arrays, named)
+
+    def forward(self, context: Context, named: Named) -> None:
+        self.forward_operation.run(context, *self._pack(context, named))
+
+    def unused(self) -> Sequence[str]:
+        return tuple(self.outputs)
+
+    def backward(self, context: Context, named: Named) -> None:
+        arrays, operation = context.arrays, self.backward_operation
+        if "dy" not in named:
+            named["dy"] = arrays.zeros(*spec_of(arrays, named["r"]))
+        plan, forward = self._pack(context, named)
+        args = operation.pack(arrays, named, forward=ctypes.addressof(forward))
+        operation.run(context, plan, args)
+
+    def evaluate(
+        self, given: Sequence[Array], state_out: Array | None, slots: Array | None
+    ) -> tuple[Array, Array]:
+        if state_out is not None or slots is not None:
+            return self._serve(given, state_out, slots)
+        y, state = self(arrays_of("r", given[0]), given)
+        return y, state
+
+    @eager
+    def _serve(
+        self, given: Sequence[Array], state_out: Array | None, slots: Array | None
+    ) -> tuple[Array, Array]:
+        """Writes the new state into the caller's array, where autograd cannot follow."""
+        arrays = arrays_of("r", given[0])
+        named = self.gather(arrays, self.autocast(arrays, given))
+        if slots is None:
+            target, keyword = "state_out", "state_out"
+        elif state_out is None and named["state"] is not None:
+            target, keyword = "state", "slots"
+            # The pool as it was given, since `gather` may have copied it.
+            state_out, named["state"] = given[self.differentiable - 1], None
+        else:
+            raise ArgumentError("with slots, state is the pool and state_out must be None")
+        for name, array in (*named.items(), (target, arrays.accept(target, state_out))):
+            if arrays.needs_gradient(array):
+                raise ArgumentError(
+                    f"{name} requires a gradient, but {keyword} is for inference: "
+                    "call it under torch.no_grad()"
+                )
+        named = self.repacked(arrays, named)
+        named["slots"] = arrays.indices("slots", slots)
+        named["state_out"] = arrays.output(target, state_out)
+        named["y"] = arrays.empty_like(named["r"])
+        self.forward(context_for(arrays), named)
+        return named["y"], state_out
+
+
+@dataclass
+class _Wkv6(_Multihead):
+    name = "wkv6"
+    inputs: ClassVar = {**_STREAMS, "u": REQUIRED, **_BATCH}
+    differentiable, inseparable, lowered = 6, 5, 5
+    forward_operation = Operation("rwkv_wkv6_forward")
+    backward_operation = Operation("rwkv_wkv6_backward")
+
+
+@dataclass
+class _Wkv7(_Multihead):
+    name = "wkv7"
+    inputs: ClassVar = {**_STREAMS, "a": ROWS, "b": ROWS, **_BATCH}
+    differentiable, inseparable, lowered = 7, 6, 6
+    forward_operation = Operation("rwkv_wkv7_forward")
+    backward_operation = Operation("rwkv_wkv7_backward")
+
+
+def wkv6(
+    r: Array,
+    k: Array,
+    v: Array,
+    log_decay: Array,
+    u: Array,
+    state: Array | None = None,
+    *,
+    cu_seqlens: Array | None = None,
+    lengths: Array | None = None,
+    state_out: Array | None = None,
+    slots: Array | None = None,
+) -> tuple[Array, Array]:
+    """The recurrence of RWKV-5 and RWKV-6, differentiable in its arrays and the state.
+
+    For each token and head, with d = exp(log_decay):
+
+        y = S @ r + v * sum(r * u * k);   then S = S * d + outer(v, k)
+
+    Args:
+        log_decay: r's shape, or [H, N] for RWKV-5; r's type or float32.
+        u: [H, N]; r's type or float32.
+
+    The other arguments and the results are those of `wkv7`.
+    """
+    return _Wkv6().evaluate((r, k, v, log_decay, u, state, cu_seqlens, lengths), state_out, slots)
+
+
+def wkv7(
+    r: Array,
+    k: Array,
+    v: Array,
+    log_decay: Array,
+    a: Array,
+    b: Array,
+    state: Array | None = None,
+    *,
+    cu_seqlens: Array | None = None,
+    lengths: Array | None = None,
+    state_out: Array | None = None,
+    slots: Array | None = None,
+) -> tuple[Array, Array]:
+    """RWKV-7's recurrence, differentiable in its streams and the state.
+
+    For each token and head, with d = exp(log_decay):
+
+        S = S * d + outer(S @ a, b) + outer(v, k);   then y = S @ r
+
+    Args:
+        r, k, v, a, b: [B, T, H, N], or ragged [T, H, N]; float16, bfloat16 or float32; N <= 128.
+        log_decay: r's shape; r's type or float32. From -inf to 0.
+        state: float32 [B, H, N, N], as [value, key]. None is a fresh state of zeros.
+        cu_seqlens: ragged only, and required: int32 or int64 offsets [B + 1].
+        lengths: padded only: [B]. Tokens past a length leave the state alone and give zeros.
+        state_out: receives the new state, and may be `state`. For inference only.
+        slots: [B]. `state` is a pool [S, H, N, N], whose row slots[b] is updated in place. A
+            negative slot gives zeros; the others must be distinct. For inference only.
+
+    Returns:
+        y, as r, and the new state or the pool.
+    """
+    given = (r, k, v, log_decay, a, b, state, cu_seqlens, lengths)
+    return _Wkv7().evaluate(given, state_out, slots)
+
+
+@eager
+def wkv6_backward(
+    dy: Array,
+    r: Array,
+    k: Array,
+    v: Array,
+    log_decay: Array,
+    u: Array,
+    state: Array | None = None,
+    *,
+    dstate: Array | None = None,
+    cu_seqlens: Array | None = None,
+    lengths: Array | None = None,
+) -> tuple[Array, ...]:
+    """(dr, dk, dv, dlog_decay, du, the gradient of `state` or None) without autograd.
+
+    dy and the optional dstate are the gradients of `wkv6`'s results; the rest are its arguments.
+    """
+    given = (r, k, v, log_decay, u, state, cu_seqlens, lengths)
+    return tuple(_Wkv6().gradients(arrays_of("r", r), given, (), (dy, dstate)))
+
+
+@eager
+def wkv7_backward(
+    dy: Array,
+    r: Array,
+    k: Array,
+    v: Array,
+    log_decay: Array,
+    a: Array,
+    b: Array,
+    state: Array | None = None,
+    *,
+    dstate: Array | None = None,
+    cu_seqlens: Array | None = None,
+    lengths: Array | None = None,
+) -> tuple[Array, ...]:
+    """(dr, dk, dv, dlog_decay, da, db, the gradient of `state` or None) without autograd.
+
+    dy and the optional dstate are the gradients of `wkv7`'s results; the rest are its arguments.
+    """
+    given = (r, k, v, log_decay, a, b, state, cu_seqlens, lengths)
+    return tuple(_Wkv7().gradients(arrays_of("r", r), given, (), (dy, dstate)))
