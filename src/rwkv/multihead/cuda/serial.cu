@@ -370,7 +370,7 @@ ForwardParams lay_out(const Problem& problem, WorkspaceCutter& cutter) {
 }
 
 BackwardParams lay_out(const BackwardProblem& problem, WorkspaceCutter& cutter) {
-  BackwardParams params{problem, divide(problem, cutter)};
+  BackwardParams params{problem, divide(problem, cutter), nullptr, nullptr, 0, nullptr, {}};
   const int64_t area = int64_t{problem.size} * problem.size, blocks = params.division.blocks();
   params.checkpoints = cutter.take<float>(checkpoint_count(problem, kInterval) * area);
   params.recent_count = std::min(problem.batch.axis.extent, kInterval);
