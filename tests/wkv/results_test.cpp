@@ -100,6 +100,8 @@ TEST_P(Wkv67, SplitSequences) {
     cases.push_back({.size = 32, .heads = 1 + tokens % 2, .batch = full(1, tokens)});
   }
   cases.push_back({.heads = 1, .batch = full(1, 701), .float_decay = true});
+  // Enough work for segments longer than the shortest.
+  cases.push_back({.size = 8, .heads = 66, .batch = full(1, 500)});
   // With slow decays, every segment's state and gradient reach all the others.
   for (const Carry carry : {Carry::kBoth, Carry::kInPlace, Carry::kNone}) {
     cases.push_back({.size = 32,
