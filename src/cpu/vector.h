@@ -48,6 +48,11 @@ struct WkvSteps {
   WkvRows history;  // laid out as k: the state before each token. Null in a plain forward pass.
 };
 
+// The matrix whose element [i][j] is left[i] right[j]. `right` is padded as a tile's row is.
+struct Outer {
+  const float *left, *right;
+};
+
 struct VectorKernels {
   // c = a b and c += a b, where a is [c.rows, b.rows]. Every element's terms are summed in order
   // from zero, wherever it lies in c.
@@ -67,6 +72,12 @@ struct VectorKernels {
   void (*softmax_step)(const Tile& x, float* maxima, float* sums, float* decays);
   // x[i][j] = weights[i][j] (x[i][j] - means[j]): a gradient's way back through that softmax.
   void (*softmax_gradient)(const Tile& x, const Tile& weights, const float* means);
+  // x[i][j] = factors[i] source[i][j] + first[i][j] + second[i][j]. `source` may be x, and
+  // `second` may be null pointers.
+  void (*scale_rows_and_add)(const Tile& x, const Tile& source, const float* factors, Outer first,
+                             Outer second);
+  // sums[i] = the sum of x[i][j] y[i][j]. With a stride of 0, y is one row for all.
+  void (*dot_rows)(const Tile& x, const Tile& y, float* sums);
 
   // These work along one row, whose arrays are padded as a tile's are. Long sums stay accurate.
   // x = softmax(x), or zeros if all are -inf. A NaN or +inf makes all NaN, and the result false.
@@ -79,7 +90,8 @@ struct VectorKernels {
   void (*scale_and_add)(float* x, int count, float scale, const float* addends);
   // log of the sum of exp(x[j]): -inf if all are -inf, and NaN if one is NaN or +inf.
   double (*log_sum_exp)(const float* x, int count);
-  // x[j] = tanh(x[j]), and x[j] = 1 / (1 + exp(-x[j])).
+  // x[j] = exp(x[j]), x[j] = tanh(x[j]), and x[j] = 1 / (1 + exp(-x[j])).
+  void (*exp_row)(float* x, int count);
   void (*tanh_row)(float* x, int count);
   void (*sigmoid_row)(float* x, int count);
   // x[j] = scale clip(x[j], -bound, bound). NaN stays.

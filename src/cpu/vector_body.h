@@ -142,6 +142,26 @@ void softmax_gradient(const Tile& x, const Tile& weights, const float* means) {
   }
 }
 
+template <bool kSecond>
+void scale_rows_and_add(Tile x, Tile source, const float* factors, Outer first, Outer second) {
+  for (int i = 0; i < x.rows; ++i) {
+    const float factor = factors[i], first_left = first.left[i];
+    const float second_left = kSecond ? second.left[i] : 0;
+#pragma GCC unroll 4
+    for (int j = 0; j < x.columns; j += kWidth) {
+      Floats sum = first_left * load(first.right + j);
+      if constexpr (kSecond) sum += second_left * load(second.right + j);
+      store(x.data + i * x.stride + j, factor * load(source.data + i * source.stride + j) + sum);
+    }
+  }
+}
+
+void scale_rows_and_add(const Tile& x, const Tile& source, const float* factors, Outer first,
+                        Outer second) {
+  if (second.left == nullptr) return scale_rows_and_add<false>(x, source, factors, first, second);
+  scale_rows_and_add<true>(x, source, factors, first, second);
+}
+
 // ---- Passes along a row ----
 
 // `value`, loaded from position `first` of a row of `count`, with `padding` past the row's end.
@@ -169,6 +189,39 @@ double sum_row(int count, const Term& term) {
   double sum = 0;
   for (int lane = 0; lane < kWidth; ++lane) sum += sums[lane];
   return sum;
+}
+
+template <int kCount>
+float sum_pairwise(const float* x) {
+  if constexpr (kCount == 1) {
+    return *x;
+  } else {
+    return sum_pairwise<kCount / 2>(x) + sum_pairwise<kCount / 2>(x + kCount / 2);
+  }
+}
+
+// The lanes of kWidth rows are summed together, which compilers do with a tree of shuffles.
+void dot_rows(const Tile& x, const Tile& y, float* sums) {
+  const int columns = x.columns, whole = columns / kWidth * kWidth;
+  for (int first = 0; first < x.rows; first += kWidth) {
+    const int count = x.rows - first < kWidth ? x.rows - first : kWidth;
+    float lanes[kWidth * kWidth], totals[kWidth];
+    for (int64_t i = 0; i < kWidth; ++i) {
+      Floats sum{};
+      if (i < count) {
+        const float *left = x.data + (first + i) * x.stride,
+                    *right = y.data + (first + i) * y.stride;
+        for (int j = 0; j < whole; j += kWidth) sum += load(left + j) * load(right + j);
+        if (whole < columns) {
+          sum += within_row(load(left + whole) * load(right + whole), whole, columns, 0);
+        }
+      }
+      store(lanes + i * kWidth, sum);
+    }
+#pragma GCC unroll 1
+    for (int64_t i = 0; i < kWidth; ++i) totals[i] = sum_pairwise<kWidth>(lanes + i * kWidth);
+    for (int i = 0; i < count; ++i) sums[first + i] = totals[i];
+  }
 }
 
 // What to subtract before exponentiating. A NaN is passed over here, and reaches the sum.
@@ -221,6 +274,14 @@ double log_sum_exp(const float* x, int count) {
   return shift[0] + __builtin_log(sum);
 }
 
+void exp_row(float* x, int count) {
+  for (int j = 0; j < count; j += kWidth) {
+    const Floats value = load(x + j);
+    const Floats small = exp_nonpositive(at_most(value, -value));
+    store(x + j, value > 0.0F ? 1.0F / small : small);
+  }
+}
+
 void tanh_row(float* x, int count) {
   for (int j = 0; j < count; j += kWidth) store(x + j, hyperbolic_tangent(load(x + j)));
 }
@@ -261,11 +322,14 @@ constexpr VectorKernels kKernels{.product = product<false>,
                                  .exponentiate = exponentiate,
                                  .softmax_step = softmax_step,
                                  .softmax_gradient = softmax_gradient,
+                                 .scale_rows_and_add = scale_rows_and_add,
+                                 .dot_rows = dot_rows,
                                  .softmax_row = softmax_row,
                                  .weighted_sum = weighted_sum,
                                  .row_gradient = row_gradient,
                                  .scale_and_add = scale_and_add,
                                  .log_sum_exp = log_sum_exp,
+                                 .exp_row = exp_row,
                                  .tanh_row = tanh_row,
                                  .sigmoid_row = sigmoid_row,
                                  .clip_and_scale = clip_and_scale,

@@ -1,1 +1,1 @@
-target_sources(fastattn PRIVATE recurrence.cpp)
+target_sources(fastattn PRIVATE head.cpp recurrence.cpp)
