@@ -91,7 +91,7 @@ struct Case {
   StateStorage state_storage = StateStorage::kContiguous;
   bool pooled = false;  // no workspace is given
 
-  [[nodiscard]] int head_count() const { return heads.value_or((127 + size) / size); }
+  [[nodiscard]] int head_count() const { return heads ? *heads : (127 + size) / size; }
   [[nodiscard]] int state_rows() const { return batch.size + (slots.empty() ? 0 : 2); }
   [[nodiscard]] bool has(Name name) const;
   [[nodiscard]] bool is_stream(Name name) const;
