@@ -259,7 +259,8 @@ typedef struct fastattn_attention_dropout_mask_args {
   fastattn_rng rng;
 } fastattn_attention_dropout_mask_args;
 
-/* Writes out the mask M that forward and backward use, for tests and debugging. */
+/* Writes out the mask M that forward and backward use, for tests and debugging. It needs no
+ * workspace, and is the one operation without the two queries. */
 FASTATTN_API fastattn_status fastattn_attention_dropout_mask(
     fastattn_plan plan, fastattn_stream stream, const fastattn_attention_dropout_mask_args* args);
 

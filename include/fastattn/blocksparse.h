@@ -16,7 +16,9 @@
  * Sparse and dense tensors are FLOAT16, BFLOAT16 or FLOAT32, with any strides. Sums are float32,
  * and outputs are overwritten. Dense inputs must be finite, even where no block uses them.
  *
- * Limits: those of attention.h, and Z is at most 2^30. */
+ * Limits: a layout has at most 65536 heads and 2^32 entries, and Z is at most 2^30. nq * s and
+ * nk * s are at most 2^29. (tokens + B) * H is at most 2^30, counting the tokens of the whole
+ * batch, for queries and for keys. On a GPU, a head's tables have fewer than 2^31 entries. */
 #ifndef FASTATTN_BLOCKSPARSE_H
 #define FASTATTN_BLOCKSPARSE_H
 
@@ -123,8 +125,8 @@ fastattn_blocksparse_plan_coordinates(fastattn_plan plan, const fastattn_tensor*
 /* ---- Products ----
  *
  * They ignore the bit mask. The two dense tensors of a call have one type, and the sparse tensor
- * any. Tensor cores take 16-bit inputs with D a multiple of 8, a last stride of 1, and rows aligned
- * to 16 bytes. Gradients are products too:
+ * any. D is from 1 to 65536. Tensor cores take 16-bit inputs with D a multiple of 8, a last stride
+ * of 1, and rows aligned to 16 bytes. Gradients are products too:
  *
  *   W = nt(A, B)    dA = nn(dW, B)    dB = tn(dW, A)
  *   C = nn(W, B)    dW = nt(dC, B)    dB = tn(W, dC)
@@ -278,6 +280,7 @@ FASTATTN_API fastattn_status fastattn_blocksparse_attention_forward_workspace_si
 FASTATTN_API fastattn_status fastattn_blocksparse_attention_forward_kernel_name(
     fastattn_plan plan, const fastattn_blocksparse_attention_forward_args* args, const char** name);
 
+/* On a GPU the order of dq's sums, and so its last bit, may vary. */
 typedef struct fastattn_blocksparse_attention_backward_args {
   uint64_t struct_size;
   /* The forward call, with the same random numbers. Here its out and lse are inputs, and its

@@ -12,6 +12,11 @@
  * nothing and gives zeros; the caller keeps the others distinct. A length outside 0 to T, or a slot
  * of S or more, is a fault: that sequence's activations are NaN, and its state stays as it was.
  *
+ * A backward call points to its forward call's arguments. It computes the states again, so it needs
+ * the input state as it was, and refuses slots and a state that was updated in place. It does not
+ * use forward's outputs or workspace. For a faulty sequence, the gradient of the input state is NaN
+ * in WKV-4, and that of the output state in WKV-6 and WKV-7.
+ *
  * Limits: B * T is at most 2^30, and any other extent at most 2^29. In WKV-6 and WKV-7, N is at
  * most 128, and (tokens + B) * H at most 2^30, counting the tokens of the whole batch. */
 #ifndef FASTATTN_RWKV_H
@@ -44,20 +49,20 @@ FASTATTN_API fastattn_status fastattn_rwkv_plan_create(fastattn_context context,
 
 typedef struct fastattn_rwkv_wkv4_forward_args {
   uint64_t struct_size;
-  fastattn_tensor w; /* FLOAT32 [C]: -exp(time_decay) */
-  fastattn_tensor u; /* FLOAT32 [C]: time_first */
-  fastattn_tensor k; /* [B, T, C] */
-  fastattn_tensor v; /* as k */
-  fastattn_tensor y; /* output, as k */
-  fastattn_tensor aa;
+  fastattn_tensor w;  /* FLOAT32 [C]: -exp(time_decay) */
+  fastattn_tensor u;  /* FLOAT32 [C]: time_first */
+  fastattn_tensor k;  /* [B, T, C] */
+  fastattn_tensor v;  /* as k */
+  fastattn_tensor y;  /* output, as k */
+  fastattn_tensor aa; /* optional, with bb and pp: the state before */
   fastattn_tensor bb;
   fastattn_tensor pp;
-  fastattn_tensor aa_out;
+  fastattn_tensor aa_out; /* optional outputs: the state after; with slots, pools [S, C] */
   fastattn_tensor bb_out;
   fastattn_tensor pp_out;
-  fastattn_tensor lengths;
-  fastattn_tensor slots;
-  void* workspace; /* optional: see core.h */
+  fastattn_tensor lengths; /* optional: INT32 [B] */
+  fastattn_tensor slots;   /* optional: INT32 [B] */
+  void* workspace;         /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_wkv4_forward_args;
 
@@ -68,17 +73,9 @@ FASTATTN_API fastattn_status fastattn_rwkv_wkv4_forward_workspace_size(
 FASTATTN_API fastattn_status fastattn_rwkv_wkv4_forward_kernel_name(
     fastattn_plan plan, const fastattn_rwkv_wkv4_forward_args* args, const char** name);
 
-/* The inputs are forward's, with the state as it was before forward. */
 typedef struct fastattn_rwkv_wkv4_backward_args {
   uint64_t struct_size;
-  fastattn_tensor w;
-  fastattn_tensor u;
-  fastattn_tensor k;
-  fastattn_tensor v;
-  fastattn_tensor aa;
-  fastattn_tensor bb;
-  fastattn_tensor pp;
-  fastattn_tensor lengths;
+  const fastattn_rwkv_wkv4_forward_args* forward;
   fastattn_tensor dy;      /* as k */
   fastattn_tensor daa_out; /* optional: the gradient of the state that forward gave */
   fastattn_tensor dbb_out;
@@ -87,10 +84,10 @@ typedef struct fastattn_rwkv_wkv4_backward_args {
   fastattn_tensor du;  /* output, as dw */
   fastattn_tensor dk;  /* output, as k */
   fastattn_tensor dv;  /* output, as k */
-  fastattn_tensor daa; /* optional outputs: the gradient of the state that forward took */
+  fastattn_tensor daa; /* optional outputs, as aa; each may be the same view as its _out */
   fastattn_tensor dbb;
   fastattn_tensor dpp;
-  void* workspace;
+  void* workspace; /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_wkv4_backward_args;
 
@@ -144,8 +141,6 @@ FASTATTN_API fastattn_status fastattn_rwkv_wkv6_forward_kernel_name(
 
 typedef struct fastattn_rwkv_wkv6_backward_args {
   uint64_t struct_size;
-  /* Forward's arguments. Backward computes the states again, so it needs `state` as it was: it
-   * refuses slots and a state that was updated in place. It does not use y or state_out. */
   const fastattn_rwkv_wkv6_forward_args* forward;
   fastattn_tensor dy;         /* as r */
   fastattn_tensor dstate_out; /* optional: the gradient of the state that forward gave */
@@ -193,8 +188,8 @@ FASTATTN_API fastattn_status fastattn_rwkv_wkv7_forward_kernel_name(
 
 typedef struct fastattn_rwkv_wkv7_backward_args {
   uint64_t struct_size;
-  const fastattn_rwkv_wkv7_forward_args* forward; /* as for WKV-6 */
-  fastattn_tensor dy;                             /* as r */
+  const fastattn_rwkv_wkv7_forward_args* forward;
+  fastattn_tensor dy;         /* as r */
   fastattn_tensor dstate_out; /* optional: the gradient of the state that forward gave */
   fastattn_tensor dr;         /* output, as r */
   fastattn_tensor dk;         /* output, as r */
@@ -241,7 +236,7 @@ typedef struct fastattn_rwkv_quantize_args {
   uint64_t struct_size;
   fastattn_tensor weight;                /* [N, M], not empty: FLOAT16, BFLOAT16 or FLOAT32 */
   const fastattn_rwkv_matrix* quantized; /* outputs, with UINT8 weights */
-  void* workspace;
+  void* workspace;                       /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_quantize_args;
 
@@ -260,7 +255,7 @@ typedef struct fastattn_rwkv_mm8_seq_args {
   fastattn_tensor y;  /* output [B, M], or [M]: the plan's type or FLOAT32 */
   int32_t accumulate; /* 1: add to y */
   int32_t reserved;   /* zero */
-  void* workspace;
+  void* workspace;    /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_mm8_seq_args;
 typedef fastattn_rwkv_mm8_seq_args fastattn_rwkv_mm8_one_args;
@@ -284,7 +279,7 @@ typedef struct fastattn_rwkv_gemm_args {
   fastattn_tensor a; /* [K], [M, K] or [batch, M, K] */
   fastattn_tensor b; /* [K, N], or with a batch also [batch, K, N] */
   fastattn_tensor c; /* output, with a's shape but N for K: the plan's type or FLOAT32 */
-  void* workspace;
+  void* workspace;   /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_gemm_args;
 
@@ -323,9 +318,9 @@ typedef struct fastattn_rwkv_att_seq_args {
   const fastattn_rwkv_matrix* value;      /* [C, A] */
   const fastattn_rwkv_matrix* receptance; /* [C, A] */
   const fastattn_rwkv_matrix* output;     /* [A, C] */
-  fastattn_tensor w;
-  fastattn_tensor u;
-  fastattn_tensor sx;
+  fastattn_tensor w;                      /* FLOAT32 [A], as in WKV-4 */
+  fastattn_tensor u;                      /* as w */
+  fastattn_tensor sx;                     /* optional, as are the other states */
   fastattn_tensor aa;
   fastattn_tensor bb;
   fastattn_tensor pp;
@@ -333,9 +328,9 @@ typedef struct fastattn_rwkv_att_seq_args {
   fastattn_tensor aa_out;
   fastattn_tensor bb_out;
   fastattn_tensor pp_out;
-  fastattn_tensor lengths;
-  fastattn_tensor slots;
-  void* workspace;
+  fastattn_tensor lengths; /* optional: INT32 [B] */
+  fastattn_tensor slots;   /* optional: INT32 [B] */
+  void* workspace;         /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_att_seq_args;
 typedef fastattn_rwkv_att_seq_args fastattn_rwkv_att_one_args;
@@ -368,12 +363,12 @@ typedef struct fastattn_rwkv_ffn_seq_args {
   const fastattn_rwkv_matrix* receptance; /* [C, C] */
   fastattn_tensor sx;
   fastattn_tensor sx_out;
-  fastattn_tensor lengths;
-  fastattn_tensor slots;
-  int32_t has_scale; /* 0: the scale is 1 */
-  int32_t reserved;  /* zero */
-  double scale;      /* a model in float16 halves x after every sixth layer */
-  void* workspace;
+  fastattn_tensor lengths; /* optional: INT32 [B] */
+  fastattn_tensor slots;   /* optional: INT32 [B] */
+  int32_t has_scale;       /* 0: the scale is 1 */
+  int32_t reserved;        /* zero */
+  double scale;            /* a model in float16 halves x after every sixth layer */
+  void* workspace;         /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_ffn_seq_args;
 typedef fastattn_rwkv_ffn_seq_args fastattn_rwkv_ffn_one_args;
@@ -399,7 +394,7 @@ typedef struct fastattn_rwkv_head_args {
   fastattn_tensor ln_bias;
   const fastattn_rwkv_matrix* matrix; /* [C, V] */
   fastattn_tensor logits;             /* output [B, V]: the plan's type or FLOAT32 */
-  void* workspace;
+  void* workspace;                    /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_head_args;
 

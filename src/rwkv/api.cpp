@@ -58,7 +58,8 @@ template <class Args, auto kCheck, int kRank>
 using RankedOp = Op<Args, check_with_rank<Args, kCheck, kRank>>;
 
 using WkvForward = Op<fastattn_rwkv_wkv4_forward_args, check_wkv4_forward>;
-using WkvBackward = Op<fastattn_rwkv_wkv4_backward_args, check_wkv4_backward>;
+using WkvBackward = BackwardOperation<RwkvPlan, fastattn_rwkv_wkv4_backward_args,
+                                      check_wkv4_backward, kernels<WkvBackwardProblem>>;
 using Quantize = Op<fastattn_rwkv_quantize_args, check_quantize>;
 using Mm8One = RankedOp<fastattn_rwkv_mm8_one_args, check_mm8, 1>;
 using Mm8Seq = RankedOp<fastattn_rwkv_mm8_seq_args, check_mm8, 2>;

@@ -4,6 +4,7 @@
 
 #include "core/arguments.h"
 #include "core/batch_check.h"
+#include "rwkv/forward_state.h"
 
 namespace fastattn::rwkv {
 namespace {
@@ -236,21 +237,26 @@ WkvProblem check_wkv4_forward(const Desc& desc, const fastattn_rwkv_wkv4_forward
 }
 
 WkvBackwardProblem check_wkv4_backward(const Desc& desc,
+                                       const fastattn_rwkv_wkv4_forward_args& forward,
                                        const fastattn_rwkv_wkv4_backward_args& args,
                                        Operands& operands) {
   static constexpr fastattn_tensor kAbsent{};
   const Named none{"", kAbsent};
+  require_no_slots(forward.slots);
+  require_state_kept({"aa", forward.aa}, {"aa_out", forward.aa_out});
+  require_state_kept({"bb", forward.bb}, {"bb_out", forward.bb_out});
+  require_state_kept({"pp", forward.pp}, {"pp_out", forward.pp_out});
   Checker check(desc, operands);
-  const Operand k = check.activations({"k", args.k}, 3);
+  const Operand k = check.activations({"k", forward.k}, 3);
   const int32_t channels = extent_of(k, 2);
-  check.members(args.lengths, kAbsent, none);
+  check.members(forward.lengths, kAbsent, none);
   const auto [dout, din] = check.wkv_state(
       {{{"daa_out", args.daa_out}, {"dbb_out", args.dbb_out}, {"dpp_out", args.dpp_out}}},
       {{{"daa", args.daa}, {"dbb", args.dbb}, {"dpp", args.dpp}}}, channels);
   return {{check.batch(),
-           check.recurrence(args, {none, none, none}, channels),
+           check.recurrence(forward, {none, none, none}, channels),
            tokens_of(k),
-           check.like({"v", args.v}, Access::kRead, k),
+           check.like({"v", forward.v}, Access::kRead, k),
            {}},
           check.like({"dy", args.dy}, Access::kRead, k),
           check.like({"dk", args.dk}, Access::kWrite, k),

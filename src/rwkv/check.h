@@ -12,6 +12,7 @@ namespace fastattn::rwkv {
 WkvProblem check_wkv4_forward(const Desc& desc, const fastattn_rwkv_wkv4_forward_args& args,
                               Operands& operands);
 WkvBackwardProblem check_wkv4_backward(const Desc& desc,
+                                       const fastattn_rwkv_wkv4_forward_args& forward,
                                        const fastattn_rwkv_wkv4_backward_args& args,
                                        Operands& operands);
 QuantizeProblem check_quantize(const Desc& desc, const fastattn_rwkv_quantize_args& args,

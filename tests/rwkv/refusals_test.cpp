@@ -27,11 +27,9 @@ TEST_P(RwkvRefusals, Wkv) {
                    {"bb_out has shape", [](auto& a) { a.bb_out.shape[0] = 1; }},
                    {"lengths has shape", [](auto& a) { a.lengths.shape[0] = 1; }},
                    {"with slots", [](auto& a) { a.slots = a.lengths; }}});
+  fastattn_rwkv_wkv4_forward_args forward{sizeof forward, w, w, k, k};
   const fastattn_rwkv_wkv4_backward_args backward{.struct_size = sizeof backward,
-                                                  .w = w,
-                                                  .u = w,
-                                                  .k = k,
-                                                  .v = k,
+                                                  .forward = &forward,
                                                   .dy = k,
                                                   .dw = call.output(kFloat, {8}).view(),
                                                   .du = call.output(kFloat, {8}).view(),
@@ -40,7 +38,13 @@ TEST_P(RwkvRefusals, Wkv) {
   expect_refusals(kWkvBackward.run, call.plan, stream(), backward,
                   {{"dy has shape", [](auto& a) { a.dy.shape[2] = 4; }},
                    {"dw has type", [](auto& a) { a.dw.dtype = kHalf; }},
-                   {"overlaps", [](auto& a) { a.dv = a.dk; }}});
+                   {"overlaps", [](auto& a) { a.dv = a.dk; }},
+                   {"forward is NULL", [](auto& a) { a.forward = nullptr; }}});
+  forward = args;
+  EXPECT_TRUE(refused(kWkvBackward.run(call.plan.get(), stream(), &backward),
+                      "aa_out is the same memory as aa"));
+  forward.slots = args.lengths;
+  EXPECT_TRUE(refused(kWkvBackward.run(call.plan.get(), stream(), &backward), "slots"));
   EXPECT_EQ(call.errors(), "");
 }
 

@@ -1454,14 +1454,7 @@ def pack_rwkv_wkv4_forward_args(
 class RwkvWkv4BackwardArgs(ctypes.Structure):
     _fields_ = (
         ("struct_size", ctypes.c_uint64),
-        ("w", Tensor),
-        ("u", Tensor),
-        ("k", Tensor),
-        ("v", Tensor),
-        ("aa", Tensor),
-        ("bb", Tensor),
-        ("pp", Tensor),
-        ("lengths", Tensor),
+        ("forward", ctypes.POINTER(RwkvWkv4ForwardArgs)),
         ("dy", Tensor),
         ("daa_out", Tensor),
         ("dbb_out", Tensor),
@@ -1481,14 +1474,7 @@ class RwkvWkv4BackwardArgs(ctypes.Structure):
 _RWKV_WKV4_BACKWARD_ARGS = struct.Struct(
     "="
     "Q"  # struct_size
-    "128s"  # w
-    "128s"  # u
-    "128s"  # k
-    "128s"  # v
-    "128s"  # aa
-    "128s"  # bb
-    "128s"  # pp
-    "128s"  # lengths
+    "Q"  # forward
     "128s"  # dy
     "128s"  # daa_out
     "128s"  # dbb_out
@@ -1507,14 +1493,7 @@ _RWKV_WKV4_BACKWARD_ARGS = struct.Struct(
 
 def pack_rwkv_wkv4_backward_args(
     *,
-    w: bytes = b"",
-    u: bytes = b"",
-    k: bytes = b"",
-    v: bytes = b"",
-    aa: bytes = b"",
-    bb: bytes = b"",
-    pp: bytes = b"",
-    lengths: bytes = b"",
+    forward: int = 0,
     dy: bytes = b"",
     daa_out: bytes = b"",
     dbb_out: bytes = b"",
@@ -1530,15 +1509,8 @@ def pack_rwkv_wkv4_backward_args(
     workspace_bytes: int = 0,
 ) -> RwkvWkv4BackwardArgs:
     packed = _RWKV_WKV4_BACKWARD_ARGS.pack(
-        2456,
-        w,
-        u,
-        k,
-        v,
-        aa,
-        bb,
-        pp,
-        lengths,
+        1440,
+        forward,
         dy,
         daa_out,
         dbb_out,

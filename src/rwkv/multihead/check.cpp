@@ -1,6 +1,7 @@
 #include "rwkv/multihead/check.h"
 
 #include "core/batch_check.h"
+#include "rwkv/forward_state.h"
 
 namespace fastattn::rwkv::multihead {
 namespace {
@@ -45,14 +46,9 @@ class Checker {
 
   template <class Forward, class Args>
   BackwardProblem backward(const Forward& forward, const Args& args) {
-    Operand("slots", forward.slots).require_absent("forward has overwritten the pool's states");
-    const Operand in = operands_.add_optional("state", forward.state, Access::kRead);
-    if (in && forward.state.data != nullptr && Operand("state_out", forward.state_out) &&
-        forward.state_out.data == forward.state.data) {
-      refuse(
-          "state_out is the same memory as state, which backward needs as it was before forward");
-    }
-    problem_.in = states(in);
+    require_no_slots(forward.slots);
+    require_state_kept({"state", forward.state}, {"state_out", forward.state_out});
+    problem_.in = states(operands_.add_optional("state", forward.state, Access::kRead));
 
     BackwardProblem result{};
     static_cast<Problem&>(result) = problem_;

@@ -1440,13 +1440,17 @@ Base.@kwdef struct Wkv4ForwardArgs
     v::Tensor = nothing
     # output, as k
     y::Tensor = nothing
+    # optional, with bb and pp: the state before
     aa::Tensor = nothing
     bb::Tensor = nothing
     pp::Tensor = nothing
+    # optional outputs: the state after; with slots, pools [S, C]
     aa_out::Tensor = nothing
     bb_out::Tensor = nothing
     pp_out::Tensor = nothing
+    # optional: INT32 [B]
     lengths::Tensor = nothing
+    # optional: INT32 [B]
     slots::Tensor = nothing
     # optional: see core.h
     workspace::Tensor = nothing
@@ -1473,14 +1477,7 @@ lower(call::Call, args::Wkv4ForwardArgs) =
 
 "`fastattn_rwkv_wkv4_backward_args`, made from keywords."
 Base.@kwdef struct Wkv4BackwardArgs
-    w::Tensor = nothing
-    u::Tensor = nothing
-    k::Tensor = nothing
-    v::Tensor = nothing
-    aa::Tensor = nothing
-    bb::Tensor = nothing
-    pp::Tensor = nothing
-    lengths::Tensor = nothing
+    forward::Union{Nothing,Wkv4ForwardArgs} = nothing
     # as k
     dy::Tensor = nothing
     # optional: the gradient of the state that forward gave
@@ -1495,23 +1492,17 @@ Base.@kwdef struct Wkv4BackwardArgs
     dk::Tensor = nothing
     # output, as k
     dv::Tensor = nothing
-    # optional outputs: the gradient of the state that forward took
+    # optional outputs, as aa; each may be the same view as its _out
     daa::Tensor = nothing
     dbb::Tensor = nothing
     dpp::Tensor = nothing
+    # optional: see core.h
     workspace::Tensor = nothing
 end
 
 lower(call::Call, args::Wkv4BackwardArgs) =
     Raw.fastattn_rwkv_wkv4_backward_args(;
-        w = lower_tensor(call, :w, args.w),
-        u = lower_tensor(call, :u, args.u),
-        k = lower_tensor(call, :k, args.k),
-        v = lower_tensor(call, :v, args.v),
-        aa = lower_tensor(call, :aa, args.aa),
-        bb = lower_tensor(call, :bb, args.bb),
-        pp = lower_tensor(call, :pp, args.pp),
-        lengths = lower_tensor(call, :lengths, args.lengths),
+        forward = lower_pointer(call, args.forward),
         dy = lower_tensor(call, :dy, args.dy),
         daa_out = lower_tensor(call, :daa_out, args.daa_out),
         dbb_out = lower_tensor(call, :dbb_out, args.dbb_out),
@@ -1574,9 +1565,6 @@ lower(call::Call, args::Wkv6ForwardArgs) =
 
 "`fastattn_rwkv_wkv6_backward_args`, made from keywords."
 Base.@kwdef struct Wkv6BackwardArgs
-    # Forward's arguments. Backward computes the states again, so it needs `state` as it
-    # was: it refuses slots and a state that was updated in place. It does not use y or
-    # state_out.
     forward::Union{Nothing,Wkv6ForwardArgs} = nothing
     # as r
     dy::Tensor = nothing
@@ -1663,7 +1651,6 @@ lower(call::Call, args::Wkv7ForwardArgs) =
 
 "`fastattn_rwkv_wkv7_backward_args`, made from keywords."
 Base.@kwdef struct Wkv7BackwardArgs
-    # as for WKV-6
     forward::Union{Nothing,Wkv7ForwardArgs} = nothing
     # as r
     dy::Tensor = nothing
@@ -1732,6 +1719,7 @@ Base.@kwdef struct QuantizeArgs
     weight::Tensor = nothing
     # outputs, with UINT8 weights
     quantized::Union{Nothing,Matrix} = nothing
+    # optional: see core.h
     workspace::Tensor = nothing
 end
 
@@ -1752,6 +1740,7 @@ Base.@kwdef struct Mm8SeqArgs
     y::Tensor = nothing
     # 1: add to y
     accumulate::Bool = false
+    # optional: see core.h
     workspace::Tensor = nothing
 end
 
@@ -1773,6 +1762,7 @@ Base.@kwdef struct GemmArgs
     b::Tensor = nothing
     # output, with a's shape but N for K: the plan's type or FLOAT32
     c::Tensor = nothing
+    # optional: see core.h
     workspace::Tensor = nothing
 end
 
@@ -1805,8 +1795,11 @@ Base.@kwdef struct AttSeqArgs
     receptance::Union{Nothing,Matrix} = nothing
     # [A, C]
     output::Union{Nothing,Matrix} = nothing
+    # FLOAT32 [A], as in WKV-4
     w::Tensor = nothing
+    # as w
     u::Tensor = nothing
+    # optional, as are the other states
     sx::Tensor = nothing
     aa::Tensor = nothing
     bb::Tensor = nothing
@@ -1815,8 +1808,11 @@ Base.@kwdef struct AttSeqArgs
     aa_out::Tensor = nothing
     bb_out::Tensor = nothing
     pp_out::Tensor = nothing
+    # optional: INT32 [B]
     lengths::Tensor = nothing
+    # optional: INT32 [B]
     slots::Tensor = nothing
+    # optional: see core.h
     workspace::Tensor = nothing
 end
 
@@ -1869,11 +1865,14 @@ Base.@kwdef struct FfnSeqArgs
     receptance::Union{Nothing,Matrix} = nothing
     sx::Tensor = nothing
     sx_out::Tensor = nothing
+    # optional: INT32 [B]
     lengths::Tensor = nothing
+    # optional: INT32 [B]
     slots::Tensor = nothing
     # scale: a model in float16 halves x after every sixth layer. If absent, the scale
     # is 1.
     scale::Union{Nothing,Float64} = nothing
+    # optional: see core.h
     workspace::Tensor = nothing
 end
 
@@ -1908,6 +1907,7 @@ Base.@kwdef struct HeadArgs
     matrix::Union{Nothing,Matrix} = nothing
     # output [B, V]: the plan's type or FLOAT32
     logits::Tensor = nothing
+    # optional: see core.h
     workspace::Tensor = nothing
 end
 

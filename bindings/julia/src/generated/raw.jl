@@ -385,15 +385,8 @@ Base.@kwdef struct fastattn_rwkv_wkv4_forward_args
 end
 
 Base.@kwdef struct fastattn_rwkv_wkv4_backward_args
-    struct_size::UInt64 = 2456
-    w::fastattn_tensor = fastattn_tensor()
-    u::fastattn_tensor = fastattn_tensor()
-    k::fastattn_tensor = fastattn_tensor()
-    v::fastattn_tensor = fastattn_tensor()
-    aa::fastattn_tensor = fastattn_tensor()
-    bb::fastattn_tensor = fastattn_tensor()
-    pp::fastattn_tensor = fastattn_tensor()
-    lengths::fastattn_tensor = fastattn_tensor()
+    struct_size::UInt64 = 1440
+    forward::Ptr{fastattn_rwkv_wkv4_forward_args} = C_NULL
     dy::fastattn_tensor = fastattn_tensor()
     daa_out::fastattn_tensor = fastattn_tensor()
     dbb_out::fastattn_tensor = fastattn_tensor()

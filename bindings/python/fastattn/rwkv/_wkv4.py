@@ -1,5 +1,6 @@
 """RWKV-4's recurrence."""
 
+import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,7 +10,7 @@ from .._arguments import require_rank
 from .._arrays import Array, Arrays, arrays_of
 from .._eager import eager
 from .._function import INDICES, OPTIONAL, REQUIRED, ROWS, Function, Named, Spec, spec_of
-from .._handles import Context
+from .._handles import Context, Handle
 from .._operation import Operation
 from ._call import WKV_STATE, Call, State, parts_of
 
@@ -64,12 +65,12 @@ class _Recurrence(Function):
         k = named["k"]
         return [spec_of(arrays, k), *[((k.shape[0], k.shape[2]), _abi.DTYPE_FLOAT32)] * 3]
 
-    def _launch(self, operation: Operation, context: Context, named: Named) -> None:
+    def _pack(self, context: Context, named: Named) -> tuple[Handle, ctypes.Structure]:
         plan = context.plan("rwkv", dtype=context.arrays.dtype(named["k"]))
-        operation.run(context, plan, operation.pack(context.arrays, named))
+        return plan, _FORWARD.pack(context.arrays, named)
 
     def forward(self, context: Context, named: Named) -> None:
-        self._launch(_FORWARD, context, named)
+        _FORWARD.run(context, *self._pack(context, named))
 
     def unused(self) -> Sequence[str]:
         return tuple(self.outputs)
@@ -81,7 +82,9 @@ class _Recurrence(Function):
         for name, spec in zip(needed, self.results(context.arrays, named, True), strict=False):
             if name not in named:
                 named[name] = context.arrays.zeros(*spec)
-        self._launch(_BACKWARD, context, named)
+        plan, forward = self._pack(context, named)
+        args = _BACKWARD.pack(context.arrays, named, forward=ctypes.addressof(forward))
+        _BACKWARD.run(context, plan, args)
 
 
 def _state_parts(arrays: Arrays, state: Sequence[Array] | None) -> State:

@@ -471,14 +471,7 @@ zero_default!(fastattn_rwkv_wkv4_forward_args, 1688, struct_size);
 #[derive(Clone, Copy, Debug)]
 pub struct fastattn_rwkv_wkv4_backward_args {
     pub struct_size: u64,
-    pub w: fastattn_tensor,
-    pub u: fastattn_tensor,
-    pub k: fastattn_tensor,
-    pub v: fastattn_tensor,
-    pub aa: fastattn_tensor,
-    pub bb: fastattn_tensor,
-    pub pp: fastattn_tensor,
-    pub lengths: fastattn_tensor,
+    pub forward: *const fastattn_rwkv_wkv4_forward_args,
     pub dy: fastattn_tensor,
     pub daa_out: fastattn_tensor,
     pub dbb_out: fastattn_tensor,
@@ -493,7 +486,7 @@ pub struct fastattn_rwkv_wkv4_backward_args {
     pub workspace: *mut c_void,
     pub workspace_bytes: u64,
 }
-zero_default!(fastattn_rwkv_wkv4_backward_args, 2456, struct_size);
+zero_default!(fastattn_rwkv_wkv4_backward_args, 1440, struct_size);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]

@@ -1693,13 +1693,17 @@ pub mod rwkv {
         pub v: Tensor<'a>,
         /// output, as k
         pub y: TensorMut<'a>,
+        /// optional, with bb and pp: the state before
         pub aa: Tensor<'a>,
         pub bb: Tensor<'a>,
         pub pp: Tensor<'a>,
+        /// optional outputs: the state after; with slots, pools [S, C]
         pub aa_out: TensorMut<'a>,
         pub bb_out: TensorMut<'a>,
         pub pp_out: TensorMut<'a>,
+        /// optional: INT32 [B]
         pub lengths: Tensor<'a>,
+        /// optional: INT32 [B]
         pub slots: Tensor<'a>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
@@ -1732,14 +1736,7 @@ pub mod rwkv {
     /// `fastattn_rwkv_wkv4_backward_args`.
     #[derive(Clone, Copy, Debug, Default)]
     pub struct Wkv4BackwardArgs<'a> {
-        pub w: Tensor<'a>,
-        pub u: Tensor<'a>,
-        pub k: Tensor<'a>,
-        pub v: Tensor<'a>,
-        pub aa: Tensor<'a>,
-        pub bb: Tensor<'a>,
-        pub pp: Tensor<'a>,
-        pub lengths: Tensor<'a>,
+        pub forward: Option<&'a Wkv4ForwardArgs<'a>>,
         /// as k
         pub dy: Tensor<'a>,
         /// optional: the gradient of the state that forward gave
@@ -1754,10 +1751,11 @@ pub mod rwkv {
         pub dk: TensorMut<'a>,
         /// output, as k
         pub dv: TensorMut<'a>,
-        /// optional outputs: the gradient of the state that forward took
+        /// optional outputs, as aa; each may be the same view as its _out
         pub daa: TensorMut<'a>,
         pub dbb: TensorMut<'a>,
         pub dpp: TensorMut<'a>,
+        /// optional: see core.h
         pub workspace: TensorMut<'a>,
     }
 
@@ -1766,14 +1764,7 @@ pub mod rwkv {
 
         fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
             let mut raw = Self::Raw::default();
-            raw.w = call.tensor("w", self.w)?;
-            raw.u = call.tensor("u", self.u)?;
-            raw.k = call.tensor("k", self.k)?;
-            raw.v = call.tensor("v", self.v)?;
-            raw.aa = call.tensor("aa", self.aa)?;
-            raw.bb = call.tensor("bb", self.bb)?;
-            raw.pp = call.tensor("pp", self.pp)?;
-            raw.lengths = call.tensor("lengths", self.lengths)?;
+            raw.forward = call.pointer(self.forward)?;
             raw.dy = call.tensor("dy", self.dy)?;
             raw.daa_out = call.tensor("daa_out", self.daa_out)?;
             raw.dbb_out = call.tensor("dbb_out", self.dbb_out)?;
@@ -1845,9 +1836,6 @@ pub mod rwkv {
     /// `fastattn_rwkv_wkv6_backward_args`.
     #[derive(Clone, Copy, Debug, Default)]
     pub struct Wkv6BackwardArgs<'a> {
-        /// Forward's arguments. Backward computes the states again, so it needs `state` as
-        /// it was: it refuses slots and a state that was updated in place. It does not use
-        /// y or state_out.
         pub forward: Option<&'a Wkv6ForwardArgs<'a>>,
         /// as r
         pub dy: Tensor<'a>,
@@ -1946,7 +1934,6 @@ pub mod rwkv {
     /// `fastattn_rwkv_wkv7_backward_args`.
     #[derive(Clone, Copy, Debug, Default)]
     pub struct Wkv7BackwardArgs<'a> {
-        /// as for WKV-6
         pub forward: Option<&'a Wkv7ForwardArgs<'a>>,
         /// as r
         pub dy: Tensor<'a>,
@@ -2056,6 +2043,7 @@ pub mod rwkv {
         pub weight: Tensor<'a>,
         /// outputs, with UINT8 weights
         pub quantized: Option<&'a MatrixMut<'a>>,
+        /// optional: see core.h
         pub workspace: TensorMut<'a>,
     }
 
@@ -2082,6 +2070,7 @@ pub mod rwkv {
         pub y: TensorMut<'a>,
         /// 1: add to y
         pub accumulate: bool,
+        /// optional: see core.h
         pub workspace: TensorMut<'a>,
     }
 
@@ -2109,6 +2098,7 @@ pub mod rwkv {
         pub b: Tensor<'a>,
         /// output, with a's shape but N for K: the plan's type or FLOAT32
         pub c: TensorMut<'a>,
+        /// optional: see core.h
         pub workspace: TensorMut<'a>,
     }
 
@@ -2147,8 +2137,11 @@ pub mod rwkv {
         pub receptance: Option<&'a Matrix<'a>>,
         /// [A, C]
         pub output: Option<&'a Matrix<'a>>,
+        /// FLOAT32 [A], as in WKV-4
         pub w: Tensor<'a>,
+        /// as w
         pub u: Tensor<'a>,
+        /// optional, as are the other states
         pub sx: Tensor<'a>,
         pub aa: Tensor<'a>,
         pub bb: Tensor<'a>,
@@ -2157,8 +2150,11 @@ pub mod rwkv {
         pub aa_out: TensorMut<'a>,
         pub bb_out: TensorMut<'a>,
         pub pp_out: TensorMut<'a>,
+        /// optional: INT32 [B]
         pub lengths: Tensor<'a>,
+        /// optional: INT32 [B]
         pub slots: Tensor<'a>,
+        /// optional: see core.h
         pub workspace: TensorMut<'a>,
     }
 
@@ -2217,11 +2213,14 @@ pub mod rwkv {
         pub receptance: Option<&'a Matrix<'a>>,
         pub sx: Tensor<'a>,
         pub sx_out: TensorMut<'a>,
+        /// optional: INT32 [B]
         pub lengths: Tensor<'a>,
+        /// optional: INT32 [B]
         pub slots: Tensor<'a>,
         /// scale: a model in float16 halves x after every sixth layer. If absent, the scale
         /// is 1.
         pub scale: Option<f64>,
+        /// optional: see core.h
         pub workspace: TensorMut<'a>,
     }
 
@@ -2264,6 +2263,7 @@ pub mod rwkv {
         pub matrix: Option<&'a Matrix<'a>>,
         /// output [B, V]: the plan's type or FLOAT32
         pub logits: TensorMut<'a>,
+        /// optional: see core.h
         pub workspace: TensorMut<'a>,
     }
 
