@@ -102,8 +102,8 @@ const char* expected_kernel(fastattn_backend backend, const Case& c, bool backwa
   const bool meets_misaligned = c.misaligned && c.has(*c.misaligned) &&
                                 (backward ? c.misaligned != kY : !only_in_backward(*c.misaligned));
   const bool tuned = c.dtype != kFloat && c.size % 8 == 0 && c.size <= 64 &&
-                     c.storage < Storage::kMisaligned && !meets_misaligned &&
-                     c.batch.rows(c.batch.queries) > 2 * c.batch.size;
+                     (c.version != 7 || c.size >= 32) && c.storage < Storage::kMisaligned &&
+                     !meets_misaligned && c.batch.rows(c.batch.queries) > 2 * c.batch.size;
   return tuned ? "sm80" : "general";
 }
 

@@ -58,8 +58,8 @@ TEST_P(Wkv67Contract, SequenceCutIntoCalls) {
 
 // The later runs also find the first one's leavings in their workspace.
 TEST_P(Wkv67Contract, RepeatsGiveTheSameBits) {
-  const Cases cases{{.size = 16, .heads = 2, .batch = ragged({450, 7, 390}), .float_u = true},
-                    {.size = 16, .batch = full(12, 20), .float_decay = true, .float_u = true}};
+  const Cases cases{{.size = 32, .heads = 2, .batch = ragged({450, 7, 390}), .float_u = true},
+                    {.size = 32, .batch = full(12, 20), .float_decay = true, .float_u = true}};
   for (const Case& c : in_versions(cases, {5, 6, 7})) {
     const Reference inputs{draw_inputs(c)};
     Call call(device(), c);

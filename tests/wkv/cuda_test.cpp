@@ -38,10 +38,10 @@ void expect_replays(Device& device, Cases cases, int version, bool pooled) {
 TEST_P(Wkv67Cuda, GraphReplaysWithNewLengths) {
   Cases padded_cases, ragged_cases;
   for (const Lengths& lengths : {Lengths{20, 450}, {451, 33}, {400, 0}}) {
-    padded_cases.push_back({.size = 16, .heads = 2, .batch = with_lengths(450, lengths)});
+    padded_cases.push_back({.size = 32, .heads = 2, .batch = with_lengths(450, lengths)});
   }
   for (const Lengths& offsets : {Lengths{0, 30, 31, 800}, {0, 400, 790, 799}, {2, 2, 9, 60}}) {
-    ragged_cases.push_back({.size = 16, .heads = 2, .batch = with_offsets(800, offsets)});
+    ragged_cases.push_back({.size = 32, .heads = 2, .batch = with_offsets(800, offsets)});
   }
   for (const int version : {6, 7}) {
     expect_replays(device(), padded_cases, version, version == 6);

@@ -24,8 +24,8 @@ TEST_P(Wkv67, Smoke) {
 TEST_P(Wkv67, SanitizeEveryType) {
   const Cases cases{
       {.batch = with_lengths(35, {35, 3})},
-      {.size = 24, .batch = with_margin({19, 0, 5}), .float_decay = true},
-      {.size = 16, .batch = full(1, 33), .decay = Decay::kPerElement, .float_u = true}};
+      {.size = 40, .batch = with_margin({19, 0, 5}), .float_decay = true},
+      {.size = 32, .batch = full(1, 33), .decay = Decay::kPerElement, .float_u = true}};
   check(device(), in_every_type(in_versions(cases, {5, 6, 7})));
 }
 
@@ -66,7 +66,7 @@ TEST_P(Wkv67, DecayMixtures) {
   Cases cases;
   for (const Decay decay : kMixtures) {
     cases.push_back({.batch = full(1, 70), .decay = decay});
-    cases.push_back({.size = 16, .batch = ragged({37, 18}), .decay = decay, .float_decay = true});
+    cases.push_back({.size = 32, .batch = ragged({37, 18}), .decay = decay, .float_decay = true});
   }
   check(device(), in_every_type(in_versions(cases)));
 }
@@ -77,7 +77,7 @@ TEST_P(Wkv67, ZeroDecayErasesAHugeState) {
     cases.push_back({.size = 32, .batch = full(1, 40), .decay = Decay::kMild, .erase_at = token});
   }
   // Here the huge state crosses segments first.
-  cases.push_back({.size = 16,
+  cases.push_back({.size = 32,
                    .heads = 2,
                    .batch = full(1, 400),
                    .decay = Decay::kLevel,
@@ -112,13 +112,13 @@ TEST_P(Wkv67, SplitSequences) {
                      .level = -4e-3});
   }
   for (const Decay decay : kMixtures) {
-    cases.push_back({.size = 24, .heads = 2, .batch = full(1, 400), .decay = decay});
+    cases.push_back({.size = 40, .heads = 2, .batch = full(1, 400), .decay = decay});
   }
   check(device(), in_alternate_types(in_versions(cases)));
 }
 
 TEST_P(Wkv67, SanitizeSplitBatches) {
-  const Case slow{.size = 16, .heads = 2, .decay = Decay::kLevel, .level = -0.02};
+  const Case slow{.size = 32, .heads = 2, .decay = Decay::kLevel, .level = -0.02};
   Cases cases(5, slow);
   cases[0].batch = with_margin({5, 449, 0, 385, 17, 700, 384, 0});
   cases[1].batch = with_lengths(450, {450, 0, 385, 64, 1});
@@ -139,7 +139,7 @@ TEST_P(Wkv67, SanitizeEveryStorage) {
   Cases cases;
   for (const Batch& batch : {with_lengths(19, {19, 6}), with_margin({18, 0, 5})}) {
     for (int storage = 0; storage < kStorages; ++storage) {
-      cases.push_back({.size = 24,
+      cases.push_back({.size = 40,
                        .batch = batch,
                        .float_decay = cases.size() % 4 == 1,
                        .storage = static_cast<Storage>(storage),
@@ -152,7 +152,7 @@ TEST_P(Wkv67, SanitizeEveryStorage) {
 TEST_P(Wkv67, OneMisalignedStream) {
   Cases cases;
   for (const Name name : {kR, kK, kV, kDecay, kA, kB, kDy, kY, kDr, kDk, kDv, kDdecay, kDa, kDb}) {
-    cases.push_back({.size = 16, .batch = full(1, 18), .misaligned = name});
+    cases.push_back({.size = 32, .batch = full(1, 18), .misaligned = name});
   }
   check(device(), in_versions(cases));
 }
@@ -206,17 +206,17 @@ TEST_P(Wkv67, SanitizeEmpty) {
 TEST_P(Wkv67, SanitizeFaults) {
   Cases cases;
   for (const Lengths& offsets : kBadOffsets) {
-    cases.push_back({.size = 16, .batch = with_offsets(40, offsets)});
+    cases.push_back({.size = 32, .batch = with_offsets(40, offsets)});
   }
   for (const int length : {-1, 21, INT32_MAX, INT32_MIN}) {
-    cases.push_back({.size = 16,
+    cases.push_back({.size = 32,
                      .batch = with_lengths(20, {17, length, 20}),
                      .carry = static_cast<Carry>(cases.size() % 3)});
   }
   // The pool has five rows.
-  cases.push_back({.size = 16, .batch = full(3, 1), .slots = {4, 5, 0}});
-  cases.push_back({.size = 16, .batch = ragged({18, 4, 3}), .slots = {1, INT32_MAX, -1}});
-  cases.push_back({.size = 16, .batch = with_lengths(9, {10, 9, 3}), .slots = {1, 2, 3}});
+  cases.push_back({.size = 32, .batch = full(3, 1), .slots = {4, 5, 0}});
+  cases.push_back({.size = 32, .batch = ragged({18, 4, 3}), .slots = {1, INT32_MAX, -1}});
+  cases.push_back({.size = 32, .batch = with_lengths(9, {10, 9, 3}), .slots = {1, 2, 3}});
   check(device(), in_alternate_types(in_versions(cases, {5, 6, 7})));
 }
 
@@ -226,7 +226,7 @@ Case draw_case(uint64_t seed) {
          .dtype = random.pick({kHalf, kBfloat, kHalf, kBfloat, kFloat}),
          .seed = seed};
   const bool split = random.chance(0.06);
-  const int longest = split ? 600 : random.pick({3, 20, 20, 70}), widest = longest > 20 ? 32 : 72;
+  const int longest = split ? 600 : random.pick({3, 20, 20, 70}), widest = longest > 20 ? 48 : 72;
   c.size = random.chance(0.8) ? 8 * random.between(1, widest / 8) : random.between(1, widest);
   Lengths lengths(random.between(1, longest > 20 ? 2 : 4));
   for (int& length : lengths) length = draw_length(random, longest);
@@ -244,7 +244,7 @@ Case draw_case(uint64_t seed) {
   c.carry = static_cast<Carry>(random.between(0, kCarries - 1));
   if (random.chance(0.4)) c.decay = kMixtures.at(random.bits() % kMixtures.size());
   if (split) {
-    c.size = std::max(c.size, 16);
+    c.size = std::max(c.size, c.version == 7 ? 32 : 16);
     c.heads = 2;
     // WKV-5's gradient of the decay would have too few elements that matter.
     c.version = std::max(c.version, 6);

@@ -8,47 +8,48 @@ namespace {
 struct Stage {
   Tile v, dy;
   RoundedState state;
+  RoundedBlocks u;
 };
 
 template <class T, int kVersion>
 struct Shared {
   static constexpr int kPairs = kPairsOf<kVersion>;
 
-  Chunk<T, kVersion> chunk;
+  Chunk<T, kVersion, Sweep::kGradients> chunk;
   Stage stages[2];
   RoundedState gradient;  // of the state after the chunk
-  Tile u, dz;             // with Z = A . S' + Mak . V
+  Tile dz;                // with Z = A . S' + Mak . V
   Tile dreaders[kPairs], dwriters[kPairs], dv, dlog_decay;
 };
 
-// The warp's values: takes the gradient through the chunk, and leaves dV, U and dZ.
+template <class Object>
+__device__ __forceinline__ void fetch_whole(Object& to, const Object& from) {
+#pragma unroll
+  for (int i = 0; i < static_cast<int>(sizeof(Object) / 16); i += kChunkThreads) {
+    const int own = i + thread_index();
+    cuda::copy_async<16>(cuda::shared_address(&to) + 16 * own,
+                         reinterpret_cast<const uint4*>(&from) + own, true);
+  }
+}
+
+// The warp's values: takes the gradient through the chunk, and leaves dV and dZ.
 template <class T, int kVersion>
 __device__ __forceinline__ void retreat(StateRows& gradient, Shared<T, kVersion>& shared,
                                         const Stage& stage) {
   const auto& chunk = shared.chunk;
-  const RoundedRows after = cuda::pack<T>(gradient);
-  store_rounded(shared.gradient, after);
+  store_rounded<T>(shared.gradient, gradient);
   const Block dy = by_channel(stage.dy, own_channels());
-  Square dv = read<T>(after, chunk.writers[0]);
+  Square dv = read<T>(gradient, chunk.writers[0]), du{};
+  if constexpr (kVersion == 7) du = read<T>(gradient, chunk.b());
   add_over_tokens<T>(dv.x, dy, chunk.matrices, kRk);
   decay(gradient, chunk.total);
-  write<T>(gradient, dy, chunk.readers[0]);
+  write<T>(gradient, dy, chunk.r());
   if constexpr (kVersion == 7) {
-    RoundedRows before;
-#pragma unroll
-    for (int i = 0; i < kWidth / 16; ++i)
-      before.block[i] = load_rounded<false>(stage.state, thread_index() / 32, i);
-    const Block v = by_channel(stage.v, own_channels());
-    const Block u = recall(chunk, before, &v);
-
-    Square sum = read<T>(after, chunk.writers[1]);
-    add_over_tokens<T>(sum.x, dy, chunk.matrices, kRb);
-    const Block du = rounded<T>(sum);
-    add_over_tokens<T>(sum.x, du, chunk.matrices, kInverse);
+    add_over_tokens<T>(du.x, dy, chunk.m(), kRb);
     add_over_tokens<T>(dv.x, du, chunk.matrices, kSolved);
-    const Block dz = rounded<T>(sum);
+    add_over_tokens<T>(du.x, Square{du}, chunk.m(), kInverse);
+    const Block dz = rounded<T>(du);
     write<T>(gradient, dz, chunk.readers[1]);
-    store_by_channel(shared.u, u);
     store_by_channel(shared.dz, dz);
   }
   store_by_channel(shared.dv, rounded<T>(dv));
@@ -70,13 +71,13 @@ __device__ __forceinline__ KeyGradients<kPairs> sum_over_values(const Shared<T, 
   Square matrices[kPairs][kPairs]{}, overlap{};
 #pragma unroll
   for (int i = 0; i < kWidth / 16; ++i) {
-    const Block state = load_rounded<true>(stage.state, i, thread_index() / 32);
-    const Block gradient = load_rounded<true>(shared.gradient, i, thread_index() / 32);
+    const Block state = load_transposed(stage.state.values[i], thread_index() / 32);
+    const Block gradient = load_transposed(shared.gradient.values[i], thread_index() / 32);
     Block dread[kPairs], written[kPairs];
 #pragma unroll
     for (int p = 0; p < kPairs; ++p) {
       dread[p] = by_token(p == 0 ? stage.dy : shared.dz, 16 * i);
-      written[p] = by_token(p == 0 ? stage.v : shared.u, 16 * i);
+      written[p] = p == 0 ? by_token(stage.v, 16 * i) : load_transposed(stage.u, i);
     }
 #pragma unroll
     for (int p = 0; p < kPairs; ++p) {
@@ -186,7 +187,8 @@ __device__ __forceinline__ void unwind_levels(KeyGradients<kPairs>& gradients,
 template <class T, int kVersion, int kPairs>
 __device__ __forceinline__ void add_own_terms(KeyGradients<kPairs>& gradients,
                                               const Keys<kPairs>& keys,
-                                              const Chunk<T, kVersion>& chunk, float (&du)[2]) {
+                                              const Chunk<T, kVersion, Sweep::kGradients>& chunk,
+                                              float (&du)[2]) {
   const uint32_t mask = entries_where([](int row, int column) { return row == column; });
   const Square r = widened<T>(keys.r);
   auto& dr = gradients.readers[0].x;
@@ -220,20 +222,17 @@ __device__ __forceinline__ void add_own_terms(KeyGradients<kPairs>& gradients,
 // A 16-bit gradient goes by way of a tile, a float32 one straight out, and a shared one to `sums`.
 template <class T>
 __device__ __forceinline__ void store_decay_gradient(const Square& gradient, Tile& tile,
-                                                     const BackwardProblem& problem,
-                                                     const Work& work, int first,
-                                                     float (&sums)[2]) {
-  const Rows& rows = problem.dlog_decay;
-  if (rows.data == nullptr) {
+                                                     const BackwardProblem& problem, Stream stream,
+                                                     Tokens tokens, float (&sums)[2]) {
+  if (problem.dlog_decay.data == nullptr) {
 #pragma unroll
     for (int i = 0; i < 8; ++i)
-      sums[cuda::half_of(i)] += first + column_of(i) < work.length ? gradient.x[i] : 0.0F;
+      sums[cuda::half_of(i)] += tokens.has(column_of(i), 0) ? gradient.x[i] : 0.0F;
   } else if (problem.decay_dtype == FASTATTN_DTYPE_FLOAT32) {
-    const auto all = tokens_from<float>(rows, work, first, problem.size);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const auto own = all.from(column_of(i), row_of(i));
-      if (own.rows > 0 && own.columns > 0) *own.data = gradient.x[i];
+      if (tokens.has(column_of(i), row_of(i)))
+        *tokens.at<float>(stream, column_of(i), row_of(i)) = gradient.x[i];
     }
   } else {
     store_by_channel(tile, rounded<T>(gradient));
@@ -242,21 +241,18 @@ __device__ __forceinline__ void store_decay_gradient(const Square& gradient, Til
 
 template <class T, int kVersion>
 __device__ __forceinline__ void flush_gradients(const Shared<T, kVersion>& shared,
-                                                const BackwardProblem& problem, const Work& work,
-                                                int first) {
-  if (first >= work.length) return;
-  const auto flush = [&](const Tile& tile, const Rows& rows) {
-    flush_tile(tile, rows, work, first, problem.size);
-  };
-  flush(shared.dreaders[0], problem.dr);
-  flush(shared.dwriters[0], problem.dk);
-  flush(shared.dv, problem.dv);
+                                                const BackwardProblem& problem, Tokens tokens) {
+  if (tokens.first >= tokens.length) return;
+  const Streams& streams = shared.chunk.streams;
+  flush_tile(shared.dreaders[0], streams.dr, tokens);
+  flush_tile(shared.dwriters[0], streams.dk, tokens);
+  flush_tile(shared.dv, streams.dv, tokens);
   if constexpr (kVersion == 7) {
-    flush(shared.dreaders[1], problem.da);
-    flush(shared.dwriters[1], problem.db);
+    flush_tile(shared.dreaders[1], streams.da, tokens);
+    flush_tile(shared.dwriters[1], streams.db, tokens);
   }
   if (problem.dlog_decay.data != nullptr && problem.decay_dtype != FASTATTN_DTYPE_FLOAT32)
-    flush(shared.dlog_decay, problem.dlog_decay);
+    flush_tile(shared.dlog_decay, streams.dlog_decay, tokens);
 }
 
 template <class T, int kVersion>
@@ -269,34 +265,32 @@ __global__ void __launch_bounds__(kChunkThreads, 2)
   const Work work = find_work(params.division, block);
   if (!work.active) return;
 
+  const Streams& streams = shared.chunk.streams;
+  const auto from = [&](int first) { return Tokens{first, work.length, problem.size}; };
   const auto fetch = [&](int first) {
     if (first < 0) return;
     Stage& stage = shared.stages[first / kChunk % 2];
-    shared.chunk.template fetch<true>(problem, work, first);
-    fetch_tile(stage.v, problem.v, work, first, problem.size);
-    fetch_tile(stage.dy, problem.dy, work, first, problem.size);
-    const auto* state = reinterpret_cast<const uint4*>(
-        &params.checkpoints[work.checkpoint(first, kChunk, problem.heads)]);
-#pragma unroll
-    for (int i = 0; i < static_cast<int>(sizeof(RoundedState) / 16); i += kChunkThreads) {
-      const int own = i + thread_index();
-      cuda::copy_async<16>(cuda::shared_address(&stage.state) + 16 * own, state + own, true);
-    }
+    shared.chunk.fetch(problem, from(first));
+    fetch_tile(stage.v, streams.v, from(first));
+    fetch_tile(stage.dy, streams.dy, from(first));
+    const int64_t at = work.checkpoint(first, kChunk, problem.heads);
+    fetch_whole(stage.state, params.checkpoints[at]);
+    if (kVersion == 7) fetch_whole(stage.u, params.recalled[at]);
   };
   const int last = round_up(work.length, kChunk) - kChunk;
-  fetch(last);
   shared.chunk.start(problem, work);
+  fetch(last);
   StateRows gradient = load_state(problem, work, problem.dout, params.summaries.gradients);
   float batch_sums[kBatchSums][2]{};
 
   for (int first = last; first >= 0; first -= kChunk) {
     const Stage& stage = shared.stages[first / kChunk % 2];
     cuda::finish_copies();
-    flush_gradients(shared, problem, work, first + kChunk);
-    const auto keys = shared.chunk.template decay_keys<true>(problem);
+    flush_gradients(shared, problem, from(first + kChunk));
+    const auto keys = shared.chunk.decay_keys(problem);
     __syncthreads();
     fetch(first - kChunk);
-    shared.chunk.template fill_matrices<true>(first / kChunk);
+    shared.chunk.fill_matrices(first / kChunk);
     retreat(gradient, shared, stage);
     __syncthreads();
 
@@ -308,11 +302,11 @@ __global__ void __launch_bounds__(kChunkThreads, 2)
       store_by_channel(shared.dreaders[p], rounded<T>(gradients.readers[p]));
       store_by_channel(shared.dwriters[p], rounded<T>(gradients.writers[p]));
     }
-    store_decay_gradient<T>(gradients.log_decay, shared.dlog_decay, problem, work, first,
-                            batch_sums[1]);
+    store_decay_gradient<T>(gradients.log_decay, shared.dlog_decay, problem, streams.dlog_decay,
+                            from(first), batch_sums[1]);
   }
   __syncthreads();
-  flush_gradients(shared, problem, work, 0);
+  flush_gradients(shared, problem, from(0));
   if (work.before == 0) store_state(gradient, state_of(problem.din, work), problem.size);
 
   if (params.parts == nullptr || work.length == 0) return;

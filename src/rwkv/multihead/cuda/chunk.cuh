@@ -11,23 +11,20 @@
 // which t and j differ: they lie in the upper and lower half of one aligned group, and each is
 // decayed to that group's middle. Every factor is then a product of decays, and at most 1.
 //
+// WKV-7 erases: S . a is small beside S, most of all when tokens repeat, so da and db magnify any
+// rounding on the way to U and dU. Backward therefore keeps what rounding drops from those operands
+// as a second, low piece.
+//
 // A block has four warps. In the first phase a warp has 16 keys, and later 16 values. Both are
 // held as [channel, token].
 #pragma once
 
 #include "cuda/chunk.cuh"
-#include "cuda/mma.cuh"
-#include "cuda/transpose.cuh"
-#include "rwkv/multihead/cuda/passes.h"
-#include "rwkv/multihead/cuda/work.cuh"
+#include "rwkv/multihead/cuda/streams.cuh"
 
 namespace fastattn::rwkv::multihead {
 
-inline constexpr int kChunkThreads = 128, kLevels = 4;
-
-using cuda::Block;
-using Square = cuda::Fragment<16>;
-using Tile = cuda::Tile<kChunk, kWidth>;  // [token, channel]
+inline constexpr int kLevels = 4;
 
 // The pairs of a reader and a writer: (r, k), and in WKV-7 also (a, b).
 template <int kVersion>
@@ -37,90 +34,19 @@ inline constexpr int kPairsOf = kVersion == 7 ? 2 : 1;
 // is (I - Mab)^-1 . Mak.
 enum Matrix : uint8_t { kRk = 0, kRb = 16, kInverse = 32, kSolved = 48 };
 
-// ---- Squares and blocks ----
-
-template <class T>
-__device__ __forceinline__ Block rounded(const Square& square) {
-  return cuda::pack<T>(square).block[0];
-}
-
-template <class T>
-__device__ __forceinline__ Square widened(const Block& block) {
-  Square square;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const float2 pair = cuda::unpack_pair<T>(block.x[i]);
-    square.x[2 * i] = pair.x, square.x[2 * i + 1] = pair.y;
-  }
-  return square;
-}
-
-// sum += left . right'
-template <class T>
-__device__ __forceinline__ void add_product(float* sum, const Block& left, const Block& right) {
-  cuda::mma_block<T, T>(sum, left, cuda::across_first(right));
-}
-
-// Sixteen of a tile's columns, as they are stored or transposed.
-__device__ __forceinline__ Block by_token(const Tile& tile, int column) {
-  return cuda::load_left<cuda::Sum::kAlongRows>(tile, 0, column);
-}
-__device__ __forceinline__ Block by_channel(const Tile& tile, int column) {
-  return cuda::load_left<cuda::Sum::kDownRows>(tile, column, 0);
-}
-
-// sum += left . (those columns, summed over the channels)', or summed over the tokens.
-template <class T>
-__device__ __forceinline__ void add_over_channels(float* sum, const Block& left, const Tile& tile,
-                                                  int column) {
-  cuda::mma_block<T, T>(sum, left, cuda::load_right<cuda::Sum::kAlongRows>(tile, 0, column));
-}
-template <class T>
-__device__ __forceinline__ void add_over_tokens(float* sum, const Block& left, const Tile& tile,
-                                                int column) {
-  cuda::mma_block<T, T>(sum, left, cuda::load_right<cuda::Sum::kDownRows>(tile, column, 0));
-}
-
-__device__ __forceinline__ int own_channels() { return thread_index() / 32 * 16; }
-
-__device__ __forceinline__ void store_by_channel(Tile& tile, const Block& block) {
-  cuda::store_transposed(tile, own_channels(), block, [](int token) { return token; });
-}
-
-// ---- Global memory ----
-
-template <class T>
-__device__ __forceinline__ cuda::GlobalTile<T> tokens_from(const Rows& rows, const Work& work,
-                                                           int first, int size) {
-  return {static_cast<T*>(rows.data) + work.offset(rows, first), rows.token_stride,
-          work.length - first, size};
-}
-
-__device__ __forceinline__ void fetch_tile(Tile& tile, const Rows& rows, const Work& work,
-                                           int first, int size) {
-  cuda::load_tile_async<kChunkThreads>(tile, tokens_from<uint16_t>(rows, work, first, size));
-}
-
-// The thread's eight elements of a tile: its token is thread / 8.
-__device__ __forceinline__ uint4 own_piece(const Tile& tile) {
-  return cuda::load_shared_16(
-      tile.address(0, 0, Tile::offset(thread_index() / 8, thread_index() % 8 * 8)));
-}
-
-__device__ __forceinline__ void flush_tile(const Tile& tile, const Rows& rows, const Work& work,
-                                           int first, int size) {
-  const auto to = tokens_from<uint16_t>(rows, work, first, size)
-                      .from(thread_index() / 8, thread_index() % 8 * 8);
-  const uint4 piece = own_piece(tile);
-  if (to.rows > 0 && to.columns > 0) cuda::store_global(reinterpret_cast<uint4*>(to.data), piece);
-}
-
-// ---- Levels ----
-
 // Whether the token of a Square's element i is in the upper half of its group.
 __device__ __forceinline__ bool is_upper(int level, int i) {
   if (level == 0) return i % 2 != 0;
   return level == 3 ? i >= 4 : (cuda::lane_index() & level) != 0;
+}
+
+__device__ __forceinline__ void take_upper(Block& block, const Block& from, int level) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const uint32_t mask =
+        (is_upper(level, 2 * i) ? 0xFFFF : 0) | (is_upper(level, 2 * i + 1) ? 0xFFFF0000 : 0);
+    block.x[i] = (from.x[i] & mask) | (block.x[i] & ~mask);
+  }
 }
 
 // A level's tile has its lower tokens in rows 0 to 7, and its upper ones in rows 8 to 15. Those
@@ -147,9 +73,21 @@ struct Keys {
   }
 };
 
-template <class T, int kVersion>
+template <class Type, int kVersion, Sweep kSweep>
 struct Chunk {
+  using T = Type;
   static constexpr int kPairs = kPairsOf<kVersion>;
+  static constexpr bool kErases = kVersion == 7;
+  static constexpr bool kReads = kSweep != Sweep::kSummaries && kSweep != Sweep::kCheckpoints;
+  // Whether A and K, which move the state, and R and B, which move its gradient, have low pieces.
+  static constexpr bool kFineState =
+      kErases && (kSweep == Sweep::kCheckpoints || kSweep == Sweep::kSummariesWithGradients);
+  static constexpr bool kFineGradient =
+      kErases && (kSweep == Sweep::kGradients || kSweep == Sweep::kSummariesWithGradients);
+  static constexpr bool kFine = kFineState || kFineGradient;
+  // Without r, its place in the levels is free for a's low piece.
+  static constexpr bool kFineLevels = kFineState && !kReads;
+  static constexpr int kLowR = 1, kLowB = 2, kLowA = kFineGradient ? 3 : 1, kLowK = kLowA + 1;
 
   // As given. They are free again after decay_keys() and a barrier.
   Tile given_readers[kPairs], given_writers[kPairs];
@@ -161,37 +99,60 @@ struct Chunk {
   Tile levels[kLevels][kPairs];
   Tile readers[kPairs], writers[kPairs];  // R and A; K and B
   Tile matrices;
-  alignas(16) float system[kChunk][2 * kChunk + 4];  // Mab, then Mak
+  Tile lows[kFineState ? kLowK + 1 : kFine ? kLowB + 1 : 1];  // the matrices' come first
+  alignas(16) float system[kChunk][2 * kChunk + 4];           // Mab, then Mak
   alignas(16) float total[kWidth];
   alignas(16) float bonus[kWidth];
+  Streams streams;
 
-  // The upper triangles stay zero from here on. A barrier must follow.
-  __device__ __forceinline__ void start(const Problem& problem, const Work& work) {
+  template <bool kHasLow>
+  [[nodiscard]] __device__ __forceinline__ decltype(auto) operand(const Tile& high, int low) const {
+    if constexpr (kHasLow) {
+      return FineTile{high, lows[low]};
+    } else {
+      return (high);
+    }
+  }
+  __device__ __forceinline__ decltype(auto) r() const {
+    return operand<kFineGradient>(readers[0], kLowR);
+  }
+  __device__ __forceinline__ decltype(auto) a() const {
+    return operand<kFineState>(readers[1], kLowA);
+  }
+  __device__ __forceinline__ decltype(auto) k() const {
+    return operand<kFineState>(writers[0], kLowK);
+  }
+  __device__ __forceinline__ decltype(auto) b() const {
+    return operand<kFineGradient>(writers[1], kLowB);
+  }
+  __device__ __forceinline__ decltype(auto) m() const { return operand<kFine>(matrices, 0); }
+
+  // The upper triangles stay zero from here on. It ends in a barrier.
+  __device__ __forceinline__ void start(const BackwardProblem& problem, const Work& work) {
     reinterpret_cast<uint4*>(matrices.elements)[thread_index()] = {};
+    if (kFine) reinterpret_cast<uint4*>(lows[0].elements)[thread_index()] = {};
     for (int i = thread_index(); i < static_cast<int>(sizeof(system) / 4); i += kChunkThreads)
       (&system[0][0])[i] = 0;
     if (kVersion == 6 && thread_index() < kWidth)
       bonus[thread_index()] = bonus_of(problem, work.head, thread_index());
+    streams.locate(problem, work);
   }
 
-  template <bool kReads>
-  __device__ __forceinline__ void fetch(const Problem& problem, const Work& work, int first) {
-    const int size = problem.size;
-    if (kReads) fetch_tile(given_readers[0], problem.r, work, first, size);
-    fetch_tile(given_writers[0], problem.k, work, first, size);
+  __device__ __forceinline__ void fetch(const Problem& problem, Tokens tokens) {
+    if (kReads) fetch_tile(given_readers[0], streams.r, tokens);
+    fetch_tile(given_writers[0], streams.k, tokens);
     if constexpr (kVersion == 7) {
-      fetch_tile(given_readers[1], problem.a, work, first, size);
-      fetch_tile(given_writers[1], problem.b, work, first, size);
+      fetch_tile(given_readers[1], streams.a, tokens);
+      fetch_tile(given_writers[1], streams.b, tokens);
     }
     if (problem.decay_dtype != FASTATTN_DTYPE_FLOAT32)
-      return fetch_tile(log_decay.narrow, problem.log_decay, work, first, size);
-    const auto source = tokens_from<float>(problem.log_decay, work, first, size);
+      return fetch_tile(log_decay.narrow, streams.log_decay, tokens);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int token = thread_index() / 16 + 8 * half, channel = thread_index() % 16 * 4;
-      const auto own = source.from(token, channel);
-      cuda::copy_async<16>(cuda::shared_address(&log_decay.wide[token][channel]), own.data,
-                           own.rows > 0 && own.columns > 0);
+      cuda::copy_async<16>(cuda::shared_address(&log_decay.wide[token][channel]),
+                           tokens.at<float>(streams.log_decay, token, channel),
+                           tokens.has(token, channel));
     }
   }
 
@@ -212,7 +173,6 @@ struct Chunk {
   }
 
   // Fills the levels, the readers, the writers and the total. Without kReads, r is left out.
-  template <bool kReads>
   __device__ __forceinline__ Keys<kPairs> decay_keys(const Problem& problem) {
     Keys<kPairs> keys;
     const Square d = decays(problem);
@@ -238,8 +198,9 @@ struct Chunk {
       if (cuda::lane_column() == 0) total[own_channels() + cuda::lane_row() + 8 * half] = own[half];
     }
 
+    Block low_levels[kLevels];
 #pragma unroll
-    for (int p = 0; p < kPairs; ++p) {
+    for (int p = kPairs - 1; p >= 0; --p) {
       const bool reads = kReads || p > 0;
       const Block given = reads ? by_channel(given_readers[p], own_channels()) : Block{};
       keys.writers[p] = by_channel(given_writers[p], own_channels());
@@ -261,6 +222,8 @@ struct Chunk {
           writer.x[i] *= upper ? 1.0F : factor;
         }
         keys.levels[level][p] = rounded<T>(chosen);
+        if (kFineLevels && p == 1) low_levels[level] = low_piece<T>(chosen);
+        if (kFineLevels && p == 0) take_upper(keys.levels[level][p], low_levels[level], level);
         if (kReads || kVersion == 7) {
           cuda::store_transposed(levels[level][p], own_channels(), keys.levels[level][p],
                                  [&](int token) { return level_row(level, token); });
@@ -268,6 +231,10 @@ struct Chunk {
       }
       if (reads) store_by_channel(readers[p], rounded<T>(reader));
       store_by_channel(writers[p], rounded<T>(writer));
+      if (p == 0 ? kFineGradient : kFineState)
+        store_by_channel(lows[p == 0 ? kLowR : kLowA], low_piece<T>(reader));
+      if (p == 0 ? kFineState : kFineGradient)
+        store_by_channel(lows[p == 0 ? kLowK : kLowB], low_piece<T>(writer));
     }
     if (kReads) fill_diagonals();
     return keys;
@@ -275,10 +242,9 @@ struct Chunk {
 
   // Completes the matrices. The block calls it after a barrier, and it ends in one. `turn` spreads
   // the one warp's task over the warps.
-  template <bool kReads>
   __device__ __forceinline__ void fill_matrices(int turn) {
     if (!kReads && kVersion == 6) return;
-    fill_level<kReads>(thread_index() / 32);
+    fill_level(thread_index() / 32);
     __syncthreads();
     if constexpr (kVersion == 7) {
       if (thread_index() / 32 == turn % 4) solve();
@@ -288,13 +254,16 @@ struct Chunk {
 
  private:
   __device__ __forceinline__ void set(int token, int column, float value) {
-    reinterpret_cast<T*>(matrices.elements)[Tile::offset(token, column) / 2] = value;
+    const T high = value;
+    const uint32_t at = Tile::offset(token, column) / 2;
+    reinterpret_cast<T*>(matrices.elements)[at] = high;
+    if (kFine) reinterpret_cast<T*>(lows[0].elements)[at] = value - static_cast<float>(high);
   }
 
   // What a token reads of its own write.
   __device__ __forceinline__ void fill_diagonals() {
     const auto piece = [](const Tile& tile) {
-      const uint4 words = own_piece(tile);
+      const uint4 words = cuda::load_shared_16(piece_of(tile));
       return cuda::Chunk<T>{{words.x, words.y, words.z, words.w}};
     };
     const cuda::Chunk<T> r = piece(given_readers[0]);
@@ -313,7 +282,6 @@ struct Chunk {
   }
 
   // One product has the level's part of every matrix: rows r then a, and columns k then b.
-  template <bool kReads>
   __device__ __forceinline__ void fill_level(int level) {
     float sums[kPairs][4]{};
 #pragma unroll
@@ -336,6 +304,7 @@ struct Chunk {
 #pragma unroll
       for (int p = 0; p < kPairs; ++p) {
         if (kReads) set(reader, p * kChunk + writer, sums[p][e]);
+        if (kFineLevels) sums[p][2 + e] += sums[p][e];
         if (kVersion == 7) system[reader][(1 - p) * kChunk + writer] = sums[p][2 + e];
       }
     }

@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kWantedBlocks = 512;  // four on each of an H100's multiprocessors
 constexpr int kShortestSegment = 64;
+constexpr int kSmallestErased = 32;   // the smaller a WKV-7 head, the more of its state cancels
 constexpr int kMostSerialTokens = 2;  // for each sequence, on average
 
 template <class P>
@@ -45,6 +46,8 @@ ChunkedParams lay_out(const P& problem, WorkspaceCutter& cutter) {
   if constexpr (kIsBackward<P>) {
     params.summaries.gradients = cutter.take<float>(segments * kWidth * kWidth);
     params.checkpoints = cutter.take<RoundedState>(checkpoint_count(problem, kChunk));
+    if (problem.version == 7)
+      params.recalled = cutter.take<RoundedBlocks>(checkpoint_count(problem, kChunk));
     if (problem.version == 6) params.parts = cutter.take<float>(blocks * kBatchSums * kWidth);
   }
   return params;
@@ -61,6 +64,8 @@ template <class P>
 const char* Chunked<P>::decline(const P& p) {
   if (p.dtype == FASTATTN_DTYPE_FLOAT32) return "the streams are float32";
   if (p.size == 0 || p.size > kWidth || p.size % 8 != 0) return "N is not a multiple of 8 up to 64";
+  if (p.version == 7 && p.size < kSmallestErased)
+    return "16-bit products are too coarse for so small a head";
   if (p.batch.total_rows() <= int64_t{kMostSerialTokens} * p.batch.count)
     return "the sequences are too short to gain";
   bool aligned = all_aligned({p.r, p.k, p.v, p.log_decay, p.a, p.b, p.y});
@@ -83,10 +88,10 @@ void Chunked<P>::launch(const P& problem, const Launch& launch) {
   params.faults = launch.faults;
   place_sequences(params.division, launch);
   if (params.division.places > 0) {
-    sweep(kIsBackward<P> ? Sweep::kSummariesWithGradients : Sweep::kSummaries, params, launch);
+    sweep<kIsBackward<P> ? Sweep::kSummariesWithGradients : Sweep::kSummaries>(params, launch);
     link_segments(params, launch);
   }
-  sweep(kIsBackward<P> ? Sweep::kCheckpoints : Sweep::kOutputs, params, launch);
+  sweep<kIsBackward<P> ? Sweep::kCheckpoints : Sweep::kOutputs>(params, launch);
   if constexpr (kIsBackward<P>) {
     sweep_back(params, launch);
     add_batch_sums(problem, params.division, params.parts, launch);

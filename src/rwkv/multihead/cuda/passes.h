@@ -8,9 +8,12 @@ namespace fastattn::rwkv::multihead {
 inline constexpr int kChunk = 16;  // tokens
 inline constexpr int kWidth = 64;  // smaller heads are padded with zeros
 
-// A state rounded to 16 bits, as 16 x 16 blocks [value][key] in the order of a warp's registers.
-struct alignas(16) RoundedState {
-  uint32_t words[kWidth / 16][kWidth / 16][4][32];
+// Four blocks of 16 x 16 values rounded to 16 bits, each in the order of a warp's registers.
+struct alignas(16) RoundedBlocks {
+  uint32_t words[kWidth / 16][4][32];
+};
+struct RoundedState {
+  RoundedBlocks values[kWidth / 16];  // [value][key]
 };
 
 // A segment takes a state S to S . transition + fresh, and a gradient G back to G . transition' +
@@ -26,14 +29,22 @@ struct ChunkedParams {
   Division division;
   Summaries summaries;
   RoundedState* checkpoints;  // backward only: the state before each chunk
+  RoundedBlocks* recalled;    // and WKV-7's U, as [value, token]
   float* parts;               // for add_batch_sums()
   FaultSink faults;
 };
 
-// What a sweep from the first token to the last produces.
-enum class Sweep : uint8_t { kSummaries, kSummariesWithGradients, kOutputs, kCheckpoints };
+// What a sweep over the chunks produces. That for gradients runs backward, by sweep_back().
+enum class Sweep : uint8_t {
+  kSummaries,
+  kSummariesWithGradients,
+  kOutputs,
+  kCheckpoints,
+  kGradients
+};
 
-void sweep(Sweep kind, const ChunkedParams& params, const Launch& launch);
+template <Sweep kSweep>
+void sweep(const ChunkedParams& params, const Launch& launch);
 void link_segments(const ChunkedParams& params, const Launch& launch);
 void sweep_back(const ChunkedParams& params, const Launch& launch);
 

@@ -6,7 +6,6 @@
 namespace fastattn::rwkv::multihead {
 
 using StateRows = cuda::Fragment<kWidth>;  // [value, key]
-using RoundedRows = cuda::PackedFragment<kWidth>;
 
 __device__ __forceinline__ int row_of(int i) {
   return own_channels() + cuda::lane_row() + 8 * cuda::half_of(i);
@@ -43,34 +42,46 @@ __device__ __forceinline__ StateRows load_state(const Problem& problem, const Wo
   return rows;
 }
 
-__device__ __forceinline__ void store_rounded(RoundedState& state, const RoundedRows& rows) {
+__device__ __forceinline__ Square square_of(const StateRows& rows, int index) {
+  Square square;
 #pragma unroll
-  for (int i = 0; i < kWidth / 4; ++i)
-    state.words[thread_index() / 32][i / 4][i % 4][cuda::lane_index()] = rows.block[i / 4].x[i % 4];
+  for (int i = 0; i < 8; ++i) square.x[i] = rows.x[8 * index + i];
+  return square;
 }
 
-// From shared memory, as [value, key] or transposed.
-template <bool kTranspose>
-__device__ __forceinline__ Block load_rounded(const RoundedState& state, int values, int keys) {
-  const int lane = cuda::lane_index(),
-            matrix = kTranspose ? lane / 8 % 2 * 2 + lane / 16 : lane / 8;
-  return cuda::load_matrices<kTranspose>(
-      cuda::shared_address(&state.words[values][keys][matrix][lane % 8 * 4]));
+__device__ __forceinline__ void store_rounded(RoundedBlocks& blocks, int index,
+                                              const Block& block) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) blocks.words[index][i][cuda::lane_index()] = block.x[i];
+}
+
+template <class T>
+__device__ __forceinline__ void store_rounded(RoundedState& state, const StateRows& rows) {
+#pragma unroll
+  for (int i = 0; i < kWidth / 16; ++i)
+    store_rounded(state.values[thread_index() / 32], i, rounded<T>(square_of(rows, i)));
+}
+
+// From shared memory.
+__device__ __forceinline__ Block load_transposed(const RoundedBlocks& blocks, int index) {
+  const int lane = cuda::lane_index(), matrix = lane / 8 % 2 * 2 + lane / 16;
+  return cuda::load_matrices<true>(
+      cuda::shared_address(&blocks.words[index][matrix][lane % 8 * 4]));
 }
 
 // rows . tile', as [value, token].
-template <class T>
-__device__ __forceinline__ Square read(const RoundedRows& rows, const Tile& tile) {
+template <class T, class Operand>
+__device__ __forceinline__ Square read(const StateRows& rows, const Operand& tile) {
   Square result{};
 #pragma unroll
   for (int key = 0; key < kWidth; key += 16)
-    add_over_channels<T>(result.x, rows.block[key / 16], tile, key);
+    add_over_channels<T>(result.x, square_of(rows, key / 16), tile, key);
   return result;
 }
 
 // rows += values . tile
-template <class T>
-__device__ __forceinline__ void write(StateRows& rows, const Block& values, const Tile& tile) {
+template <class T, class Operand>
+__device__ __forceinline__ void write(StateRows& rows, const Block& values, const Operand& tile) {
 #pragma unroll
   for (int key = 0; key < kWidth; key += 16)
     add_over_tokens<T>(&rows.x[key / 2], values, tile, key);
@@ -84,33 +95,33 @@ __device__ __forceinline__ void decay(StateRows& rows, const float (&total)[kWid
   }
 }
 
-// WKV-7's U, as [value, token]. Null values are zeros.
-template <class T>
-__device__ __forceinline__ Block recall(const Chunk<T, 7>& chunk, const RoundedRows& rows,
-                                        const Block* values) {
-  Square u = read<T>(rows, chunk.readers[1]);
-  add_over_channels<T>(u.x, rounded<T>(u), chunk.matrices, kInverse);
-  if (values != nullptr) add_over_channels<T>(u.x, *values, chunk.matrices, kSolved);
-  return rounded<T>(u);
-}
+// Both are [value, token].
+struct Outputs {
+  Square y;
+  Block u;  // WKV-7 only
+};
 
-// Takes the rows through a chunk. With kReads it gives Y, as [value, token].
-template <bool kReads, class T, int kVersion>
-__device__ __forceinline__ Square advance(StateRows& rows, const Chunk<T, kVersion>& chunk,
-                                          const Block* values) {
-  const RoundedRows before = cuda::pack<T>(rows);
-  Square y = kReads ? read<T>(before, chunk.readers[0]) : Square{};
+// Takes the rows through a chunk, and with kReads computes y. Null values are zeros.
+template <bool kReads, class Chunk>
+__device__ __forceinline__ Outputs advance(StateRows& rows, const Chunk& chunk,
+                                           const Block* values) {
+  using T = typename Chunk::T;
+  Outputs outputs{kReads ? read<T>(rows, chunk.r()) : Square{}, {}};
+  Square u{};
+  if constexpr (Chunk::kErases) u = read<T>(rows, chunk.a());
   decay(rows, chunk.total);
   if (values != nullptr) {
-    if (kReads) add_over_channels<T>(y.x, *values, chunk.matrices, kRk);
-    write<T>(rows, *values, chunk.writers[0]);
+    if (kReads) add_over_channels<T>(outputs.y.x, *values, chunk.matrices, kRk);
+    write<T>(rows, *values, chunk.k());
   }
-  if constexpr (kVersion == 7) {
-    const Block u = recall(chunk, before, values);
-    if (kReads) add_over_channels<T>(y.x, u, chunk.matrices, kRb);
-    write<T>(rows, u, chunk.writers[1]);
+  if constexpr (Chunk::kErases) {
+    add_over_channels<T>(u.x, Square{u}, chunk.m(), kInverse);
+    if (values != nullptr) add_over_channels<T>(u.x, *values, chunk.m(), kSolved);
+    outputs.u = rounded<T>(u);
+    if (kReads) add_over_channels<T>(outputs.y.x, outputs.u, chunk.m(), kRb);
+    write<T>(rows, outputs.u, chunk.writers[1]);
   }
-  return y;
+  return outputs;
 }
 
 // Calls body(T{}, version).
