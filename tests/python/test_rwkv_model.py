@@ -16,6 +16,7 @@ from families.rwkv4 import reference
 from families.rwkv4.weights import Size, random_checkpoint
 from fastattn import rwkv
 from fastattn.rwkv.model import Model
+from rwkv_text import generate
 from timing import CpuTimer
 
 CPU = torch.device("cpu")
@@ -108,7 +109,7 @@ def test_rescaling_keeps_the_logits(device, uint8):
 
 def test_generation_follows_the_reference(device):
     model, tokens = Model(random_checkpoint(SMALL, CPU), device=device), [5, 200, 17]
-    for token in list(example.generate(model, tokens, 4, temperature=0)):
+    for token in list(generate(model, tokens, 4, temperature=0)):
         logits = reference.logits(model, torch.tensor([tokens], device=device), model.new_state())
         assert token == logits.argmax()
         tokens.append(token)

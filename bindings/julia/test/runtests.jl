@@ -119,6 +119,17 @@ tokens(values...) = reshape(Float32[values...], 1, 1, :, 1)
         @test y ≈ [255.5, 0.5] / 256
     end
 
+    @testset "WKV-7" begin
+        token(values...) = reshape(Float32[values...], :, 1, 1, 1)
+        plan, y = Rwkv.Plan(context; dtype = Float32), token(0, 0)
+        state = reshape(Float32[1, 2, 3, 4], 2, 2, 1, 1)  # axes are reversed: (key, value, H, B)
+        Rwkv.wkv7_forward!(plan, stream; r = token(1, 1), k = token(0, 1), v = token(1, 2),
+            log_decay = log.(token(0.75, 0.625)), a = token(-1, 0), b = token(0.5, 0), y, state,
+            state_out = state)
+        @test y ≈ token(2.5, 5.25)
+        @test vec(state) ≈ [0.25, 2.25, 0.75, 4.5]
+    end
+
     @testset "the example and the manual check themselves" begin
         Base.include(Module(), joinpath(PACKAGE, "examples/attention.jl"))
         manual = read(joinpath(PACKAGE, "../../docs/julia.md"), String)

@@ -1,5 +1,6 @@
 """A whole RWKV-4 model on PyTorch tensors: an embedding look-up, and then only library calls."""
 
+import abc
 import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from .._arguments import integer
 from .._errors import ArgumentError
 from . import AttWeights, FfnWeights, Matrix, att, ffn, head, quantize
 
-# For each layer: att's sx, aa, bb and pp, then ffn's sx. Each is [B, C].
+# A tuple for each layer. RWKV-4's is att's sx, aa, bb and pp, then ffn's sx, each [B, C].
 ModelState = list[tuple[Tensor, ...]]
 
 _FRESH_PP = -1e30
@@ -77,7 +78,45 @@ class _Loader:
         return Layer(time_mixing, channel_mixing, 0.5 if halves else 1.0)
 
 
-class Model:
+class RecurrentModel(abc.ABC):
+    """What generating text needs from a model of any version."""
+
+    device: torch.device
+    embedding: Tensor  # [V, C]
+
+    @abc.abstractmethod
+    def new_state(self, rows: int = 1) -> ModelState:
+        """A fresh state for a batch."""
+
+    @abc.abstractmethod
+    def __call__(self, tokens: Tensor, state: ModelState | None = None) -> Tensor:
+        """The logits [B, V] after the last of tokens [B] or [B, T]. `state` is updated in place."""
+
+    def graphed(self, tokens: Tensor, state: ModelState | None = None) -> Callable[[], Tensor]:
+        """A function that gives self(tokens, state) for what they then hold.
+
+        On a GPU it replays a CUDA graph, and each call overwrites the last one's result.
+        """
+        if self.device.type != "cuda":
+            return lambda: self(tokens, state)
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(tokens.device)
+        stream.wait_stream(torch.cuda.current_stream(tokens.device))
+        with torch.cuda.stream(stream):
+            # Loads the kernels and cuBLAS before the capture, and leaves the state alone.
+            self(tokens, None if state is None else self.new_state(len(tokens)))
+            stream.synchronize()
+            with torch.cuda.graph(graph, stream=stream):
+                logits = self(tokens, state)
+
+        # The graph holds only addresses, so the function keeps their owners alive.
+        def replay(_owners: object = (self, tokens, state)) -> Tensor:
+            graph.replay()
+            return logits
+
+        return replay
+
+
+class Model(RecurrentModel):
     """An RWKV-4 language model, for inference.
 
     Args:
@@ -148,29 +187,5 @@ class Model:
         return out.view(*hidden.shape[:-1], len(self.embedding))
 
     def __call__(self, tokens: Tensor, state: ModelState | None = None) -> Tensor:
-        """The logits [B, V] after the last of tokens [B] or [B, T]. `state` is updated in place."""
         x = self.hidden(tokens, state)
         return self.logits(x[:, -1] if x.ndim == 3 else x)
-
-    def graphed(self, tokens: Tensor, state: ModelState | None = None) -> Callable[[], Tensor]:
-        """A function that gives self(tokens, state) for what they then hold.
-
-        On a GPU it replays a CUDA graph, and each call overwrites the last one's result.
-        """
-        if self.device.type != "cuda":
-            return lambda: self(tokens, state)
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(tokens.device)
-        stream.wait_stream(torch.cuda.current_stream(tokens.device))
-        with torch.cuda.stream(stream):
-            # Loads the kernels and cuBLAS before the capture, and leaves the state alone.
-            self(tokens, None if state is None else self.new_state(len(tokens)))
-            stream.synchronize()
-            with torch.cuda.graph(graph, stream=stream):
-                logits = self(tokens, state)
-
-        # The graph holds only addresses, so the function keeps their owners alive.
-        def replay(_owners: object = (self, tokens, state)) -> Tensor:
-            graph.replay()
-            return logits
-
-        return replay

@@ -253,3 +253,26 @@ fn rwkv_quantises_and_multiplies() -> Outcome {
     assert_close(&y, &[1., 1.], 1e-6);
     Ok(())
 }
+
+#[test]
+fn wkv7_updates_its_state_in_place() -> Outcome {
+    let (stream, mut state, mut y) = (stream(), [1f32, 2., 3., 4.], [0f32; 2]);
+    let plan = rwkv::Plan::new(stream.context(), &with!(rwkv::Desc { dtype: Dtype::FLOAT32 }))?;
+    let (token, log_decay) = ([1, 1, 1, 2], [0.75, 0.625].map(f32::ln));
+    let state_out = output(&mut state, &[1, 1, 2, 2]);
+    let args = with!(rwkv::Wkv7ForwardArgs {
+        r: input(&[1f32, 1.], &token),
+        k: input(&[0f32, 1.], &token),
+        v: input(&[1f32, 2.], &token),
+        log_decay: input(&log_decay, &token),
+        a: input(&[-1f32, 0.], &token),
+        b: input(&[0.5f32, 0.], &token),
+        y: output(&mut y, &token),
+        state: state_out.as_input(),
+        state_out: state_out,
+    });
+    plan.wkv7_forward(&stream, &args)?;
+    assert_close(&y, &[2.5, 5.25], 1e-6);
+    assert_close(&state, &[0.25, 2.25, 0.75, 4.5], 1e-6);
+    Ok(())
+}
