@@ -97,6 +97,17 @@ if(FASTATTN_HAS_CUDA)
     blocksparse/cuda_test.cpp transducer/cuda_test.cpp rwkv/cuda_test.cpp wkv/cuda_test.cpp)
   target_link_libraries(fastattn_tests PRIVATE CUDA::cudart_static)
 endif()
+
+# The catalogue of calls, and the tests that run each of its operations.
+set(catalogue calls/attention.cpp calls/blocksparse.cpp calls/catalogue.cpp calls/rwkv.cpp
+  calls/staged.cpp calls/transducer.cpp calls/wkv.cpp)
+target_sources(fastattn_tests PRIVATE ${catalogue}
+  calls/call.cpp calls/compare.cpp calls/draw.cpp calls/placed.cpp calls/sweep.cpp
+  calls/agreement_test.cpp calls/size_test.cpp calls/strides_test.cpp)
+if(FASTATTN_HAS_CUDA)
+  target_sources(fastattn_tests PRIVATE calls/cuda_test.cpp)
+endif()
+
 set_target_properties(fastattn_tests PROPERTIES
   CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF)
 target_include_directories(fastattn_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
@@ -118,7 +129,7 @@ get_target_property(bodies fastattn_tests SOURCES)
 list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")
 list(REMOVE_ITEM bodies attention/large_test.cpp blocksparse/large_test.cpp)
 list(APPEND bodies transducer/call.cpp transducer/samples.cpp rwkv/call.cpp blocksparse/call.cpp
-  wkv/call.cpp)
+  wkv/call.cpp ${catalogue} calls/sweep.cpp)
 set_source_files_properties(${bodies} PROPERTIES COMPILE_OPTIONS -O0)
 
 option(FASTATTN_PRECOMPILE_GTEST "Precompile GoogleTest's header for the test bodies" OFF)

@@ -110,11 +110,8 @@ bool Device::exact_allocations() {
 
 std::shared_ptr<uint8_t> Device::allocate(int64_t bytes) {
   if (parent_ != nullptr) return parent_->allocate(bytes);
+  if (!is_gpu() || exact_allocations()) return allocate_once(bytes);
   void* data = nullptr;
-  if (!is_gpu() || exact_allocations()) {
-    require(fastattn_allocate(context(), bytes, &data));
-    return {static_cast<uint8_t*>(data), [this](void* block) { fastattn_free(context(), block); }};
-  }
   const uint64_t size = std::bit_ceil<uint64_t>(bytes);
   {
     const std::scoped_lock lock(mutex_);
@@ -125,6 +122,12 @@ std::shared_ptr<uint8_t> Device::allocate(int64_t bytes) {
             const std::scoped_lock lock(mutex_);
             spare_blocks_.emplace(size, block);
           }};
+}
+
+std::shared_ptr<uint8_t> Device::allocate_once(uint64_t bytes) const {
+  void* data = nullptr;
+  require(fastattn_allocate(context(), bytes, &data));
+  return {static_cast<uint8_t*>(data), [this](void* block) { fastattn_free(context(), block); }};
 }
 
 void Device::upload(void* destination, const void* source, int64_t bytes) const {

@@ -62,6 +62,8 @@ class Device {
 
   // GPU blocks are reused, because allocating and freeing take longer than most kernels.
   std::shared_ptr<uint8_t> allocate(int64_t bytes);
+  // A block that is freed as soon as it is released.
+  [[nodiscard]] std::shared_ptr<uint8_t> allocate_once(uint64_t bytes) const;
   // Both finish before they return.
   void upload(void* destination, const void* source, int64_t bytes) const;
   void download(void* destination, const void* source, int64_t bytes) const;
