@@ -147,7 +147,7 @@ void SparsePlan::upload_tables() {
 
   // A stream of our own keeps the upload out of any graph that is being captured meanwhile.
 #if FASTATTN_HAS_CUDA
-  const cuda::DeviceScope scope(static_cast<cuda::GpuContext&>(context()).native());
+  const cuda::DeviceScope scope = static_cast<cuda::GpuContext&>(context()).enter();
   const cuda::RelaxedCapture relaxed;
 #endif
   const std::shared_ptr<Stream> stream = context().create_stream();

@@ -10,6 +10,7 @@ target_sources(fastattn PRIVATE
   memory_api.cpp
   operands.cpp
   overlap.cpp
+  process_lock.cpp
   stream_api.cpp
   tensor.cpp
   tensor_api.cpp

@@ -2,6 +2,7 @@ target_sources(fastattn PRIVATE
   blas.cpp
   context.cpp
   fault_records.cpp
+  fork.cpp
   runtime.cpp
   stream.cpp
   transfer.cpp)

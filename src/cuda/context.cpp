@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "cuda/fork.h"
 #include "cuda/gpu.h"
 
 namespace fastattn::cuda {
@@ -11,15 +12,6 @@ namespace {
 constexpr int kOldestMajor = 8;
 
 Device describe_device(int ordinal, fastattn_backend max_backend) {
-  int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status != cudaSuccess) {
-    fail(FASTATTN_ERROR_NO_DEVICE, "no CUDA device is usable: ", cudaGetErrorString(status));
-  }
-  if (ordinal >= count) {
-    fail(FASTATTN_ERROR_NO_DEVICE, "device_ordinal is ", ordinal, ", but the device count is ",
-         count);
-  }
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, ordinal), "describe the device");
   if (properties.major < kOldestMajor) {
@@ -38,7 +30,7 @@ Device describe_device(int ordinal, fastattn_backend max_backend) {
 
 int device_count() {
   int count = 0;
-  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+  return start_and_count_devices(count) == cudaSuccess ? count : 0;
 }
 
 bool is_usable(int ordinal) {
@@ -50,6 +42,16 @@ bool is_usable(int ordinal) {
 }
 
 std::shared_ptr<Context> create_context(int ordinal, fastattn_backend max_backend) {
+  refuse_after_fork();
+  int count = 0;
+  const cudaError_t status = start_and_count_devices(count);
+  if (status != cudaSuccess) {
+    fail(FASTATTN_ERROR_NO_DEVICE, "no CUDA device is usable: ", cudaGetErrorString(status));
+  }
+  if (ordinal >= count) {
+    fail(FASTATTN_ERROR_NO_DEVICE, "device_ordinal is ", ordinal, ", but the device count is ",
+         count);
+  }
   const RelaxedCapture relaxed;
   return std::make_shared<GpuContext>(describe_device(ordinal, max_backend));
 }
@@ -67,6 +69,7 @@ GpuContext::GpuContext(Device device)
 }
 
 GpuContext::~GpuContext() {
+  if (lost_to_fork()) return;
   const DeviceScope scope(native_);
   const RelaxedCapture relaxed;
   cudaDeviceSynchronize();  // a kernel in flight may yet record a fault
@@ -74,20 +77,25 @@ GpuContext::~GpuContext() {
   cudaMemPoolDestroy(pool_);
 }
 
+DeviceScope GpuContext::enter() const {
+  refuse_after_fork();
+  return DeviceScope(native_);
+}
+
 std::shared_ptr<Stream> GpuContext::create_stream() {
-  const DeviceScope scope(native_);
+  const DeviceScope scope = enter();
   auto stream = std::make_shared<GpuStream>(shared<GpuContext>(), nullptr);
   stream->create_own();
   return stream;
 }
 
 std::shared_ptr<Stream> GpuContext::wrap_stream(void* native) {
-  const DeviceScope scope(native_);
+  const DeviceScope scope = enter();
   return std::make_shared<GpuStream>(shared<GpuContext>(), static_cast<cudaStream_t>(native));
 }
 
 std::shared_ptr<void> GpuContext::allocate_block(uint64_t bytes) {
-  const DeviceScope scope(native_);
+  const DeviceScope scope = enter();
   const RelaxedCapture relaxed;
   void* data = nullptr;
   cudaError_t status = cudaMalloc(&data, bytes);
@@ -97,6 +105,7 @@ std::shared_ptr<void> GpuContext::allocate_block(uint64_t bytes) {
   }
   check(status, concat("allocate ", bytes, " bytes").c_str());
   return {data, [native = native_](void* block) {
+            if (lost_to_fork()) return;
             const DeviceScope freeing(native);
             const RelaxedCapture allowed;
             cudaFree(block);

@@ -17,6 +17,8 @@ class GpuContext final : public Context {
   std::shared_ptr<Stream> create_stream() override;
   std::shared_ptr<Stream> wrap_stream(void* native) override;
 
+  // Makes the device current, and refuses a forked child.
+  [[nodiscard]] DeviceScope enter() const;
   [[nodiscard]] CUcontext native() const { return native_; }
   [[nodiscard]] cudaMemPool_t pool() const { return pool_; }
   FaultRecords& fault_records() { return fault_records_; }
@@ -41,7 +43,7 @@ class GpuStream final : public Stream {
 
   [[nodiscard]] void* native() const override { return queue_.stream; }
   void wait() override;
-  void check() override { throw_recorded_fault(faults_); }
+  void check() override;
   void copy(const fastattn_tensor& destination, const fastattn_tensor& source) override;
   void run(const char* operation, Workspace workspace,
            const std::function<void(const Launch&)>& launch) override;

@@ -1,3 +1,4 @@
+#include "cuda/fork.h"
 #include "cuda/gpu.h"
 #include "cuda/transfer.h"
 
@@ -10,6 +11,7 @@ GpuStream::GpuStream(const std::shared_ptr<GpuContext>& context, cudaStream_t st
       faults_(context->fault_records().acquire()) {}
 
 GpuStream::~GpuStream() {
+  if (lost_to_fork()) return;
   gpu_.fault_records().release(faults_);
   if (owned_) {
     const DeviceScope scope(gpu_.native());
@@ -23,18 +25,23 @@ void GpuStream::create_own() {
 }
 
 void GpuStream::wait() {
-  const DeviceScope scope(gpu_.native());
+  const DeviceScope scope = gpu_.enter();
   cuda::check(cudaStreamSynchronize(queue_.stream), "finish the stream's work");
 }
 
+void GpuStream::check() {
+  refuse_after_fork();
+  throw_recorded_fault(faults_);
+}
+
 void GpuStream::copy(const fastattn_tensor& destination, const fastattn_tensor& source) {
-  const DeviceScope scope(gpu_.native());
+  const DeviceScope scope = gpu_.enter();
   transfer(destination, source, queue_);
 }
 
 void GpuStream::run(const char* operation, Workspace workspace,
                     const std::function<void(const Launch&)>& launch) {
-  const DeviceScope scope(gpu_.native());
+  const DeviceScope scope = gpu_.enter();
   const PoolMemory pooled(queue_, workspace.data == nullptr ? workspace.bytes : 0);
   launch({.parallelism = device().parallelism,
           .stream = queue_.stream,
