@@ -16,3 +16,25 @@ target_compile_options(fastattn_headers_as_c PRIVATE
 add_test(NAME abi COMMAND ${CMAKE_COMMAND}
   -DLIBRARY=$<TARGET_FILE:fastattn> -DHEADERS=${PROJECT_SOURCE_DIR}/include/fastattn
   -DREADELF=${CMAKE_READELF} -P ${CMAKE_CURRENT_SOURCE_DIR}/library.cmake)
+
+# A program of release 1.0, which names that release's headers by their path.
+add_executable(fastattn_client_1_0
+  v1.0/client/attention.c
+  v1.0/client/blocksparse.c
+  v1.0/client/core.c
+  v1.0/client/main.c
+  v1.0/client/rwkv.c
+  v1.0/client/structs.c
+  v1.0/client/tensors.c
+  v1.0/client/transducer.c)
+set_target_properties(fastattn_client_1_0 PROPERTIES
+  C_STANDARD 99 C_STANDARD_REQUIRED ON C_EXTENSIONS OFF)
+target_link_libraries(fastattn_client_1_0 PRIVATE fastattn::fastattn m)
+fastattn_enable_warnings(fastattn_client_1_0)
+# release.cmake needs lazy binding, whatever the toolchain's default.
+target_compile_options(fastattn_client_1_0 PRIVATE -O0 -fplt)
+target_link_options(fastattn_client_1_0 PRIVATE LINKER:-z,lazy)
+
+add_test(NAME abi.v1.0 COMMAND ${CMAKE_COMMAND}
+  -DFROZEN=${CMAKE_CURRENT_SOURCE_DIR}/v1.0/abi.txt -DCURRENT=${PROJECT_SOURCE_DIR}/bindings/abi.txt
+  -DCLIENT=$<TARGET_FILE:fastattn_client_1_0> -P ${CMAKE_CURRENT_SOURCE_DIR}/release.cmake)
