@@ -49,11 +49,15 @@ add_executable(fastattn_tests
   wkv/call.cpp
   wkv/case.cpp
   wkv/oracle.cpp
+  lifetime/workload.cpp
   support/support_test.cpp
   abi/structs_test.cpp
   core/context_test.cpp
   core/copy_test.cpp
   core/tensor_test.cpp
+  lifetime/threads_test.cpp
+  lifetime/handles_test.cpp
+  lifetime/fork_test.cpp
   attention/oracle_test.cpp
   attention/shapes_test.cpp
   attention/options_test.cpp
@@ -96,6 +100,8 @@ if(FASTATTN_HAS_CUDA)
     attention/mapping_test.cpp softmax/cuda_test.cpp staged/cuda_test.cpp
     blocksparse/cuda_test.cpp transducer/cuda_test.cpp rwkv/cuda_test.cpp wkv/cuda_test.cpp)
   target_link_libraries(fastattn_tests PRIVATE CUDA::cudart_static)
+  set_source_files_properties(lifetime/handles_test.cpp PROPERTIES
+    COMPILE_DEFINITIONS FASTATTN_HAS_CUDA=1)
 endif()
 
 # The catalogue of calls, and the tests that run each of its operations.
@@ -129,7 +135,7 @@ get_target_property(bodies fastattn_tests SOURCES)
 list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")
 list(REMOVE_ITEM bodies attention/large_test.cpp blocksparse/large_test.cpp)
 list(APPEND bodies transducer/call.cpp transducer/samples.cpp rwkv/call.cpp blocksparse/call.cpp
-  wkv/call.cpp ${catalogue} calls/sweep.cpp)
+  wkv/call.cpp ${catalogue} calls/sweep.cpp lifetime/workload.cpp)
 set_source_files_properties(${bodies} PROPERTIES COMPILE_OPTIONS -O0)
 
 option(FASTATTN_PRECOMPILE_GTEST "Precompile GoogleTest's header for the test bodies" OFF)
@@ -151,6 +157,19 @@ if(FASTATTN_PRECOMPILE_GTEST)
 endif()
 
 add_subdirectory(abi)
+
+# TSan needs only these tests, which build in a fraction of the time. It cannot follow a fork.
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
+  get_target_property(threaded fastattn_tests SOURCES)
+  list(FILTER threaded INCLUDE REGEX "^(support|lifetime)/")
+  list(REMOVE_ITEM threaded support/support_test.cpp lifetime/fork_test.cpp)
+  add_executable(fastattn_thread_tests ${threaded})
+  foreach(property CXX_STANDARD CXX_EXTENSIONS COMPILE_OPTIONS INCLUDE_DIRECTORIES LINK_LIBRARIES)
+    get_target_property(value fastattn_tests ${property})
+    set_property(TARGET fastattn_thread_tests PROPERTY ${property} ${value})
+  endforeach()
+  add_test(NAME threads COMMAND fastattn_thread_tests --gtest_filter=*/cpu)
+endif()
 
 add_test(NAME cpu COMMAND fastattn_tests --gtest_filter=-*/general:*/sm80:*/sm90)
 foreach(backend general sm80 sm90)
