@@ -26,7 +26,7 @@ static void use_handles(void) {
   CHECK(on_cpu ? backend == FASTATTN_BACKEND_CPU : backend >= FASTATTN_BACKEND_SM80);
   CHECK(*name != '\0' && (strcmp(name, "CPU") == 0) == on_cpu);
 
-  void *native = NULL, *wrapped = &native;
+  void *native = NULL, *wrapped = &session;
   fastattn_stream twin = NULL;
   OK(fastattn_stream_native(session.stream, &native));
   OK(fastattn_stream_wrap(session.context, native, &twin));
