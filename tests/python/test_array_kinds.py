@@ -35,6 +35,9 @@ class Foreign:
     def __neg__(self):
         return type(self)(-self._tensor)
 
+    def __truediv__(self, number):
+        return type(self)(self._tensor / number)
+
 
 class Immutable(Foreign):
     """As JAX's: its capsules predate DLPack's read-only flag."""
