@@ -32,6 +32,37 @@ def optional_real(name: str, value: Any) -> float | None:
     return None if value is None else real(name, value)
 
 
+def probability(name: str, value: Any) -> float:
+    result = real(name, value)
+    if not 0 <= result <= 1:
+        raise ArgumentError(f"{name} is {value}, but must be from 0 to 1")
+    return result
+
+
+def length_bound(name: str, value: Any) -> int:
+    """None is no bound, which is 0 in C."""
+    return 0 if value is None else integer(name, value)
+
+
+def head_dim_of(tokens: Array) -> int:
+    """Saturates, so that a plan still refuses a size too large for its int32 field."""
+    return min(int(tokens.shape[-1]), 2**31 - 1)
+
+
+def window_sides(window: Any) -> list[int] | None:
+    if window is None:
+        return None
+    if not isinstance(window, Sequence) or len(window) != 2:
+        raise ArgumentError(f"window is {window!r}, but must be a pair (left, right)")
+    return [integer("a side of window", side) for side in window]
+
+
+def window_fields(sides: Sequence[int] | None) -> dict[str, Any]:
+    if sides is None:
+        return {}
+    return {"has_window": 1, "window_left": sides[0], "window_right": sides[1]}
+
+
 def scale_fields(scale: Any) -> dict[str, Any]:
     """None leaves the operation's default."""
     return {} if scale is None else {"has_scale": 1, "scale": real("scale", scale)}

@@ -6,7 +6,18 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from . import _abi
-from ._arguments import diagonal_code, integer, optional_real, real, require_rank, scale_fields
+from ._arguments import (
+    diagonal_code,
+    head_dim_of,
+    integer,
+    length_bound,
+    optional_real,
+    real,
+    require_rank,
+    scale_fields,
+    window_fields,
+    window_sides,
+)
 from ._arrays import NUMPY, Array, Arrays, arrays_of
 from ._dropout import RNG_INPUTS, Random, draw, require_seed
 from ._eager import eager
@@ -76,21 +87,18 @@ class _Attention(Random):
         plan = context.plan(
             "attention",
             dtype=arrays.dtype(q),
-            head_dim=min(q.shape[-1], 2**31 - 1),
+            head_dim=head_dim_of(q),
             causal=self.causal,
             diagonal=self.diagonal,
         )
-        left, right = self.window or (0, 0)
         return plan, _FORWARD.pack(
             arrays,
             named,
             max_seqlen_q=self.max_seqlen_q,
             max_seqlen_k=self.max_seqlen_k,
-            has_window=self.window is not None,
-            window_left=left,
-            window_right=right,
             softcap=self.softcap,
             **scale_fields(self.scale),
+            **window_fields(self.window),
             **self.dropout_fields(arrays, named),
         )
 
@@ -146,16 +154,12 @@ def _prepare(
     arrays: Arrays, q: Array, k: Array, v: Array, options: _Options
 ) -> tuple[_Attention, tuple[Array, ...]]:
     """Parts a call into its function and its inputs."""
-    if (window := options.window) is not None:
-        if not isinstance(window, Sequence) or len(window) != 2:
-            raise ArgumentError(f"window is {window!r}, but must be a pair (left, right)")
-        window = [integer("a side of window", side) for side in window]
+    window = window_sides(options.window)
     dropout, rng = draw(arrays, options.dropout_p, options.seed, options.offset)
-    longest_q, longest_k = options.max_seqlen_q, options.max_seqlen_k
     function = _Attention(
         *dropout,
-        max_seqlen_q=0 if longest_q is None else integer("max_seqlen_q", longest_q),
-        max_seqlen_k=0 if longest_k is None else integer("max_seqlen_k", longest_k),
+        max_seqlen_q=length_bound("max_seqlen_q", options.max_seqlen_q),
+        max_seqlen_k=length_bound("max_seqlen_k", options.max_seqlen_k),
         scale=optional_real("scale", options.scale),
         causal=bool(options.causal),
         diagonal=diagonal_code(options.diagonal),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from . import _abi
-from ._arguments import require_rank
+from ._arguments import head_dim_of, require_rank
 from ._arrays import Array, Arrays, arrays_of
 from ._eager import eager
 from ._function import OPTIONAL, REQUIRED, Function, Named, Spec, spec_of
@@ -18,7 +18,7 @@ _BACKWARD = Operation("attention_merge_backward")
 
 
 def _plan(context: Context, named: Named) -> Handle:
-    head_dim = min(named["out_a"].shape[-1], 2**31 - 1)
+    head_dim = head_dim_of(named["out_a"])
     return context.plan("attention", dtype=_abi.DTYPE_FLOAT32, head_dim=head_dim)
 
 

@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from ._arguments import diagonal_code, integer, real, require_rank, scale_fields
+from ._arguments import (
+    diagonal_code,
+    head_dim_of,
+    length_bound,
+    real,
+    require_rank,
+    scale_fields,
+    window_fields,
+    window_sides,
+)
 from ._arrays import Array, Arrays, arrays_of
 from ._attention import attention_results
 from ._eager import eager
@@ -23,7 +32,7 @@ _NO_DROPOUT = (None, 0, 0.0)
 
 
 def _plan(context: Context, tokens: Array, **modes: int) -> Handle:
-    head_dim = min(tokens.shape[-1], 2**31 - 1)
+    head_dim = head_dim_of(tokens)
     return context.plan("attention", dtype=context.arrays.dtype(tokens), head_dim=head_dim, **modes)
 
 
@@ -79,25 +88,16 @@ class _Paged(Function):
         return self.run(context_for(arrays), self.gather(arrays, given), everything)
 
 
-def _window_fields(window: Any) -> dict[str, int]:
-    if window is None:
-        return {}
-    if not isinstance(window, Sequence) or len(window) != 2:
-        raise ArgumentError(f"window is {window!r}, but must be a pair (left, right)")
-    left, right = (integer("a side of window", side) for side in window)
-    return {"has_window": 1, "window_left": left, "window_right": right}
-
-
 def _prepare(
     arrays: Arrays, given: tuple[Array, ...], values: tuple[Any, ...]
 ) -> tuple[_Paged, tuple[Array, ...]]:
     *_, longest_q, longest_k, scale, causal, diagonal, window, softcap = values
     numbers = {
-        "max_seqlen_q": 0 if longest_q is None else integer("max_seqlen_q", longest_q),
-        "max_seqlen_k": 0 if longest_k is None else integer("max_seqlen_k", longest_k),
+        "max_seqlen_q": length_bound("max_seqlen_q", longest_q),
+        "max_seqlen_k": length_bound("max_seqlen_k", longest_k),
         "softcap": real("softcap", softcap),
         **scale_fields(scale),
-        **_window_fields(window),
+        **window_fields(window_sides(window)),
     }
     return _Paged(bool(causal), diagonal_code(diagonal), numbers), given
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ._arguments import integer, optional_real, require_rank, scale_fields
+from ._arguments import head_dim_of, integer, optional_real, require_rank, scale_fields
 from ._arrays import Array, Arrays, arrays_of
 from ._eager import eager
 from ._errors import ArgumentError, Error
@@ -26,8 +26,7 @@ def run_stage(
 ) -> None:
     """Calls fastattn_staged_<stage>, for the type and the head size of `tokens`."""
     arrays, operation = context.arrays, _STAGES[stage]
-    head_dim = min(tokens.shape[-1], 2**31 - 1)
-    plan = context.plan("staged", dtype=arrays.dtype(tokens), head_dim=head_dim)
+    plan = context.plan("staged", dtype=arrays.dtype(tokens), head_dim=head_dim_of(tokens))
     operation.run(context, plan, operation.pack(arrays, named, **scale_fields(scale)))
 
 

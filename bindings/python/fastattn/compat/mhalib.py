@@ -16,10 +16,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .._arguments import real
+from .._arguments import probability
 from .._dropout import RNG_INPUTS, draw
 from .._eager import eager
-from .._errors import ArgumentError
 from .._handles import context_for
 from .._softmax import Softmax
 from .._staged import run_stage
@@ -152,8 +151,7 @@ def FastMaskSoftmaxDropoutFprop(
     Both have x's shape. Past the batch the result is 0 and the mask is 1.
     """
     layout = FlatBatch(x, batch, seq_len, heads, enable_stream)
-    if not 0 <= real("dropout_prob", dropout_prob) <= 1:
-        raise ArgumentError(f"dropout_prob is {dropout_prob}, but must be from 0 to 1")
+    probability("dropout_prob", dropout_prob)
     out, kept = x.new_empty(x.shape), x.new_empty(x.shape, dtype=torch.uint8)
     _forward(layout, x, mask, dropout_prob if is_training else 0.0, out=out, dropout_mask=kept)
     if x.numel() > layout.score_count:

@@ -2,7 +2,7 @@
 
 import torch
 
-from ..._arguments import integer, real
+from ..._arguments import integer, probability
 from ..._errors import ArgumentError
 from ..._softmax import softmax
 
@@ -20,8 +20,7 @@ def fast_mask_softmax_dropout_func(
     `pad_mask` is None or [B, Lk]. It is added if `mask_additive`, and otherwise 1 hides a key.
     """
     heads = integer("heads", heads, low=1)
-    if not 0 <= real("dropout_prob", dropout_prob) <= 1:
-        raise ArgumentError(f"dropout_prob is {dropout_prob}, but must be from 0 to 1")
+    probability("dropout_prob", dropout_prob)
     if not isinstance(inputs, torch.Tensor) or inputs.ndim != 3 or len(inputs) % heads:
         raise ArgumentError(f"inputs must be a tensor [B * heads, Lq, Lk], where heads is {heads}")
     batch, keys = len(inputs) // heads, inputs.shape[2]
