@@ -1,6 +1,5 @@
 #include "core/dropout.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "core/error.h"

@@ -1,4 +1,4 @@
-// The C functions of rwkv.h.
+// The C functions of rwkv.h, but for WKV-6 and WKV-7.
 #include <fastattn/rwkv.h>
 
 #include "core/operation.h"

@@ -4,7 +4,6 @@
 
 #include "attention/cuda/decode.h"
 #include "attention/table.h"
-#include "kernels/attention/launch/eligibility.h"
 #include "kernels/attention/launch/kernels.h"
 #include "kernels/attention/launch/prepare.h"
 

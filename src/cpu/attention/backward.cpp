@@ -9,7 +9,6 @@
 #include "cpu/attention/kernels.h"
 #include "cpu/attention/option_gradients.h"
 #include "cpu/attention/score_gradients.h"
-#include "cpu/attention/walk.h"
 #include "cpu/batch.h"
 #include "cpu/parallel.h"
 
