@@ -1,7 +1,5 @@
 #include "attention/case.h"
 
-#include <algorithm>
-
 namespace fastattn::test::attention {
 namespace {
 

@@ -22,7 +22,7 @@ fastattn_status replay(const OwnedGraph& graph, const Call& call, const Case& c)
   call.load(c, reference->inputs);
   for (const Tensor* output : {&call.out, &call.lse, &call.dq, &call.dk, &call.dv})
     output->fill(12345);
-  require_cuda(cudaGraphLaunch(graph.get(), cuda_stream(call.device.stream())));
+  launch_graph(graph, call.device.stream());
   require_cuda(cudaStreamSynchronize(cuda_stream(call.device.stream())));
   EXPECT_EQ(call.errors(reference->expected), "")
       << c.describe() << " | " << call.forward_kernel() << " | " << call.backward_kernel();
@@ -79,7 +79,7 @@ TEST_P(AttentionCuda, GraphOfTheDropoutMaskDrawsAnew) {
       stream(), [&] { return fastattn_attention_dropout_mask(plan.get(), stream(), &args); });
   for (const uint64_t value : {1, 2}) {
     offset.fill(static_cast<double>(value));
-    require_cuda(cudaGraphLaunch(graph.get(), cuda_stream(stream())));
+    launch_graph(graph, stream());
     EXPECT_EQ(
         mismatch("mask", mask, exactly(dropout_mask(Device::cpu(), mask.shape(), 0.5, {3, value}))),
         "");

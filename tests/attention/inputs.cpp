@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/plan.h"
+
 namespace fastattn::test::attention {
 namespace {
 
@@ -196,9 +198,7 @@ OwnedPlan create_plan(fastattn_context context, const Case& c) {
   const fastattn_attention_desc desc{
       sizeof desc, c.dtype, c.head_dim, c.causal ? 1 : 0,
       c.from_start ? FASTATTN_DIAGONAL_START : FASTATTN_DIAGONAL_END};
-  fastattn_plan plan = nullptr;
-  require(fastattn_attention_plan_create(context, &desc, &plan));
-  return {plan, fastattn_plan_destroy};
+  return owned_plan(fastattn_attention_plan_create, context, desc);
 }
 
 Values dropout_mask(Device& device, const Shape& shape, double p, const fastattn_rng& rng) {

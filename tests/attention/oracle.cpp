@@ -1,7 +1,6 @@
 #include "attention/oracle.h"
 
 #include <algorithm>
-#include <functional>
 
 #include "support/parallel.h"
 

@@ -26,7 +26,7 @@ void check_replays(Device& device, const std::vector<Batch>& batches, bool works
   EXPECT_EQ(call.stray_writes(), "") << "capturing ran something";
   for (const PagedCase& c : cases) {
     call.load(c);
-    require_cuda(cudaGraphLaunch(graph.get(), cuda_stream(device.stream())));
+    launch_graph(graph, device.stream());
     std::string errors =
         status_errors(device, "attention_paged", FASTATTN_SUCCESS, !c.damage.empty());
     errors += call.errors(c);

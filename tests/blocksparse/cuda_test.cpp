@@ -13,7 +13,7 @@ FASTATTN_TEST_ON(BlocksparseCuda, kGpuBackends);
 constexpr Pattern kPattern{.per_head = true, .holes = true, .bits = Bits::kMostlyOnes};
 
 void replay(const OwnedGraph& graph, fastattn_stream stream) {
-  require_cuda(cudaGraphLaunch(graph.get(), cuda_stream(stream)));
+  launch_graph(graph, stream);
   require(fastattn_stream_synchronize(stream));
 }
 

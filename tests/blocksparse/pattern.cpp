@@ -1,5 +1,7 @@
 #include "blocksparse/pattern.h"
 
+#include "support/plan.h"
+
 namespace fastattn::test::blocksparse {
 namespace {
 
@@ -155,9 +157,7 @@ Tensor make_layout(const Blocks& blocks, const Layout& strides) {
 OwnedPlan create_plan(fastattn_context context, const Blocks& blocks, int kv_heads) {
   const Tensor layout = make_layout(blocks);
   const fastattn_blocksparse_desc desc{sizeof desc, layout.view(), blocks.size, kv_heads};
-  fastattn_plan plan = nullptr;
-  require(fastattn_blocksparse_plan_create(context, &desc, &plan));
-  return {plan, fastattn_plan_destroy};
+  return owned_plan(fastattn_blocksparse_plan_create, context, desc);
 }
 
 Tensor make_mask(Device& device, const Blocks& blocks, int heads, bool strided) {

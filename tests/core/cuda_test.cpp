@@ -5,15 +5,14 @@
 #include <cstring>
 #include <future>
 
-#include "support/accuracy.h"
 #include "support/fixture.h"
+#include "support/tensor.h"
 
 namespace fastattn::test {
 namespace {
 
 using Cuda = BackendTest;
-constexpr std::array<fastattn_backend, 1> kAnyGpu{FASTATTN_BACKEND_GENERAL};
-FASTATTN_TEST_ON(Cuda, kAnyGpu);
+FASTATTN_TEST_ON(Cuda, kOneGpuBackend);
 
 // Holds a stream up until it is destroyed, or for two seconds if a call waits after all.
 class Obstacle {
@@ -81,7 +80,7 @@ TEST_P(Cuda, DeviceCopiesCanBeCaptured) {
       stream(), [&] { return fastattn_copy(stream(), &destination.view(), &source.view()); });
   for (const Values& values : {Values{1, 2, 3, 4}, {5, 6, 7, 8}}) {
     source.write(values);
-    require_cuda(cudaGraphLaunch(graph.get(), cuda_stream(stream())));
+    launch_graph(graph, stream());
     EXPECT_EQ(destination.read(), values);
   }
 }

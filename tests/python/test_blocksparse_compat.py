@@ -1,8 +1,5 @@
 """BlocksparseTransformer, and the values that OpenAI's reference computed."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -13,14 +10,13 @@ import sparse
 from fastattn import blocksparse
 from fastattn.compat.blocksparse import BlocksparseTransformer
 from reference import assert_near, gradients, inputs, normal
+from stored import stored_file
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @pytest.mark.parametrize("size", [8, 16, 32, 64])
 def test_vectors(backend_device, size, dtype):
-    if not (folder := os.environ.get("FASTATTN_VECTORS")):
-        pytest.skip("FASTATTN_VECTORS is not set")
-    with np.load(Path(folder, f"blocksparse_{size}.npz")) as file:
+    with np.load(stored_file(f"blocksparse_{size}.npz")) as file:
         data = dict(file)
     words, scale, prefix = data["mask"], float(data["scale"]), int(data["autoregress_at"])
 

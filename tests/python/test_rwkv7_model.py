@@ -1,8 +1,6 @@
 """The RWKV-7 example, with a trained model that reverses up to 60 digits."""
 
 import functools
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,15 +8,14 @@ import torch
 
 import rwkv7 as example
 from rwkv_text import WorldTokenizer, read_checkpoint
+from stored import stored_file
 
 COMMA, END, MOST_DIGITS = 10, 11, 60
 SAMPLES_PER_LENGTH = 8  # 15,120 predictions in all, of which 15 may be wrong
 
 
 def checkpoint():
-    if not (folder := os.environ.get("FASTATTN_VECTORS")):
-        pytest.skip("FASTATTN_VECTORS is not set")
-    return Path(folder, "rwkv7_reverse_digits.npz")
+    return stored_file("rwkv7_reverse_digits.npz")
 
 
 @functools.cache

@@ -1,8 +1,6 @@
 """Whole RWKV-4 models: outside vectors, batches, the example and the benchmark's cases."""
 
 import functools
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +15,7 @@ from families.rwkv4.weights import Size, random_checkpoint
 from fastattn import rwkv
 from fastattn.rwkv.model import Model
 from rwkv_text import generate
+from stored import stored_file
 from timing import CpuTimer
 
 CPU = torch.device("cpu")
@@ -26,9 +25,7 @@ LOGIT_ERRORS = {torch.float32: 2e-5, torch.float16: 1e-2, torch.bfloat16: 8e-2}
 
 @functools.cache
 def vectors(name):
-    if not (folder := os.environ.get("FASTATTN_VECTORS")):
-        pytest.skip("FASTATTN_VECTORS is not set")
-    return example.load_weights(Path(folder, f"rwkv4_{name}.npz"))
+    return example.load_weights(stored_file(f"rwkv4_{name}.npz"))
 
 
 def assert_within(actual, expected, error):

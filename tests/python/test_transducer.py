@@ -2,9 +2,7 @@
 
 import json
 import math
-import os
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +14,7 @@ import transducer as example
 from graphs import capture
 from reference import assert_near, exact_leaves, gradients, normal
 from speech import DCOSTS, INSIDE, NODES, T, U
+from stored import stored_file
 
 TYPES = [torch.float16, torch.bfloat16, torch.float32]
 
@@ -164,9 +163,7 @@ def test_numpy_gradients():
 
 
 def test_published_vectors(device):
-    if not (folder := os.environ.get("FASTATTN_VECTORS")):
-        pytest.skip("FASTATTN_VECTORS is not set")
-    cases = json.loads(Path(folder, "rnnt_published.json").read_text())["cases"]
+    cases = json.loads(stored_file("rnnt_published.json").read_text())["cases"]
     assert cases
     for case in cases:
         logits, softmax = torch.tensor(case["logits"]), case["gradient_wrt"] == "logits"

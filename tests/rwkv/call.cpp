@@ -1,5 +1,7 @@
 #include "rwkv/call.h"
 
+#include "support/plan.h"
+
 namespace fastattn::test::rwkv {
 
 fastattn_tensor without_time(fastattn_tensor tensor) {
@@ -13,9 +15,7 @@ fastattn_tensor without_time(fastattn_tensor tensor) {
 Call::Call(Device& on, fastattn_dtype type, bool odd, bool pooled)
     : device(on), dtype(type), plan(nullptr, fastattn_plan_destroy), odd_(odd), pooled_(pooled) {
   const fastattn_rwkv_desc desc{sizeof desc, dtype};
-  fastattn_plan created = nullptr;
-  require(fastattn_rwkv_plan_create(device.context(), &desc, &created));
-  plan.reset(created);
+  plan = owned_plan(fastattn_rwkv_plan_create, device.context(), desc);
 }
 
 Tensor Call::make(fastattn_dtype type, const Shape& shape, bool transposed) {

@@ -7,8 +7,6 @@ namespace fastattn::test::rwkv {
 namespace {
 
 using RwkvCuda = BackendTest;
-constexpr std::array<fastattn_backend, 2> kGeneralAndSm80{FASTATTN_BACKEND_GENERAL,
-                                                          FASTATTN_BACKEND_SM80};
 FASTATTN_TEST_ON(RwkvCuda, kGeneralAndSm80);
 
 void check_replays(Device& device, fastattn_dtype weight_type, bool pooled) {
@@ -48,7 +46,7 @@ void check_replays(Device& device, fastattn_dtype weight_type, bool pooled) {
     BlockResults exact{Sums(random.normals(element_count(shape), kHalf))}, plain = exact;
     x.write(exact.out.values);
     for (const Streams& each : streams) each.slots.write({slots.begin(), slots.end()});
-    require_cuda(cudaGraphLaunch(graph.get(), cuda_stream(device.stream())));
+    launch_graph(graph, device.stream());
     EXPECT_EQ(status_errors(device, "rwkv_", FASTATTN_SUCCESS, batch.faulty()), "");
     for (size_t i = 0; i < 2; ++i) {
       exact = apply(kHalf, false, batch, blocks[i], exact.out.values, exact_state[i]);

@@ -2,6 +2,7 @@
 
 #include "support/arguments.h"
 #include "support/cases.h"
+#include "support/plan.h"
 
 namespace fastattn::test::softmax {
 namespace {
@@ -143,9 +144,7 @@ std::string Call::stray_writes() const {
 
 OwnedPlan create_plan(fastattn_context context, fastattn_dtype dtype, bool causal) {
   const fastattn_softmax_desc desc{sizeof desc, dtype, causal ? 1 : 0};
-  fastattn_plan plan = nullptr;
-  require(fastattn_softmax_plan_create(context, &desc, &plan));
-  return {plan, fastattn_plan_destroy};
+  return owned_plan(fastattn_softmax_plan_create, context, desc);
 }
 
 Values dropout_mask(Device& device, int64_t count, double p, const fastattn_rng& rng) {

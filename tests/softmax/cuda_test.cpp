@@ -34,7 +34,7 @@ TEST_P(SoftmaxCuda, GraphReplaysWithNewOffsetsAndMask) {
       c.seed += 1;
       const Reference reference = make_reference(c);
       call.load(c, reference);
-      require_cuda(cudaGraphLaunch(graph.get(), cuda_stream(stream())));
+      launch_graph(graph, stream());
       EXPECT_EQ(status_errors(device(), "softmax_", FASTATTN_SUCCESS, c.slack < 0), "");
       EXPECT_EQ(call.errors(reference), "") << c.describe();
     }

@@ -4,6 +4,7 @@
 
 #include "support/arguments.h"
 #include "support/cases.h"
+#include "support/plan.h"
 
 namespace fastattn::test::staged {
 namespace {
@@ -203,9 +204,7 @@ std::string Call::stray_writes() const {
 
 OwnedPlan create_plan(fastattn_context context, fastattn_dtype dtype, int head_dim) {
   const fastattn_staged_desc desc{sizeof desc, dtype, head_dim};
-  fastattn_plan plan = nullptr;
-  require(fastattn_staged_plan_create(context, &desc, &plan));
-  return {plan, fastattn_plan_destroy};
+  return owned_plan(fastattn_staged_plan_create, context, desc);
 }
 
 void check(Device& device, const Cases& cases) { check_cases(device, cases, run); }

@@ -8,9 +8,7 @@ namespace fastattn::test::staged {
 namespace {
 
 using StagedCuda = BackendTest;
-constexpr std::array<fastattn_backend, 2> kBackends{FASTATTN_BACKEND_GENERAL,
-                                                    FASTATTN_BACKEND_SM80};
-FASTATTN_TEST_ON(StagedCuda, kBackends);
+FASTATTN_TEST_ON(StagedCuda, kGeneralAndSm80);
 
 // Captures every product of `c`, and replays them on each batch in a buffer of the same size.
 void expect_replays(Device& device, Case c, const std::vector<Batch>& batches) {
@@ -28,7 +26,7 @@ void expect_replays(Device& device, Case c, const std::vector<Batch>& batches) {
     c.seed += 1;
     const Reference reference = make_reference(c);
     call.load(c, reference);
-    require_cuda(cudaGraphLaunch(graph.get(), cuda_stream(device.stream())));
+    launch_graph(graph, device.stream());
     EXPECT_EQ(status_errors(device, "staged_", FASTATTN_SUCCESS, reference.faulty), "");
     EXPECT_EQ(call.errors(reference), "") << c.describe() << " | " << call.steps[0].kernel;
   }

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <stdexcept>
@@ -10,6 +11,10 @@
 #include "support/device.h"
 
 namespace fastattn::test {
+
+// The GPU backends of a family that has no sm90 kernel.
+inline constexpr std::array<fastattn_backend, 2> kGeneralAndSm80{FASTATTN_BACKEND_GENERAL,
+                                                                 FASTATTN_BACKEND_SM80};
 
 inline void require_cuda(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
@@ -42,6 +47,10 @@ inline OwnedGraph capture(fastattn_stream stream, const std::function<fastattn_s
   require_cuda(cudaGraphInstantiate(&executable, graph, 0));
   require_cuda(cudaGraphDestroy(graph));
   return {executable, cudaGraphExecDestroy};
+}
+
+inline void launch_graph(const OwnedGraph& graph, fastattn_stream stream) {
+  require_cuda(cudaGraphLaunch(graph.get(), cuda_stream(stream)));
 }
 
 }  // namespace fastattn::test

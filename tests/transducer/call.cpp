@@ -4,6 +4,7 @@
 
 #include "support/arguments.h"
 #include "support/cases.h"
+#include "support/plan.h"
 
 namespace fastattn::test::transducer {
 namespace {
@@ -291,9 +292,7 @@ std::string Call::stray_writes() const {
 OwnedPlan create_plan(fastattn_context context, const Case& c) {
   const fastattn_transducer_desc desc{sizeof desc, c.dtype, c.activation,
                                       c.log_probabilities ? 1 : 0};
-  fastattn_plan plan = nullptr;
-  require(fastattn_transducer_plan_create(context, &desc, &plan));
-  return {plan, fastattn_plan_destroy};
+  return owned_plan(fastattn_transducer_plan_create, context, desc);
 }
 
 Values dropout_mask(const Utterances& batch, int features, double p, const fastattn_rng& rng) {

@@ -36,7 +36,7 @@ void expect_replays(Device& device, Operation operation, bool pooled) {
                         with_lengths({2, 0, 40}, {0, 3, 7})}) {
     const Reference reference = make_reference(c);
     call.load(c, reference);
-    require_cuda(cudaGraphLaunch(graph.get(), cuda_stream(device.stream())));
+    launch_graph(graph, device.stream());
     EXPECT_EQ(status_errors(device, "transducer_", FASTATTN_SUCCESS, c.slack < 0), "");
     call.saved.accept();
     EXPECT_EQ(call.errors(reference), "") << c.describe();

@@ -5,6 +5,8 @@
 #include <iomanip>
 #include <iostream>
 
+#include "support/plan.h"
+
 namespace fastattn::test::wkv {
 namespace {
 
@@ -151,9 +153,7 @@ fastattn_status query_kernel(fastattn_plan plan, const Arguments* args, const ch
 
 Call::Call(Device& on, const Case& c) : device(on), plan(nullptr, fastattn_plan_destroy), case_(c) {
   const fastattn_rwkv_desc desc{sizeof desc, c.dtype};
-  fastattn_plan created = nullptr;
-  require(fastattn_rwkv_plan_create(device.context(), &desc, &created));
-  plan.reset(created);
+  plan = owned_plan(fastattn_rwkv_plan_create, device.context(), desc);
 
   make_tensors(device, c, kInputs, tensors);
   make_tensors(device, c, kOutputs, tensors);

@@ -7,9 +7,7 @@ namespace fastattn::test::wkv {
 namespace {
 
 using Wkv67Cuda = BackendTest;
-constexpr std::array<fastattn_backend, 2> kBackends{FASTATTN_BACKEND_GENERAL,
-                                                    FASTATTN_BACKEND_SM80};
-FASTATTN_TEST_ON(Wkv67Cuda, kBackends);
+FASTATTN_TEST_ON(Wkv67Cuda, kGeneralAndSm80);
 
 // Captures the first of the cases, which have the same shapes, and replays the graph on each.
 void expect_replays(Device& device, Cases cases, int version, bool pooled) {
@@ -28,7 +26,7 @@ void expect_replays(Device& device, Cases cases, int version, bool pooled) {
   for (const Case& c : cases) {
     const Reference reference = make_reference(c);
     call.load(c, reference);
-    require_cuda(cudaGraphLaunch(graph.get(), cuda_stream(device.stream())));
+    launch_graph(graph, device.stream());
     EXPECT_EQ(status_errors(device, "rwkv_wkv", FASTATTN_SUCCESS, reference.faulty), "");
     EXPECT_EQ(call.errors(reference), "") << c.describe();
   }
