@@ -1,4 +1,4 @@
-"""Runs each Python snippet of the README and the pages under docs/."""
+"""Runs the Python snippets of the README and docs/, and holds the reference to the ABI."""
 
 import re
 from pathlib import Path
@@ -29,3 +29,11 @@ def test_snippet(page, source):
     if "import cupy" in source:
         pytest.importorskip("cupy")
     exec(compile(source, page, "exec"), {})
+
+
+def test_reference_lists_every_function():
+    listing = (ROOT / "bindings/abi.txt").read_text()
+    functions = re.findall(r"^function fastattn_(\w+)", listing, flags=re.MULTILINE)
+    expected = {re.sub("_(workspace_size|kernel_name)$", "", name) for name in functions}
+    assert "attention_forward" in expected
+    assert expected - set(re.findall(r"`(\w+)`", (ROOT / "docs/reference.md").read_text())) == set()
