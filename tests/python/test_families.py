@@ -37,22 +37,27 @@ def test_every_entry_point_is_wrapped(pattern, skipped):
 
 def test_what_the_library_writes_is_an_output():
     """Rust would otherwise let a kernel write through a shared reference."""
-    outputs = {
-        (struct, member.name)
+    is_output = {
+        (struct, member.name): member.written
         for family in families(INTERFACE)
         for struct, members in family.structs.items()
         for member in members
-        if member.written
     }
+
+    def checked_structs(code):
+        names = re.findall(r"const (fastattn_\w+_args)& args", code)
+        return [INTERFACE.aliases.get(name, name) for name in names]
+
     found = []
     for path in (ROOT / "src").rglob("*.cpp"):
-        # Each part is one function, which names the struct that it checks.
-        for part in path.read_text().split("\n}\n"):
-            if struct := re.search(r"const (fastattn_\w+_args)& args", part):
-                name = INTERFACE.aliases.get(struct[1], struct[1])
-                found += [(name, x) for x in re.findall(r"args\.(\w+),\s+Access::kWrite", part)]
+        text = path.read_text()
+        # A part is a function or a class. One that names no struct may check any of its file's.
+        for part in re.split(r"\n};?\n", text):
+            structs = checked_structs(part) or checked_structs(text)
+            for field in re.findall(r"args\.(\w+),\s+Access::kWrite", part):
+                found += [(struct, field) for struct in structs if (struct, field) in is_output]
     assert len(found) > 20
-    assert set(found) - outputs == set()
+    assert [field for field in found if not is_output[field]] == []
 
 
 def test_a_new_operation_needs_only_its_header(tmp_path):
