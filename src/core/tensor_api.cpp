@@ -100,6 +100,10 @@ fastattn_status fastattn_tensor_from_dlpack(const void* dl_tensor, fastattn_tens
     std::memcpy(&source, dl_tensor, sizeof source);
     const fastattn_device_kind kind = device_kind_of(source);
     const int32_t ordinal = kind == FASTATTN_DEVICE_CUDA ? source.device_id : 0;
+    if (source.byte_offset > kMaxBytes) {
+      refuse("dl_tensor has the byte_offset ", source.byte_offset,
+             ", which is too large to address");
+    }
     void* data =
         source.data != nullptr ? static_cast<char*>(source.data) + source.byte_offset : nullptr;
     required(tensor, "tensor") =

@@ -124,6 +124,8 @@ TEST(Dlpack, RefusesWhatItCannotDescribe) {
   EXPECT_TRUE(refused(convert({.ndim = 7, .shape = shape.data()}), "rank is 7"));
   EXPECT_TRUE(refused(convert({.ndim = 1, .shape = shape.data(), .strides = backwards.data()}),
                       "negative stride"));
+  EXPECT_TRUE(refused(convert({.data = &tensor, .byte_offset = ~uint64_t{0}}),
+                      "byte_offset 18446744073709551615"));
   EXPECT_TRUE(refused(fastattn_tensor_from_dlpack(nullptr, &tensor), "dl_tensor is NULL"));
   EXPECT_EQ(tensor.dtype, FASTATTN_DTYPE_ABSENT);
 }
