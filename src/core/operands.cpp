@@ -124,6 +124,14 @@ void Operands::check_overlap(Workspace workspace) const {
   }
 }
 
+bool Operands::has_effect() const {
+  return std::ranges::any_of(std::span(entries_.data(), count_), [](const Entry& entry) {
+    const fastattn_dtype dtype = entry.operand.tensor().dtype;
+    const bool indices = dtype == FASTATTN_DTYPE_INT32 || dtype == FASTATTN_DTYPE_INT64;
+    return entry.begin != entry.end && (entry.access == Access::kWrite || indices);
+  });
+}
+
 void check_device(const fastattn_tensor& tensor, const char* name, const Device& device) {
   if (tensor.device_kind != device.kind || tensor.device_ordinal != device.ordinal) {
     refuse(name, " is on ", device_name(tensor.device_kind, tensor.device_ordinal),

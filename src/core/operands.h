@@ -88,6 +88,9 @@ class Operands {
   // Refuses an output, or a workspace, that shares memory with anything else.
   void check_overlap(Workspace workspace) const;
 
+  // Whether there is an element to write, or an index that may be a fault.
+  [[nodiscard]] bool has_effect() const;
+
  private:
   struct Entry {
     Operand operand;

@@ -76,6 +76,8 @@ fastattn_status run_operation(const char* name, fastattn_plan plan_handle,
 
     const auto& kernel = choose_kernel(Op::kernels(), device, problem);
     stream->check();
+    // An empty tensor's other extents may be huge, and kernels would loop and allocate by them.
+    if (!operands.has_effect()) return;
     stream->run(name, {op.workspace().data, kernel.workspace_for(problem)},
                 [&](const Launch& launch) { kernel.launch(problem, launch); });
   });
