@@ -4,6 +4,7 @@
 
 #include "core/arguments.h"
 #include "core/batch_check.h"
+#include "core/tensor.h"
 #include "rwkv/forward_state.h"
 
 namespace fastattn::rwkv {
@@ -191,6 +192,13 @@ class Checker {
     return shift;
   }
 
+  // The inner activations live in the workspace, whose size must not overflow.
+  void limit_inner(const Weight& key) const {
+    if (int64_t{batch_.count} * batch_.tokens * key.outputs <= kMaxBytes) return;
+    fail(FASTATTN_ERROR_UNSUPPORTED, "key has ", key.outputs, " outputs for each of ",
+         int64_t{batch_.count} * batch_.tokens, " tokens, which is too large to address");
+  }
+
   // What att and ffn share. Sets `out`.
   template <class Args>
   Shift block(const Args& args, int rank, std::initializer_list<Named> mixes, Tokens& out) {
@@ -340,6 +348,7 @@ AttProblem check_att(int rank, const Desc& desc, const fastattn_rwkv_att_seq_arg
                   problem.out);
   const int32_t channels = problem.shift.channels;
   problem.key = check.matrix(FASTATTN_MATRIX(args, key), channels, kAny);
+  check.limit_inner(problem.key);
   const int32_t width = problem.key.outputs;
   problem.value = check.matrix(FASTATTN_MATRIX(args, value), channels, width);
   problem.receptance = check.matrix(FASTATTN_MATRIX(args, receptance), channels, width);
@@ -357,6 +366,7 @@ FfnProblem check_ffn(int rank, const Desc& desc, const fastattn_rwkv_ffn_seq_arg
       check.block(args, rank, {{"k_mix", args.k_mix}, {"r_mix", args.r_mix}}, problem.out);
   const int32_t channels = problem.shift.channels;
   problem.key = check.matrix(FASTATTN_MATRIX(args, key), channels, kAny);
+  check.limit_inner(problem.key);
   problem.value = check.matrix(FASTATTN_MATRIX(args, value), problem.key.outputs, channels);
   problem.receptance = check.matrix(FASTATTN_MATRIX(args, receptance), channels, channels);
   problem.scale = load_scale(args.has_scale, args.scale, 1);
