@@ -107,7 +107,9 @@ endif()
 # The catalogue of calls, and the tests that run each of its operations.
 set(catalogue calls/attention.cpp calls/blocksparse.cpp calls/catalogue.cpp calls/rwkv.cpp
   calls/staged.cpp calls/transducer.cpp calls/wkv.cpp)
-target_sources(fastattn_tests PRIVATE ${catalogue}
+set(fuzzing fuzz/core.cpp fuzz/embodied.cpp fuzz/monitor.cpp fuzz/mutant.cpp fuzz/target.cpp)
+target_sources(fastattn_tests PRIVATE ${catalogue} ${fuzzing}
+  fuzz/findings_test.cpp fuzz/seeded_test.cpp
   calls/call.cpp calls/compare.cpp calls/draw.cpp calls/placed.cpp calls/sweep.cpp
   calls/agreement_test.cpp calls/size_test.cpp calls/strides_test.cpp)
 if(FASTATTN_HAS_CUDA)
@@ -135,7 +137,7 @@ get_target_property(bodies fastattn_tests SOURCES)
 list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")
 list(REMOVE_ITEM bodies attention/large_test.cpp blocksparse/large_test.cpp)
 list(APPEND bodies transducer/call.cpp transducer/samples.cpp rwkv/call.cpp blocksparse/call.cpp
-  wkv/call.cpp ${catalogue} calls/sweep.cpp lifetime/workload.cpp)
+  wkv/call.cpp ${catalogue} ${fuzzing} calls/sweep.cpp lifetime/workload.cpp)
 set_source_files_properties(${bodies} PROPERTIES COMPILE_OPTIONS -O0)
 
 option(FASTATTN_PRECOMPILE_GTEST "Precompile GoogleTest's header for the test bodies" OFF)
@@ -157,6 +159,7 @@ if(FASTATTN_PRECOMPILE_GTEST)
 endif()
 
 add_subdirectory(abi)
+add_subdirectory(fuzz)
 
 # TSan needs only these tests, which build in a fraction of the time. It cannot follow a fork.
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")

@@ -129,14 +129,17 @@ std::string Call::describe() const {
     result += '\n';
   }
   for (const Struct& each : structs) {
-    result += "    numbers:";
-    void* object = each.object.get();
-    for (const Field& field : *each.fields) {
-      if (field.kind == Field::kInt32) result += text(' ', field.in<int32_t>(object));
-      if (field.kind == Field::kInt64) result += text(' ', field.in<int64_t>(object));
-      if (field.kind == Field::kDouble) result += text(' ', field.in<double>(object));
-    }
-    result += '\n';
+    result += text("    numbers:", numbers_text(*each.fields, each.object.get()), '\n');
+  }
+  return result;
+}
+
+std::string numbers_text(const Fields& fields, void* object) {
+  std::string result;
+  for (const Field& field : fields) {
+    if (field.kind == Field::kInt32) result += text(' ', field.in<int32_t>(object));
+    if (field.kind == Field::kInt64) result += text(' ', field.in<int64_t>(object));
+    if (field.kind == Field::kDouble) result += text(' ', field.in<double>(object));
   }
   return result;
 }

@@ -124,6 +124,9 @@ struct Call {
   [[nodiscard]] std::string describe() const;
 };
 
+// The fields that are numbers, in order, each after a space.
+std::string numbers_text(const Fields& fields, void* object);
+
 int64_t count_elements(const fastattn_tensor& view);
 // From the first element to the end of the last.
 int64_t span_bytes(const fastattn_tensor& view);
