@@ -43,7 +43,7 @@ Verdict judge_streams(Device& lane, Call& call, Random& /*random*/, std::string&
   }
   for (const char* replay : {"in a graph", "in its second replay"}) {
     placed.reset();
-    require_cuda(cudaGraphLaunch(graph.get(), native.get()));
+    launch_graph(graph, stream.get());
     require(fastattn_stream_synchronize(stream.get()));
     add(total, replay, compare(call, placed.read(), direct));
   }

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "support/cases.h"
+#include "support/plan.h"
 #include "support/tensor.h"
 
 namespace fastattn::test::fuzz {
@@ -19,13 +20,9 @@ class HugeExtents : public BackendTest {
     return tensor;
   }
 
-  template <class Desc>
-  static OwnedPlan plan(fastattn_status (*create)(fastattn_context, const Desc*, fastattn_plan*),
-                        Desc desc) {
-    desc.struct_size = sizeof desc;
-    fastattn_plan created = nullptr;
-    require(create(context(), &desc, &created));
-    return {created, fastattn_plan_destroy};
+  static OwnedPlan rwkv_plan() {
+    const fastattn_rwkv_desc desc{sizeof desc, kFloat};
+    return owned_plan(fastattn_rwkv_plan_create, context(), desc);
   }
 
   template <class Args>
@@ -42,8 +39,9 @@ constexpr int64_t kHuge = int64_t{1} << 28;
 
 // Visiting each of these empty sequences would take seconds, and gigabytes to list them.
 TEST_P(HugeExtents, EmptyCallsReturnAtOnce) {
-  const OwnedPlan staged = plan(fastattn_staged_plan_create, {0, kFloat, 1});
-  const OwnedPlan rwkv = plan(fastattn_rwkv_plan_create, {0, kFloat});
+  const fastattn_staged_desc desc{sizeof desc, kFloat, 1};
+  const OwnedPlan staged = owned_plan(fastattn_staged_plan_create, context(), desc);
+  const OwnedPlan rwkv = rwkv_plan();
   const auto start = std::chrono::steady_clock::now();
 
   const fastattn_tensor rows = described({kHuge, 0, 0, 1});
@@ -66,14 +64,14 @@ TEST_P(HugeExtents, EmptyCallsStillCheckTheirIndices) {
   lengths.write({3, 4});
   const fastattn_tensor none = described({0}), tokens = described({2, 3, 0});
   EXPECT_TRUE(fails(
-      run(fastattn_rwkv_wkv4_forward, plan(fastattn_rwkv_plan_create, {0, kFloat}),
+      run(fastattn_rwkv_wkv4_forward, rwkv_plan(),
           {.w = none, .u = none, .k = tokens, .v = tokens, .y = tokens, .lengths = lengths.view()}),
       FASTATTN_ERROR_BAD_DATA, "lengths[1] is 4"));
 }
 
 // No argument has the shape [B, T, F], so only the workspace would show how large it is.
 TEST_P(HugeExtents, InnerActivationsMustBeAddressable) {
-  const OwnedPlan rwkv = plan(fastattn_rwkv_plan_create, {0, kFloat});
+  const OwnedPlan rwkv = rwkv_plan();
   const auto query = [&](int64_t inner) {
     const fastattn_tensor x = described({kHuge, 4, 1}), vector = described({1});
     const fastattn_rwkv_matrix key{sizeof key, described({1, inner})},
