@@ -147,11 +147,13 @@ class Model(RecurrentModel):
             x.unflatten(-1, (self.heads, self.head_size)) for x in (r, k, v, log_decay, kappa, rate)
         )
         kappa = functional.normalize(kappa, dim=-1)
-        *rkv, a, b = (x.to(self.dtype) for x in (r, k, v, -kappa, kappa * rate))
-        y, _ = fastattn.wkv7(*rkv, log_decay, a, b, state[1], state_out=state[1], **batch.keywords)
+        bonus = v * (r * k * att["r_k"]).sum(-1, keepdim=True)
+        r, k, v, a, b = (x.to(self.dtype) for x in (r, k, v, -kappa, kappa * rate))
+        y, _ = fastattn.wkv7(
+            r, k, v, log_decay, a, b, state[1], state_out=state[1], **batch.keywords
+        )
 
         y = torch.layer_norm(y.float(), [self.head_size], eps=HEAD_NORM_EPS).flatten(-2)
-        bonus = v * (r * k * att["r_k"]).sum(-1, keepdim=True)
         y = y * att["ln_x.weight"] + att["ln_x.bias"] + bonus.flatten(-2)
         gate = (mixed["g"] @ att["g1"]).sigmoid() @ att["g2"]
         return att.linear("output", y * gate), first_v

@@ -15,7 +15,7 @@ from reference import assert_near, exact_leaves, normal
 from timing import CpuTimer
 
 CPU = torch.device("cpu")
-B, T, H, N = 3, 70, 2, 16
+B, T, H, N = 3, 70, 2, 32
 FUNCTIONS = {5: fastattn.wkv6, 6: fastattn.wkv6, 7: fastattn.wkv7}
 BACKWARDS = {5: fastattn.wkv6_backward, 6: fastattn.wkv6_backward, 7: fastattn.wkv7_backward}
 
