@@ -14,8 +14,7 @@
  *
  * A backward call points to its forward call's arguments. It computes the states again, so it needs
  * the input state as it was, and refuses slots and a state that was updated in place. It does not
- * use forward's outputs or workspace. For a faulty sequence, the gradient of the input state is NaN
- * in WKV-4, and that of the output state in WKV-6 and WKV-7.
+ * use forward's outputs or workspace. A faulty sequence's state passes its gradient through.
  *
  * Limits: B * T is at most 2^30, and any other extent at most 2^29. In WKV-6 and WKV-7, N is at
  * most 128, and (tokens + B) * H at most 2^30, counting the tokens of the whole batch. */

@@ -159,12 +159,9 @@ WkvResults wkv(fastattn_dtype dtype, bool plain, const Sequences& batch, const W
   WkvResults out{tokens, tokens, tokens, vector, vector, in.state, {rows, rows, rows}};
   for (int b = 0; b < batch.count; ++b) {
     for (int64_t c = 0; c < channels && batch.row(b) >= 0; ++c) {
-      if (!batch.faulty(b)) {
+      if (batch.row(b) < batch.state_rows())
         (plain ? scan<float> : scan<double>)(dtype, batch, b, c, in, out);
-      } else if (in.backward()) {
-        out.dw.values[c] = out.du.values[c] = kNan;
-        for (Sums& part : out.dstate) part.values[b * channels + c] = kNan;
-      }
+      if (batch.faulty(b) && in.backward()) out.dw.values[c] = out.du.values[c] = kNan;
     }
   }
   for (Sums* sums : {&out.y, &out.dk, &out.dv}) batch.pad(sums->values, 0, kNan);

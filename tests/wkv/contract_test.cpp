@@ -136,22 +136,21 @@ TEST_P(Wkv67Contract, RefusalsWriteNothing) {
     Call call(device(), c);
     call.load(c, make_reference(c));
     for (const Arguments& args : {call.forward, call.backward}) {
-      expect_refusals(
-          launch, call.plan, stream(), args,
-          {{"r has type", [](auto& a) { a[kR].dtype = kHalf; }},
-           {"r has rank", [](auto& a) { a[kR].rank = 2; }},
-           {"129 channels", [](auto& a) { a[kR].shape[3] = 129; }, FASTATTN_ERROR_UNSUPPORTED},
-           {"k has shape", [](auto& a) { a[kK].shape[1] = 4; }},
-           {"v has type", [](auto& a) { a[kV].dtype = kHalf; }},
-           {"log_decay has type", [](auto& a) { a[kDecay].dtype = kHalf; }},
-           {"log_decay has shape", [](auto& a) { a[kDecay].rank = 2; }},
-           {"state has type", [](auto& a) { a[kState].dtype = kBfloat; }},
-           {"state has shape", [](auto& a) { a[kState].shape[3] = 4; }},
-           {"lengths has shape", [](auto& a) { a.lengths.shape[0] = 1; }},
-           {"offsets is given", [](auto& a) { a.offsets = a.lengths; }},
-           {"offsets is required", [](auto& a) { a[kR].rank = 3; }},
-           {c.version == 7 ? "b has shape" : "u has shape",
-            [](auto& a) { a[a.version == 7 ? kB : kU].shape[0] = 1; }}});
+      expect_refusals(launch, call.plan, stream(), args,
+                      {{"r has type", [](auto& a) { a[kR].dtype = kHalf; }},
+                       {"r has rank", [](auto& a) { a[kR].rank = 2; }},
+                       {"129 channels", [](auto& a) { a[kR].shape[3] = 129; }},
+                       {"k has shape", [](auto& a) { a[kK].shape[1] = 4; }},
+                       {"v has type", [](auto& a) { a[kV].dtype = kHalf; }},
+                       {"log_decay has type", [](auto& a) { a[kDecay].dtype = kHalf; }},
+                       {"log_decay has shape", [](auto& a) { a[kDecay].rank = 2; }},
+                       {"state has type", [](auto& a) { a[kState].dtype = kBfloat; }},
+                       {"state has shape", [](auto& a) { a[kState].shape[3] = 4; }},
+                       {"lengths has shape", [](auto& a) { a.lengths.shape[0] = 1; }},
+                       {"offsets is given", [](auto& a) { a.offsets = a.lengths; }},
+                       {"offsets is required", [](auto& a) { a[kR].rank = 3; }},
+                       {c.version == 7 ? "b has shape" : "u has shape",
+                        [](auto& a) { a[a.version == 7 ? kB : kU].shape[0] = 1; }}});
       if (args.workspace_bytes == 0) continue;
       expect_refusals(launch, call.plan, stream(), args,
                       {{"workspace", [](auto& a) { a.workspace_bytes = 1; }}});

@@ -162,11 +162,8 @@ void run_cpu(const WkvBackwardProblem& problem, const Launch& launch) {
   const auto sums_of = [&](int64_t b, int channel) { return &sums[b * channels + channel]; };
   for_each_strip(problem.recurrence, members.count(), launch.parallelism, [&](Strip& strip, int b) {
     ParameterGradient* own = sums_of(b, strip.first);
-    if (!members[b].faulty()) return backward_strip(problem, strip, b, members[b].length, own);
-    std::fill_n(own, strip.width, ParameterGradient{kNan, kNan});
-    StripState poison;
-    for (float* part : {poison.aa, poison.bb, poison.pp}) std::fill_n(part, kStrip, kNan);
-    strip.write(problem.din, b, poison);
+    backward_strip(problem, strip, b, members[b].length, own);
+    if (members[b].faulty()) std::fill_n(own, strip.width, ParameterGradient{kNan, kNan});
   });
   for (int channel = 0; channel < channels; ++channel) {
     ParameterGradient total;

@@ -112,9 +112,8 @@ __global__ void __launch_bounds__(kScanThreads)
     if (thread.scan_exists && cuda::lane_index() == 0) {
       const State initial = load_state(recurrence.in, b, thread.scan_channel);
       const float dp = carried.x * initial.a + carried.y * initial.b + carried.w;
-      store_state(
-          p.din, b, thread.scan_channel,
-          {carried.x + poison, carried.y + poison, (member.length > 0 ? dp : given.p) + poison});
+      store_state(p.din, b, thread.scan_channel,
+                  {carried.x, carried.y, member.length > 0 ? dp : given.p});
       params.partial[int64_t{b} * recurrence.channels + thread.scan_channel] = sums;
     }
     return own;

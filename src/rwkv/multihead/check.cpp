@@ -85,7 +85,10 @@ class Checker {
     const int32_t count = check_batch(r_, given.offsets);
     problem_.batch = {count, check_axis(r_, given, count)};
     problem_.heads = static_cast<int32_t>(r_.extent(r_.rank() - 2));
-    problem_.size = limited(r_.extent(r_.rank() - 1), kMaxHeadSize, "r", "channels in a head");
+    const int64_t size = r_.extent(r_.rank() - 1);
+    if (size > kMaxHeadSize)
+      refuse("r has ", size, " channels in a head, above the limit of ", kMaxHeadSize);
+    problem_.size = static_cast<int32_t>(size);
     problem_.r = rows_of(r_);
   }
 
