@@ -158,6 +158,24 @@ TEST_P(RwkvBlocks, StatesInPlaceAndScale) {
   check(device(), cases);
 }
 
+// One row's last product, with uint8 weights and 2,048 outputs, also finishes the block.
+TEST_P(RwkvBlocks, SanitizeOneWideRow) {
+  Cases cases;
+  for (const int transposed : {0, 15})
+    cases.push_back({.batch = {1, 1},
+                     .channels = 2064,
+                     .width = 16,
+                     .types = kBytes,
+                     .transposed = transposed,
+                     .in_place = transposed != 0,
+                     .scale = 0.5});
+  for (const int length : {0, 2})
+    cases.push_back({.batch = {1, 1, {length}}, .channels = 2048, .width = 16, .types = kBytes});
+  cases.back().kind = Kind::kFfn;
+  cases.front().kind = Kind::kFfn;
+  check_cases(device(), in_alternate_types(cases), run);
+}
+
 TEST_P(RwkvBlocks, BatchEqualsItsRowsAlone) {
   check(device(), {{.batch = {4, 40, {40, 1, 0, 13}}, .rows_alone = true},
                    {.batch = {3, 7, {2, 7, 1}}, .types = kBytes, .rows_alone = true}});

@@ -159,6 +159,18 @@ TEST_P(RwkvProducts, Mm8LongSums) {
   check_cases(device(), in_alternate_types(both_ways(cases)), run);
 }
 
+// From 2,048 outputs one row has a kernel of its own, whose strips are 16 to 128 wide.
+TEST_P(RwkvProducts, Mm8OneWideRow) {
+  Cases cases{{1, 4112, 2048, false, Data::kIntegers},
+              {1, 48, 4208, false, Data::kIntegers},
+              {1, 528, 8432, false, Data::kIntegers},
+              {1, 272, 16880, false, Data::kIntegers},
+              {1, 24, 2050}};
+  cases.push_back(
+      {.inputs = 48, .outputs = 2064, .data = Data::kTiny, .wide_scales = true, .wide_y = true});
+  check_cases(device(), in_alternate_types(both_ways(cases)), run);
+}
+
 TEST_P(RwkvProducts, Mm8SmallActivationsAndScales) {
   Cases cases;
   for (const int rows : {1, 20, 40})
@@ -172,6 +184,7 @@ TEST_P(RwkvProducts, Mm8Sanitize) {
                   {{.inputs = 272, .outputs = 144, .one = true, .wide_y = true, .accumulate = true},
                    {.rows = 9, .inputs = 48, .outputs = 16, .accumulate = true},
                    {17, 144, 48},
+                   {.inputs = 48, .outputs = 2064, .one = true, .accumulate = true},
                    {.rows = 33, .inputs = 37, .outputs = 19, .accumulate = true, .odd = true}})),
               run);
 }

@@ -5,7 +5,7 @@
 #include <initializer_list>
 
 #include "attention/merge.h"
-#include "cuda/chunk.cuh"
+#include "cuda/any_chunk.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/warp.cuh"
 
@@ -81,26 +81,11 @@ class InterleavedFeatures {
   float values_[8] = {};
 };
 
-// These stay as they were loaded until they are used, so that no load waits for another.
-class AdjacentFeatures {
+class AdjacentFeatures : public cuda::AnyChunk {
  public:
-  __device__ AdjacentFeatures(const Partial& partial, const Place& place) : dtype_(partial.dtype) {
-    if (8 * place.lane >= place.head_dim) return;
-    const int64_t offset = place.offset(partial, 8 * place.lane);
-    if (dtype_ == FASTATTN_DTYPE_FLOAT32) {
-      wide_.load(static_cast<const float*>(partial.out.data) + offset);
-    } else {
-      narrow_.load(static_cast<const cuda::Half*>(partial.out.data) + offset);
-    }
-  }
-
-  __device__ float operator[](int i) const {
-    const float2 pair = cuda::unpack_pair<cuda::Bfloat>(narrow_.word[i / 2]);
-    const float other = dtype_ == FASTATTN_DTYPE_FLOAT32 ? wide_.get(i)
-                        : i % 2 == 0                     ? pair.x
-                                                         : pair.y;
-    return dtype_ == FASTATTN_DTYPE_FLOAT16 ? narrow_.get(i) : other;
-  }
+  __device__ AdjacentFeatures(const Partial& partial, const Place& place)
+      : AnyChunk(partial.out.data, partial.dtype, place.offset(partial, 8 * place.lane),
+                 8 * place.lane < place.head_dim) {}
 
   template <class Value>
   static __device__ void store(const Partial& partial, const Place& place, const Value& value) {
@@ -117,11 +102,6 @@ class AdjacentFeatures {
       store_as(cuda::Bfloat{});
     }
   }
-
- private:
-  fastattn_dtype dtype_;
-  cuda::Chunk<float> wide_{};
-  cuda::Chunk<cuda::Half> narrow_{};  // the bits of either 16-bit type
 };
 
 template <class Features>

@@ -16,10 +16,6 @@ std::array<StridedMatrix, 3> shift(Run& run, const Shift& stage) {
   return mixed;
 }
 
-void pointwise(const Run& run, const Pointwise& stage) {
-  if (run.launch != nullptr) launch_pointwise(stage, *run.launch);
-}
-
 }  // namespace
 
 void run_gpu(const AttProblem& p, Run& run) {
@@ -31,8 +27,7 @@ void run_gpu(const AttProblem& p, Run& run) {
   if (run.launch != nullptr)
     launch_wkv({batch, p.recurrence, k, v, r, as_tokens(gated, batch.tokens), nullptr, false},
                *run.launch);
-  pointwise(run, {batch, p.shift.channels, p.out, multiply(run, batch, {{gated, p.output}})[0],
-                  p.shift.x});
+  multiply_and_finish(run, {gated, p.output}, {batch, p.shift.channels, p.out, {}, p.shift.x});
 }
 
 void run_gpu(const FfnProblem& p, Run& run) {
@@ -40,13 +35,16 @@ void run_gpu(const FfnProblem& p, Run& run) {
   const auto mixed = shift(run, p.shift);
   const auto inner = multiply(run, batch, {{mixed[0], p.key}, {mixed[1], p.receptance}});
   const StridedMatrix hidden = take_rows(run, p.out.dtype, batch.rows(), p.key.outputs);
-  pointwise(run, {.batch = batch,
-                  .channels = p.key.outputs,
-                  .out = as_tokens(hidden, batch.tokens),
-                  .value = inner[0],
-                  .squares = true});
-  pointwise(run, {batch, p.shift.channels, p.out, multiply(run, batch, {{hidden, p.value}})[0],
-                  p.shift.x, inner[1], p.scale});
+  if (run.launch != nullptr) {
+    launch_pointwise({.batch = batch,
+                      .channels = p.key.outputs,
+                      .out = as_tokens(hidden, batch.tokens),
+                      .value = inner[0],
+                      .squares = true},
+                     *run.launch);
+  }
+  multiply_and_finish(run, {hidden, p.value},
+                      {batch, p.shift.channels, p.out, {}, p.shift.x, inner[1], p.scale});
 }
 
 void run_gpu(const HeadProblem& p, Run& run) {

@@ -78,6 +78,20 @@ class Product {
     }
   }
 
+  void run_and_finish(const Run& run, Pointwise finish, bool first) const {
+    int32_t slice = 0;
+    if (!is_skinny(run)) {
+      run_plain(run, result(), false);
+    } else if (rows_ == 1 && suits_one_row(x_, weight_)) {
+      return launch_one_row({x_, weight_, finish, first}, *run.launch);
+    } else {
+      const SkinnyProduct product = skinny();
+      slice = launch_skinny({&product, 1}, rows_, first, *run.launch);
+    }
+    finish.value = sums(finish.batch.tokens, slice);
+    launch_pointwise(finish, *run.launch);
+  }
+
  private:
   [[nodiscard]] fastattn_tensor as_tensor(const StridedMatrix& x) const {
     return {x.data, x.dtype, FASTATTN_DEVICE_CUDA,    0,
@@ -127,19 +141,15 @@ void multiply_into(Run& run, int32_t rows, const Linear& linear, const StridedMa
                    bool accumulate, bool first) {
   const Product product(run, rows, linear);
   if (run.launch == nullptr) return;
-  int32_t slice = 0;
-  if (product.is_skinny(run)) {
-    const SkinnyProduct skinny = product.skinny();
-    slice = launch_skinny({&skinny, 1}, rows, first, *run.launch);
-  } else if (product.can_write(y)) {
-    return product.run_plain(run, y, accumulate);
-  } else {
-    product.run_plain(run, product.result(), false);
-  }
+  if (!product.is_skinny(run) && product.can_write(y)) return product.run_plain(run, y, accumulate);
   const Tokens out = as_tokens(y, 1);
-  launch_pointwise(
-      {{rows, 1}, linear.weight.outputs, out, product.sums(1, slice), accumulate ? out : Tokens{}},
-      *run.launch);
+  product.run_and_finish(
+      run, {{rows, 1}, linear.weight.outputs, out, {}, accumulate ? out : Tokens{}}, first);
+}
+
+void multiply_and_finish(Run& run, const Linear& linear, const Pointwise& finish) {
+  const Product product(run, finish.batch.rows(), linear);
+  if (run.launch != nullptr) product.run_and_finish(run, finish, false);
 }
 
 }  // namespace fastattn::rwkv

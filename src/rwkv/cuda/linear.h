@@ -24,4 +24,7 @@ std::array<Sums, 3> multiply(Run& run, const Batch& batch, std::initializer_list
 void multiply_into(Run& run, int32_t rows, const Linear& linear, const StridedMatrix& y,
                    bool accumulate, bool first);
 
+// Runs `finish` with the product as its value.
+void multiply_and_finish(Run& run, const Linear& linear, const Pointwise& finish);
+
 }  // namespace fastattn::rwkv

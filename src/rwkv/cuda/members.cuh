@@ -66,4 +66,10 @@ __device__ inline float sigmoid(float x) {
   return cuda::fast_reciprocal(1 + cuda::fast_exp2(-cuda::kLog2E * x));
 }
 
+__device__ __forceinline__ float result(const Pointwise& p, float base, float gate, float value) {
+  if (p.gate.tokens.data != nullptr) value *= sigmoid(gate);
+  if (p.squares) value *= cuda::at_least_zero(value);
+  return p.scale * (base + value);
+}
+
 }  // namespace fastattn::rwkv

@@ -6,12 +6,6 @@ namespace {
 
 constexpr int kThreads = 128;
 
-__device__ __forceinline__ float result(const Pointwise& p, float base, float gate, float value) {
-  if (p.gate.tokens.data != nullptr) value *= sigmoid(gate);
-  if (p.squares) value *= cuda::at_least_zero(value);
-  return p.scale * (base + value);
-}
-
 // A thread takes one element, or with a 16-bit T a chunk.
 template <class T>
 __global__ void __launch_bounds__(kThreads) pointwise_kernel(const __grid_constant__ Pointwise p) {

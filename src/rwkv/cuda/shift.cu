@@ -2,8 +2,8 @@
 // The first token's block alone reads and writes the state, which may therefore be in place.
 #include <algorithm>
 
+#include "cuda/chunk.cuh"
 #include "kernels/general_product.cuh"
-#include "kernels/row_access.cuh"
 #include "rwkv/cuda/members.cuh"
 
 namespace fastattn::rwkv {
@@ -55,25 +55,55 @@ __device__ __forceinline__ Packet<V, kWidth> load_vector(const StridedMatrix& ve
 
 struct Moments {
   float mean, inverse_deviation;
-
-  // The whole block calls it.
-  template <class T, int kWidth>
-  static __device__ __forceinline__ Moments of(const Line<T, kWidth>& x, int channels) {
-    const Team team(kThreads);
-    const auto average = [&](const auto& term) {
-      float sum = 0;
-      for (int c = team.rank() * kWidth; c < channels; c += kThreads * kWidth) {
-        const auto values = x.load(c);
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) sum += term(values.get(i));
-      }
-      return team.sum(sum) / static_cast<float>(channels);
-    };
-    const float mean = average([](float value) { return value; });
-    const float variance = average([&](float value) { return (value - mean) * (value - mean); });
-    return {mean, rsqrtf(variance + kLayerNormEpsilon)};
-  }
 };
+
+// Of two rows. The whole block calls it, once. Each warp takes its own squares about its own mean,
+// so that one barrier is enough.
+template <class T, int kWidth>
+__device__ __forceinline__ void find_moments(const Line<T, kWidth> (&rows)[2], int channels,
+                                             Moments (&moments)[2]) {
+  constexpr int kWarps = kThreads / 32;
+  __shared__ float counts[kWarps], totals[2][kWarps], squares[2][kWarps];
+  const auto warp_sums = [&](float (&sums)[2], const auto& term) {
+    int count = 0;
+#pragma unroll 1
+    for (int c = static_cast<int>(threadIdx.x) * kWidth; c < channels;
+         c += kThreads * kWidth, count += kWidth) {
+      const Packet<T, kWidth> values[2] = {rows[0].load(c), rows[1].load(c)};
+#pragma unroll
+      for (int i = 0; i < 2 * kWidth; ++i) sums[i % 2] += term(i % 2, values[i % 2].get(i / 2));
+    }
+    for (float& sum : sums) sum = cuda::lanes_sum<32>(sum);
+    return static_cast<float>(__reduce_add_sync(cuda::kAllLanes, count));
+  };
+  const auto mean_of = [](float total, float count) {
+    return total * cuda::fast_reciprocal(fmaxf(count, 1));
+  };
+  float total[2]{}, square[2]{};
+  const float count = warp_sums(total, [](int, float value) { return value; });
+  warp_sums(square, [&](int row, float value) {
+    const float apart = value - mean_of(total[row], count);
+    return apart * apart;
+  });
+  if (const uint32_t warp = threadIdx.x / 32; cuda::lane_index() == 0) {
+    counts[warp] = count;
+    for (int row = 0; row < 2; ++row)
+      totals[row][warp] = total[row], squares[row][warp] = square[row];
+  }
+  __syncthreads();
+  // Half of the lanes take each row.
+  const int warp = cuda::lane_index() % kWarps, row = cuda::lane_index() / 16;
+  const float mean = cuda::lanes_sum<kWarps>(totals[row][warp]) / static_cast<float>(channels);
+  const float apart = mean_of(totals[row][warp], counts[warp]) - mean;
+  const float variance =
+      mean_of(cuda::lanes_sum<kWarps>(squares[row][warp] + counts[warp] * apart * apart),
+              static_cast<float>(channels));
+  const float inverse = rsqrtf(variance + kLayerNormEpsilon);
+#pragma unroll
+  for (int i = 0; i < 2; ++i)
+    moments[i] = {__shfl_sync(cuda::kAllLanes, mean, 16 * i),
+                  __shfl_sync(cuda::kAllLanes, inverse, 16 * i)};
+}
 
 // A prefetch changes no value, so it may come before the wait.
 __device__ void prefetch_vectors(const Shift& p) {
@@ -91,7 +121,8 @@ __device__ void prefetch_vectors(const Shift& p) {
 }
 
 template <class T, class V, int kWidth>
-__global__ void __launch_bounds__(kThreads) shift_kernel(const __grid_constant__ Params params) {
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 4 : 2)
+    shift_kernel(const __grid_constant__ Params params) {
   using Row = Line<T, kWidth>;
   const Shift& p = params.shift;
   if (blockIdx.x == 0) prefetch_vectors(p);
@@ -123,8 +154,9 @@ __global__ void __launch_bounds__(kThreads) shift_kernel(const __grid_constant__
   // The other token is the one before this, or for the first token's block the last.
   const int other_index = t > 0 ? t - 1 : (saves ? member.length - 1 : 0);
   const Row own(p.x, b, t), other(p.x, b, other_index);
-  const Moments own_moments = Moments::of(own, p.channels);
-  const Moments other_moments = other_index == t ? own_moments : Moments::of(other, p.channels);
+  Moments moments[2];
+  find_moments({own, other}, p.channels, moments);
+#pragma unroll 1
   for (int c = first; c < p.channels; c += kThreads * kWidth) {
     const auto weight = load_vector<V, kWidth>(p.ln_weight, c),
                bias = load_vector<V, kWidth>(p.ln_bias, c);
@@ -134,13 +166,13 @@ __global__ void __launch_bounds__(kThreads) shift_kernel(const __grid_constant__
     for (int m = 0; m < 3; ++m) {
       if (m < p.mix_count) shares[m] = load_vector<V, kWidth>(p.mixes[m], c);
     }
-    const auto normalize = [&](const Packet<T, kWidth>& x, Moments moments) {
+    const auto normalize = [&](const Packet<T, kWidth>& x, Moments row_moments) {
       return Packet<T, kWidth>::of([&](int i) {
-        return fmaf((x.get(i) - moments.mean) * moments.inverse_deviation, weight.get(i),
+        return fmaf((x.get(i) - row_moments.mean) * row_moments.inverse_deviation, weight.get(i),
                     bias.get(i));
       });
     };
-    const auto z = normalize(own_x, own_moments), other_z = normalize(other_x, other_moments);
+    const auto z = normalize(own_x, moments[0]), other_z = normalize(other_x, moments[1]);
     const auto before = t > 0 ? other_z : state;
     const auto z_at = [&](int i) { return z.get(i); };
 #pragma unroll

@@ -84,4 +84,15 @@ bool suits_skinny(const StridedMatrix& x, const Weight& weight, int32_t rows);
 int32_t launch_skinny(std::span<const SkinnyProduct> products, int32_t rows, bool first,
                       const Launch& launch);
 
+// x . W for one row and uint8 weights, which is the value of `finish`.
+struct OneRow {
+  StridedMatrix x;
+  Weight weight;
+  Pointwise finish;
+  bool first;  // as for launch_skinny()
+};
+
+bool suits_one_row(const StridedMatrix& x, const Weight& weight);
+void launch_one_row(const OneRow& product, const Launch& launch);
+
 }  // namespace fastattn::rwkv
