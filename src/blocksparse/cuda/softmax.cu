@@ -61,7 +61,8 @@ struct MaskRow {
 template <class In, class Out, bool kPacked>
 struct Forward {
   using Problem = SoftmaxProblem;
-  static constexpr int kChunks = kPacked && sizeof(In) == 2 ? 4 : 2, kResident = kPacked ? 4 : 2;
+  static constexpr bool kTuned = kPacked && sizeof(In) == 2;
+  static constexpr int kChunks = kTuned ? 6 : 2, kResident = kTuned ? 3 : kPacked ? 4 : 2;
 
   struct Row : WholeRow {
     int visible_end;
