@@ -19,6 +19,17 @@ const char* longer_than(const ForwardProblem& problem) {
   return is_longer(problem.queries) || is_longer(problem.keys) ? "the sequences are long" : nullptr;
 }
 
+template <class Shape>
+const char* suits_whole(const ForwardProblem& problem) {
+  return suits_whole_sequences<Shape>(problem) ? nullptr : "the sequences are long or few";
+}
+
+// Not so if many sequences would leave three quarters of a tile of 128 empty.
+[[maybe_unused]] const char* fills_large_tiles(const ForwardProblem& problem) {
+  const bool many = int64_t{problem.batch} * problem.heads >= 1024;
+  return many && longer_than<32>(problem) == nullptr ? "the sequences are short" : nullptr;
+}
+
 // Smaller tiles waste less at a sequence's end, and on the diagonal of a band.
 [[maybe_unused]] const char* suits_large_tiles(const ForwardProblem& problem) {
   return problem.band.bounded() ? longer_than<2048>(problem) : longer_than<512>(problem);
@@ -29,14 +40,13 @@ const char* longer_than(const ForwardProblem& problem) {
 KernelTable<ForwardProblem> forward_kernels() {
   static constexpr Kernel<ForwardProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
-
       Sm90Forwards::kernel<ForwardSm90Short64, longer_than<64>>("sm90_d64_short"),
-
       Sm90Forwards::kernel<ForwardSm90Twin64, suits_large_tiles>("sm90_d64_twin"),
       Sm90Forwards::kernel<ForwardSm90Long64>("sm90_d64"),
+      Sm90Forwards::kernel<ForwardSm90Bias64>("sm90_d64_bias"),
       Sm90Forwards::kernel<ForwardSm90Full64>("sm90_d64_full"),
       Sm90Forwards::kernel<ForwardSm90Long128>("sm90_d128"),
-      Sm90Forwards::kernel<ForwardSm90Long256>("sm90_d256"),
+      Sm90Forwards::kernel<ForwardSm90Long256, fills_large_tiles>("sm90_d256"),
       Sm80Forwards::kernel<ForwardSm80Dim64>("sm80_d64"),
       Sm80Forwards::kernel<ForwardSm80Dim128>("sm80_d128"),
       Sm80Forwards::kernel<ForwardSm80Dim256>("sm80_d256"),
@@ -68,8 +78,13 @@ KernelTable<BackwardProblem> backward_kernels() {
   static constexpr Kernel<BackwardProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
       Sm90Backwards::kernel<BackwardSm90Short64, longer_than<64>>("sm90_d64_short"),
+      Sm90Backwards::kernel<BackwardSm90Whole64, suits_whole<BackwardSm90Whole64>>(
+          "sm90_d64_whole"),
       Sm90Backwards::kernel<BackwardSm90Long64>("sm90_d64"),
+      Sm90Backwards::kernel<BackwardSm90Bias64>("sm90_d64_bias"),
       Sm90Backwards::kernel<BackwardSm90Short64>("sm90_d64_short"),
+      Sm90Backwards::kernel<BackwardSm90Whole128, suits_whole<BackwardSm90Whole128>>(
+          "sm90_d128_whole"),
       Sm90Backwards::kernel<BackwardSm90Long128>("sm90_d128"),
       Sm90Backwards::kernel<BackwardSm90Long256>("sm90_d256"),
       Sm80Backwards::kernel<BackwardSm80Dim64>("sm80_d64"),

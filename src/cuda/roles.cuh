@@ -20,14 +20,17 @@ struct Roles {
   static constexpr int kProducerRegisters = kBlockRegisters - kConsumers * kConsumerRegisters;
 
   // Calls produce() in one warp and consume(warp) in the consumers' warps.
-  template <class Produce, class Consume>
-  static __device__ __forceinline__ void run(const Produce& produce, const Consume& consume) {
+  // With kShiftsRegisters, a further warp calls assist(), if that is given.
+  template <class Produce, class Consume, class... Assist>
+  static __device__ __forceinline__ void run(const Produce& produce, const Consume& consume,
+                                             const Assist&... assist) {
     const int warp = warp_index();
     if (warp >= kConsumerWarps) {
       if constexpr (kShiftsRegisters) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kProducerRegisters));
       }
       if (warp == kConsumerWarps) produce();
+      if (kShiftsRegisters && warp == kConsumerWarps + 1) (assist(), ...);
     } else {
       if constexpr (kShiftsRegisters) {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumerRegisters));

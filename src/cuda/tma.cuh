@@ -73,21 +73,28 @@ __device__ __forceinline__ void load_image(Shared& tile, const Shared* source, B
       : "memory");
 }
 
-// Adds floats from shared memory to global memory, atomically by element.
-__device__ __forceinline__ void bulk_add(float* destination, uint32_t source, int bytes) {
-  asm volatile(
-      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;\n"
-      "cp.async.bulk.commit_group;" ::"l"(destination),
-      "r"(source), "r"(bytes)
-      : "memory");
+// Copies floats from shared memory to global memory, or adds them there, atomically by element.
+__device__ __forceinline__ void bulk_write(float* destination, uint32_t source, int bytes,
+                                           bool adds) {
+  if (adds) {
+    asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(
+                     destination),
+                 "r"(source), "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(destination),
+                 "r"(source), "r"(bytes)
+                 : "memory");
+  }
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
-// Waits until this thread's bulk_add calls are complete.
-__device__ __forceinline__ void wait_for_bulk_adds() {
+// Waits until this thread's bulk_write calls are complete.
+__device__ __forceinline__ void wait_for_bulk_writes() {
   asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
 }
 
-// Waits until this thread's bulk_add calls have read their sources.
+// Waits until this thread's bulk_write calls have read their sources.
 __device__ __forceinline__ void wait_for_bulk_reads() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }

@@ -92,7 +92,7 @@ __device__ __forceinline__ void pin(uint32_t& value) { asm volatile("" : "+r"(va
 template <class T, int kCount>
 __device__ __forceinline__ void pin(T (&values)[kCount]) {
 #pragma unroll
-  for (T& value : values) pin(value);
+  for (int i = 0; i < kCount; ++i) pin(values[i]);
 }
 
 }  // namespace fastattn::cuda

@@ -35,6 +35,23 @@ TiledSchedule make_schedule(const BatchLayout& batch, const Tiling& tiling,
   return {tiling, schedule};
 }
 
+int32_t fit_blocks(Schedule& schedule, int32_t room, bool may_pair) {
+  if (schedule.list != nullptr) return std::min(schedule.tickets, room);
+  if (schedule.tickets <= room) {
+    schedule.header = nullptr;
+    return schedule.tickets;
+  }
+  // Pairs gain about one step of a tile's, and lose the places left empty in the last round.
+  const int64_t tiles = schedule.alike.tiles, pairs = schedule.tickets / 2;
+  const int64_t empty = round_up<int64_t>(pairs, room) - pairs;
+  if (may_pair && tiles % 2 == 0 && empty * std::max<int64_t>(tiles, 8) <= pairs) {
+    schedule.header = nullptr;
+    schedule.alike.section = 1;
+    schedule.pairing_blocks = room;
+  }
+  return room;
+}
+
 TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const GatherTable& table,
                               WorkspaceCutter& cutter) {
   tiling.uneven = true;

@@ -39,6 +39,7 @@ struct Schedule {
   int32_t heads;
   int32_t tickets;  // an upper bound if there is a list
   HeadStart head_start;
+  int32_t pairing_blocks;  // if not 0, that many blocks take a costly tile and a cheap one in turn
   bool last_tile_first;
   bool batch_first;  // without a list: neighbouring heads are one head of several sequences
 };
@@ -79,6 +80,11 @@ TiledSchedule make_schedule(const BatchLayout& batch, const Tiling& tiling,
 TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const GatherTable& table,
                               WorkspaceCutter& cutter);
 
+// The count of persistent blocks, of at most `room`. Drawing tickets takes a counter, and a kernel
+// to clear it, so the schedule does without where it can. With `may_pair`, a sequence's tiles
+// fall evenly in cost.
+int32_t fit_blocks(Schedule& schedule, int32_t room, bool may_pair);
+
 struct Work {
   Sequence sequence;
   int32_t head, tile;
@@ -86,6 +92,12 @@ struct Work {
 
 // False once the tickets have run out.
 FASTATTN_PORTABLE bool find_work(const Schedule& schedule, uint32_t ticket, Work& work) {
+  if (const uint32_t blocks = schedule.pairing_blocks; blocks > 0) {
+    const uint32_t round = ticket / blocks, pair = round / 2 * blocks + ticket % blocks;
+    const uint32_t tiles = schedule.alike.tiles, first = pair / (tiles / 2) * tiles,
+                   own = pair % (tiles / 2);
+    ticket = first + (round % 2 == 0 ? own : tiles - 1 - own);
+  }
   if (ticket >= static_cast<uint32_t>(schedule.tickets)) return false;
   const uint32_t heads = schedule.heads;
   ListedTile entry = schedule.alike;

@@ -65,6 +65,59 @@ TEST_P(AttentionVariants, SanitizeGeneralLayouts) {
 }
 
 // A mean length that is short, with one sequence of several tiles.
+// A bias of the plan's type in aligned rows, and nothing else.
+TEST_P(AttentionTunedVariants, SanitizeBiasAlone) {
+  const Bias hiding{BiasValues::kHiding, false, 0b0001};
+  check(device(),
+        in_alternate_types(Cases{{.heads = 1, .batch = padded(1, 401, 264), .bias = hiding},
+                                 {.head_dim = 24,
+                                  .group = 2,
+                                  .batch = padded(264, 264, {264, 131}, {203, 264}),
+                                  .causal = true,
+                                  .scale = -0.3,
+                                  .bias = {BiasValues::kNormal, false, 0b0100}}}));
+}
+
+// With three sequences and heads to each multiprocessor, backward gives a block a whole sequence,
+// and forward's blocks go from one tile of queries into the next.
+TEST_P(AttentionTunedVariants, WholeSequences) {
+  Lengths queries, keys;
+  Random random(3);
+  for (int i = 0; i < 104; ++i) {
+    const bool is_long = i % 8 == 0;
+    queries.push_back(is_long ? random.between(129, 250) : random.pick({0, 1, 17, 65, 70}));
+    keys.push_back(is_long ? random.pick({128, 129, 257, 400}) : random.pick({0, 3, 64, 130}));
+  }
+  const Batch batch = bounded(ragged(queries, keys));
+  check(
+      device(),
+      in_alternate_types(Cases{
+          {.head_dim = 8, .heads = 4, .batch = batch, .deterministic = true},
+          {.head_dim = 8, .heads = 8, .group = 2, .batch = batch, .causal = true, .dropout_p = 0.2},
+          {.head_dim = 72, .heads = 4, .batch = batch, .causal = true},
+          {.head_dim = 72,
+           .heads = 4,
+           .batch = batch,
+           .causal = true,
+           .from_start = true,
+           .key_mask = KeyMask::kHoles},
+          {.head_dim = 8,
+           .heads = 400,
+           .batch = padded(1, 70, 136),
+           .bias = {BiasValues::kNormal, false, 0b0011}}}));
+}
+
+// Under a causal mask, blocks take a costly tile and a cheap one in turn where that comes out even.
+TEST_P(AttentionTunedVariants, PairedTiles) {
+  check(device(), {{.head_dim = 72, .heads = 25, .batch = padded(5, 131, 131), .causal = true},
+                   {.head_dim = 8, .heads = 127, .batch = padded(1, 390, 390), .causal = true}});
+}
+
+TEST_P(AttentionTunedVariants, SanitizeWholeSequences) {
+  check(device(), {{.head_dim = 8, .heads = 400, .batch = padded(1, 66, 130)},
+                   {.head_dim = 72, .heads = 400, .batch = padded(1, 20, 130), .causal = true}});
+}
+
 TEST_P(AttentionTunedVariants, ShortWithOutlier) {
   check(device(), variants({.heads = 1,
                             .batch = ragged({3, 200, 9, 1, 0, 30, 64}, {9, 193, 1, 20, 4, 0, 64})},

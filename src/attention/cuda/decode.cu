@@ -13,7 +13,8 @@ namespace fastattn::attention {
 namespace {
 
 constexpr int kStages = 3, kFewestSteps = 4, kMergeThreads = 256;
-constexpr int kMostMultiprocessors = 160;  // that the workspace allows for
+constexpr int kNarrow = 32, kMostNarrowRows = 128;  // features, and heads of the whole batch
+constexpr int kMostMultiprocessors = 160;           // that the workspace allows for
 
 // As many as fill a multiprocessor's shared memory.
 constexpr int resident_warps(int dim) { return 1024 / dim; }
@@ -192,6 +193,21 @@ __device__ __forceinline__ DecodeShare from_lane(const DecodeShare& own, int lan
           __shfl_sync(cuda::kAllLanes, own.start, lane)};
 }
 
+// The lengths, a page's number and its keys are three loads in a row. This starts the second with
+// the first, as far as the grid has a thread for every eight entries.
+__device__ __forceinline__ void prefetch_tables(const ForwardProblem& p) {
+  const PageTable& pages = p.pages;
+  const uint32_t each = static_cast<uint32_t>(p.keys.extent) / pages.page_size / 8 + 1;
+  const auto own = static_cast<uint32_t>(cuda::grid_thread());
+  if (own / each < static_cast<uint32_t>(p.batch))
+    cuda::prefetch_to_l2(pages.entries + own / each * pages.batch_stride +
+                         own % each * 8 * pages.entry_stride);
+}
+
+__device__ __forceinline__ int64_t part_steps(const DecodeParams& params, int64_t total) {
+  return max(ceil_div<int64_t>(total, params.parts), int64_t{kFewestSteps});
+}
+
 template <class T, int kDim>
 __global__ void __launch_bounds__(32 * Decoder<T, kDim>::kWarps)
     decode_kernel(const __grid_constant__ DecodeParams params) {
@@ -200,6 +216,7 @@ __global__ void __launch_bounds__(32 * Decoder<T, kDim>::kWarps)
   const auto warp = static_cast<int>(cuda::grid_thread() / 32);
   const int part = warp / p.kv_heads, kv_head = warp % p.kv_heads;
   if (part >= params.parts) return;
+  prefetch_tables(p);
 
   // Not const: nvcc 13.0 crashes when it tries to fold this.
   int64_t total = scan_shares(params, [&](const DecodeShare& share, const Fault& fault) {
@@ -210,7 +227,7 @@ __global__ void __launch_bounds__(32 * Decoder<T, kDim>::kWarps)
     if (lane_index() + 1 == __ffs(static_cast<int>(faulty)))
       cuda::record_fault(params.faults, fault);
   });
-  const int64_t each = max(ceil_div<int64_t>(total, params.parts), int64_t{kFewestSteps});
+  const int64_t each = part_steps(params, total);
   if (cuda::grid_thread() == 0) *params.buffers.part_steps = each;
   const int64_t begin = part * each, end = begin + each;
 
@@ -247,22 +264,37 @@ struct Partial {
 #pragma unroll
     for (int i = 0; i < 4; ++i) out[i] = out[i] * own + other.out[i] * theirs;
   }
+  __device__ __forceinline__ void add_lane(int apart) {
+    const auto get = [&](float value) { return __shfl_xor_sync(cuda::kAllLanes, value, apart); };
+    add({get(peak), get(weight), {get(out[0]), get(out[1]), get(out[2]), get(out[3])}});
+  }
 };
 
-// A block takes one head of one sequence.
-template <int kDim>
+// A block takes kWidth features of one head of one sequence. A small batch has many parts to a row,
+// and all that counts is the latency: its blocks are narrow, and find their share ahead of time.
+template <int kDim, int kWidth>
 __global__ void __launch_bounds__(kMergeThreads)
     merge_kernel(const __grid_constant__ DecodeParams params) {
-  constexpr int kAcross = kDim / 4, kTeams = kMergeThreads / kAcross;
+  constexpr int kAcross = kWidth / 4, kTeams = kMergeThreads / kAcross,
+                kCrew = std::max(kAcross, 32);
   const auto& [p, buffers, parts, most_queries, faults] = params;
-  const auto batch = static_cast<int>(blockIdx.x / p.heads),
-             head = static_cast<int>(blockIdx.x % p.heads);
+  const uint32_t unit = blockIdx.x / (kDim / kWidth);
+  const auto batch = static_cast<int>(unit / p.heads), head = static_cast<int>(unit % p.heads);
   const auto team = static_cast<int>(threadIdx.x / kAcross),
-             column = static_cast<int>(threadIdx.x % kAcross * 4);
+             column = static_cast<int>(blockIdx.x % (kDim / kWidth) * kWidth +
+                                       threadIdx.x % kAcross * 4);
   auto& partials = cuda::dynamic_shared<Partial[kMergeThreads]>();
-  cuda::wait_for_previous_kernel();
-  const DecodeShare share = buffers.shares[batch];
-  const int64_t each = *buffers.part_steps;
+  DecodeShare share{};
+  int64_t each = 0;
+  if constexpr (kWidth < kDim) {
+    each =
+        part_steps(params, scan_shares(params, [&](const DecodeShare& own, const Fault& /*fault*/) {
+                     if (own.sequence.batch / 32 == batch / 32) share = from_lane(own, batch % 32);
+                   }));
+  } else {
+    cuda::wait_for_previous_kernel();
+    share = buffers.shares[batch], each = *buffers.part_steps;
+  }
 #pragma unroll 1
   for (int query = 0; query < share.sequence.q_length; ++query) {
     const int row = query * p.group + head % p.group;
@@ -270,6 +302,7 @@ __global__ void __launch_bounds__(kMergeThreads)
     const auto first = static_cast<int>(start / each),
                last = static_cast<int>((start + share.tiles - 1) / each);
     if (first == last) continue;
+    cuda::wait_for_previous_kernel();
     Partial sum{-cuda::kInfinity, 0, {}};
 #pragma unroll 6
     for (int part = first + team; part <= last; part += kTeams) {
@@ -278,12 +311,15 @@ __global__ void __launch_bounds__(kMergeThreads)
       const float4 out = *reinterpret_cast<const float4*>(buffers.out + index * kDim + column);
       sum.add({buffers.lse[index], 1, {out.x, out.y, out.z, out.w}});
     }
+#pragma unroll
+    for (int apart = kAcross; apart < 32; apart *= 2) sum.add_lane(apart);
     __syncthreads();
     partials[threadIdx.x] = sum;
     __syncthreads();
     if (team != 0 || column >= p.head_dim) continue;
 #pragma unroll
-    for (int other = 1; other < kTeams; ++other) sum.add(partials[other * kAcross + threadIdx.x]);
+    for (int other = kCrew; other < kMergeThreads; other += kCrew)
+      sum.add(partials[other + threadIdx.x]);
     const WithSink total = with_sink(p.sinks.data != nullptr ? p.sinks[head] : -cuda::kInfinity,
                                      sum.peak, logf(sum.weight));
     const int token = share.sequence.q_start + query;
@@ -294,6 +330,7 @@ __global__ void __launch_bounds__(kMergeThreads)
       cuda::store_float(p.out.data, p.dtype, p.out.offset(batch, token, head) + column + i,
                         sum.out[i] * factor);
   }
+  cuda::wait_for_previous_kernel();  // so that this kernel's end implies its end
 }
 
 int padded_dim(const ForwardProblem& p) {
@@ -324,9 +361,12 @@ void launch_kernels(const DecodeParams& params, bool overlaps, const Launch& lau
          overlaps},
         launch.stream, params);
   });
-  cuda::launch_kernel<merge_kernel<kDim>>(
-      {int64_t{p.batch} * p.heads, kMergeThreads, kMergeThreads * sizeof(Partial), launch.overlaps},
-      launch.stream, params);
+  cuda::Grid grid{int64_t{p.batch} * p.heads, kMergeThreads, kMergeThreads * sizeof(Partial),
+                  launch.overlaps};
+  if (grid.blocks > kMostNarrowRows)
+    return cuda::launch_kernel<merge_kernel<kDim, kDim>>(grid, launch.stream, params);
+  grid.blocks *= kDim / kNarrow;
+  cuda::launch_kernel<merge_kernel<kDim, kNarrow>>(grid, launch.stream, params);
 }
 
 }  // namespace

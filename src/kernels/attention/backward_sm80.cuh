@@ -1,5 +1,8 @@
 // Attention backward with mma.sync. A block of eight warps owns a tile of keys, 16 to a warp, and
 // streams the queries of every head that uses them, as on Hopper.
+//
+// A step's dQ is computed during the next step, which saves a barrier. Half of the warps begin with
+// it, so that their exponentials run under the others' products.
 #pragma once
 
 #include "cuda/mma.cuh"
@@ -24,6 +27,7 @@ class BackwardSm80 {
   // Where dK and dV would not fit in registers, two warps share 16 keys and halve the features.
   static constexpr int kKeyWarps = kKeys / 16, kOwnColumns = kDim * kKeyWarps / kWarps;
   static constexpr bool kHoldsValues = kKeyWarps == kWarps;  // V stays in registers
+  static constexpr int kBuffers = kHoldsValues ? 2 : 1;      // for dS, as there is room
   using Params = BackwardSm80Params;
 
   struct Stage {
@@ -32,7 +36,7 @@ class BackwardSm80 {
   struct Shared {
     cuda::Tile<kKeys, kDim> k[kHoldsValues ? 1 : 2];  // then V, if any; also stages dK and dV
     Stage stages[2];
-    cuda::Tile<kKeys, kQueries> ds;
+    cuda::Tile<kKeys, kQueries> ds[kBuffers];
     QueryStatistics<kQueries> statistics[2];
   };
 
@@ -67,16 +71,24 @@ class BackwardSm80 {
       load_keys(0, p_.k);
       load_queries(0, site.head, tiles.begin);
       load_values(site.row);
+      const bool dq_first = takes_turns() || kBuffers == 1 || warp_ < kWarps / 2;
+      auto previous = site;
+      previous.head = -1;
 #pragma unroll 1
-      for (int stage = 0, tile = tiles.begin; site.head < end_head; stage ^= 1) {
-        walk_.move(site, tile);
+      for (int stage = 0, tile = tiles.begin;; stage ^= 1) {
+        const bool ends = site.head == end_head;
+        if (!ends) walk_.move(site, tile);
         const bool wraps = tile + 1 == tiles.end;
         const int next_head = wraps ? site.head + 1 : site.head;
         tile = wraps ? tiles.begin : tile + 1;
         cuda::finish_copies();
+        if (dq_first && previous.head >= 0) add_dq_in_turn(previous, stage ^ 1);
         if (next_head < end_head) load_queries(stage ^ 1, next_head, tile);
-        step(site, clear, key, stage, dk, dv);
-        add_dq_in_turn(site);
+        if (kBuffers == 1) __syncthreads();
+        if (!ends) step(site, clear, key, stage, dk, dv);
+        if (!dq_first && previous.head >= 0) add_dq(previous, stage ^ 1);
+        if (ends) break;
+        previous = site;
         site.head = next_head;
       }
       __syncthreads();
@@ -150,23 +162,28 @@ class BackwardSm80 {
 
     const auto weights = keep.template pack_kept<T>(scores[0]);
     const auto ds = cuda::pack<T>(gradient[0]);
-    if (column_ == 0) cuda::store_fragment(shared_.ds, row_, 0, ds);
+    if (column_ == 0) cuda::store_fragment(shared_.ds[stage % kBuffers], row_, 0, ds);
     cuda::multiply_add<T, Sum::kDownRows>(
         dv, [&](int, int at) { return weights.block[at / 16]; }, dout, column_);
     cuda::multiply_add<T, Sum::kDownRows>(
         dk, [&](int, int at) { return ds.block[at / 16]; }, q, column_);
   }
 
+  [[nodiscard]] __device__ __forceinline__ bool takes_turns() const {
+    return !Shape::kGathers && p_.deterministic;
+  }
+
   template <class Place>
-  __device__ __forceinline__ void add_dq_in_turn(const Place& site) {
-    const bool takes_turns = !Shape::kGathers && p_.deterministic;
+  __device__ __forceinline__ void add_dq_in_turn(const Place& site, int stage) {
     const auto counter = [&] { return buffers_.turn(site.sequence, site.head, site.column_at(0)); };
-    if (takes_turns && warp_ == 0)
-      cuda::await_turn(counter(), earlier_visitors<kKeys>(p_.band, site.sequence, site.column_at(0),
-                                                          work_.tile));
-    __syncthreads();
-    add_dq(site);
-    if (!takes_turns) return;
+    if (takes_turns()) {
+      if (warp_ == 0)
+        cuda::await_turn(counter(), earlier_visitors<kKeys>(p_.band, site.sequence,
+                                                            site.column_at(0), work_.tile));
+      __syncthreads();
+    }
+    add_dq(site, stage);
+    if (!takes_turns()) return;
     __threadfence();
     __syncthreads();
     if (threadIdx.x == 0) cuda::end_turn(counter());
@@ -174,7 +191,7 @@ class BackwardSm80 {
 
   // dQ is computed transposed too, so that eight lanes add to neighbouring features.
   template <class Place>
-  __device__ __forceinline__ void add_dq(const Place& site) {
+  __device__ __forceinline__ void add_dq(const Place& site, int stage) {
     constexpr int kFeatureWarps = kDim < 16 * kWarps ? kDim / 16 : kWarps;
     constexpr int kFragments = kDim / 16 / kFeatureWarps;
     constexpr int kColumns = kQueries * kFeatureWarps / kWarps;
@@ -185,24 +202,32 @@ class BackwardSm80 {
     const auto keys = [&](int f, int at) {
       return cuda::load_left<Sum::kDownRows>(shared_.k[0], first_feature + 16 * f, at);
     };
-    cuda::multiply_add<T, Sum::kDownRows>(dq, keys, shared_.ds, first_column);
+    cuda::multiply_add<T, Sum::kDownRows>(dq, keys, shared_.ds[stage % kBuffers], first_column);
 
     constexpr int kSlab = GradientBuffers::kSlab;
 #pragma unroll
     for (int offset = 0; offset < kColumns; offset += 16) {
-      const int query = site.column_at(first_column + offset) + lane_column();
-      float* sums = buffers_.dq_row(site.sequence, site.head, first_feature / kSlab, query);
+      const int query = site.column_at(first_column + offset),
+                rows = site.sequence.q_length - query;
+      float* sums = buffers_.dq_row(site.sequence, site.head, first_feature / kSlab, query) +
+                    lane_column() * kSlab;
+      const auto add = [&](const auto& exists) {
 #pragma unroll
-      for (int f = 0; f < kFragments; ++f) {
+        for (int f = 0; f < kFragments; ++f) {
 #pragma unroll
-        for (int i = 0; i < 8; ++i) {
-          const int feature = first_feature + 16 * f + 8 * half_of(i) + lane_row();
-          if (column_of(i) < site.sequence.q_length - query) {
-            cuda::add_to(sums + GradientBuffers::position(lane_column() + i % 2, feature) +
-                             column_of(i) * kSlab,
-                         dq[f].x[offset / 2 + i]);
+          for (int i = 0; i < 8; ++i) {
+            const int feature = first_feature + 16 * f + 8 * half_of(i) + lane_row();
+            float* column = sums + GradientBuffers::position(lane_column() + i % 2, feature);
+            if (exists(lane_column() + column_of(i)))
+              cuda::add_to(column + column_of(i) * kSlab, dq[f].x[offset / 2 + i]);
           }
         }
+      };
+      // Each guarded addition would be a branch of its own.
+      if (rows >= 16) {
+        add([](int) { return true; });
+      } else {
+        add([&](int row) { return row < rows; });
       }
     }
   }

@@ -4,6 +4,9 @@
 //
 // Two warpgroups take turns to publish their dS, so that one's exponentials run under the other's
 // products. The first is half a step ahead, so its share of dQ is always that of the step before.
+//
+// In a direct sequence one block takes all the tiles of keys, last to first. A part of dQ is stored
+// by the first of them to visit it and rounded by tile 0, so no other kernel touches the sums.
 #pragma once
 
 #include "cuda/launch.cuh"
@@ -41,7 +44,11 @@ class BackwardSm90 {
   // With the largest heads, shared memory has room to stage only so many columns at a time.
   static constexpr int kDqColumns = kSharesKeys ? 32 : kDqShare,
                        kStagedColumns = kSharesKeys ? 64 : kDim;
+  // The later half of dQ's pieces then leaves under the next step's scores, if registers allow.
+  static constexpr bool kDefersPieces = kSharesKeys && kVariant == Variant::kPlain;
   static constexpr int kSlab = GradientBuffers::kSlab;
+  static constexpr bool kTakesSequences = Shape::kTakesSequences;
+  static_assert(!kTakesSequences || !(kSharesKeys || Shape::kGathers));
   static_assert(kQueries == 64 || (kQueries == 128 && kStaggers));
   using Roles = cuda::Roles<kGroups, Shape::kResident, Shape::kGathers ? 40 : 24>;
   static constexpr int kThreads = Roles::kThreads;
@@ -50,7 +57,7 @@ class BackwardSm90 {
 
   // A warp's own way out to global memory.
   union Staging {
-    float sums[kDqColumns / kSlab][16][kSlab];
+    float sums[kDqColumns / kSlab][16 * kSlab];
     cuda::Tile<16, kStagedColumns> rows;
   };
 
@@ -104,23 +111,34 @@ class BackwardSm90 {
   static __device__ __forceinline__ bool is_direct(const Params& params, const Sequence& sequence) {
     return !Shape::kGathers && params.buffers.is_direct(sequence);
   }
+  static __device__ __forceinline__ bool rounds_dq(const Params& params, const Work& work) {
+    return is_direct(params, work.sequence) && (!kTakesSequences || work.tile == 0);
+  }
   static __device__ __forceinline__ Walk walk_of(const Params& params, const Work& work) {
     Walk walk(params.problem, params.table, work);
     // A tile that writes dq directly must write all of it, seen or not.
     if constexpr (!Shape::kGathers) {
-      if (is_direct(params, work.sequence))
+      if (rounds_dq(params, work))
         walk.steps = Walk::steps_over(covering_tiles<kQueries>({0, work.sequence.q_length}));
     }
     return walk;
+  }
+
+  static __device__ __forceinline__ bool begin_work(const Params& params, uint32_t ticket,
+                                                    Work& work) {
+    if (!find_work(params.schedule, ticket, work)) return false;
+    if (kTakesSequences && is_direct(params, work.sequence))
+      work.tile = (work.sequence.k_length - 1) / kKeys;
+    return true;
   }
 
   static __device__ __forceinline__ void produce(const Params& params, Shared& shared) {
     const BackwardProblem& p = params.problem;
     const bool leader = lane_index() == 0;
     uint32_t ticket = blockIdx.x, turn = 0;
+    Work work;
+    bool found = begin_work(params, ticket, work);
     for (uint32_t key_turn = 0;; ++key_turn) {
-      Work work;
-      const bool found = find_work(params.schedule, ticket, work);
       const uint32_t stage = shared.key_ring.stage(key_turn);
       cuda::Barrier& keys_full = shared.key_ring.acquire(key_turn);
       __syncwarp();
@@ -167,7 +185,12 @@ class BackwardSm90 {
           full.arrive_after_copies();
         }
       }
-      ticket = NextTicket(params.schedule, ticket).get();
+      if (kTakesSequences && is_direct(params, sequence) && work.tile > 0) {
+        --work.tile;
+      } else {
+        ticket = NextTicket(params.schedule, ticket).get();
+        found = begin_work(params, ticket, work);
+      }
     }
   }
 
@@ -193,6 +216,10 @@ class BackwardSm90 {
       const Range clear = clear_columns<true>(p_.band, site.sequence, site.row);
       Fragment<kOwnColumns> dk{}, dv{};
       DqPart owed{0, kNoQuery};
+      if (takes_sequence()) {  // the previous tile's sums come first
+        cuda::wait_for_bulk_writes();
+        __syncwarp();
+      }
 #pragma unroll 1
       for (; site.head < first_head + p_.group; ++site.head) {
         if (walk.steps.begin < walk.steps.end)
@@ -203,20 +230,13 @@ class BackwardSm90 {
           step(site, clear, stage, tile + 1 < walk.steps.end, dk, dv, owed);
         }
       }
-      if (leads() && owed.query != kNoQuery) {
-        await_other_group();
-        Fragment<kDqColumns> dq;
-        start_dq(dq, stage, dq_column());
-        take_turn(stage, owed);
-        cuda::finish_products<0>(dq);
-        emit_dq(stage, owed, dq_column(), dq);
-      }
+      if ((kStaggers || kDefersPieces) && owed.query != kNoQuery) pay_dq(stage, owed);
       __syncwarp();
       shared_.key_ring.release(key_turn);
       if (takes_turns()) hand_on_turn(nullptr);
 
       dk.scale(p_.scale);
-      if constexpr (kVariant != Variant::kPlain) dv.scale(p_.dropout.keep_scale);
+      if constexpr (may_drop(kVariant)) dv.scale(p_.dropout.keep_scale);
       auto& rows = free_staging().rows;
 #pragma unroll
       for (int c = 0; c < kOwnColumns; c += kStagedColumns) {
@@ -239,22 +259,39 @@ class BackwardSm90 {
     const auto& dout = shared_.dout[turn_ % 2];
 
     Fragment<kQueries> scores, gradient;
+    Fragment<kDqColumns> piece;
+    const auto start_piece = [&](int index) {
+      start_dq(piece, stage, dq_column() + index * kDqColumns);
+    };
+    const auto emit_piece = [&](int index) {
+      emit_dq(stage, owed, dq_column() + index * kDqColumns, piece);
+    };
     shared_.query_ring.wait(turn_);
+    if constexpr (kDefersPieces) start_piece(2);
     cuda::start_product<T>(scores, along_rows(shared_.k[stage], key_row() / 64 * 64),
                            along_rows(q));
     cuda::start_product<T>(gradient, along_rows(shared_.v[stage], key_row() / 64 * 64),
                            along_rows(dout));
+    const auto own_part = [&] {
+      return DqPart{site.head, site.column_at(dq_row() + 16 * (warp_ & 3))};
+    };
+    fetch_sums(stage, leads() ? owed : own_part());
     const KeepBits<kVariant, true, kQueries> keep(p_.dropout, key_, site);
-    cuda::finish_products<1>(scores);
+    if constexpr (kDefersPieces) {
+      cuda::finish_products<2>(piece);
+      emit_piece(2);
+      start_piece(3);
+    }
+    cuda::finish_products<kDefersPieces ? 2 : 1>(scores);
     const auto await_gradient = [&] {
       // This returns at once. Its loop keeps ptxas from moving the next wait above the
       // exponentials, which are meant to run under the second product.
       shared_.query_ring.wait(turn_);
-      cuda::finish_products<0>(gradient);
+      cuda::finish_products<kDefersPieces ? 1 : 0>(gradient);
     };
     differentiate_scores<T>(p_, site, clear, shared_.statistics[turn_ % 2], keep, scores, gradient,
                             shared_.bias[warp_], await_gradient);
-    if constexpr (kVariant == Variant::kFull) {
+    if constexpr (may_add_bias(kVariant)) {
       if (has_next) shared_.bias[warp_].start(p_, site, site.column - kQueries);
     }
 
@@ -262,6 +299,10 @@ class BackwardSm90 {
     auto ds = cuda::pack<T>(gradient);
     if (kStaggers && (!leads() || owed.query != kNoQuery)) await_other_group();
     cuda::start_accumulate<T>(dv, weights, down_rows(dout, own_column()));
+    if constexpr (kDefersPieces) {
+      cuda::finish_products<1>(piece);
+      emit_piece(3);
+    }
     if constexpr (kSharesKeys) sync_group();
     cuda::store_fragment(shared_.ds[kSharesKeys ? group() : turn_ % 2], key_row(), 0, ds);
     cuda::fence_async_proxy();
@@ -272,19 +313,37 @@ class BackwardSm90 {
     start_dq(dq, stage, dq_column());
     cuda::start_accumulate<T>(dk, ds, down_rows(q, own_column()));
     if constexpr (kStaggers) cuda::named_barrier_arrive(2 - group(), 2 * cuda::kWarpgroupThreads);
-    const DqPart own{site.head, site.column_at(dq_row() + 16 * (warp_ & 3))};
-    const DqPart part = leads() ? owed : own;
-    owed = own;
+    const DqPart part = leads() ? owed : own_part();
+    owed = own_part();
     take_turn(stage, part);
     cuda::finish_products<1>(dv, dq);
     emit_dq(stage, part, dq_column(), dq);
-    cuda::finish_products<0>(dk);
+    if constexpr (kSharesKeys) start_piece(1);
+    cuda::finish_products<kSharesKeys ? 1 : 0>(dk);
     shared_.query_ring.release(turn_);
+    if constexpr (kSharesKeys) {
+      cuda::finish_products<0>(piece);
+      emit_piece(1);
+      if constexpr (!kDefersPieces) pay_dq(stage, owed);
+    }
+  }
+
+  // What the last step left of its dQ.
+  __device__ __forceinline__ void pay_dq(uint32_t stage, DqPart owed) {
+    Fragment<kDqColumns> dq;
+    if (leads()) {
+      fetch_sums(stage, owed);
+      await_other_group();
+      start_dq(dq, stage, dq_column());
+      take_turn(stage, owed);
+      cuda::finish_products<0>(dq);
+      emit_dq(stage, owed, dq_column(), dq);
+    }
 #pragma unroll 1
-    for (int column = kDqColumns; column < kDqShare; column += kDqColumns) {
+    for (int column = 2 * kDqColumns; column < kDqShare; column += kDqColumns) {
       start_dq(dq, stage, dq_column() + column);
       cuda::finish_products<0>(dq);
-      emit_dq(stage, part, dq_column() + column, dq);
+      emit_dq(stage, owed, dq_column() + column, dq);
     }
   }
 
@@ -315,35 +374,92 @@ class BackwardSm90 {
     cuda::start_product<T>(dq, down_rows(ds, dq_row()), down_rows(shared_.k[stage], column));
   }
 
-  // This reads the sequence anew, or its addresses would take up registers through the whole loop.
+  [[nodiscard]] __device__ __forceinline__ bool takes_sequence() const {
+    return kTakesSequences && params_.buffers.direct_keys > kKeys;
+  }
+  // Whether a later tile of keys of a direct sequence has left sums for this query.
+  [[nodiscard]] __device__ __forceinline__ bool has_sums(const Work& work, int query) const {
+    const int last = min((query & -kQueries) + kQueries, work.sequence.q_length) - 1;
+    return takes_sequence() &&
+           p_.band.keys(work.sequence, last, last).end > (work.tile + 1) * kKeys;
+  }
+
+  // Starts to bring the sums that emit_dq() will round to the staging.
+  __device__ __forceinline__ void fetch_sums(uint32_t stage, DqPart part) {
+    if (!takes_sequence()) return;
+    const Work& work = shared_.work[stage];
+    const int rows = work.sequence.q_length - part.query;
+    if (work.tile != 0 || rows <= 0 || !has_sums(work, part.query)) return;
+#pragma unroll
+    for (int slab = 0; slab < kDqColumns / kSlab; ++slab) {
+      const float* from =
+          params_.buffers.dq_row(work.sequence, part.head, dq_column() / kSlab + slab, part.query) +
+          4 * lane_index();
+      const uint32_t to =
+          cuda::shared_address(shared_.staging[warp_].sums[slab]) + 16 * lane_index();
+#pragma unroll
+      for (int row = 0; row < 16; row += 4)
+        cuda::copy_async<16>(to + row * kSlab * sizeof(float), from + row * kSlab,
+                             row + lane_index() / 8 < rows);
+    }
+  }
+
+  // This reads the work anew, or its addresses would take up registers through the whole loop.
   __device__ __forceinline__ void emit_dq(uint32_t stage, DqPart part, int column,
                                           const Fragment<kDqColumns>& dq) {
-    const Sequence sequence = shared_.work[stage].sequence;
-    const int head = part.head, query = part.query;
-    const int rows = min(sequence.q_length - query, 16);
+    const Work work = shared_.work[stage];
+    const int rows = min(work.sequence.q_length - part.query, 16);
     if (rows <= 0) return;
+    const auto sums = [&](int slab) {
+      return params_.buffers.dq_row(work.sequence, part.head, column / kSlab + slab, part.query);
+    };
+    if (rounds_dq(params_, work)) {
+      round_dq(query_rows<T>(p_, p_.dq, work.sequence, part.head, part.query, column), dq,
+               has_sums(work, part.query));
+    } else {
+      send_dq(sums, rows, dq, !takes_sequence() || has_sums(work, part.query));
+    }
+  }
+
+  // Where a fragment's elements i and i + 1 lie in their slab.
+  static __device__ __forceinline__ uint32_t place_of(int i) {
+    return (lane_row() + 8 * half_of(i)) * kSlab +
+           GradientBuffers::position(lane_row(), column_of(i)) + lane_column();
+  }
+
+  __device__ __forceinline__ void round_dq(const cuda::GlobalTile<T>& to,
+                                           Fragment<kDqColumns> total, bool fetched) {
     Staging& staging = free_staging();
-    if (is_direct(params_, sequence)) {
-      Fragment<kDqColumns> scaled = dq;
-      scaled.scale(p_.scale);
-      cuda::store_rows(query_rows<T>(p_, p_.dq, sequence, head, query, column), scaled,
-                       staging.rows, 0);
-      return;
-    }
+    if (kTakesSequences && fetched) {
+      cuda::wait_for_own_copies();
+      __syncwarp();
 #pragma unroll
-    for (int i = 0; i < kDqColumns / 2; i += 2) {
-      const float* slot = &staging.sums[column_of(i) / kSlab][lane_row() + 8 * half_of(i)]
-                                       [GradientBuffers::position(lane_row(), column_of(i))];
-      cuda::store_shared(cuda::shared_address(slot + lane_column()), dq.x[i], dq.x[i + 1]);
+      for (int i = 0; i < kDqColumns / 2; i += 2) {
+        const float2 pair =
+            *reinterpret_cast<const float2*>(staging.sums[column_of(i) / kSlab] + place_of(i));
+        total.x[i] += pair.x, total.x[i + 1] += pair.y;
+      }
+      __syncwarp();
     }
+    total.scale(p_.scale);
+    cuda::store_rows(to, total, staging.rows, 0);
+  }
+
+  template <class Sums>
+  __device__ __forceinline__ void send_dq(const Sums& sums, int rows,
+                                          const Fragment<kDqColumns>& dq, bool adds) {
+    Staging& staging = free_staging();
+#pragma unroll
+    for (int i = 0; i < kDqColumns / 2; i += 2)
+      cuda::store_shared(cuda::shared_address(staging.sums[column_of(i) / kSlab] + place_of(i)),
+                         dq.x[i], dq.x[i + 1]);
     cuda::fence_async_proxy();
     __syncwarp();
     if (lane_index() == 0) {
 #pragma unroll
-      for (int slab = 0; slab < kDqColumns / kSlab; ++slab) {
-        cuda::bulk_add(params_.buffers.dq_row(sequence, head, column / kSlab + slab, query),
-                       cuda::shared_address(staging.sums[slab]), rows * kSlab * sizeof(float));
-      }
+      for (int slab = 0; slab < kDqColumns / kSlab; ++slab)
+        cuda::bulk_write(sums(slab), cuda::shared_address(staging.sums[slab]),
+                         rows * kSlab * sizeof(float), adds);
     }
   }
 
@@ -363,7 +479,7 @@ class BackwardSm90 {
   // The warp holds a turn until its next step, by when its additions have long been made.
   __device__ __forceinline__ void hand_on_turn(int32_t* next) {
     if (lane_index() == 0) {
-      cuda::wait_for_bulk_adds();
+      cuda::wait_for_bulk_writes();
       if (shared_.held_turn[warp_] != nullptr) cuda::end_turn(shared_.held_turn[warp_]);
       shared_.held_turn[warp_] = next;
     }

@@ -28,7 +28,19 @@ struct ForwardSm80 {
     cuda::Tile<kKeys, kDim> k, v;
   };
 
+  // The plain variant has no registers to spare for pages, so it has its loop twice.
   static __device__ __forceinline__ void run(const Params& params) {
+    if constexpr (Shape::kGathers || kVariant != Variant::kPlain) {
+      attend<kVariant == Variant::kFull>(params);
+    } else if (params.problem.pages.entries != nullptr) {
+      attend<true>(params);
+    } else {
+      attend<false>(params);
+    }
+  }
+
+  template <bool kMayBePaged>
+  static __device__ __forceinline__ void attend(const Params& params) {
     using cuda::Sum;
     const ForwardProblem& p = params.problem;
     Shared& shared = cuda::dynamic_shared<Shared>();
@@ -39,11 +51,16 @@ struct ForwardSm80 {
     const Range tiles = walk.steps;
     const int kv_head = work.head / p.group;
     const auto load = [&](auto& destination, const Rows& rows, int tile) {
-      if (!Shape::kGathers && p.pages.entries != nullptr)
+      if (kMayBePaged && p.pages.entries != nullptr)
         return load_paged_tile<kThreads>(destination, p, rows, sequence, kv_head, tile * kKeys);
-      load_walked_tile<kThreads, Shape>(
-          destination, key_rows<T>(p, rows, sequence, kv_head, 0),
-          [&](int offset) { return walk.streamed(work.head, tile, offset); });
+      if constexpr (Shape::kGathers) {
+        cuda::gather_tile_async<kThreads>(
+            destination, key_rows<T>(p, rows, sequence, kv_head, 0),
+            [&](int offset) { return walk.streamed(work.head, tile, offset); });
+      } else {
+        cuda::load_tile_async<kThreads>(destination,
+                                        key_rows<T>(p, rows, sequence, kv_head, tile * kKeys));
+      }
     };
     if (tiles.begin < tiles.end) {
       load_walked_tile<kThreads, Shape>(shared.q, query_rows<T>(p, p.q, sequence, work.head, 0),

@@ -34,6 +34,8 @@ class ForwardSm90 {
   static constexpr int kQueryStages = kDim > 128 ? 1 : 2;
   using Roles = cuda::Roles<kGroups, Shape::kResident, kGroups * Shape::kResident == 2 ? 40 : 24>;
   static constexpr int kThreads = Roles::kThreads;
+  // One warp cannot issue the copies of small pages fast enough, so a second takes the values.
+  static constexpr bool kSplitsPages = Roles::kShiftsRegisters && !Shape::kGathers;
   using Params = ForwardSm90Params;
   using Walk = QueryWalk<Shape>;
 
@@ -44,6 +46,8 @@ class ForwardSm90 {
     cuda::Ring<kQueryStages> q_ring;
     cuda::Ring<Shape::kStages> k_ring, v_ring;
     Work work[kQueryStages];  // travels with q; a negative tile ends the block
+    cuda::Ring<2> value_work_ring;
+    Work value_work[2];
   };
 
   static __device__ __forceinline__ void run(const Params& params) {
@@ -52,6 +56,7 @@ class ForwardSm90 {
       shared.q_ring.initialize(1, Roles::kConsumerWarps);
       shared.k_ring.initialize(1, Roles::kConsumerWarps);
       shared.v_ring.initialize(1, Roles::kConsumerWarps);
+      if (kSplitsPages) shared.value_work_ring.initialize(1, 1);
       cuda::fence_async_proxy();
       cuda::prefetch(params.q);
       cuda::prefetch(params.k);
@@ -60,13 +65,15 @@ class ForwardSm90 {
     __syncthreads();
     cuda::wait_for_previous_kernel();
     Roles::run([&] { produce(params, shared); },
-               [&](int warp) { ForwardSm90(params.problem, shared, warp).consume(params.table); });
+               [&](int warp) { ForwardSm90(params.problem, shared, warp).consume(params.table); },
+               [&] { produce_values(params, shared); });
   }
 
  private:
   static __device__ __forceinline__ void produce(const Params& params, Shared& shared) {
     const ForwardProblem& p = params.problem;
-
+    // Whole tiles take one lane.
+    if (!Shape::kGathers && p.pages.entries == nullptr && lane_index() != 0) return;
     uint32_t q_turn = 0, turn = 0;
     Work work;
     for (uint32_t ticket = blockIdx.x; find_work(params.schedule, ticket, work); ++q_turn) {
@@ -78,6 +85,7 @@ class ForwardSm90 {
 
       const Walk walk(p, params.table, work);
       walk.prefetch(work.head, 0);
+      hand_to_values(params, shared, q_turn, work);
       cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
       __syncwarp();
       if (lane_index() == 0) {
@@ -90,14 +98,15 @@ class ForwardSm90 {
           [&](int offset) { return walk.owned(offset); }, q_full);
 
       if (Shape::kGathers || p.pages.entries != nullptr) {
-        stream_runs(params, shared, work, walk, turn);
-      } else if (lane_index() == 0) {
+        stream_runs<true, !kSplitsPages>(params, shared, work, walk, turn);
+      } else {
         stream_tiles(params, shared, work, walk.steps, turn);
       }
       turn += walk.steps.end - walk.steps.begin;
       __syncwarp();
       ticket = (kDrawsEarly ? early : NextTicket(params.schedule, ticket)).get();
     }
+    hand_to_values(params, shared, q_turn, {{}, 0, -1});
     cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
     __syncwarp();
     if (lane_index() != 0) return;
@@ -105,7 +114,33 @@ class ForwardSm90 {
     q_full.arrive();
   }
 
-  // By one lane. It shares a scheduler with two consumer warps, so every instruction here counts.
+  static __device__ __forceinline__ bool splits_pages(const Params& params) {
+    return kSplitsPages && params.problem.pages.entries != nullptr;
+  }
+
+  static __device__ __forceinline__ void hand_to_values(const Params& params, Shared& shared,
+                                                        uint32_t q_turn, const Work& work) {
+    if (!splits_pages(params) || lane_index() != 0) return;
+    cuda::Barrier& full = shared.value_work_ring.acquire(q_turn);
+    shared.value_work[q_turn % 2] = work;
+    full.arrive();
+  }
+
+  static __device__ __forceinline__ void produce_values(const Params& params, Shared& shared) {
+    if (!splits_pages(params)) return;
+    for (uint32_t q_turn = 0, turn = 0;; ++q_turn) {
+      shared.value_work_ring.wait(q_turn);
+      const Work work = shared.value_work[q_turn % 2];
+      if (work.tile < 0) return;
+      __syncwarp();
+      shared.value_work_ring.release(q_turn);
+      const Walk walk(params.problem, params.table, work);
+      stream_runs<false, true>(params, shared, work, walk, turn);
+      turn += walk.steps.end - walk.steps.begin;
+    }
+  }
+
+  // The producer shares a scheduler with two consumer warps, so every instruction here counts.
   static __device__ __forceinline__ void stream_tiles(const Params& params, Shared& shared,
                                                       const Work& work, Range tiles,
                                                       uint32_t turn) {
@@ -130,6 +165,7 @@ class ForwardSm90 {
 
   // Each lane looks up and copies one run of a tile. The next keys go before these values, whose
   // buffer is the later one to come free.
+  template <bool kLoadsKeys, bool kLoadsValues>
   static __device__ __forceinline__ void stream_runs(const Params& params, Shared& shared,
                                                      const Work& work, const Walk& walk,
                                                      uint32_t turn) {
@@ -149,10 +185,12 @@ class ForwardSm90 {
         walk.prefetch(work.head, tile + 1);
         const auto [span, row] =
             offset < kKeys ? find_keys(params.problem, walk, work, tile, offset) : KeyRun{};
-        values = cuda::locate(params.v, span, row);
-        load(shared.k_ring, shared.k, params.k, cuda::locate(params.k, span, row), turn);
+        if (kLoadsValues) values = cuda::locate(params.v, span, row);
+        if (kLoadsKeys)
+          load(shared.k_ring, shared.k, params.k, cuda::locate(params.k, span, row), turn);
       }
-      if (tile > walk.steps.begin) load(shared.v_ring, shared.v, params.v, previous, turn - 1);
+      if (kLoadsValues && tile > walk.steps.begin)
+        load(shared.v_ring, shared.v, params.v, previous, turn - 1);
     }
   }
 

@@ -45,7 +45,7 @@ template <class T, Variant kVariant, bool kTransposed, int kColumns, class OnSlo
 __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const GatheredSite& site,
                                             Range /*clear*/, Fragment<kColumns>& scores,
                                             const OnSlope& /*on_slope*/, NoStagedBias /*staged*/) {
-  static_assert(kVariant != Variant::kFull);
+  static_assert(!may_add_bias(kVariant));
   const Sequence& sequence = site.sequence;
   const int query = kTransposed ? site.slot.start : site.row,
             key = kTransposed ? site.row : site.slot.start;

@@ -20,7 +20,7 @@ struct GradientBuffers {
       turns;  // deterministic calls only: [H][turn_rows][2], for 16 queries and half the features
   int64_t rows, batch_rows, turn_rows;
   int32_t slabs;
-  int32_t direct_keys;  // with at most this many keys one tile has all of dq, and skips the sums
+  int32_t direct_keys;  // with at most this many keys, one block computes and rounds all of dq
 
   static GradientBuffers with_delta_only(const BackwardProblem& p, WorkspaceCutter& cutter) {
     GradientBuffers buffers{};

@@ -26,7 +26,7 @@ class KeepBits {
  public:
   template <class Place>
   __device__ __forceinline__ KeepBits(const Dropout& dropout, PhiloxKey key, const Place& site) {
-    if constexpr (kVariant != Variant::kPlain) {
+    if constexpr (may_drop(kVariant)) {
 #pragma unroll
       for (uint32_t& word : words_) word = 0xFFFFFFFF;
       if (has_dropout<kVariant>(dropout)) {
@@ -38,7 +38,7 @@ class KeepBits {
   }
 
   [[nodiscard]] __device__ __forceinline__ bool at(int i) const {
-    if constexpr (kVariant == Variant::kPlain) return true;
+    if constexpr (!may_drop(kVariant)) return true;
     return (shifted(i) >> (8 * byte(i) + 7) & 1) != 0;
   }
 
@@ -47,7 +47,7 @@ class KeepBits {
   [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<kColumns> pack_kept(
       const Fragment<kColumns>& values) const {
     auto packed = cuda::pack<T>(values);
-    if constexpr (kVariant != Variant::kPlain) {
+    if constexpr (may_drop(kVariant)) {
 #pragma unroll
       for (int i = 0; i < kColumns / 2; i += 2) {
         packed.block[i / 8].x[i / 2 % 4] &= cuda::pair_mask(shifted(i), byte(i));

@@ -34,7 +34,7 @@ class OnlineSoftmax {
       const float top = __fmul_ru(largest, scale);
       // A key that its bias hides weighs nothing beside any offset that this lets through.
       const bool moves =
-          top > offset_[half] + kSlack && (kVariant != Variant::kFull || largest > kHiddenBias);
+          top > offset_[half] + kSlack && (!may_add_bias(kVariant) || largest > kHiddenBias);
       factor_[half] = moves ? cuda::fast_exp2(offset_[half] - top) : 1.0F;
       if (moves) offset_[half] = top;
       shift[half] = offset_[half] == -cuda::kInfinity ? 0.0F : offset_[half];

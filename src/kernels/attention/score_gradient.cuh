@@ -48,7 +48,7 @@ __device__ __forceinline__ void differentiate_scores(
     const Await& await_gradient) {
   const auto centre_gradient = [&] {
     await_gradient();
-    const float keep_scale = kVariant == Variant::kPlain ? 1.0F : p.dropout.keep_scale;
+    const float keep_scale = may_drop(kVariant) ? p.dropout.keep_scale : 1.0F;
     for_each_column_value(statistics.delta, [&](int i, float delta) {
       gradient.x[i] = keep.at(i) ? fmaf(gradient.x[i], keep_scale, -delta) : -delta;
     });

@@ -19,10 +19,10 @@ using cuda::lane_column;
 using cuda::lane_index;
 using cuda::lane_row;
 
-// Turns a masked score into a base-2 exponent. The full variant has applied the scale already.
+// Turns a masked score into a base-2 exponent. Variants with a bias have applied the scale.
 template <Variant kVariant>
 __device__ __forceinline__ float exponent_scale(const ForwardProblem& p) {
-  return kVariant == Variant::kFull ? cuda::kLog2E : p.scale * cuda::kLog2E;
+  return may_add_bias(kVariant) ? cuda::kLog2E : p.scale * cuda::kLog2E;
 }
 
 // In range for any cap.
@@ -179,7 +179,7 @@ struct NoStagedBias {
 };
 
 // Leaves scores that are base-2 exponents once multiplied by exponent_scale(). A hidden key has
-// -inf, or in the full variant anything up to kHiddenBias. `clear` is from clear_columns(). Under a
+// -inf, or under a bias anything up to kHiddenBias. `clear` is from clear_columns(). Under a
 // cap, on_slope(i, x) gets its derivative.
 template <class T, Variant kVariant, bool kTransposed, int kColumns, class OnSlope, class Staged>
 __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const Site& site, Range clear,
@@ -187,6 +187,7 @@ __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const Site&
                                             const Staged& staged) {
   bool hides = site.column < clear.begin || site.column + kColumns > clear.end;
   if constexpr (kVariant != Variant::kFull) {
+    if constexpr (kVariant == Variant::kBias) staged.template add<T>(scores, p.scale);
     if (hides) band_visibility<kTransposed, kColumns>(p.band, site).hide(scores);
   } else {
     const bool is_staged = Staged::kExists && p.has_chunked_bias();

@@ -23,17 +23,28 @@ class StagedBias {
               key = (kTransposed ? site.row : column) + own_column;
     const uint16_t* from = static_cast<const uint16_t*>(p.bias.data) +
                            p.bias.offset(site.sequence.batch, site.head, query, 0) + key;
+    const int rows = site.sequence.q_length - query, keys = site.sequence.k_length - key;
+    const auto place = [&](int r, int c) {
+      return tile_.address(r / 16 * 16, c, Tile::offset(r % 16 + own_row, own_column));
+    };
     __syncwarp();
+    if (rows + own_row >= Tile::kRows && keys + own_column >= Tile::kColumns) {
 #pragma unroll
+      for (int r = 0; r < Tile::kRows;
+           r += kRowsPerPass, from += kRowsPerPass * p.bias.query_stride) {
+#pragma unroll
+        for (int c = 0; c < Tile::kColumns; c += Tile::kSlabColumns)
+          cuda::copy_prefix_async(place(r, c), from + c, 16);
+      }
+      return;
+    }
+#pragma unroll 1
     for (int r = 0; r < Tile::kRows;
          r += kRowsPerPass, from += kRowsPerPass * p.bias.query_stride) {
 #pragma unroll
       for (int c = 0; c < Tile::kColumns; c += Tile::kSlabColumns) {
-        const int rows = site.sequence.q_length - query - r,
-                  count = min(max(site.sequence.k_length - key - c, 0), 8);
-        cuda::copy_elements_async(
-            tile_.address(r / 16 * 16, c, Tile::offset(r % 16 + own_row, own_column)), from + c,
-            rows > 0 ? count : 0, [&] { return rows == 1 || p.bias.query_stride == 0; });
+        cuda::copy_elements_async(place(r, c), from + c, r < rows ? min(max(keys - c, 0), 8) : 0,
+                                  [&] { return r + 1 == rows || p.bias.query_stride == 0; });
       }
     }
   }
@@ -65,6 +76,6 @@ class StagedBias {
 
 template <Variant kVariant, bool kTransposed, int kColumns>
 using BiasStage =
-    std::conditional_t<kVariant == Variant::kFull, StagedBias<kTransposed, kColumns>, NoStagedBias>;
+    std::conditional_t<may_add_bias(kVariant), StagedBias<kTransposed, kColumns>, NoStagedBias>;
 
 }  // namespace fastattn::attention

@@ -14,8 +14,8 @@ struct BackwardScratch {
   bool overlapped;  // the kernels start early: see cuda::Grid
 };
 
-// For a kernel with tiles of `keys` keys and `dim` features. The Hopper kernel is persistent,
-// overlaps its neighbours and writes dq itself where a sequence has one tile.
+// For a kernel whose blocks take `keys` keys at a time, of `dim` features. The Hopper kernel is
+// persistent, overlaps its neighbours and writes dq itself where a sequence has no more keys.
 BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, int dim,
                                       bool hopper, WorkspaceCutter& cutter);
 

@@ -1,8 +1,6 @@
 // The host's side of the Hopper kernels.
 #pragma once
 
-#include <algorithm>
-
 #include "kernels/attention/backward_sm90.cuh"
 #include "kernels/attention/forward_sm90.cuh"
 #include "kernels/attention/launch/gradient_passes.h"
@@ -24,9 +22,13 @@ inline cuda::SequenceMap map_keys(const ForwardProblem& problem, const Rows& row
                                   : map_rows(problem, rows, problem.keys.extent, tile);
 }
 
-template <class Shape>
-int64_t persistent_blocks(const Schedule& schedule, const Launch& launch) {
-  return std::min(schedule.tickets, launch.parallelism * Shape::kResident);
+// Pairs pay only where a block can load its next tile early, and has a multiprocessor to itself.
+template <class Shape, bool kLoadsEarly>
+int32_t persistent_blocks(const ForwardProblem& p, Schedule& schedule, const Launch& launch) {
+  const bool triangular = !Shape::kGathers && p.band.bounded() && p.band.left == Band::kUnbounded &&
+                          p.queries.extent == p.keys.extent;
+  return fit_blocks(schedule, launch.parallelism * Shape::kResident,
+                    triangular && kLoadsEarly && Shape::kResident == 1);
 }
 
 template <class Shape>
@@ -39,7 +41,9 @@ uint64_t Sm90Forward<Shape>::workspace_size(const ForwardProblem& problem) {
 template <class Shape>
 void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  const OwnedTiles owned = own_tiles(p, cutter, Axis::kQueries, Shape::kQueries, true);
+  OwnedTiles owned = own_tiles(p, cutter, Axis::kQueries, Shape::kQueries, true);
+  const int32_t blocks =
+      persistent_blocks<Shape, Shape::kDim <= 128>(p, owned.tiles.schedule, launch);
   const ForwardSm90Params params{map_rows(p, p.q, p.queries.extent, Shape::kQueries),
                                  map_keys(p, p.k, Shape::kKeys),
                                  map_keys(p, p.v, Shape::kKeys),
@@ -47,8 +51,8 @@ void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
                                  owned.tiles.schedule,
                                  masked_table(p, owned, launch)};
   const bool prepared = prepare_forward(p, {owned.tiles}, launch);
-  launch_variant<ForwardSm90, Shape, cuda::kHopperSharedBytes>(
-      params, persistent_blocks<Shape>(params.schedule, launch), prepared, launch.stream);
+  launch_variant<ForwardSm90, Shape, cuda::kHopperSharedBytes>(params, blocks, prepared,
+                                                               launch.stream);
 }
 
 template <class Shape>
@@ -61,19 +65,22 @@ uint64_t Sm90Backward<Shape>::workspace_size(const BackwardProblem& problem) {
 template <class Shape>
 void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  const BackwardScratch scratch = make_backward_scratch(p, Shape::kKeys, Shape::kDim, true, cutter);
+  const int keys = suits_whole_sequences<Shape>(p) ? p.keys.max_length : Shape::kKeys;
+  BackwardScratch scratch = make_backward_scratch(p, keys, Shape::kDim, true, cutter);
+  Schedule& schedule = scratch.keys.tiles.schedule;
+  // A persistent block could wait for the turn of one that has no room to start.
+  const int32_t blocks = p.deterministic
+                             ? schedule.tickets
+                             : persistent_blocks<Shape, Shape::kStages != 1>(p, schedule, launch);
   const BackwardSm90Params params{map_rows(p, p.q, p.queries.extent, Shape::kQueries),
                                   map_keys(p, p.k, Shape::kKeys),
                                   map_keys(p, p.v, Shape::kKeys),
                                   map_rows(p, p.dout, p.queries.extent, Shape::kQueries),
                                   p,
-                                  scratch.keys.tiles.schedule,
+                                  schedule,
                                   masked_table(p, scratch.keys, launch),
                                   scratch.buffers};
   begin_backward(p, scratch, launch);
-  // A persistent block could wait for the turn of one that has no room to start.
-  const int64_t blocks =
-      p.deterministic ? params.schedule.tickets : persistent_blocks<Shape>(params.schedule, launch);
   launch_variant<BackwardSm90, Shape, cuda::kHopperSharedBytes>(params, blocks, true,
                                                                 launch.stream);
   end_backward(p, scratch, launch);

@@ -13,7 +13,7 @@ struct Tuned {
   template <class Shape, auto kUnsuited = nullptr>
   static constexpr Kernel<Problem> kernel(const char* name) {
     const auto decline = [](const Problem& problem) -> const char* {
-      const Variant variant = variant_for(problem);
+      const Variant variant = variant_for(problem, Shape::kRichest);
       if (variant < Shape::kPlainest || variant > Shape::kRichest)
         return "the kernel is for other features";
       const char* reason = decline_plan(problem, Shape::kDim);

@@ -22,7 +22,7 @@ void launch_variant(const Params& params, int64_t blocks, bool overlaps_previous
         using Kernel = Family<T, Shape, kVariant>;
         constexpr int kSharedBytes = sizeof(typename Kernel::Shared);
         static_assert(kSharedBytes <= kSharedLimit, "the tiles do not fit in shared memory");
-        if (variant_for(params.problem) != kVariant) return;
+        if (variant_for(params.problem, Shape::kRichest) != kVariant) return;
         cuda::launch_kernel<tuned_kernel<Kernel, Shape::kResident>>(
             {blocks, Kernel::kThreads, kSharedBytes, overlaps_previous}, stream, params);
       }
@@ -30,6 +30,7 @@ void launch_variant(const Params& params, int64_t blocks, bool overlaps_previous
     offer.template operator()<Variant::kPlain>();
     offer.template operator()<Variant::kDropout>();
     offer.template operator()<Variant::kFull>();
+    offer.template operator()<Variant::kBias>();
   });
 }
 
