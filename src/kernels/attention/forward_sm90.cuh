@@ -72,8 +72,6 @@ class ForwardSm90 {
  private:
   static __device__ __forceinline__ void produce(const Params& params, Shared& shared) {
     const ForwardProblem& p = params.problem;
-    // Whole tiles take one lane.
-    if (!Shape::kGathers && p.pages.entries == nullptr && lane_index() != 0) return;
     uint32_t q_turn = 0, turn = 0;
     Work work;
     for (uint32_t ticket = blockIdx.x; find_work(params.schedule, ticket, work); ++q_turn) {
@@ -99,7 +97,7 @@ class ForwardSm90 {
 
       if (Shape::kGathers || p.pages.entries != nullptr) {
         stream_runs<true, !kSplitsPages>(params, shared, work, walk, turn);
-      } else {
+      } else if (lane_index() == 0) {
         stream_tiles(params, shared, work, walk.steps, turn);
       }
       turn += walk.steps.end - walk.steps.begin;
@@ -140,7 +138,7 @@ class ForwardSm90 {
     }
   }
 
-  // The producer shares a scheduler with two consumer warps, so every instruction here counts.
+  // By one lane. It shares a scheduler with two consumer warps, so every instruction here counts.
   static __device__ __forceinline__ void stream_tiles(const Params& params, Shared& shared,
                                                       const Work& work, Range tiles,
                                                       uint32_t turn) {
