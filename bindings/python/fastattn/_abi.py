@@ -8,8 +8,8 @@ import ctypes
 import struct
 from typing import Any
 
-VERSION_MAJOR = 0
-VERSION_MINOR = 1
+VERSION_MAJOR = 1
+VERSION_MINOR = 0
 VERSION_PATCH = 0
 MAX_RANK = 6
 WORKSPACE_ALIGNMENT = 256
