@@ -17,7 +17,8 @@
  * use forward's outputs or workspace. A faulty sequence's state passes its gradient through.
  *
  * Limits: B * T is at most 2^30, and any other extent at most 2^29. In WKV-6 and WKV-7, N is at
- * most 128, and (tokens + B) * H at most 2^30, counting the tokens of the whole batch. */
+ * most 128, and (tokens + B) * H at most 2^30, counting the tokens of the whole batch. In a block,
+ * B * T times the inner width is at most 2^56. */
 #ifndef FASTATTN_RWKV_H
 #define FASTATTN_RWKV_H
 

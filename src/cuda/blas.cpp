@@ -132,6 +132,10 @@ const char* decline_blas(const BlasProduct& product, bool any_alignment) {
   const auto decline = [&](const BlasMatrix& matrix, int64_t rows, int64_t columns) -> const char* {
     const auto form = stored_form(matrix, rows, columns);
     if (!form) return "neither axis of a matrix is contiguous";
+    // Some of cuBLAS's kernels step along a vector in 32 bits.
+    if (form->columns * form->leading > INT32_MAX &&
+        (form->rows == 1 || form->leading > 2 * form->rows))
+      return "a matrix's lines are too far apart for cuBLAS";
     const bool slow =
         matrix.dtype != FASTATTN_DTYPE_FLOAT32 && alignment(matrix, *form, p.batch) < 16;
     return slow && !any_alignment ? "a row is not aligned to 16 bytes" : nullptr;

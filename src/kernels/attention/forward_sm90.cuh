@@ -97,7 +97,7 @@ class ForwardSm90 {
 
       if (Shape::kGathers || p.pages.entries != nullptr) {
         stream_runs<true, !kSplitsPages>(params, shared, work, walk, turn);
-      } else if (lane_index() == 0) {
+      } else {
         stream_tiles(params, shared, work, walk.steps, turn);
       }
       turn += walk.steps.end - walk.steps.begin;
@@ -138,7 +138,8 @@ class ForwardSm90 {
     }
   }
 
-  // By one lane. It shares a scheduler with two consumer warps, so every instruction here counts.
+  // The warp shares a scheduler with two consumer warps, so every instruction here counts. All of
+  // it waits: a lone lane would spin where a whole warp sleeps.
   static __device__ __forceinline__ void stream_tiles(const Params& params, Shared& shared,
                                                       const Work& work, Range tiles,
                                                       uint32_t turn) {
@@ -152,8 +153,11 @@ class ForwardSm90 {
       const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map,
                             cuda::Box& box) {
         cuda::Barrier& full = ring.acquire(turn);
-        full.arrive_expecting(sizeof stages[0]);
-        cuda::load_box(stages[ring.stage(turn)], 0, map, box, full);
+        if (lane_index() == 0) {
+          full.arrive_expecting(sizeof stages[0]);
+          cuda::load_box(stages[ring.stage(turn)], 0, map, box, full);
+        }
+        __syncwarp();
         box.row += kKeys;
       };
       load(shared.k_ring, shared.k, params.k, keys);

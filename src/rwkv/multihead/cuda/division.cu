@@ -16,6 +16,10 @@ __global__ void __launch_bounds__(kThreads)
   __shared__ int warp_highest[kThreads / 32];
   const Division& division = params.division;
   const int warp = thread_index() / 32;
+  if (!division.batch.axis.ragged) {
+    if (warp == 0) record_first_fault(division, params.faults);
+    return;
+  }
   int highest = 0;
   bool faulty = false;
   for (int first = 0; first < division.batch.count; first += kThreads) {
@@ -62,7 +66,8 @@ __global__ void __launch_bounds__(kThreads) sum_kernel(const __grid_constant__ S
 }  // namespace
 
 void place_sequences(const Division& division, const Launch& launch) {
-  if (!division.batch.axis.ragged) return;
+  // A padded batch's first block records its fault, but without heads there is no block.
+  if (!division.batch.axis.ragged && division.heads > 0) return;
   cuda::launch_kernel<place_kernel>({1, kThreads}, launch.stream,
                                     PlaceParams{division, launch.faults});
 }
