@@ -213,6 +213,7 @@ TEST_P(Wkv67, SanitizeFaults) {
                      .batch = with_lengths(20, {17, length, 20}),
                      .carry = static_cast<Carry>(cases.size() % 3)});
   }
+  cases.push_back({.heads = 0, .batch = with_lengths(8, {3, 9})});
   // The pool has five rows.
   cases.push_back({.size = 32, .batch = full(3, 1), .slots = {4, 5, 0}});
   cases.push_back({.size = 32, .batch = ragged({18, 4, 3}), .slots = {1, INT32_MAX, -1}});

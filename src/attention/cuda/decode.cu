@@ -6,13 +6,14 @@
 #include "cuda/fault.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/mma.cuh"
+#include "cuda/streaming.cuh"
 #include "kernels/attention/online_softmax.cuh"
 #include "kernels/attention/paged_rows.cuh"
 
 namespace fastattn::attention {
 namespace {
 
-constexpr int kStages = 3, kFewestSteps = 4, kMergeThreads = 256;
+constexpr int kStages = 3, kFewestSteps = 4, kShortSteps = 24, kMergeThreads = 256;
 constexpr int kNarrow = 32, kMostNarrowRows = 128;  // features, and heads of the whole batch
 constexpr int kMostMultiprocessors = 160;           // that the workspace allows for
 
@@ -90,8 +91,8 @@ class Decoder {
           const T* from = rows.row<T>(place.page, place.row, kv_head_) + column;
 #pragma unroll
           for (int c = 0; c < kDim; c += 64)
-            cuda::copy_async<16>(to.address(0, c, to.offset(row, column)), from + c,
-                                 place.row >= 0 && column + c < p_.head_dim);
+            cuda::copy_once_async(to.address(0, c, to.offset(row, column)), from + c,
+                                  place.row >= 0 && column + c < p_.head_dim);
         };
         copy(stages_[stage].k, p_.k);
         copy(stages_[stage].v, p_.v);
@@ -117,12 +118,12 @@ class Decoder {
   [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<kDim> load_queries() const {
     cuda::PackedFragment<kDim> q;
 #pragma unroll
-    for (int i = 0; i < kDim / 2; i += 2) {
-      const bool present = exists(half_of(i)) && column_of(i) < p_.head_dim;
-      q.block[i / 8].x[i / 2 % 4] =
-          present ? *reinterpret_cast<const uint32_t*>(row_of<T>(p_.q, half_of(i)) + lane_column() +
-                                                       column_of(i))
-                  : 0;
+    for (int half = 0; half < 2; ++half) {
+      const auto* row = reinterpret_cast<const uint32_t*>(row_of<T>(p_.q, half) + lane_column());
+      const int columns = exists(half) ? p_.head_dim : 0;
+#pragma unroll
+      for (int i = 2 * half; i < kDim / 2; i += 4)
+        q.block[i / 8].x[i / 2 % 4] = column_of(i) < columns ? __ldcg(row + column_of(i) / 2) : 0;
     }
     return q;
   }
@@ -156,22 +157,23 @@ class Decoder {
       RowTotal total = softmax.total(half, has_sink ? p_.sinks[head_[half]] : -cuda::kInfinity);
       if (faulty) total = {nanf(""), nanf("")};
       if (!exists(half)) continue;
-      const int64_t row = slot + lane_row() + 8 * half;
+      const auto pair = [&](int i) {
+        return float2{out.x[i] * total.factor, out.x[i + 1] * total.factor};
+      };
       if (slot >= 0) {
+        const int64_t row = slot + lane_row() + 8 * half;
         params_.buffers.lse[row] = total.lse;
-      } else if (p_.lse.data != nullptr) {
-        *row_of<float>(p_.lse, half) = total.lse;
+        auto* to = reinterpret_cast<float2*>(params_.buffers.out + row * kDim + lane_column());
+#pragma unroll
+        for (int i = 2 * half; i < kDim / 2; i += 4) to[column_of(i) / 2] = pair(i);
+        continue;
       }
+      if (p_.lse.data != nullptr) *row_of<float>(p_.lse, half) = total.lse;
+      auto* to = reinterpret_cast<uint32_t*>(row_of<T>(p_.out, half) + lane_column());
 #pragma unroll
       for (int i = 2 * half; i < kDim / 2; i += 4) {
-        const int column = lane_column() + column_of(i);
-        const float2 pair{out.x[i] * total.factor, out.x[i + 1] * total.factor};
-        if (slot >= 0) {
-          *reinterpret_cast<float2*>(params_.buffers.out + row * kDim + column) = pair;
-        } else if (column < p_.head_dim) {
-          *reinterpret_cast<uint32_t*>(row_of<T>(p_.out, half) + column) =
-              cuda::pack_pair<T>(pair.x, pair.y);
-        }
+        if (column_of(i) < p_.head_dim)
+          to[column_of(i) / 2] = cuda::pack_pair<T>(pair(i).x, pair(i).y);
       }
     }
   }
@@ -218,20 +220,14 @@ __global__ void __launch_bounds__(32 * Decoder<T, kDim>::kWarps)
   if (part >= params.parts) return;
   prefetch_tables(p);
 
-  // Not const: nvcc 13.0 crashes when it tries to fold this.
-  int64_t total = scan_shares(params, [&](const DecodeShare& share, const Fault& fault) {
-    if (warp != 0) return;
+  const auto record = [&](const DecodeShare& share, const Fault& fault) {
     if (share.sequence.batch < p.batch) params.buffers.shares[share.sequence.batch] = share;
     const uint32_t faulty =
         __ballot_sync(cuda::kAllLanes, share.faulty != 0 && share.sequence.q_length > 0);
     if (lane_index() + 1 == __ffs(static_cast<int>(faulty)))
       cuda::record_fault(params.faults, fault);
-  });
-  const int64_t each = part_steps(params, total);
-  if (cuda::grid_thread() == 0) *params.buffers.part_steps = each;
-  const int64_t begin = part * each, end = begin + each;
-
-  scan_shares(params, [&](const DecodeShare& own, const Fault& /*fault*/) {
+  };
+  const auto decode_part = [&](const DecodeShare& own, int64_t begin, int64_t end) {
     const bool meets = max(own.start, begin) < min(own.start + steps_of(p, own), end);
     for (uint32_t lanes = __ballot_sync(cuda::kAllLanes, meets); lanes != 0; lanes &= lanes - 1) {
       const DecodeShare share = from_lane(own, __ffs(static_cast<int>(lanes)) - 1);
@@ -248,7 +244,20 @@ __global__ void __launch_bounds__(32 * Decoder<T, kDim>::kWarps)
                  whole ? -1 : DecodeBuffers::slot(p, part, first == 0, kv_head), share.faulty != 0);
       }
     }
-  });
+  };
+  // The first pass only counts the steps. The passes share their code, since fetching it is much of
+  // a short call's time.
+  int64_t each = 0;
+#pragma unroll 1
+  for (int pass = 0; pass < 2; ++pass) {
+    // Not const: nvcc 13.0 crashes when it tries to fold this.
+    int64_t total = scan_shares(params, [&](const DecodeShare& own, const Fault& fault) {
+      if (pass == 0 && warp == 0) record(own, fault);
+      decode_part(own, part * each, (part + 1) * each);
+    });
+    each = part_steps(params, total);
+  }
+  if (cuda::grid_thread() == 0) *params.buffers.part_steps = each;
   cuda::wait_for_previous_kernel();  // so that this kernel's end implies its end
 }
 
@@ -272,12 +281,15 @@ struct Partial {
 
 // A block takes kWidth features of one head of one sequence. A small batch has many parts to a row,
 // and all that counts is the latency: its blocks are narrow, and find their share ahead of time.
+// They also rehearse, in a turn that reads unfinished results and writes nothing, to have fetched
+// their code.
 template <int kDim, int kWidth>
 __global__ void __launch_bounds__(kMergeThreads)
     merge_kernel(const __grid_constant__ DecodeParams params) {
   constexpr int kAcross = kWidth / 4, kTeams = kMergeThreads / kAcross,
                 kCrew = std::max(kAcross, 32);
-  const auto& [p, buffers, parts, most_queries, faults] = params;
+  const ForwardProblem& p = params.problem;
+  const DecodeBuffers& buffers = params.buffers;
   const uint32_t unit = blockIdx.x / (kDim / kWidth);
   const auto batch = static_cast<int>(unit / p.heads), head = static_cast<int>(unit % p.heads);
   const auto team = static_cast<int>(threadIdx.x / kAcross),
@@ -296,20 +308,22 @@ __global__ void __launch_bounds__(kMergeThreads)
     share = buffers.shares[batch], each = *buffers.part_steps;
   }
 #pragma unroll 1
-  for (int query = 0; query < share.sequence.q_length; ++query) {
+  for (int turn = kWidth < kDim ? -1 : 0; turn < share.sequence.q_length; ++turn) {
+    const int query = max(turn, 0);
     const int row = query * p.group + head % p.group;
     const int64_t start = share.start + int64_t{row / kDecodeRows} * share.tiles;
     const auto first = static_cast<int>(start / each),
                last = static_cast<int>((start + share.tiles - 1) / each);
-    if (first == last) continue;
-    cuda::wait_for_previous_kernel();
+    if (first == last || share.sequence.q_length == 0) continue;
+    if (turn >= 0) cuda::wait_for_previous_kernel();
     Partial sum{-cuda::kInfinity, 0, {}};
 #pragma unroll 6
     for (int part = first + team; part <= last; part += kTeams) {
       const int64_t index =
           DecodeBuffers::slot(p, part, part == first, head / p.group) + row % kDecodeRows;
-      const float4 out = *reinterpret_cast<const float4*>(buffers.out + index * kDim + column);
-      sum.add({buffers.lse[index], 1, {out.x, out.y, out.z, out.w}});
+      const float4 out =
+          __ldcg(reinterpret_cast<const float4*>(buffers.out + index * kDim + column));
+      sum.add({__ldcg(buffers.lse + index), 1, {out.x, out.y, out.z, out.w}});
     }
 #pragma unroll
     for (int apart = kAcross; apart < 32; apart *= 2) sum.add_lane(apart);
@@ -323,12 +337,14 @@ __global__ void __launch_bounds__(kMergeThreads)
     const WithSink total = with_sink(p.sinks.data != nullptr ? p.sinks[head] : -cuda::kInfinity,
                                      sum.peak, logf(sum.weight));
     const int token = share.sequence.q_start + query;
-    if (p.lse.data != nullptr && column == 0) *p.lse.row<float>(batch, token, head) = total.lse;
+    if (p.lse.data != nullptr && column == 0 && turn >= 0)
+      *p.lse.row<float>(batch, token, head) = total.lse;
     const float factor = sum.weight == 0 ? 0.0F : total.share / sum.weight;
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      cuda::store_float(p.out.data, p.dtype, p.out.offset(batch, token, head) + column + i,
-                        sum.out[i] * factor);
+      if (turn >= 0)
+        cuda::store_float(p.out.data, p.dtype, p.out.offset(batch, token, head) + column + i,
+                          sum.out[i] * factor);
   }
   cuda::wait_for_previous_kernel();  // so that this kernel's end implies its end
 }
@@ -337,8 +353,14 @@ int padded_dim(const ForwardProblem& p) {
   return p.head_dim <= 64 ? 64 : p.head_dim <= 128 ? 128 : 256;
 }
 
+// Half of the warps nearly saturate memory, and leave less to merge, which a short call notices.
 int32_t count_parts(const ForwardProblem& p, int multiprocessors) {
-  return std::max(multiprocessors * resident_warps(padded_dim(p)) / std::max(p.kv_heads, 1), 1);
+  const int32_t parts =
+      std::max(multiprocessors * resident_warps(padded_dim(p)) / std::max(p.kv_heads, 1), 1);
+  const bool is_short =
+      int64_t{p.queries.max_length} * p.group <= kDecodeRows &&
+      int64_t{p.batch} * p.keys.max_length < int64_t{parts} * kShortSteps * kDecodeKeys;
+  return is_short ? ceil_div(parts, 2) : parts;
 }
 
 DecodeBuffers take_buffers(const ForwardProblem& p, WorkspaceCutter& cutter) {

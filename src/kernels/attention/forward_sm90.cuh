@@ -29,8 +29,12 @@ class ForwardSm90 {
   // Four warpgroups on a multiprocessor hide each other's waits, and lack the registers to overlap.
   static constexpr bool kOverlaps = kGroups * Shape::kResident < 4;
   static constexpr bool kRotates = kOverlaps && kGroups > 1;
-  // With three, P.V is over so soon that its buffer is best handed back before the exponentials.
-  static constexpr bool kWaitsEarly = kGroups == 3 && kVariant == Variant::kPlain;
+  // In these, P.V is over so soon that it is best awaited before the exponentials. Its buffer goes
+  // back earlier, and with two warpgroups the sums and the rounding fill the exponentials' gaps.
+  static constexpr bool kWaitsEarly =
+      kVariant == Variant::kPlain &&
+      (kGroups == 3 || (kDim == 128 && kRotates && !Shape::kGathers));
+  static constexpr bool kRoundsEarly = kWaitsEarly && kGroups == 2;
   static constexpr int kQueryStages = kDim > 128 ? 1 : 2;
   using Roles = cuda::Roles<kGroups, Shape::kResident, kGroups * Shape::kResident == 2 ? 40 : 24>;
   static constexpr int kThreads = Roles::kThreads;
@@ -318,8 +322,13 @@ class ForwardSm90 {
           softmax.exponentiate<kVariant>(p_, scores);
           finish_values_after(scores.x);
         }
-        softmax.rescale(out);
+        if constexpr (!kRoundsEarly) softmax.rescale(out);
         weights = keep.template pack_kept<T>(scores);
+        if constexpr (kRoundsEarly) {
+#pragma unroll
+          for (cuda::Block& block : weights.block) cuda::pin(block.x);
+          softmax.rescale(out);
+        }
       }
       start_values();
       finish_values();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/any_chunk.cuh"
+#include "cuda/streaming.cuh"
 #include "kernels/general_product.cuh"
 #include "rwkv/cuda/members.cuh"
 
@@ -39,7 +40,7 @@ struct Pieces {
     const uint8_t* from = static_cast<const uint8_t*>(matrix.data) + offset;
 #pragma unroll
     for (int i = 0; i < kPieces; ++i, from += step) {
-      if (exists(i)) pieces.piece[i] = __ldg(reinterpret_cast<const uint4*>(from));
+      if (exists(i)) pieces.piece[i] = cuda::load_once(from);
     }
     return pieces;
   }
