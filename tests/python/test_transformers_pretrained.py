@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import fastattn
-from reference import assert_near, gradients, normal
+from reference import assert_near, normal
 
 TEXTS = ["The house is wonderful, and the garden behind it is full of roses.", "Good morning."]
 
@@ -45,11 +45,14 @@ def generate(model, batch, **options):
 def test_bert(transformers):
     name = "sentence-transformers/all-MiniLM-L6-v2"
     batch = load(transformers.AutoTokenizer, name)(TEXTS, padding=True, return_tensors="pt")
-    dout = normal(*batch.input_ids.shape, 384)
+    # The worst error of one gradient varies tenfold from draw to draw, in eager attention too.
+    douts = normal(8, *batch.input_ids.shape, 384)
 
     def run(model):
         out = model(**batch).last_hidden_state
-        return [out, *gradients(out, dout, [model.encoder.layer[0].attention.self.query.weight])]
+        weight = model.encoder.layer[0].attention.self.query.weight
+        each = [torch.autograd.grad(out, weight, x.to(out), retain_graph=True)[0] for x in douts]
+        return [out, torch.stack(each)]
 
     ours, eager = (
         load(transformers.AutoModel, name, attn_implementation=x) for x in ("fastattn", "eager")
