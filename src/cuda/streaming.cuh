@@ -3,17 +3,30 @@
 
 #include <cstdint>
 
+#include "cuda/tile.cuh"
+
 namespace fastattn::cuda {
 
 // As copy_async<16>(), but L2 gives the line up first, and so keeps what will be used again.
 __device__ __forceinline__ void copy_once_async(uint32_t destination, const void* source,
                                                 bool valid) {
+  // This adds no bit. It keeps a uniform register out of the address: together with a cache hint,
+  // ptxas 13.0 turns one into an illegal instruction.
+  destination |= static_cast<uint32_t>(reinterpret_cast<uintptr_t>(source) % 16);
   uint64_t policy = 0;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   asm volatile(
       "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(destination),
       "l"(source), "r"(valid ? 16 : 0), "l"(policy)
       : "memory");
+}
+
+// Likewise as load_tile_async().
+template <int kThreads, class Shared, class T>
+__device__ __forceinline__ void load_tile_once_async(Shared& tile, const GlobalTile<T>& source) {
+  for_each_piece<kThreads>(tile, source, [](uint32_t to, const T* from, bool exists) {
+    copy_once_async(to, from, exists);
+  });
 }
 
 // Likewise for registers.

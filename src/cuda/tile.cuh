@@ -49,9 +49,10 @@ struct GlobalTile {
   }
 };
 
-// The block starts to copy a tile, with zeros for what does not exist.
-template <int kThreads, class Shared, class T>
-__device__ __forceinline__ void load_tile_async(Shared& tile, const GlobalTile<T>& source) {
+// The block calls copy(destination, source, exists) for each 16 bytes of a tile.
+template <int kThreads, class Shared, class T, class Copy>
+__device__ __forceinline__ void for_each_piece(Shared& tile, const GlobalTile<T>& source,
+                                               const Copy& copy) {
   constexpr int kRowsPerPass = kThreads / 8 < Shared::kRows ? kThreads / 8 : Shared::kRows;
   constexpr int kColumnsPerPass = kThreads / kRowsPerPass * 8;
   static_assert(Shared::kSlabColumns == 64 && Shared::kColumns % kColumnsPerPass == 0);
@@ -64,10 +65,18 @@ __device__ __forceinline__ void load_tile_async(Shared& tile, const GlobalTile<T
   for (int r = 0; r < Shared::kRows; r += kRowsPerPass, from += kRowsPerPass * source.stride) {
 #pragma unroll
     for (int c = 0; c < Shared::kColumns; c += kColumnsPerPass) {
-      copy_async<16>(destination + r * Shared::kRowBytes + c / 64 * Shared::kSlabBytes, from + c,
-                     r < source.rows - row && c < source.columns - column);
+      copy(destination + r * Shared::kRowBytes + c / 64 * Shared::kSlabBytes, from + c,
+           r < source.rows - row && c < source.columns - column);
     }
   }
+}
+
+// The block starts to copy a tile, with zeros for what does not exist.
+template <int kThreads, class Shared, class T>
+__device__ __forceinline__ void load_tile_async(Shared& tile, const GlobalTile<T>& source) {
+  for_each_piece<kThreads>(tile, source, [](uint32_t to, const T* from, bool exists) {
+    copy_async<16>(to, from, exists);
+  });
 }
 
 // As load_tile_async(), but the 16 rows from each `offset` are the source's from start(offset).

@@ -35,6 +35,7 @@ class ForwardSm90 {
       kVariant == Variant::kPlain &&
       (kGroups == 3 || (kDim == 128 && kRotates && !Shape::kGathers));
   static constexpr bool kRoundsEarly = kWaitsEarly && kGroups == 2;
+  static constexpr bool kSumsEarly = kGroups == 3 && kVariant == Variant::kDropout;
   static constexpr int kQueryStages = kDim > 128 ? 1 : 2;
   using Roles = cuda::Roles<kGroups, Shape::kResident, kGroups * Shape::kResident == 2 ? 40 : 24>;
   static constexpr int kThreads = Roles::kThreads;
@@ -320,7 +321,13 @@ class ForwardSm90 {
           softmax.exponentiate<kVariant>(p_, scores, finish_values_after);
         } else {
           softmax.exponentiate<kVariant>(p_, scores);
-          finish_values_after(scores.x);
+          if constexpr (kSumsEarly) {
+            cuda::pin(scores.x);
+            softmax.complete_sums();
+            finish_values();
+          } else {
+            finish_values_after(scores.x);
+          }
         }
         if constexpr (!kRoundsEarly) softmax.rescale(out);
         weights = keep.template pack_kept<T>(scores);

@@ -56,6 +56,12 @@ class OnlineSoftmax {
     exponentiate<kVariant>(p, scores, [](float (&)[4]) {});
   }
 
+  // This loop never turns, as no sum is negative. It keeps ptxas from putting off the sums, which
+  // then fill the gaps between the exponentials.
+  __device__ __forceinline__ void complete_sums() const {
+    while (sum_[0] + sum_[1] < 0) __nanosleep(0);
+  }
+
   // Brings what earlier tiles summed to the latest offset.
   template <int kColumns>
   __device__ __forceinline__ void rescale(Fragment<kColumns>& out) const {

@@ -9,6 +9,7 @@
 
 #include "cuda/mma.cuh"
 #include "cuda/prefix_copy.cuh"
+#include "cuda/streaming.cuh"
 #include "rwkv/cuda/members.cuh"
 
 namespace fastattn::rwkv {
@@ -219,7 +220,7 @@ struct Strip {
     const int line = kInputMajor ? at.output : task.first_input + at.input,
               place = kInputMajor ? task.first_input + at.input : at.output;
     if (outputs > 0) {
-      cuda::load_tile_async<kThreads>(
+      cuda::load_tile_once_async<kThreads>(
           tile,
           cuda::GlobalTile<const uint16_t>{
               static_cast<const uint16_t*>(matrix.data) + line * stride + (place >> kShift), stride,

@@ -1,5 +1,6 @@
 #include "cuda/launch.cuh"
 #include "cuda/numeric.cuh"
+#include "cuda/streaming.cuh"
 #include "cuda/warp.cuh"
 #include "kernels/attention/launch/gradient_passes.h"
 #include "kernels/attention/launch/parameter_gradients.h"
@@ -18,6 +19,10 @@ struct Params {
   Schedule schedule;
   GradientBuffers buffers;
 };
+
+// Both passes run against the main kernel's order, so that each starts with what the last left in
+// L2.
+__device__ uint32_t reversed_ticket() { return gridDim.x - 1 - blockIdx.x; }
 
 __device__ int first_query(const Work& work) {
   return work.tile * kTile + static_cast<int>(threadIdx.x / 8);
@@ -49,7 +54,7 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
   cuda::wait_for_previous_kernel();
   cuda::release_next_kernel();
   Work work;
-  if (!find_work(schedule, blockIdx.x, work)) return;
+  if (!find_work(schedule, reversed_ticket(), work)) return;
   const Sequence& sequence = work.sequence;
 
   // Lane r of a row's eight reports the thread's row r.
@@ -66,7 +71,7 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
     for (int r = 0; r < kRowsEach; ++r) {
       const int query = first_query(work) + r * kRowStep;
       if (query >= sequence.q_length) continue;
-      out[r] = *chunk<T>(p.out, work, query, feature);
+      out[r] = cuda::load_once(chunk<T>(p.out, work, query, feature));
       dout[r] = *chunk<T>(p.dout, work, query, feature);
     }
 #pragma unroll
@@ -105,7 +110,7 @@ __global__ void __launch_bounds__(kThreads) end_kernel(const __grid_constant__ P
   const auto& [p, schedule, buffers] = params;
   cuda::wait_for_previous_kernel();
   Work work;
-  if (!find_work(schedule, blockIdx.x, work) || buffers.is_direct(work.sequence)) return;
+  if (!find_work(schedule, reversed_ticket(), work) || buffers.is_direct(work.sequence)) return;
 
   for (int feature = first_feature(); feature < p.head_dim; feature += 64) {
     float4 sums[kRowsEach][2];
