@@ -200,12 +200,27 @@ def test_dropout_applies_in_training(build):
 def mask_functions(masks):
     """Each function, and whether it has a structure that the kernels take."""
     documents = masks.packed_sequence_mask_function(torch.arange(32).reshape(2, 16) // 5)
+    packed = masks.packed_sequence_mask_function(masks.find_packed_sequence_indices(POSITIONS))
+
+    def by_position(function):
+        return lambda b, h, i, j: function(b, h, POSITIONS[b, i], POSITIONS[b, j])
+
+    sliding = by_position(masks.sliding_window_causal_mask_function(3))
+    two_sided = by_position(masks.sliding_window_bidirectional_mask_function(2))
     return {
         "causal": (masks.causal_mask_function, True),
         "full": (masks.bidirectional_mask_function, True),
         "sliding": (masks.sliding_window_causal_mask_function(3), True),
         "two_sided": (masks.sliding_window_bidirectional_mask_function(2), True),
         "documents": (masks.and_masks(masks.causal_mask_function, documents), True),
+        "documents_sliding": (masks.and_masks(sliding, packed), True),
+        "documents_two_sided": (masks.and_masks(two_sided, packed), True),
+        "documents_twice": (masks.and_masks(documents, packed), False),
+        "documents_mixed": (
+            masks.and_masks(lambda b, h, i, j: j <= POSITIONS[b, i], packed),
+            False,
+        ),
+        "documents_unmarked": (sliding, False),
         "chunked": (masks.chunked_causal_mask_function(4, torch.tensor([0, 1])), False),
         "prefix": (masks.or_masks(masks.causal_mask_function, lambda b, h, i, j: j < 3), False),
         "strict": (lambda b, h, i, j: i > j, False),
@@ -226,7 +241,7 @@ def test_masks_are_exact(transformers, device, queries, keys, q_offset, kv_offse
     bias = normal(1, 2, queries, keys) if biased else None
     for name, (function, structured) in mask_functions(masks).items():
         for padding in (None, torch.rand(2, 13) < 0.7):
-            if name == "documents" and queries != keys:
+            if name.startswith("documents") and queries != keys:
                 continue
             sizes = (2, queries, keys, q_offset, kv_offset, function, padding)
             visible = masks.sdpa_mask(*sizes, allow_is_causal_skip=False)

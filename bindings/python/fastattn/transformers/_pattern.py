@@ -11,9 +11,17 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+_QUERY, _KEY = (1, 0, 0), (0, 1, 0)
+
 
 def _tighter(a: int | None, b: int | None) -> int | None:
     return a if b is None else b if a is None else min(a, b)
+
+
+def _sole(a: torch.Tensor | None, b: torch.Tensor | None) -> torch.Tensor | None:
+    if a is not None and b is not None and a is not b:
+        raise TypeError("two tables")
+    return b if a is None else a
 
 
 class _Symbol:
@@ -28,7 +36,8 @@ class _Symbol:
 class Pattern(_Symbol):
     """Query i sees key j if i - left <= j <= i + right and documents[b, i] == documents[b, j].
 
-    None stands for no condition.
+    None stands for no condition. With `positions`, the band holds positions[b, i] and
+    positions[b, j] in place of i and j.
     """
 
     def __init__(
@@ -36,8 +45,10 @@ class Pattern(_Symbol):
         left: int | None = None,
         right: int | None = None,
         documents: torch.Tensor | None = None,
+        positions: torch.Tensor | None = None,
     ) -> None:
-        self.left, self.right, self.documents = left, right, documents
+        self.left, self.right = left, right
+        self.documents, self.positions = documents, positions
         self.device = None
 
     def to(self, device: None) -> "Pattern":
@@ -46,26 +57,12 @@ class Pattern(_Symbol):
     def __and__(self, other: "Pattern") -> "Pattern":
         if not isinstance(other, Pattern):
             raise TypeError("not a pattern")
-        if self.documents is not None and other.documents is not None:
-            raise TypeError("two sets of documents")
-        documents = other.documents if self.documents is None else self.documents
         return Pattern(
-            _tighter(self.left, other.left), _tighter(self.right, other.right), documents
+            _tighter(self.left, other.left),
+            _tighter(self.right, other.right),
+            _sole(self.documents, other.documents),
+            _sole(self.positions, other.positions),
         )
-
-
-class _Lookup(_Symbol):
-    """table[batch, index]."""
-
-    def __init__(self, table: torch.Tensor, index: "_Linear") -> None:
-        self.table, self.index = table, index
-
-    def __eq__(self, other: object) -> Any:
-        if not isinstance(other, _Lookup) or other.table is not self.table:
-            raise TypeError("not a comparison of documents")
-        if sorted((self.index.terms, other.index.terms)) != [(0, 1, 0), (1, 0, 0)]:
-            raise TypeError("not a comparison of the query's document and the key's")
-        return Pattern(documents=self.table)
 
 
 class _Batch(_Symbol):
@@ -81,24 +78,36 @@ class _OnlyLookups(TorchFunctionMode):
         batch, index = args[1]
         if not isinstance(batch, _Batch) or not isinstance(index, _Linear):
             raise TypeError("not a lookup by batch and token")
-        return _Lookup(args[0], index)
+        if index.table is not None or index.terms not in (_QUERY, _KEY):
+            raise TypeError("not a lookup of the query or the key")
+        return _Linear(*index.terms, args[0])
 
 
 class _Linear(_Symbol):
-    """query * i + key * j + constant."""
+    """query * i + key * j + constant, or the same of table[b, i] and table[b, j]."""
 
-    def __init__(self, query: int, key: int, constant: int) -> None:
-        self.terms = query, key, constant
+    def __init__(
+        self, query: int, key: int, constant: int, table: torch.Tensor | None = None
+    ) -> None:
+        self.terms, self.table = (query, key, constant), table
 
     def new_ones(self, shape: tuple[()], dtype: torch.dtype) -> Pattern:
         return Pattern()
 
+    def __eq__(self, other: object) -> Any:
+        if not isinstance(other, _Linear) or self.table is None or other.table is not self.table:
+            raise TypeError("not a comparison of documents")
+        if sorted((self.terms, other.terms)) != [_KEY, _QUERY]:
+            raise TypeError("not a comparison of the query's document and the key's")
+        return Pattern(documents=self.table)
+
     def __sub__(self, other: "_Linear | int") -> "_Linear":
         if isinstance(other, int):
-            other = _Linear(0, 0, other)
-        if not isinstance(other, _Linear):
-            raise TypeError("not an index or an integer")
-        return _Linear(*(a - b for a, b in zip(self.terms, other.terms, strict=True)))
+            other = _Linear(0, 0, other, self.table)
+        if not isinstance(other, _Linear) or other.table is not self.table:
+            raise TypeError("not an integer, or an index of the same kind")
+        query, key, constant = (a - b for a, b in zip(self.terms, other.terms, strict=True))
+        return _Linear(query, key, constant, self.table)
 
     def __abs__(self) -> "_Magnitude":
         return _Magnitude(self)
@@ -106,18 +115,18 @@ class _Linear(_Symbol):
     def __ge__(self, other: "_Linear | int") -> Pattern:
         query, key, constant = (self - other).terms
         if query >= 0 and key >= 0 and constant >= 0:
-            return Pattern()
+            return Pattern(positions=self.table)
         if (query, key) == (1, -1):
-            return Pattern(right=constant)
+            return Pattern(right=constant, positions=self.table)
         if (query, key) == (-1, 1):
-            return Pattern(left=constant)
+            return Pattern(left=constant, positions=self.table)
         raise TypeError("not a band")
 
     def __gt__(self, other: "_Linear | int") -> Pattern:
         return self - 1 >= other
 
     def __le__(self, other: "_Linear | int") -> Pattern:
-        return _Linear(0, 0, 0) - (self - other) >= 0
+        return _Linear(0, 0, 0, self.table) - (self - other) >= 0
 
 
 class _Magnitude(_Symbol):
@@ -132,12 +141,16 @@ def find_pattern(function: Callable[..., Any]) -> Pattern | None:
     """None if the function is not a band around the diagonal, within documents or not."""
     with _OnlyLookups():
         try:
-            pattern = function(_Batch(), _Symbol(), _Linear(1, 0, 0), _Linear(0, 1, 0))
+            pattern = function(_Batch(), _Symbol(), _Linear(*_QUERY), _Linear(*_KEY))
         except Exception:
             # A fault of the function's own is raised again when it is called with tensors.
             pattern = None
     if not isinstance(pattern, Pattern):
         return None
     if any(side is not None and side < 0 for side in (pattern.left, pattern.right)):
+        return None
+    # transformers starts a document wherever its position_ids do not rise by one. So within
+    # documents, and only there, a band of positions is the same band of indices.
+    if pattern.positions is not None and pattern.documents is None:
         return None
     return pattern
