@@ -66,6 +66,22 @@ TEST_P(AttentionExtremes, ScoresFarBelowZero) {
   check(device(), in_every_type(cases));
 }
 
+// Every product that is added to the large one is rounded to its last place.
+TEST_P(AttentionExtremes, OneLargeFeatureInAWideHead) {
+  if (device().is_gpu()) GTEST_SKIP() << "the general kernel sums a score's features in one run";
+  Cases cases;
+  for (const int head_dim : {33, 136, 256}) {
+    for (uint64_t seed = 1; seed <= 4; ++seed) {
+      cases.push_back({.dtype = kFloat,
+                       .head_dim = head_dim,
+                       .batch = padded(2, 47, 9),
+                       .score_shift = -100,
+                       .seed = seed});
+    }
+  }
+  check(device(), cases);
+}
+
 TEST_P(AttentionExtremes, LargeScores) {
   const Batch batch = ragged({70, 5}, {200, 33});
   check(device(), in_every_type({

@@ -9,10 +9,23 @@
 
 namespace fastattn::attention {
 
+// Whatever is added to a large term is rounded to its last place, and the exponential makes that a
+// relative error. Only fp32 would show it, so there the features are summed in short runs.
+void ScoreTile::multiply(const cpu::Tile& scores, const cpu::Tile& k,
+                         const cpu::Tile& q_transposed) const {
+  const int features = q_transposed.rows;
+  const int run = problem_.dtype == FASTATTN_DTYPE_FLOAT32 ? 32 : features;
+  for (int first = 0; first < features; first += run) {
+    const auto product = first == 0 ? kernels_.product : kernels_.add_product;
+    product(scores, {k.data + first, k.stride, 1},
+            cpu::rows_of(q_transposed, first, std::min(run, features - first)));
+  }
+}
+
 cpu::Tile ScoreTile::compute(const Sequence& sequence, const Block& block, const cpu::Tile& k,
                              const cpu::Tile& q_transposed, float* slopes) {
   const cpu::Tile scores = scores_.tile(k.rows, q_transposed.columns);
-  kernels_.product(scores, cpu::as_is(k), q_transposed);
+  multiply(scores, k, q_transposed);
   kernels_.scale_saturating(scores, problem_.scale);
   if (problem_.softcap > 0) kernels_.soft_cap(scores, problem_.softcap, slopes);
   if (problem_.alibi.data != nullptr) add_alibi(sequence, block, scores);

@@ -16,6 +16,7 @@ class ScoreTile {
                     const cpu::Tile& q_transposed, float* slopes);
 
  private:
+  void multiply(const cpu::Tile& scores, const cpu::Tile& k, const cpu::Tile& q_transposed) const;
   cpu::Tile load(const ScoreTensor& source, fastattn_dtype dtype, const Block& block);
   void add_alibi(const Sequence& sequence, const Block& block, const cpu::Tile& scores) const;
   void add_bias(const Block& block, const cpu::Tile& scores);
