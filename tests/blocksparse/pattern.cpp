@@ -6,6 +6,7 @@ namespace fastattn::test::blocksparse {
 namespace {
 
 void draw_layout(const Pattern& pattern, const Tensor& layout) {
+  if (element_count(layout.shape()) == 0) return;  // it has no block 0 to make global
   if (pattern.kind == Kind::kFixed) {
     const fastattn_blocksparse_pattern_fixed_args args{.struct_size = sizeof args,
                                                        .layout = layout.view(),
@@ -31,7 +32,7 @@ void draw_layout(const Pattern& pattern, const Tensor& layout) {
       present[i] = random.chance(pattern.density * (i / area % 2 == 0 ? 1 : 0.7)) ? 1 : 0;
     }
     // The corner is the block that token counts cut short, and a small layout needs one block.
-    if (pattern.density > 0 && area > 0) present[area - 1] = 1;
+    if (pattern.density > 0) present[area - 1] = 1;
     layout.write(present);
   }
 }
