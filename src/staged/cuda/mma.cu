@@ -1,6 +1,4 @@
 // The tensor-core products over dense scores, padded or ragged.
-#include <algorithm>
-
 #include "cuda/launch.cuh"
 #include "kernels/products.cuh"
 #include "kernels/skewed_tile.cuh"
