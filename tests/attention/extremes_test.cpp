@@ -68,7 +68,6 @@ TEST_P(AttentionExtremes, ScoresFarBelowZero) {
 
 // Every product that is added to the large one is rounded to its last place.
 TEST_P(AttentionExtremes, OneLargeFeatureInAWideHead) {
-  if (device().is_gpu()) GTEST_SKIP() << "the general kernel sums a score's features in one run";
   Cases cases;
   for (const int head_dim : {33, 136, 256}) {
     for (uint64_t seed = 1; seed <= 4; ++seed) {

@@ -18,7 +18,7 @@ using cuda::lane_index;
 
 constexpr int kWarps = 4, kThreads = 32 * kWarps;
 constexpr int kWarpRows = 4, kOwned = kWarps * kWarpRows, kStreamed = 32;
-constexpr int kLaneFeatures = kMaxHeadDim / 32;
+constexpr int kLaneFeatures = kMaxHeadDim / 32, kFeatureRun = 32;
 
 using RowValues = float[kWarpRows];
 using RowSums = float[kLaneFeatures][kWarpRows];
@@ -70,15 +70,21 @@ class Tiles {
     }
   }
 
-  // Of the warp's owned rows with this lane's streamed row.
+  // Of the warp's owned rows with this lane's streamed row. The features are summed in short runs,
+  // because whatever is added to a large term is rounded to its last place.
   __device__ void dots(int which, RowValues& result) const {
     const float* own = owned(which) + first_warp_row() * pitch_;
     const float* other = streamed(which) + lane_index() * pitch_;
     for (float& sum : result) sum = 0;
-    for (int d = 0; d < p_.head_dim; ++d) {
+    for (int first = 0; first < p_.head_dim; first += kFeatureRun) {
+      RowValues partial = {};
+      for (int d = first; d < min(first + kFeatureRun, p_.head_dim); ++d) {
 #pragma unroll
-      for (int r = 0; r < kWarpRows; ++r)
-        result[r] = fmaf(own[r * pitch_ + d], other[d], result[r]);
+        for (int r = 0; r < kWarpRows; ++r)
+          partial[r] = fmaf(own[r * pitch_ + d], other[d], partial[r]);
+      }
+#pragma unroll
+      for (int r = 0; r < kWarpRows; ++r) result[r] += partial[r];
     }
   }
 
