@@ -171,6 +171,15 @@ TEST_P(RwkvProducts, Mm8OneWideRow) {
   check_cases(device(), in_alternate_types(both_ways(cases)), run);
 }
 
+// Up to 16 rows have a kernel of their own where strips of 128 outputs fill most of an H100.
+TEST_P(RwkvProducts, Mm8SanitizeFewWideRows) {
+  if (!device().is_gpu()) GTEST_SKIP() << "the CPU has one kernel for all sizes";
+  Cases cases{{3, 1072, 11280, false, Data::kIntegers}};
+  cases.push_back(
+      {.rows = 16, .inputs = 1024, .outputs = 11152, .wide_scales = true, .accumulate = true});
+  check_cases(device(), in_alternate_types(both_ways(cases)), run);
+}
+
 TEST_P(RwkvProducts, Mm8SmallActivationsAndScales) {
   Cases cases;
   for (const int rows : {1, 20, 40})

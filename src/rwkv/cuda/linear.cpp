@@ -84,6 +84,8 @@ class Product {
       run_plain(run, result(), false);
     } else if (rows_ == 1 && suits_one_row(x_, weight_)) {
       return launch_one_row({x_, weight_, finish, first}, *run.launch);
+    } else if (suits_few_rows(x_, weight_, rows_)) {
+      return launch_few_rows({x_, weight_, finish, first}, *run.launch);
     } else {
       const SkinnyProduct product = skinny();
       slice = launch_skinny({&product, 1}, rows_, first, *run.launch);

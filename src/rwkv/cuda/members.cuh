@@ -62,6 +62,11 @@ __device__ __forceinline__ float total(const Sums& sums, int b, int t, int c) {
   return sum;
 }
 
+// Q - 128, for one byte of a word. The float32 pattern 0x4B000000 | Q is 2^23 + Q.
+__device__ __forceinline__ float centred_weight(uint32_t word, int byte) {
+  return __uint_as_float(__byte_perm(word, 0x4B000000, 0x7440 | byte)) - (0x1p23F + 128);
+}
+
 __device__ inline float sigmoid(float x) {
   return cuda::fast_reciprocal(1 + cuda::fast_exp2(-cuda::kLog2E * x));
 }
@@ -70,6 +75,16 @@ __device__ __forceinline__ float result(const Pointwise& p, float base, float ga
   if (p.gate.tokens.data != nullptr) value *= sigmoid(gate);
   if (p.squares) value *= cuda::at_least_zero(value);
   return p.scale * (base + value);
+}
+
+// Writes one element of `out`. value() is called only if the token exists.
+template <class Value>
+__device__ __forceinline__ void finish_element(const Pointwise& p, const Member& member, int b,
+                                               int t, int c, const Value& value) {
+  if (t >= member.length) return set_element(p.out, b, t, c, blank_value(member));
+  const float base = p.base.data != nullptr ? element(p.base, b, t, c) : 0.0F;
+  const float gate = p.gate.tokens.data != nullptr ? total(p.gate, b, t, c) : 0.0F;
+  set_element(p.out, b, t, c, result(p, base, gate, value()));
 }
 
 }  // namespace fastattn::rwkv

@@ -16,7 +16,6 @@ constexpr int kThreads = 512, kWarps = kThreads / 32;
 constexpr int kPieces = 8;  // of 16 weights, that a thread loads at a time
 constexpr int kWidest = 128, kFewestOutputs = 2048, kMostInputs = 16384;
 constexpr int kRound = 8 * kThreads;  // inputs that the block scales at a time
-constexpr int kWave = 132;            // fixed, so that the sums' order is the same on every card
 
 // Not cuda::warp_index(), which every lane must call.
 __device__ __forceinline__ int own_warp() { return static_cast<int>(threadIdx.x / 32); }
@@ -45,11 +44,9 @@ struct Pieces {
     return pieces;
   }
 
-  // Q - 128. The float32 pattern 0x4B000000 | Q is 2^23 + Q.
   [[nodiscard]] __device__ __forceinline__ float centred(int i, int byte) const {
     const uint32_t words[4] = {piece[i].x, piece[i].y, piece[i].z, piece[i].w};
-    return __uint_as_float(__byte_perm(words[byte / 4], 0x4B000000, 0x7440 | byte % 4)) -
-           (0x1p23F + 128);
+    return centred_weight(words[byte / 4], byte % 4);
   }
 };
 
@@ -124,7 +121,7 @@ struct AcrossInputs {
 };
 
 // The thread's eight inputs of a round.
-__device__ __forceinline__ void scale_inputs(const OneRow& p, int round, Shared& shared,
+__device__ __forceinline__ void scale_inputs(const FinishedProduct& p, int round, Shared& shared,
                                              float (&terms)[4]) {
   const int first = round + 8 * static_cast<int>(threadIdx.x);
   const auto load = [&](const StridedMatrix& vector) {
@@ -139,7 +136,8 @@ __device__ __forceinline__ void scale_inputs(const OneRow& p, int round, Shared&
 }
 
 template <class Strip>
-__global__ void __launch_bounds__(kThreads) one_row_kernel(const __grid_constant__ OneRow p) {
+__global__ void __launch_bounds__(kThreads)
+    one_row_kernel(const __grid_constant__ FinishedProduct p) {
   static_assert(kRound % Strip::kStep == 0, "the last round pads the last step with zeros");
   auto& shared = cuda::dynamic_shared<Shared>();
   const Weight& weight = p.weight;
@@ -189,7 +187,7 @@ __global__ void __launch_bounds__(kThreads) one_row_kernel(const __grid_constant
 }
 
 template <class Strip>
-void launch_strips(const OneRow& product, const Launch& launch) {
+void launch_strips(const FinishedProduct& product, const Launch& launch) {
   static_assert(sizeof(Shared) <= cuda::kPortableSharedBytes);
   const auto bytes =
       static_cast<int>(offsetof(Shared, scaled) +
@@ -201,7 +199,7 @@ void launch_strips(const OneRow& product, const Launch& launch) {
 
 // Takes the width that leaves a multiprocessor the least to do, and of equals the first.
 template <template <int> class Strip, int... kWidths>
-void launch_best(const OneRow& product, const Launch& launch) {
+void launch_best(const FinishedProduct& product, const Launch& launch) {
   const int best = std::ranges::min({kWidths...}, {}, [&](int width) {
     return ceil_div(ceil_div(product.weight.outputs, width), kWave) * width;
   });
@@ -211,15 +209,12 @@ void launch_best(const OneRow& product, const Launch& launch) {
 }  // namespace
 
 bool suits_one_row(const StridedMatrix& x, const Weight& weight) {
-  const auto chunked = [](const StridedMatrix& row) {
-    return row.offset == 0 && has_chunks({row.data, row.dtype, 0, 0, row.column_stride});
-  };
   return weight.quantized() && weight.outputs >= kFewestOutputs && weight.inputs <= kMostInputs &&
-         weight.inputs % 8 == 0 && suits_skinny(x, weight, 1) && chunked(x) &&
-         chunked(weight.ry.transposed()) && chunked(weight.my.transposed());
+         weight.inputs % 8 == 0 && suits_skinny(x, weight, 1) && has_chunks(x, 1) &&
+         has_chunks(weight.ry.transposed(), 1) && has_chunks(weight.my.transposed(), 1);
 }
 
-void launch_one_row(const OneRow& product, const Launch& launch) {
+void launch_one_row(const FinishedProduct& product, const Launch& launch) {
   if (is_input_major(product.weight))
     return launch_best<AcrossInputs, 128, 64, 32, 16>(product, launch);
   launch_best<AcrossOutputs, 128, 64, 32>(product, launch);

@@ -16,15 +16,12 @@ __global__ void __launch_bounds__(kThreads) pointwise_kernel(const __grid_consta
   join_stream(false);
   if (c >= p.channels) return;
   const Member member = p.batch.member(b);
-  const bool live = t < member.length;
-  const bool has_base = live && p.base.data != nullptr,
-             has_gate = live && p.gate.tokens.data != nullptr;
   if constexpr (kWidth == 1) {
-    if (!live) return set_element(p.out, b, t, c, blank_value(member));
-    const float base = has_base ? element(p.base, b, t, c) : 0.0F;
-    set_element(p.out, b, t, c,
-                result(p, base, has_gate ? total(p.gate, b, t, c) : 0.0F, total(p.value, b, t, c)));
+    finish_element(p, member, b, t, c, [&] { return total(p.value, b, t, c); });
   } else {
+    const bool live = t < member.length;
+    const bool has_base = live && p.base.data != nullptr,
+               has_gate = live && p.gate.tokens.data != nullptr;
     const auto load = [&]<class U>(cuda::Chunk<U>& chunk, const Tokens& tokens) {
       chunk.load(static_cast<const U*>(tokens.data) + tokens.offset(b, t, c));
     };

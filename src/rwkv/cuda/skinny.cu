@@ -22,7 +22,7 @@ using cuda::lane_row;
 constexpr int kThreads = 256, kWarps = kThreads / 32, kStrip = 128, kStages = 4;
 constexpr int kMostStrips = 4, kLongestSlice = 2048;
 constexpr int kRowBlocks = kMostSkinnyRows / 8;
-constexpr int kTargetBlocks = 2 * 132;  // fixed, so that the sums' order is the same on every card
+constexpr int kTargetBlocks = 2 * kWave;
 
 using Stage = cuda::Tile<128, 64>;  // 16-bit weights with contiguous outputs are 64 x 128
 

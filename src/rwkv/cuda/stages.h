@@ -30,6 +30,11 @@ inline bool has_chunks(const Tokens& x) {
          has_aligned_rows({x.data, x.batch_stride, x.token_stride, 0, x.channel_stride});
 }
 
+inline bool has_chunks(const StridedMatrix& rows, int32_t count) {
+  return rows.offset == 0 && has_chunks({rows.data, rows.dtype, 0, count > 1 ? rows.row_stride : 0,
+                                         rows.column_stride});
+}
+
 // Writes z, the shift state and the mixtures (or with none, z again), and records the first fault.
 void launch_shift(const Shift& shift, std::span<const StridedMatrix> mixed, const Launch& launch);
 
@@ -70,6 +75,9 @@ FASTATTN_PORTABLE bool is_input_major(const Weight& weight) {
                                            weight.matrix.row_stride < weight.matrix.column_stride);
 }
 
+// Multiprocessors. The count is fixed, so that the sums' order is the same on every card.
+inline constexpr int kWave = 132;
+
 // x . W for a few rows.
 struct SkinnyProduct {
   StridedMatrix x;
@@ -84,8 +92,8 @@ bool suits_skinny(const StridedMatrix& x, const Weight& weight, int32_t rows);
 int32_t launch_skinny(std::span<const SkinnyProduct> products, int32_t rows, bool first,
                       const Launch& launch);
 
-// x . W for one row and uint8 weights, which is the value of `finish`.
-struct OneRow {
+// x . W for uint8 weights, which is the value of `finish`, in a single kernel.
+struct FinishedProduct {
   StridedMatrix x;
   Weight weight;
   Pointwise finish;
@@ -93,6 +101,9 @@ struct OneRow {
 };
 
 bool suits_one_row(const StridedMatrix& x, const Weight& weight);
-void launch_one_row(const OneRow& product, const Launch& launch);
+void launch_one_row(const FinishedProduct& product, const Launch& launch);
+
+bool suits_few_rows(const StridedMatrix& x, const Weight& weight, int32_t rows);
+void launch_few_rows(const FinishedProduct& product, const Launch& launch);
 
 }  // namespace fastattn::rwkv
