@@ -1,5 +1,6 @@
 #include "core/dropout.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/error.h"
@@ -15,15 +16,16 @@ Dropout make_dropout(double p, const fastattn_rng& rng) {
     }
   }
   const double kept = 256 * (1 - p);
-  const auto level = static_cast<uint32_t>(kept);
-  // Level 256, which always keeps, is bit 7 plus 128.
-  const uint32_t high = level >= 128 ? 128 : 0;
+  const double whole = std::floor(kept);
+  const auto plane = [level = static_cast<uint32_t>(std::min(whole, 255.0))](int bit) {
+    return (level >> bit & 1) * 0x0F0F0F0F | (level >> (bit + 4) & 1) * 0xF0F0F0F0;
+  };
   return {.rng = rng,
           .enabled = p > 0,
           .keep_scale = p < 1 ? static_cast<float>(1 / (1 - p)) : 0.0F,
-          .level_high = high * 0x01010101,
-          .level_low = (level - high) * 0x01010101,
-          .fraction = static_cast<uint32_t>(std::ldexp(kept - level, 32)),
+          .level = {plane(0), plane(1), plane(2), plane(3)},
+          .least_carry = whole == 256 ? 0xFFFFFFFF : 0,
+          .fraction = static_cast<uint32_t>(std::ldexp(kept - whole, 32)),
           .wide_keep_scale = p < 1 ? 1 / (1 - p) : 0,
           .known_key = Dropout::derive_key({rng.seed, rng.offset, nullptr, nullptr})};
 }

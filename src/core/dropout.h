@@ -1,7 +1,7 @@
 // The dropout mask, defined once for every backend.
 //
-// One Philox call decides 16 elements, a byte each. A byte alone would round the rate to 1/256, so
-// each call also rounds the threshold up or down at random, which makes the rate exact.
+// One Philox call decides 16 elements, with eight bits each. Those alone would round the rate to
+// 1/256, so each call also rounds the threshold up or down at random, which makes the rate exact.
 #pragma once
 
 #include <fastattn/core.h>
@@ -42,12 +42,23 @@ FASTATTN_PORTABLE PhiloxBlock philox(PhiloxBlock counter, PhiloxKey key) {
 #endif
 }
 
+// Bit by bit. The device's compiler would spend two instructions on the plain formula.
+FASTATTN_PORTABLE uint32_t majority(uint32_t a, uint32_t b, uint32_t c) {
+#ifdef __CUDA_ARCH__
+  asm("lop3.b32 %0, %1, %2, %0, 0xE8;" : "+r"(c) : "r"(a), "r"(b));
+  return c;
+#else
+  return (a & b) | (a & c) | (b & c);
+#endif
+}
+
 struct Dropout {
   fastattn_rng rng;
   bool enabled;
   float keep_scale;  // 1 / (1 - p), and 0 at p = 1
-  // 256 (1 - p) = level + fraction / 2^32. The level's bit 7 and low bits are repeated per byte.
-  uint32_t level_high, level_low, fraction;
+  // 256 (1 - p) = level + fraction / 2^32. Word i has the level's bit i all over its low nibbles,
+  // and bit i + 4 in its high ones. A level of 256 is 255 and a certain carry.
+  uint32_t level[4], least_carry, fraction;
   double wide_keep_scale;
   PhiloxKey known_key;  // key(), if the rng has no pointers
 
@@ -66,18 +77,25 @@ struct Dropout {
     return {bits.word[0], bits.word[1]};
   }
 
-  // Sixteen decisions: the top bit of a byte is set for "keep", and its other bits mean nothing.
+  // Sixteen decisions, in the high nibbles: 1 for "keep". The low nibbles mean nothing.
+  //
+  // An element is kept if its number plus the level carries out of eight bits. The numbers lie
+  // across the words as the level does, so one operation takes all the sums through one place.
+  [[nodiscard]] FASTATTN_PORTABLE uint32_t decide_packed(PhiloxKey key, PhiloxBlock counter) const {
+    const PhiloxBlock bits = philox(counter, key);
+    // No number has two neighbouring bits of a word, so each is independent of this.
+    const uint32_t dither = bits.word[0] ^ (bits.word[1] << 1 | bits.word[1] >> 31);
+    const auto add_nibbles = [&](uint32_t carry) {
+      for (int i = 0; i < 4; ++i) carry = majority(bits.word[i], level[i], carry);
+      return carry;
+    };
+    return add_nibbles(add_nibbles(dither < fraction ? 0xFFFFFFFF : least_carry) << 4);
+  }
+
+  // The same, each as the top bit of a byte whose other bits mean nothing.
   [[nodiscard]] FASTATTN_PORTABLE PhiloxBlock decide(PhiloxKey key, PhiloxBlock counter) const {
-    PhiloxBlock bits = philox(counter, key);
-    // The exclusive or of all four words is independent of any three.
-    const uint32_t dither = bits.word[0] ^ bits.word[1] ^ bits.word[2] ^ bits.word[3];
-    const uint32_t addend = level_low + (dither < fraction ? 0x01010101 : 0);
-    for (uint32_t& word : bits.word) {
-      // Keep if byte + level carries out of eight bits.
-      const uint32_t carry = (word & 0x7F7F7F7F) + addend;
-      word = (word & level_high) | (word & carry) | (level_high & carry);
-    }
-    return bits;
+    const uint32_t packed = decide_packed(key, counter);
+    return {{packed, packed << 1, packed << 2, packed << 3}};
   }
 };
 

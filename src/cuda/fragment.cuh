@@ -25,6 +25,15 @@ struct Fragment {
     for (int i = 0; i < kSize; ++i) x[i] *= factor[half_of(i)];
   }
   __device__ __forceinline__ void scale(float factor) { scale_rows({factor, factor}); }
+
+  // `first` is a constant multiple of 8.
+  template <int kCount>
+  [[nodiscard]] __device__ __forceinline__ Fragment<kCount> columns(int first) const {
+    Fragment<kCount> part;
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) part.x[i] = x[first / 2 + i];
+    return part;
+  }
 };
 
 // A 16 x 16 block of 16-bit values: the left operand of one step of a product.

@@ -63,6 +63,29 @@ __device__ __forceinline__ void load_tile(Shared& tile, const SequenceMap& map,
   }
 }
 
+// A warp starts to write its 16 rows to the features from `column` of a box, in a map with boxes of
+// 16. They pass through a tile's rows from `row`, which lane 0's wait_for_bulk_reads() frees.
+// Ordinary stores that find L2 busy would hold up every warp's access to shared memory.
+template <class T, int kColumns, class Shared>
+__device__ __forceinline__ void send_rows(const SequenceMap& map, Box box, int column,
+                                          const Fragment<kColumns>& values, Shared& staging,
+                                          int row = 0) {
+  static_assert(kColumns % 64 == 0);
+  store_fragment(staging, row, 0, pack<T>(values));
+  fence_async_proxy();
+  __syncwarp();
+  if (lane_index() != 0) return;
+#pragma unroll
+  for (int c = 0; c < kColumns; c += 64) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(
+            &map.map),
+        "r"(column + c), "r"(box.row), "r"(box.low), "r"(box.high), "r"(staging.address(row, c))
+        : "memory");
+  }
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
 // Copies a tile that global memory already holds in its shared-memory layout.
 template <class Shared>
 __device__ __forceinline__ void load_image(Shared& tile, const Shared* source, Barrier& barrier) {

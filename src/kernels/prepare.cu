@@ -95,7 +95,7 @@ __device__ void build_list(const BatchLayout& batch, const TiledSchedule& job, b
     for_each_sequence(batch, good, thread, kThreads, [&](int index, const PlacedSequence& placed) {
       const bool over_keys = job.tiling.axis == Axis::kKeys;
       const int length = over_keys ? placed.k.length : placed.q.length,
-                tiles = ceil_div(length, job.tiling.tile);
+                tiles = max(ceil_div(length, job.tiling.tile), job.tiling.lists_empty ? 1 : 0);
       if (placed.faulty() || tiles == 0 || length < job.tiling.least_length) return;
       const int streamed = over_keys ? placed.q.length : placed.k.length;
       const int magnitude = (__float_as_int(static_cast<float>(streamed + 1)) >> 21) - 127 * 4;

@@ -54,6 +54,7 @@ struct Tiling {
   bool persistent = false;
   bool batch_first = false;  // as in Schedule, for data that the sequences share
 
+  bool lists_empty = false;  // with a list: an empty sequence gets a tile
   int32_t least_length = 0;  // with a list: shorter sequences are left out
 
   // Of `all` heads, for a sequence that streams `length` tokens.

@@ -94,6 +94,7 @@ std::string Case::describe() const {
   add(deterministic, "deterministic");
   add(deviation != 1, "deviation=", deviation);
   add(score_shift != 0, "shift=", score_shift);
+  add(score_rise != 0, "rise=", score_rise);
   add(nans != Nans::kOutside, "nan=", kNans.at(static_cast<int>(nans)));
   add(seed != Case{}.seed, "seed=", seed);
   add(rng_offset != Case{}.rng_offset, "rng-offset=", rng_offset);

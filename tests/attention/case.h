@@ -122,6 +122,7 @@ struct Case {
 
   double deviation = 1;    // of q's and k's elements
   double score_shift = 0;  // added to every score, through the first feature
+  double score_rise = 0;   // of the scores from one key to the next, through the second
   Nans nans = Nans::kOutside;
   uint64_t seed = 1;        // of the inputs and the dropout mask
   uint64_t rng_offset = 7;  // of the dropout mask

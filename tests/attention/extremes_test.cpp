@@ -92,6 +92,19 @@ TEST_P(AttentionExtremes, LargeScores) {
                   }));
 }
 
+// From one tile of keys to the next, the weights grow within the type's range, beyond it, and
+// beyond float32's.
+TEST_P(AttentionExtremes, RisingScores) {
+  Cases cases;
+  for (const double rise : {0.02, 0.06, 0.12, 2.0}) {
+    cases.push_back({.heads = 1, .batch = padded(1, 70, 330), .score_rise = rise});
+    cases.push_back({.heads = 1, .batch = padded(1, 20, 650), .score_rise = rise});
+    cases.push_back({.batch = padded(1, 20, 330), .dropout_p = 0.1, .score_rise = rise});
+    cases.push_back({.head_dim = 72, .heads = 1, .batch = padded(1, 20, 400), .score_rise = rise});
+  }
+  check(device(), in_every_type(cases));
+}
+
 // Beyond 1e4 the oracle asks only for finite results.
 TEST_P(AttentionExtremes, HugeScoresStayFinite) {
   const Batch batch = ragged({70, 5}, {200, 33});

@@ -29,6 +29,19 @@ void repeat(const Case& c, const Axis& axis, int heads, Values& values) {
   }
 }
 
+void add_rise(const Case& c, Side side, int heads, Values& values) {
+  constexpr double kQueryFeature = 8;
+  for (const Sequence& sequence : sequences_of(c)) {
+    const Span span = sequence.*side;
+    for (int64_t i = 0; i < int64_t{span.length} * heads; ++i) {
+      const int64_t later = span.length - 1 - i / heads;
+      const double key = -c.score_rise * static_cast<double>(later) / c.score_scale();
+      values.at((span.first * heads + i) * c.head_dim + 1) =
+          side == &Sequence::keys ? Format::of(c.dtype).round(key / kQueryFeature) : kQueryFeature;
+    }
+  }
+}
+
 // `which` names the tensor.
 Values make_tokens(const Case& c, Nans which, Random& random) {
   const bool of_keys = which == Nans::kInK || which == Nans::kInV;
@@ -46,6 +59,7 @@ Values make_tokens(const Case& c, Nans which, Random& random) {
       values[i] = of_keys ? std::copysign(root, product) : root;
     }
   }
+  if (scored && c.score_rise != 0) add_rise(c, side, heads, values);
   if (c.storage == Storage::kBroadcast && which != Nans::kInQ) repeat(c, axis, heads, values);
   poison_unused(c, side, heads, values);
   for (const Sequence& sequence : sequences_of(c)) {

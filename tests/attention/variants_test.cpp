@@ -64,7 +64,6 @@ TEST_P(AttentionVariants, SanitizeGeneralLayouts) {
   check(device(), in_every_type(cases));
 }
 
-// A mean length that is short, with one sequence of several tiles.
 // A bias of the plan's type in aligned rows, and nothing else.
 TEST_P(AttentionTunedVariants, SanitizeBiasAlone) {
   const Bias hiding{BiasValues::kHiding, false, 0b0001};
@@ -118,6 +117,25 @@ TEST_P(AttentionTunedVariants, SanitizeWholeSequences) {
                    {.head_dim = 72, .heads = 400, .batch = padded(1, 20, 130), .causal = true}});
 }
 
+// Short ones need no pass before the backward kernel, unless a gradient of lse comes with them.
+TEST_P(AttentionTunedVariants, SanitizeShortWholeSequences) {
+  Lengths queries, keys;
+  Random random(5);
+  for (int i = 0; i < 100; ++i) {
+    queries.push_back(i % 9 == 0 ? random.between(65, 120) : random.pick({0, 1, 17, 40}));
+    keys.push_back(i % 6 == 0 ? random.pick({65, 128, 150}) : random.pick({0, 3, 33, 64}));
+  }
+  const Batch batch = bounded(ragged(queries, keys, 2));
+  check(device(),
+        in_alternate_types(Cases{
+            {.head_dim = 8, .heads = 8, .batch = batch, .dropout_p = 0.2},
+            {.head_dim = 8, .heads = 16, .group = 2, .batch = batch, .causal = true},
+            {.head_dim = 8, .heads = 8, .batch = batch, .softcap = 5, .storage = Storage::kMixed},
+            {.head_dim = 8, .heads = 8, .batch = batch, .dlse = true},
+            {.batch = padded(50, 60, {50, 7, 0, 9}, {0, 60, 5, 3}), .sinks = Sinks::kNormal}}));
+}
+
+// A mean length that is short, with one sequence of several tiles.
 TEST_P(AttentionTunedVariants, ShortWithOutlier) {
   check(device(), variants({.heads = 1,
                             .batch = ragged({3, 200, 9, 1, 0, 30, 64}, {9, 193, 1, 20, 4, 0, 64})},

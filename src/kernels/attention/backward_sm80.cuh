@@ -63,7 +63,7 @@ class BackwardSm80 {
     const Range tiles = walk_.steps;
     const int end_head = (work_.head + 1) * p_.group;
     auto site = walk_.site(sequence, work_.head * p_.group, row_);
-    const Range clear = clear_columns<true>(p_.band, sequence, site.row);
+    const Range clear = clear_queries<kVariant>(p_.band, sequence, site.row);
     const PhiloxKey key = dropout_key<kVariant>(p_.dropout);
     Fragment<kOwnColumns> dk[1] = {}, dv[1] = {};
 
@@ -192,11 +192,16 @@ class BackwardSm80 {
   // dQ is computed transposed too, so that eight lanes add to neighbouring features.
   template <class Place>
   __device__ __forceinline__ void add_dq(const Place& site, int stage) {
-    constexpr int kFeatureWarps = kDim < 16 * kWarps ? kDim / 16 : kWarps;
+    // Larger shares read less shared memory, so in short steps the halves of the block alternate.
+    constexpr int kDqWarps = kQueries == 32 ? kWarps / 2 : kWarps;
+    constexpr int kFeatureWarps = std::min(kDim / 16, kDqWarps);
+    static_assert(kWarps == 8);
+    if (kDqWarps < kWarps && warp_ >> 2 != stage) return;
+    const int warp = kDqWarps < kWarps ? warp_ & 3 : warp_;
     constexpr int kFragments = kDim / 16 / kFeatureWarps;
-    constexpr int kColumns = kQueries * kFeatureWarps / kWarps;
-    const int first_feature = warp_ % kFeatureWarps * 16 * kFragments;
-    const int first_column = warp_ / kFeatureWarps * kColumns;
+    constexpr int kColumns = kQueries * kFeatureWarps / kDqWarps;
+    const int first_feature = warp % kFeatureWarps * 16 * kFragments;
+    const int first_column = warp / kFeatureWarps * kColumns;
     if (first_feature >= p_.head_dim) return;
     Fragment<kColumns> dq[kFragments] = {};
     const auto keys = [&](int f, int at) {

@@ -73,8 +73,8 @@ struct ForwardSm80 {
 #pragma unroll
     for (int f = 0; f < kFragments; ++f)
       sites[f] = walk.site(sequence, work.head, warp_row + 16 * f);
-    const Range clear = {clear_columns<false>(p.band, sequence, sites[kFragments - 1].row).begin,
-                         clear_columns<false>(p.band, sequence, sites[0].row).end};
+    const Range clear = {clear_keys(p.band, sequence, sites[kFragments - 1].row).begin,
+                         clear_keys(p.band, sequence, sites[0].row).end};
     const PhiloxKey key = dropout_key<kVariant>(p.dropout);
     OnlineSoftmax softmax[kFragments];
     Fragment<kDim> out[kFragments] = {};

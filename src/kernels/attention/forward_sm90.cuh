@@ -15,7 +15,7 @@
 namespace fastattn::attention {
 
 struct ForwardSm90Params {
-  cuda::SequenceMap q, k, v;
+  cuda::SequenceMap q, k, v, out;
   ForwardProblem problem;
   Schedule schedule;
   GatherTable table;
@@ -30,12 +30,13 @@ class ForwardSm90 {
   static constexpr bool kOverlaps = kGroups * Shape::kResident < 4;
   static constexpr bool kRotates = kOverlaps && kGroups > 1;
   // In these, P.V is over so soon that it is best awaited before the exponentials. Its buffer goes
-  // back earlier, and with two warpgroups the sums and the rounding fill the exponentials' gaps.
+  // back earlier, and the registers that it frees let the softmax do without maxima.
   static constexpr bool kWaitsEarly =
-      kVariant == Variant::kPlain &&
-      (kGroups == 3 || (kDim == 128 && kRotates && !Shape::kGathers));
-  static constexpr bool kRoundsEarly = kWaitsEarly && kGroups == 2;
-  static constexpr bool kSumsEarly = kGroups == 3 && kVariant == Variant::kDropout;
+      kVariant == Variant::kDropout ||
+      (kVariant == Variant::kPlain &&
+       (kGroups == 3 || (kDim == 128 && kRotates && !Shape::kGathers)));
+  // Short work goes on to its next scores while the last output leaves the queries' buffer.
+  static constexpr bool kReleasesLate = kDim == 64 && kKeys == 64;
   static constexpr int kQueryStages = kDim > 128 ? 1 : 2;
   using Roles = cuda::Roles<kGroups, Shape::kResident, kGroups * Shape::kResident == 2 ? 40 : 24>;
   static constexpr int kThreads = Roles::kThreads;
@@ -70,7 +71,7 @@ class ForwardSm90 {
     __syncthreads();
     cuda::wait_for_previous_kernel();
     Roles::run([&] { produce(params, shared); },
-               [&](int warp) { ForwardSm90(params.problem, shared, warp).consume(params.table); },
+               [&](int warp) { ForwardSm90(params, shared, warp).consume(params.table); },
                [&] { produce_values(params, shared); });
   }
 
@@ -224,8 +225,12 @@ class ForwardSm90 {
             place.row};
   }
 
-  __device__ __forceinline__ ForwardSm90(const ForwardProblem& problem, Shared& shared, int warp)
-      : p_(problem), shared_(shared), warp_(warp), key_(dropout_key<kVariant>(problem.dropout)) {}
+  __device__ __forceinline__ ForwardSm90(const Params& params, Shared& shared, int warp)
+      : params_(params),
+        p_(params.problem),
+        shared_(shared),
+        warp_(warp),
+        key_(dropout_key<kVariant>(p_.dropout)) {}
 
   __device__ __forceinline__ void consume(const GatherTable& table) {
     if (group() == kGroups - 1) pass_turn();
@@ -236,22 +241,32 @@ class ForwardSm90 {
       Walk walk(p_, table, work);
       walk.make_uniform();
       if (cuda::uniform(work.sequence.q_length - walk.owned(64 * group())) > 0) {
-        attend(work, walk, shared_.q[q_turn % kQueryStages]);
+        attend(work, walk, q_turn);
       } else {
+        release_previous(q_turn);
         stand_by(walk.steps);
       }
-      __syncwarp();
-      shared_.q_ring.release(q_turn);
+      if (!kReleasesLate) release_queries(q_turn);
     }
+    cuda::wait_for_bulk_reads();
     if (group() == 0) await_turn();  // leaves no barrier half arrived at
   }
 
-  __device__ __forceinline__ void attend(const Work& work, const Walk& walk,
-                                         cuda::Tile<kQueries, kDim>& q) {
+  __device__ __forceinline__ void release_queries(uint32_t q_turn) {
+    cuda::wait_for_bulk_reads();
+    __syncwarp();
+    shared_.q_ring.release(q_turn);
+  }
+  __device__ __forceinline__ void release_previous(uint32_t q_turn) {
+    if (kReleasesLate && q_turn > 0) release_queries(q_turn - 1);
+  }
+
+  __device__ __forceinline__ void attend(const Work& work, const Walk& walk, uint32_t q_turn) {
+    auto& q = shared_.q[q_turn % kQueryStages];
     using Keep = KeepBits<kVariant, false, kKeys>;
     const Range tiles = walk.steps;
     auto site = walk.site(work.sequence, work.head, 16 * warp_);
-    const Range clear = clear_columns<false>(p_.band, site.sequence, site.row);
+    const Range clear = clear_keys(p_.band, site.sequence, site.row);
     OnlineSoftmax softmax;
     Fragment<kDim> out{};
     Fragment<kKeys> scores;
@@ -276,12 +291,9 @@ class ForwardSm90 {
       cuda::finish_products<0>(out);
       shared_.v_ring.release(turn_ - 1);
     };
-
-    const auto finish_values_after = [&](auto& results) {
-      cuda::pin(results);
-      // This returns at once. Its loop keeps ptxas from moving the wait for P.V above `results`.
-      shared_.v_ring.wait(turn_ - 1);
-      finish_values();
+    // Once no product uses `weights` or `out`.
+    const auto weigh = [&](const Keep& keep) {
+      weights = keep.kept(softmax.weigh<T, kVariant>(p_, scores, out));
     };
     const auto weigh_alone = [&](int tile) {
       walk.move(site, tile);
@@ -289,18 +301,26 @@ class ForwardSm90 {
       start_scores();
       const Keep keep(p_.dropout, key_, site);
       cuda::finish_products<0>(scores);
+      if (tile == tiles.begin) release_previous(q_turn);
       mask(tile);
-      softmax.exponentiate<kVariant>(p_, scores);
-      weights = keep.template pack_kept<T>(scores);
+      if constexpr (!kOverlaps) {
+        weigh(keep);
+      } else {
+        softmax.exponentiate<kVariant>(p_, scores);
+        weights = keep.template pack_kept<T>(scores);
+      }
       ++turn_;
     };
 
-    if (tiles.begin < tiles.end) bias.start(p_, site, tiles.begin * kKeys);
+    if (tiles.begin < tiles.end) {
+      bias.start(p_, site, tiles.begin * kKeys);
+    } else {
+      release_previous(q_turn);
+    }
     if constexpr (!kOverlaps) {
 #pragma unroll 1
       for (int tile = tiles.begin; tile < tiles.end; ++tile) {
         weigh_alone(tile);
-        softmax.rescale(out);
         start_values();
         finish_values();
       }
@@ -318,31 +338,26 @@ class ForwardSm90 {
         cuda::finish_products<1>(scores);
         mask(tile);
         if constexpr (kWaitsEarly) {
-          softmax.exponentiate<kVariant>(p_, scores, finish_values_after);
+          finish_values();
+          weigh(keep);
         } else {
           softmax.exponentiate<kVariant>(p_, scores);
-          if constexpr (kSumsEarly) {
-            cuda::pin(scores.x);
-            softmax.complete_sums();
-            finish_values();
-          } else {
-            finish_values_after(scores.x);
-          }
-        }
-        if constexpr (!kRoundsEarly) softmax.rescale(out);
-        weights = keep.template pack_kept<T>(scores);
-        if constexpr (kRoundsEarly) {
-#pragma unroll
-          for (cuda::Block& block : weights.block) cuda::pin(block.x);
+          cuda::pin(scores.x);
+          // This returns at once. Its loop keeps ptxas from moving the wait for P.V above here.
+          shared_.v_ring.wait(turn_ - 1);
+          finish_values();
           softmax.rescale(out);
+          weights = keep.template pack_kept<T>(scores);
         }
       }
       start_values();
       finish_values();
     }
     softmax.finish(p_, site, out);
-    cuda::store_rows(query_rows<T>(p_, p_.out, site.sequence, site.head, site.row), out, q,
-                     16 * warp_);
+    const Sequence& sequence = site.sequence;
+    const cuda::SequenceSpan span{sequence.batch, site.head, sequence.q_start, sequence.q_length};
+    cuda::send_rows<T>(params_.out, cuda::locate(params_.out, span, site.row), 0, out, q,
+                       16 * warp_);
   }
 
   // A warpgroup whose queries all lie past the length only keeps the others going.
@@ -372,6 +387,7 @@ class ForwardSm90 {
   }
   [[nodiscard]] __device__ __forceinline__ int group() const { return warp_ >> 2; }
 
+  const Params& params_;
   const ForwardProblem& p_;
   Shared& shared_;
   int warp_;

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
+#include <numbers>
 
 #include "core/portable.h"
 #include "core/workspace.h"
@@ -10,10 +12,16 @@
 
 namespace fastattn::attention {
 
+// As the tuned kernels use it: +inf for a query that sees nothing.
+FASTATTN_PORTABLE float base_2_lse(float lse) {
+  return lse <= kHiddenBias ? std::numeric_limits<float>::infinity()
+                            : lse * std::numbers::log2e_v<float>;
+}
+
 struct GradientBuffers {
   static constexpr int kSlab = 32;  // features
 
-  float* lse;    // [H][rows], in base 2, and +inf for a query that sees nothing
+  float* lse;    // [H][rows], from base_2_lse()
   float* delta;  // [H][rows]: dot(dout, out) - dlse
   float* dq;     // [H][slabs][rows][kSlab], unscaled, each row permuted by position()
   int32_t*
@@ -52,6 +60,9 @@ struct GradientBuffers {
   }
   [[nodiscard]] FASTATTN_PORTABLE bool is_direct(const Sequence& sequence) const {
     return sequence.k_length <= direct_keys;
+  }
+  [[nodiscard]] bool are_all_direct(const BackwardProblem& p) const {
+    return p.keys.max_length <= direct_keys;
   }
 };
 

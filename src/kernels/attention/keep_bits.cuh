@@ -39,14 +39,27 @@ class KeepBits {
 
   [[nodiscard]] __device__ __forceinline__ bool at(int i) const {
     if constexpr (!may_drop(kVariant)) return true;
-    return (shifted(i) >> (8 * byte(i) + 7) & 1) != 0;
+    return (words_[column_of(i) / 64] & 1U << (8 * byte(i) + 7 - shift(i))) != 0;
   }
 
-  // Rounds to T, with zeros for what is dropped.
-  template <class T>
-  [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<kColumns> pack_kept(
-      const Fragment<kColumns>& values) const {
-    auto packed = cuda::pack<T>(values);
+  // Zeroes what is dropped. Row by row of bits, the tests become a few wide moves to predicates.
+  __device__ __forceinline__ void drop(Fragment<kColumns>& values) const {
+    if constexpr (may_drop(kVariant)) {
+#pragma unroll
+      for (int bit = 0; bit < 32 * kWords; ++bit) {
+        const int place = 7 - bit % 8, word = place % 4;
+        const int half = kTransposed ? word % 2 : word / 2,
+                  eighth = kTransposed ? word / 2 : word % 2;
+        const int column = bit / 32 * 64 + place / 4 * 32 + bit / 16 % 2 * 16 + eighth * 8;
+        const int i = column / 2 + half * 2 + bit / 8 % 2;
+        if (column < kColumns && !at(i)) values.x[i] = 0;
+      }
+    }
+  }
+
+  // With zeros for what is dropped.
+  [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<kColumns> kept(
+      cuda::PackedFragment<kColumns> packed) const {
     if constexpr (may_drop(kVariant)) {
 #pragma unroll
       for (int i = 0; i < kColumns / 2; i += 2) {
@@ -55,16 +68,24 @@ class KeepBits {
     }
     return packed;
   }
+  template <class T>
+  [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<kColumns> pack_kept(
+      const Fragment<kColumns>& values) const {
+    return kept(cuda::pack<T>(values));
+  }
 
  private:
   static constexpr int kWords = ceil_div(kColumns, 64);
 
   // Element i's decision is the top bit of this byte of shifted(i).
   static __device__ __forceinline__ int byte(int i) { return column_of(i) / 16 % 2 * 2 + i % 2; }
-  [[nodiscard]] __device__ __forceinline__ uint32_t shifted(int i) const {
+  static __device__ __forceinline__ int shift(int i) {
     const int row = 8 * half_of(i), column = column_of(i);
     const int word = kTransposed ? dropout_word(column, row) : dropout_word(row, column);
-    return words_[column / 64] << (word + column / 32 % 2 * 4);
+    return word + column / 32 % 2 * 4;
+  }
+  [[nodiscard]] __device__ __forceinline__ uint32_t shifted(int i) const {
+    return words_[column_of(i) / 64] << shift(i);
   }
 
   template <class Place>
@@ -79,12 +100,11 @@ class KeepBits {
       const uint32_t column_group =
           static_cast<uint32_t>(site.column_at(16 * odd + 64 * word + 32 * call)) / 4 +
           dropout_group(lane_column());
-      const PhiloxBlock bits =
-          dropout.decide(key, dropout_counter(site.sequence.batch, site.head,
-                                              kTransposed ? column_group : row_group,
-                                              kTransposed ? row_group : column_group));
-#pragma unroll
-      for (int w = 0; w < 4; ++w) own |= (bits.word[w] & 0x80808080) >> (w + 4 * call);
+      const uint32_t bits =
+          dropout.decide_packed(key, dropout_counter(site.sequence.batch, site.head,
+                                                     kTransposed ? column_group : row_group,
+                                                     kTransposed ? row_group : column_group));
+      own = call == 0 ? bits : (own & 0xF0F0F0F0) | (bits >> 4 & 0x0F0F0F0F);
     }
     // From each side, the two bytes of this row's parity: see dropout_byte().
     constexpr uint32_t kEvenRow = kTransposed ? 0x6420 : 0x5410;

@@ -13,18 +13,15 @@ struct RowTotal {
 
 class OnlineSoftmax {
  public:
-  // Replaces each score by 2^(score * scale - offset). between(maxima) runs once each thread has
-  // its own.
-  template <Variant kVariant, int kColumns, class Between>
-  __device__ __forceinline__ void exponentiate(const ForwardProblem& p, Fragment<kColumns>& scores,
-                                               const Between& between) {
+  // Replaces each score by 2^(score * scale - offset).
+  template <Variant kVariant, int kColumns>
+  __device__ __forceinline__ void exponentiate(const ForwardProblem& p,
+                                               Fragment<kColumns>& scores) {
     const float scale = exponent_scale<kVariant>(p);
     // Two chains a row, for the maximum and for the sum, hide the arithmetic's latency.
     float peak[4] = {scores.x[0], scores.x[1], scores.x[2], scores.x[3]};
 #pragma unroll
     for (int i = 4; i < kColumns / 2; ++i) peak[i % 4] = fmaxf(peak[i % 4], scores.x[i]);
-
-    between(peak);
 
     float shift[2];
 #pragma unroll
@@ -40,6 +37,8 @@ class OnlineSoftmax {
       shift[half] = offset_[half] == -cuda::kInfinity ? 0.0F : offset_[half];
     }
 
+    settled_ = __all_sync(cuda::kAllLanes, fminf(offset_[0], offset_[1]) != -cuda::kInfinity);
+
     float sum[4] = {sum_[0] * factor_[0], 0, sum_[1] * factor_[1], 0};
 #pragma unroll
     for (int i = 0; i < kColumns / 2; ++i) {
@@ -50,16 +49,40 @@ class OnlineSoftmax {
     sum_[1] = sum[2] + sum[3];
   }
 
-  template <Variant kVariant, int kColumns>
-  __device__ __forceinline__ void exponentiate(const ForwardProblem& p,
-                                               Fragment<kColumns>& scores) {
-    exponentiate<kVariant>(p, scores, [](float (&)[4]) {});
-  }
-
-  // This loop never turns, as no sum is negative. It keeps ptxas from putting off the sums, which
-  // then fill the gaps between the exponentials.
-  __device__ __forceinline__ void complete_sums() const {
-    while (sum_[0] + sum_[1] < 0) __nanosleep(0);
+  // As exponentiate() and rescale(), and gives the weights rounded. Few tiles have a score far
+  // above all earlier ones, so this first tries the present offsets, which needs no maxima.
+  template <class T, Variant kVariant, int kColumns, int kDim>
+  __device__ __forceinline__ cuda::PackedFragment<kColumns> weigh(const ForwardProblem& p,
+                                                                  Fragment<kColumns>& scores,
+                                                                  Fragment<kDim>& out) {
+    // The first block is rounded last, when it can take the scores' registers.
+    cuda::PackedFragment<kColumns> weights;
+    Fragment<16> first;
+    const auto keep = [&](const Fragment<kColumns>& powers) {
+      weights = cuda::pack<T>(powers);
+      first = powers.template columns<16>(0);
+    };
+    float sum[2];
+    bool fits = false;
+    if (settled_) {
+      const float scale = exponent_scale<kVariant>(p);
+      Fragment<kColumns> powers;
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i) {
+        powers.x[i] = cuda::fast_exp2(fmaf(scores.x[i], scale, -offset_[half_of(i)]));
+        sum[half_of(i)] = i == 0 || i == 2 ? powers.x[i] : sum[half_of(i)] + powers.x[i];
+      }
+      keep(powers);
+      fits = __all_sync(cuda::kAllLanes, sum[0] + sum[1] <= kMostWeight);
+      if (fits) sum_[0] += sum[0], sum_[1] += sum[1];
+    }
+    if (!fits) {
+      exponentiate<kVariant>(p, scores);
+      rescale(out);
+      keep(scores);
+    }
+    weights.block[0] = cuda::pack<T>(first).block[0];
+    return weights;
   }
 
   // Brings what earlier tiles summed to the latest offset.
@@ -100,10 +123,12 @@ class OnlineSoftmax {
   // The offset follows the maximum only when that outgrows it by this much, so rescaling is rare.
   // The weights stay far below fp16's largest value.
   static constexpr float kSlack = 6;
+  static constexpr float kMostWeight = 0x1p14F;  // from weigh(), which fp16 still holds
 
   float offset_[2] = {-cuda::kInfinity, -cuda::kInfinity};
   float sum_[2] = {0, 0};  // this thread's share of each row
   float factor_[2] = {1, 1};
+  bool settled_ = false;  // each of the warp's rows has an offset
 };
 
 }  // namespace fastattn::attention

@@ -58,13 +58,21 @@ struct Site {
   }
 };
 
-// The columns that all 16 rows from `row` see, as far as lengths and the band go. Forward's rows
-// past the length are never stored, so they need no mask.
-template <bool kTransposed>
-__device__ __forceinline__ Range clear_columns(const Band& band, const Sequence& sequence,
+// The columns that all 16 queries from `row` see, as far as lengths and the band go. Queries past
+// the length are never stored, so they need no mask.
+__device__ __forceinline__ Range clear_keys(const Band& band, const Sequence& sequence, int row) {
+  return band.keys(sequence, row + 15, row);
+}
+
+// The same for 16 keys. Queries past the length are zeros, as are their dO and statistics, so they
+// add nothing unless a bias is read for them.
+template <Variant kVariant>
+__device__ __forceinline__ Range clear_queries(const Band& band, const Sequence& sequence,
                                                int row) {
-  if (!kTransposed) return band.keys(sequence, row + 15, row);
-  return row + 16 <= sequence.k_length ? band.queries(sequence, row + 15, row) : Range{0, 0};
+  if (row + 16 > sequence.k_length) return {0, 0};
+  Range clear = band.queries(sequence, row + 15, row);
+  if (!may_add_bias(kVariant) && clear.end == sequence.q_length) clear.end = Band::kUnbounded;
+  return clear;
 }
 
 // One bit for each of a thread's elements, a word for each of its two rows.
@@ -99,15 +107,23 @@ template <bool kTransposed, int kColumns>
 __device__ __forceinline__ Visibility band_visibility(const Band& band, const Site& site) {
   static_assert(kColumns <= 128, "a row's bits must fit in a word");
   const Sequence& sequence = site.sequence;
+  const auto exists = [&](int half) {
+    return site.row + lane_row() + 8 * half < (kTransposed ? sequence.k_length : sequence.q_length);
+  };
+  if (!band.bounded()) {
+    const uint32_t seen =
+        bits_before((kTransposed ? sequence.q_length : sequence.k_length) - site.column);
+    return {{exists(0) ? seen : 0, exists(1) ? seen : 0}};
+  }
   Visibility visible;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = site.row + lane_row() + 8 * half;
     const Range seen =
         kTransposed ? band.queries(sequence, row, row) : band.keys(sequence, row, row);
-    const bool exists = row < (kTransposed ? sequence.k_length : sequence.q_length);
     visible.rows[half] =
-        exists ? bits_before(seen.end - site.column) & ~bits_before(seen.begin - site.column) : 0;
+        exists(half) ? bits_before(seen.end - site.column) & ~bits_before(seen.begin - site.column)
+                     : 0;
   }
   return visible;
 }
@@ -179,8 +195,8 @@ struct NoStagedBias {
 };
 
 // Leaves scores that are base-2 exponents once multiplied by exponent_scale(). A hidden key has
-// -inf, or under a bias anything up to kHiddenBias. `clear` is from clear_columns(). Under a
-// cap, on_slope(i, x) gets its derivative.
+// -inf, or under a bias anything up to kHiddenBias. `clear` is from clear_keys() or
+// clear_queries(). Under a cap, on_slope(i, x) gets its derivative.
 template <class T, Variant kVariant, bool kTransposed, int kColumns, class OnSlope, class Staged>
 __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const Site& site, Range clear,
                                             Fragment<kColumns>& scores, const OnSlope& on_slope,

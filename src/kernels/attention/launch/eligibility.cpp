@@ -16,11 +16,15 @@ bool all_aligned(std::initializer_list<Rows> tensors) {
   return std::ranges::all_of(tensors, has_aligned_rows);
 }
 
+bool all_mappable(std::initializer_list<Rows> tensors, int32_t tokens) {
+  return std::ranges::all_of(
+      tensors, [&](const Rows& rows) { return cuda::is_tma_stride(rows.token_stride, tokens); });
+}
+
 bool are_keys_mappable(const ForwardProblem& p) {
   const bool paged = p.pages.entries != nullptr;
   const int32_t tokens = paged ? p.pages.page_size : p.keys.extent;
-  return (!paged || tokens % 8 == 0) && cuda::is_tma_stride(p.k.token_stride, tokens) &&
-         cuda::is_tma_stride(p.v.token_stride, tokens);
+  return (!paged || tokens % 8 == 0) && all_mappable({p.k, p.v}, tokens);
 }
 
 }  // namespace
@@ -40,7 +44,7 @@ const char* decline_tensors(const ForwardProblem& p, bool tma) {
     return "the batch is empty";
   }
   if (!all_aligned({p.q, p.k, p.v, p.out})) return kMisaligned;
-  if (tma && !(cuda::is_tma_stride(p.q.token_stride, p.queries.extent) && are_keys_mappable(p)))
+  if (tma && !(all_mappable({p.q, p.out}, p.queries.extent) && are_keys_mappable(p)))
     return kUnmappable;
   return nullptr;
 }
@@ -50,7 +54,9 @@ const char* decline_tensors(const BackwardProblem& p, bool tma) {
     return reason;
   }
   if (!all_aligned({p.dout, p.dq, p.dk, p.dv})) return kMisaligned;
-  return tma && !cuda::is_tma_stride(p.dout.token_stride, p.queries.extent) ? kUnmappable : nullptr;
+  const bool mappable =
+      all_mappable({p.dout, p.dq}, p.queries.extent) && all_mappable({p.dk, p.dv}, p.keys.extent);
+  return tma && !mappable ? kUnmappable : nullptr;
 }
 
 }  // namespace fastattn::attention

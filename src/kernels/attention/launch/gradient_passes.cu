@@ -51,8 +51,9 @@ __device__ float add_dot(float sum, uint4 a, uint4 b) {
 template <class T>
 __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__ Params params) {
   const auto& [p, schedule, buffers] = params;
-  cuda::wait_for_previous_kernel();
   cuda::release_next_kernel();
+  // Without a list, one block waits on behalf of the next kernel, which does need its own.
+  if (schedule.list != nullptr || blockIdx.x == gridDim.x - 1) cuda::wait_for_previous_kernel();
   Work work;
   if (!find_work(schedule, reversed_ticket(), work)) return;
   const Sequence& sequence = work.sequence;
@@ -85,7 +86,7 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
   }
   if (reports) {
     const int64_t index = buffers.index(sequence, work.head, own_query);
-    buffers.lse[index] = lse <= kHiddenBias ? cuda::kInfinity : lse * cuda::kLog2E;
+    buffers.lse[index] = base_2_lse(lse);
     if (p.dlse.data != nullptr && lse != -cuda::kInfinity)
       delta -= *p.dlse.row<float>(sequence.batch, sequence.q_start + own_query, work.head);
     buffers.delta[index] = delta;
@@ -138,6 +139,16 @@ __global__ void __launch_bounds__(kThreads) end_kernel(const __grid_constant__ P
   }
 }
 
+// Takes a ragged batch as one sequence, and so can run beside the kernel that makes the lists.
+Schedule over_all_tokens(const BackwardProblem& problem) {
+  const int32_t tokens = problem.queries.extent, tiles = ceil_div(tokens, kTile);
+  Schedule schedule{};
+  schedule.alike = {{1, 0, tokens, 0, problem.keys.max_length}, 0, tiles, problem.heads};
+  schedule.heads = problem.heads;
+  schedule.tickets = tiles * problem.heads;
+  return schedule;
+}
+
 }  // namespace
 
 BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, int dim,
@@ -153,6 +164,12 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, 
   buffers.turn_rows = problem.deterministic ? buffers.rows / 16 + problem.batch : 0;
   buffers.turns = cutter.take<int32_t>(2 * buffers.turn_rows * problem.heads);
   buffers.dq = cutter.take<float>(buffers.rows * problem.heads * dim);
+  if (buffers.are_all_direct(problem)) {
+    // A tile of keys then writes every row of dq, so the first pass needs nothing from the lengths.
+    scratch.keys.tiles.tiling.lists_empty = true;
+    if (problem.queries.ragged && problem.dsinks.data == nullptr)
+      scratch.queries.schedule = over_all_tokens(problem);
+  }
   return scratch;
 }
 
@@ -160,7 +177,10 @@ void begin_backward(const BackwardProblem& problem, const BackwardScratch& scrat
                     const Launch& launch) {
   cuda::clear(scratch.buffers.turns, 2 * scratch.buffers.turn_rows * problem.heads, launch.stream);
   begin_sinks_gradient(problem, scratch.buffers, launch.stream);
-  const bool prepared = prepare_backward(problem, {scratch.keys.tiles, scratch.queries}, launch);
+  const bool prepared =
+      scratch.queries.schedule.list != nullptr
+          ? prepare_backward(problem, {scratch.keys.tiles, scratch.queries}, launch)
+          : prepare_backward(problem, {scratch.keys.tiles}, launch);
   const Params params{problem, scratch.queries.schedule, scratch.buffers};
   const cuda::Grid grid{params.schedule.tickets, kThreads, 0, prepared && scratch.overlapped};
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
@@ -170,7 +190,7 @@ void begin_backward(const BackwardProblem& problem, const BackwardScratch& scrat
 
 void end_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
                   const Launch& launch) {
-  if (problem.keys.max_length > scratch.buffers.direct_keys) {
+  if (!scratch.buffers.are_all_direct(problem)) {
     const Params params{problem, scratch.queries.schedule, scratch.buffers};
     const cuda::Grid grid{params.schedule.tickets, kThreads, 0, scratch.overlapped};
     cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {

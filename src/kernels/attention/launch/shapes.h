@@ -31,8 +31,13 @@ struct Whole : Shape {
   static constexpr bool kTakesSequences = true;
 };
 
-// So a block does, if there are enough to keep an H100 evenly busy, and what all the blocks stream
-// again for each tile of keys stays in L2.
+// Whether the backward kernel can compute the queries' statistics itself.
+template <class Shape>
+inline constexpr bool kMayWorkAlone =
+    Shape::kTakesSequences && Shape::kDim == 64 && Shape::kKeys == 64;
+
+// A block takes whole sequences if there are enough to keep an H100 evenly busy, and what all the
+// blocks stream again for each tile of keys stays in L2.
 template <class Shape>
 bool suits_whole_sequences(const ForwardProblem& p) {
   constexpr int64_t kMostStreamed = 32768 / Shape::kDim / Shape::kResident, kMostKeys = 512,

@@ -1,7 +1,8 @@
 // The host's side of the Hopper kernels.
 #pragma once
 
-#include "kernels/attention/backward_sm90.cuh"
+#include "kernels/attention/backward_sm90/narrow.cuh"
+#include "kernels/attention/backward_sm90/wide.cuh"
 #include "kernels/attention/forward_sm90.cuh"
 #include "kernels/attention/launch/gradient_passes.h"
 #include "kernels/attention/launch/kernels.h"
@@ -9,11 +10,22 @@
 
 namespace fastattn::attention {
 
+template <class T, class Shape, Variant kVariant>
+using BackwardSm90 = std::conditional_t<Shape::kDim <= 128, NarrowBackwardSm90<T, Shape, kVariant>,
+                                        WideBackwardSm90<T, Shape, kVariant>>;
+
 inline cuda::SequenceMap map_rows(const ForwardProblem& problem, const Rows& rows, int tokens,
                                   int tile) {
   return cuda::make_sequence_map(
       {rows.data, tokens, problem.head_dim, rows.batch_stride, rows.token_stride, rows.head_stride},
       problem.gather != nullptr ? gathered_run(problem.sparsity.layout.size()) : tile);
+}
+
+// Each warp writes its own rows.
+inline cuda::SequenceMap map_results(const ForwardProblem& problem, const Rows& rows, int tokens) {
+  return cuda::make_sequence_map(
+      {rows.data, tokens, problem.head_dim, rows.batch_stride, rows.token_stride, rows.head_stride},
+      16);
 }
 
 inline cuda::SequenceMap map_keys(const ForwardProblem& problem, const Rows& rows, int tile) {
@@ -47,12 +59,21 @@ void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   const ForwardSm90Params params{map_rows(p, p.q, p.queries.extent, Shape::kQueries),
                                  map_keys(p, p.k, Shape::kKeys),
                                  map_keys(p, p.v, Shape::kKeys),
+                                 map_results(p, p.out, p.queries.extent),
                                  p,
                                  owned.tiles.schedule,
                                  masked_table(p, owned, launch)};
   const bool prepared = prepare_forward(p, {owned.tiles}, launch);
   launch_variant<ForwardSm90, Shape, cuda::kHopperSharedBytes>(params, blocks, prepared,
                                                                launch.stream);
+}
+
+// Whether the kernel needs no pass before it. No sums then need zeroing, and no other kernel reads
+// the statistics.
+template <class Shape>
+bool may_work_alone(const BackwardProblem& p, const GradientBuffers& buffers) {
+  return kMayWorkAlone<Shape> && buffers.are_all_direct(p) && p.dlse.data == nullptr &&
+         p.dbias.data == nullptr && p.dsinks.data == nullptr;
 }
 
 template <class Shape>
@@ -72,16 +93,30 @@ void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch)
   const int32_t blocks = p.deterministic
                              ? schedule.tickets
                              : persistent_blocks<Shape, Shape::kStages != 1>(p, schedule, launch);
-  const BackwardSm90Params params{map_rows(p, p.q, p.queries.extent, Shape::kQueries),
+  const bool alone = may_work_alone<Shape>(p, scratch.buffers);
+  const auto map_queries = [&](const Rows& rows) {
+    return map_rows(p, rows, p.queries.extent, Shape::kQueries);
+  };
+  const BackwardSm90Params params{map_queries(p.q),
                                   map_keys(p, p.k, Shape::kKeys),
                                   map_keys(p, p.v, Shape::kKeys),
-                                  map_rows(p, p.dout, p.queries.extent, Shape::kQueries),
+                                  map_queries(p.dout),
+                                  map_results(p, p.dq, p.queries.extent),
+                                  map_results(p, p.dk, p.keys.extent),
+                                  map_results(p, p.dv, p.keys.extent),
+                                  alone ? map_queries(p.out) : cuda::SequenceMap{},
                                   p,
                                   schedule,
                                   masked_table(p, scratch.keys, launch),
-                                  scratch.buffers};
-  begin_backward(p, scratch, launch);
-  launch_variant<BackwardSm90, Shape, cuda::kHopperSharedBytes>(params, blocks, true,
+                                  scratch.buffers,
+                                  alone};
+  bool follows = true;
+  if (alone) {
+    follows = prepare_backward(p, {scratch.keys.tiles}, launch);
+  } else {
+    begin_backward(p, scratch, launch);
+  }
+  launch_variant<BackwardSm90, Shape, cuda::kHopperSharedBytes>(params, blocks, follows,
                                                                 launch.stream);
   end_backward(p, scratch, launch);
 }

@@ -1,0 +1,196 @@
+// A consumer warp's way to global memory for dQ: added to the fp32 sums by bulk copies, in turn if
+// the call is deterministic, or rounded into dq by the last tile of a direct sequence.
+#pragma once
+
+#include "cuda/turnstile.cuh"
+#include "kernels/attention/backward_sm90/block.cuh"
+
+namespace fastattn::attention {
+
+// A warp's 16 queries of a step's dQ.
+struct DqPart {
+  static constexpr int kNoQuery = INT32_MAX;
+  int head = 0, query = kNoQuery;
+
+  [[nodiscard]] __device__ __forceinline__ bool exists() const { return query != kNoQuery; }
+};
+
+// Each call names the stage of the part's keys, and reads the work from there anew. Otherwise its
+// addresses would take up registers through the whole loop.
+template <class T, class Block>
+class DqWriter {
+ public:
+  using Shape = Block::Shape;
+  using Staging = Block::Staging;
+  static constexpr int kColumns = Block::kDqColumns, kSlab = Block::kSlab;
+
+  __device__ __forceinline__ DqWriter(const BackwardSm90Params& params, Block::Shared& shared,
+                                      int warp)
+      : params_(params), p_(params.problem), shared_(shared), warp_(warp) {
+    if (lane_index() == 0) shared_.held_turn[warp_] = nullptr;
+  }
+
+  // Starts to bring the sums that emit() will round to the staging.
+  __device__ __forceinline__ void fetch_sums(uint32_t stage, DqPart part, int column) {
+    if (!takes_sequence()) return;
+    const Work& work = shared_.work[stage];
+    const int rows = work.sequence.q_length - part.query;
+    if (work.tile != 0 || rows <= 0 || !has_sums(work, part.query)) return;
+    Staging& staging = staging_for_sums();
+#pragma unroll
+    for (int slab = 0; slab < kColumns / kSlab; ++slab) {
+      const float* from =
+          params_.buffers.dq_row(work.sequence, part.head, column / kSlab + slab, part.query) +
+          4 * lane_index();
+      const uint32_t to = cuda::shared_address(staging.sums[slab]) + 16 * lane_index();
+#pragma unroll
+      for (int row = 0; row < 16; row += 4)
+        cuda::copy_async<16>(to + row * kSlab * sizeof(float), from + row * kSlab,
+                             row + lane_index() / 8 < rows);
+    }
+  }
+
+  __device__ __forceinline__ void emit(uint32_t stage, DqPart part, int column,
+                                       const Fragment<kColumns>& dq) {
+    const Work work = shared_.work[stage];
+    const int rows = min(work.sequence.q_length - part.query, 16);
+    if (rows <= 0) return;
+    const auto sums = [&](int slab) {
+      return params_.buffers.dq_row(work.sequence, part.head, column / kSlab + slab, part.query);
+    };
+    if (Block::rounds_dq(params_, work)) {
+      round(work, part, column, dq);
+    } else {
+      send(sums, rows, dq, !takes_sequence() || has_sums(work, part.query));
+    }
+  }
+
+  // Before a part's first emit(). The columns from 0 have one turn, and the others another.
+  __device__ __forceinline__ void take_turn(uint32_t stage, DqPart part, int column) {
+    if (!takes_turns()) return;
+    const auto [sequence, head, tile] = shared_.work[stage];
+    if (Block::is_direct(params_, sequence) || part.query >= sequence.q_length) return;
+    int32_t* counter = params_.buffers.turn(sequence, part.head, part.query) + (column > 0 ? 1 : 0);
+    hand_on_turn(counter);
+    cuda::await_turn(counter, earlier_visitors<Shape::kKeys>(p_.band, sequence,
+                                                             part.query & -Shape::kQueries, tile));
+  }
+  // After a tile's last emit().
+  __device__ __forceinline__ void end_turn() {
+    if (takes_turns()) hand_on_turn(nullptr);
+  }
+
+  // The warp's rows of dK or dV, from `key`. `first` counts the slabs that the tile has sent.
+  template <int kDim>
+  __device__ __forceinline__ void send_keys(const cuda::SequenceMap& map, const Sequence& sequence,
+                                            int head, int key, const Fragment<kDim>& sums,
+                                            int first) {
+    constexpr int kRoom = sizeof(Staging::rows) / sizeof(Staging::rows[0]);
+    const cuda::Box box =
+        cuda::locate(map, {sequence.batch, head, sequence.k_start, sequence.k_length}, key);
+#pragma unroll
+    for (int column = 0; column < kDim; column += 64) {
+      const int slab = (first + column / 64) % kRoom;
+      if (slab == 0) free_staging();
+      cuda::send_rows<T>(map, box, column, sums.template columns<64>(column),
+                         shared_.staging[warp_].rows[slab]);
+    }
+  }
+
+  __device__ __forceinline__ Staging& free_staging() {
+    cuda::wait_for_bulk_reads();
+    __syncwarp();
+    return shared_.staging[warp_];
+  }
+
+ private:
+  // In a direct sequence, the warp's earlier sums must have arrived before it reads or adds to
+  // them.
+  __device__ __forceinline__ Staging& staging_for_sums() {
+    if (Shape::kTakesSequences && sending_) cuda::wait_for_bulk_writes();
+    sending_ = false;
+    return free_staging();
+  }
+
+  [[nodiscard]] __device__ __forceinline__ bool takes_sequence() const {
+    return Shape::kTakesSequences && params_.buffers.direct_keys > Shape::kKeys;
+  }
+  // Whether a later tile of keys of a direct sequence has left sums for this query.
+  [[nodiscard]] __device__ __forceinline__ bool has_sums(const Work& work, int query) const {
+    const int last = min((query & -Shape::kQueries) + Shape::kQueries, work.sequence.q_length) - 1;
+    return takes_sequence() &&
+           p_.band.keys(work.sequence, last, last).end > (work.tile + 1) * Shape::kKeys;
+  }
+
+  // Where a fragment's elements i and i + 1 lie in their slab.
+  static __device__ __forceinline__ uint32_t place_of(int i) {
+    return (lane_row() + 8 * half_of(i)) * kSlab +
+           GradientBuffers::position(lane_row(), column_of(i)) + lane_column();
+  }
+
+  __device__ __forceinline__ void round(const Work& work, DqPart part, int column,
+                                        Fragment<kColumns> total) {
+    Staging& staging = free_staging();
+    if (has_sums(work, part.query)) {
+      cuda::wait_for_own_copies();
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; i += 2) {
+        const float2 pair =
+            *reinterpret_cast<const float2*>(staging.sums[column_of(i) / kSlab] + place_of(i));
+        total.x[i] += pair.x, total.x[i + 1] += pair.y;
+      }
+      __syncwarp();
+    }
+    total.scale(p_.scale);
+    const Sequence& sequence = work.sequence;
+    if constexpr (kColumns == 64) {
+      const cuda::SequenceSpan span{sequence.batch, part.head, sequence.q_start, sequence.q_length};
+      cuda::send_rows<T>(params_.dq, cuda::locate(params_.dq, span, part.query), column, total,
+                         staging.rows[0]);
+    } else {
+      cuda::store_rows(query_rows<T>(p_, p_.dq, sequence, part.head, part.query, column), total,
+                       staging.rows[0], 0);
+    }
+  }
+
+  template <class Sums>
+  __device__ __forceinline__ void send(const Sums& sums, int rows, const Fragment<kColumns>& dq,
+                                       bool adds) {
+    Staging& staging = staging_for_sums();
+    sending_ = true;
+#pragma unroll
+    for (int i = 0; i < kColumns / 2; i += 2)
+      cuda::store_shared(cuda::shared_address(staging.sums[column_of(i) / kSlab] + place_of(i)),
+                         dq.x[i], dq.x[i + 1]);
+    cuda::fence_async_proxy();
+    __syncwarp();
+    if (lane_index() == 0) {
+#pragma unroll
+      for (int slab = 0; slab < kColumns / kSlab; ++slab)
+        cuda::bulk_write(sums(slab), cuda::shared_address(staging.sums[slab]),
+                         rows * kSlab * sizeof(float), adds);
+    }
+  }
+
+  [[nodiscard]] __device__ __forceinline__ bool takes_turns() const {
+    return !Shape::kGathers && p_.deterministic;
+  }
+  // The warp holds a turn until its next step, by when its additions have long been made.
+  __device__ __forceinline__ void hand_on_turn(int32_t* next) {
+    if (lane_index() == 0) {
+      cuda::wait_for_bulk_writes();
+      if (shared_.held_turn[warp_] != nullptr) cuda::end_turn(shared_.held_turn[warp_]);
+      shared_.held_turn[warp_] = next;
+    }
+    __syncwarp();
+  }
+
+  const BackwardSm90Params& params_;
+  const BackwardProblem& p_;
+  Block::Shared& shared_;
+  int warp_;
+  bool sending_ = false;  // sums, which may not have arrived
+};
+
+}  // namespace fastattn::attention
