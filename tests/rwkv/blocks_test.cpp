@@ -176,6 +176,18 @@ TEST_P(RwkvBlocks, SanitizeOneWideRow) {
   check_cases(device(), in_alternate_types(cases), run);
 }
 
+TEST_P(RwkvBlocks, SanitizeFewWideRows) {
+  Cases cases{{.batch = {12}, .width = 8464, .types = kBytes, .kind = Kind::kHead}};
+  for (const int transposed : {0, 15})
+    cases.push_back({.batch = {3, 4, {4, 0, 1}},
+                     .channels = 8464,
+                     .width = 16,
+                     .types = kBytes,
+                     .transposed = transposed,
+                     .in_place = transposed != 0});
+  check_cases(device(), in_alternate_types(cases), run);
+}
+
 TEST_P(RwkvBlocks, BatchEqualsItsRowsAlone) {
   check(device(), {{.batch = {4, 40, {40, 1, 0, 13}}, .rows_alone = true},
                    {.batch = {3, 7, {2, 7, 1}}, .types = kBytes, .rows_alone = true}});

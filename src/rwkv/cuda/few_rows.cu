@@ -2,10 +2,11 @@
 // for a strip of outputs, and its warps take turns along them. Weights go from global memory to the
 // tensor cores through registers alone. In TensorFloat-32, x * ry needs no scaling to stay in
 // range.
+#include <array>
+
 #include "cuda/chunk.cuh"
 #include "cuda/streaming.cuh"
 #include "cuda/tf32.cuh"
-#include "kernels/general_product.cuh"
 #include "rwkv/cuda/members.cuh"
 
 namespace fastattn::rwkv {
@@ -17,8 +18,7 @@ using cuda::lane_row;
 
 constexpr int kThreads = 256, kWarps = kThreads / 32;
 constexpr int kRows = 16, kStrip = 128, kTiles = kStrip / 8;
-constexpr int kStep = 8 * 4 * kWarps;  // inputs: eight to a thread, which four lanes do not share
-constexpr int kStages = 3;
+constexpr int kStep = 256;  // inputs
 
 struct Terms {
   float scaled, plain, shifted;  // the sums of x * ry, of x and of x * my
@@ -30,86 +30,63 @@ struct Shared {
   float rx[kStrip], mx[kStrip];
 };
 
-// A thread's eight inputs, for one output from each tile of eight.
+// A thread's part of a step: its inputs, for one output from each of its warp's tiles of eight.
+// Every load is of 16 weights, which gives the two layouts parts of different shapes.
 template <bool kInputMajor>
 struct Weights {
-  uint32_t words[2 * kTiles];
+  static constexpr int kInputs = kInputMajor ? 16 : 8, kOwnTiles = 128 / kInputs;
+  static constexpr int kParts = kStep / (4 * kInputs);  // warps that share a tile
+  static_assert(kParts * kTiles == kWarps * kOwnTiles);
+  uint4 pieces[8];
 
   // Within the strip.
   static __device__ __forceinline__ int output_of(int tile, int column) {
     return kInputMajor ? 8 * tile + column : kTiles * column + tile;
   }
 
-  __device__ __forceinline__ void load(const Weight& weight, int first_output, int input) {
+  __device__ __forceinline__ void load(const Weight& weight, int output, int input) {
     const StridedMatrix& matrix = weight.matrix;
-    const int output = first_output + output_of(0, lane_row());
     const int outputs = input < weight.inputs ? weight.outputs - output : 0;
-    const uint8_t* from = static_cast<const uint8_t*>(matrix.data) + input * matrix.row_stride +
-                          output * matrix.column_stride;
-    if constexpr (kInputMajor) {
+    const int64_t pitch = kInputMajor ? 8 * matrix.column_stride : matrix.row_stride;
+    const uint8_t* from =
+        static_cast<const uint8_t*>(matrix.data) +
+        (kInputMajor ? output * matrix.column_stride + input : input * pitch + output);
 #pragma unroll
-      for (int tile = 0; tile < kTiles; ++tile, from += 8 * matrix.column_stride) {
-        uint2 piece{};
-        if (8 * tile < outputs) piece = __ldcs(reinterpret_cast<const uint2*>(from));
-        words[2 * tile] = piece.x, words[2 * tile + 1] = piece.y;
-      }
-    } else {
-#pragma unroll
-      for (int i = 0; i < 8; ++i, from += matrix.row_stride) {
-        const uint4 piece = outputs > 0 ? cuda::load_once(from) : uint4{};
-        words[4 * i] = piece.x, words[4 * i + 1] = piece.y;
-        words[4 * i + 2] = piece.z, words[4 * i + 3] = piece.w;
-      }
-    }
+    for (int i = 0; i < 8; ++i, from += pitch)
+      pieces[i] = (kInputMajor ? 8 * i : 0) < outputs ? cuda::load_once(from) : uint4{};
   }
 
   [[nodiscard]] __device__ __forceinline__ float centred(int tile, int i) const {
-    const int byte = kInputMajor ? 8 * tile + i : kTiles * i + tile;
-    return centred_weight(words[byte / 4], byte % 4);
+    return centred_weight(pieces[kInputMajor ? tile : i], kInputMajor ? i : tile);
   }
 };
 
-// A scale of T or float32. It stays as loaded until it is used, so that nothing waits for it.
-template <class T>
-struct LoadedScale {
-  uint32_t bits;
-
-  __device__ __forceinline__ void load(const StridedMatrix& scales, int input) {
-    const int64_t at = scales.offset + input * scales.row_stride;
-    bits = scales.dtype == FASTATTN_DTYPE_FLOAT32 ? static_cast<const uint32_t*>(scales.data)[at]
-                                                  : static_cast<const uint16_t*>(scales.data)[at];
-  }
-  [[nodiscard]] __device__ __forceinline__ float get(const StridedMatrix& scales) const {
-    return scales.dtype == FASTATTN_DTYPE_FLOAT32 ? __uint_as_float(bits)
-                                                  : cuda::unpack_pair<T>(bits).x;
-  }
-};
-
-// The same inputs of the thread's two rows, and the scales of the one at lane_row().
+// Eight of those inputs for the thread's two rows, and the scales of the one at lane_row().
 template <class T>
 struct Inputs {
   cuda::Chunk<T> x[2];
-  LoadedScale<T> ry, my;
+  cuda::AnyElement ry, my;
 
   __device__ __forceinline__ void load(const FinishedProduct& p, int input) {
-    *this = {};
-    if (input >= p.weight.inputs) return;
+    const bool exists = input < p.weight.inputs;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = lane_row() + 8 * half;
-      if (row < p.finish.batch.rows())
+      x[half] = {};
+      if (exists && row < p.finish.batch.rows())
         x[half].load(static_cast<const T*>(p.x.data) + row * p.x.row_stride + input);
     }
-    ry.load(p.weight.ry, input + lane_row());
-    my.load(p.weight.my, input + lane_row());
+    ry = load_scale(p.weight.ry, input + lane_row(), exists);
+    my = load_scale(p.weight.my, input + lane_row(), exists);
   }
 };
 
-template <class T, bool kInputMajor>
-__device__ __forceinline__ void add_step(const Weight& weight, const Inputs<T>& inputs,
-                                         const Weights<kInputMajor>& weights,
-                                         float (&sums)[kTiles][4], Terms (&terms)[2]) {
-  const float own_ry = inputs.ry.get(weight.ry), own_my = inputs.my.get(weight.my);
+// `from` is the chunk's first input among the thread's.
+template <class T, class Own>
+__device__ __forceinline__ void add_chunk(const Weight& weight, const Inputs<T>& inputs,
+                                          const Own& weights, int from,
+                                          float (&sums)[Own::kOwnTiles][4], Terms (&terms)[2]) {
+  const float own_ry = inputs.ry.get(weight.ry.dtype), own_my = inputs.my.get(weight.my.dtype);
 #pragma unroll
   for (int first = 0; first < 8; first += 2) {
     cuda::Block scaled;
@@ -126,9 +103,9 @@ __device__ __forceinline__ void add_step(const Weight& weight, const Inputs<T>& 
       }
     }
 #pragma unroll
-    for (int tile = 0; tile < kTiles; ++tile) {
-      cuda::mma_tf32(sums[tile], scaled, weights.centred(tile, first),
-                     weights.centred(tile, first + 1));
+    for (int tile = 0; tile < Own::kOwnTiles; ++tile) {
+      cuda::mma_tf32(sums[tile], scaled, weights.centred(tile, from + first),
+                     weights.centred(tile, from + first + 1));
     }
   }
 }
@@ -141,7 +118,7 @@ __device__ __forceinline__ void finish_strip(const FinishedProduct& p, const Sha
   const Pointwise& finish = p.finish;
   float sums[2][2 * kOwnTiles] = {};
 #pragma unroll
-  for (int part = 0; part < kWarps; ++part) {
+  for (int part = 0; part < Weights<kInputMajor>::kParts; ++part) {
 #pragma unroll
     for (int own = 0; own < kOwnTiles; ++own) {
       const float4 more = shared.sums[part][warp * kOwnTiles + own][lane_index()];
@@ -152,9 +129,10 @@ __device__ __forceinline__ void finish_strip(const FinishedProduct& p, const Sha
 #pragma unroll 1
   for (int row = lane_row(); row < finish.batch.rows(); row += 8) {
     Terms terms{};
-    for (const auto& part : shared.terms) {
-      terms.scaled += part[row].scaled, terms.plain += part[row].plain;
-      terms.shifted += part[row].shifted;
+#pragma unroll
+    for (int part = 0; part < Weights<kInputMajor>::kParts; ++part) {
+      const auto [scaled, plain, shifted] = shared.terms[part][row];
+      terms.scaled += scaled, terms.plain += plain, terms.shifted += shifted;
     }
     const int b = row / finish.batch.tokens, t = row % finish.batch.tokens;
     const Member member = finish.batch.member(b);
@@ -175,42 +153,50 @@ __device__ __forceinline__ void finish_strip(const FinishedProduct& p, const Sha
 template <class T, bool kInputMajor>
 __global__ void __launch_bounds__(kThreads, 1)
     few_rows_kernel(const __grid_constant__ FinishedProduct p) {
+  using Own = Weights<kInputMajor>;
+  constexpr int kChunks = Own::kInputs / 8;
   auto& shared = cuda::dynamic_shared<Shared>();
   const Weight& weight = p.weight;
-  const int warp = cuda::warp_index(), own_input = 32 * warp + 4 * lane_column();
   const auto first = static_cast<int>(blockIdx.x * kStrip), own = static_cast<int>(threadIdx.x);
+  const int warp = cuda::warp_index(), part = warp % Own::kParts,
+            first_tile = warp / Own::kParts * Own::kOwnTiles;
+  const int own_input = (4 * part + lane_index() % 4) * Own::kInputs,
+            own_output = first + Own::output_of(first_tile, lane_row());
 
-  Weights<kInputMajor> weights[kStages];
-  Inputs<T> inputs[kStages];
-  weights[0].load(weight, first, own_input);
+  Own next_weights;
+  std::array<Inputs<T>, kChunks> next_inputs;
+  const auto load_inputs = [&](int input) {
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk)
+      next_inputs[chunk].load(p, input + own_input + 8 * chunk);
+  };
+  next_weights.load(weight, own_output, own_input);
   const bool holds_scales = own < kStrip && first + own < weight.outputs;
-  const float rx = holds_scales ? fastattn::element(weight.rx, first + own, 0) : 0,
-              mx = holds_scales ? fastattn::element(weight.mx, first + own, 0) : 0;
+  const cuda::AnyElement rx = load_scale(weight.rx, first + own, holds_scales),
+                         mx = load_scale(weight.mx, first + own, holds_scales);
   join_stream(false);
-#pragma unroll
-  for (int stage = 0; stage < kStages; ++stage) {
-    inputs[stage].load(p, stage * kStep + own_input);
-    if (stage > 0) weights[stage].load(weight, first, stage * kStep + own_input);
-  }
-  if (holds_scales) shared.rx[own] = rx, shared.mx[own] = mx;
+  load_inputs(0);
+  if (holds_scales)
+    shared.rx[own] = rx.get(weight.rx.dtype), shared.mx[own] = mx.get(weight.mx.dtype);
 
-  float sums[kTiles][4] = {};
+  float sums[Own::kOwnTiles][4] = {};
   Terms terms[2] = {};
+  // More steps in flight would not help: a warp that waits for one of these loads waits for all.
 #pragma unroll 1
-  for (int input = 0; input < weight.inputs;) {
+  for (int input = 0; input < weight.inputs; input += kStep) {
+    const Own weights = next_weights;
+    const auto inputs = next_inputs;
+    next_weights.load(weight, own_output, input + kStep + own_input);
+    load_inputs(input + kStep);
 #pragma unroll
-    for (int stage = 0; stage < kStages; ++stage, input += kStep) {
-      if (input >= weight.inputs) break;
-      add_step(weight, inputs[stage], weights[stage], sums, terms);
-      inputs[stage].load(p, input + kStages * kStep + own_input);
-      weights[stage].load(weight, first, input + kStages * kStep + own_input);
-    }
+    for (int chunk = 0; chunk < kChunks; ++chunk)
+      add_chunk(weight, inputs[chunk], weights, 8 * chunk, sums, terms);
   }
 
 #pragma unroll
-  for (int tile = 0; tile < kTiles; ++tile) {
+  for (int tile = 0; tile < Own::kOwnTiles; ++tile) {
     const auto& [a, b, c, d] = sums[tile];
-    shared.sums[warp][tile][lane_index()] = {a, b, c, d};
+    shared.sums[part][first_tile + tile][lane_index()] = {a, b, c, d};
   }
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -226,15 +212,12 @@ __global__ void __launch_bounds__(kThreads, 1)
 }  // namespace
 
 bool suits_few_rows(const StridedMatrix& x, const Weight& weight, int32_t rows) {
-  // The strips must keep most of the card busy, and for longer than it takes to finish one.
+  // The strips must fill most of the card, once. Sliced sums have a cost of their own, but stream
+  // many inputs faster for up to eight rows.
   const int strips = ceil_div(weight.outputs, kStrip);
-  const bool pays = 3 * strips >= 2 * round_up(strips, kWave) && weight.inputs >= 4 * kStep;
-  const auto suits = [&](const StridedMatrix& scales) {
-    return scales.dtype == x.dtype || scales.dtype == FASTATTN_DTYPE_FLOAT32;
-  };
+  const bool pays = 2 * strips > kWave && strips <= kWave && (rows > 8 || weight.inputs < 4096);
   return pays && weight.quantized() && rows <= kRows && weight.inputs % 8 == 0 &&
-         suits_skinny(x, weight, rows) && has_chunks(x, rows) && suits(weight.ry) &&
-         suits(weight.my);
+         suits_skinny(x, weight, rows) && has_chunks(x, rows);
 }
 
 void launch_few_rows(const FinishedProduct& product, const Launch& launch) {

@@ -3,6 +3,7 @@
 
 #include <climits>
 
+#include "cuda/any_chunk.cuh"
 #include "cuda/fault.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/numeric.cuh"
@@ -62,9 +63,19 @@ __device__ __forceinline__ float total(const Sums& sums, int b, int t, int c) {
   return sum;
 }
 
-// Q - 128, for one byte of a word. The float32 pattern 0x4B000000 | Q is 2^23 + Q.
-__device__ __forceinline__ float centred_weight(uint32_t word, int byte) {
-  return __uint_as_float(__byte_perm(word, 0x4B000000, 0x7440 | byte)) - (0x1p23F + 128);
+// Q - 128, for one byte of 16. The float32 pattern 0x4B000000 | Q is 2^23 + Q. The lane's index
+// is never picked: it only keeps the pattern in a register, so that the selector needs none.
+__device__ __forceinline__ float centred_weight(uint4 piece, int byte) {
+  const uint32_t words[4] = {piece.x, piece.y, piece.z, piece.w};
+  return __uint_as_float(
+             __byte_perm(words[byte / 4], 0x4B000000 | cuda::lane_index(), 0x7650 | byte % 4)) -
+         (0x1p23F + 128);
+}
+
+// One of a weight's scales, to be read by get(scales.dtype).
+__device__ __forceinline__ cuda::AnyElement load_scale(const StridedMatrix& scales, int index,
+                                                       bool exists) {
+  return {scales.data, scales.dtype, scales.from(index, 0).offset, exists};
 }
 
 __device__ inline float sigmoid(float x) {

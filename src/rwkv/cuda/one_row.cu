@@ -4,7 +4,6 @@
 
 #include "cuda/any_chunk.cuh"
 #include "cuda/streaming.cuh"
-#include "kernels/general_product.cuh"
 #include "rwkv/cuda/members.cuh"
 
 namespace fastattn::rwkv {
@@ -45,8 +44,7 @@ struct Pieces {
   }
 
   [[nodiscard]] __device__ __forceinline__ float centred(int i, int byte) const {
-    const uint32_t words[4] = {piece[i].x, piece[i].y, piece[i].z, piece[i].w};
-    return centred_weight(words[byte / 4], byte % 4);
+    return centred_weight(piece[i], byte);
   }
 };
 
@@ -121,19 +119,27 @@ struct AcrossInputs {
 };
 
 // The thread's eight inputs of a round.
-__device__ __forceinline__ void scale_inputs(const FinishedProduct& p, int round, Shared& shared,
-                                             float (&terms)[4]) {
-  const int first = round + 8 * static_cast<int>(threadIdx.x);
-  const auto load = [&](const StridedMatrix& vector) {
-    return cuda::AnyChunk(vector.data, vector.dtype, first, first < p.weight.inputs);
-  };
-  const cuda::AnyChunk x = load(p.x), ry = load(p.weight.ry), my = load(p.weight.my);
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    terms[0] += shared.at(first)[i] = x[i] * ry[i];
-    terms[1] += x[i], terms[2] += x[i] * my[i];
+struct Inputs {
+  cuda::AnyChunk x, ry, my;
+
+  static __device__ __forceinline__ int first(int round) {
+    return round + 8 * static_cast<int>(threadIdx.x);
   }
-}
+  static __device__ __forceinline__ Inputs load(const FinishedProduct& p, int round) {
+    const auto chunk = [&](const StridedMatrix& vector) {
+      return cuda::AnyChunk(vector.data, vector.dtype, first(round),
+                            first(round) < p.weight.inputs);
+    };
+    return {chunk(p.x), chunk(p.weight.ry), chunk(p.weight.my)};
+  }
+  __device__ __forceinline__ void scale(int round, Shared& shared, float (&terms)[4]) const {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      terms[0] += shared.at(first(round))[i] = x[i] * ry[i];
+      terms[1] += x[i], terms[2] += x[i] * my[i];
+    }
+  }
+};
 
 template <class Strip>
 __global__ void __launch_bounds__(kThreads)
@@ -144,12 +150,21 @@ __global__ void __launch_bounds__(kThreads)
   const Pointwise& finish = p.finish;
   const auto first = static_cast<int>(blockIdx.x * Strip::kWidth),
              own = static_cast<int>(threadIdx.x), m = first + own;
+  const bool stores = own < Strip::kWidth && m < weight.outputs;
+
+  // Memory takes as long to answer once as to send a step, so these are all asked for together.
   Pieces next = Strip::load(weight, first, 0);
+  const cuda::AnyElement own_rx = load_scale(weight.rx, m, stores),
+                         own_mx = load_scale(weight.mx, m, stores);
   join_stream(false);
+  Inputs inputs = Inputs::load(p, 0);
 
   float terms[4]{};
 #pragma unroll 1
-  for (int round = 0; round < weight.inputs; round += kRound) scale_inputs(p, round, shared, terms);
+  for (int round = 0;; inputs = Inputs::load(p, round)) {
+    inputs.scale(round, shared, terms);
+    if (round += kRound; round >= weight.inputs) break;
+  }
   cuda::deal_sums<4, 1>(terms);
   if (lane_index() % 8 == 0) shared.terms[own_warp()][lane_index() / 8] = terms[0];
   __syncthreads();
@@ -157,10 +172,9 @@ __global__ void __launch_bounds__(kThreads)
   // All of the result but the sum over the weights is ready before they are.
   float rx = 0, offset = 0, base = 0, gate = 0;
   const Member member = finish.batch.member(0);
-  const bool stores = own < Strip::kWidth && m < weight.outputs;
   if (stores) {
-    const float mx = fastattn::element(weight.mx, m, 0);
-    rx = fastattn::element(weight.rx, m, 0);
+    const float mx = own_mx.get(weight.mx.dtype);
+    rx = own_rx.get(weight.rx.dtype);
     if (finish.base.data != nullptr && member.length > 0) base = element(finish.base, 0, 0, m);
     if (finish.gate.tokens.data != nullptr) gate = total(finish.gate, 0, 0, m);
 #pragma unroll 4
