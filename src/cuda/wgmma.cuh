@@ -129,16 +129,18 @@ __device__ __forceinline__ void start_product(Fragment<kColumns>& result, const 
   commit_products();
 }
 
-// Starts sum += A . B. A must stay as it is until the product is finished.
-template <class T, int kColumns, class B>
-__device__ __forceinline__ void start_accumulate(Fragment<kColumns>& sum,
-                                                 PackedFragment<B::kDepth>& a, const B& b) {
+// Starts sum += A . B, over the first kDepth terms of B. A must stay as it is until the product is
+// finished.
+template <class T, int kColumns, int kDepth, class B>
+__device__ __forceinline__ void start_accumulate(Fragment<kColumns>& sum, PackedFragment<kDepth>& a,
+                                                 const B& b) {
+  static_assert(kDepth <= B::kDepth);
   pin(sum.x);
 #pragma unroll
   for (Block& block : a.block) pin(block.x);
   begin_products();
 #pragma unroll
-  for (int step = 0; step < B::kDepth; step += 16) {
+  for (int step = 0; step < kDepth; step += 16) {
     wgmma<T, B::kTransposed>(sum, a.block[step / 16], b.descriptor(step));
   }
   commit_products();

@@ -63,7 +63,7 @@ class BackwardSm80 {
     const Range tiles = walk_.steps;
     const int end_head = (work_.head + 1) * p_.group;
     auto site = walk_.site(sequence, work_.head * p_.group, row_);
-    const Range clear = clear_queries<kVariant>(p_.band, sequence, site.row);
+    const Range clear = clear_queries(p_.band, sequence, site.row);
     const PhiloxKey key = dropout_key<kVariant>(p_.dropout);
     Fragment<kOwnColumns> dk[1] = {}, dv[1] = {};
 

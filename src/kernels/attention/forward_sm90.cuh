@@ -32,11 +32,14 @@ class ForwardSm90 {
   // In these, P.V is over so soon that it is best awaited before the exponentials. Its buffer goes
   // back earlier, and the registers that it frees let the softmax do without maxima.
   static constexpr bool kWaitsEarly =
-      kVariant == Variant::kDropout ||
+      (kVariant == Variant::kDropout && kRotates) ||
       (kVariant == Variant::kPlain &&
        (kGroups == 3 || (kDim == 128 && kRotates && !Shape::kGathers)));
   // Short work goes on to its next scores while the last output leaves the queries' buffer.
   static constexpr bool kReleasesLate = kDim == 64 && kKeys == 64;
+  // It also spends much of its time on tiles that the keys fill by half or less.
+  static constexpr bool kHalves = kReleasesLate && !Shape::kGathers && !may_add_bias(kVariant);
+  static_assert(!(kHalves && kRotates), "a half tile takes no turn");
   static constexpr int kQueryStages = kDim > 128 ? 1 : 2;
   using Roles = cuda::Roles<kGroups, Shape::kResident, kGroups * Shape::kResident == 2 ? 40 : 24>;
   static constexpr int kThreads = Roles::kThreads;
@@ -44,6 +47,9 @@ class ForwardSm90 {
   static constexpr bool kSplitsPages = Roles::kShiftsRegisters && !Shape::kGathers;
   using Params = ForwardSm90Params;
   using Walk = QueryWalk<Shape>;
+  using Place = std::conditional_t<Shape::kGathers, GatheredSite, Site>;
+  template <int kColumns>
+  using Keep = KeepBits<kVariant, false, kColumns>;
 
   struct Shared {
     cuda::Tile<kQueries, kDim> q[kQueryStages];  // also stages the output
@@ -240,7 +246,8 @@ class ForwardSm90 {
       if (cuda::uniform(work.tile) < 0) break;
       Walk walk(p_, table, work);
       walk.make_uniform();
-      if (cuda::uniform(work.sequence.q_length - walk.owned(64 * group())) > 0) {
+      // A lone warpgroup has nobody to stand by, and the branch would hide its convergence.
+      if (kGroups == 1 || cuda::uniform(work.sequence.q_length - walk.owned(64 * group())) > 0) {
         attend(work, walk, q_turn);
       } else {
         release_previous(q_turn);
@@ -261,103 +268,133 @@ class ForwardSm90 {
     if (kReleasesLate && q_turn > 0) release_queries(q_turn - 1);
   }
 
-  __device__ __forceinline__ void attend(const Work& work, const Walk& walk, uint32_t q_turn) {
-    auto& q = shared_.q[q_turn % kQueryStages];
-    using Keep = KeepBits<kVariant, false, kKeys>;
-    const Range tiles = walk.steps;
-    auto site = walk.site(work.sequence, work.head, 16 * warp_);
-    const Range clear = clear_keys(p_.band, site.sequence, site.row);
+  // What a warp carries from one tile of keys to the next.
+  struct Progress {
+    const Walk& walk;
+    uint32_t q_turn;
+    Place site;
+    Range clear;
     OnlineSoftmax softmax;
-    Fragment<kDim> out{};
-    Fragment<kKeys> scores;
-    cuda::PackedFragment<kKeys> weights;
+    Fragment<kDim> out;
+  };
 
-    const auto start_scores = [&] {
-      cuda::start_product<T>(scores, cuda::along_rows(q, 64 * group()),
-                             cuda::along_rows(shared_.k[shared_.k_ring.stage(turn_)]));
-    };
-    const auto start_values = [&] {
-      shared_.v_ring.wait(turn_ - 1);
-      cuda::start_accumulate<T>(out, weights,
-                                cuda::down_rows(shared_.v[shared_.v_ring.stage(turn_ - 1)]));
-    };
-    auto& bias = shared_.bias[warp_];
-    const auto mask = [&](int tile) {
-      shared_.k_ring.release(turn_);
-      mask_scores<T, kVariant, false>(p_, site, clear, scores, [](int, float) {}, bias);
-      if (tile + 1 < tiles.end) bias.start(p_, site, (tile + 1) * kKeys);
-    };
-    const auto finish_values = [&] {
-      cuda::finish_products<0>(out);
-      shared_.v_ring.release(turn_ - 1);
-    };
-    // Once no product uses `weights` or `out`.
-    const auto weigh = [&](const Keep& keep) {
-      weights = keep.kept(softmax.weigh<T, kVariant>(p_, scores, out));
-    };
-    const auto weigh_alone = [&](int tile) {
-      walk.move(site, tile);
-      shared_.k_ring.wait(turn_);
-      start_scores();
-      const Keep keep(p_.dropout, key_, site);
-      cuda::finish_products<0>(scores);
-      if (tile == tiles.begin) release_previous(q_turn);
-      mask(tile);
-      if constexpr (!kOverlaps) {
-        weigh(keep);
-      } else {
-        softmax.exponentiate<kVariant>(p_, scores);
-        weights = keep.template pack_kept<T>(scores);
-      }
-      ++turn_;
-    };
-
+  __device__ __forceinline__ void attend(const Work& work, const Walk& walk, uint32_t q_turn) {
+    const Place first = walk.site(work.sequence, work.head, 16 * warp_);
+    Progress at{walk, q_turn, first, clear_keys(p_.band, first.sequence, first.row), {}, {}};
+    Range tiles = walk.steps;
+    bool halves = false;
     if (tiles.begin < tiles.end) {
-      bias.start(p_, site, tiles.begin * kKeys);
+      shared_.bias[warp_].start(p_, at.site, tiles.begin * kKeys);
+      halves = kHalves && cuda::uniform(work.sequence.k_length) <= tiles.end * kKeys - kKeys / 2;
     } else {
       release_previous(q_turn);
     }
+    if (halves) --tiles.end;
     if constexpr (!kOverlaps) {
 #pragma unroll 1
-      for (int tile = tiles.begin; tile < tiles.end; ++tile) {
-        weigh_alone(tile);
-        start_values();
-        finish_values();
-      }
+      for (int tile = tiles.begin; tile < tiles.end; ++tile) take_alone<kKeys>(at, tile);
     } else if (tiles.begin < tiles.end) {
-      weigh_alone(tiles.begin);
-#pragma unroll 1
-      for (int tile = tiles.begin + 1; tile < tiles.end; ++tile, ++turn_) {
-        walk.move(site, tile);
-        const Keep keep(p_.dropout, key_, site);  // before the turn, which it would prolong
-        shared_.k_ring.wait(turn_);
-        await_turn();
-        start_scores();
-        start_values();
-        pass_turn();
-        cuda::finish_products<1>(scores);
-        mask(tile);
-        if constexpr (kWaitsEarly) {
-          finish_values();
-          weigh(keep);
-        } else {
-          softmax.exponentiate<kVariant>(p_, scores);
-          cuda::pin(scores.x);
-          // This returns at once. Its loop keeps ptxas from moving the wait for P.V above here.
-          shared_.v_ring.wait(turn_ - 1);
-          finish_values();
-          softmax.rescale(out);
-          weights = keep.template pack_kept<T>(scores);
-        }
-      }
-      start_values();
-      finish_values();
+      take_overlapped(at, tiles);
     }
-    softmax.finish(p_, site, out);
-    const Sequence& sequence = site.sequence;
-    const cuda::SequenceSpan span{sequence.batch, site.head, sequence.q_start, sequence.q_length};
-    cuda::send_rows<T>(params_.out, cuda::locate(params_.out, span, site.row), 0, out, q,
-                       16 * warp_);
+    if constexpr (kHalves) {
+      if (halves) take_alone<kKeys / 2>(at, tiles.end);
+    }
+    at.softmax.finish(p_, at.site, at.out);
+    const Sequence& sequence = first.sequence;
+    const cuda::SequenceSpan span{sequence.batch, first.head, sequence.q_start, sequence.q_length};
+    cuda::send_rows<T>(params_.out, cuda::locate(params_.out, span, first.row), 0, at.out,
+                       shared_.q[q_turn % kQueryStages], 16 * warp_);
+  }
+
+  // The tile's first kColumns keys.
+  template <int kColumns>
+  __device__ __forceinline__ void take_alone(Progress& at, int tile) {
+    Fragment<kColumns> scores;
+    const auto keep = score_alone(at, tile, scores);
+    cuda::PackedFragment<kColumns> weights;
+    if constexpr (kColumns == kKeys) {
+      weights = keep.kept(at.softmax.template weigh<T, kVariant>(p_, scores, at.out));
+    } else {  // weigh() would spill registers
+      at.softmax.template exponentiate<kVariant>(p_, scores);
+      at.softmax.rescale(at.out);
+      weights = keep.template pack_kept<T>(scores);
+    }
+    ++turn_;
+    start_values(at, weights);
+    finish_values(at);
+  }
+
+  __device__ __forceinline__ void take_overlapped(Progress& at, Range tiles) {
+    OnlineSoftmax& softmax = at.softmax;
+    Fragment<kKeys> scores;
+    const auto first_keep = score_alone(at, tiles.begin, scores);
+    softmax.exponentiate<kVariant>(p_, scores);
+    auto weights = first_keep.template pack_kept<T>(scores);
+    ++turn_;
+#pragma unroll 1
+    for (int tile = tiles.begin + 1; tile < tiles.end; ++tile, ++turn_) {
+      at.walk.move(at.site, tile);
+      const Keep<kKeys> keep(p_.dropout, key_, at.site);  // before the turn, which it would prolong
+      shared_.k_ring.wait(turn_);
+      await_turn();
+      start_scores(at, scores);
+      start_values(at, weights);
+      pass_turn();
+      cuda::finish_products<1>(scores);
+      mask(at, tile, scores);
+      if constexpr (kWaitsEarly) {
+        finish_values(at);
+        weights = keep.kept(softmax.weigh<T, kVariant>(p_, scores, at.out));
+      } else {
+        softmax.exponentiate<kVariant>(p_, scores);
+        cuda::pin(scores.x);
+        // This returns at once. Its loop keeps ptxas from moving the wait for P.V above here.
+        shared_.v_ring.wait(turn_ - 1);
+        finish_values(at);
+        softmax.rescale(at.out);
+        weights = keep.template pack_kept<T>(scores);
+      }
+    }
+    start_values(at, weights);
+    finish_values(at);
+  }
+
+  template <int kColumns>
+  __device__ __forceinline__ Keep<kColumns> score_alone(Progress& at, int tile,
+                                                        Fragment<kColumns>& scores) {
+    at.walk.move(at.site, tile);
+    shared_.k_ring.wait(turn_);
+    start_scores(at, scores);
+    const Keep<kColumns> keep(p_.dropout, key_, at.site);
+    cuda::finish_products<0>(scores);
+    if (tile == at.walk.steps.begin) release_previous(at.q_turn);
+    mask(at, tile, scores);
+    return keep;
+  }
+
+  template <int kColumns>
+  __device__ __forceinline__ void start_scores(const Progress& at, Fragment<kColumns>& scores) {
+    cuda::start_product<T>(scores,
+                           cuda::along_rows(shared_.q[at.q_turn % kQueryStages], 64 * group()),
+                           cuda::along_rows(shared_.k[shared_.k_ring.stage(turn_)]));
+  }
+  template <int kColumns>
+  __device__ __forceinline__ void mask(const Progress& at, int tile, Fragment<kColumns>& scores) {
+    auto& bias = shared_.bias[warp_];
+    shared_.k_ring.release(turn_);
+    mask_scores<T, kVariant, false>(p_, at.site, at.clear, scores, [](int, float) {}, bias);
+    if (tile + 1 < at.walk.steps.end) bias.start(p_, at.site, (tile + 1) * kKeys);
+  }
+  template <int kColumns>
+  __device__ __forceinline__ void start_values(Progress& at,
+                                               cuda::PackedFragment<kColumns>& weights) {
+    shared_.v_ring.wait(turn_ - 1);
+    cuda::start_accumulate<T>(at.out, weights,
+                              cuda::down_rows(shared_.v[shared_.v_ring.stage(turn_ - 1)]));
+  }
+  __device__ __forceinline__ void finish_values(Progress& at) {
+    cuda::finish_products<0>(at.out);
+    shared_.v_ring.release(turn_ - 1);
   }
 
   // A warpgroup whose queries all lie past the length only keeps the others going.

@@ -33,8 +33,7 @@ struct alignas(16) QueryStatistics {
 
 // Calls body(i, value) with the value of each element's column.
 template <int kColumns, class Body>
-__device__ __forceinline__ void for_each_column_value(const float (&values)[kColumns],
-                                                      const Body& body) {
+__device__ __forceinline__ void for_each_column_value(const float* values, const Body& body) {
 #pragma unroll
   for (int i = 0; i < kColumns / 2; i += 4) {
     const float2 pair = *reinterpret_cast<const float2*>(&values[column_of(i) + lane_column()]);
@@ -46,39 +45,41 @@ __device__ __forceinline__ void for_each_column_value(const float (&values)[kCol
 }
 
 // Turns the product K.Qt into the probabilities. `on_slope` and `staged` are as for mask_scores().
-template <class T, Variant kVariant, int kQueries, class Place, class OnSlope, class Staged>
+template <class T, Variant kVariant, int kTile, int kQueries, class Place, class OnSlope,
+          class Staged>
 __device__ __forceinline__ void recompute_weights(const ForwardProblem& p, const Place& site,
                                                   Range clear,
-                                                  const QueryStatistics<kQueries>& statistics,
+                                                  const QueryStatistics<kTile>& statistics,
                                                   Fragment<kQueries>& scores,
                                                   const OnSlope& on_slope, const Staged& staged) {
   mask_scores<T, kVariant, true>(p, site, clear, scores, on_slope, staged);
   const float scale = exponent_scale<kVariant>(p);
-  for_each_column_value(statistics.lse, [&](int i, float lse) {
+  for_each_column_value<kQueries>(statistics.lse, [&](int i, float lse) {
     // With huge scores, rounding in lse could otherwise make a probability infinite.
     scores.x[i] = cuda::fast_exp2(cuda::at_most_zero(fmaf(scores.x[i], scale, -lse)));
   });
 }
 
 // Turns the product V.dOt into the factor between a probability and its score's gradient.
-template <Variant kVariant, int kQueries>
+template <Variant kVariant, int kTile, int kQueries>
 __device__ __forceinline__ void centre_gradient(const ForwardProblem& p,
-                                                const QueryStatistics<kQueries>& statistics,
+                                                const QueryStatistics<kTile>& statistics,
                                                 const KeepBits<kVariant, true, kQueries>& keep,
                                                 Fragment<kQueries>& gradient) {
   const float keep_scale = may_drop(kVariant) ? p.dropout.keep_scale : 1.0F;
   keep.drop(gradient);
-  for_each_column_value(statistics.delta, [&](int i, float delta) {
+  for_each_column_value<kQueries>(statistics.delta, [&](int i, float delta) {
     gradient.x[i] = fmaf(gradient.x[i], keep_scale, -delta);
   });
 }
 
 // Turns both products into the probabilities and the gradient of the scaled scores.
 // `await_gradient` is called before the second is read.
-template <class T, Variant kVariant, int kQueries, class Place, class Staged, class Await>
+template <class T, Variant kVariant, int kTile, int kQueries, class Place, class Staged,
+          class Await>
 __device__ __forceinline__ void differentiate_scores(
     const ForwardProblem& p, const Place& site, Range clear,
-    const QueryStatistics<kQueries>& statistics, const KeepBits<kVariant, true, kQueries>& keep,
+    const QueryStatistics<kTile>& statistics, const KeepBits<kVariant, true, kQueries>& keep,
     Fragment<kQueries>& scores, Fragment<kQueries>& gradient, const Staged& staged,
     const Await& await_gradient) {
   const auto centre = [&] {

@@ -64,15 +64,10 @@ __device__ __forceinline__ Range clear_keys(const Band& band, const Sequence& se
   return band.keys(sequence, row + 15, row);
 }
 
-// The same for 16 keys. Queries past the length are zeros, as are their dO and statistics, so they
-// add nothing unless a bias is read for them.
-template <Variant kVariant>
+// The same for 16 keys.
 __device__ __forceinline__ Range clear_queries(const Band& band, const Sequence& sequence,
                                                int row) {
-  if (row + 16 > sequence.k_length) return {0, 0};
-  Range clear = band.queries(sequence, row + 15, row);
-  if (!may_add_bias(kVariant) && clear.end == sequence.q_length) clear.end = Band::kUnbounded;
-  return clear;
+  return row + 16 <= sequence.k_length ? band.queries(sequence, row + 15, row) : Range{0, 0};
 }
 
 // One bit for each of a thread's elements, a word for each of its two rows.
@@ -107,23 +102,15 @@ template <bool kTransposed, int kColumns>
 __device__ __forceinline__ Visibility band_visibility(const Band& band, const Site& site) {
   static_assert(kColumns <= 128, "a row's bits must fit in a word");
   const Sequence& sequence = site.sequence;
-  const auto exists = [&](int half) {
-    return site.row + lane_row() + 8 * half < (kTransposed ? sequence.k_length : sequence.q_length);
-  };
-  if (!band.bounded()) {
-    const uint32_t seen =
-        bits_before((kTransposed ? sequence.q_length : sequence.k_length) - site.column);
-    return {{exists(0) ? seen : 0, exists(1) ? seen : 0}};
-  }
   Visibility visible;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = site.row + lane_row() + 8 * half;
     const Range seen =
         kTransposed ? band.queries(sequence, row, row) : band.keys(sequence, row, row);
+    const bool exists = row < (kTransposed ? sequence.k_length : sequence.q_length);
     visible.rows[half] =
-        exists(half) ? bits_before(seen.end - site.column) & ~bits_before(seen.begin - site.column)
-                     : 0;
+        exists ? bits_before(seen.end - site.column) & ~bits_before(seen.begin - site.column) : 0;
   }
   return visible;
 }

@@ -107,6 +107,15 @@ struct BackwardSm90Block {
     return walk;
   }
 
+  // Queries past the length are zeros, as are their dO and statistics, so they add nothing unless a
+  // bias is read for them.
+  static __device__ __forceinline__ Range unmasked_queries(const Band& band,
+                                                           const Sequence& sequence, int key) {
+    Range clear = clear_queries(band, sequence, key);
+    if (!may_add_bias(kVariant) && clear.end == sequence.q_length) clear.end = Band::kUnbounded;
+    return clear;
+  }
+
   template <class Tile>
   static __device__ __forceinline__ auto along_rows(const Tile& tile, int first_row = 0) {
     return cuda::along_rows(tile, first_row).lean();

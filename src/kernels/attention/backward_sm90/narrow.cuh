@@ -22,6 +22,8 @@ class NarrowBackwardSm90 {
   static constexpr bool kSplitsRows = kQueries == 128;
   static constexpr int kDqColumns = kSplitsRows ? kDim : kDim / kGroups;
   static_assert(kGroups <= 2 && (kQueries == 64 || (kSplitsRows && kStaggers)));
+  // Short sequences spend much of their time on steps that they fill by half or less.
+  static constexpr bool kHalves = Shape::kTakesSequences && kDim == 64 && !may_add_bias(kVariant);
   using Block = BackwardSm90Block<Shape, kVariant, kGroups, kDqColumns, 128>;
   using Params = Block::Params;
   using Shared = Block::Shared;
@@ -60,8 +62,9 @@ class NarrowBackwardSm90 {
         settle(stage ^ 1, owed);
       const int first_head = cuda::uniform(work.head) * p_.group;
 
+      const int q_length = cuda::uniform(work.sequence.q_length);
       auto site = walk.site(work.sequence, first_head, 16 * warp_);
-      const Range clear = clear_queries<kVariant>(p_.band, site.sequence, site.row);
+      const Range clear = Block::unmasked_queries(p_.band, site.sequence, site.row);
       Fragment<kDim> dk{}, dv{};
       uint32_t owed_stage = kChains && owed.exists() ? stage ^ 1 : stage;
 #pragma unroll 1
@@ -71,7 +74,13 @@ class NarrowBackwardSm90 {
 #pragma unroll 1
         for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++turn_) {
           walk.move(site, tile);
-          step(site, clear, stage, tile + 1 < walk.steps.end, dk, dv, owed, owed_stage);
+          const bool has_next = tile + 1 < walk.steps.end;
+          if (kHalves && q_length - site.column_at(0) <= kQueries / 2) {
+            step<kHalves ? kQueries / 2 : kQueries>(site, clear, stage, has_next, dk, dv, owed,
+                                                    owed_stage);
+          } else {
+            step<kQueries>(site, clear, stage, has_next, dk, dv, owed, owed_stage);
+          }
           if (owed_stage != stage) release_keys(owed_stage);
           owed_stage = stage;
         }
@@ -87,7 +96,9 @@ class NarrowBackwardSm90 {
     writer_.free_staging();
   }
 
-  template <class Place>
+  // Takes the first kColumns queries. The rest of dS is then stale, as is its dQ, which is not
+  // sent.
+  template <int kColumns, class Place>
   __device__ __forceinline__ void step(const Place& site, Range clear, uint32_t stage,
                                        bool has_next, Fragment<kDim>& dk, Fragment<kDim>& dv,
                                        DqPart& owed, uint32_t owed_stage) {
@@ -102,7 +113,7 @@ class NarrowBackwardSm90 {
     // Early, the fetch has longer to arrive. With dropout, it would hold up the random numbers.
     constexpr bool kFetchesLate = kVariant == Variant::kDropout;
 
-    Fragment<kQueries> scores, gradient;
+    Fragment<kColumns> scores, gradient;
     shared_.query_ring.wait(turn_);
     start_statistics();
     cuda::start_product<T>(scores, Block::along_rows(shared_.k[stage], 64 * group()),
@@ -110,7 +121,7 @@ class NarrowBackwardSm90 {
     cuda::start_product<T>(gradient, Block::along_rows(shared_.v[stage], 64 * group()),
                            Block::along_rows(dout));
     if constexpr (!kFetchesLate) fetch_sums();
-    const KeepBits<kVariant, true, kQueries> keep(p_.dropout, key_, site);
+    const KeepBits<kVariant, true, kColumns> keep(p_.dropout, key_, site);
     if (Block::is_alone(params_)) shared_.statistics_complete[turn_ % 2].wait(turn_ / 2 % 2);
     cuda::finish_products<1>(scores);
     const auto await_gradient = [&] {

@@ -64,7 +64,7 @@ class WideBackwardSm90 {
       const int first_head = cuda::uniform(work.head) * p_.group;
 
       auto site = walk.site(work.sequence, first_head, row_);
-      const Range clear = clear_queries<kVariant>(p_.band, site.sequence, site.row);
+      const Range clear = Block::unmasked_queries(p_.band, site.sequence, site.row);
       Fragment<kDim> sums{};  // dV or dK
       Debts debts;
 #pragma unroll 1
