@@ -176,19 +176,24 @@ struct BackwardSm90Block {
           const cuda::SequenceSpan queries{sequence.batch, head, sequence.q_start,
                                            sequence.q_length};
           cuda::Barrier& full = shared.query_ring.acquire(turn);
-#pragma unroll
-          for (int first = 0; first < kQueries; first += 32) {
-            const int own = query(first + lane_index() / 16 * 16) + lane_index() % 16,
-                      slot = first + lane_index();
+          const auto load_statistics = [&] {
             auto& statistics = shared.statistics[turn % 2];
-            if (is_alone(params)) {
-              statistics.load_lse_async(p.lse, sequence, head, own, slot);
-            } else {
-              statistics.load_async(params.buffers, sequence, head, own, slot);
+#pragma unroll
+            for (int first = 0; first < kQueries; first += 32) {
+              const int own = query(first + lane_index() / 16 * 16) + lane_index() % 16,
+                        slot = first + lane_index();
+              if (is_alone(params)) {
+                statistics.load_lse_async(p.lse, sequence, head, own, slot);
+              } else {
+                statistics.load_async(params.buffers, sequence, head, own, slot);
+              }
             }
-          }
-          full.arrive_after_copies();
-          // The statistics go first, or they would queue behind the tiles.
+            full.arrive_after_copies();
+          };
+          // A few statistics go first, or they would queue behind the tiles. More would hold those
+          // up.
+          constexpr bool kStatisticsFirst = kQueries == 64 && !Shape::kGathers;
+          if constexpr (kStatisticsFirst) load_statistics();
           if (leader) full.arrive_expecting((is_alone(params) ? 3 : 2) * sizeof shared.q[0]);
           cuda::load_tile(shared.q[turn % 2], params.q, queries, Walk::run(p, kQueries), query,
                           full);
@@ -198,6 +203,7 @@ struct BackwardSm90Block {
             if (params.alone)
               cuda::load_tile(out_tile(shared, turn), params.out, queries, kQueries, query, full);
           }
+          if constexpr (!kStatisticsFirst) load_statistics();
         }
       }
       if (goes_on) {

@@ -17,7 +17,8 @@ class NarrowBackwardSm90 {
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kGroups = Shape::kKeys / 64;
   static constexpr bool kStaggers = kGroups == 2;
   // With room for two tiles of keys, the leader may still owe dQ to one when it begins the next.
-  static constexpr bool kChains = kStaggers && Shape::kStages == 2;
+  // The code for that pays only where tiles have few steps.
+  static constexpr bool kChains = kStaggers && Shape::kStages == 2 && Shape::kTakesSequences;
   // The warpgroups share a step's dQ by rows where it has 128, and otherwise by columns.
   static constexpr bool kSplitsRows = kQueries == 128;
   static constexpr int kDqColumns = kSplitsRows ? kDim : kDim / kGroups;
