@@ -159,6 +159,7 @@ __global__ void __launch_bounds__(kThreads)
   join_stream(false);
   Inputs inputs = Inputs::load(p, 0);
 
+  // With all its loads in this loop, ptxas makes each of x, ry and my wait for the one before.
   float terms[4]{};
 #pragma unroll 1
   for (int round = 0;; inputs = Inputs::load(p, round)) {
