@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cuda/barrier.cuh"
+#include "cuda/streaming.cuh"
 #include "cuda/tensor_map.h"
 #include "cuda/tile.cuh"
 
@@ -17,6 +18,9 @@ struct SequenceSpan {
 __device__ __forceinline__ void prefetch(const SequenceMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map.map) : "memory");
 }
+
+// kLast marks the lines of a copy as evict_first().
+enum class Use : uint8_t { kAny, kLast };
 
 // Coordinates in a SequenceMap.
 struct Box {
@@ -38,15 +42,25 @@ __device__ __forceinline__ Box locate(const SequenceMap& map, const SequenceSpan
 // Loads a box to the tile's rows from `offset`.
 template <class Shared>
 __device__ __forceinline__ void load_box(Shared& tile, int offset, const SequenceMap& map, Box box,
-                                         Barrier& barrier) {
+                                         Barrier& barrier, Use use = Use::kAny) {
 #pragma unroll
   for (int column = 0; column < Shared::kColumns; column += 64) {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
-        "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(tile.address(offset, column)),
-        "l"(&map.map), "r"(column), "r"(box.row), "r"(box.low), "r"(box.high),
-        "r"(barrier.address())
-        : "memory");
+    if (use == Use::kLast) {
+      asm volatile(
+          "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+          ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(
+              tile.address(offset, column)),
+          "l"(&map.map), "r"(column), "r"(box.row), "r"(box.low), "r"(box.high),
+          "r"(barrier.address()), "l"(evict_first())
+          : "memory");
+    } else {
+      asm volatile(
+          "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+          "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(tile.address(offset, column)),
+          "l"(&map.map), "r"(column), "r"(box.row), "r"(box.low), "r"(box.high),
+          "r"(barrier.address())
+          : "memory");
+    }
   }
 }
 
@@ -55,18 +69,18 @@ __device__ __forceinline__ void load_box(Shared& tile, int offset, const Sequenc
 template <class Shared, class Token>
 __device__ __forceinline__ void load_tile(Shared& tile, const SequenceMap& map,
                                           const SequenceSpan& span, int run, const Token& token,
-                                          Barrier& barrier) {
+                                          Barrier& barrier, Use use = Use::kAny) {
   const int offset = lane_index() * run;
   if (run == Shared::kRows ? lane_index() == 0 : offset < Shared::kRows) {
     const int own = run == Shared::kRows ? 0 : offset;
-    load_box(tile, own, map, locate(map, span, token(own)), barrier);
+    load_box(tile, own, map, locate(map, span, token(own)), barrier, use);
   }
 }
 
 // A warp starts to write its 16 rows to the features from `column` of a box, in a map with boxes of
 // 16. They pass through a tile's rows from `row`, which lane 0's wait_for_bulk_reads() frees.
 // Ordinary stores that find L2 busy would hold up every warp's access to shared memory.
-template <class T, int kColumns, class Shared>
+template <class T, Use kUse = Use::kAny, int kColumns, class Shared>
 __device__ __forceinline__ void send_rows(const SequenceMap& map, Box box, int column,
                                           const Fragment<kColumns>& values, Shared& staging,
                                           int row = 0) {
@@ -77,11 +91,20 @@ __device__ __forceinline__ void send_rows(const SequenceMap& map, Box box, int c
   if (lane_index() != 0) return;
 #pragma unroll
   for (int c = 0; c < kColumns; c += 64) {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(
-            &map.map),
-        "r"(column + c), "r"(box.row), "r"(box.low), "r"(box.high), "r"(staging.address(row, c))
-        : "memory");
+    if constexpr (kUse == Use::kLast) {
+      asm volatile(
+          "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint "
+          "[%0, {%1, %2, %3, %4}], [%5], %6;" ::"l"(&map.map),
+          "r"(column + c), "r"(box.row), "r"(box.low), "r"(box.high), "r"(staging.address(row, c)),
+          "l"(evict_first())
+          : "memory");
+    } else {
+      asm volatile(
+          "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::
+              "l"(&map.map),
+          "r"(column + c), "r"(box.row), "r"(box.low), "r"(box.high), "r"(staging.address(row, c))
+          : "memory");
+    }
   }
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }

@@ -33,6 +33,8 @@ struct BackwardSm90Block {
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
   static constexpr int kDqColumns = kDqWidth, kSlab = GradientBuffers::kSlab;
   static_assert(!(Shape::kTakesSequences && Shape::kGathers));
+  // Whole sequences are bound by memory, unless L2 keeps their queries and sums between tiles.
+  static constexpr cuda::Use kOnce = Shape::kTakesSequences ? cuda::Use::kLast : cuda::Use::kAny;
   using Roles = cuda::Roles<kGroups, Shape::kResident, Shape::kGathers ? 40 : 24>;
   using Params = BackwardSm90Params;
   using Walk = KeyWalk<Shape>;
@@ -164,9 +166,10 @@ struct BackwardSm90Block {
       }
       const auto key = [&](int offset) { return walk.owned(offset); };
       const cuda::SequenceSpan keys{sequence.batch, work.head, sequence.k_start, sequence.k_length};
-      cuda::load_tile(shared.k[stage], params.k, keys, Walk::run(p, kKeys), key, keys_full);
-      cuda::load_tile(shared.v[stage], params.v, keys, Walk::run(p, kKeys), key, keys_full);
+      cuda::load_tile(shared.k[stage], params.k, keys, Walk::run(p, kKeys), key, keys_full, kOnce);
+      cuda::load_tile(shared.v[stage], params.v, keys, Walk::run(p, kKeys), key, keys_full, kOnce);
 
+      const cuda::Use use = rounds_dq(params, work) ? kOnce : cuda::Use::kAny;
 #pragma unroll 1
       for (int head = work.head * p.group; head < (work.head + 1) * p.group; ++head) {
 #pragma unroll 1
@@ -196,12 +199,13 @@ struct BackwardSm90Block {
           if constexpr (kStatisticsFirst) load_statistics();
           if (leader) full.arrive_expecting((is_alone(params) ? 3 : 2) * sizeof shared.q[0]);
           cuda::load_tile(shared.q[turn % 2], params.q, queries, Walk::run(p, kQueries), query,
-                          full);
+                          full, use);
           cuda::load_tile(shared.dout[turn % 2], params.dout, queries, Walk::run(p, kQueries),
-                          query, full);
+                          query, full, use);
           if constexpr (kMayWorkAlone<Shape>) {
             if (params.alone)
-              cuda::load_tile(out_tile(shared, turn), params.out, queries, kQueries, query, full);
+              cuda::load_tile(out_tile(shared, turn), params.out, queries, kQueries, query, full,
+                              use);
           }
           if constexpr (!kStatisticsFirst) load_statistics();
         }

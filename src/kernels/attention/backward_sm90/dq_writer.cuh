@@ -92,8 +92,8 @@ class DqWriter {
     for (int column = 0; column < kDim; column += 64) {
       const int slab = (first + column / 64) % kRoom;
       if (slab == 0) free_staging();
-      cuda::send_rows<T>(map, box, column, sums.template columns<64>(column),
-                         shared_.staging[warp_].rows[slab]);
+      cuda::send_rows<T, Block::kOnce>(map, box, column, sums.template columns<64>(column),
+                                       shared_.staging[warp_].rows[slab]);
     }
   }
 
@@ -122,6 +122,16 @@ class DqWriter {
            p_.band.keys(work.sequence, last, last).end > (work.tile + 1) * Shape::kKeys;
   }
 
+  // Each lane takes one row of a slab.
+  __device__ __forceinline__ void discard_sums(const Sequence& sequence, DqPart part,
+                                               int column) const {
+    static_assert(kSlab * sizeof(float) == 128 && FASTATTN_WORKSPACE_ALIGNMENT % 128 == 0);
+    static_assert(!Shape::kTakesSequences || kColumns == 2 * kSlab);
+    const int slab = column / kSlab + lane_index() / 16, query = part.query + lane_index() % 16;
+    if (query < sequence.q_length)
+      cuda::discard_line(params_.buffers.dq_row(sequence, part.head, slab, query));
+  }
+
   // Where a fragment's elements i and i + 1 lie in their slab.
   static __device__ __forceinline__ uint32_t place_of(int i) {
     return (lane_row() + 8 * half_of(i)) * kSlab +
@@ -134,6 +144,7 @@ class DqWriter {
     if (has_sums(work, part.query)) {
       cuda::wait_for_own_copies();
       __syncwarp();
+      discard_sums(work.sequence, part, column);
 #pragma unroll
       for (int i = 0; i < kColumns / 2; i += 2) {
         const float2 pair =
@@ -146,8 +157,8 @@ class DqWriter {
     const Sequence& sequence = work.sequence;
     if constexpr (kColumns == 64) {
       const cuda::SequenceSpan span{sequence.batch, part.head, sequence.q_start, sequence.q_length};
-      cuda::send_rows<T>(params_.dq, cuda::locate(params_.dq, span, part.query), column, total,
-                         staging.rows[0]);
+      cuda::send_rows<T, Block::kOnce>(params_.dq, cuda::locate(params_.dq, span, part.query),
+                                       column, total, staging.rows[0]);
     } else {
       cuda::store_rows(query_rows<T>(p_, p_.dq, sequence, part.head, part.query, column), total,
                        staging.rows[0], 0);
