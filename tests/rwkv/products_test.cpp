@@ -159,9 +159,12 @@ TEST_P(RwkvProducts, Mm8LongSums) {
   check_cases(device(), in_alternate_types(both_ways(cases)), run);
 }
 
-// From 2,048 outputs one row has a kernel of its own, whose strips are 16 to 128 wide.
-TEST_P(RwkvProducts, Mm8OneWideRow) {
+// From 2,048 outputs one row has a kernel of its own. Its strips are 16 to 128 wide, and a pair of
+// blocks may share the inputs of one.
+TEST_P(RwkvProducts, Mm8SanitizeOneWideRow) {
   Cases cases{{1, 4112, 2048, false, Data::kIntegers},
+              {1, 8208, 2064, false, Data::kIntegers},
+              {1, 8, 2048, false, Data::kIntegers},
               {1, 48, 4208, false, Data::kIntegers},
               {1, 528, 8432, false, Data::kIntegers},
               {1, 272, 16880, false, Data::kIntegers},

@@ -82,7 +82,7 @@ class Product {
     int32_t slice = 0;
     if (!is_skinny(run)) {
       run_plain(run, result(), false);
-    } else if (rows_ == 1 && suits_one_row(x_, weight_)) {
+    } else if (rows_ == 1 && suits_one_row(x_, weight_, *run.launch)) {
       return launch_one_row({x_, weight_, finish, first}, *run.launch);
     } else if (suits_few_rows(x_, weight_, rows_)) {
       return launch_few_rows({x_, weight_, finish, first}, *run.launch);

@@ -1,8 +1,8 @@
-// x . W for one row of x and uint8 weights, in a single kernel: a block sums all the inputs for a
-// strip of outputs. With so little to multiply, float32 arithmetic keeps up with memory.
-#include <algorithm>
-
+// x . W for one row of x and uint8 weights, in a single kernel for Hopper: one block or a pair sums
+// all the inputs for a strip of outputs. With so little to multiply, float32 arithmetic keeps up
+// with memory.
 #include "cuda/any_chunk.cuh"
+#include "cuda/cluster.cuh"
 #include "cuda/streaming.cuh"
 #include "rwkv/cuda/members.cuh"
 
@@ -12,7 +12,8 @@ namespace {
 using cuda::lane_index;
 
 constexpr int kThreads = 512, kWarps = kThreads / 32;
-constexpr int kPieces = 8;  // of 16 weights, that a thread loads at a time
+constexpr int kPieces = 8;  // of 16 weights, that a thread has in flight
+constexpr int kGroup = 2;   // pieces that it awaits at a time
 constexpr int kWidest = 128, kFewestOutputs = 2048, kMostInputs = 16384;
 constexpr int kRound = 8 * kThreads;  // inputs that the block scales at a time
 
@@ -20,56 +21,80 @@ constexpr int kRound = 8 * kThreads;  // inputs that the block scales at a time
 __device__ __forceinline__ int own_warp() { return static_cast<int>(threadIdx.x / 32); }
 
 struct Shared {
+  uint4 pieces[kPieces][kThreads];
   float terms[kWarps][4];  // the sums of x * ry, of x and of x * my
   float sums[kWarps][kWidest];
+  float of_second_block[kWidest];
   alignas(16) float scaled[kMostInputs / 32][32 + 4];  // x * ry; the pitch spreads wide reads
 
   __device__ __forceinline__ float* at(uint32_t input) { return &scaled[input / 32][input % 32]; }
 };
 
-struct Pieces {
-  uint4 piece[kPieces];
+// Blocks that start early would otherwise crowd onto the multiprocessors that come free first.
+static_assert(2 * sizeof(Shared) > cuda::kHopperSharedBytes &&
+              sizeof(Shared) <= cuda::kHopperSharedBytes);
 
-  // Piece i starts i * step bytes after `offset`.
-  template <class Exists>
-  static __device__ __forceinline__ Pieces load(const StridedMatrix& matrix, int64_t offset,
-                                                int64_t step, const Exists& exists) {
-    Pieces pieces{};
-    const uint8_t* from = static_cast<const uint8_t*>(matrix.data) + offset;
+// What one block sums.
+struct Part {
+  const uint8_t* weights;  // of its first input, and output 0
+  int first_input, inputs, first_output;
+};
+
+// A thread's pieces of one step. They pass through shared memory, where each can be replaced as
+// soon as it is used; loads to registers would be awaited all together. One that does not exist
+// leaves stale bytes, which meet an x of zero or go to no output.
+struct Pieces {
+  const uint8_t* first;
+  int64_t stride;
+  int count;
+
+  __device__ __forceinline__ void start(Shared& shared) const {
 #pragma unroll
-    for (int i = 0; i < kPieces; ++i, from += step) {
-      if (exists(i)) pieces.piece[i] = cuda::load_once(from);
-    }
-    return pieces;
+    for (int i = 0; i < kPieces; ++i) start(shared, i);
+  }
+  // Gives piece i of the step before, and starts this step's in its place.
+  __device__ __forceinline__ uint4 exchange(Shared& shared, int i) const {
+    if (i % kGroup == 0) cuda::wait_for_own_copy_groups<kPieces / kGroup - 1>();
+    const uint4 piece = cuda::load_shared_16(place(shared, i));
+    start(shared, i);
+    return piece;
   }
 
-  [[nodiscard]] __device__ __forceinline__ float centred(int i, int byte) const {
-    return centred_weight(piece[i], byte);
+ private:
+  static __device__ __forceinline__ uint32_t place(Shared& shared, int i) {
+    return cuda::shared_address(&shared.pieces[i][threadIdx.x]);
+  }
+  __device__ __forceinline__ void start(Shared& shared, int i) const {
+    if (i < count) cuda::copy_once_async(place(shared, i), first + i * stride, true);
+    if (i % kGroup == kGroup - 1) cuda::commit_copies();
   }
 };
 
-// Contiguous outputs: a thread's pieces are the same 16 outputs of different inputs.
-template <int kOutputs>
+// Contiguous outputs: a thread's pieces are the same 16 outputs of different inputs. Memory is slow
+// to give narrow strips, so a pair of blocks may share the inputs of one twice as wide.
+template <int kOutputs, int kSharers>
 struct AcrossOutputs {
-  static constexpr int kWidth = kOutputs, kAcross = kWidth / 16, kDown = kThreads / kAcross;
+  static constexpr int kWidth = kOutputs, kBlocks = kSharers;
+  static constexpr int kAcross = kWidth / 16, kDown = kThreads / kAcross;
   static constexpr int kStep = kDown * kPieces, kParts = kWarps;
   float sums[16]{};
 
   static __device__ __forceinline__ int own_input() {
     return static_cast<int>(threadIdx.x / kAcross);
   }
-  static __device__ __forceinline__ Pieces load(const Weight& weight, int first, int input) {
-    const int j = input + own_input(), m = first + lane_index() % kAcross * 16;
-    const int left = m < weight.outputs ? weight.inputs - j : 0;
-    return Pieces::load(weight.matrix, j * weight.matrix.row_stride + m,
-                        kDown * weight.matrix.row_stride, [&](int i) { return i * kDown < left; });
+  static __device__ __forceinline__ Pieces find(const Weight& weight, const Part& part, int input) {
+    const int j = input + own_input(), m = part.first_output + lane_index() % kAcross * 16;
+    const int left = m < weight.outputs ? part.inputs - j : 0;
+    const int64_t stride = weight.matrix.row_stride;
+    return {part.weights + j * stride + m, kDown * stride, (left + kDown - 1) / kDown};
   }
-  __device__ __forceinline__ void add(const Pieces& pieces, Shared& shared, int input) {
+  __device__ __forceinline__ void add(const Pieces& next, Shared& shared, int input) {
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
       const float x = *shared.at(input + own_input() + i * kDown);
+      const uint4 piece = next.exchange(shared, i);
 #pragma unroll
-      for (int m = 0; m < 16; ++m) sums[m] = fmaf(x, pieces.centred(i, m), sums[m]);
+      for (int m = 0; m < 16; ++m) sums[m] = fmaf(x, centred_weight(piece, m), sums[m]);
     }
   }
   __device__ __forceinline__ void share(Shared& shared) {
@@ -85,30 +110,30 @@ struct AcrossOutputs {
 // Contiguous inputs: a thread's pieces are the same 16 inputs of different outputs.
 template <int kOutputs>
 struct AcrossInputs {
-  static constexpr int kWidth = kOutputs, kParts = kWarps * kPieces / kWidth,
-                       kStep = kParts * 32 * 16;
+  static constexpr int kWidth = kOutputs, kBlocks = 1;
+  static constexpr int kParts = kWarps * kPieces / kWidth, kStep = kParts * 32 * 16;
   float sums[kPieces]{};
 
   static __device__ __forceinline__ int own_input() {
     return static_cast<int>(threadIdx.x % (kParts * 32) * 16);
   }
   static __device__ __forceinline__ int own_output() { return own_warp() / kParts * kPieces; }
-  static __device__ __forceinline__ Pieces load(const Weight& weight, int first, int input) {
-    const int j = input + own_input(), m = first + own_output();
-    const int left = j < weight.inputs ? weight.outputs - m : 0;
-    return Pieces::load(weight.matrix, m * weight.matrix.column_stride + j,
-                        weight.matrix.column_stride, [&](int i) { return i < left; });
+  static __device__ __forceinline__ Pieces find(const Weight& weight, const Part& part, int input) {
+    const int j = input + own_input(), m = part.first_output + own_output();
+    const int64_t stride = weight.matrix.column_stride;
+    return {part.weights + m * stride + j, stride, j < part.inputs ? weight.outputs - m : 0};
   }
-  __device__ __forceinline__ void add(const Pieces& pieces, Shared& shared, int input) {
+  __device__ __forceinline__ void add(const Pieces& next, Shared& shared, int input) {
     const auto* quads = reinterpret_cast<const float4*>(shared.at(input + own_input()));
+    const float4 x[4] = {quads[0], quads[1], quads[2], quads[3]};
 #pragma unroll
-    for (int j = 0; j < 16; j += 4) {
-      const float4 quad = quads[j / 4];
-      const float x[4] = {quad.x, quad.y, quad.z, quad.w};
+    for (int i = 0; i < kPieces; ++i) {
+      const uint4 piece = next.exchange(shared, i);
 #pragma unroll
-      for (int i = 0; i < 4 * kPieces; ++i)
-        sums[i % kPieces] =
-            fmaf(x[i / kPieces], pieces.centred(i % kPieces, j + i / kPieces), sums[i % kPieces]);
+      for (int j = 0; j < 16; ++j) {
+        const float quad[4] = {x[j / 4].x, x[j / 4].y, x[j / 4].z, x[j / 4].w};
+        sums[i] = fmaf(quad[j % 4], centred_weight(piece, j), sums[i]);
+      }
     }
   }
   __device__ __forceinline__ void share(Shared& shared) {
@@ -125,10 +150,11 @@ struct Inputs {
   static __device__ __forceinline__ int first(int round) {
     return round + 8 * static_cast<int>(threadIdx.x);
   }
-  static __device__ __forceinline__ Inputs load(const FinishedProduct& p, int round) {
+  static __device__ __forceinline__ Inputs load(const FinishedProduct& p, const Part& part,
+                                                int round) {
     const auto chunk = [&](const StridedMatrix& vector) {
-      return cuda::AnyChunk(vector.data, vector.dtype, first(round),
-                            first(round) < p.weight.inputs);
+      return cuda::AnyChunk(vector.data, vector.dtype, part.first_input + first(round),
+                            first(round) < part.inputs);
     };
     return {chunk(p.x), chunk(p.weight.ry), chunk(p.weight.my)};
   }
@@ -142,29 +168,55 @@ struct Inputs {
 };
 
 template <class Strip>
-__global__ void __launch_bounds__(kThreads)
+__device__ __forceinline__ Part own_part(const Weight& weight) {
+  const int each = round_up(ceil_div(weight.inputs, Strip::kBlocks), 8),
+            first = static_cast<int>(blockIdx.x % Strip::kBlocks) * each;
+  return {static_cast<const uint8_t*>(weight.matrix.data) + first * weight.matrix.row_stride, first,
+          min(each, weight.inputs - first),
+          static_cast<int>(blockIdx.x / Strip::kBlocks * Strip::kWidth)};
+}
+
+// Adds the second block's values to the first's, and tells whether this is the first.
+__device__ __forceinline__ bool join_pair(Shared& shared, bool has_value, float& value) {
+  const bool is_first = blockIdx.x % 2 == 0;
+  cuda::cluster_wait();  // for the other's start
+  if (has_value && !is_first)
+    cuda::store_in_first_block(shared.of_second_block[threadIdx.x], value);
+  cuda::cluster_arrive();
+  if (!is_first) return false;
+  cuda::cluster_wait();
+  if (has_value) value += shared.of_second_block[threadIdx.x];
+  return true;
+}
+
+// The bounds leave half of the registers to the kernels that this one overlaps.
+template <class Strip>
+__global__ void __cluster_dims__(Strip::kBlocks) __launch_bounds__(kThreads, 2)
     one_row_kernel(const __grid_constant__ FinishedProduct p) {
   static_assert(kRound % Strip::kStep == 0, "the last round pads the last step with zeros");
   auto& shared = cuda::dynamic_shared<Shared>();
   const Weight& weight = p.weight;
   const Pointwise& finish = p.finish;
-  const auto first = static_cast<int>(blockIdx.x * Strip::kWidth),
-             own = static_cast<int>(threadIdx.x), m = first + own;
+  const Part part = own_part<Strip>(weight);
+  const int own = static_cast<int>(threadIdx.x), m = part.first_output + own;
   const bool stores = own < Strip::kWidth && m < weight.outputs;
+  if constexpr (Strip::kBlocks == 2) cuda::cluster_arrive_relaxed();
 
-  // Memory takes as long to answer once as to send a step, so these are all asked for together.
-  Pieces next = Strip::load(weight, first, 0);
+  // The weights go first only while earlier kernels still run, because x queues behind them.
+  const Pieces earliest = Strip::find(weight, part, 0);
+  if (!p.first) earliest.start(shared);
   const cuda::AnyElement own_rx = load_scale(weight.rx, m, stores),
                          own_mx = load_scale(weight.mx, m, stores);
   join_stream(false);
-  Inputs inputs = Inputs::load(p, 0);
+  Inputs inputs = Inputs::load(p, part, 0);
+  if (p.first) earliest.start(shared);
 
   // With all its loads in this loop, ptxas makes each of x, ry and my wait for the one before.
   float terms[4]{};
 #pragma unroll 1
-  for (int round = 0;; inputs = Inputs::load(p, round)) {
+  for (int round = 0;; inputs = Inputs::load(p, part, round)) {
     inputs.scale(round, shared, terms);
-    if (round += kRound; round >= weight.inputs) break;
+    if (round += kRound; round >= part.inputs) break;
   }
   cuda::deal_sums<4, 1>(terms);
   if (lane_index() % 8 == 0) shared.terms[own_warp()][lane_index() / 8] = terms[0];
@@ -185,54 +237,68 @@ __global__ void __launch_bounds__(kThreads)
 
   Strip strip;
 #pragma unroll 1
-  for (int input = 0; input < weight.inputs; input += Strip::kStep) {
-    const Pieces pieces = next;
-    next = Strip::load(weight, first, input + Strip::kStep);
-    strip.add(pieces, shared, input);
-  }
+  for (int input = 0; input < part.inputs; input += Strip::kStep)
+    strip.add(Strip::find(weight, part, input + Strip::kStep), shared, input);
   strip.share(shared);
   __syncthreads();
-  if (!stores) return;
-  float sum = 0;
+  float value = 0;
+  if (stores) {
 #pragma unroll
-  for (int part = 0; part < Strip::kParts; ++part) sum += shared.sums[part][own];
-  set_element(
-      finish.out, 0, 0, m,
-      member.length > 0 ? result(finish, base, gate, fmaf(rx, sum, offset)) : blank_value(member));
+    for (int i = 0; i < Strip::kParts; ++i) value += shared.sums[i][own];
+    value = fmaf(rx, value, offset);
+  }
+  if constexpr (Strip::kBlocks == 2) {
+    if (!join_pair(shared, stores, value)) return;
+  }
+  if (!stores) return;
+  set_element(finish.out, 0, 0, m,
+              member.length > 0 ? result(finish, base, gate, value) : blank_value(member));
 }
 
 template <class Strip>
-void launch_strips(const FinishedProduct& product, const Launch& launch) {
-  static_assert(sizeof(Shared) <= cuda::kPortableSharedBytes);
-  const auto bytes =
-      static_cast<int>(offsetof(Shared, scaled) +
-                       sizeof(Shared::scaled[0]) * round_up(product.weight.inputs, kRound) / 32);
-  cuda::launch_kernel<one_row_kernel<Strip>>({ceil_div(product.weight.outputs, Strip::kWidth),
-                                              kThreads, bytes, launch.overlaps && !product.first},
-                                             launch.stream, product);
+int64_t count_blocks(const Weight& weight) {
+  return ceil_div<int64_t>(weight.outputs, Strip::kWidth) * Strip::kBlocks;
 }
 
-// Takes the width that leaves a multiprocessor the least to do, and of equals the first.
-template <template <int> class Strip, int... kWidths>
+// A multiprocessor's time, in weights read.
+template <class Strip>
+int64_t cost(const Weight& weight) {
+  constexpr int kStartOfBlock = 32768;
+  return ceil_div<int64_t>(count_blocks<Strip>(weight), kWave) *
+         (kStartOfBlock + Strip::kWidth / Strip::kBlocks * weight.inputs);
+}
+
+// Takes the cheapest, and of equals the first.
+template <class Strip, class... Others>
 void launch_best(const FinishedProduct& product, const Launch& launch) {
-  const int best = std::ranges::min({kWidths...}, {}, [&](int width) {
-    return ceil_div(ceil_div(product.weight.outputs, width), kWave) * width;
-  });
-  ((best == kWidths ? launch_strips<Strip<kWidths>>(product, launch) : void()), ...);
+  const Weight& weight = product.weight;
+  if constexpr (sizeof...(Others) > 0) {
+    if (((cost<Others>(weight) < cost<Strip>(weight)) || ...))
+      return launch_best<Others...>(product, launch);
+  }
+  cuda::launch_kernel<one_row_kernel<Strip>>(
+      {count_blocks<Strip>(weight), kThreads, sizeof(Shared), !product.first}, launch.stream,
+      product);
 }
 
 }  // namespace
 
-bool suits_one_row(const StridedMatrix& x, const Weight& weight) {
-  return weight.quantized() && weight.outputs >= kFewestOutputs && weight.inputs <= kMostInputs &&
-         weight.inputs % 8 == 0 && suits_skinny(x, weight, 1) && has_chunks(x, 1) &&
-         has_chunks(weight.ry.transposed(), 1) && has_chunks(weight.my.transposed(), 1);
+bool suits_one_row(const StridedMatrix& x, const Weight& weight, const Launch& launch) {
+  const bool is_hopper = launch.overlaps;
+  return is_hopper && weight.quantized() && weight.outputs >= kFewestOutputs &&
+         weight.inputs <= kMostInputs && weight.inputs % 8 == 0 && suits_skinny(x, weight, 1) &&
+         has_chunks(x, 1) && has_chunks(weight.ry.transposed(), 1) &&
+         has_chunks(weight.my.transposed(), 1);
 }
 
 void launch_one_row(const FinishedProduct& product, const Launch& launch) {
-  if (is_input_major(product.weight))
-    return launch_best<AcrossInputs, 128, 64, 32, 16>(product, launch);
-  launch_best<AcrossOutputs, 128, 64, 32>(product, launch);
+  if (is_input_major(product.weight)) {
+    launch_best<AcrossInputs<128>, AcrossInputs<64>, AcrossInputs<32>, AcrossInputs<16>>(product,
+                                                                                         launch);
+  } else {
+    launch_best<AcrossOutputs<128, 1>, AcrossOutputs<128, 2>, AcrossOutputs<64, 2>,
+                AcrossOutputs<32, 2>>(product, launch);
+  }
 }
 
 }  // namespace fastattn::rwkv

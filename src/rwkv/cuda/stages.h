@@ -100,7 +100,7 @@ struct FinishedProduct {
   bool first;  // as for launch_skinny()
 };
 
-bool suits_one_row(const StridedMatrix& x, const Weight& weight);
+bool suits_one_row(const StridedMatrix& x, const Weight& weight, const Launch& launch);
 void launch_one_row(const FinishedProduct& product, const Launch& launch);
 
 bool suits_few_rows(const StridedMatrix& x, const Weight& weight, int32_t rows);
