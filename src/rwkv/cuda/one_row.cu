@@ -255,30 +255,16 @@ __global__ void __cluster_dims__(Strip::kBlocks) __launch_bounds__(kThreads, 2)
               member.length > 0 ? result(finish, base, gate, value) : blank_value(member));
 }
 
-template <class Strip>
-int64_t count_blocks(const Weight& weight) {
-  return ceil_div<int64_t>(weight.outputs, Strip::kWidth) * Strip::kBlocks;
-}
-
-// A multiprocessor's time, in weights read.
-template <class Strip>
-int64_t cost(const Weight& weight) {
-  constexpr int kStartOfBlock = 32768;
-  return ceil_div<int64_t>(count_blocks<Strip>(weight), kWave) *
-         (kStartOfBlock + Strip::kWidth / Strip::kBlocks * weight.inputs);
-}
-
-// Takes the cheapest, and of equals the first.
-template <class Strip, class... Others>
-void launch_best(const FinishedProduct& product, const Launch& launch) {
-  const Weight& weight = product.weight;
-  if constexpr (sizeof...(Others) > 0) {
-    if (((cost<Others>(weight) < cost<Strip>(weight)) || ...))
-      return launch_best<Others...>(product, launch);
+// Takes the first strip whose blocks all run at once, or else the last. A second wave costs more
+// than idle multiprocessors do.
+template <class Strip, class... Wider>
+void launch_narrowest(const FinishedProduct& product, const Launch& launch) {
+  const int64_t blocks = ceil_div<int64_t>(product.weight.outputs, Strip::kWidth) * Strip::kBlocks;
+  if constexpr (sizeof...(Wider) > 0) {
+    if (blocks > launch.parallelism) return launch_narrowest<Wider...>(product, launch);
   }
-  cuda::launch_kernel<one_row_kernel<Strip>>(
-      {count_blocks<Strip>(weight), kThreads, sizeof(Shared), !product.first}, launch.stream,
-      product);
+  cuda::launch_kernel<one_row_kernel<Strip>>({blocks, kThreads, sizeof(Shared), !product.first},
+                                             launch.stream, product);
 }
 
 }  // namespace
@@ -293,11 +279,11 @@ bool suits_one_row(const StridedMatrix& x, const Weight& weight, const Launch& l
 
 void launch_one_row(const FinishedProduct& product, const Launch& launch) {
   if (is_input_major(product.weight)) {
-    launch_best<AcrossInputs<128>, AcrossInputs<64>, AcrossInputs<32>, AcrossInputs<16>>(product,
-                                                                                         launch);
+    launch_narrowest<AcrossInputs<16>, AcrossInputs<32>, AcrossInputs<64>, AcrossInputs<128>>(
+        product, launch);
   } else {
-    launch_best<AcrossOutputs<128, 1>, AcrossOutputs<128, 2>, AcrossOutputs<64, 2>,
-                AcrossOutputs<32, 2>>(product, launch);
+    launch_narrowest<AcrossOutputs<32, 2>, AcrossOutputs<64, 2>, AcrossOutputs<128, 2>,
+                     AcrossOutputs<128, 1>>(product, launch);
   }
 }
 
