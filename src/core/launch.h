@@ -5,6 +5,9 @@
 
 namespace fastattn {
 
+// For choices that are made without asking the device, such as the size of a workspace.
+inline constexpr int kH100Multiprocessors = 132;
+
 struct Launch {
   int parallelism;  // the CPU's threads, or the GPU's multiprocessors
   void* stream;     // cudaStream_t

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/launch.h"
 
 namespace fastattn {
 
@@ -68,7 +69,7 @@ TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const Gat
   const int64_t section = std::max(tiling.sharing, 2);
   schedule.alike.section = static_cast<int32_t>(section);
   // So many heads keep the card busy for as long as the longest list takes.
-  const int64_t tokens_at_once = int64_t{132} * (tiling.persistent ? 192 : 384);
+  const int64_t tokens_at_once = int64_t{kH100Multiprocessors} * (tiling.persistent ? 192 : 384);
   const int64_t busy = tokens_at_once / tiling.tile * table.longest / std::max(table.length, 1);
   if (busy > section && heads > section) {
     const int64_t unhurried = std::max<int64_t>(heads - busy, 0) / section * section;

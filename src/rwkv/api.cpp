@@ -10,25 +10,26 @@
 namespace fastattn::rwkv {
 namespace {
 
-template <class Problem, bool kTuned>
+template <class Problem, fastattn_backend kBackend>
 struct Gpu {
   // Only products have a tuned form.
   static const char* decline(const Problem& /*problem*/) {
     constexpr bool kMultiplies =
         !std::is_base_of_v<WkvProblem, Problem> && !std::is_same_v<Problem, QuantizeProblem>;
-    return kTuned && !kMultiplies ? "the general kernel is as fast" : nullptr;
+    return kBackend > FASTATTN_BACKEND_GENERAL && !kMultiplies ? "the general kernel is as fast"
+                                                               : nullptr;
   }
   static uint64_t workspace_size(const Problem& problem) {
-    Run run{nullptr, kTuned};
+    Run run{nullptr, kBackend};
     run_gpu(problem, run);
     return run.cutter.bytes();
   }
   static void launch(const Problem& problem, const Launch& launch) {
-    Run run{&launch, kTuned};
+    Run run{&launch, kBackend};
     run_gpu(problem, run);
   }
-  static constexpr Kernel<Problem> entry(const char* name, fastattn_backend backend) {
-    return {name, backend, decline, workspace_size, launch};
+  static constexpr Kernel<Problem> entry(const char* name) {
+    return {name, kBackend, decline, workspace_size, launch};
   }
 };
 
@@ -36,8 +37,9 @@ template <class Problem>
 KernelTable<Problem> kernels() {
   static constexpr Kernel<Problem> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      Gpu<Problem, true>::entry("sm80", FASTATTN_BACKEND_SM80),
-      Gpu<Problem, false>::entry("general", FASTATTN_BACKEND_GENERAL),
+      Gpu<Problem, FASTATTN_BACKEND_SM90>::entry("sm90"),
+      Gpu<Problem, FASTATTN_BACKEND_SM80>::entry("sm80"),
+      Gpu<Problem, FASTATTN_BACKEND_GENERAL>::entry("general"),
 #endif
       {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, run_cpu},
   };

@@ -118,7 +118,7 @@ void check(Device& device, const Cases& cases) {
 }
 
 using RwkvBlocks = BackendTest;
-FASTATTN_TEST_ON(RwkvBlocks, kUpToSm80);
+FASTATTN_TEST_ON(RwkvBlocks, kEveryBackend);
 
 TEST_P(RwkvBlocks, WeightTypesAndOrientations) {
   Cases cases;

@@ -93,7 +93,7 @@ const DeviceMatrix& Call::quantized(const Weights& weights, fastattn_dtype sourc
 }
 
 void Call::check_kernel(const std::string& name, bool tuned) {
-  const fastattn_backend best = tuned ? FASTATTN_BACKEND_SM80 : FASTATTN_BACKEND_GENERAL;
+  const fastattn_backend best = tuned ? FASTATTN_BACKEND_SM90 : FASTATTN_BACKEND_GENERAL;
   if (name != backend_name(std::min(device.backend(), best))) errors_ += "  kernel " + name + '\n';
 }
 

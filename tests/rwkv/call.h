@@ -17,7 +17,7 @@ struct Operation {
   fastattn_status (*run)(fastattn_plan, fastattn_stream, const Args*);
   fastattn_status (*workspace_size)(fastattn_plan, const Args*, uint64_t*);
   fastattn_status (*kernel_name)(fastattn_plan, const Args*, const char**);
-  bool tuned;  // whether it has an sm80 kernel
+  bool tuned;  // whether it has sm80 and sm90 kernels
 };
 
 #define FASTATTN_RWKV_OPERATION(constant, op, tuned)                      \

@@ -7,7 +7,7 @@ namespace {
 using RwkvQuantize = BackendTest;
 FASTATTN_TEST_ON(RwkvQuantize, kEachDevice);
 using RwkvProducts = BackendTest;
-FASTATTN_TEST_ON(RwkvProducts, kUpToSm80);
+FASTATTN_TEST_ON(RwkvProducts, kEveryBackend);
 
 void check_quantize(Device& device, int inputs, int outputs) {
   Random random(inputs);

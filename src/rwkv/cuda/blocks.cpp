@@ -64,7 +64,7 @@ void run_gpu(const GemmProblem& p, Run& run) {
   };
   matmul({batched(p.c, p.c_stride), batched(p.a, p.a_stride), batched(p.b, p.b_stride), p.rows,
           p.columns, p.depth, p.batch},
-         run.tuned, run.launch->stream);
+         run.tuned(), run.launch->stream);
 }
 
 }  // namespace fastattn::rwkv

@@ -11,8 +11,11 @@ namespace fastattn::rwkv {
 // only measures.
 struct Run {
   const Launch* launch;
-  bool tuned;  // tensor cores and cuBLAS may be used
+  fastattn_backend backend;
   WorkspaceCutter cutter{launch != nullptr ? launch->workspace : nullptr};
+
+  // Whether tensor cores and cuBLAS may be used.
+  [[nodiscard]] bool tuned() const { return backend >= FASTATTN_BACKEND_SM80; }
 };
 
 void run_gpu(const WkvProblem& problem, Run& run);

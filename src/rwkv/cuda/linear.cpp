@@ -37,7 +37,7 @@ class Product {
   }
 
   [[nodiscard]] bool is_skinny(const Run& run) const {
-    return run.tuned && rows_ > 0 && weight_.inputs > 0 && weight_.outputs > 0 &&
+    return run.tuned() && rows_ > 0 && weight_.inputs > 0 && weight_.outputs > 0 &&
            suits_skinny(x_, weight_, rows_);
   }
   [[nodiscard]] SkinnyProduct skinny() const { return {x_, weight_, parts_, pitch_}; }
@@ -61,7 +61,7 @@ class Product {
     const auto product = [&](const StridedMatrix& weights, int32_t first, int32_t count) {
       matmul({blas_matrix(y.from(0, first)), blas_matrix(x_.dtype != dtype_ ? wide_x_ : x_),
               blas_matrix(weights), rows_, count, weight_.inputs, 1, 1, accumulate ? 1.0F : 0.0F},
-             run.tuned, stream);
+             run.tuned(), stream);
     };
     if (weight_.matrix.dtype == dtype_) return product(weight_.matrix, 0, weight_.outputs);
     for (int32_t first = 0; first < weight_.outputs; first += piece_outputs_) {
@@ -82,7 +82,7 @@ class Product {
     int32_t slice = 0;
     if (!is_skinny(run)) {
       run_plain(run, result(), false);
-    } else if (rows_ == 1 && suits_one_row(x_, weight_, *run.launch)) {
+    } else if (run.backend == FASTATTN_BACKEND_SM90 && rows_ == 1 && suits_one_row(x_, weight_)) {
       return launch_one_row({x_, weight_, finish, first}, *run.launch);
     } else if (suits_few_rows(x_, weight_, rows_)) {
       return launch_few_rows({x_, weight_, finish, first}, *run.launch);

@@ -261,7 +261,7 @@ template <class Strip, class... Wider>
 void launch_narrowest(const FinishedProduct& product, const Launch& launch) {
   const int64_t blocks = ceil_div<int64_t>(product.weight.outputs, Strip::kWidth) * Strip::kBlocks;
   if constexpr (sizeof...(Wider) > 0) {
-    if (blocks > launch.parallelism) return launch_narrowest<Wider...>(product, launch);
+    if (blocks > kWave) return launch_narrowest<Wider...>(product, launch);
   }
   cuda::launch_kernel<one_row_kernel<Strip>>({blocks, kThreads, sizeof(Shared), !product.first},
                                              launch.stream, product);
@@ -269,12 +269,10 @@ void launch_narrowest(const FinishedProduct& product, const Launch& launch) {
 
 }  // namespace
 
-bool suits_one_row(const StridedMatrix& x, const Weight& weight, const Launch& launch) {
-  const bool is_hopper = launch.overlaps;
-  return is_hopper && weight.quantized() && weight.outputs >= kFewestOutputs &&
-         weight.inputs <= kMostInputs && weight.inputs % 8 == 0 && suits_skinny(x, weight, 1) &&
-         has_chunks(x, 1) && has_chunks(weight.ry.transposed(), 1) &&
-         has_chunks(weight.my.transposed(), 1);
+bool suits_one_row(const StridedMatrix& x, const Weight& weight) {
+  return weight.quantized() && weight.outputs >= kFewestOutputs && weight.inputs <= kMostInputs &&
+         weight.inputs % 8 == 0 && suits_skinny(x, weight, 1) && has_chunks(x, 1) &&
+         has_chunks(weight.ry.transposed(), 1) && has_chunks(weight.my.transposed(), 1);
 }
 
 void launch_one_row(const FinishedProduct& product, const Launch& launch) {

@@ -75,8 +75,8 @@ FASTATTN_PORTABLE bool is_input_major(const Weight& weight) {
                                            weight.matrix.row_stride < weight.matrix.column_stride);
 }
 
-// Multiprocessors. The count is fixed, so that the sums' order is the same on every card.
-inline constexpr int kWave = 132;
+// Multiprocessors. The count is fixed, so that a backend's sums have one order on every card.
+inline constexpr int kWave = kH100Multiprocessors;
 
 // x . W for a few rows.
 struct SkinnyProduct {
@@ -100,7 +100,8 @@ struct FinishedProduct {
   bool first;  // as for launch_skinny()
 };
 
-bool suits_one_row(const StridedMatrix& x, const Weight& weight, const Launch& launch);
+// Hopper only.
+bool suits_one_row(const StridedMatrix& x, const Weight& weight);
 void launch_one_row(const FinishedProduct& product, const Launch& launch);
 
 bool suits_few_rows(const StridedMatrix& x, const Weight& weight, int32_t rows);

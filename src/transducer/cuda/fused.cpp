@@ -15,8 +15,8 @@ namespace {
 
 constexpr int64_t kChunkBytes = int64_t{256} << 20;
 // Tiles of 128 rows for each of an H100's multiprocessors. Whole multiples leave none idle.
-constexpr int64_t kMultiprocessors = 132, kWaveRows = kMultiprocessors * kProjectionNodes,
-                  kMostRows = 8 * kWaveRows;
+constexpr int64_t kMultiprocessors = kH100Multiprocessors,
+                  kWaveRows = kMultiprocessors * kProjectionNodes, kMostRows = 8 * kWaveRows;
 constexpr int32_t kBiasCopies = 32;
 
 bool suits_hopper(const FusedProblem& p) {

@@ -1,6 +1,7 @@
 // The tile shapes that the tuned kernels are built for.
 #pragma once
 
+#include "core/launch.h"
 #include "kernels/attention/variant.h"
 
 namespace fastattn::attention {
@@ -41,7 +42,7 @@ inline constexpr bool kMayWorkAlone =
 template <class Shape>
 bool suits_whole_sequences(const ForwardProblem& p) {
   constexpr int64_t kMostStreamed = 32768 / Shape::kDim / Shape::kResident, kMostKeys = 512,
-                    kFewest = 3 * 132 * Shape::kResident;
+                    kFewest = 3 * kH100Multiprocessors * Shape::kResident;
   return Shape::kTakesSequences && p.band.left == Band::kUnbounded &&
          p.keys.max_length > Shape::kKeys && p.keys.max_length <= kMostKeys &&
          int64_t{p.queries.max_length} * p.group <= kMostStreamed &&
