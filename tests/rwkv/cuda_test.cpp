@@ -7,7 +7,7 @@ namespace fastattn::test::rwkv {
 namespace {
 
 using RwkvCuda = BackendTest;
-FASTATTN_TEST_ON(RwkvCuda, kGeneralAndSm80);
+FASTATTN_TEST_ON(RwkvCuda, kGpuBackends);
 
 void check_replays(Device& device, fastattn_dtype weight_type, bool pooled) {
   Random random(1);
