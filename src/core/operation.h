@@ -10,6 +10,7 @@
 
 #include "core/arguments.h"
 #include "core/context.h"
+#include "core/declined.h"
 #include "core/kernel_table.h"
 #include "core/operands.h"
 
@@ -74,12 +75,18 @@ fastattn_status run_operation(const char* name, fastattn_plan plan_handle,
     check_buffer("workspace", op.workspace(), largest_workspace(Op::kernels(), device, problem));
     operands.check_overlap(op.workspace());
 
-    const auto& kernel = choose_kernel(Op::kernels(), device, problem);
     stream->check();
     // An empty tensor's other extents may be huge, and kernels would loop and allocate by them.
     if (!operands.has_effect()) return;
-    stream->run(name, {op.workspace().data, kernel.workspace_for(problem)},
-                [&](const Launch& launch) { kernel.launch(problem, launch); });
+    for (auto table = Op::kernels();;) {
+      const auto& kernel = choose_kernel(table, device, problem);
+      try {
+        return stream->run(name, {op.workspace().data, kernel.workspace_for(problem)},
+                           [&](const Launch& launch) { kernel.launch(problem, launch); });
+      } catch (const Declined&) {
+        table = table.subspan(&kernel - table.data() + 1);
+      }
+    }
   });
 }
 

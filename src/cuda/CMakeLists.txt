@@ -3,6 +3,7 @@ target_sources(fastattn PRIVATE
   context.cpp
   fault_records.cpp
   fork.cpp
+  pool.cpp
   runtime.cpp
   stream.cpp
   transfer.cpp)

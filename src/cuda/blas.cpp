@@ -61,14 +61,13 @@ void check_blas(cublasStatus_t status) {
        "cuBLAS failed: ", library()->status_string(status));
 }
 
-// One for each device, kept for the life of the process: destroying it would wait for the device.
+// One for each of the driver's contexts, and never destroyed, which would wait for the device.
 cublasLtHandle_t current_handle() {
   static std::mutex mutex;
-  static auto* const handles = new std::map<int, cublasLtHandle_t>;
-  int device = 0;
-  check(cudaGetDevice(&device), "find the current device");
+  static auto* const handles = new std::map<uint64_t, cublasLtHandle_t>;
+  const uint64_t context = current_context_id();
   const std::scoped_lock lock(mutex);
-  cublasLtHandle_t& handle = (*handles)[device];
+  cublasLtHandle_t& handle = (*handles)[context];
   if (handle == nullptr) check_blas(library()->create(&handle));
   return handle;
 }

@@ -1,7 +1,7 @@
 #include "cuda/context.h"
 
 #include <algorithm>
-#include <limits>
+#include <string>
 
 #include "cuda/fork.h"
 #include "cuda/gpu.h"
@@ -26,6 +26,20 @@ Device describe_device(int ordinal, fastattn_backend max_backend) {
           properties.multiProcessorCount, properties.name, hopper};
 }
 
+// The runtime has one error for a driver that is too old and for none at all.
+std::string explain(cudaError_t status) {
+  if (status != cudaErrorInsufficientDriver) return cudaGetErrorString(status);
+  int supported = 0;
+  cudaDriverGetVersion(&supported);
+  if (supported == 0) return "no NVIDIA driver was found";
+  const auto text = [](int version) { return concat(version / 1000, '.', version % 1000 / 10); };
+  constexpr int kMajor = CUDART_VERSION / 1000;
+  return concat("the NVIDIA driver supports CUDA ", text(supported),
+                ", but this library was built with CUDA ", text(CUDART_VERSION),
+                ": install a driver for CUDA ", kMajor, kMajor == 13 ? " (580 or later)" : "",
+                ", or build the library with an older CUDA Toolkit");
+}
+
 }  // namespace
 
 int device_count() {
@@ -46,7 +60,7 @@ std::shared_ptr<Context> create_context(int ordinal, fastattn_backend max_backen
   int count = 0;
   const cudaError_t status = start_and_count_devices(count);
   if (status != cudaSuccess) {
-    fail(FASTATTN_ERROR_NO_DEVICE, "no CUDA device is usable: ", cudaGetErrorString(status));
+    fail(FASTATTN_ERROR_NO_DEVICE, "no CUDA device is usable: ", explain(status));
   }
   if (ordinal >= count) {
     fail(FASTATTN_ERROR_NO_DEVICE, "device_ordinal is ", ordinal, ", but the device count is ",
@@ -57,16 +71,9 @@ std::shared_ptr<Context> create_context(int ordinal, fastattn_backend max_backen
 }
 
 GpuContext::GpuContext(Device device)
-    : Context(std::move(device)), native_(primary_context(this->device().ordinal)) {
-  const DeviceScope scope(native_);
-  cudaMemPoolProps properties{};
-  properties.allocType = cudaMemAllocationTypePinned;
-  properties.location = {cudaMemLocationTypeDevice, this->device().ordinal};
-  check(cudaMemPoolCreate(&pool_, &properties), "create a memory pool");
-  // By default every synchronisation would hand the pool's memory back, for the next call to map.
-  uint64_t keep = std::numeric_limits<uint64_t>::max();
-  cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep);
-}
+    : Context(std::move(device)),
+      native_(primary_context(this->device().ordinal)),
+      pool_(this->device().ordinal) {}
 
 GpuContext::~GpuContext() {
   if (lost_to_fork()) return;
@@ -74,7 +81,7 @@ GpuContext::~GpuContext() {
   const RelaxedCapture relaxed;
   cudaDeviceSynchronize();  // a kernel in flight may yet record a fault
   fault_records_.free_all();
-  cudaMemPoolDestroy(pool_);
+  pool_.destroy();
 }
 
 DeviceScope GpuContext::enter() const {
@@ -100,7 +107,7 @@ std::shared_ptr<void> GpuContext::allocate_block(uint64_t bytes) {
   void* data = nullptr;
   cudaError_t status = cudaMalloc(&data, bytes);
   if (status == cudaErrorMemoryAllocation) {
-    cudaMemPoolTrimTo(pool_, 0);
+    pool_.trim();
     status = cudaMalloc(&data, bytes);
   }
   check(status, concat("allocate ", bytes, " bytes").c_str());

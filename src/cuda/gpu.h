@@ -5,7 +5,7 @@
 
 #include "core/context.h"
 #include "cuda/fault_records.h"
-#include "cuda/runtime.h"
+#include "cuda/pool.h"
 
 namespace fastattn::cuda {
 
@@ -17,10 +17,10 @@ class GpuContext final : public Context {
   std::shared_ptr<Stream> create_stream() override;
   std::shared_ptr<Stream> wrap_stream(void* native) override;
 
-  // Makes the device current, and refuses a forked child.
+  // Makes the device's primary context current, and refuses a forked child.
   [[nodiscard]] DeviceScope enter() const;
   [[nodiscard]] CUcontext native() const { return native_; }
-  [[nodiscard]] cudaMemPool_t pool() const { return pool_; }
+  Pool& pool() { return pool_; }
   FaultRecords& fault_records() { return fault_records_; }
 
  protected:
@@ -28,7 +28,7 @@ class GpuContext final : public Context {
 
  private:
   CUcontext native_;
-  cudaMemPool_t pool_ = nullptr;
+  Pool pool_;
   FaultRecords fault_records_;
 };
 
@@ -49,6 +49,10 @@ class GpuStream final : public Stream {
            const std::function<void(const Launch&)>& launch) override;
 
  private:
+  // The driver's context that the stream belongs to, which may be a green one with only some of the
+  // multiprocessors. It refuses a forked child.
+  [[nodiscard]] CUcontext own_context() const;
+
   GpuContext& gpu_;
   Queue queue_;
   bool owned_ = false;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <iterator>
 
 #include "core/error.h"
 #include "core/portable.h"
@@ -32,21 +33,20 @@ inline Grid strided_grid(int64_t count, int threads) {
 __device__ inline int64_t grid_thread() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ inline int64_t grid_threads() { return int64_t{gridDim.x} * blockDim.x; }
 
-// Raises a kernel's limit on dynamic shared memory, once on each of the first 64 devices.
+// Raises a kernel's limit on dynamic shared memory, which each of the driver's contexts keeps.
 template <auto kKernel>
 void allow_shared_memory(int bytes) {
-  static std::atomic<uint64_t> done{0};
-  int device = 0;
-  check(cudaGetDevice(&device), "find the current device");
-  const uint64_t bit = device < 64 ? uint64_t{1} << device : 0;
-  if ((done.load() & bit) != 0) return;
+  static std::atomic<uint64_t> recent[16];  // contexts that have it, counted from 1
+  const uint64_t context = current_context_id() + 1;
+  std::atomic<uint64_t>& done = recent[context % std::size(recent)];
+  if (done == context) return;
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kKernel), "describe a kernel");
   const int portable = kPortableSharedBytes - static_cast<int>(attributes.sharedSizeBytes);
   check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              std::max(bytes, portable)),
         "reserve shared memory");
-  done |= bit;
+  done = context;
 }
 
 // An empty grid launches nothing. Above kPortableSharedBytes, a kernel's request must not vary.

@@ -8,7 +8,7 @@ namespace {
 template <class Function>
 void find(const char* name, Function& function) {
   void* address = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault),
+  check(cudaGetDriverEntryPointByVersion(name, &address, 12040, cudaEnableDefault),
         "find a driver function");
   if (address == nullptr) fail(FASTATTN_ERROR_CUDA, "the CUDA driver lacks ", name);
   function = reinterpret_cast<Function>(address);
@@ -22,11 +22,17 @@ void check(cudaError_t status, const char* action) {
        "CUDA failed to ", action, ": ", cudaGetErrorString(status));
 }
 
+// The runtime's errors have the numbers of the driver's.
+void check(CUresult status, const char* action) { check(static_cast<cudaError_t>(status), action); }
+
 const Driver& driver() {
   static const Driver functions = [] {
     Driver result{};
     find("cuCtxGetCurrent", result.get_current);
     find("cuCtxSetCurrent", result.set_current);
+    find("cuCtxGetId", result.context_id);
+    find("cuCtxGetDevResource", result.context_resource);
+    find("cuStreamGetCtx", result.stream_context);
     find("cuTensorMapEncodeTiled", result.encode_tensor_map);
     return result;
   }();
@@ -43,6 +49,12 @@ CUcontext primary_context(int ordinal) {
   return primary;
 }
 
+uint64_t current_context_id() {
+  unsigned long long id = 0;
+  check(driver().context_id(nullptr, &id), "identify the current context");
+  return id;
+}
+
 // Whoever has a CUcontext has found the driver already, so driver() cannot throw here.
 // NOLINTBEGIN(bugprone-exception-escape)
 DeviceScope::DeviceScope(CUcontext wanted) noexcept : wanted_(wanted) {
@@ -54,15 +66,5 @@ DeviceScope::~DeviceScope() {
   if (previous_ != wanted_) driver().set_current(previous_);
 }
 // NOLINTEND(bugprone-exception-escape)
-
-PoolMemory::PoolMemory(Queue queue, uint64_t bytes) : stream_(queue.stream) {
-  if (bytes == 0) return;
-  const cudaError_t status = cudaMallocFromPoolAsync(&data_, bytes, queue.pool, queue.stream);
-  if (status != cudaSuccess) check(status, concat("allocate ", bytes, " bytes").c_str());
-}
-
-PoolMemory::~PoolMemory() {
-  if (data_ != nullptr) cudaFreeAsync(data_, stream_);
-}
 
 }  // namespace fastattn::cuda

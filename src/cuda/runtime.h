@@ -10,6 +10,7 @@ namespace fastattn::cuda {
 
 // Throws unless `status` is success. `action` completes "CUDA failed to ...".
 void check(cudaError_t status, const char* action);
+void check(CUresult status, const char* action);
 
 // Queues the zeroing of `count` elements.
 template <class T>
@@ -23,6 +24,9 @@ void clear(T* data, int64_t count, void* stream) {
 struct Driver {
   decltype(&cuCtxGetCurrent) get_current;
   decltype(&cuCtxSetCurrent) set_current;
+  decltype(&cuCtxGetId) context_id;
+  decltype(&cuCtxGetDevResource) context_resource;
+  CUresult (*stream_context)(CUstream, CUcontext*);
   decltype(&cuTensorMapEncodeTiled) encode_tensor_map;
 };
 const Driver& driver();
@@ -30,8 +34,11 @@ const Driver& driver();
 // The driver's context that the runtime uses for a device.
 CUcontext primary_context(int ordinal);
 
-// Makes a device current for a scope. It works on the driver's context because cudaSetDevice could
-// not restore "none", and would start device 0 in a process that never uses it.
+// Of this thread's context. Unlike its handle, it is never used again for another.
+uint64_t current_context_id();
+
+// Makes one of a device's contexts current for a scope. cudaSetDevice could not restore "none", and
+// would start device 0 in a process that never uses it.
 class DeviceScope {
  public:
   explicit DeviceScope(CUcontext wanted) noexcept;
@@ -54,26 +61,6 @@ class RelaxedCapture {
 
  private:
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
-
-// A stream and the pool that its temporary memory comes from.
-struct Queue {
-  cudaStream_t stream;
-  cudaMemPool_t pool;
-};
-
-// Device memory for the work that is queued during this object's life.
-class PoolMemory {
- public:
-  PoolMemory(Queue queue, uint64_t bytes);
-  PoolMemory(const PoolMemory&) = delete;
-  PoolMemory& operator=(const PoolMemory&) = delete;
-  ~PoolMemory();
-  [[nodiscard]] void* data() const { return data_; }
-
- private:
-  cudaStream_t stream_;
-  void* data_ = nullptr;
 };
 
 }  // namespace fastattn::cuda

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/error.h"
+#include "core/declined.h"
 #include "cuda/runtime.h"
 #include "cuda/tensor_map.h"
 
@@ -37,10 +37,8 @@ SequenceMap make_sequence_map(const SequenceTensor& tensor, int rows) {
       &result.map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, base, extents, strides, box, steps,
       CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
       CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  if (status != CUDA_SUCCESS) {
-    fail(FASTATTN_ERROR_CUDA, "the CUDA driver refused a tensor map with error ",
-         static_cast<int>(status));
-  }
+  if (status != CUDA_SUCCESS)
+    throw Declined(concat("the driver refused a tensor map with error ", static_cast<int>(status)));
   return result;
 }
 

@@ -28,7 +28,9 @@ struct SequenceMap {
   int32_t tokens;
 };
 
-// Each load is a box of `rows` tokens by 64 features, swizzled as a Tile's slab.
+// Each load is a box of `rows` tokens by 64 features, swizzled as a Tile's slab. The last two axes
+// overlap the tokens, which CUDA's documentation does not allow and its drivers accept. Should one
+// refuse, this throws Declined, so make every map before launching anything.
 SequenceMap make_sequence_map(const SequenceTensor& tensor, int rows);
 
 // Whether a descriptor can hold this stride between tokens, in elements.

@@ -50,7 +50,7 @@ void upload(const fastattn_tensor& destination, const fastattn_tensor& source, Q
     cpu::copy(packed(source, staged.get()), source);
   }
   const bool direct = is_contiguous(destination) && destination.dtype == source.dtype;
-  const PoolMemory temporary(queue, direct ? 0 : bytes);
+  const TemporaryMemory temporary(queue, direct ? 0 : bytes, TemporaryMemory::Waiting::kAllowed);
   copy_bytes(direct ? destination.data : temporary.data(), staged ? staged.get() : source.data,
              bytes, queue.stream);
   if (!direct) convert(destination, packed(source, temporary.data()), queue.stream);
@@ -59,7 +59,7 @@ void upload(const fastattn_tensor& destination, const fastattn_tensor& source, Q
 void download(const fastattn_tensor& destination, const fastattn_tensor& source, Queue queue) {
   const uint64_t bytes = packed_bytes(destination);
   const bool direct = is_contiguous(source) && destination.dtype == source.dtype;
-  const PoolMemory temporary(queue, direct ? 0 : bytes);
+  const TemporaryMemory temporary(queue, direct ? 0 : bytes, TemporaryMemory::Waiting::kAllowed);
   if (!direct) convert(packed(destination, temporary.data()), source, queue.stream);
   const void* from = direct ? source.data : temporary.data();
   if (is_contiguous(destination)) {

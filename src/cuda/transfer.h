@@ -3,7 +3,7 @@
 
 #include <fastattn/core.h>
 
-#include "cuda/runtime.h"
+#include "cuda/pool.h"
 
 namespace fastattn::cuda {
 
