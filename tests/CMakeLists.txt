@@ -68,6 +68,7 @@ add_executable(fastattn_tests
   attention/cache_append_test.cpp
   attention/variants_test.cpp
   attention/extremes_test.cpp
+  attention/large_scores_test.cpp
   attention/dropout_test.cpp
   attention/property_test.cpp
   attention/faults_test.cpp
@@ -160,6 +161,9 @@ endif()
 
 add_subdirectory(abi)
 add_subdirectory(fuzz)
+if(FASTATTN_HAS_CUDA)
+  add_subdirectory(driver)
+endif()
 
 # TSan needs only these tests, which build in a fraction of the time. It cannot follow a fork.
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")

@@ -15,8 +15,8 @@
  *
  * A row with no visible key, or outside every sequence, gives out = 0, lse = -inf (or its sink) and
  * zero gradients of q, k, v and bias. What lies past a length or in another sequence never changes
- * a result, even if it is NaN; keys that are only masked must be finite. Results are accurate while
- * |s| <= 1e4, and stay finite beyond, as long as float32 can hold s.
+ * a result, even if it is NaN; keys that are only masked must be finite. A row's weights sum to 1
+ * for any s that float32 holds, and backward uses the same weights. An s of +inf gives NaN.
  *
  * Limits: a token axis has at most 2^29 entries, and (tokens + B) * H is at most 2^30, counting
  * the tokens of the whole batch, for queries and for keys. */
@@ -229,8 +229,8 @@ FASTATTN_API fastattn_status fastattn_attention_paged_kernel_name(
     fastattn_plan plan, const fastattn_attention_paged_args* args, const char** name);
 
 /* Writes token t of k and v to row slots[t] % page_size of page slots[t] / page_size. A negative
- * slot is skipped. One past the cache is a fault, and is skipped too. The caller keeps the others
- * distinct. */
+ * slot is skipped. One past the cache is a fault, and is skipped too. Of tokens with one slot, the
+ * last is written, whole. */
 typedef struct fastattn_attention_cache_append_args {
   uint64_t struct_size;
   fastattn_tensor k;       /* [T, Hkv, D] */

@@ -292,6 +292,8 @@ typedef struct fastattn_blocksparse_attention_backward_args {
   fastattn_tensor dv;   /* output, as v */
   void* workspace;      /* optional: see core.h */
   uint64_t workspace_bytes;
+  int32_t deterministic; /* as in attention.h */
+  int32_t reserved;      /* zero */
 } fastattn_blocksparse_attention_backward_args;
 
 FASTATTN_API fastattn_status

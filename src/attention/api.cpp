@@ -32,7 +32,7 @@ using Paged = Operation<AttentionPlan, fastattn_attention_paged_args, check_page
 
 using CacheAppend =
     Operation<AttentionPlan, fastattn_attention_cache_append_args, check_cache_append,
-              FASTATTN_SINGLE_TIER(CacheAppendProblem, cache_append_cpu, nullptr,
+              FASTATTN_SINGLE_TIER(CacheAppendProblem, cache_append_cpu, cache_append_workspace,
                                    cache_append_gpu)>;
 
 struct DropoutMask {

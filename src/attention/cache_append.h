@@ -39,6 +39,7 @@ struct CacheAppendProblem {
 };
 
 void cache_append_cpu(const CacheAppendProblem& problem, const Launch& launch);
+uint64_t cache_append_workspace(const CacheAppendProblem& problem);
 void cache_append_gpu(const CacheAppendProblem& problem, const Launch& launch);
 
 }  // namespace fastattn::attention

@@ -1,5 +1,8 @@
 // cache_append on the CPU: a task is a run of tokens.
 #include <algorithm>
+#include <functional>
+#include <utility>
+#include <vector>
 
 #include "attention/cache_append.h"
 #include "core/error.h"
@@ -8,7 +11,7 @@
 namespace fastattn::attention {
 namespace {
 
-constexpr int kTaskTokens = 64;
+constexpr int64_t kTaskTokens = 64;
 
 template <class Element>
 void copy_token(const CacheAppendProblem& p, const CacheCopy& copy, int token, int64_t slot) {
@@ -26,15 +29,28 @@ void copy_token(const CacheAppendProblem& p, const CacheCopy& copy, int token, i
   }
 }
 
+// Each slot that the call writes, with the last of the tokens that name it.
+std::vector<std::pair<int64_t, int>> last_tokens(const CacheAppendProblem& p) {
+  std::vector<std::pair<int64_t, int>> writes;
+  for (int token = 0; token < p.tokens; ++token) {
+    const int64_t slot = p.slots[token];
+    if (slot >= 0 && slot < p.slots.count) writes.emplace_back(slot, token);
+  }
+  std::ranges::sort(writes, std::greater());
+  const auto earlier = std::ranges::unique(writes, {}, &std::pair<int64_t, int>::first);
+  writes.erase(earlier.begin(), earlier.end());
+  return writes;
+}
+
 }  // namespace
 
 void cache_append_cpu(const CacheAppendProblem& p, const Launch& launch) {
   const auto copy = p.element_bytes == 4 ? copy_token<uint32_t> : copy_token<uint16_t>;
-  cpu::parallel_for(launch.parallelism, ceil_div(p.tokens, kTaskTokens), [&](int64_t task) {
-    const int first = static_cast<int>(task) * kTaskTokens;
-    for (int token = first; token < std::min(first + kTaskTokens, p.tokens); ++token) {
-      const int64_t slot = p.slots[token];
-      if (slot < 0 || slot >= p.slots.count) continue;
+  const auto writes = last_tokens(p);
+  const int64_t count = std::ssize(writes);
+  cpu::parallel_for(launch.parallelism, ceil_div(count, kTaskTokens), [&](int64_t task) {
+    for (int64_t i = task * kTaskTokens; i < std::min((task + 1) * kTaskTokens, count); ++i) {
+      const auto [slot, token] = writes[i];
       copy(p, p.k, token, slot);
       copy(p, p.v, token, slot);
     }

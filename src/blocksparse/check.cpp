@@ -264,6 +264,8 @@ attention::BackwardProblem check_attention_backward(
   dense.dq = args.dq;
   dense.dk = args.dk;
   dense.dv = args.dv;
+  dense.deterministic = args.deterministic;
+  dense.reserved = args.reserved;
   attention::BackwardProblem problem = attention::check_backward(
       describe_fused(forward), operands.keep(as_dense(forward)), operands.keep(dense), operands);
   add_sparsity(config, forward, operands, problem);

@@ -267,9 +267,22 @@ void add_heads(const Granules& granules, const GatherKind& kind, std::vector<Hea
   }
 }
 
+// A group lists a slot at most once, and the groups' lists lie in their order.
+std::vector<int32_t> count_turns(std::span<const ListedSlot> slots, int32_t length) {
+  std::vector<int32_t> turns(slots.size()), visitors;
+  for (auto index = std::ssize(slots) - 1; index >= 0; --index) {
+    if (index % length == length - 1) visitors.clear();
+    if (slots[index].start == kNoSlot) continue;
+    const size_t slot = slots[index].start / kSlot;
+    if (slot >= visitors.size()) visitors.resize(slot + 1);
+    turns[index] = visitors[slot]++;
+  }
+  return turns;
+}
+
 // Pads the heads to one size.
 HostGatherTable join_heads(const GatherKind& kind, const std::vector<HeadTable>& heads) {
-  HostGatherTable table{kind, {}, {}, {}};
+  HostGatherTable table{kind, {}, {}, {}, {}};
   GatherTable& view = table.view;
   for (const HeadTable& head : heads) {
     view.count = std::max(view.count, static_cast<int32_t>(head.groups.size()));
@@ -289,6 +302,8 @@ HostGatherTable join_heads(const GatherKind& kind, const std::vector<HeadTable>&
     table.slots.insert(table.slots.end(), head.slots.begin(), head.slots.end());
     table.slots.insert(table.slots.end(), view.length - head.slots.size(), kPadding);
   }
+  if (kind.owns_keys) table.turns = count_turns(table.slots, view.length);
+  view.turns = table.turns.data();
   view.groups = table.groups.data();
   view.slots = table.slots.data();
   view.groups_by_head = view.slots_by_head = heads.size() > 1;

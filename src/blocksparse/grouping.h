@@ -21,7 +21,8 @@ struct HostGatherTable {
   GatherKind kind;
   std::vector<SlotGroup> groups;
   std::vector<ListedSlot> slots;
-  GatherTable view;  // of those two
+  std::vector<int32_t> turns;
+  GatherTable view;  // of those three
 };
 
 // One for each field of GatherTables, in their order, in time linear in the layout's size. `layout`

@@ -141,7 +141,7 @@ void SparsePlan::upload_tables() {
   const auto built = build_gather_tables(config_.layout, config_.heads, config_.kv_heads);
   uint64_t bytes = aligned_bytes(words_);
   for (const HostGatherTable& table : built) {
-    bytes += aligned_bytes(table.groups) + aligned_bytes(table.slots);
+    bytes += aligned_bytes(table.groups) + aligned_bytes(table.slots) + aligned_bytes(table.turns);
   }
   tables_ = {static_cast<char*>(context().allocate(bytes)), Release{&context()}};
 
@@ -174,6 +174,7 @@ void SparsePlan::upload_tables() {
     GatherTable& table = gather_.*host.kind.field = host.view;
     table.groups = upload(host.groups);
     table.slots = upload(host.slots);
+    table.turns = upload(host.turns);
   }
   stream->wait();
   config_.gather = &gather_;

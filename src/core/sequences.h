@@ -107,6 +107,15 @@ struct PlacedSequence {
   }
 };
 
+// Right only if no sequence is faulty, and without the scores.
+FASTATTN_PORTABLE PlacedSequence place_alone(const BatchLayout& batch, int index) {
+  const auto own = [&](const SequenceAxis& axis) {
+    return place(axis, index, axis.ragged ? std::max(axis.entry(index), 0) : 0);
+  };
+  const Placement q = own(batch.queries), k = own(batch.keys);
+  return {q, k, q.fault.rule != Rule::kNone ? q.fault : k.fault, 0, 0};
+}
+
 // Places a batch's sequences one after another.
 class SequenceWalk {
  public:

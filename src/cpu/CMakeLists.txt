@@ -4,6 +4,7 @@ target_sources(fastattn PRIVATE
   attention/dropout.cpp
   attention/forward.cpp
   attention/pages.cpp
+  attention/row_norms.cpp
   attention/score_gradients.cpp
   attention/scores.cpp
   attention/sink_gradient.cpp

@@ -59,14 +59,15 @@ struct VectorKernels {
   void (*product)(const Tile& c, const Scalars& a, const Tile& b);
   void (*add_product)(const Tile& c, const Scalars& a, const Tile& b);
 
-  // x *= factor, where an overflow gives the largest finite value of its sign.
-  void (*scale_saturating)(const Tile& x, float factor);
+  // x *= factor.
+  void (*scale)(const Tile& x, float factor);
   // x[i][j] *= factors[j].
   void (*scale_columns)(const Tile& x, const float* factors);
   // x = cap tanh(x / cap). `slopes` gets the derivative, laid out as x, unless it is null.
   void (*soft_cap)(const Tile& x, float cap, float* slopes);
-  // x[i][j] = exp(min(x[i][j] - shifts[j], 0)). NaN stays, and a shift of -inf counts as 0.
-  void (*exponentiate)(const Tile& x, const float* shifts);
+  // x[i][j] = exp(min(x[i][j] - peaks[j] - rests[j], 0)). NaN stays, and a peak of -inf counts as
+  // 0.
+  void (*exponentiate)(const Tile& x, const float* peaks, const float* rests);
   // Takes x's rows into a running softmax down each column, which starts with maxima of -inf and
   // sums of 0. Then x = exp(x - maxima), and `decays` is what earlier terms must be multiplied by.
   void (*softmax_step)(const Tile& x, float* maxima, float* sums, float* decays);

@@ -78,11 +78,9 @@ void update_column(Tile x, int column, const Change& change) {
   }
 }
 
-void scale_saturating(const Tile& x, float factor) {
+void scale_tile(const Tile& x, float factor) {
   for (int j = 0; j < x.columns; j += kWidth) {
-    update_column(x, j, [=](Floats value) {
-      return at_most(at_least(value * factor, splat(-FLT_MAX)), splat(FLT_MAX));
-    });
+    update_column(x, j, [=](Floats value) { return value * factor; });
   }
 }
 
@@ -104,11 +102,12 @@ void soft_cap(const Tile& x, float cap, float* slopes) {
   }
 }
 
-void exponentiate(const Tile& x, const float* shifts) {
+void exponentiate(const Tile& x, const float* peaks, const float* rests) {
   for (int j = 0; j < x.columns; j += kWidth) {
-    const Floats shift = finite_shift(load(shifts + j));
-    update_column(x, j,
-                  [=](Floats value) { return exp_nonpositive(at_most(value - shift, Floats{})); });
+    const Floats peak = finite_shift(load(peaks + j)), rest = load(rests + j);
+    update_column(x, j, [=](Floats value) {
+      return exp_nonpositive(at_most(value - peak - rest, Floats{}));
+    });
   }
 }
 
@@ -316,7 +315,7 @@ void convert(const From* __restrict source, int count, To* __restrict destinatio
 
 constexpr VectorKernels kKernels{.product = product<false>,
                                  .add_product = product<true>,
-                                 .scale_saturating = scale_saturating,
+                                 .scale = scale_tile,
                                  .scale_columns = scale_columns,
                                  .soft_cap = soft_cap,
                                  .exponentiate = exponentiate,

@@ -89,4 +89,9 @@ __device__ __forceinline__ void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+// Orders this thread's ordinary accesses to global memory with its bulk copies, both ways.
+__device__ __forceinline__ void fence_global_async_proxy() {
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+}
+
 }  // namespace fastattn::cuda

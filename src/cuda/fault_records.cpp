@@ -14,7 +14,8 @@ FaultSink FaultRecords::acquire() {
     const RelaxedCapture relaxed;
     void*& batch = batches_.emplace_back();
     // With unified addressing the host's pointer is the device's too.
-    check(cudaHostAlloc(&batch, kBatch * sizeof(FaultRecord), cudaHostAllocMapped | cudaHostAllocPortable),
+    check(cudaHostAlloc(&batch, kBatch * sizeof(FaultRecord),
+                        cudaHostAllocMapped | cudaHostAllocPortable),
           "map host memory");
     for (size_t index = 0; index < kBatch; ++index) {
       unused_.push_back(new (static_cast<FaultRecord*>(batch) + index) FaultRecord{});

@@ -14,6 +14,11 @@ namespace fastattn::cuda {
 using Half = __half;
 using Bfloat = __nv_bfloat16;
 
+template <class T>
+inline constexpr fastattn_dtype kDtype = std::is_same_v<T, Half>     ? FASTATTN_DTYPE_FLOAT16
+                                         : std::is_same_v<T, Bfloat> ? FASTATTN_DTYPE_BFLOAT16
+                                                                     : FASTATTN_DTYPE_FLOAT32;
+
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline constexpr float kLog2E = 1.4426950408889634F;
 inline constexpr float kLn2 = 0.6931471805599453F;
@@ -80,6 +85,18 @@ __device__ __forceinline__ float2 unpack_pair(uint32_t pair) {
   }
 }
 
+// Adds the dot product of two runs of eight 16-bit values.
+template <class T>
+__device__ __forceinline__ float add_dot(float sum, uint4 a, uint4 b) {
+  const uint32_t left[] = {a.x, a.y, a.z, a.w}, right[] = {b.x, b.y, b.z, b.w};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float2 x = unpack_pair<T>(left[i]), y = unpack_pair<T>(right[i]);
+    sum = fmaf(x.y, y.y, fmaf(x.x, y.x, sum));
+  }
+  return sum;
+}
+
 template <class T>
 using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
 
@@ -101,6 +118,12 @@ template <class T>
 __device__ __forceinline__ uint32_t pair_not_at_most_zero(uint32_t a) {
   const uint32_t zero = 0;
   return __hgtu2_mask(*reinterpret_cast<Pair<T>*>(&a), *reinterpret_cast<const Pair<T>*>(&zero));
+}
+
+// A mask of the halves in which a <= b.
+template <class T>
+__device__ __forceinline__ uint32_t pair_at_most(uint32_t a, uint32_t b) {
+  return __hle2_mask(*reinterpret_cast<Pair<T>*>(&a), *reinterpret_cast<Pair<T>*>(&b));
 }
 
 // A mask for a packed pair: each half repeats the top bit of byte `first` or `first + 1`.
@@ -129,13 +152,7 @@ __device__ __forceinline__ float fast_tanh(float x) {
   return fabsf(x) < 0.06F ? series : ratio;
 }
 
-// Unlike fminf, this keeps a NaN.
-__device__ __forceinline__ float at_most_zero(float x) {
-  float y = 0;
-  asm("min.NaN.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x));
-  return y;
-}
-
+// Unlike fmaxf, this keeps a NaN.
 __device__ __forceinline__ float at_least_zero(float x) {
   float y = 0;
   asm("max.NaN.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x));

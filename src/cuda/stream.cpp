@@ -83,12 +83,12 @@ void GpuStream::run(const char* operation, Workspace workspace,
   const DeviceScope scope(context);
   const TemporaryMemory pooled(queue_, workspace.data == nullptr ? workspace.bytes : 0,
                                TemporaryMemory::Waiting::kNever);
-  launch({.parallelism =
-              context == gpu_.native() ? device().parallelism : multiprocessors_of(context),
-          .stream = queue_.stream,
-          .workspace = workspace.data != nullptr ? workspace.data : pooled.data(),
-          .overlaps = device().overlaps,
-          .faults = {faults_.record, faults_.owner, operation}});
+  launch(
+      {.parallelism = context == gpu_.native() ? device().parallelism : multiprocessors_of(context),
+       .stream = queue_.stream,
+       .workspace = workspace.data != nullptr ? workspace.data : pooled.data(),
+       .overlaps = device().overlaps,
+       .faults = {faults_.record, faults_.owner, operation}});
 }
 
 }  // namespace fastattn::cuda

@@ -24,15 +24,6 @@ struct Params {
 
 __device__ int thread_index() { return static_cast<int>(threadIdx.x); }
 
-// Right only if no sequence is faulty, and without the scores.
-__device__ __forceinline__ PlacedSequence place_alone(const BatchLayout& batch, int index) {
-  const auto own = [&](const SequenceAxis& axis) {
-    return place(axis, index, axis.ragged ? max(axis.entry(index), 0) : 0);
-  };
-  const Placement q = own(batch.queries), k = own(batch.keys);
-  return {q, k, q.fault.rule != Rule::kNone ? q.fault : k.fault, 0, 0};
-}
-
 __device__ int64_t area_of(const PlacedSequence& placed) {
   return int64_t{placed.q.length} * placed.k.length;
 }

@@ -78,4 +78,10 @@ TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const Gat
   return result;
 }
 
+void order_by_turns(Schedule& schedule) {
+  schedule.last_tile_first = true;
+  schedule.alike.section = 32;
+  schedule.head_start = {};
+}
+
 }  // namespace fastattn

@@ -81,6 +81,10 @@ TiledSchedule make_schedule(const BatchLayout& batch, const Tiling& tiling,
 TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const GatherTable& table,
                               WorkspaceCutter& cutter);
 
+// Puts those groups in the order of the table's turns, the shortest lists first, so that few wait
+// for a long one. Groups of one head wait for each other, so many heads go side by side.
+void order_by_turns(Schedule& schedule);
+
 // The count of persistent blocks, of at most `room`. Drawing tickets takes a counter, and a kernel
 // to clear it, so the schedule does without where it can. With `may_pair`, a sequence's tiles
 // fall evenly in cost.

@@ -105,6 +105,20 @@ TEST_P(AttentionPagedAppend, SanitizeShapesAndStrides) {
       run);
 }
 
+// Among few tokens and among many, which a GPU compares in different ways.
+TEST_P(AttentionPagedAppend, SanitizeLastOfEqualSlotsWins) {
+  std::vector<AppendCase> cases{{.slots = {7, 7, -1, 3, -1, 7, 3}}};
+  for (const auto& [tokens, pages] : {std::pair{300, 1}, {2048, 500}, {2049, 5}, {5000, 3000}}) {
+    Random random(tokens);
+    Values slots(tokens);
+    for (double& slot : slots) slot = random.between(-1, 3 * pages - 1);
+    slots.front() = slots.back() = 2;
+    cases.push_back({.heads = 1, .head_dim = 8, .pages = pages, .slots = slots});
+    cases.push_back({.head_dim = 50, .pages = pages, .slots = slots, .wide = true});
+  }
+  check_cases(device(), cases, run);
+}
+
 TEST_P(AttentionPagedAppend, SanitizeSlotPastTheCacheIsSkipped) {
   check_cases<AppendCase>(device(),
                           {{.slots = {3, 15, 14}},

@@ -81,8 +81,9 @@ std::string Case::describe() const {
   add(softcap != 0, "softcap=", softcap);
   add(dropout_p != 0, "p=", dropout_p);
   add(key_mask != KeyMask::kNone, "key-mask=", kMasks.at(static_cast<int>(key_mask)));
-  add(bias.values != BiasValues::kNone,
-      "bias=", name_of(bias.values, {"", "normal:", "hiding:", "lowest-rows:", "billion-rows:"}),
+  add(bias.values != BiasValues::kNone, "bias=",
+      name_of(bias.values,
+              {"", "normal:", "hiding:", "lowest-rows:", "billion-rows:", "tied-rows:"}),
       type_name(bias_dtype()), describe_spread(*this, bias));
   add(mask.values != MaskValues::kNone, "mask=", name_of(mask.values, {"", "holes", "squares"}),
       describe_spread(*this, mask));
@@ -95,6 +96,7 @@ std::string Case::describe() const {
   add(deviation != 1, "deviation=", deviation);
   add(score_shift != 0, "shift=", score_shift);
   add(score_rise != 0, "rise=", score_rise);
+  add(tie != 0, "tie=", tie);
   add(nans != Nans::kOutside, "nan=", kNans.at(static_cast<int>(nans)));
   add(seed != Case{}.seed, "seed=", seed);
   add(rng_offset != Case{}.rng_offset, "rng-offset=", rng_offset);

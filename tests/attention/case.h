@@ -31,9 +31,10 @@ enum class KeyMask : uint8_t {
 enum class BiasValues : uint8_t {
   kNone,
   kNormal,
-  kHiding,      // scattered -inf and lowest values, and whole rows of -inf
-  kLowestRows,  // whole rows of the type's lowest value
-  kBillionRows  // whole rows of -1e9, in a type that holds it
+  kHiding,       // scattered -inf and lowest values, and whole rows of -inf
+  kLowestRows,   // whole rows of the type's lowest value
+  kBillionRows,  // whole rows of -1e9, in a type that holds it
+  kTiedRows,     // whole rows of Case::tie
 };
 
 struct Bias {
@@ -123,6 +124,9 @@ struct Case {
   double deviation = 1;    // of q's and k's elements
   double score_shift = 0;  // added to every score, through the first feature
   double score_rise = 0;   // of the scores from one key to the next, through the second
+  // Every third query has this one score with every key: through the first feature, or kTiedRows.
+  // Sinks have it too. Nothing is then rounded, so large scores are held to the usual accuracy.
+  double tie = 0;
   Nans nans = Nans::kOutside;
   uint64_t seed = 1;        // of the inputs and the dropout mask
   uint64_t rng_offset = 7;  // of the dropout mask
@@ -139,6 +143,7 @@ struct Case {
   [[nodiscard]] fastattn_dtype dbias_dtype() const {
     return dbias == Dbias::kFloat32 ? kFloat : dtype;
   }
+  [[nodiscard]] bool is_tied(int query) const { return tie != 0 && query % 3 == 1; }
   [[nodiscard]] bool broadcasts_batch() const;  // under Storage::kBroadcast
 
   [[nodiscard]] Shape q_shape() const;

@@ -61,6 +61,59 @@ std::string run_passes(const Call& call, const Case& c, const Reference& referen
   return errors + call.stray_writes();
 }
 
+std::string repeat_errors(const Call& call, int repeats) {
+  std::string errors;
+  for (int repeat = 1; errors.empty() && repeat <= repeats; ++repeat) {
+    require(call.run_backward());
+    for (const auto& [name, gradient] : {std::pair{"dq", &call.dq},
+                                         {"dk", &call.dk},
+                                         {"dv", &call.dv},
+                                         {"dbias", &call.dbias},
+                                         {"dsinks", &call.dsinks}}) {
+      if (!gradient->intact()) errors += text("  ", name, " differs in repeat ", repeat, '\n');
+    }
+  }
+  return errors;
+}
+
+// With a first feature of 1 in v, that of out is the sum of a row's weights. Each feature of dv is
+// the transposed weights times dout's, so dot(dv, v) = dot(dout, out).
+std::string weight_errors(const Call& call, const Case& c, Inputs inputs) {
+  for (Values* values : {&inputs.v, &inputs.dout}) {
+    for (size_t i = 0; i < values->size(); i += c.head_dim) (*values)[i] = 1;
+  }
+  call.v.write(inputs.v);
+  call.dout.write(inputs.dout);
+  require(call.run_forward());
+  require(call.run_backward());
+  const Values out = call.out.read(), lse = call.lse.read(), dv = call.dv.read();
+  const double unit = relative_allowance(c.dtype);
+  Values difference(c.head_dim), squares(c.head_dim);
+  const auto add = [&](int64_t row, const Values& left, const Values& right, double sign) {
+    for (int d = 0; d < c.head_dim; ++d) {
+      const double term = left[row * c.head_dim + d] * right[row * c.head_dim + d];
+      difference[d] += sign * term;
+      squares[d] += term * term;
+    }
+  };
+  for (const Sequence& sequence : sequences_of(c)) {
+    for (int i = 0; i < sequence.queries.length * c.heads; ++i) {
+      const int64_t row = sequence.queries.first * c.heads + i;
+      const bool empty = lse[lse_index(c, sequence, i % c.heads, i / c.heads)] == -kInfinity;
+      if (const double sum = out[row * c.head_dim]; !(std::abs(sum - (empty ? 0 : 1)) <= unit))
+        return text("  the weights of row ", row, " sum to ", sum, '\n');
+      add(row, out, inputs.dout, 1);
+    }
+    for (int j = 0; j < sequence.keys.length * c.kv_heads(); ++j)
+      add(sequence.keys.first * c.kv_heads() + j, dv, inputs.v, -1);
+  }
+  for (int d = 0; d < c.head_dim; ++d) {
+    if (!(std::abs(difference[d]) <= 2 * unit * std::sqrt(squares[d])))
+      return text("  backward has other weights: feature ", d, " is off by ", difference[d], '\n');
+  }
+  return {};
+}
+
 std::shared_ptr<const Reference> reference_for(const Case& c) {
   return cached<Reference>(c.describe(), [&] {
     Reference reference{make_inputs(c)};

@@ -26,6 +26,13 @@ std::string run_passes(const Call& call, const Case& c, const Reference& referen
 
 // Checks the results, the choice of kernels, the status (a fault where the case has one), and that
 // nothing else was written. Each failing case is reported in a few lines.
+// Runs backward again, and names the gradients whose bits differ from those last read.
+std::string repeat_errors(const Call& call, int repeats);
+
+// For scores so large that rounding decides the weights, whatever they are. It overwrites some of v
+// and dout, and checks that each row's weights sum to 1, and that backward has forward's.
+std::string weight_errors(const Call& call, const Case& c, Inputs inputs);
+
 void check(Device& device, const Cases& cases);
 
 inline Cases in_every_type(const Cases& cases) { return test::in_every_type(cases); }

@@ -12,19 +12,8 @@ template <int kGpuRepeats>
 std::string run_repeatedly(Device& device, const Case& c, std::string& title) {
   const auto reference = reference_for(c);
   const Call call(device, c, reference->inputs);
-  std::string errors = run_passes(call, c, *reference, device.backend(), title);
-  for (int repeat = 1; errors.empty() && repeat <= (device.is_gpu() ? kGpuRepeats : 1); ++repeat) {
-    require(call.run_backward());
-    // A tensor is intact while it has the bits that were last read from it.
-    for (const auto& [name, gradient] : {std::pair{"dq", &call.dq},
-                                         {"dk", &call.dk},
-                                         {"dv", &call.dv},
-                                         {"dbias", &call.dbias},
-                                         {"dsinks", &call.dsinks}}) {
-      if (!gradient->intact()) errors += text("  ", name, " differs in repeat ", repeat, '\n');
-    }
-  }
-  return errors;
+  const std::string errors = run_passes(call, c, *reference, device.backend(), title);
+  return errors.empty() ? repeat_errors(call, device.is_gpu() ? kGpuRepeats : 1) : errors;
 }
 
 template <int kGpuRepeats>

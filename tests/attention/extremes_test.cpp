@@ -1,4 +1,6 @@
 // NaN, extreme scores, and the cases that broke other libraries.
+#include <algorithm>
+
 #include "attention/check.h"
 
 namespace fastattn::test::attention {
@@ -46,6 +48,42 @@ TEST_P(AttentionExtremes, NanInsidePropagates) {
                      .nans = nans});
   }
   check(device(), in_every_type(cases));
+}
+
+// Loss scaling relies on an overflow being seen.
+TEST_P(AttentionExtremes, InfiniteScoresGiveNan) {
+  for (const fastattn_dtype dtype : kComputeTypes) {
+    for (const BiasValues bias : {BiasValues::kNone, BiasValues::kNormal}) {
+      for (const bool in_q : {true, false}) {
+        const Call call(device(), {.dtype = dtype, .batch = padded(1, 1, 70), .bias = {bias}});
+        call.q.fill(1);
+        call.k.fill(1);
+        (in_q ? call.q : call.k).slice(1, 0, 1).slice(3, 5, 1).fill(kInfinity);
+        require(call.run_forward());
+        require(call.run_backward());
+        for (const Tensor* result : {&call.out, &call.lse, &call.dq}) {
+          EXPECT_TRUE(std::ranges::all_of(result->read(), [](double x) { return std::isnan(x); }))
+              << type_name(dtype) << (in_q ? " in q" : " in k");
+        }
+      }
+    }
+  }
+}
+
+// In fp16 the tuned kernels hold P and dS of such rows too large, and must take that out again.
+TEST_P(AttentionExtremes, SanitizeLongRows) {
+  const Batch mixed = ragged({9, 5, 3}, {16400, 70, 300});
+  check(device(), {{.head_dim = 8, .heads = 4, .group = 2, .batch = mixed, .dlse = true},
+                   {.head_dim = 72, .heads = 1, .batch = mixed, .dropout_p = 0.5},
+                   {.head_dim = 136, .heads = 1, .batch = padded(1, 3, 16400), .deviation = 3},
+                   {.head_dim = 8, .batch = mixed, .tie = 0x1p14},
+                   {.head_dim = 8,
+                    .batch = padded(1, 5, 16400),
+                    .bias = {BiasValues::kTiedRows},
+                    .sinks = Sinks::kNormal,
+                    .dbias = Dbias::kFloat32,
+                    .dsinks = true,
+                    .tie = -0x1p14}});
 }
 
 // A tail key that a kernel fills with zeros would outweigh all of these.

@@ -42,6 +42,25 @@ void add_rise(const Case& c, Side side, int heads, Values& values) {
   }
 }
 
+void add_ties(const Case& c, Side side, int heads, Values& values) {
+  const double product = c.bias.values == BiasValues::kTiedRows ? 0 : c.tie / c.score_scale();
+  const double root = product == 0 ? 0 : std::exp2(std::floor(std::log2(std::abs(product)) / 2));
+  for (const Sequence& sequence : sequences_of(c)) {
+    const Span span = sequence.*side;
+    for (int i = 0; i < span.length * heads; ++i) {
+      const auto row = values.begin() + (span.first * heads + i) * c.head_dim;
+      if (side == &Sequence::keys) {
+        if (product != 0) *row = Format::of(c.dtype).round(product / root);
+      } else if (c.is_tied(i / heads)) {
+        std::fill_n(row, c.head_dim, 0);
+        *row = root;
+      } else {
+        *row = 0;
+      }
+    }
+  }
+}
+
 // `which` names the tensor.
 Values make_tokens(const Case& c, Nans which, Random& random) {
   const bool of_keys = which == Nans::kInK || which == Nans::kInV;
@@ -60,6 +79,7 @@ Values make_tokens(const Case& c, Nans which, Random& random) {
     }
   }
   if (scored && c.score_rise != 0) add_rise(c, side, heads, values);
+  if (scored && c.tie != 0) add_ties(c, side, heads, values);
   if (c.storage == Storage::kBroadcast && which != Nans::kInQ) repeat(c, axis, heads, values);
   poison_unused(c, side, heads, values);
   for (const Sequence& sequence : sequences_of(c)) {
@@ -101,6 +121,7 @@ double draw_bias(const Case& c, int query, Random& random) {
   }
   if (whole_row && c.bias.values == BiasValues::kLowestRows) return -format.largest;
   if (whole_row && c.bias.values == BiasValues::kBillionRows) return format.round(-1e9);
+  if (c.bias.values == BiasValues::kTiedRows && c.is_tied(query)) return format.round(c.tie);
   return format.round(random.normal());
 }
 
@@ -167,6 +188,7 @@ Values make_sinks(const Case& c, Random& random) {
     sinks.push_back(c.sinks == Sinks::kExtreme ? kExtremes.at(head % kExtremes.size())
                                                : c.score_shift + 4 + random.normal());
   }
+  if (c.tie != 0) std::ranges::fill(sinks, c.tie);
   round_all(kFloat, sinks);
   return sinks;
 }

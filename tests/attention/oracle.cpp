@@ -161,8 +161,9 @@ class Evaluator {
   // bias, ALiBi and lse. Its absolute error is p's relative error, so two float32 ulps of those
   // terms count towards p's. That only matters for large scores. Returns the terms of lse.
   double forward_terms(double lse) {
-    const bool accurate = !(std::abs(lse) > kLargestAccurateScore);
-    const double growth = 2 * float_.epsilon() / relative_allowance(c_.dtype);
+    const bool tied = c_.tie != 0 && std::abs(lse) > std::abs(c_.tie) / 2;
+    const bool accurate = tied || !(std::abs(lse) > kLargestAccurateScore);
+    const double growth = tied ? 0 : 2 * float_.epsilon() / relative_allowance(c_.dtype);
     double lse_terms = 1 + std::abs(lse);
     for (Key& key : keys_) {
       const double products =

@@ -79,6 +79,7 @@ FusedCall::FusedCall(Device& on, const FusedCase& c, const Blocks& blocks,
                      backward.dq,
                      backward.dk,
                      backward.dv};
+  sparse_backward.deterministic = backward.deterministic;
   if (c.dense.pooled) return;
   forward_workspace = give_workspace(device, fastattn_blocksparse_attention_forward_workspace_size,
                                      sparse_plan, sparse_forward);

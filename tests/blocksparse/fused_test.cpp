@@ -53,6 +53,42 @@ TEST_P(BlocksparseFused, SanitizeScatteredBlocks) {
 
 TEST_P(BlocksparseFused, SanitizeFullTiles) { check_fused(device(), variants(kFull, {16})); }
 
+TEST_P(BlocksparseFused, SanitizeLargeScores) {
+  FusedCases cases = variants(kScattered, {40, 256});
+  cases.push_back({{.size = 8}, {.dtype = kFloat, .batch = padded(1, 70, 90), .causal = true}});
+  cases.push_back({{.size = 128}, {.head_dim = 128, .batch = padded(1, 300, 300), .causal = true}});
+  cases.push_back(kFull);
+  for (FusedCase& c : cases) c.dense.tie = c.dense.dtype == kHalf ? 0x1p22 : -0x1p30;
+  check_fused(device(), cases);
+}
+
+TEST_P(BlocksparseFused, LongRows) {
+  check_fused(device(),
+              {{{.size = 64, .density = 0.9}, {.head_dim = 8, .batch = padded(1, 9, 16500)}}});
+}
+
+TEST_P(BlocksparseFused, DeterministicRepeatsBitForBit) {
+  FusedCases cases;
+  for (const int head_dim : {16, 72, 136}) {
+    const attention::Case dense{.head_dim = head_dim, .batch = padded(1, 300, 900)};
+    add(cases, {.size = 8, .density = 0.1}, dense);
+    add(cases, {.size = 16, .density = 0.2}, dense).dense.group = 2;
+    add(cases, {.size = 32, .density = 1}, dense).dense.dropout_p = 0.1;
+    add(cases, {.size = 64}, dense).dense.causal = true;
+    add(cases, {.size = 128}, dense).dense.group = 2;
+  }
+  // More tiles than the card runs at once.
+  add(cases, {.size = 16, .density = 0.3},
+      {.head_dim = 8, .heads = 20, .batch = padded(4, 50, 800)});
+  for (FusedCase& c : cases) c.dense.deterministic = true;
+  check_cases<FusedCase>(device(), cases, [](Device& on, const FusedCase& c, std::string& title) {
+    const auto reference = reference_for(c);
+    const FusedCall call(on, c, reference->blocks, reference->inputs);
+    const std::string errors = run_passes(call, c.dense, *reference, on.backend(), title);
+    return errors.empty() ? repeat_errors(call, on.is_gpu() ? 10 : 1) : errors;
+  });
+}
+
 TEST_P(BlocksparseFused, SanitizeGeneralLayouts) {
   FusedCases cases;
   for (const int head_dim : {5, 50, 100, 250}) {

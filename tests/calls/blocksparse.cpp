@@ -159,7 +159,7 @@ void attention_backward(Draw& d) {
       0, &first, d.input("dout", dtype, shape_of(first.q)),
       d.output("dq", dtype, shape_of(first.q), attention_gradient(dtype)),
       d.output("dk", dtype, shape_of(first.k), of_keys),
-      d.output("dv", dtype, shape_of(first.k), of_keys)});
+      d.output("dv", dtype, shape_of(first.k), of_keys), nullptr, 0, d.chance(0.25)});
   d.step(FASTATTN_STEP(blocksparse_attention_backward, args));
 }
 

@@ -27,6 +27,7 @@ class Case(NamedTuple):
     queries: tuple = (24, 24, 24)  # of each rank
     keys: tuple = (24, 24, 24)
     dtype: torch.dtype = torch.float32
+    tie: float = 0.0  # the first feature of every key, and the only one of every third query
 
 
 CASES = {
@@ -36,6 +37,11 @@ CASES = {
     "uneven": Case({}, (5, 1, 30), (17, 0, 40)),
     "uneven_causal": Case({"causal": True}, (7, 33, 0), (7, 33, 0)),
     "zigzag": Case({"causal": True, "layout": "zigzag"}, (24, 10, 16), (24, 10, 16)),
+    "large": Case({}, (5, 1, 30), (17, 0, 40), tie=2.0**16),
+    "large_causal": Case({"causal": True, "scale": 0.3}, (7, 33, 0), (7, 33, 0), tie=2.0**8),
+    "large_zigzag": Case(
+        {"causal": True, "layout": "zigzag"}, dtype=torch.bfloat16, tie=-(2.0**20)
+    ),
 }
 
 
@@ -43,7 +49,11 @@ def whole_tensors(case, size):
     """q, k, v and dout, with four heads on two."""
     torch.manual_seed(size)
     rows, keys = (2, sum(case.queries[:size]), 4, 16), (2, sum(case.keys[:size]), 2, 16)
-    return [reference.normal(*shape, dtype=case.dtype) for shape in (rows, keys, keys, rows)]
+    q, k, v, dout = (reference.normal(*x, dtype=case.dtype) for x in (rows, keys, keys, rows))
+    if case.tie:
+        q[..., 0], q[:, ::3] = 0, 0
+        q[:, ::3, :, 0], k[..., 0] = abs(case.tie), case.tie
+    return q, k, v, dout
 
 
 def shard_tokens(case, size):

@@ -1302,6 +1302,8 @@ class BlocksparseAttentionBackwardArgs(ctypes.Structure):
         ("dv", Tensor),
         ("workspace", ctypes.c_void_p),
         ("workspace_bytes", ctypes.c_uint64),
+        ("deterministic", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
     )
 
 
@@ -1315,6 +1317,8 @@ _BLOCKSPARSE_ATTENTION_BACKWARD_ARGS = struct.Struct(
     "128s"  # dv
     "Q"  # workspace
     "Q"  # workspace_bytes
+    "i"  # deterministic
+    "i"  # reserved
 )
 
 
@@ -1327,9 +1331,11 @@ def pack_blocksparse_attention_backward_args(
     dv: bytes = b"",
     workspace: int = 0,
     workspace_bytes: int = 0,
+    deterministic: int = 0,
+    reserved: int = 0,
 ) -> BlocksparseAttentionBackwardArgs:
     packed = _BLOCKSPARSE_ATTENTION_BACKWARD_ARGS.pack(
-        544,
+        552,
         forward,
         dout,
         dq,
@@ -1337,6 +1343,8 @@ def pack_blocksparse_attention_backward_args(
         dv,
         workspace,
         workspace_bytes,
+        deterministic,
+        reserved,
     )
     return BlocksparseAttentionBackwardArgs.from_buffer_copy(packed)
 

@@ -63,7 +63,7 @@ class Decoder {
       cuda::multiply_add<T, cuda::Sum::kAlongRows>(
           scores, [&](int, int at) { return q.block[at / 16]; }, stages_[stage].k);
       mask(scores[0], tile * kDecodeKeys);
-      softmax.exponentiate<Variant::kFull>(p_, scores[0]);
+      softmax.exponentiate(scores[0]);
       softmax.rescale(out[0]);
       const auto weights = cuda::pack<T>(scores[0]);
       cuda::multiply_add<T, cuda::Sum::kDownRows>(
@@ -153,27 +153,28 @@ class Decoder {
                                         int64_t slot, bool faulty) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const bool has_sink = slot < 0 && p_.sinks.data != nullptr;
-      RowTotal total = softmax.total(half, has_sink ? p_.sinks[head_[half]] : -cuda::kInfinity);
-      if (faulty) total = {nanf(""), nanf("")};
-      if (!exists(half)) continue;
-      const auto pair = [&](int i) {
-        return float2{out.x[i] * total.factor, out.x[i + 1] * total.factor};
-      };
       if (slot >= 0) {
+        const float sum = softmax.sum(half);
+        if (!exists(half)) continue;
         const int64_t row = slot + lane_row() + 8 * half;
-        params_.buffers.lse[row] = total.lse;
+        params_.buffers.totals[row] = {softmax.peak(half), faulty ? nanf("") : sum};
         auto* to = reinterpret_cast<float2*>(params_.buffers.out + row * kDim + lane_column());
 #pragma unroll
-        for (int i = 2 * half; i < kDim / 2; i += 4) to[column_of(i) / 2] = pair(i);
+        for (int i = 2 * half; i < kDim / 2; i += 4)
+          to[column_of(i) / 2] = {out.x[i], out.x[i + 1]};
         continue;
       }
+      RowTotal total =
+          softmax.total(half, p_.sinks.data != nullptr ? p_.sinks[head_[half]] : -cuda::kInfinity);
+      if (faulty) total = {nanf(""), nanf("")};
+      if (!exists(half)) continue;
       if (p_.lse.data != nullptr) *row_of<float>(p_.lse, half) = total.lse;
       auto* to = reinterpret_cast<uint32_t*>(row_of<T>(p_.out, half) + lane_column());
 #pragma unroll
       for (int i = 2 * half; i < kDim / 2; i += 4) {
         if (column_of(i) < p_.head_dim)
-          to[column_of(i) / 2] = cuda::pack_pair<T>(pair(i).x, pair(i).y);
+          to[column_of(i) / 2] =
+              cuda::pack_pair<T>(out.x[i] * total.factor, out.x[i + 1] * total.factor);
       }
     }
   }
@@ -323,7 +324,8 @@ __global__ void __launch_bounds__(kMergeThreads)
           DecodeBuffers::slot(p, part, part == first, head / p.group) + row % kDecodeRows;
       const float4 out =
           __ldcg(reinterpret_cast<const float4*>(buffers.out + index * kDim + column));
-      sum.add({__ldcg(buffers.lse + index), 1, {out.x, out.y, out.z, out.w}});
+      const float2 total = __ldcg(buffers.totals + index);
+      sum.add({total.x, total.y, {out.x, out.y, out.z, out.w}});
     }
 #pragma unroll
     for (int apart = kAcross; apart < 32; apart *= 2) sum.add_lane(apart);
@@ -335,7 +337,7 @@ __global__ void __launch_bounds__(kMergeThreads)
     for (int other = kCrew; other < kMergeThreads; other += kCrew)
       sum.add(partials[other + threadIdx.x]);
     const WithSink total = with_sink(p.sinks.data != nullptr ? p.sinks[head] : -cuda::kInfinity,
-                                     sum.peak, logf(sum.weight));
+                                     sum.peak, sum.weight == 0 ? 0.0F : logf(sum.weight));
     const int token = share.sequence.q_start + query;
     if (p.lse.data != nullptr && column == 0 && turn >= 0)
       *p.lse.row<float>(batch, token, head) = total.lse;
@@ -368,7 +370,7 @@ DecodeBuffers take_buffers(const ForwardProblem& p, WorkspaceCutter& cutter) {
       2 * int64_t{std::max(kMostMultiprocessors * resident_warps(padded_dim(p)), p.kv_heads)} *
       kDecodeRows;
   return {cutter.take<DecodeShare>(p.batch), cutter.take<int64_t>(1),
-          cutter.take<float>(rows * padded_dim(p)), cutter.take<float>(rows)};
+          cutter.take<float>(rows * padded_dim(p)), cutter.take<float2>(rows)};
 }
 
 template <int kDim>

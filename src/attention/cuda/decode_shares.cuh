@@ -26,7 +26,8 @@ struct DecodeShare {
 struct DecodeBuffers {
   DecodeShare* shares;  // [B]
   int64_t* part_steps;
-  float *out, *lse;  // [parts][2][Hkv][16][kDim], and without the last axis
+  float* out;      // [parts][2][Hkv][16][kDim], not normalised
+  float2* totals;  // for each of those rows, its softmax's peak and sum
 
   static __device__ __forceinline__ int64_t slot(const ForwardProblem& p, int part, bool begins,
                                                  int kv_head) {

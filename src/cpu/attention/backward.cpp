@@ -49,8 +49,11 @@ std::vector<Rectangle> cut_rectangles(const cpu::Batch& batch, int kv_heads, int
 // One thread's tiles.
 class Backward {
  public:
-  Backward(const BackwardProblem& problem, int most_keys)
-      : problem_(problem), dk_(most_keys, problem.head_dim), dv_(most_keys, problem.head_dim) {}
+  Backward(const BackwardProblem& problem, const RowNorms& norms, int most_keys)
+      : problem_(problem),
+        gradients_(problem, norms),
+        dk_(most_keys, problem.head_dim),
+        dv_(most_keys, problem.head_dim) {}
 
   void run(const Rectangle& task, int kv_head) {
     const BackwardProblem& p = problem_;
@@ -106,7 +109,7 @@ class Backward {
 
   const BackwardProblem& problem_;
   const cpu::VectorKernels& kernels_ = cpu::vector_kernels();
-  ScoreGradients gradients_{problem_};
+  ScoreGradients gradients_;
   cpu::TileBuffer dq_{kBlockSize, problem_.head_dim}, dq_transposed_{problem_.head_dim, kBlockSize};
   cpu::TileBuffer dk_, dv_;  // for all of the task's keys
 };
@@ -116,13 +119,15 @@ class Backward {
 void backward_cpu(const BackwardProblem& problem, const Launch& launch) {
   const int threads = launch.parallelism, kv_heads = problem.kv_heads;
   const cpu::Batch batch = cpu::place_batch(problem.layout());
+  const RowNorms norms(problem, batch, threads);
   const std::vector<Rectangle> rectangles = cut_rectangles(batch, kv_heads, threads);
   int most_keys = 0;
   for (const Rectangle& task : rectangles) {
     if (task.gives_dk_dv) most_keys = std::max(most_keys, size(task.keys));
   }
   cpu::parallel_for(
-      threads, std::ssize(rectangles) * kv_heads, [&] { return Backward(problem, most_keys); },
+      threads, std::ssize(rectangles) * kv_heads,
+      [&] { return Backward(problem, norms, most_keys); },
       [&](Backward& backward, int64_t index) {
         backward.run(rectangles[index / kv_heads], static_cast<int>(index % kv_heads));
       });
@@ -132,8 +137,8 @@ void backward_cpu(const BackwardProblem& problem, const Launch& launch) {
   for (const Rows& rows : {problem.dk, problem.dv}) {
     cpu::fill_gaps({rows, problem.dtype, kv_heads, problem.head_dim, 0}, batch.key_gaps, threads);
   }
-  if (problem.dbias.data != nullptr) write_dbias(problem, batch, threads);
-  if (problem.dsinks.data != nullptr) write_dsinks(problem, batch, threads);
+  if (problem.dbias.data != nullptr) write_dbias(problem, batch, norms, threads);
+  if (problem.dsinks.data != nullptr) write_dsinks(problem, batch, norms, threads);
   cpu::report_fault(batch);
 }
 

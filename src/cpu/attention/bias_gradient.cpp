@@ -23,8 +23,8 @@ Range sources(Range patch, int extent, int length) {
 // One thread's tiles.
 class BiasGradient {
  public:
-  BiasGradient(const BackwardProblem& problem, const Extents& extents)
-      : problem_(problem), extents_(extents) {}
+  BiasGradient(const BackwardProblem& problem, const RowNorms& norms, const Extents& extents)
+      : problem_(problem), extents_(extents), gradients_(problem, norms) {}
 
   // `patch` is in dbias's own coordinates, and `sequences` are those that fall on it.
   void run(const Block& patch, std::span<const Sequence> sequences) {
@@ -74,7 +74,7 @@ class BiasGradient {
 
   const BackwardProblem& problem_;
   Extents extents_;
-  ScoreGradients gradients_{problem_};
+  ScoreGradients gradients_;
   std::vector<double> sums_ = std::vector<double>(size_t{kStripSize} * kBlockSize);  // [key][query]
   // A stride that is a power of two would crowd a column into few cache sets.
   cpu::TileBuffer rows_{kBlockSize, kStripSize + cpu::kLanes};
@@ -82,7 +82,8 @@ class BiasGradient {
 
 }  // namespace
 
-void write_dbias(const BackwardProblem& problem, const cpu::Batch& batch, int threads) {
+void write_dbias(const BackwardProblem& problem, const cpu::Batch& batch, const RowNorms& norms,
+                 int threads) {
   const auto& shape = problem.dbias_shape;
   if (std::ranges::count(shape, 0) > 0) return;
   const Extents extents{shape[0], shape[1], shape[2], shape[3]};
@@ -104,7 +105,7 @@ void write_dbias(const BackwardProblem& problem, const cpu::Batch& batch, int th
   };
   cpu::parallel_for(
       threads, across * down * extents.heads * extents.batch,
-      [&] { return BiasGradient(problem, extents); }, run_task);
+      [&] { return BiasGradient(problem, norms, extents); }, run_task);
 }
 
 }  // namespace fastattn::attention

@@ -6,10 +6,10 @@
 #pragma once
 
 #include <algorithm>
-#include <limits>
 
 #include "cpu/tile.h"
 #include "kernels/attention/problem.h"
+#include "kernels/attention/row_norm.h"
 
 namespace fastattn::attention {
 
@@ -17,7 +17,6 @@ inline constexpr int kBlockSize = 64;
 // A strip of keys prepares each block of queries anew, so it is several blocks wide.
 inline constexpr int kStripSize = 4 * kBlockSize;
 inline constexpr int kDropoutSquare = 16;  // the side of the square that dropout_map.h lays out
-inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
 inline int size(Range range) { return range.end - range.begin; }
 

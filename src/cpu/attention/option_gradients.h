@@ -2,12 +2,13 @@
 // an order that does not depend on the threads. A faulty sequence adds nothing.
 #pragma once
 
-#include "cpu/batch.h"
-#include "kernels/attention/problem.h"
+#include "cpu/attention/row_norms.h"
 
 namespace fastattn::attention {
 
-void write_dbias(const BackwardProblem& problem, const cpu::Batch& batch, int threads);
-void write_dsinks(const BackwardProblem& problem, const cpu::Batch& batch, int threads);
+void write_dbias(const BackwardProblem& problem, const cpu::Batch& batch, const RowNorms& norms,
+                 int threads);
+void write_dsinks(const BackwardProblem& problem, const cpu::Batch& batch, const RowNorms& norms,
+                  int threads);
 
 }  // namespace fastattn::attention

@@ -16,7 +16,8 @@ void ScoreGradients::load_queries(const Sequence& sequence, int head, Range quer
   cpu::load(out, cpu::matrix_of(p.out, p.dtype, batch, token, head));
   cpu::transpose(q_transposed_.tile(p.head_dim, rows), q);
   cpu::transpose(dout_t, dout);
-  for (int i = 0; i < rows; ++i) lse_[i] = *p.lse.row<float>(batch, token + i, head);
+  const RowNorm* norms = norms_.of(sequence, head) + queries.begin;
+  for (int i = 0; i < rows; ++i) peaks_[i] = norms[i].peak, rests_[i] = norms[i].rest;
 
   // delta = dot(out, dout), taken from the diagonal of the product that later gives
   // dot(v, dout). They round alike, so they cancel exactly when one key has all the weight.
@@ -30,7 +31,7 @@ void ScoreGradients::load_queries(const Sequence& sequence, int head, Range quer
   if (p.dlse.data == nullptr) return;
   // A score's weight is lse's derivative too. Autograd may give NaN for an lse of -inf.
   for (int i = 0; i < rows; ++i) {
-    if (lse_[i] != kMinusInfinity) delta_[i] -= *p.dlse.row<float>(batch, token + i, head);
+    if (peaks_[i] != kMinusInfinity) delta_[i] -= *p.dlse.row<float>(batch, token + i, head);
   }
 }
 
@@ -52,7 +53,7 @@ BlockGradients ScoreGradients::compute(const Sequence& sequence, const Block& bl
   const cpu::Tile slopes = slopes_.tile(keys, queries);
   const cpu::Tile weights =
       scores_.compute(sequence, block, k, by_feature(q_transposed_), slopes.data);
-  kernels_.exponentiate(weights, &lse_[column]);
+  kernels_.exponentiate(weights, &peaks_[column], &rests_[column]);
 
   // The gradient of the dropped weights, then of the weights, then of the scores.
   const cpu::Tile gradients = gradients_.tile(keys, queries);

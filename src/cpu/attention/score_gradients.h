@@ -4,6 +4,7 @@
 #include <array>
 
 #include "cpu/attention/dropout.h"
+#include "cpu/attention/row_norms.h"
 #include "cpu/attention/scores.h"
 #include "cpu/attention/walk.h"
 
@@ -20,7 +21,8 @@ struct BlockGradients {
 
 class ScoreGradients {
  public:
-  explicit ScoreGradients(const BackwardProblem& problem) : problem_(problem) {}
+  ScoreGradients(const BackwardProblem& problem, const RowNorms& norms)
+      : problem_(problem), norms_(norms) {}
 
   // Calls visit(block, BlockGradients) for each block that for_each_block() finds in `strip`.
   template <class Visit>
@@ -38,6 +40,7 @@ class ScoreGradients {
   BlockGradients compute(const Sequence& sequence, const Block& block);
 
   const BackwardProblem& problem_;
+  const RowNorms& norms_;
   const cpu::VectorKernels& kernels_ = cpu::vector_kernels();
   ScoreTile scores_{problem_};
   DropoutTile dropout_{problem_.dropout, problem_.dropout.keep_scale};
@@ -46,7 +49,7 @@ class ScoreGradients {
   cpu::TileBuffer q_transposed_{problem_.head_dim, kBlockSize};
   cpu::TileBuffer dout_transposed_{problem_.head_dim, kBlockSize};
   cpu::TileBuffer gradients_{kBlockSize, kBlockSize}, slopes_{kBlockSize, kBlockSize};
-  std::array<float, kBlockSize> lse_{}, delta_{};
+  std::array<float, kBlockSize> peaks_{}, rests_{}, delta_{};
 };
 
 }  // namespace fastattn::attention

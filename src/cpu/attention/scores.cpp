@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
-#include <limits>
 
 #include "cpu/half.h"
 
@@ -26,7 +25,7 @@ cpu::Tile ScoreTile::compute(const Sequence& sequence, const Block& block, const
                              const cpu::Tile& q_transposed, float* slopes) {
   const cpu::Tile scores = scores_.tile(k.rows, q_transposed.columns);
   multiply(scores, k, q_transposed);
-  kernels_.scale_saturating(scores, problem_.scale);
+  kernels_.scale(scores, problem_.scale);
   if (problem_.softcap > 0) kernels_.soft_cap(scores, problem_.softcap, slopes);
   if (problem_.alibi.data != nullptr) add_alibi(sequence, block, scores);
   if (problem_.bias.data != nullptr) add_bias(block, scores);
@@ -58,7 +57,6 @@ void ScoreTile::add_alibi(const Sequence& sequence, const Block& block,
       score[i] -= slope * static_cast<float>(std::abs(corner + i - j));
     }
   }
-  kernels_.scale_saturating(scores, 1);  // an overflow must not pass for a hidden key
 }
 
 void ScoreTile::add_bias(const Block& block, const cpu::Tile& scores) {
@@ -66,10 +64,7 @@ void ScoreTile::add_bias(const Block& block, const cpu::Tile& scores) {
   for (int j = 0; j < scores.rows; ++j) {
     float* score = cpu::row_of(scores, j);
     const float* addend = cpu::row_of(bias, j);
-    for (int i = 0; i < scores.columns; ++i) {
-      // In this order std::min keeps a NaN.
-      score[i] = std::min(score[i] + addend[i], std::numeric_limits<float>::max());
-    }
+    for (int i = 0; i < scores.columns; ++i) score[i] += addend[i];
     for (int i = 0; i < scores.columns; ++i) {
       score[i] = addend[i] <= kHiddenBias ? kMinusInfinity : score[i];
     }

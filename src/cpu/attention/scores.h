@@ -10,8 +10,7 @@ class ScoreTile {
   explicit ScoreTile(const ForwardProblem& problem) : problem_(problem) {}
 
   // From k [key][feature] and q [feature][query], gives [key][query], valid until the next call.
-  // A score is -inf exactly where it is hidden, and never +inf. With a soft cap, `slopes` gets
-  // its derivative, unless it is null.
+  // A hidden score is -inf. With a soft cap, `slopes` gets its derivative, unless it is null.
   cpu::Tile compute(const Sequence& sequence, const Block& block, const cpu::Tile& k,
                     const cpu::Tile& q_transposed, float* slopes);
 

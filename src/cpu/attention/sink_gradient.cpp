@@ -1,6 +1,4 @@
-// dsinks: a sink is a key whose value is 0, so each row adds exp(sink - lse) (dlse - out . dout).
-#include <algorithm>
-#include <cmath>
+// dsinks: a sink is a key whose value is 0, so each row adds its weight times (dlse - out . dout).
 #include <vector>
 
 #include "cpu/attention/block.h"
@@ -15,10 +13,9 @@ class SinkGradient {
  public:
   explicit SinkGradient(const BackwardProblem& problem) : problem_(problem) {}
 
-  double sum(const Sequence& sequence, int head, Range queries) {
+  double sum(const Sequence& sequence, int head, Range queries, const RowNorm* norms) {
     const BackwardProblem& p = problem_;
-    const double sink = p.sinks[head];
-    if (sink == kMinusInfinity) return 0;
+    if (p.sinks[head] == kMinusInfinity) return 0;
     const int batch = sequence.batch, token = sequence.q_start + queries.begin;
     const cpu::Tile out = out_.tile(size(queries), p.head_dim);
     const cpu::Tile dout = dout_.tile(size(queries), p.head_dim);
@@ -26,11 +23,10 @@ class SinkGradient {
     cpu::load(dout, cpu::matrix_of(p.dout, p.dtype, batch, token, head));
     double total = 0;
     for (int i = 0; i < out.rows; ++i) {
-      const auto at = [&](const Rows& rows) { return *rows.row<float>(batch, token + i, head); };
       const double delta =
           kernels_.weighted_sum(cpu::row_of(dout, i), p.head_dim, cpu::row_of(out, i));
-      const double dlse = p.dlse.data != nullptr ? at(p.dlse) : 0;
-      total += std::exp(std::min(sink - at(p.lse), 0.0)) * (dlse - delta);
+      const double dlse = p.dlse.data != nullptr ? *p.dlse.row<float>(batch, token + i, head) : 0;
+      total += norms[queries.begin + i].sink_weight * (dlse - delta);
     }
     return total;
   }
@@ -43,7 +39,8 @@ class SinkGradient {
 
 }  // namespace
 
-void write_dsinks(const BackwardProblem& problem, const cpu::Batch& batch, int threads) {
+void write_dsinks(const BackwardProblem& problem, const cpu::Batch& batch, const RowNorms& norms,
+                  int threads) {
   const int heads = problem.heads;
   const cpu::BatchTasks blocks(
       batch, [](const Sequence& sequence) { return ceil_div(sequence.q_length, kBlockSize); });
@@ -53,8 +50,9 @@ void write_dsinks(const BackwardProblem& problem, const cpu::Batch& batch, int t
       [&](SinkGradient& gradient, int64_t index) {
         const auto [sequence, block] = blocks[index / heads];
         const int first = static_cast<int>(block) * kBlockSize;
-        sums[index] = gradient.sum(sequence, static_cast<int>(index % heads),
-                                   piece(first, kBlockSize, sequence.q_length));
+        const auto head = static_cast<int>(index % heads);
+        sums[index] = gradient.sum(sequence, head, piece(first, kBlockSize, sequence.q_length),
+                                   norms.of(sequence, head));
       });
   for (int head = 0; head < heads; ++head) {
     double total = 0;

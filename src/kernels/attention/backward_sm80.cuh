@@ -51,6 +51,7 @@ class BackwardSm80 {
   __device__ __forceinline__ BackwardSm80(const Params& params, const Work& work)
       : p_(params.problem),
         buffers_(params.buffers),
+        table_(params.table),
         shared_(cuda::dynamic_shared<Shared>()),
         work_(work),
         walk_(params.problem, params.table, work),
@@ -71,7 +72,7 @@ class BackwardSm80 {
       load_keys(0, p_.k);
       load_queries(0, site.head, tiles.begin);
       load_values(site.row);
-      const bool dq_first = takes_turns() || kBuffers == 1 || warp_ < kWarps / 2;
+      const bool dq_first = p_.deterministic || kBuffers == 1 || warp_ < kWarps / 2;
       auto previous = site;
       previous.head = -1;
 #pragma unroll 1
@@ -94,8 +95,9 @@ class BackwardSm80 {
       __syncthreads();
     }
 
-    dk[0].scale(p_.scale);
-    dv[0].scale(p_.dropout.keep_scale);
+    const float factor = buffers_.without_gain(p_, sequence, work_.head);
+    dk[0].scale(p_.scale * factor);
+    dv[0].scale(p_.dropout.keep_scale * factor);
     cuda::store_rows(key_rows<T>(p_, p_.dk, sequence, work_.head, site.row, column_), dk[0],
                      shared_.k[0], row_, column_);
     cuda::store_rows(key_rows<T>(p_, p_.dv, sequence, work_.head, site.row, column_), dv[0],
@@ -153,11 +155,12 @@ class BackwardSm80 {
         return cuda::load_left<Sum::kAlongRows>(shared_.k[1], row_, at);
       }
     };
+    const LargeRows large{shared_.statistics[stage].has_large_rows(), buffers_, site.sequence};
     Fragment<kQueries> scores[1] = {}, gradient[1] = {};
     cuda::multiply_add<T, Sum::kAlongRows>(scores, keys, q);
     cuda::multiply_add<T, Sum::kAlongRows>(gradient, values, dout);
     const KeepBits<kVariant, true, kQueries> keep(p_.dropout, key, site);
-    differentiate_scores<T>(p_, site, clear, shared_.statistics[stage], keep, scores[0],
+    differentiate_scores<T>(p_, site, clear, shared_.statistics[stage], large, keep, scores[0],
                             gradient[0], NoStagedBias{}, [] {});
 
     const auto weights = keep.template pack_kept<T>(scores[0]);
@@ -169,24 +172,30 @@ class BackwardSm80 {
         dk, [&](int, int at) { return ds.block[at / 16]; }, q, column_);
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool takes_turns() const {
-    return !Shape::kGathers && p_.deterministic;
-  }
-
+  // Neighbouring queries have one turn for the step. Gathered ones have one for each slot.
   template <class Place>
   __device__ __forceinline__ void add_dq_in_turn(const Place& site, int stage) {
-    const auto counter = [&] { return buffers_.turn(site.sequence, site.head, site.column_at(0)); };
-    if (takes_turns()) {
-      if (warp_ == 0)
-        cuda::await_turn(counter(), earlier_visitors<kKeys>(p_.band, site.sequence,
-                                                            site.column_at(0), work_.tile));
+    const auto with_own_turn = [&](const auto& body) {
+      if (warp_ >= (Shape::kGathers ? kQueries / kSlot : 1)) return;
+      const int query = site.column_at(Shape::kGathers ? kSlot * warp_ : 0);
+      if (query < site.sequence.q_length)
+        body(buffers_.turn(site.sequence, site.head, query), query);
+    };
+    if (p_.deterministic) {
+      with_own_turn([&](const int32_t* counter, int query) {
+        cuda::await_turn(counter,
+                         Shape::kGathers
+                             ? table_.turn(site.head, site.listed_at(kSlot * warp_))
+                             : earlier_visitors<kKeys>(p_.band, site.sequence, query, work_.tile));
+      });
       __syncthreads();
     }
     add_dq(site, stage);
-    if (!takes_turns()) return;
-    __threadfence();
+    if (!p_.deterministic) return;
     __syncthreads();
-    if (threadIdx.x == 0) cuda::end_turn(counter());
+    with_own_turn([&](int32_t* counter, int /*query*/) {
+      if (lane_index() == 0) cuda::end_turn(counter);
+    });
   }
 
   // dQ is computed transposed too, so that eight lanes add to neighbouring features.
@@ -239,6 +248,7 @@ class BackwardSm80 {
 
   const BackwardProblem& p_;
   const GradientBuffers& buffers_;
+  const GatherTable& table_;
   Shared& shared_;
   Work work_;
   KeyWalk<Shape> walk_;

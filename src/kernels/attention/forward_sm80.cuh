@@ -77,6 +77,8 @@ struct ForwardSm80 {
                          clear_keys(p.band, sequence, sites[0].row).end};
     const PhiloxKey key = dropout_key<kVariant>(p.dropout);
     OnlineSoftmax softmax[kFragments];
+#pragma unroll
+    for (OnlineSoftmax& own : softmax) own = OnlineSoftmax(score_unit<kVariant>(p));
     Fragment<kDim> out[kFragments] = {};
 
 #pragma unroll 1
@@ -101,7 +103,7 @@ struct ForwardSm80 {
       }
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
-        softmax[f].template exponentiate<kVariant>(p, scores[f]);
+        softmax[f].exponentiate(scores[f]);
         const KeepBits<kVariant, false, kKeys> keep(p.dropout, key, sites[f]);
         weights[f] = keep.template pack_kept<T>(scores[f]);
       }

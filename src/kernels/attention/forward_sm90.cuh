@@ -280,7 +280,12 @@ class ForwardSm90 {
 
   __device__ __forceinline__ void attend(const Work& work, const Walk& walk, uint32_t q_turn) {
     const Place first = walk.site(work.sequence, work.head, 16 * warp_);
-    Progress at{walk, q_turn, first, clear_keys(p_.band, first.sequence, first.row), {}, {}};
+    Progress at{walk,
+                q_turn,
+                first,
+                clear_keys(p_.band, first.sequence, first.row),
+                OnlineSoftmax(score_unit<kVariant>(p_)),
+                {}};
     Range tiles = walk.steps;
     bool halves = false;
     if (tiles.begin < tiles.end) {
@@ -313,9 +318,9 @@ class ForwardSm90 {
     const auto keep = score_alone(at, tile, scores);
     cuda::PackedFragment<kColumns> weights;
     if constexpr (kColumns == kKeys) {
-      weights = keep.kept(at.softmax.template weigh<T, kVariant>(p_, scores, at.out));
+      weights = keep.kept(at.softmax.template weigh<T>(scores, at.out));
     } else {  // weigh() would spill registers
-      at.softmax.template exponentiate<kVariant>(p_, scores);
+      at.softmax.exponentiate(scores);
       at.softmax.rescale(at.out);
       weights = keep.template pack_kept<T>(scores);
     }
@@ -328,7 +333,7 @@ class ForwardSm90 {
     OnlineSoftmax& softmax = at.softmax;
     Fragment<kKeys> scores;
     const auto first_keep = score_alone(at, tiles.begin, scores);
-    softmax.exponentiate<kVariant>(p_, scores);
+    softmax.exponentiate(scores);
     auto weights = first_keep.template pack_kept<T>(scores);
     ++turn_;
 #pragma unroll 1
@@ -344,9 +349,9 @@ class ForwardSm90 {
       mask(at, tile, scores);
       if constexpr (kWaitsEarly) {
         finish_values(at);
-        weights = keep.kept(softmax.weigh<T, kVariant>(p_, scores, at.out));
+        weights = keep.kept(softmax.weigh<T>(scores, at.out));
       } else {
-        softmax.exponentiate<kVariant>(p_, scores);
+        softmax.exponentiate(scores);
         cuda::pin(scores.x);
         // This returns at once. Its loop keeps ptxas from moving the wait for P.V above here.
         shared_.v_ring.wait(turn_ - 1);

@@ -11,9 +11,13 @@ struct GatheredSite {
   int head, row;
   int member;  // of the group
   ListedSlot slot;
+  int listed;  // the first column's place in the head's list
 
   [[nodiscard]] __device__ __forceinline__ int column_at(int offset) const {
     return __shfl_sync(cuda::kAllLanes, slot.start, offset / 4);
+  }
+  [[nodiscard]] __device__ __forceinline__ int listed_at(int offset) const {
+    return listed + offset / kSlot;
   }
 };
 

@@ -5,7 +5,7 @@
 #include "kernels/attention/launch/kernels.h"
 #include "kernels/attention/launch/parameter_gradients.h"
 #include "kernels/attention/launch/prepare.h"
-#include "kernels/attention/sinks.cuh"
+#include "kernels/attention/row_norm.h"
 
 namespace fastattn::attention {
 namespace {
@@ -19,6 +19,26 @@ struct Params {
   GradientBuffers buffers;
 };
 
+// A row's softmax over the tiles so far.
+struct RunningRow {
+  float peak = -kInfinity, total = 0;
+
+  // Takes a score from each lane, and replaces it by its weight. Gives what earlier weights must be
+  // multiplied by.
+  __device__ float add(float& score) {
+    const float top = fmaxf(peak, cuda::lanes_max(score)), shift = top == -kInfinity ? 0 : top;
+    const float factor = expf(peak - shift);
+    score = expf(score - shift);
+    peak = top;
+    total = total * factor + cuda::lanes_sum(score);
+    return factor;
+  }
+};
+
+__device__ float sink_of(const ForwardProblem& p, int head) {
+  return p.sinks.data != nullptr ? p.sinks[head] : -kInfinity;
+}
+
 __global__ void __launch_bounds__(kThreads) forward_kernel(const __grid_constant__ Params params) {
   const ForwardProblem& p = params.problem;
   Work work;
@@ -30,7 +50,7 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(const __grid_constant
   const int first = work.tile * kOwned + tiles.first_warp_row();
   tiles.load_owned(0, p.q, queries, work.tile * kOwned);
 
-  RowValues peak = {-kInfinity, -kInfinity, -kInfinity, -kInfinity}, total = {};
+  RunningRow running[kWarpRows];
   RowSums out = {};
   const Range range = key_tiles<kOwned, kStreamed>(p.band, work);
   for (int tile = range.begin; tile < range.end; ++tile) {
@@ -49,14 +69,10 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(const __grid_constant
     tiles.dots(0, weights);
 #pragma unroll
     for (int r = 0; r < kWarpRows; ++r) {
-      const Score score = score_at(p, work.sequence, stream, work.head, first + r,
-                                   tile * kStreamed + lane_index(), weights[r]);
-      const float top = fmaxf(peak[r], cuda::lanes_max(score.value));
-      const float shift = top == -kInfinity ? 0 : top;
-      const float factor = expf(peak[r] - shift), weight = expf(score.value - shift);
-      peak[r] = top;
-      total[r] = total[r] * factor + cuda::lanes_sum(weight);
-      weights[r] = weight * score.keep;
+      Score score = score_at(p, work.sequence, stream, work.head, first + r,
+                             tile * kStreamed + lane_index(), weights[r]);
+      const float factor = running[r].add(score.value);
+      weights[r] = score.value * score.keep;
 #pragma unroll
       for (auto& sums : out) sums[r] *= factor;
     }
@@ -66,9 +82,9 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(const __grid_constant
   RowValues inverse;
 #pragma unroll
   for (int r = 0; r < kWarpRows; ++r) {
-    const WithSink row = with_sink(p.sinks.data != nullptr ? p.sinks[work.head] : -kInfinity,
-                                   peak[r], logf(total[r]));
-    inverse[r] = total[r] == 0 ? 0 : row.share / total[r];
+    const auto [peak, total] = running[r];
+    const WithSink row = with_sink(sink_of(p, work.head), peak, logf(total));
+    inverse[r] = total == 0 ? 0 : row.share / total;
     if (p.lse.data != nullptr && lane_index() == 0 && first + r < queries.length) {
       *p.lse.row<float>(queries.batch, queries.start + first + r, work.head) = row.lse;
     }
@@ -76,22 +92,62 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(const __grid_constant
   tiles.store(p.out, queries, first, out, inverse);
 }
 
-__device__ float& delta_at(const Params& params, Side queries, int query) {
-  return params.buffers
-      .delta[params.buffers.index({queries.batch, queries.start, 0, 0, 0}, queries.head, query)];
+__device__ int64_t index_of(const Params& params, Side queries, int query) {
+  return params.buffers.index({queries.batch, queries.start, 0, 0, 0}, queries.head, query);
 }
 
-__device__ float lse_at(const ForwardProblem& p, Side queries, int query) {
-  if (query >= queries.length) return 0;
-  return *p.lse.row<float>(queries.batch, queries.start + query, queries.head);
+// What dq's kernel leaves for the others.
+struct Statistics {
+  RowNorm norm;
+  float delta;
+};
+
+__device__ Statistics statistics_at(const Params& params, Side queries, int query) {
+  if (query >= queries.length) return {};
+  const int64_t index = index_of(params, queries, query);
+  return {params.buffers.norms[index], params.buffers.delta[index]};
+}
+
+// Replaces the norms of the warp's large rows. The whole block calls it.
+__device__ void renormalise_rows(const BackwardProblem& p, const Work& work, const Tiles& tiles,
+                                 Statistics (&rows)[kWarpRows]) {
+  bool any = false;
+  for (const Statistics& row : rows) any |= is_large(row.norm.peak, p.dtype);
+  if (__syncthreads_or(any ? 1 : 0) == 0) return;
+
+  RunningRow running[kWarpRows];
+  const int first = work.tile * kOwned + tiles.first_warp_row();
+  const Range range = key_tiles<kOwned, kStreamed>(p.band, work);
+  for (int tile = range.begin; tile < range.end; ++tile) {
+    if (!is_present<kOwned, kStreamed>(p, work.head, work.tile, tile)) continue;
+    __syncthreads();
+    tiles.load_streamed(0, p.k, keys_of(work.sequence, work.head / p.group), tile * kStreamed);
+    __syncthreads();
+    RowValues products;
+    tiles.dots(0, products);
+#pragma unroll
+    for (int r = 0; r < kWarpRows; ++r) {
+      Score score = score_at(p, work.sequence, {}, work.head, first + r,
+                             tile * kStreamed + lane_index(), products[r]);
+      running[r].add(score.value);
+    }
+  }
+  // In a 16-bit type, forward may have run on the tensor cores.
+  const float tolerance = p.dtype == FASTATTN_DTYPE_FLOAT32 ? kSameScores : kOtherProducts;
+#pragma unroll
+  for (int r = 0; r < kWarpRows; ++r) {
+    if (const float lse = rows[r].norm.peak; is_large(lse, p.dtype))
+      rows[r].norm =
+          renormalise(lse, sink_of(p, work.head), running[r].peak, running[r].total, tolerance);
+  }
 }
 
 // Replaces q.k by the dropped probability, and dout.v by the gradient of the scaled product.
-__device__ void differentiate(Score score, float lse, float delta, float& weight, float& gradient) {
+__device__ void differentiate(Score score, const Statistics& row, float& weight, float& gradient) {
   const bool hidden = score.value == -kInfinity;
-  const float probability = expf(cuda::at_most_zero(score.value - lse));
+  const float probability = expf(score.value - row.norm.peak - row.norm.rest);
   weight = hidden ? 0 : probability * score.keep;
-  gradient = hidden ? 0 : probability * (gradient * score.keep - delta) * score.slope;
+  gradient = hidden ? 0 : probability * (gradient * score.keep - row.delta) * score.slope;
 }
 
 __global__ void __launch_bounds__(kThreads) dq_kernel(const __grid_constant__ Params params) {
@@ -106,19 +162,29 @@ __global__ void __launch_bounds__(kThreads) dq_kernel(const __grid_constant__ Pa
   tiles.load_owned(0, p.q, queries, work.tile * kOwned);
   tiles.load_owned(1, p.dout, queries, work.tile * kOwned);
 
-  RowValues lse, delta = {};
+  Statistics rows[kWarpRows] = {};
 #pragma unroll
   for (int r = 0; r < kWarpRows; ++r) {
+    float& delta = rows[r].delta;
     for (int d = lane_index(); d < p.head_dim; d += 32) {
-      delta[r] += tiles.element(p.out, queries, first + r, d) *
-                  tiles.element(p.dout, queries, first + r, d);
+      delta += tiles.element(p.out, queries, first + r, d) *
+               tiles.element(p.dout, queries, first + r, d);
     }
-    delta[r] = cuda::lanes_sum(delta[r]);
-    lse[r] = lse_at(p, queries, first + r);
+    delta = cuda::lanes_sum(delta);
     if (first + r >= queries.length) continue;
-    if (p.dlse.data != nullptr && lse[r] != -kInfinity)
-      delta[r] -= *p.dlse.row<float>(queries.batch, queries.start + first + r, work.head);
-    if (lane_index() == 0) delta_at(params, queries, first + r) = delta[r];
+    const int token = queries.start + first + r;
+    const float lse = *p.lse.row<float>(queries.batch, token, work.head);
+    rows[r].norm = plain_norm(lse, sink_of(p, work.head));
+    if (p.dlse.data != nullptr && lse != -kInfinity)
+      delta -= *p.dlse.row<float>(queries.batch, token, work.head);
+  }
+  renormalise_rows(p, work, tiles, rows);
+#pragma unroll
+  for (int r = 0; r < kWarpRows; ++r) {
+    if (lane_index() != 0 || first + r >= queries.length) continue;
+    const int64_t index = index_of(params, queries, first + r);
+    params.buffers.norms[index] = rows[r].norm;
+    params.buffers.delta[index] = rows[r].delta;
   }
 
   RowSums dq = {};
@@ -136,7 +202,7 @@ __global__ void __launch_bounds__(kThreads) dq_kernel(const __grid_constant__ Pa
     for (int r = 0; r < kWarpRows; ++r) {
       differentiate(score_at(p, work.sequence, stream, work.head, first + r,
                              tile * kStreamed + lane_index(), weights[r]),
-                    lse[r], delta[r], weights[r], gradients[r]);
+                    rows[r], weights[r], gradients[r]);
     }
     tiles.accumulate(0, gradients, dq);
   }
@@ -164,16 +230,15 @@ __global__ void __launch_bounds__(kThreads) dk_dv_kernel(const __grid_constant__
       tiles.load_streamed(0, p.q, queries, tile * kStreamed);
       tiles.load_streamed(1, p.dout, queries, tile * kStreamed);
       const int query = tile * kStreamed + lane_index();
-      const float lse = lse_at(p, queries, query);
-      const float delta = query < queries.length ? delta_at(params, queries, query) : 0;
+      const Statistics row = statistics_at(params, queries, query);
       __syncthreads();
       RowValues weights, gradients;
       tiles.dots(0, weights);
       tiles.dots(1, gradients);
 #pragma unroll
       for (int r = 0; r < kWarpRows; ++r) {
-        differentiate(score_at(p, work.sequence, stream, head, query, first + r, weights[r]), lse,
-                      delta, weights[r], gradients[r]);
+        differentiate(score_at(p, work.sequence, stream, head, query, first + r, weights[r]), row,
+                      weights[r], gradients[r]);
       }
       tiles.accumulate(0, gradients, dk);
       tiles.accumulate(1, weights, dv);
@@ -206,8 +271,7 @@ __global__ void __launch_bounds__(kThreads) dbias_kernel(const __grid_constant__
       Score score =
           score_at(p, sequence, stream, head, query, first_key + lane_index(), weights[r]);
       score.slope = 1;  // the bias comes after the cap
-      differentiate(score, lse_at(p, queries, query), delta_at(params, queries, query), weights[r],
-                    gradients[r]);
+      differentiate(score, statistics_at(params, queries, query), weights[r], gradients[r]);
       sums[r] += gradients[r];
     }
     __syncthreads();
@@ -233,7 +297,7 @@ struct Scratch {
 
 Scratch make_scratch(const BackwardProblem& p, WorkspaceCutter& cutter) {
   return {schedule_queries(p, cutter, kOwned), schedule_keys(p, cutter, kOwned),
-          GradientBuffers::with_delta_only(p, cutter)};
+          GradientBuffers::by_query(p, cutter)};
 }
 
 }  // namespace

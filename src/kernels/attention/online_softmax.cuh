@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cuda/fragment.cuh"
+#include "kernels/attention/row_norm.h"
 #include "kernels/attention/scores.cuh"
-#include "kernels/attention/sinks.cuh"
 
 namespace fastattn::attention {
 
@@ -13,31 +13,37 @@ struct RowTotal {
 
 class OnlineSoftmax {
  public:
-  // Replaces each score by 2^(score * scale - offset).
-  template <Variant kVariant, int kColumns>
-  __device__ __forceinline__ void exponentiate(const ForwardProblem& p,
-                                               Fragment<kColumns>& scores) {
-    const float scale = exponent_scale<kVariant>(p);
+  // `unit` is from score_unit().
+  __device__ __forceinline__ explicit OnlineSoftmax(float unit = 1) : unit_(unit) {}
+
+  // Replaces each score by exp((score - peak) * unit).
+  template <int kColumns>
+  __device__ __forceinline__ void exponentiate(Fragment<kColumns>& scores) {
+    const float scale = unit_ * cuda::kLog2E;
     // Two chains a row, for the maximum and for the sum, hide the arithmetic's latency.
-    float peak[4] = {scores.x[0], scores.x[1], scores.x[2], scores.x[3]};
+    float top[4] = {scores.x[0], scores.x[1], scores.x[2], scores.x[3]};
 #pragma unroll
-    for (int i = 4; i < kColumns / 2; ++i) peak[i % 4] = fmaxf(peak[i % 4], scores.x[i]);
+    for (int i = 4; i < kColumns / 2; ++i) top[i % 4] = fmaxf(top[i % 4], scores.x[i]);
 
     float shift[2];
+    bool ordinary[2], large[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float largest = cuda::lanes_max<4>(fmaxf(peak[2 * half], peak[2 * half + 1]));
-      // Rounded up, so that no exponent overflows however large the scores are.
-      const float top = __fmul_ru(largest, scale);
-      // A key that its bias hides weighs nothing beside any offset that this lets through.
-      const bool moves =
-          top > offset_[half] + kSlack && (!may_add_bias(kVariant) || largest > kHiddenBias);
-      factor_[half] = moves ? cuda::fast_exp2(offset_[half] - top) : 1.0F;
-      if (moves) offset_[half] = top;
-      shift[half] = offset_[half] == -cuda::kInfinity ? 0.0F : offset_[half];
+      const float largest = cuda::lanes_max<4>(fmaxf(top[2 * half], top[2 * half + 1]));
+      const float lead = (largest - peak_[half]) * scale;
+      factor_[half] = lead > kSlack ? cuda::fast_exp2(-lead) : 1.0F;
+      if (lead > kSlack) peak_[half] = largest;
+      ordinary[half] = fabsf(peak_[half] * scale) < kLargeExponent;
+      large[half] = !ordinary[half] && peak_[half] != -cuda::kInfinity;
+      shift[half] = ordinary[half] ? peak_[half] * scale : 0.0F;
     }
-
-    settled_ = __all_sync(cuda::kAllLanes, fminf(offset_[0], offset_[1]) != -cuda::kInfinity);
+    settled_ = __all_sync(cuda::kAllLanes, ordinary[0] && ordinary[1]);
+    // A large peak's shift would be too coarse, so the peak itself is subtracted.
+    if (__any_sync(cuda::kAllLanes, large[0] || large[1])) [[unlikely]] {
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i)
+        scores.x[i] = __fsub_rn(scores.x[i], large[half_of(i)] ? peak_[half_of(i)] : 0.0F);
+    }
 
     float sum[4] = {sum_[0] * factor_[0], 0, sum_[1] * factor_[1], 0};
 #pragma unroll
@@ -50,10 +56,9 @@ class OnlineSoftmax {
   }
 
   // As exponentiate() and rescale(), and gives the weights rounded. Few tiles have a score far
-  // above all earlier ones, so this first tries the present offsets, which needs no maxima.
-  template <class T, Variant kVariant, int kColumns, int kDim>
-  __device__ __forceinline__ cuda::PackedFragment<kColumns> weigh(const ForwardProblem& p,
-                                                                  Fragment<kColumns>& scores,
+  // above all earlier ones, so this first tries the present peaks, which needs no maxima.
+  template <class T, int kColumns, int kDim>
+  __device__ __forceinline__ cuda::PackedFragment<kColumns> weigh(Fragment<kColumns>& scores,
                                                                   Fragment<kDim>& out) {
     // The first block is rounded last, when it can take the scores' registers.
     cuda::PackedFragment<kColumns> weights;
@@ -65,11 +70,12 @@ class OnlineSoftmax {
     float sum[2];
     bool fits = false;
     if (settled_) {
-      const float scale = exponent_scale<kVariant>(p);
+      const float scale = unit_ * cuda::kLog2E;
+      const float shift[2] = {peak_[0] * scale, peak_[1] * scale};
       Fragment<kColumns> powers;
 #pragma unroll
       for (int i = 0; i < kColumns / 2; ++i) {
-        powers.x[i] = cuda::fast_exp2(fmaf(scores.x[i], scale, -offset_[half_of(i)]));
+        powers.x[i] = cuda::fast_exp2(fmaf(scores.x[i], scale, -shift[half_of(i)]));
         sum[half_of(i)] = i == 0 || i == 2 ? powers.x[i] : sum[half_of(i)] + powers.x[i];
       }
       keep(powers);
@@ -77,7 +83,7 @@ class OnlineSoftmax {
       if (fits) sum_[0] += sum[0], sum_[1] += sum[1];
     }
     if (!fits) {
-      exponentiate<kVariant>(p, scores);
+      exponentiate(scores);
       rescale(out);
       keep(scores);
     }
@@ -85,20 +91,22 @@ class OnlineSoftmax {
     return weights;
   }
 
-  // Brings what earlier tiles summed to the latest offset.
+  // Brings what earlier tiles summed to the latest peak.
   template <int kColumns>
   __device__ __forceinline__ void rescale(Fragment<kColumns>& out) const {
     if (__any_sync(cuda::kAllLanes, factor_[0] != 1 || factor_[1] != 1)) out.scale_rows(factor_);
   }
 
-  // Of one of this thread's two rows. The whole warp calls it.
+  // These three are of one of this thread's two rows. The whole warp calls the last two.
+  [[nodiscard]] __device__ __forceinline__ float peak(int half) const { return peak_[half]; }
+  [[nodiscard]] __device__ __forceinline__ float sum(int half) const {
+    return cuda::lanes_sum<4>(sum_[half]);
+  }
   [[nodiscard]] __device__ __forceinline__ RowTotal total(int half, float sink) const {
-    const float sum = cuda::lanes_sum<4>(sum_[half]);
-    // Nothing was visible, or the scores were so huge that rounding the offset lost them all.
-    const bool empty = sum < 0x1p-60F;
-    const WithSink row =
-        with_sink(sink, (offset_[half] + (empty ? 0.0F : __log2f(sum))) * cuda::kLn2, 0);
-    return {row.lse, empty ? 0.0F : row.share * cuda::fast_reciprocal(sum)};
+    const float weight = sum(half);
+    const bool empty = weight == 0;
+    const WithSink row = with_sink(sink, peak_[half], empty ? 0.0F : __logf(weight), unit_);
+    return {row.lse, empty ? 0.0F : row.share * cuda::fast_reciprocal(weight)};
   }
 
   // Normalises `out`, and writes the lse of the 16 queries from site.row.
@@ -120,15 +128,16 @@ class OnlineSoftmax {
   }
 
  private:
-  // The offset follows the maximum only when that outgrows it by this much, so rescaling is rare.
+  // The peak follows the maximum only when that outgrows it by this much, so rescaling is rare.
   // The weights stay far below fp16's largest value.
   static constexpr float kSlack = 6;
   static constexpr float kMostWeight = 0x1p14F;  // from weigh(), which fp16 still holds
 
-  float offset_[2] = {-cuda::kInfinity, -cuda::kInfinity};
+  float unit_;
+  float peak_[2] = {-cuda::kInfinity, -cuda::kInfinity};
   float sum_[2] = {0, 0};  // this thread's share of each row
   float factor_[2] = {1, 1};
-  bool settled_ = false;  // each of the warp's rows has an offset
+  bool settled_ = false;  // each of the warp's rows has a peak, and none a large one
 };
 
 }  // namespace fastattn::attention

@@ -29,6 +29,29 @@ struct alignas(16) QueryStatistics {
                         from.row<float>(sequence.batch, sequence.q_start + query, head),
                         query < sequence.q_length);
   }
+
+  [[nodiscard]] __device__ __forceinline__ bool is_large(int slot) const {
+    return __float_as_int(lse[slot]) == kLargeRowMark;
+  }
+  // By a whole warp.
+  [[nodiscard]] __device__ __forceinline__ bool has_large_rows() const {
+    constexpr int kEach = ceil_div(kQueries, 32);
+    struct alignas(4 * kEach) Words {
+      int32_t x[kEach];
+    };
+    const Words own = reinterpret_cast<const Words*>(lse)[lane_index() % (kQueries / kEach)];
+    int32_t least = own.x[0];
+#pragma unroll
+    for (int i = 1; i < kEach; ++i) least = min(least, own.x[i]);
+    return __any_sync(cuda::kAllLanes, least == kLargeRowMark);
+  }
+};
+
+// Where a step finds the norms of its large rows. It reads the sequence only if it has one.
+struct LargeRows {
+  bool any;
+  const GradientBuffers& buffers;
+  const Sequence& sequence;
 };
 
 // Calls body(i, value) with the value of each element's column.
@@ -44,19 +67,41 @@ __device__ __forceinline__ void for_each_column_value(const float* values, const
   }
 }
 
+// A large row's lse counts as 0, so its scores must lose all of it.
+template <int kTile, int kQueries, class Place>
+__device__ __forceinline__ void normalise_large_rows(const Place& site, const LargeRows& large,
+                                                     const QueryStatistics<kTile>& statistics,
+                                                     Fragment<kQueries>& scores) {
+  const RowNorm* norms = large.buffers.norms + large.buffers.index(large.sequence, site.head, 0);
+#pragma unroll
+  for (int offset = 0; offset < kQueries; offset += 16) {
+    const RowNorm* square = norms + site.column_at(offset) + lane_column();
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const int column = j / 2 * 8 + j % 2, i = offset / 2 + j / 2 * 4 + j % 2;
+      if (!statistics.is_large(offset + column + lane_column())) continue;
+      const float peak = square[column].peak, rest = square[column].rest;
+      scores.x[i] = __fsub_rn(scores.x[i], peak) - rest;
+      scores.x[i + 2] = __fsub_rn(scores.x[i + 2], peak) - rest;
+    }
+  }
+}
+
 // Turns the product K.Qt into the probabilities. `on_slope` and `staged` are as for mask_scores().
 template <class T, Variant kVariant, int kTile, int kQueries, class Place, class OnSlope,
           class Staged>
 __device__ __forceinline__ void recompute_weights(const ForwardProblem& p, const Place& site,
                                                   Range clear,
                                                   const QueryStatistics<kTile>& statistics,
+                                                  const LargeRows& large,
                                                   Fragment<kQueries>& scores,
                                                   const OnSlope& on_slope, const Staged& staged) {
   mask_scores<T, kVariant, true>(p, site, clear, scores, on_slope, staged);
-  const float scale = exponent_scale<kVariant>(p);
+  if (large.any) [[unlikely]]
+    normalise_large_rows(site, large, statistics, scores);
+  const float scale = score_unit<kVariant>(p) * cuda::kLog2E;
   for_each_column_value<kQueries>(statistics.lse, [&](int i, float lse) {
-    // With huge scores, rounding in lse could otherwise make a probability infinite.
-    scores.x[i] = cuda::fast_exp2(cuda::at_most_zero(fmaf(scores.x[i], scale, -lse)));
+    scores.x[i] = cuda::fast_exp2(fmaf(scores.x[i], scale, -lse));
   });
 }
 
@@ -79,9 +124,9 @@ template <class T, Variant kVariant, int kTile, int kQueries, class Place, class
           class Await>
 __device__ __forceinline__ void differentiate_scores(
     const ForwardProblem& p, const Place& site, Range clear,
-    const QueryStatistics<kTile>& statistics, const KeepBits<kVariant, true, kQueries>& keep,
-    Fragment<kQueries>& scores, Fragment<kQueries>& gradient, const Staged& staged,
-    const Await& await_gradient) {
+    const QueryStatistics<kTile>& statistics, const LargeRows& large,
+    const KeepBits<kVariant, true, kQueries>& keep, Fragment<kQueries>& scores,
+    Fragment<kQueries>& gradient, const Staged& staged, const Await& await_gradient) {
   const auto centre = [&] {
     await_gradient();
     centre_gradient(p, statistics, keep, gradient);
@@ -89,8 +134,8 @@ __device__ __forceinline__ void differentiate_scores(
   // The cap's slope goes straight into the gradient, so that it needs no registers of its own.
   if constexpr (kVariant == Variant::kFull) centre();
   recompute_weights<T, kVariant>(
-      p, site, clear, statistics, scores, [&](int i, float slope) { gradient.x[i] *= slope; },
-      staged);
+      p, site, clear, statistics, large, scores,
+      [&](int i, float slope) { gradient.x[i] *= slope; }, staged);
   if constexpr (kVariant != Variant::kFull) {
     cuda::pin(scores.x);
     centre();

@@ -19,10 +19,10 @@ using cuda::lane_column;
 using cuda::lane_index;
 using cuda::lane_row;
 
-// Turns a masked score into a base-2 exponent. Variants with a bias have applied the scale.
+// The part of the scale that masked scores still lack. Variants with a bias have applied it.
 template <Variant kVariant>
-__device__ __forceinline__ float exponent_scale(const ForwardProblem& p) {
-  return may_add_bias(kVariant) ? cuda::kLog2E : p.scale * cuda::kLog2E;
+__device__ __forceinline__ float score_unit(const ForwardProblem& p) {
+  return may_add_bias(kVariant) ? 1.0F : p.scale;
 }
 
 // In range for any cap.
@@ -56,6 +56,7 @@ struct Site {
   [[nodiscard]] __device__ __forceinline__ int column_at(int offset) const {
     return column + offset;
   }
+  static __device__ __forceinline__ int listed_at(int /*offset*/) { return 0; }
 };
 
 // The columns that all 16 queries from `row` see, as far as lengths and the band go. Queries past
@@ -181,9 +182,9 @@ struct NoStagedBias {
                                         int /*column*/) {}
 };
 
-// Leaves scores that are base-2 exponents once multiplied by exponent_scale(). A hidden key has
-// -inf, or under a bias anything up to kHiddenBias. `clear` is from clear_keys() or
-// clear_queries(). Under a cap, on_slope(i, x) gets its derivative.
+// Leaves scores that are exponents once multiplied by score_unit(), and -inf for a hidden key. Each
+// way through here rounds a score alike, so that every kernel gets the same bits. `clear` is from
+// clear_keys() or clear_queries(). Under a cap, on_slope(i, x) gets its derivative.
 template <class T, Variant kVariant, bool kTransposed, int kColumns, class OnSlope, class Staged>
 __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const Site& site, Range clear,
                                             Fragment<kColumns>& scores, const OnSlope& on_slope,
@@ -217,15 +218,17 @@ __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const Site&
       }
       factor = p.softcap;
     }
+    const auto add = [&](int i, auto element) {
+      const auto bias = static_cast<float>(element);
+      scores.x[i] = fmaf(scores.x[i], factor, bias <= kHiddenBias ? -cuda::kInfinity : bias);
+    };
     if (is_staged) {
       if constexpr (Staged::kExists) staged.template add<T>(scores, factor);
-    } else {
+    } else if (!reads_bias) {
       scores.scale(factor);
-    }
-    const auto add = [&](int i, auto bias) { scores.x[i] += static_cast<float>(bias); };
-    if (reads_bias && p.bias.dtype == FASTATTN_DTYPE_FLOAT32) {
+    } else if (p.bias.dtype == FASTATTN_DTYPE_FLOAT32) {
       for_each_element<float, kTransposed, kColumns>(p.bias, site, visible, add);
-    } else if (reads_bias) {
+    } else {
       for_each_element<T, kTransposed, kColumns>(p.bias, site, visible, add);
     }
     if (p.alibi.data != nullptr) add_alibi<kTransposed>(p, site, scores);

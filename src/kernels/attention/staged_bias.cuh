@@ -1,6 +1,7 @@
 // A warp's part of a 16-bit bias, fetched into shared memory a step ahead.
 #pragma once
 
+#include <bit>
 #include <type_traits>
 
 #include "cuda/mma.cuh"
@@ -61,7 +62,7 @@ class StagedBias {
                                                                                       column);
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        const float2 bias = cuda::unpack_pair<T>(block.x[j]);
+        const float2 bias = cuda::unpack_pair<T>(with_infinities<T>(block.x[j]));
         float* pair = &scores.x[column / 2 + 2 * j];
         pair[0] = fmaf(pair[0], factor, bias.x);
         pair[1] = fmaf(pair[1], factor, bias.y);
@@ -70,6 +71,15 @@ class StagedBias {
   }
 
  private:
+  // Replaces the values that hide their keys by -inf. In fp16 there is no other.
+  template <class T>
+  static __device__ __forceinline__ uint32_t with_infinities(uint32_t pair) {
+    if constexpr (std::is_same_v<T, cuda::Half>) return pair;
+    constexpr uint32_t kHiding = (std::bit_cast<uint32_t>(kHiddenBias) + 0xFFFF) >> 16;
+    const uint32_t hidden = cuda::pair_at_most<T>(pair, kHiding * 0x10001);
+    return (pair & ~hidden) | (0xFF80FF80 & hidden);
+  }
+
   using Tile = std::conditional_t<kTransposed, cuda::Tile<kColumns, 16>, cuda::Tile<16, kColumns>>;
   Tile tile_;  // queries by keys
 };

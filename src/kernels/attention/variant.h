@@ -25,7 +25,8 @@ inline Variant variant_for(const ForwardProblem& p, Variant richest) {
                       p.alibi.data != nullptr || p.softcap > 0;
   if (richest == Variant::kBias && p.has_chunked_bias() && !others && !p.dropout.enabled)
     return Variant::kBias;
-  if (others || p.bias.data != nullptr || p.scale <= 0) return Variant::kFull;
+  // The others apply the scale with the exponential, as a positive and finite factor.
+  if (others || p.bias.data != nullptr || p.scale <= 0 || p.scale > 1e38F) return Variant::kFull;
   return p.dropout.enabled ? Variant::kDropout : Variant::kPlain;
 }
 

@@ -88,10 +88,11 @@ class GatherWalk {
 
   [[nodiscard]] __device__ __forceinline__ GatheredSite site(const Sequence& sequence, int head,
                                                              int offset) const {
-    return {sequence, head, owned(offset), offset / kSlot, {}};
+    return {sequence, head, owned(offset), offset / kSlot, {}, 0};
   }
   __device__ __forceinline__ void move(GatheredSite& site, int step) const {
     site.slot = slots(site.head, step)[lane_index() / 4 % kSlots];
+    site.listed = first_ + step * kSlots;
   }
 
   __device__ __forceinline__ void make_uniform() {

@@ -946,6 +946,8 @@ Base.@kwdef struct AttentionBackwardArgs
     dv::Tensor = nothing
     # optional: see core.h
     workspace::Tensor = nothing
+    # as in attention.h
+    deterministic::Int32 = 0
 end
 
 lower(call::Call, args::AttentionBackwardArgs) =
@@ -957,6 +959,7 @@ lower(call::Call, args::AttentionBackwardArgs) =
         dv = lower_tensor(call, :dv, args.dv),
         workspace = lower_memory(call, :workspace, args.workspace),
         workspace_bytes = byte_count(args.workspace),
+        deterministic = args.deterministic,
     )
 
 "`fastattn_blocksparse_pattern_local`."

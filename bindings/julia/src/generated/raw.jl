@@ -349,7 +349,7 @@ Base.@kwdef struct fastattn_blocksparse_attention_forward_args
 end
 
 Base.@kwdef struct fastattn_blocksparse_attention_backward_args
-    struct_size::UInt64 = 544
+    struct_size::UInt64 = 552
     forward::Ptr{fastattn_blocksparse_attention_forward_args} = C_NULL
     dout::fastattn_tensor = fastattn_tensor()
     dq::fastattn_tensor = fastattn_tensor()
@@ -357,6 +357,8 @@ Base.@kwdef struct fastattn_blocksparse_attention_backward_args
     dv::fastattn_tensor = fastattn_tensor()
     workspace::Ptr{Cvoid} = C_NULL
     workspace_bytes::UInt64 = 0
+    deterministic::Int32 = 0
+    reserved::Int32 = 0
 end
 
 Base.@kwdef struct fastattn_rwkv_desc

@@ -44,7 +44,9 @@ class _Attention(Sparse, Random):
 
     def _launch_backward(self, context: Context, named: Named) -> None:
         forward = self._pack(context.arrays, named)
-        args = pack("attention_backward", context.arrays, named, forward=ctypes.addressof(forward))
+        fields = {"forward": ctypes.addressof(forward)}
+        fields["deterministic"] = context.arrays.is_deterministic()
+        args = pack("attention_backward", context.arrays, named, **fields)
         run("attention_backward", context, self.layout, args, named["k"].shape[2])
 
     def _add_lse_gradient(self, context: Context, named: Named) -> None:

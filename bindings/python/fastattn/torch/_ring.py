@@ -1,5 +1,6 @@
 """Context-parallel attention: each rank keeps its queries, and the keys go round a ring."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,6 +15,9 @@ from .._eager import eager
 
 _SHARED = ("B", "H", "Hkv", "D", "the type", "causal", "layout", "the need for a gradient")
 _TYPES = (torch.float16, torch.bfloat16, torch.float32)
+# Up to these scores, a float32 lse holds a part's share of a row as exactly as the type needs.
+_ORDINARY_SCORES = {torch.float16: 1000.0, torch.bfloat16: 1000.0, torch.float32: 100.0}
+_LARGEST_SHIFT = 9e29  # a bias of -1e30 would hide the keys
 # Two kinds of message can be on their way to one neighbour.
 _KEYS_TAG, _GRADIENTS_TAG = 0, 1
 
@@ -38,6 +42,7 @@ class _Ring:
     lengths: Sequence[int]  # each rank's count of keys
     causal: bool
     zigzag: bool
+    large: bool  # the lengths of this rank's queries and of any keys allow large scores
 
     @property
     def size(self) -> int:
@@ -67,11 +72,28 @@ class _Ring:
         return slice(self.lengths[self.rank] // 2, None), whole
 
 
+def _fine_lse(qkv: Sequence[Tensor], lse: Tensor, options: dict[str, Any]) -> Tensor:
+    """In float64, with what float32 lost: that is the lse of the scores less `lse`."""
+    shift = lse.nan_to_num(0.0, 0.0, 0.0).clamp(max=_LARGEST_SHIFT)
+    _, rest = attention(*qkv, bias=-shift[..., None], return_lse=True, **options)
+    fine: Tensor = shift.double() + rest
+    return fine
+
+
+def _share(steps_lse: Tensor, step: int) -> Tensor:
+    """A step's part of each row's weight, as [B, Sq, H, 1], from the [N, B, H, Sq] of all steps."""
+    share = steps_lse.softmax(0)[step].masked_fill(steps_lse[step] == -torch.inf, 0)
+    return share.float().transpose(1, 2)[..., None]
+
+
 def _forward(
     ring: _Ring, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]
 ) -> tuple[Tensor, Tensor]:
+    """out and lse. If scores may be large, the second has each step's own lse, in float64."""
     out = torch.zeros_like(q, dtype=torch.float32)
     lse = out.new_full((q.shape[0], q.shape[2], q.shape[1]), -torch.inf)
+    if ring.large:
+        lse = lse.double().repeat(ring.size, 1, 1, 1)
     arriving = _Transfer(torch.stack((k, v)))
     for step in range(ring.size):
         held = arriving.wait()
@@ -80,10 +102,14 @@ def _forward(
         if (visible := ring.visible(step)) is None:
             continue
         rows, keys = visible
-        causal = ring.causal and step == 0
-        part = attention(q[:, rows], *held[:, :, keys], causal=causal, return_lse=True, **options)
-        out[:, rows], lse[..., rows] = attention_merge(out[:, rows], lse[..., rows], *part)
-        del part
+        qkv, own = (q[:, rows], *held[:, :, keys]), options | {"causal": ring.causal and step == 0}
+        part = attention(*qkv, return_lse=True, **own)
+        if ring.large:
+            lse[step, ..., rows] = _fine_lse(qkv, part[1], own)
+            out[:, rows].lerp_(part[0].float(), _share(lse[..., rows], step))
+        else:
+            out[:, rows], lse[..., rows] = attention_merge(out[:, rows], lse[..., rows], *part)
+        del qkv, part
     return out.to(q.dtype), lse
 
 
@@ -100,14 +126,19 @@ def _backward(
             arriving = ring.pass_on(held, step, _KEYS_TAG)
         if (visible := ring.visible(step)) is not None:
             rows, keys = visible
-            # Given the whole sequence's out and lse, these are the terms that these keys add.
+            # Given the whole sequence's out and lse, these are the terms that these keys add. So
+            # they are given the step's own lse and its share of dout.
+            own_dout, own_lse = dout[:, rows], lse[..., rows]
+            if ring.large:
+                own_dout = (own_dout * _share(own_lse, step)).to(dout.dtype)
+                own_lse = own_lse[step].float()
             terms = attention_backward(
-                dout[:, rows],
+                own_dout,
                 q[:, rows],
                 held[0, :, keys],
                 held[1, :, keys],
                 out[:, rows],
-                lse[..., rows],
+                own_lse,
                 causal=ring.causal and step == 0,
                 **options,
             )
@@ -168,6 +199,18 @@ def _describe(
     ]
 
 
+def _longest(x: Tensor) -> Tensor:
+    """The greatest length of a row of features."""
+    lengths: Tensor = torch.linalg.vector_norm(x.detach(), dim=-1, dtype=torch.float32)
+    return lengths.max() if lengths.numel() else lengths.new_zeros(())
+
+
+def _may_be_large(q: Tensor, product: float, options: dict[str, Any]) -> bool:
+    """Whether queries and keys whose lengths have this product can have large scores."""
+    scale = q.shape[-1] ** -0.5 if options["scale"] is None else abs(options["scale"])
+    return bool(min(scale * product, options["softcap"] or math.inf) > _ORDINARY_SCORES[q.dtype])
+
+
 def _join(
     group: Any, qkv: Sequence[Tensor], causal: bool, layout: str, options: dict[str, Any]
 ) -> _Ring:
@@ -177,20 +220,23 @@ def _join(
         mine, refusal = _describe(q, k, v, causal, layout, options), None
     except ArgumentError as error:
         mine, refusal = [-1] * (1 + len(_SHARED)), error
-    row = torch.tensor(mine, device=q.device)
+    row = torch.tensor([0, 0, *mine], dtype=torch.float64, device=q.device)
+    if refusal is None:
+        row[0], row[1] = _longest(q), _longest(k)
     rows = [torch.empty_like(row) for _ in range(dist.get_world_size(group))]
     dist.all_gather(rows, row, group)
     if refusal is not None:
         raise refusal
     table = torch.stack(rows).tolist()
-    for rank, (length, *shared) in enumerate(table):
+    for rank, (_, _, length, *shared) in enumerate(table):
         if length < 0:
             raise ArgumentError(f"the arguments of rank {rank} were refused")
         for name, theirs, ours in zip(_SHARED, shared, mine[1:], strict=True):
             if theirs != ours:
                 raise ArgumentError(f"{name} differs on rank {rank}, but all ranks must agree")
-    lengths = [entry[0] for entry in table]
-    return _Ring(group, dist.get_rank(group), lengths, causal, layout == "zigzag")
+    rank, lengths = dist.get_rank(group), [int(entry[2]) for entry in table]
+    large = any(_may_be_large(q, table[rank][0] * entry[1], options) for entry in table)
+    return _Ring(group, rank, lengths, causal, layout == "zigzag", large)
 
 
 @eager
@@ -208,8 +254,8 @@ def ring_attention(
 ) -> Tensor:
     """Attention over sequences whose tokens are shared out among the ranks of a process group.
 
-    Every rank calls it, and every rank runs the backward pass. A rank's memory does not depend on
-    the count of ranks. The forward pass waits once for the device, to compare the ranks' shapes.
+    Every rank calls it, and every rank runs the backward pass. A rank holds two shards of keys at a
+    time. The forward pass waits once for the device, to compare the ranks' shapes.
 
     Args:
         q: this rank's queries [B, Sq, H, D].

@@ -433,8 +433,10 @@ pub struct fastattn_blocksparse_attention_backward_args {
     pub dv: fastattn_tensor,
     pub workspace: *mut c_void,
     pub workspace_bytes: u64,
+    pub deterministic: i32,
+    pub reserved: i32,
 }
-zero_default!(fastattn_blocksparse_attention_backward_args, 544, struct_size);
+zero_default!(fastattn_blocksparse_attention_backward_args, 552, struct_size);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]

@@ -1178,6 +1178,8 @@ pub mod blocksparse {
         pub dv: TensorMut<'a>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
+        /// as in attention.h
+        pub deterministic: i32,
     }
 
     impl Lower for AttentionBackwardArgs<'_> {
@@ -1192,6 +1194,7 @@ pub mod blocksparse {
             raw.dv = call.tensor("dv", self.dv)?;
             (raw.workspace, raw.workspace_bytes) =
                 call.memory("workspace", self.workspace)?;
+            raw.deterministic = self.deterministic;
             Ok(raw)
         }
     }

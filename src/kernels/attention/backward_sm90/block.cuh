@@ -109,6 +109,20 @@ struct BackwardSm90Block {
     return walk;
   }
 
+  static __device__ __forceinline__ LargeRows large_rows(const Params& params, const Shared& shared,
+                                                         uint32_t turn, uint32_t stage) {
+    return {shared.statistics[turn % 2].has_large_rows(), params.buffers,
+            shared.work[stage].sequence};
+  }
+
+  template <class T>
+  static constexpr bool kMayGain = std::is_same_v<T, cuda::Half>;
+  template <class T>
+  static __device__ __forceinline__ float without_gain(const Params& params,
+                                                       const Sequence& sequence, int kv_head) {
+    return kMayGain<T> ? params.buffers.without_gain(params.problem, sequence, kv_head) : 1.0F;
+  }
+
   // Queries past the length are zeros, as are their dO and statistics, so they add nothing unless a
   // bias is read for them.
   static __device__ __forceinline__ Range unmasked_queries(const Band& band,

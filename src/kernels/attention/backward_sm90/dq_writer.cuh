@@ -11,7 +11,12 @@ namespace fastattn::attention {
 struct DqPart {
   static constexpr int kNoQuery = INT32_MAX;
   int head = 0, query = kNoQuery;
+  int listed = 0;  // its place in a block layout's list
 
+  template <class Place>
+  static __device__ __forceinline__ DqPart of(const Place& site, int offset) {
+    return {site.head, site.column_at(offset), site.listed_at(offset)};
+  }
   [[nodiscard]] __device__ __forceinline__ bool exists() const { return query != kNoQuery; }
 };
 
@@ -72,8 +77,11 @@ class DqWriter {
     if (Block::is_direct(params_, sequence) || part.query >= sequence.q_length) return;
     int32_t* counter = params_.buffers.turn(sequence, part.head, part.query) + (column > 0 ? 1 : 0);
     hand_on_turn(counter);
-    cuda::await_turn(counter, earlier_visitors<Shape::kKeys>(p_.band, sequence,
-                                                             part.query & -Shape::kQueries, tile));
+    cuda::await_turn(counter, Shape::kGathers
+                                  ? params_.table.turn(part.head, part.listed)
+                                  : earlier_visitors<Shape::kKeys>(
+                                        p_.band, sequence, part.query & -Shape::kQueries, tile));
+    cuda::fence_global_async_proxy();
   }
   // After a tile's last emit().
   __device__ __forceinline__ void end_turn() {
@@ -184,14 +192,15 @@ class DqWriter {
     }
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool takes_turns() const {
-    return !Shape::kGathers && p_.deterministic;
-  }
+  [[nodiscard]] __device__ __forceinline__ bool takes_turns() const { return p_.deterministic; }
   // The warp holds a turn until its next step, by when its additions have long been made.
   __device__ __forceinline__ void hand_on_turn(int32_t* next) {
     if (lane_index() == 0) {
       cuda::wait_for_bulk_writes();
-      if (shared_.held_turn[warp_] != nullptr) cuda::end_turn(shared_.held_turn[warp_]);
+      if (shared_.held_turn[warp_] != nullptr) {
+        cuda::fence_global_async_proxy();
+        cuda::end_turn(shared_.held_turn[warp_]);
+      }
       shared_.held_turn[warp_] = next;
     }
     __syncwarp();

@@ -89,8 +89,10 @@ class NarrowBackwardSm90 {
       if (!leads()) owed = {};
       if (!kChains || !owed.exists()) settle(stage, owed);
 
-      dk.scale(p_.scale);
-      if constexpr (may_drop(kVariant)) dv.scale(p_.dropout.keep_scale);
+      const float factor = Block::template without_gain<T>(params_, site.sequence, work.head);
+      dk.scale(p_.scale * factor);
+      if constexpr (may_drop(kVariant) || Block::template kMayGain<T>)
+        dv.scale(p_.dropout.keep_scale * factor);
       writer_.send_keys(params_.dk, site.sequence, work.head, site.row, dk, 0);
       writer_.send_keys(params_.dv, site.sequence, work.head, site.row, dv, kDim / 64);
     }
@@ -105,9 +107,7 @@ class NarrowBackwardSm90 {
                                        DqPart& owed, uint32_t owed_stage) {
     const auto& q = shared_.q[turn_ % 2];
     const auto& dout = shared_.dout[turn_ % 2];
-    const auto own_part = [&] {
-      return DqPart{site.head, site.column_at(dq_row() + 16 * (warp_ & 3))};
-    };
+    const auto own_part = [&] { return DqPart::of(site, dq_row() + 16 * (warp_ & 3)); };
     const auto fetch_sums = [&] {
       writer_.fetch_sums(owed_stage, leads() ? owed : own_part(), dq_column());
     };
@@ -124,6 +124,7 @@ class NarrowBackwardSm90 {
     if constexpr (!kFetchesLate) fetch_sums();
     const KeepBits<kVariant, true, kColumns> keep(p_.dropout, key_, site);
     if (Block::is_alone(params_)) shared_.statistics_complete[turn_ % 2].wait(turn_ / 2 % 2);
+    const LargeRows large = Block::large_rows(params_, shared_, turn_, stage);
     cuda::finish_products<1>(scores);
     const auto await_gradient = [&] {
       // This returns at once. Its loop keeps ptxas from moving the next wait above the
@@ -131,8 +132,8 @@ class NarrowBackwardSm90 {
       shared_.query_ring.wait(turn_);
       cuda::finish_products<0>(gradient);
     };
-    differentiate_scores<T>(p_, site, clear, shared_.statistics[turn_ % 2], keep, scores, gradient,
-                            shared_.bias[warp_], await_gradient);
+    differentiate_scores<T>(p_, site, clear, shared_.statistics[turn_ % 2], large, keep, scores,
+                            gradient, shared_.bias[warp_], await_gradient);
     if constexpr (may_add_bias(kVariant)) {
       if (has_next) shared_.bias[warp_].start(p_, site, site.column - kQueries);
     }

@@ -21,7 +21,7 @@ __device__ __forceinline__ void complete_statistics(QueryStatistics<Tile::kRows>
     const int query = row + lane_row() + 8 * half;
     const float* pair = &products[0].x[6 * half];
     statistics.delta[query] = lane_row() % 2 == 0 ? pair[0] : pair[1];
-    statistics.lse[query] = base_2_lse(statistics.lse[query]);
+    statistics.lse[query] = base_2_lse(statistics.lse[query], cuda::kDtype<T>, 0);
   }
 }
 

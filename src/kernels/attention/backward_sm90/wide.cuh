@@ -40,6 +40,10 @@ class WideBackwardSm90 {
   static constexpr int kWeightsReady = 1, kGradientReady = 2, kFollowers = 3;  // barriers
   static constexpr int kBothGroups = 2 * cuda::kWarpgroupThreads;
 
+  // In fp16, P passes as this times its size whatever the gain, to stay among the normal numbers.
+  static constexpr bool kScalesWeights = Block::template kMayGain<T>;
+  static constexpr float kPassedWeight = kScalesWeights ? 0x1p14F : 1;
+
   // The steps whose dQ is not yet begun (only the leader has one), and half sent.
   struct Debts {
     DqPart whole, half;
@@ -67,6 +71,8 @@ class WideBackwardSm90 {
       const Range clear = Block::unmasked_queries(p_.band, site.sequence, site.row);
       Fragment<kDim> sums{};  // dV or dK
       Debts debts;
+      const float without_gain = Block::template without_gain<T>(params_, site.sequence, work.head);
+      passing_ = kLeads ? kPassedWeight * without_gain : 1 / (kPassedWeight * without_gain);
 #pragma unroll 1
       for (; site.head < first_head + p_.group; ++site.head) {
 #pragma unroll 1
@@ -80,7 +86,8 @@ class WideBackwardSm90 {
       shared_.key_ring.release(key_turn);
       writer_.end_turn();
 
-      sums.scale(kLeads ? p_.dropout.keep_scale : p_.scale);
+      sums.scale(kLeads ? p_.dropout.keep_scale / kPassedWeight
+                        : p_.scale / (kPassedWeight * passing_));
       writer_.send_keys(kLeads ? params_.dv : params_.dk, site.sequence, work.head, site.row, sums,
                         0);
     }
@@ -114,7 +121,7 @@ class WideBackwardSm90 {
       operand = publish_gradient(keep, product);
     }
     send(debts.half, piece, kSecond, 1);
-    const DqPart own{site.head, site.column_at(row_)};
+    const DqPart own = DqPart::of(site, row_);
     debts = kLeads ? Debts{own, debts.whole} : Debts{{}, own};
 
     if constexpr (!kLeads) cuda::named_barrier_sync(kFollowers, cuda::kWarpgroupThreads);
@@ -132,7 +139,9 @@ class WideBackwardSm90 {
   __device__ __forceinline__ Packed publish_weights(const Site& site, Range clear, const Keep& keep,
                                                     Fragment<kQueries>& scores, bool owes) {
     recompute_weights<T, kVariant>(
-        p_, site, clear, shared_.statistics[turn_ % 2], scores, [](int, float) {}, NoStagedBias{});
+        p_, site, clear, shared_.statistics[turn_ % 2],
+        Block::large_rows(params_, shared_, turn_, 0), scores, [](int, float) {}, NoStagedBias{});
+    if constexpr (kScalesWeights) scores.scale(passing_);
     const Packed weights = cuda::pack<T>(scores);
     // This also tells that both groups are done with the buffer's earlier dS.
     if (owes) cuda::named_barrier_sync(kGradientReady, kBothGroups);
@@ -146,6 +155,7 @@ class WideBackwardSm90 {
                                                      Fragment<kQueries>& gradient) {
     auto& buffer = shared_.ds[turn_ % 2];
     centre_gradient(p_, shared_.statistics[turn_ % 2], keep, gradient);
+    if constexpr (kScalesWeights) gradient.scale(passing_);
     cuda::named_barrier_sync(kWeightsReady, kBothGroups);
 #pragma unroll
     for (int column = 0; column < kQueries; column += 16) {
@@ -207,6 +217,8 @@ class WideBackwardSm90 {
   int row_;  // the warp's first key of the tile, and its first query of a step's dQ
   PhiloxKey key_;
   DqWriter<T, Block> writer_;
+  float passing_ =
+      1;  // the leader's factor from P with the gain to P as it passes; the follower's back
   uint32_t turn_ = 0;  // query tiles so far
 };
 

@@ -2,7 +2,9 @@
 #include "cuda/numeric.cuh"
 #include "cuda/streaming.cuh"
 #include "cuda/warp.cuh"
+#include "kernels/attention/launch/gradient_bounds.h"
 #include "kernels/attention/launch/gradient_passes.h"
+#include "kernels/attention/launch/large_rows.h"
 #include "kernels/attention/launch/parameter_gradients.h"
 
 namespace fastattn::attention {
@@ -38,17 +40,6 @@ __device__ uint4* chunk(const Rows& rows, const Work& work, int query, int featu
 }
 
 template <class T>
-__device__ float add_dot(float sum, uint4 a, uint4 b) {
-  const uint32_t left[] = {a.x, a.y, a.z, a.w}, right[] = {b.x, b.y, b.z, b.w};
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const float2 x = cuda::unpack_pair<T>(left[i]), y = cuda::unpack_pair<T>(right[i]);
-    sum = fmaf(x.y, y.y, fmaf(x.x, y.x, sum));
-  }
-  return sum;
-}
-
-template <class T>
 __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__ Params params) {
   const auto& [p, schedule, buffers] = params;
   cuda::release_next_kernel();
@@ -76,7 +67,7 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
       dout[r] = *chunk<T>(p.dout, work, query, feature);
     }
 #pragma unroll
-    for (int r = 0; r < kRowsEach; ++r) sums[r] = add_dot<T>(sums[r], out[r], dout[r]);
+    for (int r = 0; r < kRowsEach; ++r) sums[r] = cuda::add_dot<T>(sums[r], out[r], dout[r]);
   }
   float delta = 0;
 #pragma unroll
@@ -86,7 +77,7 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
   }
   if (reports) {
     const int64_t index = buffers.index(sequence, work.head, own_query);
-    buffers.lse[index] = base_2_lse(lse);
+    buffers.lse[index] = base_2_lse(lse, p.dtype, buffers.gain(p, sequence, work.head / p.group));
     if (p.dlse.data != nullptr && lse != -cuda::kInfinity)
       delta -= *p.dlse.row<float>(sequence.batch, sequence.q_start + own_query, work.head);
     buffers.delta[index] = delta;
@@ -112,6 +103,7 @@ __global__ void __launch_bounds__(kThreads) end_kernel(const __grid_constant__ P
   cuda::wait_for_previous_kernel();
   Work work;
   if (!find_work(schedule, reversed_ticket(), work) || buffers.is_direct(work.sequence)) return;
+  const float scale = p.scale * buffers.without_gain(p, work.sequence, work.head / p.group);
 
   for (int feature = first_feature(); feature < p.head_dim; feature += 64) {
     float4 sums[kRowsEach][2];
@@ -125,7 +117,7 @@ __global__ void __launch_bounds__(kThreads) end_kernel(const __grid_constant__ P
       sums[r][0] = source[0];
       sums[r][1] = source[1];
     }
-    const auto pair = [scale = p.scale](float low, float high) {
+    const auto pair = [scale](float low, float high) {
       return cuda::pack_pair<T>(low * scale, high * scale);
     };
 #pragma unroll
@@ -157,7 +149,11 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, 
   scratch.keys = own_tiles(problem, cutter, Axis::kKeys, keys, hopper);
   scratch.queries = schedule_queries(problem, cutter, kTile);
   scratch.overlapped = hopper;
-  GradientBuffers& buffers = scratch.buffers = GradientBuffers::with_delta_only(problem, cutter);
+  GradientBuffers& buffers = scratch.buffers = GradientBuffers::by_query(problem, cutter);
+  if (problem.gather != nullptr && problem.deterministic)
+    order_by_turns(scratch.keys.tiles.schedule);
+  if (problem.dtype == FASTATTN_DTYPE_FLOAT16 && problem.keys.max_length > GradientBound::kLongRow)
+    buffers.bounds = cutter.take<GradientBound>(int64_t{problem.batch} * problem.kv_heads);
   buffers.slabs = dim / kSlab;
   buffers.direct_keys = hopper && problem.gather == nullptr ? keys : 0;
   buffers.lse = cutter.take<float>(buffers.rows * problem.heads);
@@ -177,12 +173,14 @@ void begin_backward(const BackwardProblem& problem, const BackwardScratch& scrat
                     const Launch& launch) {
   cuda::clear(scratch.buffers.turns, 2 * scratch.buffers.turn_rows * problem.heads, launch.stream);
   begin_sinks_gradient(problem, scratch.buffers, launch.stream);
+  bound_gradients(problem, scratch.buffers, launch);
   const bool prepared =
       scratch.queries.schedule.list != nullptr
           ? prepare_backward(problem, {scratch.keys.tiles, scratch.queries}, launch)
           : prepare_backward(problem, {scratch.keys.tiles}, launch);
+  normalise_large_rows(problem, scratch.buffers, prepared && launch.overlaps, launch);
   const Params params{problem, scratch.queries.schedule, scratch.buffers};
-  const cuda::Grid grid{params.schedule.tickets, kThreads, 0, prepared && scratch.overlapped};
+  const cuda::Grid grid{params.schedule.tickets, kThreads, 0, launch.overlaps};
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
     cuda::launch_kernel<begin_kernel<T>>(grid, launch.stream, params);
   });

@@ -6,6 +6,7 @@
 #include "kernels/attention/forward_sm90.cuh"
 #include "kernels/attention/launch/gradient_passes.h"
 #include "kernels/attention/launch/kernels.h"
+#include "kernels/attention/launch/large_rows.h"
 #include "kernels/attention/launch/variants.cuh"
 
 namespace fastattn::attention {
@@ -68,8 +69,8 @@ void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
                                                                launch.stream);
 }
 
-// Whether the kernel needs no pass before it. No sums then need zeroing, and no other kernel reads
-// the statistics.
+// Whether the kernel needs no pass for its statistics. No sums then need zeroing, and no other
+// kernel reads the statistics.
 template <class Shape>
 bool may_work_alone(const BackwardProblem& p, const GradientBuffers& buffers) {
   return kMayWorkAlone<Shape> && buffers.are_all_direct(p) && p.dlse.data == nullptr &&
@@ -110,13 +111,13 @@ void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch)
                                   masked_table(p, scratch.keys, launch),
                                   scratch.buffers,
                                   alone};
-  bool follows = true;
   if (alone) {
-    follows = prepare_backward(p, {scratch.keys.tiles}, launch);
+    const bool prepared = prepare_backward(p, {scratch.keys.tiles}, launch);
+    normalise_large_rows(p, scratch.buffers, prepared, launch);
   } else {
     begin_backward(p, scratch, launch);
   }
-  launch_variant<BackwardSm90, Shape, cuda::kHopperSharedBytes>(params, blocks, follows,
+  launch_variant<BackwardSm90, Shape, cuda::kHopperSharedBytes>(params, blocks, true,
                                                                 launch.stream);
   end_backward(p, scratch, launch);
 }
