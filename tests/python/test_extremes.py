@@ -41,12 +41,13 @@ def test_merged_parts_with_large_scores_keep_a_weight_of_one(backend_device):
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", ["sm80", "sm90"])
 @pytest.mark.parametrize("head_dim", [64, 128, 256])
-@pytest.mark.parametrize("size_of_dout", [2.0**-6, 1.0, 2.0**9])
-def test_a_million_keys_in_fp16(backend, head_dim, size_of_dout):
+@pytest.mark.parametrize(("mean_of_v", "size_of_dout"), [(1, 1), (0, 2.0**-6), (0, 2.0**9)])
+def test_a_million_keys_in_fp16(backend, head_dim, mean_of_v, size_of_dout):
     q, k, v, dout = (
         torch.randn(1, tokens, 1, head_dim, device="cuda").half()
         for tokens in (32, 1 << 20, 1 << 20, 32)
     )
+    v += mean_of_v
     dout *= size_of_dout
 
     def gradients(attend, dtype):

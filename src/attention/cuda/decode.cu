@@ -7,7 +7,7 @@
 #include "cuda/launch.cuh"
 #include "cuda/mma.cuh"
 #include "cuda/streaming.cuh"
-#include "kernels/attention/online_softmax.cuh"
+#include "kernels/attention/earlier_sums.cuh"
 #include "kernels/attention/paged_rows.cuh"
 
 namespace fastattn::attention {
@@ -53,6 +53,7 @@ class Decoder {
     const cuda::PackedFragment<kDim> q = load_queries();
     OnlineSoftmax softmax;
     Fragment<kDim> out[1] = {};
+    EarlierSums<kDim, kDecodeKeys> earlier;
 #pragma unroll 1
     for (int tile = tiles.begin, stage = 0; tile < tiles.end;
          ++tile, stage = (stage + 1) % kStages) {
@@ -68,8 +69,10 @@ class Decoder {
       const auto weights = cuda::pack<T>(scores[0]);
       cuda::multiply_add<T, cuda::Sum::kDownRows>(
           out, [&](int, int) { return weights.block[0]; }, stages_[stage].v);
+      earlier.pass_tile(tile - tiles.begin, softmax, out[0]);
       __syncwarp();
     }
+    earlier.restore(tiles.end - tiles.begin, softmax, out[0]);
     store(softmax, out[0], slot, __any_sync(cuda::kAllLanes, faulty));
   }
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "cuda/mma.cuh"
+#include "kernels/attention/earlier_sums.cuh"
 #include "kernels/attention/keep_bits.cuh"
-#include "kernels/attention/online_softmax.cuh"
 #include "kernels/attention/paged_rows.cuh"
 #include "kernels/attention/walks.cuh"
 
@@ -80,6 +80,7 @@ struct ForwardSm80 {
 #pragma unroll
     for (OnlineSoftmax& own : softmax) own = OnlineSoftmax(score_unit<kVariant>(p));
     Fragment<kDim> out[kFragments] = {};
+    EarlierSums<kDim, kKeys> earlier[kFragments];
 
 #pragma unroll 1
     for (int tile = tiles.begin; tile < tiles.end; ++tile) {
@@ -111,10 +112,14 @@ struct ForwardSm80 {
       for (int f = 0; f < kFragments; ++f) softmax[f].rescale(out[f]);
       cuda::multiply_add<T, Sum::kDownRows>(
           out, [&](int f, int step) { return weights[f].block[step / 16]; }, shared.v);
+#pragma unroll
+      for (int f = 0; f < kFragments; ++f)
+        earlier[f].pass_tile(tile - tiles.begin, softmax[f], out[f]);
     }
 
 #pragma unroll
     for (int f = 0; f < kFragments; ++f) {
+      earlier[f].restore(tiles.end - tiles.begin, softmax[f], out[f]);
       softmax[f].finish(p, sites[f], out[f]);
       cuda::store_rows(query_rows<T>(p, p.out, sequence, work.head, sites[f].row), out[f], shared.q,
                        warp_row + 16 * f);

@@ -6,8 +6,8 @@
 #include "cuda/roles.cuh"
 #include "cuda/tma.cuh"
 #include "cuda/wgmma.cuh"
+#include "kernels/attention/earlier_sums.cuh"
 #include "kernels/attention/keep_bits.cuh"
-#include "kernels/attention/online_softmax.cuh"
 #include "kernels/attention/paged_rows.cuh"
 #include "kernels/attention/staged_bias.cuh"
 #include "kernels/attention/walks.cuh"
@@ -295,12 +295,17 @@ class ForwardSm90 {
       release_previous(q_turn);
     }
     if (halves) --tiles.end;
+    EarlierSums<kDim, kKeys> earlier;
     if constexpr (!kOverlaps) {
 #pragma unroll 1
-      for (int tile = tiles.begin; tile < tiles.end; ++tile) take_alone<kKeys>(at, tile);
+      for (int tile = tiles.begin; tile < tiles.end; ++tile) {
+        take_alone<kKeys>(at, tile);
+        earlier.pass_tile(tile - tiles.begin, at.softmax, at.out);
+      }
     } else if (tiles.begin < tiles.end) {
-      take_overlapped(at, tiles);
+      take_overlapped(at, tiles, earlier);
     }
+    earlier.restore(tiles.end - tiles.begin, at.softmax, at.out);
     if constexpr (kHalves) {
       if (halves) take_alone<kKeys / 2>(at, tiles.end);
     }
@@ -329,7 +334,8 @@ class ForwardSm90 {
     finish_values(at);
   }
 
-  __device__ __forceinline__ void take_overlapped(Progress& at, Range tiles) {
+  __device__ __forceinline__ void take_overlapped(Progress& at, Range tiles,
+                                                  EarlierSums<kDim, kKeys>& earlier) {
     OnlineSoftmax& softmax = at.softmax;
     Fragment<kKeys> scores;
     const auto first_keep = score_alone(at, tiles.begin, scores);
@@ -359,6 +365,7 @@ class ForwardSm90 {
         softmax.rescale(at.out);
         weights = keep.template pack_kept<T>(scores);
       }
+      earlier.pass_tile(tile - tiles.begin, softmax, at.out);
     }
     start_values(at, weights);
     finish_values(at);

@@ -97,8 +97,11 @@ class OnlineSoftmax {
     if (__any_sync(cuda::kAllLanes, factor_[0] != 1 || factor_[1] != 1)) out.scale_rows(factor_);
   }
 
-  // These three are of one of this thread's two rows. The whole warp calls the last two.
+  // These four are of one of this thread's two rows. The whole warp calls the last two.
   [[nodiscard]] __device__ __forceinline__ float peak(int half) const { return peak_[half]; }
+  [[nodiscard]] __device__ __forceinline__ float decay_since(int half, float peak) const {
+    return peak == peak_[half] ? 1 : cuda::fast_exp2((peak - peak_[half]) * (unit_ * cuda::kLog2E));
+  }
   [[nodiscard]] __device__ __forceinline__ float sum(int half) const {
     return cuda::lanes_sum<4>(sum_[half]);
   }
