@@ -1,5 +1,6 @@
 """fastattn.compat.flash_attn."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -14,6 +15,11 @@ OPTIONS = {
     "causal": ({"causal": True, "softmax_scale": 0.3}, {"causal": True, "scale": 0.3}),
     "window": ({"window_size": (5, 2), "deterministic": True}, {"window": (5, 2)}),
     "softcap": ({"softcap": 2.0}, {"softcap": 2.0}),
+    "window_tensor": ({"window_size": torch.tensor([5, 2])}, {"window": (5, 2)}),
+    "window_array": ({"window_size": np.array([-1, 3])}, {"window": (-1, 3)}),
+    "window_of_tensors": ({"window_size": tuple(torch.tensor([4, 0]))}, {"window": (4, 0)}),
+    "negative_side": ({"window_size": (5, -7)}, {"window": (5, -1)}),
+    "negative_is_off": ({"window_size": [-2, -100], "softcap": -1.0}, {}),
 }
 
 
@@ -90,5 +96,8 @@ def test_refusals():
         flash_attn.flash_attn_func(x[None], x[None], x[None], 0.1, return_attn_probs=True)
     with pytest.raises(fastattn.ArgumentError, match=r"q must be a tensor \[B, S, H, D\]"):
         flash_attn.flash_attn_func(x, x, x)
+    for window in (3, torch.tensor(3), torch.tensor([1, 2, 3]), torch.tensor([1.5, 2])):
+        with pytest.raises(fastattn.ArgumentError, match="window_size is"):
+            flash_attn.flash_attn_func(x[None], x[None], x[None], window_size=window)
     with pytest.raises(fastattn.ArgumentError, match=r"qkv must be a tensor \[..., 3, H, D\]"):
         flash_attn.flash_attn_qkvpacked_func(x[None])

@@ -8,6 +8,21 @@ from typing import Any
 from torch import Tensor
 
 from .. import ArgumentError, attention
+from .._arguments import integer, real
+
+
+def _window(window_size: Any) -> tuple[int, int] | None:
+    """The sides of any pair, such as a tensor. Every negative side is unbounded."""
+    if window_size is None:
+        return None
+    try:
+        left, right = window_size
+    except (TypeError, ValueError):
+        raise ArgumentError(
+            f"window_size is {window_size!r}, but must be a pair (left, right)"
+        ) from None
+    left, right = (max(integer("a side of window_size", side), -1) for side in (left, right))
+    return None if left == right == -1 else (left, right)
 
 
 def _attend(
@@ -27,7 +42,6 @@ def _attend(
             "are never stored"
         )
     softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic = options
-    unbounded = isinstance(window_size, (tuple, list)) and tuple(window_size) == (-1, -1)
     result = attention(
         q,
         k,
@@ -35,8 +49,8 @@ def _attend(
         dropout_p=dropout_p,
         scale=softmax_scale,
         causal=causal,
-        window=None if unbounded else window_size,
-        softcap=softcap,
+        window=_window(window_size),
+        softcap=max(real("softcap", softcap), 0.0),
         alibi=alibi_slopes,
         # False leaves the choice to torch.use_deterministic_algorithms.
         deterministic=True if deterministic else None,
@@ -59,7 +73,7 @@ def flash_attn_func(
     dropout_p: float = 0.0,
     softmax_scale: float | None = None,
     causal: bool = False,
-    window_size: tuple[int, int] = (-1, -1),
+    window_size: tuple[int, int] | Tensor = (-1, -1),
     softcap: float = 0.0,
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
@@ -84,7 +98,7 @@ def flash_attn_varlen_func(
     dropout_p: float = 0.0,
     softmax_scale: float | None = None,
     causal: bool = False,
-    window_size: tuple[int, int] = (-1, -1),
+    window_size: tuple[int, int] | Tensor = (-1, -1),
     softcap: float = 0.0,
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
