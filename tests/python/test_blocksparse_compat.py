@@ -36,11 +36,12 @@ def test_vectors(backend_device, size, dtype):
         ("softmax_prefix", model.masked_softmax(w, scale, prefix)),
         ("softmax_grad", *gradients(y, dy, [w])),
     ]:
-        assert actual.dtype == dtype
+        assert actual.dtype == (torch.bfloat16 if (name, dtype) == ("nt", torch.float16) else dtype)
         assert_near(actual, torch.from_numpy(data[name]))
 
 
-def test_causal_attention_with_gradients(device):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_causal_attention_with_gradients(device, dtype):
     calls = []
 
     def causal(shape, head, r, c, z):
@@ -51,13 +52,53 @@ def test_causal_attention_with_gradients(device):
     assert calls == [((32, 32), 0, *block) for block in [(0, 0, 0), (1, 0, 1), (1, 1, 2)]]
     assert model.blocks == 3 and model.block_coord(1, head=2) == (1, 0)
 
-    q, k, v = inputs((2, 64, 3, 16), dtype=torch.float16, device=device)
-    dout = normal(*q.shape, dtype=torch.float16, device=device)
+    scores = torch.bfloat16 if dtype == torch.float16 else dtype
+    q, k, v = (
+        x.detach().to(dtype).requires_grad_()
+        for x in inputs((2, 64, 3, 16), dtype=scores, device=device)
+    )
+    dout = normal(*q.shape, dtype=dtype, device=device)
     weights = model.masked_softmax(model.query_key_op(q.flatten(2), k.flatten(2)), scale=0.25)
     out = model.weight_value_op(weights, v.flatten(2)).view(q.shape)
     dq, dk, dv = gradients(out, dout, (q, k, v))
     results = {"out": out, "dq": dq, "dk": dk, "dv": dv}
-    reference.assert_accurate(results, q, k, v, dout, {"causal": True})
+    assert {x.dtype for x in (weights, *results.values())} == {dtype}
+    # The scores' type sets the accuracy, and the inputs are exact in it.
+    reference.assert_accurate(results, *(x.to(scores) for x in (q, k, v)), dout, {"causal": True})
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("product", ["query_key_op", "nt_op"])
+def test_float16_scores_do_not_overflow(backend_device, product, autocast):
+    model = BlocksparseTransformer(np.ones((2, 2)), 16, heads=1)
+    dtype = torch.float32 if autocast else torch.float16
+    q = torch.full((1, 32, 64), 64, dtype=dtype, device=backend_device, requires_grad=True)
+    v = normal(1, 32, 64, dtype=torch.float16, device=backend_device)
+    with torch.autocast(backend_device, torch.float16, enabled=autocast):
+        scores = getattr(model, product)(q, q)
+        weights = model.masked_softmax(scores, scale=0.125)
+        out = model.weight_value_op(weights, v)
+    assert scores.dtype == torch.bfloat16 and (scores == 64**3).all()
+    assert weights.dtype == model.softmax(scores).dtype == torch.float16
+    assert_near(out, v.double().mean(1, keepdim=True).expand_as(v))
+    assert gradients(out, v, [q])[0].isfinite().all()
+
+
+def test_names_and_attributes():
+    model = BlocksparseTransformer(np.ones((2, 3)), 8, heads=2, name="layer")
+    assert (model.name, model.blk_size, model.blk_shape) == ("layer", 8, (8, 8))
+    assert (model.lut_heads, model.ctx_blks_q, model.ctx_blks_k) == (1, 2, 3)
+    q, k, w = normal(1, 16, 8), normal(1, 24, 8), normal(1, 2, 6, 8, 8)
+    factors = {
+        "nt": (q, k),
+        "query_key": (q, k),
+        "nn": (w, k),
+        "weight_value": (w, k),
+        "tn": (w, q),
+    }
+    for name, pair in factors.items():
+        product = getattr(model, f"{name}_op")
+        assert torch.equal(product(*pair, name=name, bench=0), product(*pair))
 
 
 def test_callback_by_head_and_softmaxes_without_it(device):

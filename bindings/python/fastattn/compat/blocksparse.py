@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from .. import blocksparse
 from .._arguments import integer
+from .._arrays import arrays_of
 from .._errors import ArgumentError
 
 MaskCallback: TypeAlias = Callable[[tuple[int, int], int, int, int, int], ArrayLike]
@@ -51,6 +52,7 @@ class BlocksparseTransformer:
         heads: required for a layout of rank 2.
         mask_callback: (block_shape, head, r, c, z) -> booleans [s, s], true for visible. For a
             shared layout it is called for head 0 only.
+        name: only kept. The operations ignore their `name` and `bench`, which serve TensorFlow.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class BlocksparseTransformer:
         block_size: int = 64,
         heads: int | None = None,
         mask_callback: MaskCallback | None = None,
+        name: str | None = None,
     ) -> None:
         self.layout = blocksparse.Layout(layout, block_size)
         if heads is None and np.ndim(layout) == 2:
@@ -66,7 +69,10 @@ class BlocksparseTransformer:
         self.heads = self.layout.heads if heads is None else integer("heads", heads, low=1)
         if self.layout.heads not in (1, self.heads):
             raise ArgumentError(f"heads is {heads}, but the layout has {self.layout.heads}")
-        self.blocks = self.layout.blocks
+        self.name, self.blocks, self.blk_size = name, self.layout.blocks, self.layout.block_size
+        self.blk_shape = self.blk_size, self.blk_size
+        self.lut_heads, self.ctx_blks_q, self.ctx_blks_k = self.layout.array.shape
+        self._scores_widened = False  # whether the latest scores came from float16
         self._masks: dict[torch.device, torch.Tensor] = {}
         if mask_callback is not None:
             self._masks[torch.device("cpu")] = _ask_for_mask(self.layout, mask_callback)
@@ -77,23 +83,38 @@ class BlocksparseTransformer:
         row, column = self.layout.coordinates[head, integer("z", z, 0, self.blocks - 1)]
         return int(row), int(column)
 
-    def nt_op(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-        """a b^T on the present blocks, unscaled."""
-        w: torch.Tensor = blocksparse.nt(self._split("a", a), self._split("b", b), self.layout)
+    def nt_op(
+        self, a: torch.Tensor, b: torch.Tensor, name: str | None = None, bench: int = 0
+    ) -> torch.Tensor:
+        """a b^T on the present blocks. It is unscaled, so float16 gives bfloat16, for its range."""
+        a, b = self._split("a", a), self._split("b", b)
+        a = arrays_of("a", a).autocast(a)
+        self._scores_widened = widened = a.dtype == torch.float16
+        w: torch.Tensor = blocksparse.nt(
+            a, b, self.layout, dtype=torch.bfloat16 if widened else None
+        )
         return w
 
-    def nn_op(self, w: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    def nn_op(
+        self, w: torch.Tensor, b: torch.Tensor, name: str | None = None, bench: int = 0
+    ) -> torch.Tensor:
         """w b, of b's type."""
         return torch.flatten(blocksparse.nn(w, self._split("b", b), self.layout), 2)
 
-    def tn_op(self, w: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    def tn_op(
+        self, w: torch.Tensor, b: torch.Tensor, name: str | None = None, bench: int = 0
+    ) -> torch.Tensor:
         """w^T b, of b's type."""
         return torch.flatten(blocksparse.tn(w, self._split("b", b), self.layout), 2)
 
-    def query_key_op(self, q: torch.Tensor, k: torch.Tensor) -> torch.Tensor:
+    def query_key_op(
+        self, q: torch.Tensor, k: torch.Tensor, name: str | None = None, bench: int = 0
+    ) -> torch.Tensor:
         return self.nt_op(q, k)
 
-    def weight_value_op(self, w: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    def weight_value_op(
+        self, w: torch.Tensor, v: torch.Tensor, name: str | None = None, bench: int = 0
+    ) -> torch.Tensor:
         return self.nn_op(w, v)
 
     def softmax(
@@ -101,8 +122,7 @@ class BlocksparseTransformer:
     ) -> torch.Tensor:
         """Over all keys of the present blocks: it ignores mask_callback."""
         _require_tensor("x", x)
-        y: torch.Tensor = blocksparse.softmax(x, self.layout, scale=scale, dtype=dtype)
-        return y
+        return self._softmax(x, scale, None, dtype)
 
     def masked_softmax(
         self,
@@ -115,9 +135,16 @@ class BlocksparseTransformer:
         _require_tensor("x", x)
         mask = self._mask_on(x.device)
         if autoregress_at_key is not None:
-            keys = self.layout.array.shape[2] * self.layout.block_size
+            keys = self.ctx_blks_k * self.blk_size
             prefix = integer("autoregress_at_key", autoregress_at_key, 0, keys)
             mask = blocksparse.prefix_mask(self.layout, prefix, mask=mask, like=x)
+        return self._softmax(x, scale, mask, dtype)
+
+    def _softmax(
+        self, x: torch.Tensor, scale: float, mask: torch.Tensor | None, dtype: torch.dtype | None
+    ) -> torch.Tensor:
+        if dtype is None and self._scores_widened and x.dtype == torch.bfloat16:
+            dtype = torch.float16
         y: torch.Tensor = blocksparse.softmax(x, self.layout, scale=scale, mask=mask, dtype=dtype)
         return y
 
