@@ -1,5 +1,7 @@
 """fastattn.torch.scaled_dot_product_attention against PyTorch's, in float64."""
 
+import contextlib
+
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention as original
@@ -115,6 +117,142 @@ def test_compiles():
     shapes = Q, (2, 2, 13, 16), (2, 2, 13, 24)
     mask = normal(9, 13)
     check(shapes, "cpu", torch.float32, mask, function, enable_gqa=True)
+
+
+# Each makes [B, H, tokens, E] from a function that draws a tensor.
+LAYOUTS = {
+    "head_major": lambda draw, b, h, t, e: draw(b, h, t, e),
+    "token_major": lambda draw, b, h, t, e: draw(b, t, h, e).transpose(1, 2),
+    "batch_second": lambda draw, b, h, t, e: draw(t, b, h, e).permute(1, 2, 0, 3),
+    "packed": lambda draw, b, h, t, e: draw(b, t, 3, h, e)[:, :, 1].transpose(1, 2),
+    "expanded": lambda draw, b, h, t, e: draw(1, t, h, e).transpose(1, 2).expand(b, -1, -1, -1),
+    "columns_apart": lambda draw, b, h, t, e: draw(b, h, e, t).transpose(2, 3),
+}
+LAYOUT_CASES = CASES | {
+    "one_query": ((2, 4, 1, 16), K, K, {}),
+    "one_key_head": (Q, (2, 1, 13, 16), (2, 1, 13, 16), {}),
+    "shared_batch": (Q, (1, 4, 13, 16), (1, 4, 13, 16), {}),
+    "odd_columns": ((2, 4, 9, 12), (2, 4, 13, 12), (2, 4, 13, 12), {}),
+    "dropout": (Q, K, K, {"dropout_p": 0.5}),
+    "padding": (Q, K, K, {"attn_mask": torch.ones(2, 1, 1, 13, dtype=torch.bool)}),
+    "mask_of_rank_3": (Q, K, K, {"attn_mask": torch.ones(4, 9, 13, dtype=torch.bool)}),
+    "learned_bias": (Q, K, K, {"attn_mask": torch.zeros(9, 13, requires_grad=True)}),
+}
+
+
+def laid_out_call(name, layout, device, dtype):
+    def draw(*shape):
+        return normal(*shape, dtype=dtype, device=device)
+
+    *shapes, options = LAYOUT_CASES[name]
+    if (mask := options.get("attn_mask")) is not None:
+        options = {"attn_mask": mask.to(device, dtype if mask.is_floating_point() else None)}
+    return [LAYOUTS[layout](draw, *x) if len(x) == 4 else draw(*x) for x in shapes], options
+
+
+def assert_same_layout(out, theirs, label=None):
+    """PyTorch's result may have gaps, which only make fewer views possible."""
+    assert out.shape == theirs.shape, label
+    dense, axes = torch.empty_like(theirs), [i for i, n in enumerate(out.shape) if n > 1]
+    assert [out.stride(i) for i in axes] == [dense.stride(i) for i in axes], label
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_layout_is_pytorchs(device, dtype, layout):
+    for name in LAYOUT_CASES:
+        qkv, options = laid_out_call(name, layout, device, dtype)
+        out = scaled_dot_product_attention(*qkv, **options)
+        assert_same_layout(out, original(*qkv, **options), name)
+        if name != "dropout":
+            if (mask := options.get("attn_mask")) is not None:
+                options = {
+                    "attn_mask": mask.cpu().double() if mask.is_floating_point() else mask.cpu()
+                }
+            assert_near(out, original(*exact_leaves(*qkv), **options))
+
+
+@pytest.mark.parametrize("layout", ["head_major", "token_major"])
+@pytest.mark.parametrize("setting", ["autocast", "math", "traced"])
+def test_layout_under_a_setting(device, setting, layout):
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    context = {
+        "autocast": lambda: torch.autocast(device, torch.bfloat16),
+        "math": lambda: sdpa_kernel(SDPBackend.MATH),
+        "traced": lambda: FlopCounterMode(display=False),
+    }[setting]
+    for name in LAYOUT_CASES:
+        dtype = torch.float32 if setting == "autocast" else torch.bfloat16
+        qkv, options = laid_out_call(name, layout, device, dtype)
+        with context():
+            out = scaled_dot_product_attention(*qkv, **options)
+        with contextlib.nullcontext() if setting == "traced" else context():
+            assert_same_layout(out, original(*qkv, **options), name)
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"), [("plain", "head_major"), ("padding", "head_major"), ("plain", "expanded")]
+)
+def test_compiled_layout(device, name, layout):
+    torch.compiler.reset()
+    function = torch.compile(
+        scaled_dot_product_attention, fullgraph=True, dynamic=True, backend="aot_eager"
+    )
+    qkv, options = laid_out_call(name, layout, device, torch.float16)
+    out, theirs = function(*qkv, **options), original(*qkv, **options)
+    assert_same_layout(out, theirs)
+    assert_near(out, theirs)
+
+
+@pytest.fixture(params=["imported", "assigned"])
+def drop_in(request, monkeypatch):
+    if request.param == "assigned":
+        name = "scaled_dot_product_attention"
+        monkeypatch.setattr(torch.nn.functional, name, scaled_dot_product_attention)
+    return scaled_dot_product_attention
+
+
+@pytest.mark.parametrize(("dtype", "columns"), [(torch.float64, 16), (torch.float32, 264)], ids=str)
+def test_pytorch_takes_what_has_no_kernel(drop_in, device, dtype, columns):
+    from torch.nn.attention.bias import causal_lower_right
+
+    q = normal(2, 4, 9, columns, dtype=dtype, device=device).requires_grad_()
+    k = normal(2, 2, 13, columns, dtype=dtype, device=device)
+    options = {"scale": 0.1, "enable_gqa": True}
+    out, theirs = (f(q, k, k, None, 0.0, True, **options) for f in (drop_in, original))
+    assert torch.equal(out, theirs)
+    torch.testing.assert_close(*(gradients(x, theirs.detach(), [q]) for x in (out, theirs)))
+    visible = torch.ones(9, 13, dtype=torch.bool, device=device).tril(4)
+    out = drop_in(q, k, k, causal_lower_right(9, 13), **options)
+    torch.testing.assert_close(out, original(q, k, k, visible, **options))
+
+
+def test_pytorch_takes_meta_tensors(drop_in):
+    q, k, v = (torch.empty(shape, device="meta") for shape in CASES["wide_values"][:3])
+    out = drop_in(q, k, v)
+    assert out.is_meta and out.shape == (2, 4, 9, 24)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged], ids=str)
+def test_pytorch_takes_nested_tensors(drop_in, device, layout):
+    sequences = [normal(tokens, 4, 16, device=device) for tokens in (5, 9)]
+    x = torch.nested.nested_tensor(sequences, layout=layout).transpose(1, 2)
+    x = x.contiguous() if layout == torch.strided else x
+    for out, alone in zip(drop_in(x, x, x).unbind(), x.unbind(), strict=True):
+        assert_near(out, original(*exact_leaves(alone, alone, alone)), units=4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_multihead_attention_after_assignment(monkeypatch, device, dtype):
+    layer = torch.nn.MultiheadAttention(32, 4, device=device, dtype=dtype)
+    x = normal(9, 2, 32, dtype=dtype, device=device)
+    theirs, _ = layer(x, x, x, need_weights=False)
+    name = "scaled_dot_product_attention"
+    monkeypatch.setattr(torch.nn.functional, name, scaled_dot_product_attention)
+    torch.testing.assert_close(layer(x, x, x, need_weights=False)[0], theirs)
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,36 @@ import torch
 from torch import Tensor
 
 from .. import ArgumentError
+from .._arguments import probability
+from .._arrays import arrays_of
 from ._head_major import attend, mask_options
+from ._layout import HEAD_MAJOR, Call, laid_out, result_order
+
+# Not by its name in torch.nn.functional, to which a user may have assigned ours.
+_pytorch_attention = torch._C._nn.scaled_dot_product_attention
+
+_MOST_COLUMNS = 256
+
+
+def _is_for_pytorch(x: Any) -> bool:
+    """Whether x is a tensor that PyTorch has a kernel for, and this library none."""
+    return isinstance(x, Tensor) and (
+        x.is_nested
+        or x.dtype == torch.float64
+        or not (x.is_cuda or x.is_cpu)
+        or (x.ndim > 1 and x.shape[-1] > _MOST_COLUMNS)
+    )
+
+
+def _is_causal_bias(mask: Any) -> bool:
+    # Known by name, because importing its module takes seconds.
+    return type(mask).__name__ == "CausalBias"
 
 
 def _check_operands(query: Tensor, key: Tensor, value: Tensor) -> None:
     for name, x in (("query", query), ("key", key), ("value", value)):
-        if not isinstance(x, Tensor) or x.is_nested or x.ndim < 2:
-            raise ArgumentError(f"{name} must be a tensor [..., tokens, E] that is not nested")
+        if not isinstance(x, Tensor) or x.ndim < 2:
+            raise ArgumentError(f"{name} must be a tensor [..., tokens, E]")
     if key.shape[-1] != query.shape[-1]:
         raise ArgumentError(
             f"key has {key.shape[-1]} columns, but must have query's {query.shape[-1]}"
@@ -63,8 +86,7 @@ def _fold(x: Tensor, batch: Sequence[int], heads: int) -> Tensor:
 
 def _mask(mask: Tensor, scores: Sequence[int]) -> dict[str, Any]:
     """The keywords for attn_mask, given the scores' shape [..., H, L, S]."""
-    # Known by name, because importing its module takes seconds.
-    if type(mask).__name__ == "CausalBias":
+    if _is_causal_bias(mask):
         causal: Any = mask
         if (causal.seq_len_q, causal.seq_len_kv) != (scores[-2], scores[-1]):
             raise ArgumentError(
@@ -88,6 +110,14 @@ def _mask(mask: Tensor, scores: Sequence[int]) -> dict[str, Any]:
     return mask_options(mask, scores[-1])
 
 
+def _heads_as_batch(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    """Whether each head can be a sequence of the batch, as a view."""
+    heads = query.shape[1]
+    return all(
+        x.shape[1] == heads and x.stride(0) == heads * x.stride(1) for x in (query, key, value)
+    )
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -99,11 +129,14 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """PyTorch's function of this name, for float16, bfloat16 and float32.
+    """PyTorch's function of this name.
+
+    PyTorch itself is given float64, nested tensors, other devices than the CPU and CUDA, and E or
+    Ev above 256.
 
     Args:
-        query, key, value: [..., H, L, E], [..., H, S, E] and [..., H, S, Ev], with E and Ev up to
-            256. The leading axes broadcast, and may be absent.
+        query, key, value: [..., H, L, E], [..., H, S, E] and [..., H, S, Ev]. The leading axes
+            broadcast, and may be absent.
         attn_mask: broadcasts to [..., H, L, S]. Booleans are True for a visible pair, and floating
             numbers are added to the scores. It may also be a torch.nn.attention.bias.CausalBias.
         dropout_p: applies whenever it is above 0.
@@ -112,9 +145,21 @@ def scaled_dot_product_attention(
         enable_gqa: key and value may have any count of heads that divides query's.
 
     Returns:
-        [..., H, L, Ev]. A row with no visible key is zero.
+        [..., H, L, Ev], in PyTorch's memory layout. A row with no visible key is zero.
     """
+    if _is_for_pytorch(query) or _is_for_pytorch(key) or _is_for_pytorch(value):
+        # A CausalBias knows PyTorch's function only by its name in torch.nn.functional.
+        mask: Any = attn_mask
+        function = mask._dispatch if _is_causal_bias(mask) else _pytorch_attention
+        result: Tensor = function(
+            query, key, value, mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+        return result
     _check_operands(query, key, value)
+    if torch.is_autocast_enabled("cuda" if query.is_cuda else "cpu"):
+        # PyTorch chooses its kernel, and so its layout, for the lowered type.
+        query, key, value = map(arrays_of("query", query).autocast, (query, key, value))
+    given = query, key, value
     rank = max(query.ndim, key.ndim, value.ndim)
     query, key, value = (_with_rank(x, max(rank, 4)) for x in (query, key, value))
     heads, key_heads = _head_counts(query.shape[-3], key.shape[-3], value.shape[-3], enable_gqa)
@@ -124,6 +169,18 @@ def scaled_dot_product_attention(
         options.update(_mask(attn_mask, (*batch, heads, query.shape[-2], key.shape[-2])))
         if is_causal and options["diagonal"] == "end":
             raise ArgumentError("attn_mask is a lower right CausalBias, so is_causal must be False")
+        if _is_causal_bias(attn_mask):
+            attn_mask, is_causal = None, options["diagonal"] == "start"
+    dropout_p = probability("dropout_p", dropout_p)
+    order = result_order(Call(*given, attn_mask, dropout_p, bool(is_causal), bool(enable_gqa)))
+    query = _fold(query, batch, heads)
     key, value = (_fold(x, batch, key_heads) for x in (key, value))
-    out = attend(_fold(query, batch, heads), key, value, options).transpose(1, 2)
-    return out if rank == 4 else out.reshape((*batch, *out.shape[1:])[-rank:])
+    if order == HEAD_MAJOR and attn_mask is None and _heads_as_batch(query, key, value):
+        # The kernels then write this order themselves, which saves a copy.
+        q, k, v = (x.flatten(0, 1)[:, None] for x in (query, key, value))
+        out = attend(q, k, v, options).contiguous()
+    else:
+        out = laid_out(attend(query, key, value, options), order)
+        if rank == 4:
+            return out
+    return out.view((*batch, heads, query.shape[2], value.shape[3])[-rank:])
