@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import fastattn
-from fastattn.rwkv.model import ModelState, RecurrentModel
+from fastattn.rwkv.model import ModelState, RecurrentModel, refuse_unknown
 from rwkv_text import read_checkpoint, run
 
 HEAD_NORM_EPS = 64e-5
@@ -28,6 +28,28 @@ LAYER_NAMES = {
     r"ln(\d+)b": "ln2",
     r"ffn(\d+)": "ffn",
 }
+
+# A block's tensors. Checkpoints often hold an ln0 in every block, and v0, v1 and v2 in the first,
+# although RWKV-7 never reads those.
+BLOCK_MODULES = (
+    *("ln0", "ln1", "ln2", "ffn.key", "ffn.value"),
+    *(f"att.{name}" for name in ("receptance", "key", "value", "output", "ln_x")),
+)
+BLOCK_PARAMETERS = (
+    *(f"att.x_{stream}" for stream in "rwkvag"),
+    *(f"att.{stream}{part}" for stream in "wav" for part in "012"),
+    *("att.g1", "att.g2", "att.k_k", "att.k_a", "att.r_k", "ffn.x_k"),
+)
+
+
+def known_names(depth: int) -> set[str]:
+    blocks = [f"blocks.{index}" for index in range(depth)]
+    modules = ["ln_out", "head", *(f"{x}.{name}" for x in blocks for name in BLOCK_MODULES)]
+    return {
+        "emb.weight",
+        *(f"{module}.{part}" for module in modules for part in ("weight", "bias")),
+        *(f"{block}.{name}" for block in blocks for name in BLOCK_PARAMETERS),
+    }
 
 
 def official_name(name: str) -> str:
@@ -109,16 +131,17 @@ class Model(RecurrentModel):
         device: torch.device | str = "cpu",
     ) -> None:
         self.dtype, self.device = dtype, torch.device(device)
-        tensors = {}
-        for name, value in weights.items():
-            tensor = torch.as_tensor(value).detach()
+        depth = next(n for n in itertools.count(1) if f"blocks.{n}.ln1.weight" not in weights)
+        known, tensors = known_names(depth), {}
+        refuse_unknown(weights, known, "RWKV-7")
+        for name in filter(known.__contains__, weights):
+            tensor = torch.as_tensor(weights[name]).detach()
             is_large = name.endswith(".weight") and tensor.ndim == 2
             tensor = tensor.to(self.device, dtype if is_large else torch.float32)
             tensors[name] = tensor.flatten() if tensor.ndim == 3 else tensor  # from [1, 1, C]
         self.weights = Weights(tensors)
         self.embedding = self.weights["emb.weight"]
         self.heads, self.head_size = self.weights["blocks.0.att.r_k"].shape
-        depth = next(n for n in itertools.count(1) if f"blocks.{n}.ln1.weight" not in weights)
         self.blocks = [self.weights.under(f"blocks.{index}") for index in range(depth)]
 
     def new_state(self, rows: int = 1) -> ModelState:
@@ -172,7 +195,7 @@ class Model(RecurrentModel):
         """
         batch, first_v = Batch(tokens, cu_seqlens, lengths), None
         x = functional.embedding(tokens, self.embedding).float()
-        if "ln0.weight" in self.blocks[0]:
+        if "ln0.weight" in self.blocks[0] or "ln0.bias" in self.blocks[0]:
             x = self.blocks[0].norm("ln0", x)
         for block, layer in zip(self.blocks, state or self.new_state(batch.count), strict=True):
             z = block.norm("ln1", x)

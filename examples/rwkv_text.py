@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +17,11 @@ from fastattn.rwkv.model import RecurrentModel
 
 PROMPT_PIECE = 1024  # tokens read at once, which bounds the workspace
 BYTE_VALUES = 256
+# What DistributedDataParallel, torch.compile and Lightning put before each name.
+WRAPPERS = re.compile(r"^((module|_orig_mod|_forward_module)\.)+")
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+def read_file(path: Path) -> dict[str, Any]:
     if path.suffix == ".npz":
         with np.load(path) as archive:
             return dict(archive)
@@ -27,6 +30,10 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
         return load_file(path)
     return dict(torch.load(path, map_location="cpu", weights_only=True))
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    return {WRAPPERS.sub("", name): value for name, value in read_file(path).items()}
 
 
 class WorldTokenizer:

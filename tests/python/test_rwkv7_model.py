@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import fastattn
 import rwkv7 as example
 from rwkv_text import WorldTokenizer, read_checkpoint
 from stored import stored_file
@@ -112,6 +113,36 @@ def test_ln0_normalises_the_embedding():
     with_ln0 = weights | {"blocks.0.ln0.weight": scale, "blocks.0.ln0.bias": bias}
     folded = weights | {"emb.weight": torch.layer_norm(weights["emb.weight"], [32], scale, bias)}
     torch.testing.assert_close(example.Model(with_ln0)(tokens), example.Model(folded)(tokens))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "blocks.1.ffn.s_emb.weight",
+        "blocks.0.ffn.s1",
+        "blocks.0.att.time_state",
+        "blocks.3.ln1.weight",
+        "emb.bias",
+    ],
+)
+def test_unknown_tensors_are_refused(name):
+    with pytest.raises(fastattn.ArgumentError, match=f"has {name}, which RWKV-7 does not"):
+        example.Model(under_official_names() | {name: torch.ones(32)})
+
+
+def test_example_names_the_first_unknown_tensors(tmp_path):
+    extras = {f"blocks.0.ffn.s{index}": torch.ones(3) for index in range(11)}
+    torch.save(under_official_names() | extras, tmp_path / "model.pth")
+    with pytest.raises(SystemExit, match=r"has blocks\.0\.ffn\.s0, .*\.s7 and 3 more, which"):
+        example.main([str(tmp_path / "model.pth"), "--device=cpu"])
+
+
+def test_what_checkpoints_hold_unused_is_accepted():
+    weights, tokens = under_official_names(), torch.randint(12, (2, 9))
+    unused = {f"blocks.0.att.v{part}": weights[f"blocks.1.att.v{part}"] for part in "012"}
+    unused |= {f"blocks.1.ln0.{part}": torch.randn(32) for part in ("weight", "bias")}
+    unused |= {"step": torch.tensor(7), "run": "digits"}
+    assert torch.equal(example.Model(weights | unused)(tokens), example.Model(weights)(tokens))
 
 
 def test_world_tokenizer_takes_the_longest_match(tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import fastattn
 import run as bench
 import rwkv4 as example
 from cases import Case, WrongResult
@@ -26,6 +27,10 @@ LOGIT_ERRORS = {torch.float32: 2e-5, torch.float16: 1e-2, torch.bfloat16: 8e-2}
 @functools.cache
 def vectors(name):
     return example.load_weights(stored_file(f"rwkv4_{name}.npz"))
+
+
+def weights_among(data):
+    return {x: data[x] for x in data if x.startswith(("emb.", "blocks.", "ln_out.", "head."))}
 
 
 def assert_within(actual, expected, error):
@@ -56,7 +61,7 @@ feedings = pytest.mark.parametrize("feeding", ["at once", "one by one", "in piec
 @pytest.mark.parametrize("dtype", LOGIT_ERRORS, ids=str)
 def test_random_model_vectors(device, dtype, uint8, feeding):
     data = vectors("random_model")
-    model = Model(data, dtype=dtype, device=device, uint8=uint8)
+    model = Model(weights_among(data), dtype=dtype, device=device, uint8=uint8)
     logits, state = feed(model, data["tokens"], feeding)
     assert_within(logits, data["logits_uint8" if uint8 else "logits"], LOGIT_ERRORS[dtype])
     if dtype == torch.float32 and not uint8:
@@ -66,7 +71,7 @@ def test_random_model_vectors(device, dtype, uint8, feeding):
 @feedings
 def test_trained_model_vectors(device, feeding):
     data = vectors("trained_tiny")
-    logits, _ = feed(Model(data, device=device), data["tokens"], feeding)
+    logits, _ = feed(Model(weights_among(data), device=device), data["tokens"], feeding)
     assert_within(logits[-1], data["last_logits"], 5e-5)
 
 
@@ -126,6 +131,33 @@ def test_example_reads_each_format(tmp_path, capsys):
     assert text.startswith("Hello") and len(text) > len("Hello\n")
     with pytest.raises(SystemExit, match="one or more tokens"):
         example.main([str(path), "--device=cpu", "--prompt="])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "head_q.weight",
+        "head.bias",
+        "blocks.0.pos_emb_x",
+        "blocks.1.tiny_q.weight",
+        "pos_emb",
+        "blocks.9.ln1.weight",
+    ],
+)
+def test_unknown_tensors_are_refused(name):
+    weights = random_checkpoint(SMALL, CPU)
+    for extra in (torch.ones(32), np.ones(32, np.float32)):
+        with pytest.raises(fastattn.ArgumentError, match=f"has {name}, which RWKV-4 does not"):
+            Model(weights | {name: extra})
+
+
+def test_example_reads_a_trainers_checkpoint(tmp_path):
+    weights, tokens = random_checkpoint(SMALL, CPU), torch.randint(256, (1, 5))
+    notes = {"epoch": 3, "loss": torch.tensor(2.5), "rng": torch.get_rng_state(), "optimizer": {}}
+    wrapped = {f"module._orig_mod.{name}": value for name, value in weights.items()}
+    torch.save(wrapped | notes, tmp_path / "model.pth")
+    model = Model(example.load_weights(tmp_path / "model.pth"))
+    assert torch.equal(model(tokens), Model(weights)(tokens))
 
 
 def test_example_reads_a_model_of_transformers(tmp_path):

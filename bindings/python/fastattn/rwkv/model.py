@@ -2,9 +2,10 @@
 
 import abc
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,12 +17,33 @@ from . import AttWeights, FfnWeights, Matrix, att, ffn, head, quantize
 ModelState = list[tuple[Tensor, ...]]
 
 _FRESH_PP = -1e30
+_NAMES_SHOWN = 8
 
 
 class Layer(NamedTuple):
     att: AttWeights
     ffn: FfnWeights
     scale: float  # of the layer's output
+
+
+def _may_be_weight(name: str, value: Any) -> bool:
+    """False for what is saved beside a model, such as a step, a loss or a generator's state."""
+    if not isinstance(value, (Tensor, np.ndarray)):
+        return False
+    floating = value.is_floating_point() if isinstance(value, Tensor) else value.dtype.kind == "f"
+    return "." in name or (floating and value.ndim > 0)
+
+
+def refuse_unknown(weights: Mapping[str, Any], known: Container[str], model: str) -> None:
+    """Raises if the checkpoint is of a variant of `model`, whose results would be wrong."""
+    unknown = [x for x in weights if x not in known and _may_be_weight(x, weights[x])]
+    if unknown:
+        rest = len(unknown) - _NAMES_SHOWN
+        names = ", ".join(unknown[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
+        raise ArgumentError(
+            f"the checkpoint has {names}, which {model} does not use: it is of another "
+            "architecture, or else remove what is not a weight"
+        )
 
 
 class _Loader:
@@ -31,10 +53,12 @@ class _Loader:
         self, weights: Mapping[str, Any], dtype: torch.dtype, device: torch.device, uint8: bool
     ) -> None:
         self._weights, self._dtype, self._device, self._uint8 = weights, dtype, device, uint8
+        self.names_read: set[str] = set()
 
     def tensor(self, name: str) -> Tensor:
         if name not in self._weights:
             raise ArgumentError(f"the checkpoint has no {name}, which an RWKV-4 model needs")
+        self.names_read.add(name)
         return torch.as_tensor(self._weights[name]).detach().to(self._device)
 
     def vector(self, name: str) -> Tensor:
@@ -121,6 +145,7 @@ class Model(RecurrentModel):
 
     Args:
         weights: tensors or NumPy arrays under a checkpoint's names, with matrices [out, in].
+            One that RWKV-4 does not use is refused.
         uint8: quantise the blocks' matrices and the head.
         rescale_every: halve x after this many layers, which keeps float16 in range and changes
             the logits only through LayerNorm's eps. 0 is never. The default is 6 for float16.
@@ -146,6 +171,7 @@ class Model(RecurrentModel):
         depth = next(n for n in itertools.count(1) if f"blocks.{n}.ln1.weight" not in weights)
         self.layers = [load.layer(index, rescale_every) for index in range(depth)]
         self.ln_out, self.head = load.norm("ln_out"), load.matrix("head")
+        refuse_unknown(weights, load.names_read, "RWKV-4")
 
     def new_state(self, rows: int = 1) -> ModelState:
         """A fresh state for a batch, or a pool of slots."""
