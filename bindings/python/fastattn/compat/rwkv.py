@@ -1,17 +1,26 @@
-"""ChatRWKV's CUDA operations for RWKV-4. None records a gradient, and scratch is left alone."""
+"""ChatRWKV's CUDA operations. None records a gradient, and scratch is left alone."""
 
 import functools
+import importlib
+import os
+import sys
 from collections.abc import Callable
+from types import ModuleType, SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
 
-from .. import rwkv
-from .._errors import ArgumentError
+from .. import rwkv, wkv6, wkv7
+from .._errors import ArgumentError, Error
 
-# Each operation, with the arguments that it writes.
+# Each operation of RWKV-4, with the arguments that it writes.
 _OPERATIONS: dict[Callable[..., Any], tuple[str, ...]] = {}
+
+
+# The names that an extension of RWKV-5, 6 or 7 has for its one kernel.
+_TYPED_NAMES = ("forward_fp16", "forward_bf16", "forward_fp32")
 
 
 def _operation(*written: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -50,6 +59,18 @@ def _block(
     z = x.new_empty(x.shape)
     block(x[None], *arguments, out=out[None], z=z[None], **keywords)
     return z
+
+
+def _heads(B: int, T: int, C: int, H: int, **streams: Tensor) -> list[Tensor]:
+    if H < 1 or C % H:
+        raise ArgumentError(f"H is {H}, but must divide C, which is {C}")
+    return [_shaped(name, x, B, T, C).unflatten(2, (H, C // H)) for name, x in streams.items()]
+
+
+def _recur(recurrence: Callable[..., Any], state: Tensor, y: Tensor, *streams: Tensor) -> None:
+    batch, _, heads, size = y.shape
+    state = _shaped("state", state, batch, heads, size, size)
+    y.copy_(recurrence(*streams, state, state_out=state)[0])
 
 
 # The signatures are long, and are laid out to be compared with ChatRWKV's.
@@ -132,6 +153,28 @@ def ffn_seq(
     """Returns LayerNorm(x)."""
     weights = rwkv.FfnWeights(ln_w, ln_b, k_mix, r_mix, kw, vw, rw)
     return _block(rwkv.ffn, 2, x, x_plus_out, weights, sx[None])
+
+
+@torch.no_grad()
+def rwkv6_forward(
+    B: int, T: int, C: int, H: int, state: Tensor, r: Tensor, k: Tensor, v: Tensor, w: Tensor,
+    u: Tensor, y: Tensor,
+) -> None:
+    """Writes y, and updates the state in place. w is the factor of decay, [C] for RWKV-5."""
+    r, k, v, y = _heads(B, T, C, H, r=r, k=k, v=v, y=y)
+    u = _shaped("u", u.flatten(), C).view(H, -1)
+    w = w.reshape(u.shape) if w.numel() == C else _shaped("w", w.flatten(), B * T * C).view_as(y)
+    _recur(wkv6, state, y, r, k, v, w.float().log(), u)
+
+
+@torch.no_grad()
+def wkv7s_forward(
+    B: int, T: int, C: int, H: int, state: Tensor, r: Tensor, w: Tensor, k: Tensor, v: Tensor,
+    a: Tensor, b: Tensor, y: Tensor,
+) -> None:
+    """Writes y, and updates the state in place. The factor of decay is exp(-exp(w))."""
+    r, w, k, v, a, b, y = _heads(B, T, C, H, r=r, w=w, k=k, v=v, a=a, b=b, y=y)
+    _recur(wkv7, state, y, r, k, v, -w.float().exp(), a, b)
 # fmt: on
 
 
@@ -147,5 +190,60 @@ def _library() -> torch.library.Library:
 
 
 def register() -> None:
-    """Makes the operations `torch.ops.rwkv.*`. A second call does nothing."""
+    """Makes RWKV-4's operations `torch.ops.rwkv.*`. A second call does nothing."""
     _library()
+
+
+@functools.cache
+def _wkv7s_library() -> torch.library.Library:
+    library = torch.library.Library("wkv7s", "FRAGMENT")
+    for name in _TYPED_NAMES:
+        schema = torch.library.infer_schema(
+            wkv7s_forward, mutates_args=("state", "y"), op_name=name
+        )
+        library.define(schema)
+        library.impl(name, wkv7s_forward, "CompositeExplicitAutograd")
+    return library
+
+
+def _load_extension(name: str, **build_options: Any) -> SimpleNamespace | None:
+    """What the package gets in place of compiling an extension."""
+    if name in ("rwkv5", "rwkv6"):
+        return SimpleNamespace(**dict.fromkeys(_TYPED_NAMES, rwkv6_forward))
+    if name not in ("wkv_cuda", "wkv7s"):
+        raise Error(f"the rwkv package asks for the extension {name}, which is not offered")
+    (_library if name == "wkv_cuda" else _wkv7s_library)()
+    return None
+
+
+def _serve_cpu(model: type, name: str) -> None:
+    """The package calls its extension only on a GPU, but this library runs on the CPU too."""
+    plain = getattr(model, name, None)  # a scripted method is not an attribute of its class
+
+    def method(self: Any, x: Tensor, *arguments: Any) -> Any:
+        if x.is_cpu:
+            return getattr(self, f"cuda_{name}")(x, *arguments)
+        return plain(self, x, *arguments) if plain else self.__getattr__(name)(x, *arguments)
+
+    setattr(model, name, method)
+
+
+def import_package() -> ModuleType:
+    """Imports `rwkv.model` with this library as its CUDA extensions, so that nothing is compiled.
+
+    It sets RWKV_CUDA_ON to 1. Set the package's other environment variables first.
+    """
+    if (module := sys.modules.get("rwkv.model")) is not None:
+        if getattr(module, "load", None) is not _load_extension:
+            raise Error(
+                "rwkv.model has chosen its kernels: call import_package before importing it"
+            )
+        return module
+    os.environ["RWKV_CUDA_ON"] = "1"  # read on each call, too
+    # The module keeps the name `load` that it imports, for the extensions that a model asks for.
+    with mock.patch("torch.utils.cpp_extension.load", _load_extension):
+        module = importlib.import_module("rwkv.model")
+    if hasattr(module.RWKV, "RUN_RWKV_5"):  # RWKV-7's class calls its extension on any device
+        for name in ("att_seq", "att_seq_v5_2", "att_seq_v6_0"):
+            _serve_cpu(module.RWKV, name)
+    return module
