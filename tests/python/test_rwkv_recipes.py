@@ -208,8 +208,8 @@ def test_rwkv_package(forget_package, tmp_path, version, strategy, jit):
         actual = continued(names["model"], names["logits"], names["state"])
     assert recurrence_here.call_count == 4  # two layers, and two pieces of prompt
     assert compat.import_package().RWKV is names["RWKV"]
-    # On a GPU the package multiplies float32 as TF32.
-    error = 1e-4 if strategy == "cpu fp32" else 0.3 if strategy.endswith("bf16") else 0.05
+    # The logits reach 4. On a GPU the package works in 16 bits, or multiplies float32 as TF32.
+    error = 1e-4 if strategy == "cpu fp32" else 0.1
     torch.testing.assert_close(actual, expected, rtol=0, atol=error)
     if version == 7:
         ours = example.Model(weights)(torch.tensor([[187, 510, 1563]]))
