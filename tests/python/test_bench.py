@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.nn.attention import SDPBackend
 
+import compare
 import report
 import run as bench
 from cases import Case, Peer, WrongResult
@@ -181,3 +182,19 @@ def test_report_rewrites_only_the_table(tmp_path, monkeypatch):
         "| other |",
     ]
     assert "0.50&#215; fast" in (tmp_path / "speed.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("times", "status", "line"),
+    [({"fastattn": 102}, 0, "+2.0%"), ({"fastattn": 110}, 1, "+10.0% SLOWER"), ({}, 1, "FAILED")],
+)
+def test_compare_finds_a_worse_case(tmp_path, monkeypatch, capsys, times, status, line):
+    old = {"a": {"fastattn": 100}, "b": {"fastattn": 50}, "gone": {"fastattn": 1}}
+    for name, cases in (("old", old), ("new", {"a": times, "b": {"fastattn": 40}})):
+        (tmp_path / name).write_text(json.dumps({"device": "card", "cases": cases}))
+    monkeypatch.setattr(sys, "argv", ["compare.py", str(tmp_path / "old"), str(tmp_path / "new")])
+    assert compare.main() == status
+    first, second, summary = capsys.readouterr().out.splitlines()
+    assert first.endswith(line)
+    assert second.endswith("-20.0% faster")
+    assert summary.endswith(f"{status} are worse, and 1 in one file only")
