@@ -15,6 +15,7 @@ from ._staged import (
     attention_values,
     attention_values_backward,
 )
+from ._threads import get_num_threads, set_num_threads
 from ._transducer import (
     rnnt_joint,
     rnnt_joint_backward,
@@ -44,6 +45,7 @@ __all__ = [
     "attention_values_backward",
     "blocksparse",
     "cache_append",
+    "get_num_threads",
     "max_backend",
     "record_kernels",
     "register_torch_operators",
@@ -54,6 +56,7 @@ __all__ = [
     "rnnt_loss",
     "rnnt_loss_and_gradient",
     "rwkv",
+    "set_num_threads",
     "softmax",
     "softmax_backward",
     "softmax_dropout_mask",

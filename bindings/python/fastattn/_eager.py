@@ -20,9 +20,11 @@ def eager(function: Callable[_P, _R]) -> Callable[_P, _R]:
     @functools.wraps(function)
     def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
         torch: Any = sys.modules.get("torch")
-        target = function
-        if torch is not None and torch.compiler.is_dynamo_compiling():
-            target = torch.compiler.disable(function)
+        try:
+            compiling = torch is not None and torch.compiler.is_dynamo_compiling()
+        except AttributeError:  # a PyTorch that is too old must not stop a call on other arrays
+            compiling = False
+        target = torch.compiler.disable(function) if compiling else function
         return cast(_R, exported(target(*args, **kwargs)))
 
     return wrapper

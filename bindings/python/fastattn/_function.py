@@ -4,6 +4,7 @@ A family subclasses Function. From that description come the eager call, the bac
 without autograd, and PyTorch's two operators with their schemas and shape functions.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
@@ -33,6 +34,7 @@ class Function:
     """
 
     name: ClassVar[str]
+    title: ClassVar[str] = ""  # the public function's name, for messages
     inputs: ClassVar[dict[str, str]]  # with their roles
     outputs: ClassVar[dict[str, str]]  # with the roles of their gradients
     labels: ClassVar[dict[str, str]] = {}  # the names that Python gives differently
@@ -44,6 +46,7 @@ class Function:
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             FUNCTIONS[cls.name] = cls
+            cls.title = cls.name.replace("blocksparse_", "blocksparse.")
 
     def check(self, arrays: Arrays, named: Named) -> None:
         """Refuses what `results` could not handle. The library checks the rest."""
@@ -140,6 +143,16 @@ class Function:
         specs: Sequence[Spec | None],
     ) -> list[Array]:
         """The gradients that `specs` describe, from those of the outputs."""
+        compute = functools.partial(self._compute_gradients, context, kept, gradients, specs)
+        return list(context.arrays.backward_pass(self.title, compute, (*kept, *gradients)))
+
+    def _compute_gradients(
+        self,
+        context: Context,
+        kept: Sequence[Array],
+        gradients: Sequence[Array],
+        specs: Sequence[Spec | None],
+    ) -> list[Array]:
         arrays = context.arrays
         named = self.repacked(arrays, dict(zip((*self.inputs, *self.outputs), kept, strict=True)))
         for (name, role), gradient in zip(self.outputs.items(), gradients, strict=False):

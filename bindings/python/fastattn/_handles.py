@@ -14,6 +14,7 @@ from . import _abi
 from ._arrays import Arrays
 from ._errors import ArgumentError
 from ._library import check, library
+from ._threads import threads_for
 
 _BACKENDS = {
     None: _abi.BACKEND_DEFAULT,
@@ -22,7 +23,6 @@ _BACKENDS = {
     "sm90": _abi.BACKEND_SM90,
 }
 _cap = contextvars.ContextVar("fastattn_max_backend", default=_abi.BACKEND_DEFAULT)
-current_cap = _cap.get
 
 Handle = ctypes.c_void_p
 
@@ -34,15 +34,17 @@ def _create(function: Callable[..., int], *arguments: object) -> Handle:
 
 
 class Context:
-    """One kind of array on one device, under one cap on the backend.
+    """One kind of array on one device, under one `setting`.
 
     The caches fill by setdefault, so that threads which race agree on one handle.
     """
 
-    def __init__(self, arrays: Arrays, cap: int) -> None:
+    def __init__(self, arrays: Arrays, setting: int) -> None:
         self.arrays = arrays
         desc = _abi.pack_context_desc(
-            device_kind=arrays.device_kind, device_ordinal=arrays.device_ordinal, max_backend=cap
+            device_kind=arrays.device_kind,
+            device_ordinal=arrays.device_ordinal,
+            **{"max_backend" if arrays.on_gpu else "cpu_threads": setting},
         )
         self.handle = _create(library().fastattn_context_create, desc)
         self._streams: dict[int, Handle] = {}
@@ -79,9 +81,14 @@ class Context:
 _contexts: dict[tuple[Arrays, int], Context] = {}
 
 
+def current_setting(arrays: Arrays) -> int:
+    """What tells a device's contexts apart: a GPU's cap on the backend, or the CPU's threads."""
+    return _cap.get() if arrays.on_gpu else threads_for(arrays)
+
+
 def context_for(arrays: Arrays) -> Context:
-    """The context of these arrays under the current cap."""
-    key = (arrays, _cap.get() if arrays.on_gpu else _abi.BACKEND_DEFAULT)
+    """The context of these arrays under the current setting."""
+    key = (arrays, current_setting(arrays))
     return _contexts.get(key) or _contexts.setdefault(key, Context(*key))
 
 

@@ -3,9 +3,11 @@
 import ctypes
 import functools
 import os
+import re
 from pathlib import Path
 
 from . import _abi
+from ._caller import called_function
 from ._errors import ArgumentError, Error
 
 _SONAME = "libfastattn.so.1"
@@ -37,8 +39,10 @@ def library() -> ctypes.CDLL:
 
 
 def check(status: int) -> None:
-    """Raises the failure of the C call that this thread has just made."""
+    """Raises the failure of the C call that this thread has just made, under Python's name."""
     if status != _abi.SUCCESS:
         refused = status in (_abi.ERROR_INVALID_ARGUMENT, _abi.ERROR_UNSUPPORTED)
         message = library().fastattn_last_error().decode(errors="replace")
-        raise (ArgumentError if refused else Error)(message)
+        symbol, _, reason = message.partition(": ")
+        name = called_function() or re.sub("_(workspace_size|kernel_name)$", "", symbol)
+        raise (ArgumentError if refused else Error)(f"{name}: {reason}")

@@ -11,7 +11,7 @@ from typing import Any
 from . import _abi
 from ._arrays import Array, Arrays
 from ._function import Named
-from ._handles import Context, context_for, current_cap
+from ._handles import Context, context_for, current_setting
 from ._library import check
 from ._operation import Operation, recorded_kernels
 
@@ -107,7 +107,7 @@ class Shortcuts:
             return function(arrays, inputs, everything)  # type: ignore[no-any-return]
         layouts, addresses, recording = seen
         everything = recording or bool(everything)
-        key = (arrays, current_cap(), everything, recording, layouts, plain)
+        key = (arrays, current_setting(arrays), everything, recording, layouts, plain)
         try:
             shortcut = self._known.get(key)
         except TypeError:  # an option is a list

@@ -30,7 +30,11 @@ def arrays_of(name: str, array: Array) -> Arrays:
     """The adapter for the kind and the device of this argument."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
-        if torch.compiler.is_dynamo_compiling():
+        try:
+            compiling = torch.compiler.is_dynamo_compiling()
+        except AttributeError:  # importing the adapter says that this PyTorch is too old
+            compiling = False
+        if compiling:
             # Compiled code that had read the cache would be discarded whenever it grew.
             return _torch_arrays(name, array.device)
         key = (torch.Tensor, array.device)

@@ -206,6 +206,10 @@ class Arrays(abc.ABC):
         """Whether the framework has been told to give the same bits on every run."""
         return False
 
+    def framework_threads(self) -> int | None:
+        """How many CPU threads the framework has been told to use, if it has such a setting."""
+        return None
+
     def needs_gradient(self, *arrays: Array | None) -> bool:
         """Whether the framework is recording a derivative for any of these."""
         return False
@@ -213,6 +217,12 @@ class Arrays(abc.ABC):
     def call(self, function: "Function", named: "Named", everything: bool) -> Sequence[Array]:
         """Runs a function on gathered inputs, with autograd if the framework has it."""
         return function.run_eagerly(self, named, everything)
+
+    def backward_pass(
+        self, name: str, compute: Callable[[], Sequence[Array]], sources: Sequence[Array]
+    ) -> Sequence[Array]:
+        """The gradients that `compute` makes of `sources`, which autograd may not differentiate."""
+        return compute()
 
     def fingerprint(self, inputs: Sequence[Array]) -> tuple[Hashable, list[int], bool] | None:
         """None if a Shortcut cannot serve. Otherwise all that a call's checks depend on, the

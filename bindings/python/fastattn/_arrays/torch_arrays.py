@@ -13,6 +13,7 @@ from .._function import Function, Named
 from .._handles import Context, context_for
 from .base import INT32_RANGE, Array, Arrays, contiguous_strides
 from .torch_autograd import Tape
+from .torch_guards import guarded_backward, has_tangent, refuse_tangents
 from .torch_operators import call_operator
 
 _DTYPES = {
@@ -72,20 +73,15 @@ class TorchArrays(Arrays):
     def is_deterministic(self) -> bool:
         return torch.are_deterministic_algorithms_enabled()
 
-    def _has_tangent(self, arrays: Sequence[Array | None]) -> bool:
-        return forward_ad._current_level >= 0 and any(
-            array is not None and forward_ad.unpack_dual(array).tangent is not None
-            for array in arrays
-        )
+    framework_threads: Any = staticmethod(torch.get_num_threads)
 
     def needs_gradient(self, *arrays: Array | None) -> bool:
         recorded = any(array is not None and array.requires_grad for array in arrays)
-        return (recorded and torch.is_grad_enabled()) or self._has_tangent(arrays)
+        return (recorded and torch.is_grad_enabled()) or has_tangent(arrays)
 
     def call(self, function: Function, named: Named, everything: bool) -> Sequence[Array]:
         inputs = list(named.values())
-        if self._has_tangent(inputs):
-            raise NotImplementedError(f"{function.name} has no jvp for forward-mode derivatives")
+        refuse_tangents(function.title, inputs)
         if _is_intercepted() or not _PLAIN_TYPES.issuperset(map(type, inputs)):
             return call_operator(function, inputs)
         context = context_for(self)
@@ -93,6 +89,8 @@ class TorchArrays(Arrays):
             return function.run(context, named, everything)
         run = functools.partial(function.run, context, named)
         return Tape(function, context, inputs).record(run, True, inputs)
+
+    backward_pass: Any = staticmethod(guarded_backward)
 
     def fingerprint(self, inputs: Sequence[Array]) -> tuple[Hashable, list[int], bool] | None:
         if _is_intercepted() or forward_ad._current_level >= 0:

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
 
 from .._eager import eager
 from .._function import Function, Spec
-from .._handles import Context
+from .._handles import Context, context_for
 from .base import Array, Arrays
 
 
@@ -34,7 +33,10 @@ class Tape:
         kept = [named.get(name) for name in (*function.inputs, *function.outputs)]
         results = {}
         if any(gradient is not None for gradient in gradients):
-            computed = function.run_backward(self._context, kept, gradients, self._specs)
+            # A GPU keeps forward's cap on the backend; the CPU takes the present count of threads.
+            arrays = self._context.arrays
+            context = self._context if arrays.on_gpu else context_for(arrays)
+            computed = function.run_backward(context, kept, gradients, self._specs)
             results = dict(zip(function.inputs, computed, strict=False))
         return [results.get(name) for name in self._given]
 
@@ -61,7 +63,6 @@ class Fastattn(torch.autograd.Function):
 
     @staticmethod
     @eager
-    @once_differentiable
     def backward(ctx: Any, *gradients: Array) -> tuple[Array, ...]:
         return (None, *ctx.tape.backward(ctx.saved_tensors, gradients))
 

@@ -12,12 +12,14 @@ from typing import Any
 import torch
 
 from .. import _abi
+from .._caller import on_behalf_of
 from .._eager import eager
 from .._function import FUNCTIONS, REQUIRED, ROWS, SCORES, Function, Spec
 from .._handles import context_for
 from . import arrays_of
 from .base import Array, Arrays
 from .torch_autograd import wanted_specs
+from .torch_guards import refuse_second_derivative, refuse_tangents
 
 _SCHEMA_TYPES: dict[Any, str] = {
     bool: "bool",
@@ -29,15 +31,24 @@ _SCHEMA_TYPES: dict[Any, str] = {
     Sequence[int] | None: "SymInt[]?",
 }
 
-_library = torch.library.Library("fastattn", "DEF")
+
+class _Library(torch.library.Library):
+    """register_autograd's kernel drops a tangent if no input requires a gradient. Ours raises."""
+
+    def impl(self, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
+        def checked(keyset: Any, *arguments: Any) -> Any:
+            refuse_tangents(op_name, arguments)
+            return fn(keyset, *arguments)
+
+        kernel = checked if dispatch_key == "Autograd" else fn
+        super().impl(op_name, kernel, dispatch_key, **options)  # type: ignore[no-untyped-call]
+
+
+_library: Any = _Library("fastattn", "DEF")  # type: ignore[no-untyped-call]
 
 
 def _arrays_among(tensors: Sequence[Array]) -> Arrays:
     return arrays_of("the first argument", next(x for x in tensors if x is not None))
-
-
-def _refuse_second_derivative(ctx: Any, *gradients: Any) -> None:
-    raise RuntimeError("trying to differentiate twice a function of fastattn")
 
 
 class _Operators:
@@ -62,7 +73,7 @@ class _Operators:
             [f"Tensor? {name}" for name in names] + values + specs,
             self._run_backward,
             self._allocate_backward,
-            _refuse_second_derivative,
+            lambda ctx, gradients: refuse_second_derivative(kind.title),
         )
 
     @staticmethod
@@ -94,7 +105,9 @@ class _Operators:
         function, arrays, inputs = self._unpack(arguments)
         # An operator's every byte must follow from its arguments.
         named = function.gather(arrays, inputs)
-        return function.run(context_for(arrays), named, True, zeroed=function.opaque)
+        return on_behalf_of(
+            function.title, lambda: function.run(context_for(arrays), named, True, function.opaque)
+        )
 
     def _allocate(self, *arguments: Any) -> list[Array]:
         function, arrays, inputs = self._unpack(arguments)

@@ -61,6 +61,7 @@ def _product(name: str, stage: str, *fields: str) -> Callable[..., None]:
         run_stage(stage, context, views[fields[0]], views, 1.0 if unscaled else None)
 
     function.__name__ = function.__qualname__ = name
+    function.__code__ = function.__code__.replace(co_name=name)  # for messages and tracebacks
     function.__doc__ = "Writes {2}, from {0} and {1}.".format(*fields)
     return eager(function)
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from .. import ArgumentError, attention, attention_backward, attention_kernel, attention_merge
+from .._arrays.torch_guards import guarded_backward
 from .._eager import eager
 
 _SHARED = ("B", "H", "Hkv", "D", "the type", "causal", "layout", "the need for a gradient")
@@ -133,10 +133,15 @@ class _RingAttention(torch.autograd.Function):
 
     @staticmethod
     @eager
-    @once_differentiable
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
         with torch.autocast(dout.device.type, enabled=False):
-            return (*_backward(ctx.ring, dout, ctx.saved_tensors, ctx.options), None, None)
+            gradients = guarded_backward(
+                "ring_attention",
+                lambda: _backward(ctx.ring, dout, saved, ctx.options),
+                (dout, *saved),
+            )
+        return (*gradients, None, None)
 
 
 def _describe(
