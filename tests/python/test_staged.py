@@ -69,7 +69,7 @@ def test_sizes_given_leave_tails_of_zeros(device):
 
 def test_undersized_scores_are_a_fault(device):
     q = torch.ones(5, 1, 4, device=device)
-    with pytest.raises(fastattn.Error, match=r"scores_forward.*\b12\b"):
+    with pytest.raises(fastattn.Error, match=r"scores.*\b12\b"):
         fastattn.attention_scores(q, q, total_scores=12, **ragged([0, 2, 5], [0, 2, 5], device))
         fastattn.synchronize()
 

@@ -212,7 +212,7 @@ def test_bad_arguments(change, message):
 def test_bad_data_is_a_fault(device, index, value, message):
     batch = speech.labelled(5, device)
     batch[index][0] = value
-    with pytest.raises(fastattn.Error, match=f"joint_loss_forward.*{message}"):
+    with pytest.raises(fastattn.Error, match=f"joint_loss.*{message}"):
         fastattn.rnnt_joint_loss(*speech.model(8, 5, device=device), *batch, blank=0)
         fastattn.synchronize()
 

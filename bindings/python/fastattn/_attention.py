@@ -167,7 +167,8 @@ def _prepare(
         softcap=real("softcap", options.softcap),
         deterministic=None if options.deterministic is None else bool(options.deterministic),
     )
-    return function, (q, k, v, *options[:_ARRAY_OPTIONS], *rng)
+    # The tracer of PyTorch 2.6 and 2.7 cannot slice a named tuple.
+    return function, (q, k, v, *[*options][:_ARRAY_OPTIONS], *rng)
 
 
 def _parted(

@@ -35,7 +35,7 @@ def parts_of(name: str, state: Sequence[Array] | None, names: Sequence[str]) -> 
     """A state's arrays, which are all None if it is."""
     if state is None:
         return (None,) * len(names)
-    if not isinstance(state, tuple | list) or len(state) != len(names):
+    if not isinstance(state, (tuple, list)) or len(state) != len(names):
         raise ArgumentError(f"{name} must be None or the tuple ({', '.join(names)})")
     return tuple(state)
 

@@ -33,7 +33,7 @@ class _Multihead(Function):
             array
             if name in _WIDE and getattr(array, "itemsize", 0) != 2
             else arrays.autocast(array)
-            for name, array in zip(self.inputs, given[: self.lowered], strict=False)
+            for name, array in [*zip(self.inputs, given, strict=True)][: self.lowered]
         ]
         return (*lowered, *given[self.lowered :])
 
