@@ -58,11 +58,12 @@ struct JointBackwardProblem {
 
 // What forward saves for each node, by packed row.
 struct alignas(16) NodeRecord {
-  float normalizer;  // log-sum-exp of the logits; +inf where they are all -inf
   // First the log-probabilities of leaving by the blank and by the label, and once the lattice is
   // done the posteriors K and E, before FastEmit.
   float blank, emit;
-  int32_t label;  // -1 in the last predictor row
+  // softmax(z)[v] = exp(z[v] - peak) / total, which only a GPU keeps. One float could not hold
+  // peak + log(total) when the logits are large. Where they are all -inf, the peak is +inf.
+  float peak = 0, total = 1;
 };
 
 // What both losses share, in both directions.

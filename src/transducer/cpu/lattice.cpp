@@ -5,6 +5,8 @@
 #include <limits>
 #include <span>
 
+#include "transducer/flow.h"
+
 namespace fastattn::transducer {
 namespace {
 
@@ -32,7 +34,7 @@ class Paths {
     if (!std::ranges::all_of(records, sound)) return give_up(kNan, kNan);
     sum_backward(records, rows);
     if (beta_[0] == -kInfinity) return give_up(0, kInfinity);
-    sum_forward(records, rows);
+    flow_forward(records, rows);
     return static_cast<float>(-beta_[0]);
   }
 
@@ -47,26 +49,23 @@ class Paths {
     }
   }
 
-  void sum_forward(std::span<NodeRecord> records, int rows) {
-    // With huge logits, rounding alone could lift a posterior far above 1.
-    const auto posterior = [&](double paths) {
-      return static_cast<float>(std::exp(std::min(paths - beta_[0], 0.0)));
-    };
-    by_blank_.assign(rows, -kInfinity);
-    double by_label = 0;  // the paths' start, for the first node
+  void flow_forward(std::span<NodeRecord> records, int rows) {
+    by_blank_.assign(rows, 0);
+    double by_label = 1;  // the paths' start, for the first node
     for (int64_t n = 0; n < std::ssize(records); ++n) {
       NodeRecord& record = records[n];
       double& by_blank = by_blank_[n % rows];
-      const double alpha = log_add(by_blank, by_label);
-      by_blank = alpha + record.blank;
-      by_label = alpha + record.emit;
-      record.blank = posterior(by_blank + beta_[n + rows]);
-      record.emit = posterior(by_label + beta_[n + 1]);
+      const Outflow out = divide_flow(by_blank + by_label, record.blank + beta_[n + rows],
+                                      record.emit + beta_[n + 1]);
+      by_blank = out.blank;
+      by_label = out.emit;
+      record.blank = static_cast<float>(out.blank);
+      record.emit = static_cast<float>(out.emit);
     }
   }
 
   std::vector<double> beta_;
-  std::vector<double> by_blank_;  // for each row, the paths that arrive from the frame before
+  std::vector<double> by_blank_;  // for each row, the flow that arrives from the frame before
 };
 
 }  // namespace
@@ -77,13 +76,19 @@ Lattice::Lattice(const Loss& loss, const Nodes& nodes)
       own_(loss.saved == nullptr ? nodes.packed_rows() : 0),
       records_(loss.saved == nullptr ? own_.data() : loss.saved) {}
 
-void Lattice::set_logits(const Node& node, const float* logits) {
-  double normalizer = cpu::vector_kernels().log_sum_exp(logits, loss_.classes);
+void Lattice::set_logits(const Node& node, float* logits) {
+  const cpu::VectorKernels& kernels = cpu::vector_kernels();
+  double normalizer = kernels.log_sum_exp(logits, loss_.classes);
+  // Beside large logits even a double loses the log of the sum. Those that count move to 0 exactly.
+  constexpr double kLarge = 1 << 20;
+  if (std::isfinite(normalizer) && std::abs(normalizer) > kLarge) {
+    for (int v = 0; v < loss_.classes; ++v) logits[v] -= static_cast<float>(normalizer);
+    normalizer = kernels.log_sum_exp(logits, loss_.classes);
+  }
   if (normalizer == -kInfinity) normalizer = kInfinity;
   const auto leave_by = [&](int32_t v) { return static_cast<float>(logits[v] - normalizer); };
   const int32_t label = nodes_.label(node);
-  records_[node.row] = {static_cast<float>(normalizer), leave_by(loss_.blank),
-                        label >= 0 ? leave_by(label) : -kInfinity, label};
+  records_[node.row] = {leave_by(loss_.blank), label >= 0 ? leave_by(label) : -kInfinity};
 }
 
 void Lattice::set_log_probabilities(const Node& node, const cpu::Matrix& row) {
@@ -93,7 +98,7 @@ void Lattice::set_log_probabilities(const Node& node, const cpu::Matrix& row) {
     return value;
   };
   const int32_t label = nodes_.label(node);
-  records_[node.row] = {0, leave_by(loss_.blank), label >= 0 ? leave_by(label) : -kInfinity, label};
+  records_[node.row] = {leave_by(loss_.blank), label >= 0 ? leave_by(label) : -kInfinity};
 }
 
 void Lattice::solve() {
@@ -117,7 +122,6 @@ void node_gradient(const Loss& loss, const Nodes& nodes, const Node& node, bool 
   if (log_probabilities) {
     std::fill_n(row, loss.classes, 0.0F);
   } else {
-    // The saved normalizer is a float, whose rounding would show when the logits are large.
     kernels.softmax_row(row, loss.classes);
     kernels.clip_and_scale(row, loss.classes, kInfinity, total);
   }

@@ -12,8 +12,9 @@ class Lattice {
  public:
   Lattice(const Loss& loss, const Nodes& nodes);
 
-  // Every node needs one of these two, from any thread. `logits` is padded as a tile's row is.
-  void set_logits(const Node& node, const float* logits);
+  // Every node needs one of these two, from any thread. `logits` is padded as a tile's row is,
+  // and may be changed.
+  void set_logits(const Node& node, float* logits);
   void set_log_probabilities(const Node& node, const cpu::Matrix& row);
 
   // Writes the costs, and turns the records' log-probabilities into posteriors.

@@ -5,6 +5,7 @@
 #include "cuda/launch.cuh"
 #include "cuda/numeric.cuh"
 #include "transducer/cuda/stages.h"
+#include "transducer/flow.h"
 
 namespace fastattn::transducer {
 namespace {
@@ -91,23 +92,55 @@ __global__ void __launch_bounds__(kMostThreads)
   }
 }
 
+// Whether the sums are so large that alpha + beta - total is lost in their rounding, as when a
+// label has a logit of -1e29.
+__device__ bool is_swamped(double total) { return fabs(total) > 0x1p24 && total != kNever; }
+
+// The log-probabilities of reaching the end from where a node's blank and its label lead.
+__device__ double2 sums_after(const double* beta, const Utterance& own, int t, int u) {
+  const int index = own.first + t * own.rows + u;
+  const bool last_row = u + 1 == own.rows, last_frame = t + 1 == own.frames;
+  return {last_frame ? (last_row ? 0 : kNever) : beta[index + own.rows],
+          last_row ? kNever : beta[index + 1]};
+}
+
 __global__ void posterior_kernel(const __grid_constant__ Params params) {
   const auto& [records, alpha, beta, totals, for_backward] = params.lattice;
   const Node node =
       NodeRows{params.table, true, params.capacity}.node(static_cast<int32_t>(cuda::grid_thread()));
   if (node.state != Node::kLive) return;
-  const Utterance own = params.table.entries[node.b];
-  const bool last_row = node.u + 1 == own.rows, last_frame = node.t + 1 == own.frames;
+  const double2 after = sums_after(beta, params.table.entries[node.b], node.t, node.u);
   const double total = totals[node.b];
   const auto posterior = [&](float step, double rest) {
     return total == kNever ? 0.0F
                            : expf(static_cast<float>(alpha[node.index] + step + rest - total));
   };
   NodeRecord record = records[node.index];
-  record.blank =
-      posterior(record.blank, last_frame ? (last_row ? 0 : kNever) : beta[node.index + own.rows]);
-  record.emit = posterior(record.emit, last_row ? kNever : beta[node.index + 1]);
-  records[node.index] = record;
+  record.blank = posterior(record.blank, after.x);
+  record.emit = posterior(record.emit, after.y);
+  if (!is_swamped(total)) records[node.index] = record;
+}
+
+// The posteriors that the last kernel leaves. A block takes an utterance, a diagonal at a time.
+__global__ void __launch_bounds__(kMostThreads) flow_kernel(const __grid_constant__ Params params) {
+  const Utterance own = params.table.entries[blockIdx.x];
+  if (own.frames == 0 || !is_swamped(params.lattice.totals[blockIdx.x])) return;
+  NodeRecord* records = params.lattice.records + own.first;
+  for (int diagonal = 0; diagonal < own.frames + own.rows - 1; ++diagonal) {
+    for (int u = max(diagonal - own.frames + 1, 0) + static_cast<int>(threadIdx.x);
+         u < min(diagonal + 1, own.rows); u += static_cast<int>(blockDim.x)) {
+      const int t = diagonal - u, n = t * own.rows + u;
+      double inflow = diagonal == 0 ? 1 : 0;
+      if (t > 0) inflow += records[n - own.rows].blank;
+      if (u > 0) inflow += records[n - 1].emit;
+      const double2 after = sums_after(params.lattice.beta, own, t, u);
+      const Outflow out =
+          divide_flow(inflow, records[n].blank + after.x, records[n].emit + after.y);
+      records[n].blank = static_cast<float>(out.blank);
+      records[n].emit = static_cast<float>(out.emit);
+    }
+    __syncthreads();
+  }
 }
 
 }  // namespace
@@ -125,11 +158,12 @@ void launch_lattice(const Lattice& lattice, const Utterances& batch, const NodeT
   constexpr int kThreads = 256;
   const Params params{lattice, table, costs, batch.capacity};
   const int64_t sweeps = int64_t{batch.count} * (lattice.for_backward ? 2 : 1);
-  cuda::launch_kernel<sweep_kernel>({sweeps, std::min(round_up(batch.rows, 32), kMostThreads)},
-                                    stream, params);
+  const int width = std::min(round_up(batch.rows, 32), kMostThreads);
+  cuda::launch_kernel<sweep_kernel>({sweeps, width}, stream, params);
   if (!lattice.for_backward) return;
   cuda::launch_kernel<posterior_kernel>({ceil_div(batch.capacity, kThreads), kThreads}, stream,
                                         params);
+  cuda::launch_kernel<flow_kernel>({batch.count, width}, stream, params);
 }
 
 }  // namespace fastattn::transducer

@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   float peak = 0, total = 1;
   if (!p.log_probabilities) {
     const auto weight = [&](float value) {
-      return cuda::fast_exp2((value - (peak == -kInfinity ? 0.0F : peak)) * cuda::kLog2E);
+      return weight_below(peak == -kInfinity ? 0.0F : peak, value);
     };
     const auto raise = [&](float top) {
       const float old = peak;
@@ -75,11 +75,11 @@ __global__ void __launch_bounds__(kThreads, 3)
   const Node node = params.rows.node(team_row(team));
   const RowView<const T> z{row_of<T>(p.logits, node), p.logits.step};
   const RowView<T> dz{row_of<T>(p.dlogits, node), p.dlogits.step};
-  const NodeGradient own = NodeGradient::of(p.loss, node);
+  const NodeGradient own = NodeGradient::of(p.loss, p.batch, params.rows.table, node);
   const bool reads = node.state == Node::kLive && !p.log_probabilities;
   float spread = reads ? own.spread : 0.0F;
   if (node.state == Node::kFaulty || isnan(own.spread)) spread = nanf("");
-  const float normalizer = reads ? own.normalizer : 0.0F;
+  const float peak = reads ? own.peak : 0.0F;
 
   for (int segment = 0; segment < Share::segments(team, p.loss.classes); ++segment) {
     const Share share(team, p.loss.classes, dz.lead(), segment);
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(kThreads, 3)
     float values[Share::kSlots];
 #pragma unroll
     for (int slot = 0; slot < Share::kSlots; ++slot) {
-      values[slot] = spread * cuda::fast_exp2((loaded.get(slot) - normalizer) * cuda::kLog2E);
+      values[slot] = spread * weight_below(peak, loaded.get(slot));
     }
     share.at_position(p.loss.blank, [&](int slot) { values[slot] -= own.blank; });
     share.at_position(own.label, [&](int slot) { values[slot] -= own.emit; });

@@ -33,8 +33,8 @@ void finish_weight_gradients(const FusedProblem& problem, const PaddedWeight& we
 inline constexpr int kProjectionNodes = 128, kProjectionClasses = 128, kProjectionSlab = 64;
 inline constexpr int kProjectionMostFeatures = 640;  // h for a tile of nodes stays in shared memory
 
-// For the Hopper kernel: [tiles][slabs] images of shared-memory tiles, and the bias in base 2, with
-// -inf for the classes that pad the last tile.
+// For the Hopper kernel: [tiles][slabs] images of shared-memory tiles, and the bias, with -inf
+// for the classes that pad the last tile.
 struct TiledWeight {
   void* images;
   float* bias;

@@ -17,7 +17,6 @@ namespace fastattn::transducer {
 namespace {
 
 using cuda::kInfinity;
-using cuda::kLog2E;
 using cuda::lane_index;
 
 constexpr int kStages = 4;
@@ -76,7 +75,7 @@ __global__ void tile_weight_kernel(const __grid_constant__ Params params) {
                       exists && feature < p.joint.features ? element(p.weight, v, feature) : 0.0F);
     if (feature != 0) continue;
     params.weight.bias[v] =
-        exists ? (p.bias.data != nullptr ? element(p.bias, v, 0) * kLog2E : 0.0F) : -kInfinity;
+        exists ? (p.bias.data != nullptr ? element(p.bias, v, 0) : 0.0F) : -kInfinity;
   }
 }
 
@@ -104,7 +103,7 @@ class Normalizers {
       float sums[2] = {};
 #pragma unroll
       for (int c = 0; c < kOwnClasses; ++c)
-        sums[c % 2] += cuda::fast_exp2(z.x[element_of(half, c)] - shift);
+        sums[c % 2] += weight_below(shift, z.x[element_of(half, c)]);
       total_[half] += sums[0] + sums[1];
     }
 #pragma unroll
@@ -119,10 +118,9 @@ class Normalizers {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       raise(half, cuda::lanes_max<4>(peak_[half]));
-      const auto natural = [](float own) { return __fmul_rn(cuda::lanes_sum<4>(own), cuda::kLn2); };
-      const NodeRecord record =
-          make_record(__fmul_rn(peak_[half], cuda::kLn2), cuda::lanes_sum<4>(total_[half]),
-                      natural(blank_[half]), natural(emit_[half]), label_[half]);
+      const auto sum = [](float own) { return cuda::lanes_sum<4>(own); };
+      const NodeRecord record = make_record(peak_[half], sum(total_[half]), sum(blank_[half]),
+                                            sum(emit_[half]), label_[half]);
       if (index_[half] >= 0 && lane_index() % 4 == 0)
         params_.problem.loss.saved[index_[half]] = record;
     }
@@ -132,7 +130,7 @@ class Normalizers {
   // Moves the total to a new peak, and returns what to subtract from logits.
   __device__ __forceinline__ float raise(int half, float top) {
     const float shift = top == -kInfinity ? 0.0F : top;
-    total_[half] *= cuda::fast_exp2(peak_[half] - shift);
+    total_[half] *= weight_below(shift, peak_[half]);
     peak_[half] = top;
     return shift;
   }
@@ -148,9 +146,12 @@ class LogitGradients {
  public:
   __device__ __forceinline__ LogitGradients(const Params& params, const Node (&nodes)[2], int row)
       : params_(params),
-        rows_{NodeGradient::of(params.problem.loss, nodes[0]),
-              NodeGradient::of(params.problem.loss, nodes[1])},
-        out_(static_cast<T*>(params.chunk.logits) + int64_t{row} * params.chunk.logit_pitch) {}
+        out_(static_cast<T*>(params.chunk.logits) + int64_t{row} * params.chunk.logit_pitch) {
+    const FusedProblem& p = params.problem;
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      rows_[half] = NodeGradient::of(p.loss, p.batch, params.rows.table, nodes[half]);
+  }
 
   __device__ __forceinline__ void take(int tile, Logits& z) const {
     const Loss& loss = params_.problem.loss;
@@ -158,7 +159,7 @@ class LogitGradients {
 #pragma unroll
     for (int i = 0; i < Logits::kSize; ++i) {
       const NodeGradient& own = rows_[cuda::half_of(i)];
-      z.x[i] = own.spread * cuda::fast_exp2(fmaf(own.normalizer, -kLog2E, z.x[i]));
+      z.x[i] = own.spread * weight_below(own.peak, z.x[i]);
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -288,7 +289,7 @@ __device__ __forceinline__ void compute_joint(const Params& params, Shared& shar
   cuda::named_barrier_sync(1 + warp / 4, cuda::kWarpgroupThreads);
 }
 
-// The warpgroup's logits for one tile of classes, in base 2.
+// The warpgroup's logits for one tile of classes.
 template <class T>
 __device__ __forceinline__ Logits project(const Params& params, Shared& shared, int group, int tile,
                                           uint32_t& turn) {
@@ -314,7 +315,7 @@ __device__ __forceinline__ Logits project(const Params& params, Shared& shared, 
   for (int i = 0; i < Logits::kSize; ++i) {
     const int c = i / 4 * 2 + i % 2;
     const float four[] = {bias[c / 4].x, bias[c / 4].y, bias[c / 4].z, bias[c / 4].w};
-    z.x[i] = fmaf(z.x[i], kLog2E, four[c % 4]);
+    z.x[i] += four[c % 4];
   }
   return z;
 }
