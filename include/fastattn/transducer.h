@@ -103,8 +103,9 @@ FASTATTN_API fastattn_status fastattn_transducer_joint_backward_kernel_name(
 /* ---- The loss ----
  *
  * The cost is -log of the summed probability of all alignments. An utterance with none, or with no
- * frames, has cost +inf and a zero gradient. Logits may be -inf. With K and E a node's posteriors
- * of leaving by the blank and by its label y, and E multiplied by 1 + fastemit:
+ * frames, has cost +inf and a zero gradient. Logits may be -inf, and a NaN or +inf makes the
+ * utterance's results NaN. With K and E a node's posteriors of leaving by the blank and by its
+ * label y, and E multiplied by 1 + fastemit:
  *
  *   dz[v] = dcosts[b] * clip(softmax(z)[v] * (K + E) - [v = blank] * K - [v = y] * E, clamp)
  *
@@ -190,7 +191,6 @@ FASTATTN_API fastattn_status fastattn_transducer_joint_loss_forward_kernel_name(
 FASTATTN_API fastattn_status fastattn_transducer_joint_loss_forward_saved_size(
     fastattn_plan plan, const fastattn_transducer_joint_loss_forward_args* args, uint64_t* bytes);
 
-/* On a GPU the order of the sums of dg and dbias, and so their last bit, may vary. */
 typedef struct fastattn_transducer_joint_loss_backward_args {
   uint64_t struct_size;
   const fastattn_transducer_joint_loss_forward_args* forward;
@@ -203,6 +203,10 @@ typedef struct fastattn_transducer_joint_loss_backward_args {
   double clamp;
   void* workspace;
   uint64_t workspace_bytes;
+  /* 1: the same call on the same kind of device gives the same bits. With 0, on a GPU, the order of
+   * the sums of dg and dbias, and so their last bit, may vary. */
+  int32_t deterministic;
+  int32_t reserved; /* zero */
 } fastattn_transducer_joint_loss_backward_args;
 
 FASTATTN_API fastattn_status

@@ -299,6 +299,8 @@ FusedProblem check_fused_backward(const Desc& desc,
   problem.dg = side_of(dg);
   problem.dweight = matrix_of(dweight);
   problem.dbias = matrix_of(dbias);
+  problem.deterministic = load_flag(args.deterministic, "deterministic");
+  check_reserved(args.reserved);
   check_loss_gradient(args, problem.batch, problem.loss, operands);
   return problem;
 }

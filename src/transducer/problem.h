@@ -92,8 +92,9 @@ struct FusedProblem {
   Loss loss;
   StridedMatrix weight;  // [V, H]
   StridedMatrix bias;    // [V, 1]
-  Rows df, dg;           // backward, as are the next two
+  Rows df, dg;           // backward, as is the rest
   StridedMatrix dweight, dbias;
+  bool deterministic;
 };
 
 }  // namespace fastattn::transducer

@@ -161,6 +161,7 @@ void joint_loss_backward(Draw& d) {
       .dbias = d.chance(0.6) ? d.output("dbias", d.or_float(dtype), {weights[0]}, of_weights)
                              : kAbsent});
   draw_gradient_options(d, first.costs, args);
+  args.deterministic = d.chance(0.25) ? 1 : 0;
   d.step(FASTATTN_STEP(transducer_joint_loss_backward, args));
 }
 

@@ -68,7 +68,7 @@ std::string run(Device& device, const Case& c, std::string& title) {
   if (!c.twice || !errors.empty()) return errors;
 
   // The header lets the fused dg and dbias vary on a GPU.
-  const bool varies = c.is_fused() && device.is_gpu();
+  const bool varies = c.is_fused() && device.is_gpu() && !c.deterministic;
   std::vector<std::pair<const Tensor*, Expected>> first;
   for (const Tensor* gradient : {&call.dlogits, &call.df, &call.dg, &call.dweight, &call.dbias}) {
     if (!*gradient) continue;
@@ -160,6 +160,7 @@ Call::Call(Device& on, const Case& c)
              rng};
     fused_backward = {sizeof fused_backward, &fused,       dcosts.view(), df.view(), dg.view(),
                       dweight.view(),        dbias.view(), c.fastemit,    c.clamp};
+    fused_backward.deterministic = c.deterministic ? 1 : 0;
     give_saved(fastattn_transducer_joint_loss_forward_saved_size, fused);
     finish_forward(fastattn_transducer_joint_loss_forward_workspace_size,
                    fastattn_transducer_joint_loss_forward_kernel_name, fused);

@@ -57,9 +57,11 @@ std::string Case::describe() const {
   flag(!dweight, "no-dweight");
   flag(!dbias, "no-dbias");
   flag(float_gradients, "fp32-gradients");
+  flag(deterministic, "deterministic");
   flag(transposed, "transposed");
   number("deviation", deviation, 1);
   number("shift", shift);
+  number("offset", offset);
   flag(infinities, "infinities");
   number("blocked", blocked, -1);
   number("poisoned", poisoned, -1);

@@ -66,14 +66,16 @@ struct Case {
 
   bool bias = true, dweight = true, dbias = true;
   bool float_gradients = false;  // dweight and dbias
-  bool transposed = false;       // weight and dweight are column-major
+  bool deterministic = false;
+  bool transposed = false;  // weight and dweight are column-major
 
   double deviation = 1, shift = 0;  // of the logits
-  bool infinities = false;          // -inf in the logits, scattered and in whole nodes, or in bias
-  int blocked = -1;                 // this utterance's last blank is -inf, so that it has no path
-  int poisoned = -1;                // this utterance has a NaN in its first node
-  std::optional<int> bad_label;     // the last label of utterance 1
-  uint64_t seed = 1;                // of the inputs and the dropout mask
+  double offset = 0;  // a further shift of the logits or the bias, which the oracle is not shown
+  bool infinities = false;       // -inf in the logits, scattered and in whole nodes, or in bias
+  int blocked = -1;              // this utterance's last blank is -inf, so that it has no path
+  int poisoned = -1;             // this utterance has a NaN in its first node
+  std::optional<int> bad_label;  // the last label of utterance 1
+  uint64_t seed = 1;             // of the inputs and the dropout mask
 
   double most_error = kInfinity;  // in dlogits, where that is stricter than the rule
   bool backward = true;           // without it nothing is saved

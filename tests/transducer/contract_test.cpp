@@ -160,6 +160,8 @@ TEST_P(TransducerContract, RefusesFusedMistakes) {
           {"dweight has type", [](Backward& a) { a.dweight.dtype = kBfloat; }},
           {"dweight has shape", [](Backward& a) { a.dweight.shape[0] = 4; }},
           {"dbias has shape", [](Backward& a) { a.dbias.shape[0] = 4; }},
+          {"deterministic is 2", [](Backward& a) { a.deterministic = 2; }},
+          {"reserved", [](Backward& a) { a.reserved = 1; }},
           {"dweight overlaps weight", [](Backward& a) { a.dweight = a.forward->weight; }},
       });
   const OwnedPlan other = create_plan(context(), {.log_probabilities = true});
@@ -198,7 +200,7 @@ TEST_P(TransducerContract, RefusesBadPlans) {
 }
 
 // The fused saved size and workspaces come first. No tensor has data.
-using Sizes = std::array<uint64_t, 8>;
+using Sizes = std::array<uint64_t, 9>;
 using Extents = std::array<int64_t, 6>;  // B, T, G, H, V and max_nodes
 
 Sizes sizes_of(Device& device, fastattn_dtype dtype, const Extents& extents) {
@@ -224,6 +226,8 @@ Sizes sizes_of(Device& device, fastattn_dtype dtype, const Extents& extents) {
   const FusedForward fused{sizeof fused, f,       g,     weight, bias,     labels,
                            lengths,      lengths, costs, 0,      max_nodes};
   const FusedBackward fused_backward{sizeof fused_backward, &fused, costs, f, g, weight, bias};
+  FusedBackward deterministic = fused_backward;
+  deterministic.deterministic = 1;
   const OwnedPlan plan = create_plan(device.context(), {.dtype = dtype});
   const auto ask = [&](auto query, const auto& args) {
     uint64_t bytes = 0;
@@ -233,6 +237,7 @@ Sizes sizes_of(Device& device, fastattn_dtype dtype, const Extents& extents) {
   return {ask(fastattn_transducer_joint_loss_forward_saved_size, fused),
           ask(fastattn_transducer_joint_loss_forward_workspace_size, fused),
           ask(fastattn_transducer_joint_loss_backward_workspace_size, fused_backward),
+          ask(fastattn_transducer_joint_loss_backward_workspace_size, deterministic),
           ask(fastattn_transducer_loss_forward_saved_size, loss),
           ask(fastattn_transducer_loss_forward_workspace_size, loss),
           ask(fastattn_transducer_loss_backward_workspace_size, loss_backward),
@@ -268,7 +273,7 @@ TEST_P(TransducerSizes, FusedMemoryGrowsByAFewNumbersForEachNode) {
   const Sizes small = sizes_of(device(), kBfloat, {64, 1000, 200, 640, 1025, kNodes});
   const Sizes large = sizes_of(device(), kBfloat, {64, 1000, 200, 640, 1025, 10 * kNodes});
   EXPECT_LE(large[0], 10 * kNodes * 32);
-  for (const int i : {1, 2}) {
+  for (const int i : {1, 2, 3}) {
     EXPECT_LE(large.at(i) - small.at(i), 9 * kNodes * 64) << i;
     EXPECT_LE(small.at(i), 512U << 20) << i;
   }

@@ -92,8 +92,15 @@ Reference make_reference(const Case& c) {
   const std::vector<Place> places = place(c);
   Reference reference{draw_inputs(c, places)};
   Inputs& in = reference.inputs;
+  // The oracle gets what rounding leaves of the scores beside the offset, and so allows no more
+  // error than for small ones.
+  Values& scores = c.is_fused() ? in.bias : in.logits;
+  const Format format = Format::of(c.dtype);
+  const double offset = format.round(c.offset);
+  for (double& score : scores) score = format.round(score + offset) - offset;
   std::array<Results, 2> passes;
   parallel_for(2, [&](size_t i) { passes.at(i) = evaluate(c, in, i == 0 ? kDouble : c.dtype); });
+  for (double& score : scores) score += offset;
   const auto rule = [&](Sums Results::* member, double factor, fastattn_dtype dtype) {
     Sums& exact = passes[0].*member;
     return apply_rule(dtype, factor, std::move(exact.value), (passes[1].*member).value,

@@ -22,6 +22,19 @@ Case draw(uint64_t seed) {
   return draw_case(kOperation, seed);
 }
 
+// In every type that holds the offset.
+Cases at_large_offsets(Case c) {
+  Cases cases;
+  for (const double offset : {-1e4, 6e4, -1e6, -1e9, 1e9, -1e15, -1e29, -3.3e38, 3.3e38}) {
+    c.offset = offset;
+    for (const fastattn_dtype dtype : {kHalf, kBfloat, kFloat}) {
+      c.dtype = dtype;
+      if (dtype != kHalf || std::abs(offset) <= 6e4) cases.push_back(c);
+    }
+  }
+  return cases;
+}
+
 // Rows of 8 aligned features take the vector path.
 TEST_P(TransducerJoint, SanitizeEveryActivationAndType) {
   Cases cases;
@@ -185,6 +198,10 @@ TEST_P(TransducerLoss, ExtremeLogits) {
         })));
 }
 
+TEST_P(TransducerLoss, LargeOffsetsChangeNothing) {
+  check(device(), kLoss, at_large_offsets({.batch = kUneven, .classes = 37, .deviation = 3}));
+}
+
 TEST_P(TransducerLoss, SanitizeEveryStorage) {
   const Case c{.batch = kUneven, .classes = 40, .slack = 2, .blank = 17};
   check(device(), kLoss, in_alternate_types(padded_and_packed(in_every_storage(c))));
@@ -286,6 +303,29 @@ TEST_P(TransducerFused, SanitizeOptions) {
         }));
 }
 
+// With a weight of 0 the logits are the bias, in whichever type a kernel holds them.
+TEST_P(TransducerFused, LargeOffsetsChangeNothing) {
+  check(device(), kFused,
+        at_large_offsets(
+            {.batch = kUneven, .classes = 130, .float_gradients = true, .deviation = 0}));
+}
+
+// dg is summed in tiles of 32 frames. Sums in float32 show any change of order.
+TEST_P(TransducerFused, SanitizeDeterministic) {
+  const Case base{.batch = utterances({130, 32, 0, 33, 97, 1}, {2, 5, 1, 0, 9, 3}),
+                  .classes = 130,
+                  .float_gradients = true,
+                  .deterministic = true,
+                  .twice = true};
+  Cases cases(5, base);
+  cases[0].features = 136;
+  cases[1].features = 13;
+  cases[2].activation = kTanh, cases[2].dropout_p = 0.2, cases[2].dweight = false;
+  cases[3].bias = cases[3].dbias = false, cases[3].bound = 0;
+  cases[4].features = 0;
+  check(device(), kFused, in_every_type(cases));
+}
+
 TEST_P(TransducerFused, SanitizeEveryStorage) {
   const Case c{.batch = kUneven, .features = 16, .classes = 24, .dropout_p = 0.3};
   check(device(), kFused, in_alternate_types(in_every_storage(c)));
@@ -327,6 +367,18 @@ TEST_P(TransducerChunks, UtterancesStraddleChunks) {
            .activation = kLinear,
            .pooled = true},
       });
+}
+
+// Seams fall within tiles of frames, and the utterance of 2,500 frames covers a whole chunk.
+TEST_P(TransducerChunks, DeterministicAcrossChunks) {
+  Random random(4);
+  const Utterances batch = draw_batch(random, 900, 150, 12);
+  ASSERT_GT(batch.nodes(), 2 * 135168);
+  Cases cases{{.batch = batch, .classes = 3},
+              {.dtype = kFloat, .batch = batch, .features = 3, .classes = 2, .bound = 0},
+              {.batch = utterances({900, 2500, 700}, {40, 99, 20}), .classes = 3}};
+  for (Case& c : cases) c.float_gradients = c.deterministic = c.twice = true;
+  check(device(), kFused, cases);
 }
 
 }  // namespace

@@ -94,6 +94,7 @@ Case draw_case(Operation operation, uint64_t seed) {
     for (bool* flag : {&c.bias, &c.dweight, &c.dbias}) *flag = random.chance(0.8);
     c.float_gradients = random.chance(0.4);
     c.transposed = random.chance(0.4);
+    c.deterministic = c.twice = random.chance(0.3);
   } else if (c.has_loss()) {
     c.log_probabilities = random.chance(0.3);
     c.in_place = random.chance(0.3);

@@ -3090,6 +3090,8 @@ class TransducerJointLossBackwardArgs(ctypes.Structure):
         ("clamp", ctypes.c_double),
         ("workspace", ctypes.c_void_p),
         ("workspace_bytes", ctypes.c_uint64),
+        ("deterministic", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
     )
 
 
@@ -3106,6 +3108,8 @@ _TRANSDUCER_JOINT_LOSS_BACKWARD_ARGS = struct.Struct(
     "d"  # clamp
     "Q"  # workspace
     "Q"  # workspace_bytes
+    "i"  # deterministic
+    "i"  # reserved
 )
 
 
@@ -3121,9 +3125,11 @@ def pack_transducer_joint_loss_backward_args(
     clamp: float = 0.0,
     workspace: int = 0,
     workspace_bytes: int = 0,
+    deterministic: int = 0,
+    reserved: int = 0,
 ) -> TransducerJointLossBackwardArgs:
     packed = _TRANSDUCER_JOINT_LOSS_BACKWARD_ARGS.pack(
-        688,
+        696,
         forward,
         dcosts,
         df,
@@ -3134,6 +3140,8 @@ def pack_transducer_joint_loss_backward_args(
         clamp,
         workspace,
         workspace_bytes,
+        deterministic,
+        reserved,
     )
     return TransducerJointLossBackwardArgs.from_buffer_copy(packed)
 

@@ -31,6 +31,7 @@ class Pipeline {
   Pipeline(const FusedProblem& problem, fastattn_backend backend, bool backward, void* workspace)
       : p_(problem),
         on_chip_(backend == FASTATTN_BACKEND_SM90),
+        bias_on_chip_(on_chip_ && !problem.deterministic),
         uses_blas_(backend != FASTATTN_BACKEND_GENERAL),
         cutter_(workspace),
         table_(take_table(problem.batch, cutter_)) {
@@ -67,11 +68,13 @@ class Pipeline {
                 "clear the sums");
     pad_weight(p_, padded_, stream);
     if (on_chip_) tile_weight(p_, tiled_, stream);
-    const bool sums_weight = p_.dweight.data != nullptr || (p_.dbias.data != nullptr && !on_chip_);
+    const bool sums_weight =
+        p_.dweight.data != nullptr || (p_.dbias.data != nullptr && !bias_on_chip_);
 
     for_each_chunk([&](const NodeRows& rows) {
       if (on_chip_) {
         project_backward(p_, tiled_, rows, chunk_, sums_, launch);
+        if (!bias_on_chip_) pad_features(p_, padded_, chunk_.h, rows.count, stream);
       } else {
         launch_logit_gradient(compute_logits(rows, launch), rows, stream);
       }
@@ -99,7 +102,7 @@ class Pipeline {
   void take_chunk() {
     padded_.classes = round_up(p_.loss.classes, 8);
     padded_.features = round_up(p_.joint.features, 8);
-    padded_.pitch = chunk_.h_pitch = padded_.features + (on_chip_ ? 0 : 8);
+    padded_.pitch = chunk_.h_pitch = padded_.features + (bias_on_chip_ ? 0 : 8);
     padded_.data = cutter_.take<char>(element_size() * padded_.classes * padded_.pitch);
     chunk_.logit_pitch = round_up(p_.loss.classes, 64);
 
@@ -108,8 +111,9 @@ class Pipeline {
     // A chunk also holds the whole of its last frame.
     const int64_t least =
         std::min(round_up<int64_t>(int64_t{2} * p_.batch.rows, kProjectionNodes), all);
+    most_rows_ = std::max(std::min(all, kMostRows), least);
     const int64_t budget =
-        std::max(std::min(kChunkBytes, std::min(all, kMostRows) * row_bytes), least * row_bytes);
+        std::max(std::min(kChunkBytes, most_rows_ * row_bytes), least * row_bytes);
     const int64_t fitting = budget / row_bytes;
     const int64_t unit = fitting < all && fitting >= kWaveRows ? kWaveRows : kProjectionNodes;
     chunk_rows_ = static_cast<int32_t>(std::max(fitting / unit * unit, least));
@@ -129,13 +133,15 @@ class Pipeline {
         std::clamp<int64_t>(kMultiprocessors / std::max<int64_t>(tiles, 1), 1, kMostSlices)));
     sums_.weight = cutter_.take<float>(
         std::max(size, std::min(kMostSlices * size, kMultiprocessors * kTileRows * kTileColumns)));
-    if (on_chip_) {
+    if (bias_on_chip_) {
       sums_.bias_copies = kBiasCopies;
       sums_.bias_pitch = tiled_.tiles * kProjectionClasses;
       sums_.bias = cutter_.take<float>(int64_t{kBiasCopies} * sums_.bias_pitch);
     }
-    row_sums_ = take_row_sums({p_.dtype, p_.batch, p_.joint, {}, {}, {}, {}}, true, cutter_);
+    const JointBackwardProblem joint{p_.dtype, p_.batch, p_.joint, {}, {}, {}, {}};
+    row_sums_ = take_row_sums(joint, true, cutter_);
     sums_bytes_ = cutter_.bytes() - before;
+    if (p_.deterministic) row_sums_.waiting = take_waiting_sums(joint, most_rows_, cutter_);
   }
 
   template <class Body>
@@ -195,13 +201,16 @@ class Pipeline {
   }
 
   FusedProblem p_;
-  bool on_chip_, uses_blas_;
+  bool on_chip_;
+  bool bias_on_chip_;  // dbias is summed by atomics, and not as a column of dweight's product
+  bool uses_blas_;
   WorkspaceCutter cutter_;
   NodeTable table_;
   TiledWeight tiled_{};
   PaddedWeight padded_{};
   ChunkBuffers chunk_{};
   int32_t chunk_rows_ = 0;
+  int64_t most_rows_ = 0;  // a bound on that which does not shrink as H and V grow
   Lattice lattice_{};
   WeightSums sums_{};
   RowSums row_sums_{};

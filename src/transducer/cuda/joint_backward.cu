@@ -38,6 +38,17 @@ __device__ Wide<T>* sums_row(const Params& params, int b, int tile, int u) {
          (matrix * params.table.rows + u) * params.problem.joint.features;
 }
 
+// Where a tile's [G_b][H] sums wait, or null if they do not. The tile before it has 32 G_b nodes,
+// so a row for every 32 nodes has room for them; G more are for a tile that began before the
+// window.
+__device__ float* waiting_sums(const Params& params, const Utterance& own, int tile) {
+  if (params.sums.waiting == nullptr || tile == 0) return nullptr;
+  const int first = own.first + tile * kTileFrames * own.rows;
+  if (!params.window.holds(first)) return nullptr;
+  const int64_t row = (first - params.window.begin) / kTileFrames + params.table.rows - own.rows;
+  return params.sums.waiting + row * params.problem.joint.features;
+}
+
 // The plain form serves 16-bit chunks with no stored mask, and no activation or a ReLU. There the
 // whole chain rule is a mask on pairs of elements.
 template <class T, int kWidth, bool kPlain>
@@ -153,7 +164,10 @@ __global__ void __launch_bounds__(kThreads, 2)
 
   const PhiloxKey key = joint.dropout.enabled ? joint.dropout.key() : PhiloxKey{};
   Wide<T> df[kLaneFrames][kWidth] = {};
-  Wide<T>* sums = sums_row<T>(params, b, tile, 0) + feature + (kWidth == 8 ? kDealt * group : 0);
+  auto* const waiting = reinterpret_cast<Wide<T>*>(waiting_sums(params, own, tile));
+  const bool adds = params.sums.shared && waiting == nullptr;
+  Wide<T>* sums = (waiting != nullptr ? waiting : sums_row<T>(params, b, tile, 0)) + feature +
+                  (kWidth == 8 ? kDealt * group : 0);
   const auto add = [&]<bool kDraws>(const Step& step, int u, std::bool_constant<kDraws>) {
     Wide<T> dg[kWidth];
     FramePairMask drawn;
@@ -170,7 +184,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     if (feature >= joint.features || (kWidth == 1 && group != 0)) return;
     each_feature<kDealt>([&](int i) {
       Wide<T>* sum = sums + int64_t{u} * joint.features + i;
-      if (params.sums.shared) {
+      if (adds) {
         atomicAdd(sum, dg[i]);
       } else {
         *sum = dg[i];
@@ -205,6 +219,30 @@ __global__ void __launch_bounds__(kThreads, 2)
     };
     Values::of(total).store(
         at<kWidth>(p.df.row<T>(b, first_frame + k, 0), p.df.feature_stride, feature));
+  }
+}
+
+// Adds the sums that wait to the shared ones, in the tiles' order. A block takes one row of dg.
+__global__ void __launch_bounds__(kThreads)
+    add_waiting_kernel(const __grid_constant__ Params params) {
+  const auto b = static_cast<int>(blockIdx.x / params.table.rows),
+             u = static_cast<int>(blockIdx.x % params.table.rows);
+  const Utterance own = params.table.entries[b];
+  if (u >= own.rows) return;
+  const auto tiles_before = [&](int node) {
+    return count_tiles(ceil_div(min(max(node - own.first, 0), own.nodes), own.rows));
+  };
+  const int begin = max(tiles_before(params.window.begin), 1),
+            end = tiles_before(params.window.end);
+  if (begin >= end) return;
+  const int features = params.problem.joint.features;
+  const float* waiting = waiting_sums(params, own, begin) + int64_t{u} * features;
+  float* sums = sums_row<float>(params, b, 0, u);
+  for (auto feature = static_cast<int>(threadIdx.x); feature < features; feature += kThreads) {
+    float sum = sums[feature];
+    for (int k = 0; k < end - begin; ++k)
+      sum += waiting[int64_t{k} * own.rows * features + feature];
+    sums[feature] = sum;
   }
 }
 
@@ -251,6 +289,11 @@ RowSums take_row_sums(const JointBackwardProblem& problem, bool shared, Workspac
   return {cutter.take<float>(count), shared};
 }
 
+float* take_waiting_sums(const JointBackwardProblem& problem, int64_t nodes,
+                         WorkspaceCutter& cutter) {
+  return cutter.take<float>((nodes / kTileFrames + problem.batch.rows) * problem.joint.features);
+}
+
 void launch_joint_gradient(const JointBackwardProblem& problem, const NodeTable& table,
                            Window window, RowSums sums, void* stream) {
   const Joint& joint = problem.joint;
@@ -270,6 +313,9 @@ void launch_joint_gradient(const JointBackwardProblem& problem, const NodeTable&
     }
     launch(std::false_type());
   });
+  if (sums.waiting == nullptr || joint.features == 0) return;
+  cuda::launch_kernel<add_waiting_kernel>({int64_t{table.count} * table.rows, kThreads}, stream,
+                                          Params{problem, table, window, sums});
 }
 
 void finish_joint_gradient(const JointBackwardProblem& problem, const NodeTable& table,

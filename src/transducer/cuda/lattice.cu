@@ -111,6 +111,7 @@ __global__ void posterior_kernel(const __grid_constant__ Params params) {
   if (node.state != Node::kLive) return;
   const double2 after = sums_after(beta, params.table.entries[node.b], node.t, node.u);
   const double total = totals[node.b];
+  if (is_swamped(total)) return;
   const auto posterior = [&](float step, double rest) {
     return total == kNever ? 0.0F
                            : expf(static_cast<float>(alpha[node.index] + step + rest - total));
@@ -118,7 +119,7 @@ __global__ void posterior_kernel(const __grid_constant__ Params params) {
   NodeRecord record = records[node.index];
   record.blank = posterior(record.blank, after.x);
   record.emit = posterior(record.emit, after.y);
-  if (!is_swamped(total)) records[node.index] = record;
+  records[node.index] = record;
 }
 
 // The posteriors that the last kernel leaves. A block takes an utterance, a diagonal at a time.

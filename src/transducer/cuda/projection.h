@@ -53,7 +53,7 @@ struct ChunkBuffers {
   int32_t h_pitch, logit_pitch;
 };
 
-// Writes both buffers, with zeros for rows that are not live, and adds to sums.bias.
+// Writes both buffers, with zeros for rows that are not live, and adds to sums.bias if any.
 void project_backward(const FusedProblem& problem, const TiledWeight& weight, const NodeRows& rows,
                       const ChunkBuffers& chunk, const WeightSums& sums, const Launch& launch);
 

@@ -191,7 +191,7 @@ class LogitGradients {
       }
     }
 
-    if (params_.problem.dbias.data == nullptr) return;
+    if (params_.problem.dbias.data == nullptr || params_.sums.bias == nullptr) return;
     float sums[kOwnClasses];
 #pragma unroll
     for (int c = 0; c < kOwnClasses; ++c) sums[c] = z.x[element_of(0, c)] + z.x[element_of(1, c)];

@@ -14,8 +14,14 @@ void launch_joint(const JointForwardProblem& problem, const NodeRows& rows, cons
 struct RowSums {
   void* data;  // [B][tiles][G][H], float or for FLOAT64 double
   bool shared;
+  // Optional with `shared`, and gives the additions a fixed order. Of an utterance's tiles in a
+  // window only the first adds to `data`. The others wait here, and a second kernel adds them.
+  float* waiting = nullptr;
 };
 RowSums take_row_sums(const JointBackwardProblem& problem, bool shared, WorkspaceCutter& cutter);
+// RowSums::waiting, for windows of up to `nodes` nodes.
+float* take_waiting_sums(const JointBackwardProblem& problem, int64_t nodes,
+                         WorkspaceCutter& cutter);
 // Writes df for the window's frames, and their part of the sums.
 void launch_joint_gradient(const JointBackwardProblem& problem, const NodeTable& table,
                            Window window, RowSums sums, void* stream);

@@ -3281,6 +3281,9 @@ Base.@kwdef struct JointLossBackwardArgs
     fastemit::Float64 = 0
     clamp::Float64 = 0
     workspace::Tensor = nothing
+    # 1: the same call on the same kind of device gives the same bits. With 0, on a GPU,
+    # the order of the sums of dg and dbias, and so their last bit, may vary.
+    deterministic::Bool = false
 end
 
 lower(call::Call, args::JointLossBackwardArgs) =
@@ -3295,6 +3298,7 @@ lower(call::Call, args::JointLossBackwardArgs) =
         clamp = args.clamp,
         workspace = lower_memory(call, :workspace, args.workspace),
         workspace_bytes = byte_count(args.workspace),
+        deterministic = args.deterministic,
     )
 
 "`fastattn_transducer_plan_create`."

@@ -759,7 +759,7 @@ Base.@kwdef struct fastattn_transducer_joint_loss_forward_args
 end
 
 Base.@kwdef struct fastattn_transducer_joint_loss_backward_args
-    struct_size::UInt64 = 688
+    struct_size::UInt64 = 696
     forward::Ptr{fastattn_transducer_joint_loss_forward_args} = C_NULL
     dcosts::fastattn_tensor = fastattn_tensor()
     df::fastattn_tensor = fastattn_tensor()
@@ -770,6 +770,8 @@ Base.@kwdef struct fastattn_transducer_joint_loss_backward_args
     clamp::Float64 = 0
     workspace::Ptr{Cvoid} = C_NULL
     workspace_bytes::UInt64 = 0
+    deterministic::Int32 = 0
+    reserved::Int32 = 0
 end
 
 const fastattn_rwkv_mm8_one_args = fastattn_rwkv_mm8_seq_args

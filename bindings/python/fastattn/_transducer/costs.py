@@ -74,6 +74,10 @@ class Costs(Function):
         """The plan, and the forward fields that only this kind has."""
         raise NotImplementedError
 
+    def backward_fields(self, arrays: Arrays) -> dict[str, Any]:
+        """The backward fields that only this kind has."""
+        return {}
+
     def check(self, arrays: Arrays, named: Named) -> None:
         if not -self.classes(named) <= self.blank < self.classes(named):
             raise ArgumentError(
@@ -115,6 +119,7 @@ class Costs(Function):
             "forward": ctypes.addressof(forward),
             "fastemit": self.fastemit,
             "clamp": self.clamp,
+            **self.backward_fields(context.arrays),
         }
         operation.run(context, plan, operation.pack(context.arrays, named, **fields))
 

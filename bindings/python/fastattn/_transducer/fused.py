@@ -60,6 +60,9 @@ class _JointLoss(Costs, Random):
                 named[name] = arrays.cast(named[name], dtype)
         return plan, self.dropout_fields(arrays, named)
 
+    def backward_fields(self, arrays: Arrays) -> dict[str, Any]:
+        return {"deterministic": arrays.is_deterministic()}
+
 
 def _prepare(
     arrays: Arrays,
@@ -102,7 +105,8 @@ def rnnt_joint_loss(
     """rnnt_loss(rnnt_joint(f, g) @ weight.T + bias), storing neither the joint nor the logits.
 
     With PyTorch tensors it is differentiable in f, g, weight and bias. Under torch.autocast it
-    works in the autocast type. The keywords are those of `rnnt_joint` and `rnnt_loss`.
+    works in the autocast type, and under torch.use_deterministic_algorithms its gradients repeat
+    bit for bit. The keywords are those of `rnnt_joint` and `rnnt_loss`.
 
     Args:
         f, g: [B, T, H] and [B, G, H]; float16, bfloat16 or float32.

@@ -933,8 +933,10 @@ pub struct fastattn_transducer_joint_loss_backward_args {
     pub clamp: f64,
     pub workspace: *mut c_void,
     pub workspace_bytes: u64,
+    pub deterministic: i32,
+    pub reserved: i32,
 }
-zero_default!(fastattn_transducer_joint_loss_backward_args, 688, struct_size);
+zero_default!(fastattn_transducer_joint_loss_backward_args, 696, struct_size);
 
 pub type fastattn_rwkv_mm8_one_args = fastattn_rwkv_mm8_seq_args;
 pub type fastattn_rwkv_att_one_args = fastattn_rwkv_att_seq_args;

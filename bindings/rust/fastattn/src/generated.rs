@@ -3820,6 +3820,9 @@ pub mod transducer {
         pub fastemit: f64,
         pub clamp: f64,
         pub workspace: TensorMut<'a>,
+        /// 1: the same call on the same kind of device gives the same bits. With 0, on a
+        /// GPU, the order of the sums of dg and dbias, and so their last bit, may vary.
+        pub deterministic: bool,
     }
 
     impl Lower for JointLossBackwardArgs<'_> {
@@ -3837,6 +3840,7 @@ pub mod transducer {
             raw.clamp = self.clamp;
             (raw.workspace, raw.workspace_bytes) =
                 call.memory("workspace", self.workspace)?;
+            raw.deterministic = self.deterministic.into();
             Ok(raw)
         }
     }
