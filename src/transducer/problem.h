@@ -83,6 +83,9 @@ struct LossProblem {
   bool log_probabilities;
   NodeTensor logits;
   NodeTensor dlogits;  // backward
+  // Only in the GPU's fused loss: [V], contiguous. It is added in fp32, since in 16 bits a large
+  // one would leave nothing of the logits.
+  const void* bias = nullptr;
 };
 
 struct FusedProblem {

@@ -85,6 +85,18 @@ def test_fused_backward_uses_probabilities_that_sum_to_one(backend_device, shift
         assert_near(costs, speech.costs(uniform, batch[0], 0))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_fused_logits_survive_a_bias_that_16_bits_would_round_them_to(backend_device, dtype):
+    f, g, weight, bias = speech.model(64, 130, dtype=dtype, device=backend_device)
+    batch = speech.labelled(130, backend_device)
+    shifted, plain = (
+        fastattn.rnnt_joint_loss_and_gradients(f, g, weight, bias, *batch, blank=0)
+        for bias in (torch.full_like(bias, -1e4), torch.zeros_like(bias))
+    )
+    for actual, expected in zip(shifted, plain, strict=True):
+        assert_near(actual.to(dtype), expected, units=4)
+
+
 @pytest.mark.parametrize("masked", ["blank", "label", "all"])
 @pytest.mark.parametrize("value", [-1e9, -1e15, -1e29])
 def test_posteriors_of_improbable_alignments_sum_to_one(device, value, masked):

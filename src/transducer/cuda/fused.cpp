@@ -104,6 +104,7 @@ class Pipeline {
     padded_.features = round_up(p_.joint.features, 8);
     padded_.pitch = chunk_.h_pitch = padded_.features + (bias_on_chip_ ? 0 : 8);
     padded_.data = cutter_.take<char>(element_size() * padded_.classes * padded_.pitch);
+    padded_.bias = cutter_.take<char>(element_size() * padded_.classes);
     chunk_.logit_pitch = round_up(p_.loss.classes, 64);
 
     const int64_t row_bytes = element_size() * (chunk_.h_pitch + chunk_.logit_pitch);
@@ -181,10 +182,10 @@ class Pipeline {
     void* const stream = launch.stream;
     launch_joint({p_.dtype, p_.batch, p_.joint, as_nodes(h(), rows.window), {}, 0}, rows, launch);
     pad_features(p_, padded_, chunk_.h, rows.count, stream);
-    matmul({logits(), h(), weight().transposed(), rows.count, padded_.classes, padded_.pitch},
+    matmul({logits(), h(), weight().transposed(), rows.count, padded_.classes, padded_.features},
            uses_blas_, stream);
     const NodeTensor nodes = as_nodes(logits(), rows.window);
-    return {p_.dtype, p_.batch, p_.loss, false, nodes, nodes};
+    return {p_.dtype, p_.batch, p_.loss, false, nodes, nodes, padded_.bias};
   }
 
   void add_weight_gradient(int64_t rows, void* stream) const {

@@ -24,8 +24,21 @@ __device__ int32_t team_row(const Team& team) {
   return static_cast<int32_t>(blockIdx.x) * team.count() + team.index();
 }
 
-template <class T>
-__global__ void __launch_bounds__(kThreads, 4)
+// Gives a function from a slot of the share to its logit.
+template <bool kBiased, class T, class Share>
+__device__ __forceinline__ auto load_logits(const LossProblem& p, const Share& share,
+                                            const RowView<const T>& z, int count) {
+  const auto loaded = share.load(z, count);
+  if constexpr (kBiased) {
+    const auto bias = share.load(RowView<const T>{static_cast<const T*>(p.bias), 1}, count);
+    return [=](int slot) { return loaded.get(slot) + bias.get(slot); };
+  } else {
+    return [=](int slot) { return loaded.get(slot); };
+  }
+}
+
+template <class T, bool kBiased>
+__global__ void __launch_bounds__(kThreads, kBiased ? 3 : 4)
     normalizer_kernel(const __grid_constant__ Params params) {
   using Share = RowShare<kChunks<T>>;
   const LossProblem& p = params.problem;
@@ -49,23 +62,27 @@ __global__ void __launch_bounds__(kThreads, 4)
     const int classes = live ? p.loss.classes : 0;
     for (int segment = 0; segment < Share::segments(team, classes); ++segment) {
       const Share share(team, classes, z.lead(), segment);
-      const auto loaded = share.load(z, classes);
+      const auto logit = load_logits<kBiased>(p, share, z, classes);
       float top = peak;
-      share.for_each([&](int slot) { top = fmaxf(top, loaded.get(slot)); });
+      share.for_each([&](int slot) { top = fmaxf(top, logit(slot)); });
       raise(top);
       float sum = 0;
-      share.for_each([&](int slot) { sum += weight(loaded.get(slot)); });
+      share.for_each([&](int slot) { sum += weight(logit(slot)); });
       total += sum;
     }
     raise(team.max(peak));
     total = team.sum(total);
   }
-  if (reports)
-    p.loss.saved[node.index] =
-        make_record(peak, total, *z.at(p.loss.blank), *z.at(max(label, 0)), label);
+  if (!reports) return;
+  const auto logit_of = [&](int v) {
+    const float value = *z.at(v);
+    return kBiased ? value + static_cast<float>(static_cast<const T*>(p.bias)[v]) : value;
+  };
+  p.loss.saved[node.index] =
+      make_record(peak, total, logit_of(p.loss.blank), logit_of(max(label, 0)), label);
 }
 
-template <class T>
+template <class T, bool kBiased>
 __global__ void __launch_bounds__(kThreads, 3)
     gradient_kernel(const __grid_constant__ Params params) {
   using Share = RowShare<kChunks<T>>;
@@ -83,11 +100,11 @@ __global__ void __launch_bounds__(kThreads, 3)
 
   for (int segment = 0; segment < Share::segments(team, p.loss.classes); ++segment) {
     const Share share(team, p.loss.classes, dz.lead(), segment);
-    const auto loaded = share.load(z, reads ? p.loss.classes : 0);
+    const auto logit = load_logits<kBiased>(p, share, z, reads ? p.loss.classes : 0);
     float values[Share::kSlots];
 #pragma unroll
     for (int slot = 0; slot < Share::kSlots; ++slot) {
-      values[slot] = spread * weight_below(peak, loaded.get(slot));
+      values[slot] = spread * weight_below(peak, logit(slot));
     }
     share.at_position(p.loss.blank, [&](int slot) { values[slot] -= own.blank; });
     share.at_position(own.label, [&](int slot) { values[slot] -= own.emit; });
@@ -106,18 +123,28 @@ void launch_teams(const LossProblem& problem, const NodeRows& rows, int length, 
                                Params{problem, rows, team});
 }
 
+// Calls body(T{}, whether there is a bias).
+template <class Body>
+void with_logits(const LossProblem& problem, const Body& body) {
+  cuda::with_float_type(problem.dtype, [&](auto type) {
+    if (problem.bias != nullptr) return body(type, std::true_type());
+    body(type, std::false_type());
+  });
+}
+
 }  // namespace
 
 void launch_normalizers(const LossProblem& problem, const NodeRows& rows, void* stream) {
   const int length = problem.log_probabilities ? 0 : problem.loss.classes;
-  cuda::with_float_type(problem.dtype, [&]<class T>(T) {
-    launch_teams<normalizer_kernel<T>, kChunks<T>>(problem, rows, length, stream);
+  with_logits(problem, [&]<class T, class Biased>(T, Biased) {
+    launch_teams<normalizer_kernel<T, Biased::value>, kChunks<T>>(problem, rows, length, stream);
   });
 }
 
 void launch_logit_gradient(const LossProblem& problem, const NodeRows& rows, void* stream) {
-  cuda::with_float_type(problem.dtype, [&]<class T>(T) {
-    launch_teams<gradient_kernel<T>, kChunks<T>>(problem, rows, problem.loss.classes, stream);
+  with_logits(problem, [&]<class T, class Biased>(T, Biased) {
+    launch_teams<gradient_kernel<T, Biased::value>, kChunks<T>>(problem, rows, problem.loss.classes,
+                                                                stream);
   });
 }
 

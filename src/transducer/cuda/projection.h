@@ -6,10 +6,10 @@
 namespace fastattn::transducer {
 
 // For cuBLAS: [classes][pitch], padded with zeros to aligned sizes. Where the pitch has room past
-// `features`, that column is the bias, and h has ones there: so the products take care of the bias
-// and of its gradient.
+// `features`, h has ones in that column, so that dweight's product gives dbias too.
 struct PaddedWeight {
   void* data;
+  void* bias;  // [classes], zeros if the call has none
   int32_t classes, features, pitch;
 };
 

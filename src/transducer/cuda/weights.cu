@@ -24,9 +24,10 @@ __global__ void pad_weight_kernel(const __grid_constant__ Params params) {
                feature = static_cast<int>(i % params.padded.pitch);
     float value = 0;
     if (v < p.loss.classes && feature < p.joint.features) value = element(p.weight, v, feature);
-    if (v < p.loss.classes && feature == params.padded.features && p.bias.data != nullptr)
-      value = element(p.bias, v, 0);
     cuda::store_float(params.padded.data, p.dtype, i, value);
+    if (feature != 0) continue;
+    const bool has_bias = v < p.loss.classes && p.bias.data != nullptr;
+    cuda::store_float(params.padded.bias, p.dtype, v, has_bias ? element(p.bias, v, 0) : 0.0F);
   }
 }
 
