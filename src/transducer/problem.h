@@ -58,11 +58,12 @@ struct JointBackwardProblem {
 
 // What forward saves for each node, by packed row.
 struct alignas(16) NodeRecord {
-  float normalizer;  // log-sum-exp of the logits; +inf where they are all -inf
   // First the log-probabilities of leaving by the blank and by the label, and once the lattice is
   // done the posteriors K and E, before FastEmit.
   float blank, emit;
-  int32_t label;  // -1 in the last predictor row
+  // softmax(z)[v] = exp(z[v] - peak) / total, which only a GPU keeps. One float could not hold
+  // peak + log(total) when the logits are large. Where they are all -inf, the peak is +inf.
+  float peak = 0, total = 1;
 };
 
 // What both losses share, in both directions.
@@ -82,6 +83,9 @@ struct LossProblem {
   bool log_probabilities;
   NodeTensor logits;
   NodeTensor dlogits;  // backward
+  // Only in the GPU's fused loss: [V], contiguous. It is added in fp32, since in 16 bits a large
+  // one would leave nothing of the logits.
+  const void* bias = nullptr;
 };
 
 struct FusedProblem {
@@ -91,8 +95,9 @@ struct FusedProblem {
   Loss loss;
   StridedMatrix weight;  // [V, H]
   StridedMatrix bias;    // [V, 1]
-  Rows df, dg;           // backward, as are the next two
+  Rows df, dg;           // backward, as is the rest
   StridedMatrix dweight, dbias;
+  bool deterministic;
 };
 
 }  // namespace fastattn::transducer

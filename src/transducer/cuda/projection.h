@@ -6,10 +6,10 @@
 namespace fastattn::transducer {
 
 // For cuBLAS: [classes][pitch], padded with zeros to aligned sizes. Where the pitch has room past
-// `features`, that column is the bias, and h has ones there: so the products take care of the bias
-// and of its gradient.
+// `features`, h has ones in that column, so that dweight's product gives dbias too.
 struct PaddedWeight {
   void* data;
+  void* bias;  // [classes], zeros if the call has none
   int32_t classes, features, pitch;
 };
 
@@ -33,8 +33,8 @@ void finish_weight_gradients(const FusedProblem& problem, const PaddedWeight& we
 inline constexpr int kProjectionNodes = 128, kProjectionClasses = 128, kProjectionSlab = 64;
 inline constexpr int kProjectionMostFeatures = 640;  // h for a tile of nodes stays in shared memory
 
-// For the Hopper kernel: [tiles][slabs] images of shared-memory tiles, and the bias in base 2, with
-// -inf for the classes that pad the last tile.
+// For the Hopper kernel: [tiles][slabs] images of shared-memory tiles, and the bias, with -inf
+// for the classes that pad the last tile.
 struct TiledWeight {
   void* images;
   float* bias;
@@ -53,7 +53,7 @@ struct ChunkBuffers {
   int32_t h_pitch, logit_pitch;
 };
 
-// Writes both buffers, with zeros for rows that are not live, and adds to sums.bias.
+// Writes both buffers, with zeros for rows that are not live, and adds to sums.bias if any.
 void project_backward(const FusedProblem& problem, const TiledWeight& weight, const NodeRows& rows,
                       const ChunkBuffers& chunk, const WeightSums& sums, const Launch& launch);
 
