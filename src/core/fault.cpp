@@ -1,5 +1,7 @@
 #include "core/fault.h"
 
+#include <bit>
+
 #include "core/error.h"
 
 namespace fastattn {
@@ -23,6 +25,13 @@ std::string describe(const Fault& fault) {
     case Rule::kNodesOverflow:
       return concat(fault.argument, " allows ", fault.limit, " nodes, too few for utterance ",
                     fault.index, " and those before it");
+    case Rule::kSharedSlot:
+      return concat(fault.argument, '[', fault.index, "] is ", fault.value,
+                    ", as is a later entry, but slots that are not negative must differ");
+    case Rule::kPositiveDecay:
+      return concat(fault.argument, " is ", std::bit_cast<float>(static_cast<int32_t>(fault.value)),
+                    " in sequence ", fault.index, ", token ", fault.column, ", head ", fault.limit,
+                    ", but must be at most 0: it is the logarithm of a decay from 0 to 1");
     case Rule::kNone:
       break;
   }

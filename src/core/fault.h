@@ -13,6 +13,8 @@ enum class Rule : int32_t {  // NOLINT(performance-enum-size): fills a field of 
   kTooLong,         // sequence `index` has `value` tokens, and `argument` allows `limit`
   kScoresOverflow,  // the scores of sequence `index` end past the `limit` elements of `argument`
   kNodesOverflow,   // the nodes of utterance `index` end past the `limit` that `argument` sets
+  kSharedSlot,      // argument[index] = value, and so is a later entry
+  kPositiveDecay,   // sequence `index`, token `column`, head `limit` has the float bits `value`
 };
 
 // Strings are static and on the host: a kernel only passes their addresses along. So they
