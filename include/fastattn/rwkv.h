@@ -9,8 +9,8 @@
  * `lengths` is optional INT32 [B]: tokens past a length are not read, leave the state alone and
  * give zeros. With the optional INT32 `slots` [B], the output states are pools of S rows, read
  * and updated in place at row slots[b], and the input states are absent. A negative slot touches
- * nothing and gives zeros; the caller keeps the others distinct. A length outside 0 to T, or a slot
- * of S or more, is a fault: that sequence's activations are NaN, and its state stays as it was.
+ * nothing and gives zeros. A length outside 0 to T, a slot of S or more, or one that another
+ * sequence has too, is a fault: that sequence's activations are NaN, and its state stays as it was.
  *
  * A backward call points to its forward call's arguments. It computes the states again, so it needs
  * the input state as it was, and refuses slots and a state that was updated in place. It does not
@@ -107,13 +107,11 @@ FASTATTN_API fastattn_status fastattn_rwkv_wkv4_backward_kernel_name(
  *   WKV-7:  S = S . diag(d) + outer(S . a, b) + outer(v, k);   then y = S . r
  *
  * WKV-5 is WKV-6 with one decay for all tokens. There is no factor of 1 / sqrt(N). Any d from 0 to
- * 1 is right, so log_decay may be -inf. The other inputs must be finite within a length.
+ * 1 is right, so log_decay may be -inf. A positive one within a length is a fault of its sequence,
+ * and in WKV-5 of every sequence with a token. The other inputs must be finite within a length.
  *
  * The streams are a padded batch [B, T, H, N], or a ragged one [T, H, N] with offsets. Rows outside
- * every sequence give zeros. Offsets that decrease or lie outside 0 to T are a fault.
- *
- * The tensor-core kernels round a copy of the state to the plan's type where it enters a product,
- * so with FLOAT16 the state and its gradient must lie within that type's range. */
+ * every sequence give zeros. Offsets that decrease or lie outside 0 to T are a fault. */
 
 typedef struct fastattn_rwkv_wkv6_forward_args {
   uint64_t struct_size;

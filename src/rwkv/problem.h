@@ -36,14 +36,20 @@ struct Batch {
   Strided<const int32_t> lengths = {}, slots = {};
   int32_t pool_rows = 0;
   const char *lengths_name = nullptr, *slots_name = nullptr;
+  // On a GPU, an operation's first kernel tells its later ones here which sequences share a slot.
+  bool* shared_slots = nullptr;
 
   [[nodiscard]] FASTATTN_PORTABLE int32_t rows() const { return count * tokens; }
   [[nodiscard]] FASTATTN_PORTABLE Member member(int b) const {
+    return member(b, shared_slots != nullptr && shared_slots[b]);
+  }
+  [[nodiscard]] FASTATTN_PORTABLE Member member(int b, bool shares_slot) const {
     const int32_t length = lengths.data != nullptr ? lengths[b] : tokens;
     const int32_t row = slots.data != nullptr ? slots[b] : b;
     if (slots.data != nullptr && row >= pool_rows) {
       return {0, -1, {Rule::kOutOfRange, slots_name, b, row, pool_rows - 1}};
     }
+    if (shares_slot) return {0, -1, {Rule::kSharedSlot, slots_name, b, row}};
     const int32_t state_row = row < 0 ? -1 : row;
     if (length < 0 || length > tokens)
       return {0, state_row, {Rule::kOutOfRange, lengths_name, b, length, tokens}};

@@ -116,6 +116,20 @@ def test_refusals_leave_the_state():
         assert rwkv.att(x.requires_grad_(), att)[0].isfinite().all()
 
 
+@pytest.mark.parametrize("block", [rwkv.att, rwkv.ffn])
+def test_equal_slots_are_a_fault(device, block):
+    weights, x = layer_on(device)[block is rwkv.ffn], normal(3, C, device=device)
+    _, pools = block(x, weights)
+    parts = pools if block is rwkv.att else [pools]
+    before, out = [part.clone() for part in parts], torch.empty_like(x)
+    with pytest.raises(fastattn.Error, match=r"slots\[1\] is 2, as is a later entry"):
+        block(-x, weights, pools, slots=torch.tensor([0, 2, 2], device=device), out=out)
+        fastattn.synchronize()
+    assert out[0].isfinite().all() and out[1:].isnan().all()
+    for part, old in zip(parts, before, strict=True):
+        assert (part != old).any(1).tolist() == [True, False, False]
+
+
 @pytest.fixture(params=["module", "torch.ops"])
 def ops(request):
     compat.register()

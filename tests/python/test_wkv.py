@@ -157,6 +157,43 @@ def test_slots_update_their_rows_only(device, version, tokens):
     assert_near(pool, wanted)
 
 
+@pytest.mark.parametrize("tokens", [1, T])
+@every_version
+def test_equal_slots_are_a_fault(backend_device, version, tokens):
+    *inputs, pool = draw(version, torch.bfloat16, backend_device)
+    inputs, before = streams_of(inputs, slice(None), slice(0, tokens)), pool.clone()
+    with pytest.raises(fastattn.Error, match=r"slots\[0\] is 2, as is a later entry"):
+        FUNCTIONS[version](*inputs, pool, slots=torch.tensor([2, 0, 2], device=backend_device))
+        fastattn.synchronize()
+    assert (pool != before).flatten(1).any(1).tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("version", [6, 7])
+def test_a_positive_log_decay_is_a_fault(backend_device, version, in_place):
+    *inputs, before = draw(version, torch.bfloat16, backend_device)
+    inputs[3][1, 40:, 1, 5:] = inputs[3][2] = 0.5
+    state = before.clone()
+    after = state if in_place else torch.empty_like(state)
+    message = "log_decay is 0.5 in sequence 1, token 40, head 1, but must be at most 0"
+    with pytest.raises(fastattn.Error, match=message):
+        FUNCTIONS[version](*inputs, state, state_out=after)
+        fastattn.synchronize()
+    assert (after != before).flatten(1).any(1).tolist() == [True, False, False]
+    with pytest.raises(fastattn.Error, match=message):
+        BACKWARDS[version](inputs[0], *inputs, before)
+        fastattn.synchronize()
+
+
+@pytest.mark.parametrize("version", [6, 7])
+def test_a_state_beyond_float16(backend_device, version):
+    zeros = torch.zeros(1, T, H, 64, dtype=torch.float16, device=backend_device)
+    state = torch.full((1, H, 64, 64), 1e5, device=backend_device)
+    rest = [zeros[0, 0]] if version == 6 else [zeros, zeros]
+    y, after = FUNCTIONS[version](zeros + 2**-10, zeros, zeros, zeros, *rest, state)
+    assert torch.equal(y, zeros + 6250) and torch.equal(after, state)
+
+
 @pytest.mark.gpu
 @every_version
 def test_a_graph_moves_the_state_on(version):

@@ -200,6 +200,13 @@ TEST_P(RwkvBlocks, Faults) {
                    {.batch = {3, 5, {6, 3, 2}, {0, 1, 5}}, .types = kBytes}});
 }
 
+TEST_P(RwkvBlocks, EqualSlots) {
+  check(device(), {{.batch = {5, 1, {}, {2, -1, 0, 2, -1}}, .in_place = true},
+                   {.batch = {3, 1, {}, {0, 4, 4}}, .types = kBytes},
+                   {.batch = {4, 20, {20, 9, 0, 17}, {1, 3, 1, 1}}},
+                   {.batch = {2, 0, {}, {1, 1}}}});
+}
+
 TEST_P(RwkvBlocks, EmptyTensors) {
   check(device(), {{{0, 1}}, {{0, 4}}, {{2, 0}}, {{2, 0, {}, {}, Carry::kOutputOnly}}});
 }

@@ -39,9 +39,9 @@ void check_replays(Device& device, fastattn_dtype weight_type, bool pooled) {
                                       : kFfnOne.run(call.plan.get(), device.stream(), &ffn);
   });
   EXPECT_EQ(call.errors(), "") << "capturing ran something";
-  // The pools have five rows, so the third step has a fault.
-  for (const Lengths& slots :
-       {Lengths{4, 0, 2}, Lengths{0, -1, 4}, Lengths{1, 5, 0}, Lengths{2, 3, 4}}) {
+  // The pools have five rows, so the third step has a fault, as has the fourth.
+  for (const Lengths& slots : {Lengths{4, 0, 2}, Lengths{0, -1, 4}, Lengths{1, 5, 0},
+                               Lengths{3, 1, 3}, Lengths{2, 3, 4}}) {
     batch.slots = slots;
     BlockResults exact{Sums(random.normals(element_count(shape), kHalf))}, plain = exact;
     x.write(exact.out.values);

@@ -87,6 +87,7 @@ void scan(fastattn_dtype dtype, const Sequences& batch, int sequence, int64_t ch
 }  // namespace
 
 bool Sequences::faulty(int b) const {
+  if (row(b) >= 0 && std::ranges::count(slots, row(b)) > 1) return true;
   return row(b) >= state_rows() || (!lengths.empty() && (lengths[b] < 0 || lengths[b] > tokens));
 }
 

@@ -227,6 +227,15 @@ TEST_P(RwkvWkv, Faults) {
                    {.batch = {2, 9, {10, 3}, {0, 1}}}});
 }
 
+TEST_P(RwkvWkv, EqualSlots) {
+  Lengths many(150);
+  for (int b = 0; b < 150; ++b) many[b] = b == 149 ? 70 : b;
+  check(device(), {{.batch = {5, 1, {}, {2, -1, 0, 2, -1}}},
+                   {.batch = {4, 20, {20, 9, 0, 21}, {1, 3, 1, 1}}},
+                   {.batch = {150, 1, {}, many}},
+                   {.batch = {2, 5, {}, {1, 1}}, .channels = 0}});
+}
+
 TEST_P(RwkvWkv, EmptyTensors) {
   check(device(), {{.batch = {0, 5}},
                    {.batch = {2, 0}},

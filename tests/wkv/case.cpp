@@ -1,5 +1,8 @@
 #include "wkv/case.h"
 
+#include <numeric>
+#include <span>
+
 namespace fastattn::test::wkv {
 namespace {
 
@@ -62,6 +65,54 @@ void draw_head(const Case& c, const Span& span, int64_t head, Random& random, By
   }
 }
 
+void make_run(const Case& c, const Span& span, int64_t head, Random& random, ByName<Values>& x) {
+  const auto [repeats, erase, noise] = *c.run;
+  const auto row = [&](Name name, int t) {
+    return std::span(&x[name][((span.first + t) * c.head_count() + head) * c.size], c.size);
+  };
+  const auto repeat = [&](Name name, double deviation) {
+    for (int t = 1; t < span.length; ++t) {
+      std::ranges::transform(row(name, 0), row(name, t).begin(), [&](double first) {
+        return first + noise * deviation * random.normal();
+      });
+    }
+  };
+  repeat(kA, 1 / std::sqrt(c.size));
+  if (repeats >= KeyRun::kTokens) repeat(kR, kDeviation), repeat(kV, kDeviation);
+  if (repeats == KeyRun::kTokensAndDy) repeat(kDy, kDeviation);
+  for (int t = 0; t < span.length; ++t) {
+    const std::span a = row(kA, t);
+    const double length = std::sqrt(std::inner_product(a.begin(), a.end(), a.begin(), 0.0));
+    for (int j = 0; j < c.size; ++j) {
+      a[j] /= length;
+      row(kB, t)[j] = -erase * a[j];
+      row(kK, t)[j] = 0.8 * row(kB, t)[j];
+    }
+  }
+}
+
+double huge_factor(Huge huge, Name name) {
+  constexpr double kLarge = 2e5, kSmall = 0x1p-10, kTiny = 0x1p-14;
+  const bool reads = name == kR || name == kDy, writes = name == kK || name == kV;
+  if (huge == Huge::kGradient) {
+    if (writes) return kSmall;
+    return name == kDstateOut ? kLarge : name == kState ? kTiny : 1;
+  }
+  if (reads) return kSmall;
+  if (name == kDstateOut) return kTiny;
+  if (huge == Huge::kState) return name == kState ? kLarge : 1;
+  return writes ? std::sqrt(kLarge) : 1;
+}
+
+void make_huge(const Case& c, ByName<Values>& x) {
+  for (const Name name : kInputs) {
+    const int64_t per_head = is_state(name) ? c.size * c.size : c.size;
+    for (int64_t i = 0; i < std::ssize(x[name]); ++i) {
+      if (i / per_head % c.head_count() == 0) x[name][i] *= huge_factor(c.huge, name);
+    }
+  }
+}
+
 }  // namespace
 
 const char* label(Name name) {
@@ -113,25 +164,37 @@ std::string Case::describe() const {
   const auto list = [](const Lengths& table) {
     return table.empty() ? "" : shape_text({table.begin(), table.end()});
   };
-  return text(
-      "wkv", version, ' ', type_name(dtype), " N=", size, " H=", head_count(),
-      batch.ragged ? " ragged" : " padded", " B=", batch.size, " T=", batch.queries.extent,
-      list(batch.queries.table),
-      " state=", slots.empty() ? kCarries.at(static_cast<int>(carry)) : "slots", list(slots),
-      kStateStorages.at(static_cast<int>(state_storage)),
-      " decay=", kDecays.at(static_cast<int>(decay)), decay == Decay::kLevel ? text(level) : "",
-      float_decay ? ":fp32" : "", float_u ? " u:fp32" : "", repeated ? " repeated" : "",
-      erase_at ? text(" erase-at=", *erase_at) : "", ' ', kStorages.at(static_cast<int>(storage)),
-      misaligned ? text(" misaligned-", label(*misaligned)) : "", pooled ? " pooled" : "",
-      " seed=", seed);
+  std::string special =
+      run ? text(" run=", int{run->repeats}, ',', run->erase, ',', run->noise) : "";
+  if (huge != Huge::kNothing) special += text(" huge=", static_cast<int>(huge));
+  for (const auto& [sequence, token, head, value] : growths)
+    special += text(" growth=", sequence, ',', token, ',', head, ',', value);
+  return text("wkv", version, ' ', type_name(dtype), " N=", size, " H=", head_count(),
+              batch.ragged ? " ragged" : " padded", " B=", batch.size, " T=", batch.queries.extent,
+              list(batch.queries.table),
+              " state=", slots.empty() ? kCarries.at(static_cast<int>(carry)) : "slots",
+              list(slots), kStateStorages.at(static_cast<int>(state_storage)),
+              " decay=", kDecays.at(static_cast<int>(decay)),
+              decay == Decay::kLevel ? text(level) : "", float_decay ? ":fp32" : "",
+              float_u ? " u:fp32" : "", repeated ? " repeated" : "",
+              erase_at ? text(" erase-at=", *erase_at) : "", special, ' ',
+              kStorages.at(static_cast<int>(storage)),
+              misaligned ? text(" misaligned-", label(*misaligned)) : "", pooled ? " pooled" : "",
+              " seed=", seed);
 }
 
 std::vector<Sequence> sequences(const Case& c) {
   std::vector<Sequence> result;
   for (auto [span, faulty] : place(c.batch, c.batch.queries)) {
     int row = c.slots.empty() ? static_cast<int>(result.size()) : c.slots[result.size()];
-    faulty = faulty || row >= c.state_rows();
-    if (row < 0 || row >= c.state_rows()) row = -1;
+    const bool bad_slot =
+        row >= c.state_rows() || (row >= 0 && std::ranges::count(c.slots, row) > 1);
+    if (row < 0 || bad_slot) row = -1;
+    faulty = faulty || bad_slot;
+    for (const Growth& growth : c.growths) {
+      const bool own = growth.sequence == std::ssize(result) && growth.token < span.length;
+      faulty = faulty || (row >= 0 && (c.version == 5 ? span.length > 0 : own));
+    }
     if (faulty || row < 0) span.length = 0;
     result.push_back({span, row, faulty});
   }
@@ -151,8 +214,17 @@ ByName<Values> draw_inputs(const Case& c) {
       x[name][i] = name == kDecay ? draw_decay(c, random, 0, i) : deviation * random.normal();
     }
   }
-  for (const Sequence& sequence : sequences(c)) {
-    for (int head = 0; head < c.head_count(); ++head) draw_head(c, sequence.span, head, random, x);
+  const std::vector<Sequence> all = sequences(c);
+  for (const Sequence& sequence : all) {
+    for (int head = 0; head < c.head_count(); ++head) {
+      draw_head(c, sequence.span, head, random, x);
+      if (c.run) make_run(c, sequence.span, head, random, x);
+    }
+  }
+  if (c.huge != Huge::kNothing) make_huge(c, x);
+  for (const auto& [sequence, token, head, value] : c.growths) {
+    const int64_t row = c.version == 5 ? 0 : all[sequence].span.first + token;
+    x[kDecay][(row * c.head_count() + head + 1) * c.size - 1] = value;
   }
   for (const Name name : kInputs) round_all(c.type(name), x[name]);
   return x;

@@ -70,6 +70,23 @@ enum class StateStorage : uint8_t {
   kUnlike,  // misaligned, and no two have the same strides
 };
 
+// One key throughout, which each token erases with b = -erase * a and writes with k along b.
+struct KeyRun {
+  enum Repeats : uint8_t { kKeys, kTokens, kTokensAndDy };
+  Repeats repeats;
+  double erase;
+  double noise = 0;  // relative, of what repeats
+};
+
+// What lies beyond float16's range in the first head, while its streams' results do not.
+enum class Huge : uint8_t { kNothing, kState, kGradient, kWrites };
+
+// A positive log_decay, in the last channel. WKV-5's applies to every sequence.
+struct Growth {
+  int sequence, token, head;
+  double value = 0.5;
+};
+
 struct Case {
   int version = 7;
   fastattn_dtype dtype = kBfloat;
@@ -84,6 +101,9 @@ struct Case {
   bool repeated = false;                      // runs of tokens have nearly the same kappa
   // The state is huge, and unseen until this token of each sequence erases it with d = 0.
   std::optional<int> erase_at;
+  std::optional<KeyRun> run;
+  Huge huge = Huge::kNothing;
+  std::vector<Growth> growths;
   uint64_t seed = 1;
 
   Storage storage = Storage::kContiguous;

@@ -49,11 +49,20 @@ TEST_P(Wkv67Cuda, GraphReplaysWithNewLengths) {
 
 TEST_P(Wkv67Cuda, GraphReplaysWithNewSlots) {
   Cases cases;
-  // The pool has five rows, so the third step has a fault.
-  for (const Lengths& slots : {Lengths{4, 0, 2}, {0, -1, 4}, {1, 5, 0}, {2, 3, 4}}) {
+  // The pool has five rows, so the third step has a fault, as has the fourth.
+  for (const Lengths& slots : {Lengths{4, 0, 2}, {0, -1, 4}, {1, 5, 0}, {3, 1, 3}, {2, 3, 4}}) {
     cases.push_back({.batch = full(3, 1), .slots = slots});
   }
   for (const int version : {6, 7}) expect_replays(device(), cases, version, true);
+}
+
+TEST_P(Wkv67Cuda, GraphReplaysForgetEarlierValues) {
+  for (const Carry carry : {Carry::kBoth, Carry::kInPlace}) {
+    Cases cases(4, {.dtype = kHalf, .size = 32, .batch = full(2, 100), .carry = carry});
+    cases[1].growths = {{1, 50, 2}};
+    cases[2].huge = Huge::kState;
+    for (const int version : {6, 7}) expect_replays(device(), cases, version, version == 6);
+  }
 }
 
 }  // namespace

@@ -172,9 +172,11 @@ Reference solve(const Case& c, ByName<Values> inputs) {
   return reference;
 }
 
-double tolerance(fastattn_dtype dtype) {
-  if (dtype == kFloat) return 1e-5;
-  return dtype == kHalf ? 5e-3 / 8 : 5e-3;  // float16 has three more bits
+double tolerance(const Case& c) {
+  if (c.dtype == kFloat) return 1e-5;
+  double limit = 5e-3;
+  if (c.run) limit = c.run->erase > 1 ? 2e-2 : 1e-2;
+  return c.dtype == kHalf ? limit / 8 : limit;  // float16 has three more bits
 }
 
 Verdict judge(const Case& c, const Reference& reference, Name name, const Values& got) {
@@ -189,7 +191,7 @@ Verdict judge(const Case& c, const Reference& reference, Name name, const Values
   }
   count = std::max(count, 1.0);
   const double scale = std::max(std::sqrt(squares / count), smallest_term(c.dtype));
-  const double limit = tolerance(c.dtype);
+  const double limit = tolerance(c);
   Verdict verdict{std::sqrt(error_squares / count) / scale, 0};
 
   int64_t worst = 0, bad = 0, nans = 0, first = 0, last = 0;

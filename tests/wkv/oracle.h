@@ -16,7 +16,7 @@ Reference solve(const Case& c, ByName<Values> inputs);
 inline Reference make_reference(const Case& c) { return solve(c, draw_inputs(c)); }
 
 // The most that the root mean square of a tensor's errors may be, relative to that of its values.
-double tolerance(fastattn_dtype dtype);
+double tolerance(const Case& c);
 
 // One element's error may be this many tolerances of the tensor's root mean square, or of half the
 // largest magnitude in its row if that is more.

@@ -76,7 +76,7 @@ TEST(Wkv67Oracle, RuleRejectsPlantedFaults) {
   // One element is too few to move the root mean square.
   Values wrong = rounded;
   wrong[((100 + 17) * 2 + 1) * 64 + 5] += 0.4;
-  EXPECT_LT(judge(c, reference, kY, wrong).error, tolerance(c.dtype));
+  EXPECT_LT(judge(c, reference, kY, wrong).error, tolerance(c));
   EXPECT_NE(failure(wrong).find("batch 1 token 17/99 head 1 channel 5"), std::string::npos);
 
   for (const auto& [index, value] : {std::pair{size_t{0}, kNan}, {rounded.size() - 1, 1e-30}}) {

@@ -1,6 +1,8 @@
 // Forward and backward against the oracle. The tuned kernels take chunks of 16 tokens, and with few
 // heads split a sequence of more than 384 into segments. The general one stages 8 tokens, and its
 // backward keeps the state of every 32nd.
+#include <numeric>
+
 #include "wkv/call.h"
 
 namespace fastattn::test::wkv {
@@ -92,6 +94,50 @@ TEST_P(Wkv67, RepeatedTokens) {
         in_every_type(Cases{
             {.batch = full(1, 100), .repeated = true},
             {.batch = full(1, 70), .decay = Decay::kLevel, .level = -0.01, .repeated = true}}));
+}
+
+// What each token writes, the next one erases, so the chunk's sums cancel.
+TEST_P(Wkv67, RunsOfOneKey) {
+  Cases cases;
+  for (const KeyRun::Repeats repeats : {KeyRun::kKeys, KeyRun::kTokens, KeyRun::kTokensAndDy}) {
+    for (const double erase : {1.0, 1.9}) {
+      for (const auto& [level, noise, tokens] :
+           {std::tuple{0.0, 0.0, 100}, {-0.01, 0.0, 100}, {-0.003, 0.05, 100}, {-0.01, 0.0, 400}}) {
+        cases.push_back({.heads = 4,
+                         .batch = full(1, tokens),
+                         .carry = tokens == 100 ? Carry::kFresh : Carry::kNone,
+                         .decay = Decay::kLevel,
+                         .level = level,
+                         .run = KeyRun{repeats, erase, noise}});
+      }
+    }
+  }
+  check(device(), cases);
+  for (Case& c : cases) c.dtype = kHalf;
+  check(device(), cases);
+}
+
+// In the split sequences, a huge state or gradient has faded before the last segment that it meets.
+TEST_P(Wkv67, SanitizeStatesBeyondFloat16) {
+  const Case slow{.dtype = kHalf,
+                  .size = 32,
+                  .heads = 2,
+                  .decay = Decay::kLevel,
+                  .level = -0.02,
+                  .float_decay = true,
+                  .float_u = true};
+  Cases cases;
+  for (const Huge huge : {Huge::kState, Huge::kGradient, Huge::kWrites}) {
+    for (const Batch& batch : {with_lengths(40, {40, 0, 7}), with_margin({5, 400})}) {
+      for (const Carry carry : {Carry::kBoth, Carry::kInPlace}) {
+        Case& c = cases.emplace_back(slow);
+        c.huge = huge, c.batch = batch, c.carry = carry;
+      }
+    }
+  }
+  Case& pooled = cases.emplace_back(slow);
+  pooled.huge = Huge::kState, pooled.batch = ragged({390, 20, 9}), pooled.slots = {3, 0, -1};
+  check(device(), in_versions(cases, {5, 6, 7}));
 }
 
 TEST_P(Wkv67, SplitSequences) {
@@ -218,6 +264,42 @@ TEST_P(Wkv67, SanitizeFaults) {
   cases.push_back({.size = 32, .batch = full(3, 1), .slots = {4, 5, 0}});
   cases.push_back({.size = 32, .batch = ragged({18, 4, 3}), .slots = {1, INT32_MAX, -1}});
   cases.push_back({.size = 32, .batch = with_lengths(9, {10, 9, 3}), .slots = {1, 2, 3}});
+  check(device(), in_alternate_types(in_versions(cases, {5, 6, 7})));
+}
+
+TEST_P(Wkv67, SanitizeEqualSlots) {
+  Lengths many(300);
+  std::iota(many.begin(), many.end(), 0);
+  many.back() = 40;
+  const Cases cases{{.size = 32, .batch = full(5, 1), .slots = {2, -1, 0, 2, -1}},
+                    {.size = 32, .batch = with_lengths(20, {20, 9, 0, 17}), .slots = {1, 3, 1, 1}},
+                    {.size = 32, .heads = 2, .batch = ragged({400, 4, 390}), .slots = {4, 4, 0}},
+                    {.size = 8, .heads = 1, .batch = full(300, 1), .slots = many}};
+  check(device(), in_alternate_types(in_versions(cases, {5, 6, 7})));
+}
+
+TEST_P(Wkv67, SanitizePositiveDecays) {
+  const Case small{.size = 32, .heads = 3};
+  Cases cases;
+  const auto add = [&](const Batch& batch, const std::vector<Growth>& growths) -> Case& {
+    Case& c = cases.emplace_back(small);
+    c.batch = batch, c.growths = growths;
+    return c;
+  };
+  for (const Carry carry : {Carry::kBoth, Carry::kInPlace}) {
+    add(full(3, 1), {{1, 0, 2}}).carry = carry;
+    add(with_lengths(35, {35, 20, 0}), {{1, 19, 1, 0x1p-24}}).carry = carry;
+    add(with_lengths(400, {390, 400}), {{1, 399, 2, kInfinity}}).carry = carry;
+    add(with_margin({18, 0, 400, 5}), {{2, 0, 0}, {3, 4, 1}}).carry = carry;
+  }
+  add(ragged({20, 9, 30}), {{0, 19, 0}}).slots = {4, 1, 0};
+  add(full(2, 100), {{0, 70, 1}}).storage = Storage::kStrided;
+  add(full(2, 100), {{1, 99, 2, 1e-30}}).float_decay = true;
+  add(full(2, 3), {{1, 2, 2}}).size = 128;
+  // These are no faults: padding, a row outside every sequence, and a sequence without a slot.
+  add(with_lengths(100, {99, 100}), {{0, 99, 0}}).carry = Carry::kInPlace;
+  add(with_margin({20, 9}), {{1, 9, 0}}).carry = Carry::kInPlace;
+  add(full(2, 20), {{0, 3, 0}}).slots = {-1, 2};
   check(device(), in_alternate_types(in_versions(cases, {5, 6, 7})));
 }
 

@@ -1,1 +1,1 @@
-target_sources(fastattn PRIVATE blocks.cpp products.cpp quantize.cpp wkv.cpp)
+target_sources(fastattn PRIVATE blocks.cpp products.cpp quantize.cpp slots.cpp wkv.cpp)

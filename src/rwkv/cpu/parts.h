@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "cpu/parallel.h"
 #include "cpu/tile.h"
+#include "rwkv/cpu/slots.h"
 #include "rwkv/problem.h"
 
 namespace fastattn::rwkv {
@@ -40,8 +41,9 @@ inline cpu::Matrix sequence_of(const Tokens& tokens, int b) {
 class Members {
  public:
   explicit Members(const Batch& batch) : tokens_(batch.tokens) {
+    const std::vector<bool> shared = find_shared_slots(batch.slots, batch.count);
     for (int b = 0; b < batch.count; ++b) {
-      members_.push_back(batch.member(b));
+      members_.push_back(batch.member(b, shared[b]));
       starts_.push_back(rows() + members_.back().length);
     }
   }

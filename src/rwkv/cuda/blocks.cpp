@@ -7,8 +7,16 @@
 namespace fastattn::rwkv {
 namespace {
 
+// The batch, with room for what the first kernel finds out about its slots.
+Batch with_shared_slots(Run& run, Batch batch) {
+  bool* const shared = run.cutter.take<bool>(batch.count);
+  if (batch.slots.data != nullptr && batch.count > 1) batch.shared_slots = shared;
+  return batch;
+}
+
 // The products' inputs.
-std::array<StridedMatrix, 3> shift(Run& run, const Shift& stage) {
+std::array<StridedMatrix, 3> shift(Run& run, Shift stage, const Batch& batch) {
+  stage.batch = batch;
   std::array<StridedMatrix, 3> mixed{};
   for (int i = 0; i < std::max(stage.mix_count, 1); ++i)
     mixed[i] = take_rows(run, stage.x.dtype, stage.batch.rows(), stage.channels);
@@ -19,8 +27,8 @@ std::array<StridedMatrix, 3> shift(Run& run, const Shift& stage) {
 }  // namespace
 
 void run_gpu(const AttProblem& p, Run& run) {
-  const Batch& batch = p.shift.batch;
-  const auto mixed = shift(run, p.shift);
+  const Batch batch = with_shared_slots(run, p.shift.batch);
+  const auto mixed = shift(run, p.shift, batch);
   const auto [k, v, r] =
       multiply(run, batch, {{mixed[0], p.key}, {mixed[1], p.value}, {mixed[2], p.receptance}});
   const StridedMatrix gated = take_rows(run, p.out.dtype, batch.rows(), p.recurrence.channels);
@@ -31,8 +39,8 @@ void run_gpu(const AttProblem& p, Run& run) {
 }
 
 void run_gpu(const FfnProblem& p, Run& run) {
-  const Batch& batch = p.shift.batch;
-  const auto mixed = shift(run, p.shift);
+  const Batch batch = with_shared_slots(run, p.shift.batch);
+  const auto mixed = shift(run, p.shift, batch);
   const auto inner = multiply(run, batch, {{mixed[0], p.key}, {mixed[1], p.receptance}});
   const StridedMatrix hidden = take_rows(run, p.out.dtype, batch.rows(), p.key.outputs);
   if (run.launch != nullptr) {
@@ -48,8 +56,8 @@ void run_gpu(const FfnProblem& p, Run& run) {
 }
 
 void run_gpu(const HeadProblem& p, Run& run) {
-  multiply_into(run, p.shift.batch.count, {shift(run, p.shift)[0], p.weight}, p.logits, false,
-                false);
+  multiply_into(run, p.shift.batch.count, {shift(run, p.shift, p.shift.batch)[0], p.weight},
+                p.logits, false, false);
 }
 
 void run_gpu(const Mm8Problem& p, Run& run) {

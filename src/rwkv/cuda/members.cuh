@@ -1,13 +1,12 @@
 // What RWKV's kernels share on the device.
 #pragma once
 
-#include <climits>
-
 #include "cuda/any_chunk.cuh"
 #include "cuda/fault.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/numeric.cuh"
 #include "cuda/warp.cuh"
+#include "rwkv/cuda/slots.cuh"
 #include "rwkv/cuda/stages.h"
 
 namespace fastattn::rwkv {
@@ -19,16 +18,26 @@ __device__ inline void join_stream(bool first) {
   if (first) cuda::release_next_kernel();
 }
 
-// The grid's first warp does it.
-__device__ inline void record_first_fault(const Batch& batch, const FaultSink& sink) {
-  if (cuda::grid_thread() >= 32 || (batch.lengths.data == nullptr && batch.slots.data == nullptr))
+// The block calls it for a faulty sequence.
+static __device__ __noinline__ void record_if_first(const Batch& batch, int b,
+                                                    const FaultSink& sink) {
+  for (int other = 0; other <= b; ++other) {
+    const Member member = batch.member(other, shares_slot(batch.slots, batch.count, other));
+    if (!member.faulty()) continue;
+    if (other == b && threadIdx.x == 0) cuda::record_fault(sink, member.fault);
     return;
-  int own = INT_MAX;
-  for (int b = cuda::lane_index(); b < batch.count; b += 32) {
-    if (batch.member(b).faulty()) own = min(own, b);
   }
-  if (own == __reduce_min_sync(cuda::kAllLanes, own) && own != INT_MAX)
-    cuda::record_fault(sink, batch.member(own).fault);
+}
+
+// The verdict on sequence b in an operation's first kernel, whose whole block calls it. The one
+// block that `leads` the sequence passes it on to later kernels, and records the first fault.
+__device__ __forceinline__ Member admit(const Batch& batch, int b, bool leads,
+                                        const FaultSink& sink) {
+  const bool shares = shares_slot(batch.slots, batch.count, b);
+  const Member member = batch.member(b, shares);
+  if (leads && threadIdx.x == 0 && batch.shared_slots != nullptr) batch.shared_slots[b] = shares;
+  if (leads && member.faulty()) record_if_first(batch, b, sink);
+  return member;
 }
 
 // What a token past the length gives.

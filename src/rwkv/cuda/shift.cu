@@ -127,11 +127,10 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 4 : 2)
   const Shift& p = params.shift;
   if (blockIdx.x == 0) prefetch_vectors(p);
   join_stream(true);
-  record_first_fault(p.batch, params.faults);
   const uint32_t tokens = max(p.batch.tokens, 1);
   const auto row = static_cast<int>(blockIdx.x), first = static_cast<int>(threadIdx.x) * kWidth;
   const auto b = static_cast<int>(row / tokens), t = static_cast<int>(row % tokens);
-  const Member member = p.batch.member(b);
+  const Member member = admit(p.batch, b, t == 0, params.faults);
   const bool owns_state = t == 0 && member.state_row >= 0,
              saves = owns_state && p.state_out.data != nullptr;
   const auto old_state = [&](int c) {

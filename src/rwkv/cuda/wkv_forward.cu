@@ -11,11 +11,12 @@ struct Params : WkvStage {
   FaultSink faults;
 };
 
-// Returns false if there are no channels.
-__device__ bool begin(const Params& p) {
+// The block calls it, for its channels of sequence b.
+__device__ __forceinline__ Member begin(const Params& p, int b, int channels_in_block) {
   join_stream(p.first);
-  if (p.first) record_first_fault(p.batch, p.faults);
-  return p.recurrence.channels > 0;
+  if (!p.first) return p.batch.member(b);
+  const uint32_t across = max(ceil_div(p.recurrence.channels, channels_in_block), 1);
+  return admit(p.batch, b, blockIdx.x % across == 0, p.faults);
 }
 
 template <class T>
@@ -32,8 +33,8 @@ __global__ void __launch_bounds__(kSerialThreads) serial_kernel(const __grid_con
         cuda::prefetch_to_l2(&state_at(part, b, c));
     }
   }
-  if (!begin(p) || c >= recurrence.channels) return;
-  const Member member = p.batch.member(b);
+  const Member member = begin(p, b, kSerialThreads);
+  if (c >= recurrence.channels) return;
   const float w = decay_of(recurrence, c), u = recurrence.u[c];
   State state = load_state(recurrence.in, member.state_row, c);
 #pragma unroll 1
@@ -55,10 +56,10 @@ template <class T, class Y, int kSegmentTokens>
 __global__ void __launch_bounds__(kScanThreads, 16 / kSegmentTokens)
     scan_kernel(const __grid_constant__ Params p) {
   constexpr int kRoundTokens = kScanSegments * kSegmentTokens;
-  if (!begin(p)) return;
   const Recurrence& recurrence = p.recurrence;
   const ScanThread thread(recurrence.channels);
-  const Member member = p.batch.member(thread.b);
+  const Member member = begin(p, thread.b, kScanChannels);
+  if (recurrence.channels == 0) return;
   const float w = decay_of(recurrence, thread.channel), u = recurrence.u[thread.channel];
   // A summary is a state, and the decay over its tokens.
   const State initial = load_state(recurrence.in, member.state_row, thread.scan_channel);

@@ -96,6 +96,7 @@ class Checker {
     decay_ = operands_.add("log_decay", tensor, Access::kRead);
     decay_.require_dtype({problem_.dtype, FASTATTN_DTYPE_FLOAT32});
     problem_.decay_dtype = tensor.dtype;
+    problem_.batch.decay_name = "log_decay";
     if (problem_.version == 6 && decay_.rank() == 2) {
       decay_.require_shape({problem_.heads, problem_.size}, "[H, N]");
       problem_.log_decay = {decay_.data(), 0, 0, decay_.stride(0), decay_.stride(1)};

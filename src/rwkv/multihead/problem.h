@@ -22,25 +22,41 @@ struct Member {
   [[nodiscard]] FASTATTN_PORTABLE bool faulty() const { return fault.rule != Rule::kNone; }
 };
 
-// Every backend takes its verdict on offsets, lengths and slots from here.
+// What only a search can tell about a sequence.
+struct Flaws {
+  bool shares_slot = false;
+  bool grows = false;  // a log_decay is positive; the backend adds where to the fault
+};
+
+// Every backend takes its verdict on offsets, lengths, slots and decays from here.
 struct Batch {
   int32_t count;
   SequenceAxis axis;
   Strided<const int32_t> slots = {};
   int32_t pool_rows = 0;
-  const char* slots_name = nullptr;
+  const char *slots_name = nullptr, *decay_name = nullptr;
 
   [[nodiscard]] FASTATTN_PORTABLE int64_t total_rows() const { return axis.total_rows(count); }
 
   // `highest` is as for place().
-  [[nodiscard]] FASTATTN_PORTABLE Member member(int32_t index, int32_t highest) const {
+  [[nodiscard]] FASTATTN_PORTABLE Member member(int32_t index, int32_t highest, Flaws flaws) const {
     const auto [start, rows, length, fault] = place(axis, index, highest);
     const int32_t row = slots.data != nullptr ? slots[index] : index;
     if (slots.data != nullptr && row >= pool_rows)
       return {start, rows, 0, -1, {Rule::kOutOfRange, slots_name, index, row, pool_rows - 1}};
+    if (flaws.shares_slot) return {start, rows, 0, -1, {Rule::kSharedSlot, slots_name, index, row}};
+    if (flaws.grows && row >= 0 && length > 0)
+      return {start, rows, 0, row, {Rule::kPositiveDecay, decay_name, index}};
     return {start, rows, row < 0 ? 0 : length, row < 0 ? -1 : row, fault};
   }
 };
+
+// Completes a fault with the sequence's first positive log_decay, by head, token and channel.
+FASTATTN_PORTABLE void locate_decay(Fault& fault, int32_t head, int32_t token, float value) {
+  fault.limit = head;
+  fault.column = token;
+  fault.value = __builtin_bit_cast(int32_t, value);
+}
 
 // FLOAT32 [rows, H, value, key].
 struct States {

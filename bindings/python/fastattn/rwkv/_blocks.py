@@ -72,7 +72,7 @@ def att(
         state_out: where the new state goes. It may be `state`.
         lengths: int32 or int64 [B]. Tokens past a length leave the state alone and give zeros.
         slots: int32 or int64 [B]. `state` is then a pool [S, C], whose row slots[b] is updated in
-            place. A negative slot touches nothing and gives zeros; the others must be distinct.
+            place. A negative slot touches nothing and gives zeros. Sharing a row is a fault.
         out: where the result goes. It may be x.
         z: receives LayerNorm(x).
     """

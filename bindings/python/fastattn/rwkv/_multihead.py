@@ -181,13 +181,13 @@ def wkv7(
 
     Args:
         r, k, v, a, b: [B, T, H, N], or ragged [T, H, N]; float16, bfloat16 or float32; N <= 128.
-        log_decay: r's shape; r's type or float32. From -inf to 0.
+        log_decay: r's shape; r's type or float32. From -inf to 0; a positive one is a fault.
         state: float32 [B, H, N, N], as [value, key]. None is a fresh state of zeros.
         cu_seqlens: ragged only, and required: int32 or int64 offsets [B + 1].
         lengths: padded only: [B]. Tokens past a length leave the state alone and give zeros.
         state_out: receives the new state, and may be `state`. For inference only.
         slots: [B]. `state` is a pool [S, H, N, N], whose row slots[b] is updated in place. A
-            negative slot gives zeros; the others must be distinct. For inference only.
+            negative slot gives zeros. Sharing a row is a fault. For inference only.
 
     Returns:
         y, as r, and the new state or the pool.

@@ -1,1 +1,1 @@
-target_sources(fastattn PRIVATE head.cpp recurrence.cpp)
+target_sources(fastattn PRIVATE head.cpp members.cpp recurrence.cpp)

@@ -10,6 +10,7 @@
 #include "cpu/batch.h"
 #include "cpu/parallel.h"
 #include "rwkv/multihead/cpu/head.h"
+#include "rwkv/multihead/cpu/members.h"
 #include "rwkv/multihead/kernels.h"
 
 namespace fastattn::rwkv::multihead {
@@ -36,10 +37,10 @@ class Schedule {
   Schedule(const Problem& problem, const Launch& launch)
       : problem_(problem), threads_(launch.parallelism) {
     const SequenceAxis& axis = problem.batch.axis;
-    int32_t highest = 0, covered = 0;
+    const std::vector<Member> members = find_members(problem, threads_);
+    int32_t covered = 0;
     for (int32_t index = 0; index < problem.batch.count; ++index) {
-      if (axis.ragged) highest = std::max(highest, axis.entry(index));
-      const Member member = problem.batch.member(index, highest);
+      const Member& member = members[index];
       if (!faulty()) fault_ = member.fault;
       if (member.state_row >= 0) sequences_.push_back({index, 0, member});
       if (axis.ragged) add_gap({0, covered, member.start - covered, false});

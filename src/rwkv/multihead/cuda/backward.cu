@@ -7,8 +7,12 @@ namespace {
 // What is needed to the end of a chunk, while the next one arrives.
 struct Stage {
   Tile v, dy;
-  RoundedState state;
-  RoundedBlocks u;
+};
+
+// What the warps that hold values leave for those that hold keys.
+struct Handover {
+  RoundedState gradient;  // of the state after the chunk
+  Tile dz;                // with Z = A . S' + Mak . V
 };
 
 template <class T, int kVersion>
@@ -17,9 +21,15 @@ struct Shared {
 
   Chunk<T, kVersion, Sweep::kGradients> chunk;
   Stage stages[2];
-  RoundedState gradient;  // of the state after the chunk
-  Tile dz;                // with Z = A . S' + Mak . V
+  RoundedState state;  // this and u are needed late, and arrive during their own chunk
+  Recalled u;
   Tile dreaders[kPairs], dwriters[kPairs], dv, dlog_decay;
+
+  // It takes the place of the levels. WKV-6 has no dz, and no room for it.
+  __device__ __forceinline__ Handover& handover() {
+    static_assert(sizeof(chunk.levels) >= (kVersion == 7 ? sizeof(Handover) : sizeof(state)));
+    return reinterpret_cast<Handover&>(chunk.levels);
+  }
 };
 
 template <class Object>
@@ -35,49 +45,53 @@ __device__ __forceinline__ void fetch_whole(Object& to, const Object& from) {
 // The warp's values: takes the gradient through the chunk, and leaves dV and dZ.
 template <class T, int kVersion>
 __device__ __forceinline__ void retreat(StateRows& gradient, Shared<T, kVersion>& shared,
-                                        const Stage& stage) {
+                                        const Stage& stage, Watch<T>& watch) {
   const auto& chunk = shared.chunk;
-  store_rounded<T>(shared.gradient, gradient);
+  store_rounded<T>(shared.handover().gradient, gradient);
   const Block dy = by_channel(stage.dy, own_channels());
-  Square dv = read<T>(gradient, chunk.writers[0]), du{};
+  Square dv = read<T>(gradient, chunk.k()), du{};
   if constexpr (kVersion == 7) du = read<T>(gradient, chunk.b());
-  add_over_tokens<T>(dv.x, dy, chunk.matrices, kRk);
+  add_over_tokens<T>(dv.x, dy, chunk.m(), kRk);
   decay(gradient, chunk.total);
   write<T>(gradient, dy, chunk.r());
   if constexpr (kVersion == 7) {
     add_over_tokens<T>(du.x, dy, chunk.m(), kRb);
-    add_over_tokens<T>(dv.x, du, chunk.matrices, kSolved);
-    add_over_tokens<T>(du.x, Square{du}, chunk.m(), kInverse);
-    const Block dz = rounded<T>(du);
-    write<T>(gradient, dz, chunk.readers[1]);
-    store_by_channel(shared.dz, dz);
+    add_over_channels<T>(dv.x, du, chunk.m(), kSolved);
+    add_over_channels<T>(du.x, Square{du}, chunk.m(), kInverse);
+    const FineBlock dz = finely_rounded<T>(du);
+    write<T>(gradient, dz, chunk.a());
+    store_by_channel(shared.handover().dz, dz.high);
   }
+  watch.see(dv);
   store_by_channel(shared.dv, rounded<T>(dv));
 }
 
 // The gradients of a warp's keys, as [channel, token].
 template <int kPairs>
 struct KeyGradients {
+  using Matrix = std::conditional_t<kPairs == 2, FineBlock, Block>;
+
   Square readers[kPairs], writers[kPairs], log_decay;
-  Block matrices[kPairs][kPairs];  // of M, by reader and writer; only the lower triangles count
+  Matrix matrices[kPairs][kPairs];  // of M, by reader and writer; only the lower triangles count
 };
 
 // The sums over the values: the gradients of R, A, K, B, P and the matrices.
 template <class T, int kVersion, int kPairs>
-__device__ __forceinline__ KeyGradients<kPairs> sum_over_values(const Shared<T, kVersion>& shared,
+__device__ __forceinline__ KeyGradients<kPairs> sum_over_values(Shared<T, kVersion>& shared,
                                                                 const Stage& stage,
                                                                 const Keys<kPairs>& keys) {
+  const Handover& handover = shared.handover();
   KeyGradients<kPairs> result{};
   Square matrices[kPairs][kPairs]{}, overlap{};
 #pragma unroll
   for (int i = 0; i < kWidth / 16; ++i) {
-    const Block state = load_transposed(stage.state.values[i], thread_index() / 32);
-    const Block gradient = load_transposed(shared.gradient.values[i], thread_index() / 32);
+    const Block state = load_transposed(shared.state.values[i], thread_index() / 32);
+    const Block gradient = load_transposed(handover.gradient.values[i], thread_index() / 32);
     Block dread[kPairs], written[kPairs];
 #pragma unroll
     for (int p = 0; p < kPairs; ++p) {
-      dread[p] = by_token(p == 0 ? stage.dy : shared.dz, 16 * i);
-      written[p] = p == 0 ? by_token(stage.v, 16 * i) : load_transposed(stage.u, i);
+      dread[p] = by_token(p == 0 ? stage.dy : handover.dz, 16 * i);
+      written[p] = p == 0 ? by_token(stage.v, 16 * i) : load_transposed(shared.u.high, i);
     }
 #pragma unroll
     for (int p = 0; p < kPairs; ++p) {
@@ -86,11 +100,17 @@ __device__ __forceinline__ KeyGradients<kPairs> sum_over_values(const Shared<T, 
 #pragma unroll
       for (int q = 0; q < kPairs; ++q) add_product<T>(matrices[p][q].x, dread[p], written[q]);
     }
+    if constexpr (kVersion == 7) {
+      const Block low = load_transposed(shared.u.low, i);
+#pragma unroll
+      for (int p = 0; p < kPairs; ++p) add_product<T>(matrices[p][1].x, dread[p], low);
+    }
     add_product<T>(overlap.x, state, gradient);
   }
 #pragma unroll
   for (int i = 0; i < kPairs * kPairs; ++i)
-    result.matrices[i / kPairs][i % kPairs] = rounded<T>(matrices[i / kPairs][i % kPairs]);
+    result.matrices[i / kPairs][i % kPairs] =
+        rounded_to<T, kVersion == 7>(matrices[i / kPairs][i % kPairs]);
 
   // P's gradient is the diagonal of `overlap`, and every token's decay is a factor of P.
   const int column = cuda::lane_row() - cuda::lane_column();
@@ -105,15 +125,17 @@ __device__ __forceinline__ KeyGradients<kPairs> sum_over_values(const Shared<T, 
   return result;
 }
 
-// A mask of the thread's two entries of an 8 x 8 matrix, for which keep(row, column).
-template <class Keep>
-__device__ __forceinline__ uint32_t entries_where(const Keep& keep) {
-  return (keep(cuda::lane_row(), cuda::lane_column()) ? 0xFFFF : 0) |
-         (keep(cuda::lane_row(), cuda::lane_column() + 1) ? 0xFFFF0000 : 0);
+template <class Matrix>
+__device__ __forceinline__ Matrix diagonal_blocks(const Matrix& matrix, uint32_t mask) {
+  return each_piece(matrix, [&](const Block& block) {
+    return Block{{block.x[0] & mask, 0, 0, block.x[3] & mask}};
+  });
 }
 
-__device__ __forceinline__ Block diagonal_blocks(const Block& block, uint32_t mask) {
-  return {{block.x[0] & mask, 0, 0, block.x[3] & mask}};
+template <class Matrix>
+__device__ __forceinline__ Matrix other_blocks(const Matrix& matrix) {
+  return each_piece(matrix,
+                    [](const Block& block) { return Block{{0, block.x[1], block.x[2], 0}}; });
 }
 
 // Below the diagonal `lower`, and above it the transpose of `upper`.
@@ -123,6 +145,9 @@ __device__ __forceinline__ Block joined(const Block& lower, const Block& upper) 
     return (lower.x[i] & below) | (cuda::transposed(upper.x[i]) & ~below);
   };
   return {{both(0), lower.x[1], cuda::transposed(upper.x[1]), both(3)}};
+}
+__device__ __forceinline__ FineBlock joined(const FineBlock& lower, const FineBlock& upper) {
+  return {joined(lower.high, upper.high), joined(lower.low, upper.low)};
 }
 
 // Adds to each token the sum of `terms` over the other half of its group.
@@ -146,7 +171,8 @@ __device__ __forceinline__ void add_to_other_half(Square& sums, const Square& te
 template <class T, int kPairs>
 __device__ __forceinline__ void unwind_levels(KeyGradients<kPairs>& gradients,
                                               const Keys<kPairs>& keys) {
-  Block meetings[kPairs][kPairs];  // [t, j]: what j's vector adds to the gradient of t's
+  // [t, j]: what j's vector adds to the gradient of t's.
+  typename KeyGradients<kPairs>::Matrix meetings[kPairs][kPairs];
 #pragma unroll
   for (int i = 0; i < kPairs * kPairs; ++i) {
     const int p = i / kPairs, q = i % kPairs;
@@ -169,9 +195,9 @@ __device__ __forceinline__ void unwind_levels(KeyGradients<kPairs>& gradients,
       }
 #pragma unroll
       for (int q = 0; q < kPairs; ++q) {
-        const Block& all = meetings[p][q];
+        const auto& all = meetings[p][q];
         add_product<T>(chosen.x, keys.levels[level][q],
-                       level == 3 ? Block{{0, all.x[1], all.x[2], 0}} : diagonal_blocks(all, mask));
+                       level == 3 ? other_blocks(all) : diagonal_blocks(all, mask));
       }
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
@@ -189,7 +215,7 @@ __device__ __forceinline__ void add_own_terms(KeyGradients<kPairs>& gradients,
                                               const Keys<kPairs>& keys,
                                               const Chunk<T, kVersion, Sweep::kGradients>& chunk,
                                               float (&du)[2]) {
-  const uint32_t mask = entries_where([](int row, int column) { return row == column; });
+  const uint32_t mask = diagonal_entries();
   const Square r = widened<T>(keys.r);
   auto& dr = gradients.readers[0].x;
   if constexpr (kVersion == 7) {
@@ -200,7 +226,7 @@ __device__ __forceinline__ void add_own_terms(KeyGradients<kPairs>& gradients,
     }
 #pragma unroll
     for (int q = 0; q < kPairs; ++q) {
-      const Block diagonal = diagonal_blocks(gradients.matrices[0][q], mask);
+      const auto diagonal = diagonal_blocks(gradients.matrices[0][q], mask);
       add_product<T>(dr, keys.writers[q], diagonal);
       add_product<T>(gradients.writers[q].x, keys.r, diagonal);
     }
@@ -261,7 +287,7 @@ __global__ void __launch_bounds__(kChunkThreads, 2)
   auto& shared = cuda::dynamic_shared<Shared<T, kVersion>>();
   const BackwardProblem& problem = params.problem;
   const int block = static_cast<int>(blockIdx.x);
-  fill_gradients(problem, params.division, block, params.faults, params.parts);
+  fill_gradients(problem, params.division, block, params.parts);
   const Work work = find_work(params.division, block);
   if (!work.active) return;
 
@@ -273,41 +299,51 @@ __global__ void __launch_bounds__(kChunkThreads, 2)
     shared.chunk.fetch(problem, from(first));
     fetch_tile(stage.v, streams.v, from(first));
     fetch_tile(stage.dy, streams.dy, from(first));
+  };
+  const auto fetch_saved = [&](int first) {
     const int64_t at = work.checkpoint(first, kChunk, problem.heads);
-    fetch_whole(stage.state, params.checkpoints[at]);
-    if (kVersion == 7) fetch_whole(stage.u, params.recalled[at]);
+    fetch_whole(shared.state, params.checkpoints[at]);
+    if (kVersion == 7) fetch_whole(shared.u, params.recalled[at]);
   };
   const int last = round_up(work.length, kChunk) - kChunk;
   shared.chunk.start(problem, work);
   fetch(last);
   StateRows gradient = load_state(problem, work, problem.dout, params.summaries.gradients);
   float batch_sums[kBatchSums][2]{};
+  Watch<T> watch;
 
   for (int first = last; first >= 0; first -= kChunk) {
     const Stage& stage = shared.stages[first / kChunk % 2];
     cuda::finish_copies();
+    fetch_saved(first);
+    cuda::commit_copies();
     flush_gradients(shared, problem, from(first + kChunk));
-    const auto keys = shared.chunk.decay_keys(problem);
+    const auto keys = shared.chunk.decay_keys(problem, watch.highest);
     __syncthreads();
     fetch(first - kChunk);
+    cuda::commit_copies();
     shared.chunk.fill_matrices(first / kChunk);
-    retreat(gradient, shared, stage);
-    __syncthreads();
+    retreat(gradient, shared, stage, watch);
+    cuda::finish_copy_groups<1>();
 
     auto gradients = sum_over_values(shared, stage, keys);
     unwind_levels<T>(gradients, keys);
     add_own_terms(gradients, keys, shared.chunk, batch_sums[0]);
 #pragma unroll
     for (int p = 0; p < kPairsOf<kVersion>; ++p) {
+      watch.see(gradients.readers[p]);
+      watch.see(gradients.writers[p]);
       store_by_channel(shared.dreaders[p], rounded<T>(gradients.readers[p]));
       store_by_channel(shared.dwriters[p], rounded<T>(gradients.writers[p]));
     }
+    watch.see(gradients.log_decay);
     store_decay_gradient<T>(gradients.log_decay, shared.dlog_decay, problem, streams.dlog_decay,
                             from(first), batch_sums[1]);
   }
-  __syncthreads();
+  watch.see(gradient);
+  const bool sound = watch.report(params.findings, work, problem.heads);
   flush_gradients(shared, problem, from(0));
-  if (work.before == 0) store_state(gradient, state_of(problem.din, work), problem.size);
+  if (sound && work.before == 0) store_state(gradient, state_of(problem.din, work), problem.size);
 
   if (params.parts == nullptr || work.length == 0) return;
 #pragma unroll

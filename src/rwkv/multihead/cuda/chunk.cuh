@@ -11,9 +11,11 @@
 // which t and j differ: they lie in the upper and lower half of one aligned group, and each is
 // decayed to that group's middle. Every factor is then a product of decays, and at most 1.
 //
-// WKV-7 erases: S . a is small beside S, most of all when tokens repeat, so da and db magnify any
-// rounding on the way to U and dU. Backward therefore keeps what rounding drops from those operands
-// as a second, low piece.
+// WKV-7's sums cancel when keys repeat: each token erases what the one before wrote, so V' . K and
+// U' . B are large beside their sum, and (I - Mab)^-1 is dense, with alternating signs if b is near
+// -2 a. So K, B, U and the matrices keep what rounding drops, as a second, low piece. S . a and its
+// counterpart G . b are also small beside S and G, and da and db magnify their errors, so backward
+// does the same for the other operands on the way to them.
 //
 // A block has four warps. In the first phase a warp has 16 keys, and later 16 values. Both are
 // held as [channel, token].
@@ -31,7 +33,7 @@ template <int kVersion>
 inline constexpr int kPairsOf = kVersion == 7 ? 2 : 1;
 
 // The first columns of the matrices in Chunk::matrices. kInverse is (I - Mab)^-1 - I, and kSolved
-// is (I - Mab)^-1 . Mak.
+// is (I - Mab)^-1 . Mak. Those two are stored transposed.
 enum Matrix : uint8_t { kRk = 0, kRb = 16, kInverse = 32, kSolved = 48 };
 
 // Whether the token of a Square's element i is in the upper half of its group.
@@ -79,15 +81,15 @@ struct Chunk {
   static constexpr int kPairs = kPairsOf<kVersion>;
   static constexpr bool kErases = kVersion == 7;
   static constexpr bool kReads = kSweep != Sweep::kSummaries && kSweep != Sweep::kCheckpoints;
-  // Whether A and K, which move the state, and R and B, which move its gradient, have low pieces.
-  static constexpr bool kFineState =
+  // Whether A, which reads the state, and R, which writes its gradient, have low pieces.
+  static constexpr bool kFineA =
       kErases && (kSweep == Sweep::kCheckpoints || kSweep == Sweep::kSummariesWithGradients);
-  static constexpr bool kFineGradient =
+  static constexpr bool kFineR =
       kErases && (kSweep == Sweep::kGradients || kSweep == Sweep::kSummariesWithGradients);
-  static constexpr bool kFine = kFineState || kFineGradient;
-  // Without r, its place in the levels is free for a's low piece.
-  static constexpr bool kFineLevels = kFineState && !kReads;
-  static constexpr int kLowR = 1, kLowB = 2, kLowA = kFineGradient ? 3 : 1, kLowK = kLowA + 1;
+  // All of the levels have them, or else only a, in the place that r leaves free.
+  static constexpr bool kFineLevels = kFineR, kLowAInLevels = kFineA && !kReads;
+  // Where in `lows` they are.
+  static constexpr int kLowMatrices = 0, kLowWriters = 1, kLowR = 3, kLowA = kFineR ? 4 : 3;
 
   // As given. They are free again after decay_keys() and a barrier.
   Tile given_readers[kPairs], given_writers[kPairs];
@@ -96,11 +98,11 @@ struct Chunk {
     float wide[kChunk][kWidth + 4];  // the pitch spreads a Square's reads over the banks
   } log_decay;
 
-  Tile levels[kLevels][kPairs];
-  Tile readers[kPairs], writers[kPairs];  // R and A; K and B
+  Tile levels[kFineLevels ? 2 : 1][kLevels][kPairs];  // by piece; free after fill_matrices()
+  Tile readers[kPairs], writers[kPairs];              // R and A; K and B
   Tile matrices;
-  Tile lows[kFineState ? kLowK + 1 : kFine ? kLowB + 1 : 1];  // the matrices' come first
-  alignas(16) float system[kChunk][2 * kChunk + 4];           // Mab, then Mak
+  Tile lows[kFineA ? kLowA + 1 : kFineR ? kLowR + 1 : kErases ? kLowWriters + kPairs : 1];
+  alignas(16) float system[kChunk][2 * kChunk + 4];  // Mab, then Mak
   alignas(16) float total[kWidth];
   alignas(16) float bonus[kWidth];
   Streams streams;
@@ -113,24 +115,22 @@ struct Chunk {
       return (high);
     }
   }
-  __device__ __forceinline__ decltype(auto) r() const {
-    return operand<kFineGradient>(readers[0], kLowR);
-  }
-  __device__ __forceinline__ decltype(auto) a() const {
-    return operand<kFineState>(readers[1], kLowA);
-  }
+  __device__ __forceinline__ decltype(auto) r() const { return operand<kFineR>(readers[0], kLowR); }
+  __device__ __forceinline__ decltype(auto) a() const { return operand<kFineA>(readers[1], kLowA); }
   __device__ __forceinline__ decltype(auto) k() const {
-    return operand<kFineState>(writers[0], kLowK);
+    return operand<kErases>(writers[0], kLowWriters);
   }
   __device__ __forceinline__ decltype(auto) b() const {
-    return operand<kFineGradient>(writers[1], kLowB);
+    return operand<kErases>(writers[1], kLowWriters + 1);
   }
-  __device__ __forceinline__ decltype(auto) m() const { return operand<kFine>(matrices, 0); }
+  __device__ __forceinline__ decltype(auto) m() const {
+    return operand<kErases>(matrices, kLowMatrices);
+  }
 
   // The upper triangles stay zero from here on. It ends in a barrier.
   __device__ __forceinline__ void start(const BackwardProblem& problem, const Work& work) {
     reinterpret_cast<uint4*>(matrices.elements)[thread_index()] = {};
-    if (kFine) reinterpret_cast<uint4*>(lows[0].elements)[thread_index()] = {};
+    if (kErases) reinterpret_cast<uint4*>(lows[kLowMatrices].elements)[thread_index()] = {};
     for (int i = thread_index(); i < static_cast<int>(sizeof(system) / 4); i += kChunkThreads)
       (&system[0][0])[i] = 0;
     if (kVersion == 6 && thread_index() < kWidth)
@@ -156,7 +156,7 @@ struct Chunk {
     }
   }
 
-  [[nodiscard]] __device__ __forceinline__ Square decays(const Problem& problem) const {
+  [[nodiscard]] __device__ __forceinline__ Square log_decays(const Problem& problem) const {
     Square d;
     if (problem.decay_dtype == FASTATTN_DTYPE_FLOAT32) {
 #pragma unroll
@@ -167,15 +167,21 @@ struct Chunk {
     } else {
       d = widened<T>(by_channel(log_decay.narrow, own_channels()));
     }
-#pragma unroll
-    for (float& x : d.x) x = cuda::fast_exp2(x * cuda::kLog2E);
     return d;
   }
 
   // Fills the levels, the readers, the writers and the total. Without kReads, r is left out.
-  __device__ __forceinline__ Keys<kPairs> decay_keys(const Problem& problem) {
+  // Raises `highest` to the thread's largest log_decay.
+  __device__ __forceinline__ Keys<kPairs> decay_keys(const Problem& problem, float& highest) {
     Keys<kPairs> keys;
-    const Square d = decays(problem);
+    Square d = log_decays(problem);
+#pragma unroll
+    for (float& x : d.x) {
+      highest = fmaxf(highest, x);
+      x = cuda::fast_exp2(x * cuda::kLog2E);
+    }
+    // In the sweeps that use it, all eight would otherwise stay in registers until then.
+    if (kSweep == Sweep::kOutputs || kSweep == Sweep::kGradients) cuda::pin(highest);
 #pragma unroll
     for (int i = 0; i < 8; ++i) keys.other_half[0].x[i] = d.x[i ^ 1];
     float own[4];  // the product over the groups of elements 2m and 2m + 1
@@ -221,20 +227,21 @@ struct Chunk {
           if (reads) reader.x[i] *= upper ? factor : 1.0F;
           writer.x[i] *= upper ? 1.0F : factor;
         }
-        keys.levels[level][p] = rounded<T>(chosen);
-        if (kFineLevels && p == 1) low_levels[level] = low_piece<T>(chosen);
-        if (kFineLevels && p == 0) take_upper(keys.levels[level][p], low_levels[level], level);
-        if (kReads || kVersion == 7) {
-          cuda::store_transposed(levels[level][p], own_channels(), keys.levels[level][p],
+        const auto store = [&](int piece, const Block& block) {
+          cuda::store_transposed(levels[piece][level][p], own_channels(), block,
                                  [&](int token) { return level_row(level, token); });
-        }
+        };
+        keys.levels[level][p] = rounded<T>(chosen);
+        if constexpr (kFineLevels) store(1, finely_rounded<T>(chosen).low);
+        if (kLowAInLevels && p == 1) low_levels[level] = finely_rounded<T>(chosen).low;
+        if (kLowAInLevels && p == 0) take_upper(keys.levels[level][p], low_levels[level], level);
+        if (kReads || kVersion == 7) store(0, keys.levels[level][p]);
       }
       if (reads) store_by_channel(readers[p], rounded<T>(reader));
       store_by_channel(writers[p], rounded<T>(writer));
-      if (p == 0 ? kFineGradient : kFineState)
-        store_by_channel(lows[p == 0 ? kLowR : kLowA], low_piece<T>(reader));
-      if (p == 0 ? kFineState : kFineGradient)
-        store_by_channel(lows[p == 0 ? kLowK : kLowB], low_piece<T>(writer));
+      if (p == 0 ? kFineR : kFineA)
+        store_by_channel(lows[p == 0 ? kLowR : kLowA], finely_rounded<T>(reader).low);
+      if (kErases) store_by_channel(lows[kLowWriters + p], finely_rounded<T>(writer).low);
     }
     if (kReads) fill_diagonals();
     return keys;
@@ -257,7 +264,8 @@ struct Chunk {
     const T high = value;
     const uint32_t at = Tile::offset(token, column) / 2;
     reinterpret_cast<T*>(matrices.elements)[at] = high;
-    if (kFine) reinterpret_cast<T*>(lows[0].elements)[at] = value - static_cast<float>(high);
+    if (kErases)
+      reinterpret_cast<T*>(lows[kLowMatrices].elements)[at] = value - static_cast<float>(high);
   }
 
   // What a token reads of its own write.
@@ -267,33 +275,50 @@ struct Chunk {
       return cuda::Chunk<T>{{words.x, words.y, words.z, words.w}};
     };
     const cuda::Chunk<T> r = piece(given_readers[0]);
+    float sums[kPairs]{};
 #pragma unroll
     for (int p = 0; p < kPairs; ++p) {
       const cuda::Chunk<T> writer = piece(given_writers[p]);
-      float sum = 0;
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const float weight = kVersion == 6 ? bonus[thread_index() % 8 * 8 + i] : 1.0F;
-        sum = fmaf(r.get(i) * weight, writer.get(i), sum);
+        sums[p] = fmaf(r.get(i) * weight, writer.get(i), sums[p]);
       }
-      sum = cuda::lanes_sum<8>(sum);
-      if (thread_index() % 8 == 0) set(thread_index() / 8, p * kChunk + thread_index() / 8, sum);
+    }
+    // Of a token's eight lanes, the first four end up with k's sum and the others with b's.
+    const int token = thread_index() / 8, p = thread_index() / 4 % kPairs;
+    cuda::deal_sums<kPairs, 1, 4>(sums);
+    if (thread_index() % (8 / kPairs) == 0) set(token, p * kChunk + token, sums[0]);
+  }
+
+  // Sixteen channels of a level: the upper tokens' r and a as a left operand, or the lower tokens'
+  // k and b as a right one.
+  template <bool kUpper>
+  [[nodiscard]] __device__ __forceinline__ auto level_block(int level, int channel) const {
+    const int lane = cuda::lane_index(), first = lane / 8 % 2, second = lane / 16;
+    const uint32_t inner = Tile::offset(lane % 8 + (kUpper ? 8 : 0), 8 * (kUpper ? second : first));
+    const auto load = [&](int piece) {
+      const Tile& tile = levels[piece][level][kUpper ? first : second];
+      return cuda::load_matrices<false>(tile.address(0, channel, inner));
+    };
+    if constexpr (kFineLevels) {
+      return FineBlock{load(0), load(1)};
+    } else {
+      return load(0);
     }
   }
 
   // One product has the level's part of every matrix: rows r then a, and columns k then b.
   __device__ __forceinline__ void fill_level(int level) {
-    float sums[kPairs][4]{};
+    float sums[4 * kPairs]{};
 #pragma unroll
     for (int channel = 0; channel < kWidth; channel += 16) {
-      Block blocks[2]{};
-#pragma unroll
-      for (int p = 0; p < kPairs; ++p) blocks[p] = by_token(levels[level][p], channel);
-      const Block upper{{blocks[0].x[1], blocks[1].x[1], blocks[0].x[3], blocks[1].x[3]}};
-#pragma unroll
-      for (int p = 0; p < kPairs; ++p) {
-        const uint32_t lower[2] = {blocks[p].x[0], blocks[p].x[2]};
-        cuda::mma<T>(sums[p], upper, lower);
+      if constexpr (kVersion == 7) {
+        add_pieces<T>(sums, level_block<true>(level, channel), level_block<false>(level, channel));
+      } else {
+        const Block both = by_token(levels[0][level][0], channel);
+        const uint32_t lower[2] = {both.x[0], both.x[2]};
+        cuda::mma<T>(sums, {{both.x[1], 0, both.x[3], 0}}, lower);
       }
     }
     const int reader = level_token(level, 8 + cuda::lane_row());
@@ -303,25 +328,40 @@ struct Chunk {
       if ((reader ^ writer) >> level != 1) continue;
 #pragma unroll
       for (int p = 0; p < kPairs; ++p) {
-        if (kReads) set(reader, p * kChunk + writer, sums[p][e]);
-        if (kFineLevels) sums[p][2 + e] += sums[p][e];
-        if (kVersion == 7) system[reader][(1 - p) * kChunk + writer] = sums[p][2 + e];
+        const float of_r = sums[4 * p + e], of_a = sums[4 * p + 2 + e];
+        if (kReads) set(reader, p * kChunk + writer, of_r);
+        if (kVersion == 7)
+          system[reader][(1 - p) * kChunk + writer] = kLowAInLevels ? of_a + of_r : of_a;
       }
     }
   }
 
   // Forward substitution in float32, with a lane for each column of Mab and Mak.
   __device__ __forceinline__ void solve() {
-    float x[kChunk];
-    x[0] = 0;
+    Square halves[2];  // of the column, though not in a Square's order
+    const auto x = [&](int t) -> float& { return halves[t / 8].x[t % 8]; };
+    x(0) = 0;
 #pragma unroll
     for (int t = 1; t < kChunk; ++t) {
-      x[t] = system[t][cuda::lane_index()];
+      x(t) = system[t][cuda::lane_index()];
 #pragma unroll
-      for (int j = 1; j < t; ++j) x[t] = fmaf(system[t][j], x[j], x[t]);
+      for (int first = 0; first < t; first += 4) {
+        const float4 four = *reinterpret_cast<const float4*>(&system[t][first]);
+        const float row[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+        for (int j = first; j < first + 4; ++j) {
+          if (j > 0 && j < t) x(t) = fmaf(row[j - first], x(j), x(t));
+        }
+      }
     }
 #pragma unroll
-    for (int t = 1; t < kChunk; ++t) set(t, kInverse + cuda::lane_index(), x[t]);
+    for (int half = 0; half < 2; ++half) {
+      const int lane = cuda::lane_index();
+      const uint32_t at = Tile::offset(lane % kChunk, kInverse + lane / kChunk * kChunk + 8 * half);
+      const auto [high, low] = finely_rounded<T>(halves[half]);
+      cuda::store_shared(matrices.address(0, 0, at), high.x);
+      cuda::store_shared(lows[kLowMatrices].address(0, 0, at), low.x);
+    }
   }
 };
 

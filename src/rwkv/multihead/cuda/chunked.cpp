@@ -41,16 +41,30 @@ ChunkedParams lay_out(const P& problem, WorkspaceCutter& cutter) {
   params.division = divide(problem, cutter);
   const int64_t segments = most_segments(problem), blocks = params.division.blocks() + segments;
   choose_segments(params.division);
+  params.findings = {cutter.take<int32_t>(problem.batch.count),
+                     cutter.take<bool>(int64_t{problem.batch.count} * problem.heads)};
   params.summaries.transitions = cutter.take<float>(segments * kWidth * kWidth);
   params.summaries.states = cutter.take<float>(segments * kWidth * kWidth);
   if constexpr (kIsBackward<P>) {
     params.summaries.gradients = cutter.take<float>(segments * kWidth * kWidth);
-    params.checkpoints = cutter.take<RoundedState>(checkpoint_count(problem, kChunk));
-    if (problem.version == 7)
-      params.recalled = cutter.take<RoundedBlocks>(checkpoint_count(problem, kChunk));
     if (problem.version == 6) params.parts = cutter.take<float>(blocks * kBatchSums * kWidth);
   }
   return params;
+}
+
+// Takes a copy of the cutter: redo_heads() has the same memory afterwards. Returns the whole size.
+template <class P>
+uint64_t add_checkpoints(ChunkedParams& params, WorkspaceCutter cutter) {
+  if constexpr (kIsBackward<P>) {
+    const int64_t count = checkpoint_count(params.problem, kChunk);
+    params.checkpoints = cutter.take<RoundedState>(count);
+    if (params.problem.version == 7) params.recalled = cutter.take<Recalled>(count);
+  }
+  return cutter.bytes();
+}
+
+bool in_place(const States& from, const States& to) {
+  return from.data != nullptr && from.data == to.data;
 }
 
 bool all_aligned(std::initializer_list<Rows> streams) {
@@ -76,26 +90,32 @@ const char* Chunked<P>::decline(const P& p) {
 
 template <class P>
 uint64_t Chunked<P>::workspace_size(const P& problem) {
+  if (problem.dtype == FASTATTN_DTYPE_FLOAT32) return 0;
   WorkspaceCutter cutter(nullptr);
-  if (problem.dtype != FASTATTN_DTYPE_FLOAT32) lay_out(problem, cutter);
-  return cutter.bytes();
+  ChunkedParams params = lay_out(problem, cutter);
+  const uint64_t bytes = add_checkpoints<P>(params, cutter);
+  redo_heads<P>(params, cutter, nullptr);
+  return std::max(bytes, cutter.bytes());
 }
 
 template <class P>
 void Chunked<P>::launch(const P& problem, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   ChunkedParams params = lay_out(problem, cutter);
-  params.faults = launch.faults;
-  place_sequences(params.division, launch);
+  add_checkpoints<P>(params, cutter);
+  // The sweeps find a positive decay at no cost, but too late to spare a state that they replace.
+  const BackwardProblem& p = params.problem;
+  if (in_place(p.in, p.out) || in_place(p.dout, p.din))
+    params.division.growing_heads = params.findings.growing_heads;
+  survey_batch(problem, params.division, params.findings, launch);
   if (params.division.places > 0) {
     sweep<kIsBackward<P> ? Sweep::kSummariesWithGradients : Sweep::kSummaries>(params, launch);
     link_segments(params, launch);
   }
   sweep<kIsBackward<P> ? Sweep::kCheckpoints : Sweep::kOutputs>(params, launch);
-  if constexpr (kIsBackward<P>) {
-    sweep_back(params, launch);
-    add_batch_sums(problem, params.division, params.parts, launch);
-  }
+  if constexpr (kIsBackward<P>) sweep_back(params, launch);
+  redo_heads<P>(params, cutter, &launch);
+  if constexpr (kIsBackward<P>) add_batch_sums(problem, params.division, params.parts, launch);
 }
 
 template struct Chunked<Problem>;

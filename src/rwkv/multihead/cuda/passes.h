@@ -16,6 +16,11 @@ struct RoundedState {
   RoundedBlocks values[kWidth / 16];  // [value][key]
 };
 
+// WKV-7's U, as [value, token], in two pieces.
+struct Recalled {
+  RoundedBlocks high, low;
+};
+
 // A segment takes a state S to S . transition + fresh, and a gradient G back to G . transition' +
 // gradient. Each is [places, H, kWidth, kWidth].
 struct Summaries {
@@ -29,9 +34,9 @@ struct ChunkedParams {
   Division division;
   Summaries summaries;
   RoundedState* checkpoints;  // backward only: the state before each chunk
-  RoundedBlocks* recalled;    // and WKV-7's U, as [value, token]
+  Recalled* recalled;         // likewise
   float* parts;               // for add_batch_sums()
-  FaultSink faults;
+  Findings findings;
 };
 
 // What a sweep over the chunks produces. That for gradients runs backward, by sweep_back().
@@ -47,5 +52,10 @@ template <Sweep kSweep>
 void sweep(const ChunkedParams& params, const Launch& launch);
 void link_segments(const ChunkedParams& params, const Launch& launch);
 void sweep_back(const ChunkedParams& params, const Launch& launch);
+
+// Runs the token-by-token kernel on the heads that `findings` names, and records the batch's first
+// fault. `scratch` may overlap the checkpoints. Without a launch it only measures that.
+template <class P>
+void redo_heads(const ChunkedParams& chunked, WorkspaceCutter& scratch, const Launch* launch);
 
 }  // namespace fastattn::rwkv::multihead

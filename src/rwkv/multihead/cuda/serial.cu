@@ -1,6 +1,7 @@
 // The recurrence token by token, with a head's state in the registers of one block.
 #include "cuda/shared_memory.cuh"
-#include "rwkv/multihead/cuda/work.cuh"
+#include "rwkv/multihead/cuda/first_fault.cuh"
+#include "rwkv/multihead/cuda/passes.h"
 #include "rwkv/multihead/kernels.h"
 
 namespace fastattn::rwkv::multihead {
@@ -9,7 +10,7 @@ namespace {
 constexpr int kThreads = 256, kWarps = kThreads / 32;
 constexpr int kSteps = 8;      // tokens in shared memory at a time
 constexpr int kInterval = 32;  // tokens between backward's checkpoints
-constexpr int kBackwardBlocks = 256;
+constexpr int kResidentBlocks = 256;
 
 enum Input : uint8_t { kR, kK, kV, kDecay, kA, kB, kDy, kInputs };
 
@@ -167,31 +168,40 @@ struct ForwardParams {
 };
 
 template <int kVersion, int kSide>
+__device__ __forceinline__ void run_forward(const Problem& problem, const Work& work,
+                                            const StridedMatrix& start) {
+  __shared__ Token<kSide> tokens[kSteps];
+  auto state = State<kSide>::load(start, problem.size);
+  for (int first = 0; first < work.length; first += kSteps) {
+    const int count = stage<kVersion>(tokens, problem, nullptr, work, first);
+#pragma unroll 1
+    for (int t = 0; t < count; ++t) {
+      const Token<kSide>& token = tokens[t];
+      if (kVersion == 7) state.template advance<7>(token);
+      const float weight = kVersion == 6 ? bonus_weight(token) : 0;
+      store_values<kSide>(problem, problem.y, work, first + t, [&](int i) {
+        const float read = state.times(token, kR, i);
+        return kVersion == 6 ? fmaf(weight, token.value(kV, i), read) : read;
+      });
+      if (kVersion == 6) state.template advance<6>(token);
+    }
+  }
+  state.store(state_of(problem.out, work), problem.size);
+}
+
+// Without heads, one block is left to record the fault.
+template <int kVersion, int kSide>
 __global__ void __launch_bounds__(kThreads, kSide == 4 ? 4 : 1)
     serial_forward_kernel(const __grid_constant__ ForwardParams params) {
-  __shared__ Token<kSide> tokens[kSteps];
   const Problem& problem = params.problem;
   const int block = static_cast<int>(blockIdx.x);
-  const Work work = find_work(params.division, block);
-  if (work.active) {
-    auto state = State<kSide>::load(state_of(problem.in, work), problem.size);
-    for (int first = 0; first < work.length; first += kSteps) {
-      const int count = stage<kVersion>(tokens, problem, nullptr, work, first);
-#pragma unroll 1
-      for (int t = 0; t < count; ++t) {
-        const Token<kSide>& token = tokens[t];
-        if (kVersion == 7) state.template advance<7>(token);
-        const float weight = kVersion == 6 ? bonus_weight(token) : 0;
-        store_values<kSide>(problem, problem.y, work, first + t, [&](int i) {
-          const float read = state.times(token, kR, i);
-          return kVersion == 6 ? fmaf(weight, token.value(kV, i), read) : read;
-        });
-        if (kVersion == 6) state.template advance<6>(token);
-      }
-    }
-    state.store(state_of(problem.out, work), problem.size);
+  cuda::wait_for_previous_kernel();
+  if (problem.heads > 0) {
+    const Work work = find_work(params.division, block);
+    if (work.active) run_forward<kVersion, kSide>(problem, work, state_of(problem.in, work));
+    if (work.length < problem.batch.axis.extent) fill_outputs(problem, params.division, block);
   }
-  fill_outputs(problem, params.division, block, params.faults);
+  if (block == 0) record_first_fault(problem, params.division, params.faults);
 }
 
 struct BackwardParams {
@@ -288,10 +298,11 @@ __device__ __forceinline__ void store_key_gradients(const BackwardShared<kSide>&
 }
 
 // The state cannot be run backward, since a decay may be 0. So each interval's states are computed
-// again from its checkpoint. A thread reads only what it stored itself.
+// again from its checkpoint. A thread reads only what it stored itself. `last` is the gradient of
+// the state after the sequence.
 template <int kVersion, int kSide>
 __device__ __forceinline__ void run_backward(const BackwardParams& params, const Work& work,
-                                             float (&batch_sums)[kBatchSums]) {
+                                             const StridedMatrix& last, int block) {
   auto& shared = cuda::dynamic_shared<BackwardShared<kSide>>();
   const BackwardProblem& problem = params.problem;
   const int size = problem.size;
@@ -314,7 +325,8 @@ __device__ __forceinline__ void run_backward(const BackwardParams& params, const
   };
 
   record(state_of(problem.in, work), {0, work.length}, kInterval, checkpoint);
-  auto gradient = State<kSide>::load(state_of(problem.dout, work), size);
+  auto gradient = State<kSide>::load(last, size);
+  float batch_sums[kBatchSums]{};
   for (int end = work.length; end > 0;) {
     const int begin = (end - 1) / kInterval * kInterval;
     record(checkpoint(begin), {begin, end}, 1, recent);
@@ -334,22 +346,78 @@ __device__ __forceinline__ void run_backward(const BackwardParams& params, const
     end = begin;
   }
   gradient.store(state_of(problem.din, work), size);
+  if (params.parts == nullptr || work.length == 0 || thread_index() >= size) return;
+  for (int i = 0; i < kBatchSums; ++i)
+    params.parts[(int64_t{block} * kBatchSums + i) * size + thread_index()] = batch_sums[i];
 }
 
 template <int kVersion, int kSide>
 __global__ void __launch_bounds__(kThreads)
     serial_backward_kernel(const __grid_constant__ BackwardParams params) {
-  const int size = params.problem.size;
+  const BackwardProblem& problem = params.problem;
   for (int block = static_cast<int>(blockIdx.x); block < params.division.blocks();
        block += static_cast<int>(gridDim.x)) {
-    fill_gradients(params.problem, params.division, block, params.faults, params.parts);
+    fill_gradients(problem, params.division, block, params.parts);
     const Work work = find_work(params.division, block);
-    if (!work.active) continue;
-    float batch_sums[kBatchSums]{};
-    run_backward<kVersion, kSide>(params, work, batch_sums);
-    if (params.parts == nullptr || work.length == 0 || thread_index() >= size) continue;
-    for (int i = 0; i < kBatchSums; ++i)
-      params.parts[(int64_t{block} * kBatchSums + i) * size + thread_index()] = batch_sums[i];
+    if (work.active)
+      run_backward<kVersion, kSide>(params, work, state_of(problem.dout, work), block);
+  }
+  if (blockIdx.x == 0) record_first_fault(problem, params.division, params.faults);
+}
+
+// The division is that of the chunked kernels.
+template <class Params>
+struct RedoParams : Params {
+  const bool* overflows;
+  float* linked;  // the summaries' states, or for backward their gradients
+};
+
+template <int kVersion, class Params>
+__device__ __forceinline__ void redo_head(const RedoParams<Params>& params, int index) {
+  constexpr bool kBackward = std::is_same_v<Params, BackwardParams>;
+  const auto& problem = params.problem;
+  const Division& division = params.division;
+  const int heads = division.heads, block = division.places * heads + index;
+  const Work work = whole_work(division, index / heads, index % heads);
+  const int segments = division.segments(work.length);
+  const auto segment = [&](int i) {
+    return int64_t{division.first_place(work.position) + i} * heads + work.head;
+  };
+  // A sound segment may have replaced a split sequence's state, but link_segments() kept a copy.
+  const auto start = [&](const States& given) {
+    return segments == 0 ? state_of(given, work)
+                         : square_at(params.linked, segment(kBackward ? segments - 1 : 0), kWidth);
+  };
+  if constexpr (kBackward) {
+    fill_gradients(problem, division, block, params.parts);
+    const int count = params.parts != nullptr ? kBatchSums * problem.size : 0;
+    for (int i = 0; i < segments && thread_index() < count; ++i)
+      params.parts[segment(i) * count + thread_index()] = 0;
+    run_backward<kVersion, kWidth / 16>(params, work, start(problem.dout), block);
+  } else {
+    run_forward<kVersion, kWidth / 16>(problem, work, start(problem.in));
+    fill_outputs(problem, division, block);
+  }
+}
+
+// Mostly there is nothing to do, so the threads first look at a head each.
+template <int kVersion, class Params>
+__global__ void __launch_bounds__(kThreads)
+    redo_kernel(const __grid_constant__ RedoParams<Params> params) {
+  const Division& division = params.division;
+  const int count = division.batch.count * division.heads;
+  const auto first = static_cast<int>(blockIdx.x), step = static_cast<int>(gridDim.x);
+  const auto wanted = [&](int index) {
+    return params.overflows[index] || division.growing_heads[index / division.heads] != kNoHead;
+  };
+  cuda::wait_for_previous_kernel();
+  if (first == 0) record_first_fault(params.problem, division, params.faults);
+  bool any = false;
+  for (int index = first + thread_index() * step; index < count; index += kThreads * step)
+    any |= wanted(index);
+  if (__syncthreads_or(any ? 1 : 0) == 0) return;
+  for (int index = first; index < count; index += step) {
+    if (wanted(index)) redo_head<kVersion>(params, index);
   }
 }
 
@@ -365,18 +433,36 @@ void with_shape(const Problem& problem, const Body& body) {
   });
 }
 
-ForwardParams lay_out(const Problem& problem, WorkspaceCutter& cutter) {
-  return {problem, divide(problem, cutter), {}};
+// For the kernels whose blocks take one head after another.
+int64_t resident_blocks(const Problem& problem) {
+  return std::clamp<int64_t>(int64_t{problem.batch.count} * problem.heads, 1, kResidentBlocks);
 }
 
-BackwardParams lay_out(const BackwardProblem& problem, WorkspaceCutter& cutter) {
-  BackwardParams params{problem, divide(problem, cutter), nullptr, nullptr, 0, nullptr, {}};
-  const int64_t area = int64_t{problem.size} * problem.size, blocks = params.division.blocks();
+ForwardParams lay_out(const Problem& problem, const Division& division,
+                      WorkspaceCutter& /*cutter*/) {
+  return {problem, division, {}};
+}
+
+// But for the parts of the batch sums.
+BackwardParams lay_out(const BackwardProblem& problem, const Division& division,
+                       WorkspaceCutter& cutter) {
+  BackwardParams params{problem, division, nullptr, nullptr, 0, nullptr, {}};
+  const int64_t area = int64_t{problem.size} * problem.size;
   params.checkpoints = cutter.take<float>(checkpoint_count(problem, kInterval) * area);
   params.recent_count = std::min(problem.batch.axis.extent, kInterval);
-  params.recent =
-      cutter.take<float>(std::min<int64_t>(blocks, kBackwardBlocks) * params.recent_count * area);
-  if (problem.version == 6) params.parts = cutter.take<float>(blocks * kBatchSums * problem.size);
+  params.recent = cutter.take<float>(resident_blocks(problem) * params.recent_count * area);
+  return params;
+}
+
+template <class P>
+auto lay_out(const P& problem, Findings& findings, WorkspaceCutter& cutter) {
+  Division division = divide(problem, cutter);
+  division.growing_heads = findings.growing_heads = cutter.take<int32_t>(problem.batch.count);
+  auto params = lay_out(problem, division, cutter);
+  if constexpr (std::is_same_v<P, BackwardProblem>) {
+    if (problem.version == 6)
+      params.parts = cutter.take<float>(division.blocks() * kBatchSums * problem.size);
+  }
   return params;
 }
 
@@ -385,31 +471,56 @@ BackwardParams lay_out(const BackwardProblem& problem, WorkspaceCutter& cutter) 
 template <class P>
 uint64_t Serial<P>::workspace_size(const P& problem) {
   WorkspaceCutter cutter(nullptr);
-  lay_out(problem, cutter);
+  Findings findings{};
+  lay_out(problem, findings, cutter);
   return cutter.bytes();
 }
 
 template <class P>
 void Serial<P>::launch(const P& problem, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  auto params = lay_out(problem, cutter);
+  Findings findings{};
+  auto params = lay_out(problem, findings, cutter);
   params.faults = launch.faults;
-  const int64_t blocks = params.division.blocks();
-  place_sequences(params.division, launch);
+  survey_batch(problem, params.division, findings, launch);
   with_shape(problem, [&](auto version, auto side) {
     constexpr int kVersion = decltype(version)::value, kSide = decltype(side)::value;
     if constexpr (std::is_same_v<P, Problem>) {
-      cuda::launch_kernel<serial_forward_kernel<kVersion, kSide>>({blocks, kThreads}, launch.stream,
-                                                                  params);
+      cuda::launch_kernel<serial_forward_kernel<kVersion, kSide>>(
+          {std::max<int64_t>(params.division.blocks(), 1), kThreads, 0, launch.overlaps},
+          launch.stream, params);
     } else {
       cuda::launch_kernel<serial_backward_kernel<kVersion, kSide>>(
-          {std::min<int64_t>(blocks, kBackwardBlocks), kThreads, sizeof(BackwardShared<kSide>)},
-          launch.stream, params);
+          {resident_blocks(problem), kThreads, sizeof(BackwardShared<kSide>)}, launch.stream,
+          params);
       add_batch_sums(problem, params.division, params.parts, launch);
     }
   });
 }
 
+template <class P>
+void redo_heads(const ChunkedParams& chunked, WorkspaceCutter& scratch, const Launch* launch) {
+  constexpr bool kBackward = std::is_same_v<P, BackwardProblem>;
+  const P& problem = chunked.problem;
+  auto serial = lay_out(problem, chunked.division, scratch);
+  if (launch == nullptr) return;
+  serial.division.growing_heads = chunked.findings.growing_heads;
+  serial.faults = launch->faults;
+  if constexpr (kBackward) serial.parts = chunked.parts;
+  using Params = decltype(serial);
+  const RedoParams<Params> params{
+      serial, chunked.findings.overflows,
+      kBackward ? chunked.summaries.gradients : chunked.summaries.states};
+  const cuda::Grid grid{resident_blocks(problem), kThreads,
+                        kBackward ? int{sizeof(BackwardShared<kWidth / 16>)} : 0, launch->overlaps};
+  with_version(problem, [&](auto version) {
+    cuda::launch_kernel<redo_kernel<decltype(version)::value, Params>>(grid, launch->stream,
+                                                                       params);
+  });
+}
+
+template void redo_heads<Problem>(const ChunkedParams&, WorkspaceCutter&, const Launch*);
+template void redo_heads<BackwardProblem>(const ChunkedParams&, WorkspaceCutter&, const Launch*);
 template struct Serial<Problem>;
 template struct Serial<BackwardProblem>;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/mma.cuh"
+#include "cuda/mma_k8.cuh"
 #include "cuda/transpose.cuh"
 #include "rwkv/multihead/cuda/passes.h"
 #include "rwkv/multihead/cuda/work.cuh"
@@ -30,19 +31,77 @@ __device__ __forceinline__ Square widened(const Block& block) {
   return square;
 }
 
-// What rounded() drops.
+// A matrix as the sum of two 16-bit ones: its rounded values, and what that rounding drops.
+struct FineBlock {
+  Block high, low;
+};
+struct FineTile {
+  const Tile &high, &low;
+};
+
+// A mask of the thread's two entries of an 8 x 8 matrix, for which keep(row, column).
+template <class Keep>
+__device__ __forceinline__ uint32_t entries_where(const Keep& keep) {
+  return (keep(cuda::lane_row(), cuda::lane_column()) ? 0xFFFF : 0) |
+         (keep(cuda::lane_row(), cuda::lane_column() + 1) ? 0xFFFF0000 : 0);
+}
+__device__ __forceinline__ uint32_t diagonal_entries() {
+  return entries_where([](int row, int column) { return row == column; });
+}
+
+// The whole warp calls it. A product with -I subtracts the high piece in two instructions, where
+// widening and subtracting take sixteen.
 template <class T>
-__device__ __forceinline__ Block low_piece(const Square& square) {
-  Square rest = widened<T>(rounded<T>(square));
-#pragma unroll
-  for (int i = 0; i < 8; ++i) rest.x[i] = square.x[i] - rest.x[i];
-  return rounded<T>(rest);
+__device__ __forceinline__ FineBlock finely_rounded(Square square) {
+  constexpr uint32_t kMinusOnes = std::is_same_v<T, cuda::Half> ? 0xBC00BC00 : 0xBF80BF80;
+  const uint32_t diagonal = diagonal_entries() & kMinusOnes;
+  const Block high = rounded<T>(square);
+  cuda::mma_k8<T>(&square.x[0], &high.x[0], diagonal);
+  cuda::mma_k8<T>(&square.x[4], &high.x[2], diagonal);
+  return {high, rounded<T>(square)};
+}
+
+template <class T, bool kFine>
+__device__ __forceinline__ auto rounded_to(const Square& square) {
+  if constexpr (kFine) {
+    return finely_rounded<T>(square);
+  } else {
+    return rounded<T>(square);
+  }
+}
+
+// change(piece), for each piece of an operand.
+template <class Change>
+__device__ __forceinline__ Block each_piece(const Block& block, const Change& change) {
+  return change(block);
+}
+template <class Change>
+__device__ __forceinline__ Block each_piece(const Tile& tile, const Change& change) {
+  return change(tile);
+}
+template <class Fine, class Change>
+__device__ __forceinline__ FineBlock each_piece(const Fine& fine, const Change& change) {
+  return {change(fine.high), change(fine.low)};
+}
+
+__device__ __forceinline__ const Block& high_piece(const Block& block) { return block; }
+__device__ __forceinline__ const Block& high_piece(const FineBlock& fine) { return fine.high; }
+
+// sum += left . right, for blocks that are fine or not. Two low pieces give too little to count.
+template <class T, class Left, class Right>
+__device__ __forceinline__ void add_pieces(float* sum, const Left& left, const Right& right) {
+  cuda::mma_block<T, T>(sum, high_piece(left), high_piece(right));
+  if constexpr (std::is_same_v<Right, FineBlock>)
+    cuda::mma_block<T, T>(sum, high_piece(left), right.low);
+  if constexpr (std::is_same_v<Left, FineBlock>)
+    cuda::mma_block<T, T>(sum, left.low, high_piece(right));
 }
 
 // sum += left . right'
-template <class T>
-__device__ __forceinline__ void add_product(float* sum, const Block& left, const Block& right) {
-  cuda::mma_block<T, T>(sum, left, cuda::across_first(right));
+template <class T, class Left, class Right>
+__device__ __forceinline__ void add_product(float* sum, const Left& left, const Right& right) {
+  add_pieces<T>(sum, left,
+                each_piece(right, [](const Block& piece) { return cuda::across_first(piece); }));
 }
 
 // Sixteen of a tile's columns, as they are stored or transposed.
@@ -53,33 +112,18 @@ __device__ __forceinline__ Block by_channel(const Tile& tile, int column) {
   return cuda::load_left<cuda::Sum::kDownRows>(tile, column, 0);
 }
 
-struct FineTile {
-  const Tile &high, &low;
-};
-
 // A Square on the left is rounded as finely as the tile on the right.
 template <class T, cuda::Sum kSum, class Left, class Right>
 __device__ __forceinline__ void add_tile_product(float* sum, const Left& left, const Right& right,
                                                  int column) {
-  constexpr bool kFine = std::is_same_v<Right, FineTile>;
-  const auto load = [&](const Tile& tile) {
+  const auto loaded = each_piece(right, [&](const Tile& tile) {
     return kSum == cuda::Sum::kAlongRows ? cuda::load_right<kSum>(tile, 0, column)
                                          : cuda::load_right<kSum>(tile, column, 0);
-  };
-  if constexpr (!std::is_same_v<Left, Square>) {
-    if constexpr (kFine) {
-      cuda::mma_block<T, T>(sum, left, load(right.high));
-      cuda::mma_block<T, T>(sum, left, load(right.low));
-    } else {
-      cuda::mma_block<T, T>(sum, left, load(right));
-    }
-  } else if constexpr (kFine) {
-    const Block high = rounded<T>(left), low = low_piece<T>(left), other = load(right.high);
-    cuda::mma_block<T, T>(sum, high, other);
-    cuda::mma_block<T, T>(sum, low, other);
-    cuda::mma_block<T, T>(sum, high, load(right.low));
+  });
+  if constexpr (std::is_same_v<Left, Square>) {
+    add_pieces<T>(sum, rounded_to<T, std::is_same_v<Right, FineTile>>(left), loaded);
   } else {
-    cuda::mma_block<T, T>(sum, rounded<T>(left), load(right));
+    add_pieces<T>(sum, left, loaded);
   }
 }
 

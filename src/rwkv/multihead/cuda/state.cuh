@@ -80,8 +80,8 @@ __device__ __forceinline__ Square read(const StateRows& rows, const Operand& til
 }
 
 // rows += values . tile
-template <class T, class Operand>
-__device__ __forceinline__ void write(StateRows& rows, const Block& values, const Operand& tile) {
+template <class T, class Values, class Operand>
+__device__ __forceinline__ void write(StateRows& rows, const Values& values, const Operand& tile) {
 #pragma unroll
   for (int key = 0; key < kWidth; key += 16)
     add_over_tokens<T>(&rows.x[key / 2], values, tile, key);
@@ -98,7 +98,7 @@ __device__ __forceinline__ void decay(StateRows& rows, const float (&total)[kWid
 // Both are [value, token].
 struct Outputs {
   Square y;
-  Block u;  // WKV-7 only
+  FineBlock u;  // WKV-7 only
 };
 
 // Takes the rows through a chunk, and with kReads computes y. Null values are zeros.
@@ -111,18 +111,44 @@ __device__ __forceinline__ Outputs advance(StateRows& rows, const Chunk& chunk,
   if constexpr (Chunk::kErases) u = read<T>(rows, chunk.a());
   decay(rows, chunk.total);
   if (values != nullptr) {
-    if (kReads) add_over_channels<T>(outputs.y.x, *values, chunk.matrices, kRk);
+    if (kReads) add_over_channels<T>(outputs.y.x, *values, chunk.m(), kRk);
     write<T>(rows, *values, chunk.k());
   }
   if constexpr (Chunk::kErases) {
-    add_over_channels<T>(u.x, Square{u}, chunk.m(), kInverse);
-    if (values != nullptr) add_over_channels<T>(u.x, *values, chunk.m(), kSolved);
-    outputs.u = rounded<T>(u);
+    add_over_tokens<T>(u.x, Square{u}, chunk.m(), kInverse);
+    if (values != nullptr) add_over_tokens<T>(u.x, *values, chunk.m(), kSolved);
+    outputs.u = finely_rounded<T>(u);
     if (kReads) add_over_channels<T>(outputs.y.x, outputs.u, chunk.m(), kRb);
-    write<T>(rows, outputs.u, chunk.writers[1]);
+    write<T>(rows, outputs.u, chunk.b());
   }
   return outputs;
 }
+
+// What a thread sees on its way, that leaves its head to redo_heads().
+template <class T>
+struct Watch {
+  float highest = 0;  // of the log_decay
+  bool overflows = false;
+
+  // Only float16 has less range than the sums, and an operand that overflows spoils some result.
+  template <int kColumns>
+  __device__ __forceinline__ void see(const cuda::Fragment<kColumns>& result) {
+    if constexpr (std::is_same_v<T, cuda::Half>) {
+#pragma unroll
+      for (const float x : result.x) overflows |= !(fabsf(x) < cuda::kInfinity);
+    }
+  }
+
+  // The block calls it, as a barrier. After an overflow it must not store its state, which may
+  // be in place of the one that the head starts from again.
+  [[nodiscard]] __device__ __forceinline__ bool report(const Findings& findings, const Work& work,
+                                                       int heads) const {
+    if (highest > 0) atomicMin(&findings.growing_heads[work.sequence], work.head);
+    if (__syncthreads_or(overflows ? 1 : 0) == 0) return true;
+    if (thread_index() == 0) findings.overflows[work.sequence * heads + work.head] = true;
+    return false;
+  }
+};
 
 // Calls body(T{}, version).
 template <class Body>

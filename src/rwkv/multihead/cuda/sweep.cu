@@ -13,10 +13,11 @@ struct Shared {
 
 // Calls body(first, values) for each chunk, once its matrices are ready. body may write
 // shared.other, which before() then finds complete, as it finds what fetch_more(tokens) asked for.
+// Returns the largest of 0 and the log_decay that the thread saw.
 template <class Shared, class Fetch, class Before, class Body>
-__device__ __forceinline__ void for_each_chunk(Shared& shared, const BackwardProblem& problem,
-                                               const Work& work, const Fetch& fetch_more,
-                                               const Before& before, const Body& body) {
+__device__ __forceinline__ float for_each_chunk(Shared& shared, const BackwardProblem& problem,
+                                                const Work& work, const Fetch& fetch_more,
+                                                const Before& before, const Body& body) {
   const auto fetch = [&](int first) {
     if (first >= work.length) return;
     const Tokens tokens{first, work.length, problem.size};
@@ -26,16 +27,18 @@ __device__ __forceinline__ void for_each_chunk(Shared& shared, const BackwardPro
   };
   shared.chunk.start(problem, work);
   fetch(0);
+  float highest = 0;
   for (int first = 0; first < work.length; first += kChunk) {
     cuda::finish_copies();
     before(first);
-    shared.chunk.decay_keys(problem);
+    shared.chunk.decay_keys(problem, highest);
     const Block values = by_channel(shared.v, own_channels());
     __syncthreads();
     fetch(first + kChunk);
     shared.chunk.fill_matrices(first / kChunk);
     body(first, values);
   }
+  return highest;
 }
 
 struct Nothing {
@@ -48,7 +51,8 @@ __global__ void __launch_bounds__(kChunkThreads, 4)
   auto& shared = cuda::dynamic_shared<Shared<T, kVersion, Sweep::kOutputs>>();
   const BackwardProblem& problem = params.problem;
   const int block = static_cast<int>(blockIdx.x);
-  fill_outputs(problem, params.division, block, params.faults);
+  cuda::wait_for_previous_kernel();
+  fill_outputs(problem, params.division, block);
   const Work work = find_work(params.division, block);
   if (!work.active) return;
 
@@ -57,12 +61,17 @@ __global__ void __launch_bounds__(kChunkThreads, 4)
     if (first > 0)
       flush_tile(shared.other, shared.chunk.streams.y, {first - kChunk, work.length, problem.size});
   };
-  for_each_chunk(shared, problem, work, Nothing{}, flush_before, [&](int, const Block& values) {
-    store_by_channel(shared.other, rounded<T>(advance<true>(state, shared.chunk, &values).y));
-  });
-  __syncthreads();
+  Watch<T> watch;
+  const auto body = [&](int, const Block& values) {
+    const Square y = advance<true>(state, shared.chunk, &values).y;
+    watch.see(y);
+    store_by_channel(shared.other, rounded<T>(y));
+  };
+  watch.highest = for_each_chunk(shared, problem, work, Nothing{}, flush_before, body);
+  watch.see(state);
+  const bool sound = watch.report(params.findings, work, problem.heads);
   flush_before(round_up(work.length, kChunk));
-  if (work.after == 0) store_state(state, state_of(problem.out, work), problem.size);
+  if (sound && work.after == 0) store_state(state, state_of(problem.out, work), problem.size);
 }
 
 template <class T, int kVersion>
@@ -77,8 +86,11 @@ __global__ void __launch_bounds__(kChunkThreads, 4)
   for_each_chunk(shared, problem, work, Nothing{}, Nothing{}, [&](int first, const Block& values) {
     const int64_t at = work.checkpoint(first, kChunk, problem.heads);
     store_rounded<T>(params.checkpoints[at], state);
-    const Block u = advance<false>(state, shared.chunk, &values).u;
-    if (kVersion == 7) store_rounded(params.recalled[at], thread_index() / 32, u);
+    const FineBlock u = advance<false>(state, shared.chunk, &values).u;
+    if constexpr (kVersion == 7) {
+      store_rounded(params.recalled[at].high, thread_index() / 32, u.high);
+      store_rounded(params.recalled[at].low, thread_index() / 32, u.low);
+    }
   });
 }
 
@@ -111,10 +123,8 @@ __global__ void __launch_bounds__(kChunkThreads, kSweep == Sweep::kSummaries ? 4
         advance<false>(fresh, shared.chunk, &values);
         const Square y = advance<kGradients>(transition, shared.chunk, nullptr).y;
 #pragma unroll
-        for (int i = 0; kGradients && i < kWidth / 16; ++i) {
-          add_product<T>(&gradient.x[8 * i], rounded<T>(y), dy[i]);
-          if (kVersion == 7) add_product<T>(&gradient.x[8 * i], low_piece<T>(y), dy[i]);
-        }
+        for (int i = 0; kGradients && i < kWidth / 16; ++i)
+          add_product<T>(&gradient.x[8 * i], rounded_to<T, kVersion == 7>(y), dy[i]);
       });
 
   const auto& [transitions, states, gradients] = params.summaries;
@@ -134,6 +144,7 @@ void sweep(const ChunkedParams& params, const Launch& launch) {
     const Division& division = params.division;
     cuda::Grid grid{division.blocks(), kChunkThreads, sizeof(Shared<T, kVersion, kSweep>)};
     if constexpr (kSweep == Sweep::kOutputs) {
+      grid.overlaps_previous = launch.overlaps;
       cuda::launch_kernel<outputs_kernel<T, kVersion>>(grid, launch.stream, params);
     } else if constexpr (kSweep == Sweep::kCheckpoints) {
       cuda::launch_kernel<checkpoints_kernel<T, kVersion>>(grid, launch.stream, params);

@@ -1,9 +1,6 @@
 // What one block of a Division does.
 #pragma once
 
-#include <climits>
-
-#include "cuda/fault.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/numeric.cuh"
 #include "cuda/warp.cuh"
@@ -15,7 +12,10 @@ __device__ __forceinline__ int thread_index() { return static_cast<int>(threadId
 
 __device__ __forceinline__ Member member_of(const Division& division, int sequence) {
   const Batch& batch = division.batch;
-  return batch.member(sequence, batch.axis.ragged ? division.highest[sequence] : 0);
+  const Flaws flaws{
+      batch.slots.data != nullptr && division.shared_slots[sequence],
+      division.growing_heads != nullptr && division.growing_heads[sequence] != kNoHead};
+  return batch.member(sequence, batch.axis.ragged ? division.highest[sequence] : 0, flaws);
 }
 
 // A sequence's first row, counted through the whole batch.
@@ -43,6 +43,21 @@ struct Work {
   }
 };
 
+// One head of a sequence, whether that is split or not.
+__device__ __forceinline__ Work whole_work(const Division& division, int sequence, int head) {
+  const Member member = member_of(division, sequence);
+  return {true,
+          sequence,
+          head,
+          member.start,
+          member.length,
+          member.state_row,
+          -1,
+          0,
+          0,
+          position_of(division, sequence)};
+}
+
 __device__ __forceinline__ Work find_work(const Division& division, int block) {
   const int unit = block / division.heads, head = block % division.heads;
   const bool whole = unit >= division.places;
@@ -54,44 +69,30 @@ __device__ __forceinline__ Work find_work(const Division& division, int block) {
       (division.first_place(position_of(division, middle)) <= unit ? sequence : end) = middle;
     }
   }
-  const Member member = member_of(division, sequence);
-  const int position = position_of(division, sequence), segment = division.segment;
-  const bool split = division.places > 0 && member.length > Division::kLeastSegments * segment;
-  if (whole)
-    return {!split, sequence, head, member.start, member.length, member.state_row,
-            -1,     0,        0,    position};
-  const int before = unit - division.first_place(position), skipped = before * segment;
-  const int after = ceil_div(member.length, segment) - before - 1;
-  return {split && before >= 0 && after >= 0,
+  Work work = whole_work(division, sequence, head);
+  const int segments = division.segments(work.length);
+  work.active = segments == 0;
+  if (whole) return work;
+  const int before = unit - division.first_place(work.position),
+            skipped = before * division.segment;
+  return {before >= 0 && before < segments,
           sequence,
           head,
-          member.start + skipped,
-          min(member.length - skipped, segment),
-          member.state_row,
+          work.start + skipped,
+          min(work.length - skipped, division.segment),
+          work.state_row,
           unit,
           before,
-          after,
-          position + skipped};
-}
-
-// One warp does it.
-__device__ inline void record_first_fault(const Division& division, const FaultSink& sink) {
-  int own = INT_MAX;
-  for (int b = cuda::lane_index(); b < division.batch.count; b += 32) {
-    if (member_of(division, b).faulty()) own = min(own, b);
-  }
-  if (own == __reduce_min_sync(cuda::kAllLanes, own) && own != INT_MAX)
-    cuda::record_fault(sink, member_of(division, own).fault);
+          segments - before - 1,
+          work.position + skipped};
 }
 
 // Calls fill(sequence, token, head, channel, value) for the block's share of the rows that no
 // kernel computes, and gives what a sum over the batch takes from them: NaN after a fault, else 0.
 template <class Fill>
 __device__ __forceinline__ float fill_blanks(const Division& division, int block, int size,
-                                             const FaultSink& sink, const Fill& fill) {
+                                             const Fill& fill) {
   const Batch& batch = division.batch;
-  if (batch.axis.table == nullptr && batch.slots.data == nullptr) return 0;
-  if (!batch.axis.ragged && block == 0 && thread_index() < 32) record_first_fault(division, sink);
   const int sequence = block / division.heads - division.places, head = block % division.heads;
   if (sequence < 0 || (batch.count == 0 && !batch.axis.ragged)) return 0;
   const Member member = batch.count > 0 ? member_of(division, sequence) : Member{};
@@ -119,16 +120,16 @@ __device__ __forceinline__ void store_element(const Rows& rows, fastattn_dtype d
 }
 
 static __device__ __noinline__ void fill_outputs(const Problem& problem, const Division& division,
-                                                 int block, const FaultSink& sink) {
-  fill_blanks(division, block, problem.size, sink,
+                                                 int block) {
+  fill_blanks(division, block, problem.size,
               [&](auto... where) { store_element(problem.y, problem.dtype, where...); });
 }
 
 // Also starts the block's batch sums, if `parts` is given.
 static __device__ __noinline__ void fill_gradients(const BackwardProblem& problem,
                                                    const Division& division, int block,
-                                                   const FaultSink& sink, float* parts) {
-  const float blank = fill_blanks(division, block, problem.size, sink, [&](auto... where) {
+                                                   float* parts) {
+  const float blank = fill_blanks(division, block, problem.size, [&](auto... where) {
     for (const Rows* rows : {&problem.dr, &problem.dk, &problem.dv, &problem.da, &problem.db})
       store_element(*rows, problem.dtype, where...);
     store_element(problem.dlog_decay, problem.decay_dtype, where...);
