@@ -112,6 +112,14 @@ TEST_P(Wkv67, RunsOfOneKey) {
       }
     }
   }
+  // Forward adds its low pieces from an erasure of about a quarter on.
+  for (const double erase : {0.24, 0.27}) {
+    cases.push_back({.heads = 4,
+                     .batch = full(1, 100),
+                     .decay = Decay::kLevel,
+                     .level = -0.003,
+                     .run = KeyRun{KeyRun::kKeys, erase}});
+  }
   check(device(), cases);
   for (Case& c : cases) c.dtype = kHalf;
   check(device(), cases);

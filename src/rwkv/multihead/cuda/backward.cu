@@ -102,6 +102,7 @@ __device__ __forceinline__ KeyGradients<kPairs> sum_over_values(Shared<T, kVersi
     }
     if constexpr (kVersion == 7) {
       const Block low = load_transposed(shared.u.low, i);
+      add_product<T>(result.writers[1].x, gradient, low);
 #pragma unroll
       for (int p = 0; p < kPairs; ++p) add_product<T>(matrices[p][1].x, dread[p], low);
     }
@@ -320,9 +321,10 @@ __global__ void __launch_bounds__(kChunkThreads, 2)
     flush_gradients(shared, problem, from(first + kChunk));
     const auto keys = shared.chunk.decay_keys(problem, watch.highest);
     __syncthreads();
-    fetch(first - kChunk);
-    cuda::commit_copies();
-    shared.chunk.fill_matrices(first / kChunk);
+    shared.chunk.fill_matrices(problem, first / kChunk, [&] {
+      fetch(first - kChunk);
+      cuda::commit_copies();
+    });
     retreat(gradient, shared, stage, watch);
     cuda::finish_copy_groups<1>();
 

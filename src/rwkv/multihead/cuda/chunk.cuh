@@ -15,7 +15,8 @@
 // U' . B are large beside their sum, and (I - Mab)^-1 is dense, with alternating signs if b is near
 // -2 a. So K, B, U and the matrices keep what rounding drops, as a second, low piece. S . a and its
 // counterpart G . b are also small beside S and G, and da and db magnify their errors, so backward
-// does the same for the other operands on the way to them.
+// does the same for the other operands on the way to them. Forward looks at Mab first, and makes
+// its low pieces in a second pass, only for a chunk whose keys are alike.
 //
 // A block has four warps. In the first phase a warp has 16 keys, and later 16 values. Both are
 // held as [channel, token].
@@ -27,6 +28,11 @@
 namespace fastattn::rwkv::multihead {
 
 inline constexpr int kLevels = 4;
+
+// A chunk's keys are alike if this many of Mab's 64 pairs of entries exceed this size. Short of
+// that, single pieces give errors of at most 7e-3 in bfloat16; with one key and b = -a, of 2e-2.
+inline constexpr int kAlikePairs = 8;
+inline constexpr float kAlikeEntry = 0.25F;
 
 // The pairs of a reader and a writer: (r, k), and in WKV-7 also (a, b).
 template <int kVersion>
@@ -51,16 +57,20 @@ __device__ __forceinline__ void take_upper(Block& block, const Block& from, int 
   }
 }
 
-// A level's tile has its lower tokens in rows 0 to 7, and its upper ones in rows 8 to 15. Those
-// are turned by four rows, which keeps the stores free of bank conflicts.
-__device__ __forceinline__ int level_row(int level, int token) {
-  const int rank = token >> (level + 1) << level | (token & ((1 << level) - 1));
-  return (token >> level & 1) != 0 ? rank ^ 12 : rank;
+// The token that comes at `rank` among a level's eight upper tokens, or among its lower ones.
+__device__ __forceinline__ int level_token(int level, bool upper, int rank) {
+  return rank >> level << (level + 1) | (upper ? 1 : 0) << level | (rank & ((1 << level) - 1));
 }
-__device__ __forceinline__ int level_token(int level, int row) {
-  const int rank = row >= 8 ? row ^ 12 : row;
-  return rank >> level << (level + 1) | row / 8 << level | (rank & ((1 << level) - 1));
-}
+
+// A token's row in the levels' tiles. Any level's eight upper or lower tokens then differ in their
+// row modulo 8, and load without bank conflicts.
+__device__ __forceinline__ int level_row(int token) { return token >= 8 ? token ^ 7 : token; }
+
+// A thread's part in its warp's level.
+struct alignas(4) LevelPart {
+  uint8_t rows[2];     // that it loads: a lower and an upper one
+  uint8_t entries[2];  // that it ends up with, as reader * kChunk + writer; 0 if they are no pair
+};
 
 // A warp's keys. Each level has the upper tokens' readers and the lower tokens' writers.
 template <int kPairs>
@@ -81,6 +91,9 @@ struct Chunk {
   static constexpr int kPairs = kPairsOf<kVersion>;
   static constexpr bool kErases = kVersion == 7;
   static constexpr bool kReads = kSweep != Sweep::kSummaries && kSweep != Sweep::kCheckpoints;
+  // Whether a chunk has low pieces only if its keys are alike.
+  static constexpr bool kAdapts =
+      kErases && (kSweep == Sweep::kOutputs || kSweep == Sweep::kSummaries);
   // Whether A, which reads the state, and R, which writes its gradient, have low pieces.
   static constexpr bool kFineA =
       kErases && (kSweep == Sweep::kCheckpoints || kSweep == Sweep::kSummariesWithGradients);
@@ -106,6 +119,7 @@ struct Chunk {
   alignas(16) float total[kWidth];
   alignas(16) float bonus[kWidth];
   Streams streams;
+  LevelPart level_parts[kChunkThreads];  // registers cannot hold these either
 
   template <bool kHasLow>
   [[nodiscard]] __device__ __forceinline__ decltype(auto) operand(const Tile& high, int low) const {
@@ -117,14 +131,17 @@ struct Chunk {
   }
   __device__ __forceinline__ decltype(auto) r() const { return operand<kFineR>(readers[0], kLowR); }
   __device__ __forceinline__ decltype(auto) a() const { return operand<kFineA>(readers[1], kLowA); }
+  template <bool kFine = kErases>
   __device__ __forceinline__ decltype(auto) k() const {
-    return operand<kErases>(writers[0], kLowWriters);
+    return operand<kFine>(writers[0], kLowWriters);
   }
+  template <bool kFine = kErases>
   __device__ __forceinline__ decltype(auto) b() const {
-    return operand<kErases>(writers[1], kLowWriters + 1);
+    return operand<kFine>(writers[1], kLowWriters + 1);
   }
+  template <bool kFine = kErases>
   __device__ __forceinline__ decltype(auto) m() const {
-    return operand<kErases>(matrices, kLowMatrices);
+    return operand<kFine>(matrices, kLowMatrices);
   }
 
   // The upper triangles stay zero from here on. It ends in a barrier.
@@ -135,23 +152,31 @@ struct Chunk {
       (&system[0][0])[i] = 0;
     if (kVersion == 6 && thread_index() < kWidth)
       bonus[thread_index()] = bonus_of(problem, work.head, thread_index());
+    const int level = thread_index() / 32, reader = level_token(level, true, cuda::lane_row());
+    LevelPart& part = level_parts[thread_index()];
+    for (int i = 0; i < 2; ++i) {
+      const int writer = level_token(level, false, cuda::lane_column() + i);
+      part.rows[i] = level_row(level_token(level, i == 1, thread_index() % 8));
+      part.entries[i] = (reader ^ writer) >> level == 1 ? reader * kChunk + writer : 0;
+    }
     streams.locate(problem, work);
   }
 
   __device__ __forceinline__ void fetch(const Problem& problem, Tokens tokens) {
-    if (kReads) fetch_tile(given_readers[0], streams.r, tokens);
-    fetch_tile(given_writers[0], streams.k, tokens);
+    const Streams from = streams;  // all at once, as loads between the copies delay them
+    if (kReads) fetch_tile(given_readers[0], from.r, tokens);
+    fetch_tile(given_writers[0], from.k, tokens);
     if constexpr (kVersion == 7) {
-      fetch_tile(given_readers[1], streams.a, tokens);
-      fetch_tile(given_writers[1], streams.b, tokens);
+      fetch_tile(given_readers[1], from.a, tokens);
+      fetch_tile(given_writers[1], from.b, tokens);
     }
     if (problem.decay_dtype != FASTATTN_DTYPE_FLOAT32)
-      return fetch_tile(log_decay.narrow, streams.log_decay, tokens);
+      return fetch_tile(log_decay.narrow, from.log_decay, tokens);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int token = thread_index() / 16 + 8 * half, channel = thread_index() % 16 * 4;
       cuda::copy_async<16>(cuda::shared_address(&log_decay.wide[token][channel]),
-                           tokens.at<float>(streams.log_decay, token, channel),
+                           tokens.at<float>(from.log_decay, token, channel),
                            tokens.has(token, channel));
     }
   }
@@ -171,7 +196,9 @@ struct Chunk {
   }
 
   // Fills the levels, the readers, the writers and the total. Without kReads, r is left out.
-  // Raises `highest` to the thread's largest log_decay.
+  // Raises `highest` to the thread's largest log_decay. The second pass instead fills the writers'
+  // low pieces, and puts them in place of the levels' writers.
+  template <bool kSecondPass = false>
   __device__ __forceinline__ Keys<kPairs> decay_keys(const Problem& problem, float& highest) {
     Keys<kPairs> keys;
     Square d = log_decays(problem);
@@ -181,7 +208,8 @@ struct Chunk {
       x = cuda::fast_exp2(x * cuda::kLog2E);
     }
     // In the sweeps that use it, all eight would otherwise stay in registers until then.
-    if (kSweep == Sweep::kOutputs || kSweep == Sweep::kGradients) cuda::pin(highest);
+    if (!kSecondPass && (kSweep == Sweep::kOutputs || kSweep == Sweep::kGradients))
+      cuda::pin(highest);
 #pragma unroll
     for (int i = 0; i < 8; ++i) keys.other_half[0].x[i] = d.x[i ^ 1];
     float own[4];  // the product over the groups of elements 2m and 2m + 1
@@ -201,7 +229,8 @@ struct Chunk {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       keys.total[half] = own[half];
-      if (cuda::lane_column() == 0) total[own_channels() + cuda::lane_row() + 8 * half] = own[half];
+      if (!kSecondPass && cuda::lane_column() == 0)
+        total[own_channels() + cuda::lane_row() + 8 * half] = own[half];
     }
 
     Block low_levels[kLevels];
@@ -229,42 +258,70 @@ struct Chunk {
         }
         const auto store = [&](int piece, const Block& block) {
           cuda::store_transposed(levels[piece][level][p], own_channels(), block,
-                                 [&](int token) { return level_row(level, token); });
+                                 [&](int token) { return level_row(token); });
         };
         keys.levels[level][p] = rounded<T>(chosen);
+        if constexpr (kSecondPass) {
+          Block mixed = finely_rounded<T>(chosen).low;
+          take_upper(mixed, keys.levels[level][p], level);
+          keys.levels[level][p] = mixed;
+        }
         if constexpr (kFineLevels) store(1, finely_rounded<T>(chosen).low);
         if (kLowAInLevels && p == 1) low_levels[level] = finely_rounded<T>(chosen).low;
         if (kLowAInLevels && p == 0) take_upper(keys.levels[level][p], low_levels[level], level);
         if (kReads || kVersion == 7) store(0, keys.levels[level][p]);
       }
+      if (kAdapts ? kSecondPass : kErases)
+        store_by_channel(lows[kLowWriters + p], finely_rounded<T>(writer).low);
+      if (kSecondPass) continue;
       if (reads) store_by_channel(readers[p], rounded<T>(reader));
       store_by_channel(writers[p], rounded<T>(writer));
       if (p == 0 ? kFineR : kFineA)
         store_by_channel(lows[p == 0 ? kLowR : kLowA], finely_rounded<T>(reader).low);
-      if (kErases) store_by_channel(lows[kLowWriters + p], finely_rounded<T>(writer).low);
     }
-    if (kReads) fill_diagonals();
+    if (kReads && !kSecondPass) fill_diagonals();
     return keys;
   }
 
-  // Completes the matrices. The block calls it after a barrier, and it ends in one. `turn` spreads
-  // the one warp's task over the warps.
-  __device__ __forceinline__ void fill_matrices(int turn) {
-    if (!kReads && kVersion == 6) return;
-    fill_level(thread_index() / 32);
-    __syncthreads();
-    if constexpr (kVersion == 7) {
-      if (thread_index() / 32 == turn % 4) solve();
+  // Completes the matrices, and returns whether the chunk has low pieces. The block calls it after
+  // a barrier, and it ends in one. It calls fetch_next() once the given tiles are free. `turn`
+  // spreads the one warp's task over the warps.
+  template <class Fetch>
+  __device__ __forceinline__ bool fill_matrices(const Problem& problem, int turn,
+                                                const Fetch& fetch_next) {
+    if (!kAdapts) fetch_next();
+    if (!kReads && kVersion == 6) return false;
+    const int warp = thread_index() / 32;
+    float sums[4 * kPairs]{};
+    const bool large = fill_level < kErases && !kAdapts > (warp, sums);
+    bool fine = kErases;
+    if constexpr (kAdapts) {
+      fine = __syncthreads_count(large ? 1 : 0) >= kAlikePairs;
+      if (fine) {
+        float unused = 0;
+        decay_keys<true>(problem, unused);
+        __syncthreads();
+        fill_level<true>(warp, sums);
+        __syncthreads();
+      }
+      fetch_next();
+    } else {
       __syncthreads();
     }
+    if constexpr (kErases) {
+      if (warp == turn % 4) solve(fine);
+      __syncthreads();
+    }
+    return fine;
   }
 
  private:
+  template <bool kFine = kErases>
   __device__ __forceinline__ void set(int token, int column, float value) {
     const T high = value;
     const uint32_t at = Tile::offset(token, column) / 2;
     reinterpret_cast<T*>(matrices.elements)[at] = high;
-    if (kErases)
+    if (kFine)
       reinterpret_cast<T*>(lows[kLowMatrices].elements)[at] = value - static_cast<float>(high);
   }
 
@@ -294,9 +351,10 @@ struct Chunk {
   // Sixteen channels of a level: the upper tokens' r and a as a left operand, or the lower tokens'
   // k and b as a right one.
   template <bool kUpper>
-  [[nodiscard]] __device__ __forceinline__ auto level_block(int level, int channel) const {
+  [[nodiscard]] __device__ __forceinline__ auto level_block(int level, LevelPart part,
+                                                            int channel) const {
     const int lane = cuda::lane_index(), first = lane / 8 % 2, second = lane / 16;
-    const uint32_t inner = Tile::offset(lane % 8 + (kUpper ? 8 : 0), 8 * (kUpper ? second : first));
+    const uint32_t inner = Tile::offset(part.rows[kUpper ? 1 : 0], 8 * (kUpper ? second : first));
     const auto load = [&](int piece) {
       const Tile& tile = levels[piece][level][kUpper ? first : second];
       return cuda::load_matrices<false>(tile.address(0, channel, inner));
@@ -308,36 +366,43 @@ struct Chunk {
     }
   }
 
-  // One product has the level's part of every matrix: rows r then a, and columns k then b.
-  __device__ __forceinline__ void fill_level(int level) {
-    float sums[4 * kPairs]{};
+  // One product has the level's part of every matrix: rows r then a, and columns k then b. It adds
+  // that to `sums`, stores them, and returns whether one of the thread's entries of Mab is large.
+  template <bool kFine>
+  __device__ __forceinline__ bool fill_level(int level, float (&sums)[4 * kPairs]) {
+    const LevelPart part = level_parts[thread_index()];
 #pragma unroll
     for (int channel = 0; channel < kWidth; channel += 16) {
       if constexpr (kVersion == 7) {
-        add_pieces<T>(sums, level_block<true>(level, channel), level_block<false>(level, channel));
+        add_pieces<T>(sums, level_block<true>(level, part, channel),
+                      level_block<false>(level, part, channel));
       } else {
-        const Block both = by_token(levels[0][level][0], channel);
+        const int lane = cuda::lane_index(), row = (lane & 8) != 0 ? part.rows[1] : part.rows[0];
+        const Block both = cuda::load_matrices<false>(
+            levels[0][level][0].address(0, channel, Tile::offset(row, lane / 16 * 8)));
         const uint32_t lower[2] = {both.x[0], both.x[2]};
         cuda::mma<T>(sums, {{both.x[1], 0, both.x[3], 0}}, lower);
       }
     }
-    const int reader = level_token(level, 8 + cuda::lane_row());
+    bool large = false;
 #pragma unroll
     for (int e = 0; e < 2; ++e) {
-      const int writer = level_token(level, cuda::lane_column() + e);
-      if ((reader ^ writer) >> level != 1) continue;
+      const int reader = part.entries[e] / kChunk, writer = part.entries[e] % kChunk;
+      if (reader == 0) continue;
 #pragma unroll
       for (int p = 0; p < kPairs; ++p) {
         const float of_r = sums[4 * p + e], of_a = sums[4 * p + 2 + e];
-        if (kReads) set(reader, p * kChunk + writer, of_r);
+        if (kReads) set<kFine>(reader, p * kChunk + writer, of_r);
+        if (p == 1) large |= fabsf(of_a) > kAlikeEntry;
         if (kVersion == 7)
           system[reader][(1 - p) * kChunk + writer] = kLowAInLevels ? of_a + of_r : of_a;
       }
     }
+    return large;
   }
 
   // Forward substitution in float32, with a lane for each column of Mab and Mak.
-  __device__ __forceinline__ void solve() {
+  __device__ __forceinline__ void solve(bool fine) {
     Square halves[2];  // of the column, though not in a Square's order
     const auto x = [&](int t) -> float& { return halves[t / 8].x[t % 8]; };
     x(0) = 0;
@@ -358,9 +423,10 @@ struct Chunk {
     for (int half = 0; half < 2; ++half) {
       const int lane = cuda::lane_index();
       const uint32_t at = Tile::offset(lane % kChunk, kInverse + lane / kChunk * kChunk + 8 * half);
-      const auto [high, low] = finely_rounded<T>(halves[half]);
-      cuda::store_shared(matrices.address(0, 0, at), high.x);
-      cuda::store_shared(lows[kLowMatrices].address(0, 0, at), low.x);
+      cuda::store_shared(matrices.address(0, 0, at), rounded<T>(halves[half]).x);
+      if (fine)
+        cuda::store_shared(lows[kLowMatrices].address(0, 0, at),
+                           finely_rounded<T>(halves[half]).low.x);
     }
   }
 };

@@ -84,8 +84,8 @@ __device__ __forceinline__ FineBlock each_piece(const Fine& fine, const Change& 
   return {change(fine.high), change(fine.low)};
 }
 
-__device__ __forceinline__ const Block& high_piece(const Block& block) { return block; }
-__device__ __forceinline__ const Block& high_piece(const FineBlock& fine) { return fine.high; }
+__device__ __forceinline__ Block high_piece(const Block& block) { return block; }
+__device__ __forceinline__ Block high_piece(const FineBlock& fine) { return fine.high; }
 
 // sum += left . right, for blocks that are fine or not. Two low pieces give too little to count.
 template <class T, class Left, class Right>
@@ -139,7 +139,7 @@ __device__ __forceinline__ void add_over_tokens(float* sum, const Left& left, co
   add_tile_product<T, cuda::Sum::kDownRows>(sum, left, tile, column);
 }
 
-__device__ __forceinline__ int own_channels() { return thread_index() / 32 * 16; }
+__device__ __forceinline__ int own_channels() { return (thread_index() & 96) / 2; }
 
 __device__ __forceinline__ void store_by_channel(Tile& tile, const Block& block) {
   cuda::store_transposed(tile, own_channels(), block, [](int token) { return token; });

@@ -96,30 +96,33 @@ __device__ __forceinline__ void decay(StateRows& rows, const float (&total)[kWid
 }
 
 // Both are [value, token].
+template <bool kFine>
 struct Outputs {
   Square y;
-  FineBlock u;  // WKV-7 only
+  std::conditional_t<kFine, FineBlock, Block> u;  // WKV-7 only
 };
 
-// Takes the rows through a chunk, and with kReads computes y. Null values are zeros.
-template <bool kReads, class Chunk>
-__device__ __forceinline__ Outputs advance(StateRows& rows, const Chunk& chunk,
-                                           const Block* values) {
+// Takes the rows through a chunk, and with kReads computes y. Null values are zeros. kFine: the
+// chunk has low pieces.
+template <bool kReads, bool kFine, class Chunk>
+__device__ __forceinline__ Outputs<kFine> advance(StateRows& rows, const Chunk& chunk,
+                                                  const Block* values) {
   using T = typename Chunk::T;
-  Outputs outputs{kReads ? read<T>(rows, chunk.r()) : Square{}, {}};
+  const auto& m = chunk.template m<kFine>();
+  Outputs<kFine> outputs{kReads ? read<T>(rows, chunk.r()) : Square{}, {}};
   Square u{};
   if constexpr (Chunk::kErases) u = read<T>(rows, chunk.a());
   decay(rows, chunk.total);
   if (values != nullptr) {
-    if (kReads) add_over_channels<T>(outputs.y.x, *values, chunk.m(), kRk);
-    write<T>(rows, *values, chunk.k());
+    if (kReads) add_over_channels<T>(outputs.y.x, *values, m, kRk);
+    write<T>(rows, *values, chunk.template k<kFine>());
   }
   if constexpr (Chunk::kErases) {
-    add_over_tokens<T>(u.x, Square{u}, chunk.m(), kInverse);
-    if (values != nullptr) add_over_tokens<T>(u.x, *values, chunk.m(), kSolved);
-    outputs.u = finely_rounded<T>(u);
-    if (kReads) add_over_channels<T>(outputs.y.x, outputs.u, chunk.m(), kRb);
-    write<T>(rows, outputs.u, chunk.b());
+    add_over_tokens<T>(u.x, Square{u}, m, kInverse);
+    if (values != nullptr) add_over_tokens<T>(u.x, *values, m, kSolved);
+    outputs.u = rounded_to<T, kFine>(u);
+    if (kReads) add_over_channels<T>(outputs.y.x, outputs.u, m, kRb);
+    write<T>(rows, outputs.u, chunk.template b<kFine>());
   }
   return outputs;
 }

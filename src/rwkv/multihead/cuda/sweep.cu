@@ -11,9 +11,10 @@ struct Shared {
   Tile other;  // y on its way out, or dy
 };
 
-// Calls body(first, values) for each chunk, once its matrices are ready. body may write
-// shared.other, which before() then finds complete, as it finds what fetch_more(tokens) asked for.
-// Returns the largest of 0 and the log_decay that the thread saw.
+// Calls body(first, values, fine) for each chunk, once its matrices are ready. `fine` is a
+// constant: whether the chunk has low pieces. body may write shared.other, which before() then
+// finds complete, as it finds what fetch_more(tokens) asked for. Returns the largest of 0 and the
+// thread's log_decay.
 template <class Shared, class Fetch, class Before, class Body>
 __device__ __forceinline__ float for_each_chunk(Shared& shared, const BackwardProblem& problem,
                                                 const Work& work, const Fetch& fetch_more,
@@ -34,9 +35,14 @@ __device__ __forceinline__ float for_each_chunk(Shared& shared, const BackwardPr
     shared.chunk.decay_keys(problem, highest);
     const Block values = by_channel(shared.v, own_channels());
     __syncthreads();
-    fetch(first + kChunk);
-    shared.chunk.fill_matrices(first / kChunk);
-    body(first, values);
+    const bool fine =
+        shared.chunk.fill_matrices(problem, first / kChunk, [&] { fetch(first + kChunk); });
+    using Own = decltype(shared.chunk);
+    if (Own::kAdapts && fine) {
+      body(first, values, std::bool_constant<Own::kErases>{});
+    } else {
+      body(first, values, std::bool_constant < Own::kErases && !Own::kAdapts > {});
+    }
   }
   return highest;
 }
@@ -62,8 +68,8 @@ __global__ void __launch_bounds__(kChunkThreads, 4)
       flush_tile(shared.other, shared.chunk.streams.y, {first - kChunk, work.length, problem.size});
   };
   Watch<T> watch;
-  const auto body = [&](int, const Block& values) {
-    const Square y = advance<true>(state, shared.chunk, &values).y;
+  const auto body = [&]<bool kFine>(int, const Block& values, std::bool_constant<kFine>) {
+    const Square y = advance<true, kFine>(state, shared.chunk, &values).y;
     watch.see(y);
     store_by_channel(shared.other, rounded<T>(y));
   };
@@ -83,15 +89,16 @@ __global__ void __launch_bounds__(kChunkThreads, 4)
   if (!work.active) return;
 
   StateRows state = load_state(problem, work, problem.in, params.summaries.states);
-  for_each_chunk(shared, problem, work, Nothing{}, Nothing{}, [&](int first, const Block& values) {
-    const int64_t at = work.checkpoint(first, kChunk, problem.heads);
-    store_rounded<T>(params.checkpoints[at], state);
-    const FineBlock u = advance<false>(state, shared.chunk, &values).u;
-    if constexpr (kVersion == 7) {
-      store_rounded(params.recalled[at].high, thread_index() / 32, u.high);
-      store_rounded(params.recalled[at].low, thread_index() / 32, u.low);
-    }
-  });
+  for_each_chunk(shared, problem, work, Nothing{}, Nothing{},
+                 [&](int first, const Block& values, auto) {
+                   const int64_t at = work.checkpoint(first, kChunk, problem.heads);
+                   store_rounded<T>(params.checkpoints[at], state);
+                   const auto u = advance<false, kVersion == 7>(state, shared.chunk, &values).u;
+                   if constexpr (kVersion == 7) {
+                     store_rounded(params.recalled[at].high, thread_index() / 32, u.high);
+                     store_rounded(params.recalled[at].low, thread_index() / 32, u.low);
+                   }
+                 });
 }
 
 // The transition is the state that an identity becomes without values. That run's outputs say how
@@ -119,12 +126,12 @@ __global__ void __launch_bounds__(kChunkThreads, kSweep == Sweep::kSummaries ? 4
         for (int i = 0; kGradients && i < kWidth / 16; ++i)
           dy[i] = by_channel(shared.other, 16 * i);
       },
-      [&](int, const Block& values) {
-        advance<false>(fresh, shared.chunk, &values);
-        const Square y = advance<kGradients>(transition, shared.chunk, nullptr).y;
+      [&]<bool kFine>(int, const Block& values, std::bool_constant<kFine>) {
+        advance<false, kFine>(fresh, shared.chunk, &values);
+        const Square y = advance<kGradients, kFine>(transition, shared.chunk, nullptr).y;
 #pragma unroll
         for (int i = 0; kGradients && i < kWidth / 16; ++i)
-          add_product<T>(&gradient.x[8 * i], rounded_to<T, kVersion == 7>(y), dy[i]);
+          add_product<T>(&gradient.x[8 * i], rounded_to<T, kFine>(y), dy[i]);
       });
 
   const auto& [transitions, states, gradients] = params.summaries;
