@@ -130,7 +130,9 @@ def main() -> int:
     mode.add_argument("--write", action="store_true", help=f"to {LISTING.name}")
     mode.add_argument("--check", action="store_true", help=f"fail unless {LISTING.name} is that")
     first.set_defaults(run=resources)
-    second = commands.add_parser("compare", help="compare machine code, whatever the kernels' names")
+    second = commands.add_parser(
+        "compare", help="compare machine code, whatever the kernels' names"
+    )
     second.add_argument("old", type=Path)
     second.add_argument("new", type=Path)
     second.set_defaults(run=compare)

@@ -10,9 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import fastattn
-from fastattn import blocksparse
+from fastattn import _operation, blocksparse
 from fastattn._function import FUNCTIONS
-from functions import CASES, with_gradients
+from functions import CASES, LAYOUT, with_gradients
 from graphs import capture
 from reference import inputs, normal
 
@@ -211,3 +211,20 @@ def test_operators_check_their_arguments():
         torch.ops.fastattn.attention_merge(*[q[0, 0]] * 4)
     with pytest.raises(fastattn.ArgumentError, match=r"no Layout .* has the digest 00"):
         torch.ops.fastattn.blocksparse_nt(q, q, "00", 0)
+
+
+@pytest.mark.parametrize("deterministic", [None, True])
+def test_an_added_argument_has_a_default_and_reaches_backward(monkeypatch, deterministic):
+    operators = torch.ops.fastattn
+    for operator in (operators.blocksparse_attention, operators.blocksparse_attention_backward):
+        assert "bool? deterministic=None) ->" in str(operator.default._schema)
+    flags, run = [], _operation.Operation.run
+
+    def recording_run(self, context, plan, args):
+        flags.append(getattr(args, "deterministic", None))
+        run(self, context, plan, args)
+
+    monkeypatch.setattr(_operation.Operation, "run", recording_run)
+    attend = compiled(lambda q: blocksparse.attention(q, q, q, LAYOUT, deterministic=deterministic))
+    attend(normal(1, 16, 2, 8).requires_grad_()).sum().backward()
+    assert flags == [None, int(bool(deterministic))]

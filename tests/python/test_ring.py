@@ -33,6 +33,10 @@ def test_matches_one_process(ranks, size, name):
         shards = [ranks[rank][size, name][result] for rank in RINGS[size]]
         assert shards[0].dtype == case.dtype
         results[result] = torch.cat(shards, 1)[:, torch.cat(tokens).argsort()]
+    if case.tie:
+        # This is the tie times the sum of a row's dS, which cancels only to its terms' rounding.
+        assert results["dq"][..., 0].abs().max() < 64 * torch.finfo(case.dtype).eps * abs(case.tie)
+        results["dq"][..., 0] = 0
     reference.assert_accurate(results, *ring_rank.whole_tensors(case, size), case.options)
 
 

@@ -2,6 +2,7 @@
 
 Forward takes the function's inputs and then its fields, and returns all its outputs. Backward takes
 what was kept, the outputs' gradients, the fields, and the shapes and types of its own results.
+A field that a release adds has a default, and comes last in both, so stored programs still run.
 """
 
 import dataclasses
@@ -51,12 +52,18 @@ def _arrays_among(tensors: Sequence[Array]) -> Arrays:
     return arrays_of("the first argument", next(x for x in tensors if x is not None))
 
 
+def _parameter(field: "dataclasses.Field[Any]") -> str:
+    default = "" if field.default is dataclasses.MISSING else f"={field.default!r}"
+    return f"{_SCHEMA_TYPES[field.type]} {field.name}{default}"
+
+
 class _Operators:
     def __init__(self, kind: type[Function]) -> None:
         self._kind = kind
         fields = [field for field in dataclasses.fields(kind) if not field.kw_only]
         self._fields = [field.name for field in fields]
-        values = [f"{_SCHEMA_TYPES[field.type]} {field.name}" for field in fields]
+        values = [_parameter(field) for field in fields]
+        self._required = sum(field.default is dataclasses.MISSING for field in fields)
         inputs = [
             f"Tensor{'' if role in (ROWS, SCORES, REQUIRED) else '?'} {name}"
             for name, role in kind.inputs.items()
@@ -70,7 +77,10 @@ class _Operators:
         specs = ["SymInt[] extents", "int[] ranks", "int[] dtypes"]
         self._backward = self._define(
             f"{kind.name}_backward",
-            [f"Tensor? {name}" for name in names] + values + specs,
+            [f"Tensor? {name}" for name in names]
+            + values[: self._required]
+            + specs
+            + values[self._required :],
             self._run_backward,
             self._allocate_backward,
             lambda ctx, gradients: refuse_second_derivative(kind.title),
@@ -131,24 +141,28 @@ class _Operators:
         function, specs, results = ctx.function, ctx.specs, []
         if any(gradient is not None for gradient in gradients):
             missing = [None] * (len(function.outputs) - len(gradients))
+            values = self.values(function)
             present = iter(
                 self._backward(
                     *ctx.saved_tensors,
                     *gradients,
                     *missing,
-                    *self.values(function),
+                    *values[: self._required],
                     [extent for spec in specs if spec for extent in spec[0]],
                     [len(spec[0]) if spec else 0 for spec in specs],
                     [spec[1] if spec else _abi.DTYPE_ABSENT for spec in specs],
+                    *values[self._required :],
                 )
             )
             results = [spec and next(present) for spec in specs]
-        return (*results, *[None] * (len(function.inputs) + len(self._fields) - len(results)))
+        # PyTorch leaves out the last arguments where they have their defaults.
+        return (*results, *[None] * (len(ctx.needs_input_grad) - len(results)))
 
-    @staticmethod
-    def _specs(extents: Sequence[int], ranks: list[int], dtypes: list[int]) -> list[Spec | None]:
+    def _unpack_backward(self, arguments: Sequence[Any]) -> tuple[Function, list[Spec | None]]:
+        first = len(self._kind.inputs) + 2 * len(self._kind.outputs)
+        extents, ranks, dtypes, *added = arguments[first + self._required :]
         bounds = itertools.pairwise([0, *itertools.accumulate(ranks)])
-        return [
+        return self._kind(*arguments[first : first + self._required], *added), [
             None if dtype == _abi.DTYPE_ABSENT else (extents[start:end], dtype)
             for (start, end), dtype in zip(bounds, dtypes, strict=True)
         ]
@@ -157,14 +171,13 @@ class _Operators:
         arrays, names = _arrays_among(arguments), (*self._kind.inputs, *self._kind.outputs)
         kept = list(map(arrays.optional, names, arguments))
         gradients = arguments[len(names) : len(names) + len(self._kind.outputs)]
-        function = self._kind(*arguments[len(names) + len(gradients) : -3])
-        specs = self._specs(*arguments[-3:])
+        function, specs = self._unpack_backward(arguments)
         results = function.run_backward(context_for(arrays), kept, gradients, specs)
         return [result for result in results if result is not None]
 
     def _allocate_backward(self, *arguments: Any) -> list[Array]:
         arrays = _arrays_among(arguments)
-        return [arrays.empty(*spec) for spec in self._specs(*arguments[-3:]) if spec]
+        return [arrays.empty(*spec) for spec in self._unpack_backward(arguments)[1] if spec]
 
 
 _OPERATORS = {name: _Operators(kind) for name, kind in FUNCTIONS.items()}

@@ -25,6 +25,7 @@ class _Attention(Sparse, Random):
     scale: float | None
     causal: bool
     diagonal: int
+    deterministic: bool | None = None
 
     def check(self, arrays: Arrays, named: Named) -> None:
         for name in "qkv":
@@ -44,8 +45,9 @@ class _Attention(Sparse, Random):
 
     def _launch_backward(self, context: Context, named: Named) -> None:
         forward = self._pack(context.arrays, named)
-        fields = {"forward": ctypes.addressof(forward)}
-        fields["deterministic"] = context.arrays.is_deterministic()
+        chosen = self.deterministic
+        deterministic = context.arrays.is_deterministic() if chosen is None else chosen
+        fields = {"forward": ctypes.addressof(forward), "deterministic": deterministic}
         args = pack("attention_backward", context.arrays, named, **fields)
         run("attention_backward", context, self.layout, args, named["k"].shape[2])
 
@@ -83,12 +85,15 @@ def _prepare(
     dropout_p: float = 0.0,
     seed: int | Array | None = None,
     offset: int | Array = 0,
+    deterministic: bool | None = None,
 ) -> tuple[_Attention, tuple[Array, ...]]:
     """Parts a call into its function and its inputs."""
     require_layout(layout)
     dropout, rng = draw(arrays, dropout_p, seed, offset)
     numbers = optional_real("scale", scale), bool(causal), diagonal_code(diagonal)
-    return _Attention(*dropout, layout.digest, *numbers, held=layout), (*tensors, mask, *rng)
+    chosen = None if deterministic is None else bool(deterministic)
+    function = _Attention(*dropout, layout.digest, *numbers, chosen, held=layout)
+    return function, (*tensors, mask, *rng)
 
 
 def attention(
@@ -105,6 +110,7 @@ def attention(
     seed: int | Array | None = None,
     offset: int | Array = 0,
     return_lse: bool = False,
+    deterministic: bool | None = None,
 ) -> Any:
     """`fastattn.attention` over the visible keys of the present blocks, without storing a score.
 
@@ -118,6 +124,7 @@ def attention(
         mask: a bit mask [1 or H, s, Z], as `pack_mask` and `prefix_mask` give.
         dropout_p, seed, offset: as for `fastattn.attention`, whose dropout mask this shares.
         return_lse: also return each row's log-sum-exp, float32 [B, H, Sq].
+        deterministic: as for `fastattn.attention`.
 
     Returns:
         out, shaped as q; or (out, lse).
@@ -134,6 +141,7 @@ def attention(
         dropout_p=dropout_p,
         seed=seed,
         offset=offset,
+        deterministic=deterministic,
     )
     outputs = function(arrays, inputs, return_lse)
     return (outputs[0], outputs[1]) if return_lse else outputs[0]

@@ -99,8 +99,9 @@ def _mask(mask: Tensor, scores: Sequence[int]) -> dict[str, Any]:
         }
     if not isinstance(mask, Tensor) or not (mask.dtype == torch.bool or mask.is_floating_point()):
         raise ArgumentError("attn_mask must be a tensor of booleans or of floating numbers")
-    pairs = zip(mask.shape[::-1], scores[::-1], strict=False)
-    if mask.ndim > len(scores) or any(have != 1 and have != want for have, want in pairs):
+    # PyTorch 2.6 and 2.7 can compile neither `strict` nor a generator here.
+    pairs = zip(mask.shape[::-1], scores[::-1])  # noqa: B905
+    if mask.ndim > len(scores) or [have for have, want in pairs if have != 1 and have != want]:
         raise ArgumentError(
             f"attn_mask has shape {list(mask.shape)}, which must broadcast to {list(scores)}"
         )
