@@ -7,7 +7,7 @@
 #include "cuda/launch.cuh"
 #include "cuda/mma.cuh"
 #include "cuda/streaming.cuh"
-#include "kernels/attention/earlier_sums.cuh"
+#include "kernels/attention/online_softmax.cuh"
 #include "kernels/attention/paged_rows.cuh"
 
 namespace fastattn::attention {
@@ -52,8 +52,7 @@ class Decoder {
       faulty |= load(stage, tiles.begin + stage, tiles.end);
     const cuda::PackedFragment<kDim> q = load_queries();
     OnlineSoftmax softmax;
-    Fragment<kDim> out[1] = {};
-    EarlierSums<kDim, kDecodeKeys> earlier;
+    Fragment<kDim> out{};
 #pragma unroll 1
     for (int tile = tiles.begin, stage = 0; tile < tiles.end;
          ++tile, stage = (stage + 1) % kStages) {
@@ -65,15 +64,20 @@ class Decoder {
           scores, [&](int, int at) { return q.block[at / 16]; }, stages_[stage].k);
       mask(scores[0], tile * kDecodeKeys);
       softmax.exponentiate(scores[0]);
-      softmax.rescale(out[0]);
+      softmax.rescale(out);
       const auto weights = cuda::pack<T>(scores[0]);
-      cuda::multiply_add<T, cuda::Sum::kDownRows>(
-          out, [&](int, int) { return weights.block[0]; }, stages_[stage].v);
-      earlier.pass_tile(tile - tiles.begin, softmax, out[0]);
+      // The tensor cores would truncate a long row's sums, and there is time to round them here.
+#pragma unroll
+      for (int column = 0; column < kDim; column += 16) {
+        Fragment<16> part[1] = {};
+        cuda::multiply_add<T, cuda::Sum::kDownRows>(
+            part, [&](int, int) { return weights.block[0]; }, stages_[stage].v, column);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) out.x[column / 2 + i] += part[0].x[i];
+      }
       __syncwarp();
     }
-    earlier.restore(tiles.end - tiles.begin, softmax, out[0]);
-    store(softmax, out[0], slot, __any_sync(cuda::kAllLanes, faulty));
+    store(softmax, out, slot, __any_sync(cuda::kAllLanes, faulty));
   }
 
  private:

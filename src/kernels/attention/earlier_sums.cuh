@@ -13,14 +13,22 @@ namespace fastattn::attention {
 template <int kDim, int kKeys>
 class EarlierSums {
  public:
+  static constexpr int kTiles = 8192 / kKeys;
+
   // For each of a row's tiles, counted from 0, at a point where `out` is at the softmax's peak.
   __device__ __forceinline__ void pass_tile(uint32_t index, const OnlineSoftmax& softmax,
                                             Fragment<kDim>& out) {
     if (index % kTiles != kTiles - 1) [[likely]]
       return;
-    restore(index, softmax, out);
+    if (index < kTiles) {
 #pragma unroll
-    for (int i = 0; i < kDim / 2; ++i) sums_[i] = out.x[i];
+      for (int i = 0; i < kDim / 2; ++i) sums_[i] = out.x[i];
+    } else {
+      const float factor[2] = {softmax.decay_since(0, peak_[0]), softmax.decay_since(1, peak_[1])};
+      // Each store follows its load, or the loads would crowd the loop's values out of registers.
+#pragma unroll
+      for (int i = 0; i < kDim / 2; ++i) sums_[i] = fmaf(sums_[i], factor[half_of(i)], out.x[i]);
+    }
     peak_[0] = softmax.peak(0), peak_[1] = softmax.peak(1);
     out = {};
   }
@@ -36,8 +44,6 @@ class EarlierSums {
   }
 
  private:
-  static constexpr uint32_t kTiles = 8192 / kKeys;
-
   volatile float sums_[kDim / 2], peak_[2];
 };
 

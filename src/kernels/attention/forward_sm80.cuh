@@ -22,6 +22,7 @@ struct ForwardSm80 {
   static constexpr int kThreads = 128;
   static constexpr int kFragments = kQueries / 64;  // of 16 queries, for each warp
   using Params = ForwardSm80Params;
+  using Earlier = EarlierSums<kDim, kKeys>;
 
   struct Shared {
     cuda::Tile<kQueries, kDim> q;  // also stages the output
@@ -80,10 +81,9 @@ struct ForwardSm80 {
 #pragma unroll
     for (OnlineSoftmax& own : softmax) own = OnlineSoftmax(score_unit<kVariant>(p));
     Fragment<kDim> out[kFragments] = {};
-    EarlierSums<kDim, kKeys> earlier[kFragments];
+    Earlier earlier[kFragments];
 
-#pragma unroll 1
-    for (int tile = tiles.begin; tile < tiles.end; ++tile) {
+    const auto take = [&](int tile) {
       cuda::finish_copies();
       load(shared.v, p.v, tile);
 #pragma unroll
@@ -112,9 +112,15 @@ struct ForwardSm80 {
       for (int f = 0; f < kFragments; ++f) softmax[f].rescale(out[f]);
       cuda::multiply_add<T, Sum::kDownRows>(
           out, [&](int f, int step) { return weights[f].block[step / 16]; }, shared.v);
+    };
+    // Within the inner loop, setting the sums aside would spill registers.
+#pragma unroll 1
+    for (int tile = tiles.begin; tile < tiles.end;) {
+#pragma unroll 1
+      for (const int end = min(tile + Earlier::kTiles, tiles.end); tile < end; ++tile) take(tile);
 #pragma unroll
       for (int f = 0; f < kFragments; ++f)
-        earlier[f].pass_tile(tile - tiles.begin, softmax[f], out[f]);
+        earlier[f].pass_tile(tile - 1 - tiles.begin, softmax[f], out[f]);
     }
 
 #pragma unroll

@@ -73,20 +73,20 @@ __device__ __forceinline__ void normalise_large_rows(const Place& site, const La
                                                      const QueryStatistics<kTile>& statistics,
                                                      Fragment<kQueries>& scores) {
   const RowNorm* norms = large.buffers.norms + large.buffers.index(large.sequence, site.head, 0);
-  constexpr int kAtOnce = std::min(kQueries, 32);  // columns, of which each lane fetches one
 #pragma unroll
-  for (int first = 0; first < kQueries; first += kAtOnce) {
-    const int own = first + lane_index() % kAtOnce,
-              query = site.column_at(own / 16 * 16) + own % 16;
-    const RowNorm norm = statistics.is_large(own) ? norms[query] : RowNorm{};
+  for (int offset = 0; offset < kQueries; offset += 16) {
+    const int query = site.column_at(offset) + lane_index() % 16;
+    const bool is_large = statistics.is_large(offset + lane_index() % 16);
+    if (!__any_sync(cuda::kAllLanes, is_large)) continue;
+    // Half of the lanes fetch a column's peak, and the others its rest, which takes one register.
+    const float own = !is_large ? 0.0F : lane_index() < 16 ? norms[query].peak : norms[query].rest;
 #pragma unroll
-    for (int j = 0; j < kAtOnce / 4; ++j) {
-      const int i = j / 2 * 4 + j % 2, lane = lane_column() + column_of(i);
-      const float peak = __shfl_sync(cuda::kAllLanes, norm.peak, lane),
-                  rest = __shfl_sync(cuda::kAllLanes, norm.rest, lane);
-      float* pair = &scores.x[first / 2 + i];
-      pair[0] = __fsub_rn(pair[0], peak) - rest;
-      pair[2] = __fsub_rn(pair[2], peak) - rest;
+    for (int j = 0; j < 4; ++j) {
+      const int column = j / 2 * 8 + j % 2 + lane_column(), i = offset / 2 + j / 2 * 4 + j % 2;
+      const float peak = __shfl_sync(cuda::kAllLanes, own, column),
+                  rest = __shfl_sync(cuda::kAllLanes, own, column + 16);
+      scores.x[i] = __fsub_rn(scores.x[i], peak) - rest;
+      scores.x[i + 2] = __fsub_rn(scores.x[i + 2], peak) - rest;
     }
   }
 }
