@@ -247,13 +247,16 @@ def test_masks_are_exact(transformers, device, queries, keys, q_offset, kv_offse
             visible = masks.sdpa_mask(*sizes, allow_is_causal_skip=False)
             mask = transformers.AttentionMaskInterface()["fastattn"](*sizes)
             if queries == keys and padding is None:
-                assert ("mask" not in mask.options) == structured, name
+                assert ("mask" not in mask.structure.options) == structured, name
             expected = torch.nn.functional.scaled_dot_product_attention(
                 q.double(),
                 k.double(),
                 v.double(),
                 torch.where(visible, bias.double(), -torch.inf) if biased else visible,
             )
+            assert torch.equal(mask, masks.eager_mask(*sizes)), name
+            if (empty := mask.structure.empty_rows()) is not None:
+                assert torch.equal(empty, ~visible[:, 0].any(-1)), name
             qkv = (x.to(device) for x in (q, k, v))
             out, _ = attend(None, *qkv, mask, position_bias=bias.to(device) if biased else None)
             assert_near(out, expected.transpose(1, 2))
@@ -289,10 +292,3 @@ def test_unsupported_options_are_refused(build):
         assert ours(tokens, task="summary").logits.shape == (1, 4, 50)
     finally:
         fastattn.transformers.register()
-
-
-def test_a_model_with_its_own_attention_is_refused(transformers):
-    config = transformers.BloomConfig(vocab_size=50, hidden_size=16, n_layer=1, n_head=2)
-    model = transformers.AutoModel.from_config(config, attn_implementation="fastattn")
-    with pytest.raises(fastattn.ArgumentError, match="computes with its attention mask"):
-        model(torch.randint(50, (1, 4)))

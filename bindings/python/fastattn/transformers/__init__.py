@@ -1,14 +1,16 @@
 """attn_implementation="fastattn" for Hugging Face transformers."""
 
 import functools
+import re
 from collections.abc import Iterable
 
-from transformers import AttentionInterface, AttentionMaskInterface
+import transformers
 
-from ._attention import attention_function
-from ._mask import mask_function
+from .. import Error
 
 __all__ = ["register"]
+
+_OLDEST = (5, 4)  # before it, a mask function has other arguments
 
 
 def register(*, ignore: Iterable[str] = ()) -> None:
@@ -17,8 +19,24 @@ def register(*, ignore: Iterable[str] = ()) -> None:
     Args:
         ignore: keywords that a model passes to its attention function and that mean nothing to it.
             Any other unknown keyword is refused.
+
+    Raises:
+        fastattn.Error: transformers is older than 5.4.
     """
+    version = transformers.__version__
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
+        raise Error(
+            f"transformers is version {version}, but fastattn needs {_OLDEST[0]}.{_OLDEST[1]} or "
+            "later: run pip install --upgrade transformers"
+        )
+    # Only now, since an older version lacks what these modules import.
+    from ._attention import attention_function
+    from ._mask import mask_function
+    from ._own_attention import watch_models
+
     names = (ignore,) if isinstance(ignore, str) else tuple(ignore)
-    AttentionInterface.register("fastattn", functools.partial(attention_function, names))
+    attention = functools.partial(attention_function, names)
+    transformers.AttentionInterface.register("fastattn", attention)
     # Without a mask function of the same name, transformers drops the padding mask.
-    AttentionMaskInterface.register("fastattn", mask_function)
+    transformers.AttentionMaskInterface.register("fastattn", mask_function)
+    watch_models()

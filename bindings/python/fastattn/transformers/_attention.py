@@ -1,13 +1,16 @@
 """The attention function that transformers calls in each layer."""
 
+import functools
+import sys
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.utils import output_capturing
 
 from .. import ArgumentError
 from ..torch._head_major import attend, mask_options
-from ._mask import Mask
+from ._lazy_mask import LazyMask, Structure, plain
 
 # Models pass their own keywords on to the attention function. These do not concern it.
 _BYSTANDERS = (
@@ -26,32 +29,39 @@ _BYSTANDERS = (
 )
 
 
+def _refuse_probabilities(asked: bool | None) -> None:
+    # Most models collect them with hooks, and not all of those pass the keyword down to the layer.
+    collected = output_capturing._active_collector.get()
+    if asked or (collected and any(name.endswith("attentions") for name in collected)):
+        raise ArgumentError(
+            "output_attentions is set, but fastattn never stores the probabilities: "
+            "use attn_implementation='eager'"
+        )
+
+
 def _refuse_unknown(keywords: dict[str, Any], ignore: tuple[str, ...]) -> None:
     for name, value in keywords.items():
         if value is None or value is False or name in _BYSTANDERS or name in ignore:
             continue
-        if name == "output_attentions":
-            raise ArgumentError(
-                "output_attentions is set, but fastattn never stores the probabilities: "
-                "use attn_implementation='eager'"
-            )
         raise ArgumentError(
             f"the model passes {name} to its attention function, which fastattn does not support. "
-            f"If it has no bearing on attention, call register(ignore=['{name}'])"
+            "Use attn_implementation='eager', or if it has no bearing on attention, "
+            f"call register(ignore=['{name}'])"
         )
 
 
-def _from_mask(mask: Mask, query: Tensor, key: Tensor, biased: bool) -> dict[str, Any]:
+def _from_structure(mask: Structure, query: Tensor, key: Tensor, general: bool) -> dict[str, Any]:
+    """`general` says that the layer adds something of its own for each pair of tokens."""
     options = dict(mask.options)
     lengths = (query.shape[2], key.shape[2])
     if ("causal" in options or "window" in options) and mask.shape[2:] != lengths:
         raise ArgumentError(
             f"the mask is for {mask.shape[2]} queries and {mask.shape[3]} keys, "
-            f"but the layer has {lengths[0]} and {lengths[1]}"
+            f"but the layer has {lengths[0]} and {lengths[1]}: use attn_implementation='eager'"
         )
     if "seqlens_k" in options:
         options["seqlens_k"] = options["seqlens_k"].expand(query.shape[0])
-    if mask.documents is not None and biased:
+    if mask.documents is not None and general:
         # With offsets, a bias would be indexed by the positions within a document.
         options["mask"] = mask.documents[:, None, :, None] == mask.documents[:, None, None]
     elif mask.documents is not None:
@@ -70,11 +80,36 @@ def _from_tensor(mask: Tensor, keys: int) -> dict[str, Any]:
     return mask_options(mask, keys)
 
 
+def _is_causal(module: Any, is_causal: bool | None) -> bool:
+    return getattr(module, "is_causal", False) if is_causal is None else is_causal
+
+
 def _from_layer(module: Any, is_causal: bool | None, sliding_window: int | None) -> dict[str, Any]:
-    """For a model that makes no mask."""
-    causal = getattr(module, "is_causal", False) if is_causal is None else is_causal
+    """For a caller that leaves the mask to the layer."""
     window = None if sliding_window is None else (sliding_window - 1, sliding_window - 1)
-    return {"causal": causal, "window": window}
+    return {"causal": _is_causal(module, is_causal), "window": window}
+
+
+def _unmasked(module: Any, is_causal: bool | None, queries: int) -> dict[str, Any]:
+    """For transformers' own layers, whose eager attention hides nothing when it has no mask."""
+    if _is_causal(module, is_causal) and queries > 1:
+        raise ArgumentError(
+            f"{type(module).__name__} is causal but is given no mask, so eager attention would let "
+            "it see later tokens: pass an attention_mask, or use attn_implementation='sdpa'"
+        )
+    return {}
+
+
+def _with_indices(options: dict[str, Any], indices: Tensor, keys: int) -> dict[str, Any]:
+    """Hides all but the keys [B, Sq, K] that a sparse model has chosen for each query."""
+    if indices.ndim != 3 or indices.is_floating_point():
+        raise ArgumentError(
+            f"indices has rank {indices.ndim} and type {indices.dtype}, but must be integers "
+            "[B, Sq, K]: use attn_implementation='eager'"
+        )
+    chosen = indices.new_zeros((*indices.shape[:2], keys), dtype=torch.bool)
+    chosen = chosen.scatter(2, indices.long(), True)[:, None]
+    return {**options, "mask": chosen & options["mask"] if "mask" in options else chosen}
 
 
 def _with_offsets(options: dict[str, Any], ragged: dict[str, Any]) -> dict[str, Any]:
@@ -93,13 +128,35 @@ def _with_offsets(options: dict[str, Any], ragged: dict[str, Any]) -> dict[str, 
     return options
 
 
+@torch.compiler.assume_constant_result
+def _in_recurrent_model(layer: type) -> bool:
+    return _defines_recurrent_model(layer.__module__)
+
+
+@functools.cache
+def _defines_recurrent_model(module_name: str) -> bool:
+    members = vars(sys.modules[module_name]).values() if module_name in sys.modules else ()
+    return any(isinstance(x, type) and vars(x).get("_is_stateful") for x in members)
+
+
+def _average_empty_rows(out: Tensor, value: Tensor, mask: Structure) -> Tensor:
+    """Gives padding that sees no key the mean of all values, as eager attention does.
+
+    The kernels give it zeros. That matters where a recurrence carries it on to real tokens.
+    """
+    if (empty := mask.empty_rows()) is None:
+        return out
+    mean = value.mean(2).repeat_interleave(out.shape[2] // value.shape[1], 1)
+    return torch.where(empty.to(out.device)[:, :, None, None], mean[:, None].to(out.dtype), out)
+
+
 def attention_function(
     ignore: tuple[str, ...],
     module: Any,
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attention_mask: Mask | Tensor | None,
+    attention_mask: Tensor | None,
     dropout: float = 0.0,
     scaling: float | None = None,
     *,
@@ -108,7 +165,9 @@ def attention_function(
     softcap: float | None = None,
     position_bias: Tensor | None = None,
     s_aux: Tensor | None = None,
+    indices: Tensor | None = None,
     deterministic: bool = False,
+    output_attentions: bool | None = None,
     cu_seq_lens_q: Tensor | None = None,
     cu_seq_lens_k: Tensor | None = None,
     max_length_q: int | None = None,
@@ -119,17 +178,26 @@ def attention_function(
 
     A mask already holds what is_causal and sliding_window say, so they count only without one.
     """
+    _refuse_probabilities(output_attentions)
     _refuse_unknown(keywords, ignore)
-    if isinstance(attention_mask, Mask):
-        options = _from_mask(attention_mask, query, key, position_bias is not None)
+    collated = cu_seq_lens_q is not None or cu_seq_lens_k is not None
+    structure = None
+    if isinstance(attention_mask, LazyMask) and attention_mask.structure.holds():
+        structure = attention_mask.structure
+        general = position_bias is not None or indices is not None
+        options = _from_structure(structure, query, key, general)
     elif attention_mask is not None:
-        options = _from_tensor(attention_mask, key.shape[2])
-    else:
+        options = _from_tensor(plain(attention_mask), key.shape[2])
+    elif collated or not type(module).__module__.startswith("transformers."):
         options = _from_layer(module, is_causal, sliding_window)
+    else:
+        options = _unmasked(module, is_causal, query.shape[2])
     if position_bias is not None:
         bias = position_bias + options["bias"] if "bias" in options else position_bias
         options["bias"] = bias[(None,) * (4 - bias.ndim)]
-    if cu_seq_lens_q is not None or cu_seq_lens_k is not None:
+    if indices is not None:
+        options = _with_indices(options, indices, key.shape[2])
+    if collated:
         ragged = {
             "cu_seqlens_q": cu_seq_lens_q,
             "cu_seqlens_k": cu_seq_lens_k,
@@ -144,5 +212,13 @@ def attention_function(
         sinks=None if s_aux is None else s_aux.float().flatten(),
         deterministic=True if deterministic else None,
     )
-    # Some models take a view of the result.
-    return attend(query, key, value, options).contiguous(), None
+    try:
+        out = attend(query, key, value, options)
+    except ArgumentError as error:
+        # The model chose these arguments, so its user needs another way out than to change them.
+        raise ArgumentError(f"{error}. For this model, use attn_implementation='eager'") from None
+    # A sink takes all the weight of an empty row, and a step of generation has no such row.
+    may_differ = s_aux is None and query.shape[2] > 1
+    if structure is not None and may_differ and _in_recurrent_model(type(module)):
+        out = _average_empty_rows(out, value, structure)
+    return out.contiguous(), None  # some models take a view of the result

@@ -1,42 +1,14 @@
 """The mask function that transformers calls once for all the layers of a kind."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import masking_utils
 
-from .. import ArgumentError
+from ._lazy_mask import LazyMask, Structure, lazy_mask
 from ._pattern import Pattern, find_pattern
-
-
-class Mask:
-    """What a model hands from the mask function to the attention function.
-
-    It is not a tensor, so that a model which computes with its mask fails, and is not left to
-    ignore a part of it.
-    """
-
-    # transformers leaves a mask of rank 4 alone.
-    ndim = 4
-
-    def __init__(
-        self, shape: tuple[int, ...], options: dict[str, Any], documents: Tensor | None = None
-    ) -> None:
-        self.shape = shape  # [B, 1, Sq, Sk]
-        self.options = options  # keywords of `attention`
-        self.documents = documents  # [B, S], a number for each token's document
-        self.offsets = None if documents is None else _document_offsets(documents)
-
-    def _refuse(self, *arguments: Any) -> NoReturn:
-        raise ArgumentError(
-            "this model computes with its attention mask, so attn_implementation cannot be "
-            "'fastattn': use 'sdpa' or 'eager'"
-        )
-
-    __getitem__ = __add__ = __radd__ = __rsub__ = __invert__ = __eq__ = __ne__ = __lt__ = _refuse
-    __hash__ = object.__hash__
 
 
 def _document_offsets(documents: Tensor) -> Tensor:
@@ -89,29 +61,31 @@ def mask_function(
     q_offset: int | Tensor = 0,
     kv_offset: int = 0,
     mask_function: Callable[..., Any] = masking_utils.causal_mask_function,
-    attention_mask: Tensor | Mask | None = None,
+    attention_mask: Tensor | None = None,
     use_vmap: bool = False,
     device: torch.device | str = "cpu",
+    dtype: torch.dtype = torch.float32,
     **hints: Any,
-) -> Mask:
+) -> LazyMask:
     """The mask as structure where that is exact, and otherwise as booleans. It never synchronises.
 
     `hints` are for other backends, and say nothing that `mask_function` does not.
     """
-    if isinstance(attention_mask, Mask):
-        return attention_mask  # `generate` makes it ahead of the model when the cache is static
     shape = (batch_size, 1, q_length, kv_length)
     # use_vmap marks a function of the model's own. Calling one with symbols might break the graph,
     # and its documents need not be runs of tokens, as those found from position_ids are.
     pattern = None if use_vmap and torch.compiler.is_compiling() else find_pattern(mask_function)
     if pattern is not None and (pattern.documents is None or not use_vmap):
-        options = _band(pattern, shape, q_offset - kv_offset, device)
-        if options is not None and attention_mask is None:
-            return Mask(shape, options, pattern.documents)
-        if options is not None and pattern.documents is None:
-            padding = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
-            padding = padding[:, kv_offset : kv_offset + kv_length].bool().expand(batch_size, -1)
-            return Mask(shape, {**options, **_padding(padding, options)})
+        shift, documents = q_offset - kv_offset, pattern.documents
+        options = _band(pattern, shape, shift, device)
+        if options is not None and (attention_mask is None or documents is None):
+            if attention_mask is not None:
+                padding = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
+                padding = padding[:, kv_offset : kv_offset + kv_length].bool()
+                options = {**options, **_padding(padding.expand(batch_size, -1), options)}
+            offsets = None if documents is None else _document_offsets(documents)
+            structure = Structure(shape, options, shift, documents, offsets)
+            return lazy_mask(structure, dtype, device)
     visible = masking_utils.sdpa_mask(
         batch_size=batch_size,
         q_length=q_length,
@@ -124,4 +98,4 @@ def mask_function(
         use_vmap=use_vmap,
         device=device,
     )
-    return Mask(shape, {"mask": visible})
+    return lazy_mask(Structure(shape, {"mask": visible}), dtype, device)
