@@ -42,7 +42,8 @@ VERDICTS = {
     "own": "eager's result, with no call of the kernels",
     "untested": "not compared, since no tiny model runs with eager attention",
 }
-MEMORY_BYTES, CPU_SECONDS, WALL_SECONDS = 5 << 30, 40, 600
+MEMORY_BYTES, CPU_SECONDS, WALL_SECONDS = 5 << 30, 20, 600
+MOST_INPUTS = 1_000_000
 DIED = "the process died, or ran out of time"
 TOLERANCE = 1e-3  # of a tensor's largest magnitude
 
@@ -173,6 +174,8 @@ def working_inputs(eager):
     errors = []
     for batch in tiny_models.inputs(eager):
         try:
+            if max(x.numel() for x in batch.values()) > MOST_INPUTS:
+                raise MemoryError("its inputs are too large")
             reference(forward(batch), eager)
         except Exception as error:
             errors.append(describe(error))

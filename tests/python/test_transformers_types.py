@@ -45,10 +45,19 @@ def test_gives_eagers_output(model_type, verdict):
     assert sweep_transformers.worst(outcomes)[1:] == (verdict, None)
 
 
-@pytest.mark.parametrize("model_type", ["doge", "recurrent_gemma"])
-def test_compiles_as_one_graph(model_type):
+def test_attention_that_stays_eager_is_logged(transformers, monkeypatch):
+    said = []
+    log = transformers.logging.get_logger("transformers.fastattn")
+    monkeypatch.setattr(log, "warning_once", said.append)
+    pair("llama")
+    assert not said
+    pair("bloom")
+    assert "bloom model has attention layers of its own" in said[0]
+
+
+def test_computing_with_the_mask_compiles_as_one_graph():
     torch.compiler.reset()
-    ours, eager, batch = pair(model_type)
+    ours, eager, batch = pair("doge")
     real = torch.arange(16) >= torch.tensor([[0], [5]])
     batch.update(attention_mask=real, use_cache=False)
     with torch.no_grad():

@@ -27,7 +27,7 @@ SHRINKINGS = [
 
 _DEPTH = re.compile(r"(^|_)(n|num)_(\w+_)?(layers?|blocks)$|(coder|text|vision)_layers$|^depth$")
 _WIDTH = re.compile(
-    r"hidden_(size|dim)|intermediate|dim(s|ension)?($|_)|^d_|_(embd|inner|rank|width|channels|feats)$"
+    r"hidden_(size|dim)|intermediate|dim(s|ension)?($|_)|^d_|_(embd|inner|rank|width|channels|channel_list|feats)$"
     r"|embed\w*_size|head_size|projection_size|^width$|^hidden_sizes$|upsample_groups|bottleneck_size|_d_(head|state|ssm)$"
 )
 _NOT_WIDTH = re.compile(
@@ -145,7 +145,8 @@ def _shrink(fields, cut, divisor, special):
         fields.pop(name, None)
     if "depth" in cut:
         _cut_depth(fields)
-        if _is_count(patch := fields.get("patch_size")) and _is_count(fields.get("image_size")):
+        patch = fields["patch_size"] if _is_count(fields.get("patch_size")) else 16
+        if _is_count(fields.get("image_size")):
             fields["image_size"] = min(fields["image_size"], max(8 * patch, 64))
     heads = {name: x for name, x in fields.items() if _is_count(x) and _HEADS.search(str(name))}
     fields = {

@@ -31,7 +31,10 @@ _BYSTANDERS = (
 
 def _refuse_probabilities(asked: bool | None) -> None:
     # Most models collect them with hooks, and not all of those pass the keyword down to the layer.
-    collected = output_capturing._active_collector.get()
+    collector = output_capturing._active_collector
+    # Its `get` breaks the graph if a layer is compiled without its model.
+    compiling = torch.compiler.is_compiling()
+    collected = getattr(collector, "global_var", None) if compiling else collector.get()
     if asked or (collected and any(name.endswith("attentions") for name in collected)):
         raise ArgumentError(
             "output_attentions is set, but fastattn never stores the probabilities: "

@@ -92,19 +92,19 @@ class Structure:
         return self._additive._version == 0
 
 
-# These need no elements.
+# What needs no elements. torch.compile asks most of it of each input.
+_PROPERTIES = """
+    _base device dtype grad grad_fn is_cpu is_cuda is_leaf is_meta is_mkldnn is_nested is_quantized
+    is_sparse layout names ndim requires_grad shape
+"""
+_METHODS = """
+    _is_view dim element_size get_device is_complex is_conj is_contiguous is_floating_point
+    is_inference is_neg numel size storage_offset stride untyped_storage
+"""
 _DESCRIPTIONS = (
-    Tensor.device.__get__,
-    Tensor.dim,
-    Tensor.dtype.__get__,
-    Tensor.get_device,
-    Tensor.is_cuda.__get__,
-    Tensor.is_floating_point,
-    Tensor.ndim.__get__,
-    Tensor.requires_grad.__get__,
-    Tensor.requires_grad.__set__,
-    Tensor.shape.__get__,
-    Tensor.size,
+    *(getattr(Tensor, name).__get__ for name in _PROPERTIES.split() if hasattr(Tensor, name)),
+    *(getattr(Tensor, name) for name in _METHODS.split()),
+    vars(torch._C.TensorBase)["requires_grad"].__set__,
 )
 
 

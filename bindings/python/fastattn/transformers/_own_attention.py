@@ -21,16 +21,17 @@ def _is_table(x: object) -> bool:
 
 
 def _prepare(model: Any) -> None:
-    modules = (sys.modules.get(base.__module__) for base in type(model).__mro__)
-    namespaces = [vars(module) for module in modules if module is not None]
-    for namespace in namespaces:
-        for table in filter(_is_table, list(namespace.values())):
-            table.setdefault("fastattn", table["eager"])
-
-    if not model._can_set_attn_implementation():
+    classes = (x for x in type(model).__mro__ if x not in PreTrainedModel.__mro__)
+    modules = [sys.modules[x.__module__] for x in classes if x.__module__ in sys.modules]
+    tables = [x for module in modules for x in vars(module).values() if _is_table(x)]
+    for table in tables:
+        table.setdefault("fastattn", table["eager"])
+    # The check reads the model's source, so it also fails for a class from a notebook.
+    calls_us = any("ALL_ATTENTION_FUNCTIONS" in vars(module) for module in modules)
+    if tables or not (calls_us or model._can_set_attn_implementation()):
         _log.warning_once(
-            f"The {model.config.model_type} model has attention of its own, which runs as with "
-            "attn_implementation='eager' and does not call fastattn."
+            f"The {model.config.model_type} model has attention layers of its own, which run as "
+            "with attn_implementation='eager' and do not call fastattn."
         )
 
 
