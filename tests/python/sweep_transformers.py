@@ -27,23 +27,25 @@ if __name__ == "__main__":
 
 import torch
 import transformers
+from torch.nn.functional import pad
 
 import fastattn
 import fastattn.transformers
 import tiny_models
-from tiny_models import TOKENS
+from tiny_models import BATCH, TOKENS
 
 # From the worst. A type's verdict is the worst of its cases'.
 VERDICTS = {
     "different": "FAILED: another result than eager's",
     "crashed": "FAILED: an exception that is not a fastattn.Error",
     "refused": "a fastattn.Error",
+    "sdpa": "the result of transformers' sdpa, which its eager attention contradicts",
     "same": "eager's result, through the kernels",
     "own": "eager's result, with no call of the kernels",
     "untested": "not compared, since no tiny model runs with eager attention",
 }
 MEMORY_BYTES, CPU_SECONDS, WALL_SECONDS = 5 << 30, 20, 600
-MOST_INPUTS = 1_000_000
+MOST_INPUTS = 4_000_000
 DIED = "the process died, or ran out of time"
 TOLERANCE = 1e-3  # of a tensor's largest magnitude
 
@@ -61,21 +63,29 @@ def tensors(x, name="output"):
             yield from tensors(member, f"{name}.{key}")
 
 
-def forward(batch):
-    def run(model):
-        real = batch.get("attention_mask")
-        # What padding itself gets from attention is arbitrary.
-        return {
-            name: x[real.bool()] if real is not None and x.shape[:2] == real.shape else x
-            for name, x in tensors(model(**batch))
-            if "attentions" not in name  # which a few models return unasked
-        }
+def real_tokens(x, real):
+    """Leaves out what padding itself gets. A model may add a token of its own at either end."""
+    if real is None or x.ndim < 2 or len(x) != len(real) or x.shape[1] not in (TOKENS, TOKENS + 1):
+        return x
+    added = x.shape[1] - TOKENS
+    return x[(pad(real, (added, 0), value=1) & pad(real, (0, added), value=1)).bool()]
 
-    return run
+
+def forward(batch):
+    return lambda model: {
+        name: real_tokens(x, batch.get("attention_mask"))
+        for name, x in tensors(model(**batch))
+        if "attentions" not in name  # which BridgeTower returns unasked, so none can refuse
+    }
 
 
 def probabilities(batch):
-    return lambda model: dict(tensors(model(**batch, output_attentions=True)))
+    def run(model):
+        asked = dict(tensors(model(**batch, output_attentions=True)))
+        unasked = dict(tensors(model(**batch)))
+        return {name: x for name, x in asked.items() if name not in unasked}
+
+    return run
 
 
 def generate(batch, cache):
@@ -89,6 +99,7 @@ def cases(model, batch):
     found = {"plain": forward(batch), "probabilities": probabilities(batch)}
     accepted = inspect.signature(model.forward).parameters
     if "input_ids" in batch and "attention_mask" in accepted:
+        found["no padding"] = forward({**batch, "attention_mask": torch.ones(BATCH, TOKENS).long()})
         right = torch.arange(TOKENS) < torch.tensor([[TOKENS], [TOKENS - 5]])
         found["right padding"] = forward({**batch, "attention_mask": right.long()})
         # Some encoders pool at the first token, so its window must reach a real one.
@@ -136,6 +147,16 @@ def unstable(case, eager, expected):
     return differences(outputs(case, nudged), expected).keys()
 
 
+def matches_sdpa(case, eager, actual):
+    """Whether the fault is eager attention's, which for one adds a boolean mask to its scores."""
+    other = copy.deepcopy(eager)
+    try:
+        other.set_attn_implementation("sdpa")
+        return not differences(actual, outputs(case, other))
+    except Exception:
+        return False
+
+
 def describe(error):
     if isinstance(error, Untestable):
         return str(error)
@@ -166,15 +187,18 @@ def compare(ours, eager, batch):
             found = differences(actual, expected)
             for output in unstable(case, eager, expected) if found else ():
                 found.pop(output, None)
-            detail = next((f"{output} {how}" for output, how in found.items()), None)
-            yield name, "different" if detail else "same" if kernels else "own", detail
+            if found:
+                verdict = "sdpa" if matches_sdpa(case, eager, actual) else "different"
+                yield name, verdict, " ".join(next(iter(found.items())))
+            else:
+                yield name, "same" if kernels else "own", None
 
 
 def working_inputs(eager):
     errors = []
     for batch in tiny_models.inputs(eager):
         try:
-            if max(x.numel() for x in batch.values()) > MOST_INPUTS:
+            if max(x.numel() for _, x in tensors(batch)) > MOST_INPUTS:
                 raise MemoryError("its inputs are too large")
             reference(forward(batch), eager)
         except Exception as error:
@@ -302,7 +326,7 @@ def main():
         tally[worst(outcomes)[1]].append(model_type)
     print(f"\n{len(results)} types of transformers {transformers.__version__}")
     for verdict, meaning in VERDICTS.items():
-        names = tally[verdict] if verdict in ("different", "crashed", "refused") else []
+        names = tally[verdict] if verdict in ("different", "crashed", "refused", "sdpa") else []
         print(f"{len(tally[verdict]):5} {meaning}", *names)
     partly = [x for x in results.values() if len(x) > 1 and x[0][1] == "untested"]
     print(f"Of those compared, {len(partly)} ran only in parts.")

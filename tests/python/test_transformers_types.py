@@ -45,6 +45,11 @@ def test_gives_eagers_output(model_type, verdict):
     assert sweep_transformers.worst(outcomes)[1:] == (verdict, None)
 
 
+def test_a_model_gets_no_mask_where_eager_gets_none():
+    ours, eager, batch = pair("autoformer")
+    assert torch.equal(ours(**batch)[0], eager(**batch)[0])
+
+
 def test_attention_that_stays_eager_is_logged(transformers, monkeypatch):
     said = []
     log = transformers.logging.get_logger("transformers.fastattn")

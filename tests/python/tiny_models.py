@@ -144,7 +144,8 @@ def _shrink(fields, cut, divisor, special):
     for name in ("_name_or_path", "output_attentions"):
         fields.pop(name, None)
     if "depth" in cut:
-        _cut_depth(fields)
+        if "stage_names" not in fields:  # a backbone's stages may be its layers
+            _cut_depth(fields)
         patch = fields["patch_size"] if _is_count(fields.get("patch_size")) else 16
         if _is_count(fields.get("image_size")):
             fields["image_size"] = min(fields["image_size"], max(8 * patch, 64))
@@ -241,8 +242,8 @@ def _makers(config):
 
 
 def _companions(batch):
-    """Inputs that some models require beside those of `batch`."""
-    found = {}
+    """What some models require beside `batch`."""
+    found = {"use_cache": False}
     if (features := batch.get("input_features")) is not None:
         found["input_features_mask"] = torch.ones(BATCH, features.shape[1], dtype=torch.long)
     if (values := batch.get("past_values")) is not None:

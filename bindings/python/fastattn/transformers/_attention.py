@@ -15,6 +15,7 @@ from ._lazy_mask import LazyMask, Structure, plain
 # Models pass their own keywords on to the attention function. These do not concern it.
 _BYSTANDERS = (
     "cache_position",
+    "input_ids",
     "labels",
     "logits_to_keep",
     "num_items_in_batch",

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from transformers import masking_utils
 
-from ._lazy_mask import LazyMask, Structure, lazy_mask
+from ._lazy_mask import Structure, lazy_mask
 from ._pattern import Pattern, find_pattern
 
 
@@ -65,12 +65,16 @@ def mask_function(
     use_vmap: bool = False,
     device: torch.device | str = "cpu",
     dtype: torch.dtype = torch.float32,
+    allow_is_bidirectional_skip: bool = False,
+    local_size: int | None = None,
     **hints: Any,
-) -> LazyMask:
+) -> Tensor | None:
     """The mask as structure where that is exact, and otherwise as booleans. It never synchronises.
 
     `hints` are for other backends, and say nothing that `mask_function` does not.
     """
+    if allow_is_bidirectional_skip and attention_mask is None and local_size is None:
+        return None  # as for eager attention: some models could not use a mask of this shape
     shape = (batch_size, 1, q_length, kv_length)
     # use_vmap marks a function of the model's own. Calling one with symbols might break the graph,
     # and its documents need not be runs of tokens, as those found from position_ids are.
