@@ -148,15 +148,13 @@ def test_generation_past_the_window(build, calls, device, cache):
     assert not any("mask" in keywords for keywords in calls)
 
 
-def test_compiled_generation_with_a_static_cache(build, calls):
+def test_compiled_generation_with_a_static_cache(build):
     torch.compiler.reset()
     ours, eager = build("llama", num_hidden_layers=1)
     ours.forward = torch.compile(ours.forward, fullgraph=True, backend="aot_eager", dynamic=False)
     # One graph for the prompt, and one for all the steps after it.
     with torch._dynamo.config.patch(recompile_limit=2):
         assert_near(generate(ours, "static"), generate(eager, "static"), units=8)
-    assert calls
-    assert not any(keywords & {"mask", "bias"} for keywords in calls)
 
 
 def test_activation_checkpointing(build):

@@ -84,6 +84,19 @@ def test_a_mask_that_is_passed_on_takes_no_memory(transformers):
     assert mask.structure._additive is None
 
 
+def test_a_layer_compiled_alone_keeps_the_masks_structure(transformers):
+    torch.compiler.reset()
+    attend, mask = transformers.AttentionInterface()["fastattn"], causal_mask(transformers)
+    x = normal(1, 2, 6, 8)
+
+    @torch.compile(fullgraph=True, backend="eager")
+    def layer(x, mask):
+        return attend(None, x, x, x, mask)[0]
+
+    assert_near(layer(x, mask), fastattn.attention(*[x.transpose(1, 2)] * 3, causal=True))
+    assert mask.structure._additive is None
+
+
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 def test_a_write_to_the_mask_counts(transformers, mode):
     attend, x = transformers.AttentionInterface()["fastattn"], normal(1, 2, 6, 8)

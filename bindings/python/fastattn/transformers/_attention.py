@@ -79,7 +79,7 @@ def _from_tensor(mask: Tensor, keys: int) -> dict[str, Any]:
     if mask.ndim != 4 or not (mask.dtype == torch.bool or mask.is_floating_point()):
         raise ArgumentError(
             f"attention_mask has rank {mask.ndim} and type {mask.dtype} when it reaches the layer, "
-            "but must be [B, H, Sq, Sk], and boolean or floating"
+            "but must be [B, H, Sq, Sk], and boolean or floating: use attn_implementation='eager'"
         )
     return mask_options(mask, keys)
 
@@ -124,7 +124,8 @@ def _with_offsets(options: dict[str, Any], ragged: dict[str, Any]) -> dict[str, 
     static_cache = "seqlens_k" in options and "causal" in options and "diagonal" not in options
     if static_cache or "mask" in options or "bias" in options:
         raise ArgumentError(
-            "cu_seq_lens_q cannot be combined with a general mask, a bias or a static cache"
+            "cu_seq_lens_q cannot be combined with a general mask, a bias or a static cache: "
+            "leave one of them out"
         )
     options = {**options, **ragged, "seqlens_k": None}
     if "key_mask" in options:
@@ -132,7 +133,7 @@ def _with_offsets(options: dict[str, Any], ragged: dict[str, Any]) -> dict[str, 
     return options
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _in_recurrent_model(layer: type) -> bool:
     return _defines_recurrent_model(layer.__module__)
 
