@@ -35,6 +35,7 @@ def pair(model_type):
         pytest.param("deepseek_v4", "same", id="mask_is_extended_if_a_tensor"),
         pytest.param("deepseek_v32", "same", id="keys_are_chosen_by_index"),
         pytest.param("recurrent_gemma", "same", id="recurrence_reads_padding"),
+        pytest.param("blt", "same", id="pooling_reads_padding"),
     ],
 )
 def test_gives_eagers_output(model_type, verdict):

@@ -1,7 +1,5 @@
 """The attention function that transformers calls in each layer."""
 
-import functools
-import sys
 from typing import Any
 
 import torch
@@ -10,6 +8,7 @@ from transformers.utils import output_capturing
 
 from .. import ArgumentError
 from ..torch._head_major import attend, mask_options
+from ._empty_rows import average_empty_rows, reads_padding
 from ._lazy_mask import LazyMask, Structure, plain
 
 # Models pass their own keywords on to the attention function. These do not concern it.
@@ -133,28 +132,6 @@ def _with_offsets(options: dict[str, Any], ragged: dict[str, Any]) -> dict[str, 
     return options
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _in_recurrent_model(layer: type) -> bool:
-    return _defines_recurrent_model(layer.__module__)
-
-
-@functools.cache
-def _defines_recurrent_model(module_name: str) -> bool:
-    members = vars(sys.modules[module_name]).values() if module_name in sys.modules else ()
-    return any(isinstance(x, type) and vars(x).get("_is_stateful") for x in members)
-
-
-def _average_empty_rows(out: Tensor, value: Tensor, mask: Structure) -> Tensor:
-    """Gives padding that sees no key the mean of all values, as eager attention does.
-
-    The kernels give it zeros. That matters where a recurrence carries it on to real tokens.
-    """
-    if (empty := mask.empty_rows()) is None:
-        return out
-    mean = value.mean(2).repeat_interleave(out.shape[2] // value.shape[1], 1)
-    return torch.where(empty.to(out.device)[:, :, None, None], mean[:, None].to(out.dtype), out)
-
-
 def attention_function(
     ignore: tuple[str, ...],
     module: Any,
@@ -224,6 +201,6 @@ def attention_function(
         raise ArgumentError(f"{error}. For this model, use attn_implementation='eager'") from None
     # A sink takes all the weight of an empty row, and a step of generation has no such row.
     may_differ = s_aux is None and query.shape[2] > 1
-    if structure is not None and may_differ and _in_recurrent_model(type(module)):
-        out = _average_empty_rows(out, value, structure)
+    if structure is not None and may_differ and reads_padding(type(module)):
+        out = average_empty_rows(out, value, structure)
     return out.contiguous(), None  # some models take a view of the result

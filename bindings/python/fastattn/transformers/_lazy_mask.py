@@ -41,12 +41,12 @@ class Structure:
         return left, right
 
     def empty_rows(self) -> Tensor | None:
-        """[B, Sq], True for a query that sees no key. None if there is no padding to cause that."""
+        """[B, Sq], True for a query that sees no key. None if only an empty sequence has one."""
         if "mask" in self.options:
             return ~torch.any(self.options["mask"][:, 0], -1)
-        if (real := self.options.get("key_mask")) is None:
-            return None
         (left, right), (queries, keys) = self._window(), self.shape[2:]
+        if (real := self.options.get("key_mask")) is None or (left < 0 and right < 0):
+            return None
         diagonal = torch.arange(queries, device=real.device) + self.shift
         first = (diagonal - left).clamp(0, keys) if left >= 0 else torch.zeros_like(diagonal)
         end = (diagonal + right + 1).clamp(0, keys) if right >= 0 else torch.full_like(first, keys)
