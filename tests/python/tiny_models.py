@@ -93,7 +93,8 @@ def _cut_depth(fields):
             if isinstance(x, list | tuple) and len(x) == depth and depth > 4
         }
         kinds = [x for x in lists.values() if len(set(map(str, x))) <= 4]
-        kinds += [x for name, x in fields.items() if str(name).endswith("block_types") and x]
+        if pattern := fields.get("block_types"):  # it repeats: keep one round and a layer more
+            kinds.append(range(len(pattern) + 1))
         kept = min(depth, max([2, *(x.index(kind) + 1 for x in kinds for kind in x)]), 8)
         fields.update({name: kept for name, x in depths.items() if x == depth})
         fields.update({name: x[:kept] for name, x in lists.items()})
