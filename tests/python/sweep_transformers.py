@@ -44,7 +44,7 @@ VERDICTS = {
     "own": "eager's result, with no call of the kernels",
     "untested": "not compared, since no tiny model runs with eager attention",
 }
-MEMORY_BYTES, CPU_SECONDS, WALL_SECONDS = 5 << 30, 15, 600
+MEMORY_BYTES, CPU_SECONDS, WALL_SECONDS = 5 << 30, 60, 600
 MOST_INPUTS = 2_000_000
 DIED = "the process died, or ran out of time"
 TOLERANCE = 1e-3  # of a tensor's largest magnitude

@@ -182,11 +182,11 @@ def build(kind, config, implementation, weights=None):
         for name, buffer in model.named_buffers():
             buffer.copy_(weights.get_buffer(name))
         # A state dict misses the layers that a model keeps in a plain list.
-        for module, source in zip(model.modules(), weights.modules(), strict=True):
+        for path, source in weights.named_modules():
             for name, x in vars(source).items():
                 layers = isinstance(x, list) and x and isinstance(x[0], torch.nn.Module)
                 if layers and x[0] not in weights.modules():
-                    setattr(module, name, x)
+                    setattr(model.get_submodule(path), name, x)
         return model
     count = sum(x.numel() for x in model.parameters())
     if count > MOST_PARAMETERS:
