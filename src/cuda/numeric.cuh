@@ -120,12 +120,6 @@ __device__ __forceinline__ uint32_t pair_not_at_most_zero(uint32_t a) {
   return __hgtu2_mask(*reinterpret_cast<Pair<T>*>(&a), *reinterpret_cast<const Pair<T>*>(&zero));
 }
 
-// A mask of the halves in which a <= b.
-template <class T>
-__device__ __forceinline__ uint32_t pair_at_most(uint32_t a, uint32_t b) {
-  return __hle2_mask(*reinterpret_cast<Pair<T>*>(&a), *reinterpret_cast<Pair<T>*>(&b));
-}
-
 // A mask for a packed pair: each half repeats the top bit of byte `first` or `first + 1`.
 __device__ __forceinline__ uint32_t pair_mask(uint32_t bytes, int first) {
   uint32_t mask = 0;

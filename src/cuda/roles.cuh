@@ -20,7 +20,7 @@ struct Roles {
   static constexpr int kProducerRegisters = kBlockRegisters - kConsumers * kConsumerRegisters;
 
   // Calls produce() in one warp and consume(warp) in the consumers' warps.
-  // With kShiftsRegisters, a further warp calls assist(), if that is given.
+  // With kShiftsRegisters, three spare warps call assist(0) to assist(2), if that is given.
   template <class Produce, class Consume, class... Assist>
   static __device__ __forceinline__ void run(const Produce& produce, const Consume& consume,
                                              const Assist&... assist) {
@@ -30,7 +30,7 @@ struct Roles {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kProducerRegisters));
       }
       if (warp == kConsumerWarps) produce();
-      if (kShiftsRegisters && warp == kConsumerWarps + 1) (assist(), ...);
+      if (kShiftsRegisters && warp > kConsumerWarps) (assist(warp - kConsumerWarps - 1), ...);
     } else {
       if constexpr (kShiftsRegisters) {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumerRegisters));

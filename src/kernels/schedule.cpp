@@ -30,7 +30,8 @@ TiledSchedule make_schedule(const BatchLayout& batch, const Tiling& tiling,
   if (tiling.persistent && tiling.uneven) schedule.header = header;
   const int32_t streamed = over_keys ? batch.queries.extent : batch.keys.extent;
   // Where all tiles cost the same, the smallest sections use the cache best.
-  const int32_t section = tiling.uneven ? tiling.section(streamed, batch.count * tiling.heads) : 1;
+  const int32_t section =
+      tiling.uneven || tiling.in_turns ? tiling.section(streamed, batch.count * tiling.heads) : 1;
   schedule.alike = {
       {batch.count, 0, batch.queries.extent, 0, batch.keys.extent}, 0, tiles, section};
   return {tiling, schedule};
@@ -64,7 +65,12 @@ TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const Gat
          " tiles, more than a grid holds");
   schedule.tickets = static_cast<int32_t>(heads * table.count);
   schedule.alike.tiles = table.count;
-  schedule.last_tile_first = false;
+  // The table's turns have the shortest lists first, so that few wait for a long one.
+  schedule.last_tile_first = tiling.in_turns;
+  if (tiling.in_turns) {
+    schedule.alike.section = Tiling::kHeadsInTurns;
+    return result;
+  }
   // Tiles that stream the same tokens differ in cost, so only small sections keep them together.
   const int64_t section = std::max(tiling.sharing, 2);
   schedule.alike.section = static_cast<int32_t>(section);
@@ -76,12 +82,6 @@ TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const Gat
     schedule.head_start = {static_cast<int32_t>(heads - unhurried), table.long_lists};
   }
   return result;
-}
-
-void order_by_turns(Schedule& schedule) {
-  schedule.last_tile_first = true;
-  schedule.alike.section = 32;
-  schedule.head_start = {};
 }
 
 }  // namespace fastattn

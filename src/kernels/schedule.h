@@ -46,6 +46,8 @@ struct Schedule {
 
 // How a kernel cuts up a batch: into tiles of queries or of keys, with the other side streamed.
 struct Tiling {
+  static constexpr int32_t kHeadsInTurns = 32;
+
   Axis axis;
   int32_t tile, heads;
   int32_t sharing = 1;         // neighbouring heads that stream the same data
@@ -53,6 +55,9 @@ struct Tiling {
   bool uneven = false;         // tiles of one sequence differ in cost
   bool persistent = false;
   bool batch_first = false;  // as in Schedule, for data that the sequences share
+
+  // Tiles of one head wait for each other, so many heads go side by side, whatever L2 holds.
+  bool in_turns = false;
 
   bool lists_empty = false;  // with a list: an empty sequence gets a tile
   int32_t least_length = 0;  // with a list: shorter sequences are left out
@@ -63,7 +68,8 @@ struct Tiling {
     const int64_t bytes = length * streamed_bytes;
     const int32_t sources = std::max(all / sharing, 1);
     if (bytes <= kCacheBytes / sources) return sources * sharing;
-    const auto fitting = static_cast<int32_t>(std::max<int64_t>(kCacheBytes / bytes, 1));
+    const auto fitting =
+        static_cast<int32_t>(std::max<int64_t>(kCacheBytes / bytes, in_turns ? kHeadsInTurns : 1));
     return ceil_div(sources, ceil_div(sources, fitting)) * sharing;
   }
 };
@@ -80,10 +86,6 @@ TiledSchedule make_schedule(const BatchLayout& batch, const Tiling& tiling,
 // For a padded batch without lengths, whose tiles are the groups of a table.
 TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const GatherTable& table,
                               WorkspaceCutter& cutter);
-
-// Puts those groups in the order of the table's turns, the shortest lists first, so that few wait
-// for a long one. Groups of one head wait for each other, so many heads go side by side.
-void order_by_turns(Schedule& schedule);
 
 // The count of persistent blocks, of at most `room`. Drawing tickets takes a counter, and a kernel
 // to clear it, so the schedule does without where it can. With `may_pair`, a sequence's tiles

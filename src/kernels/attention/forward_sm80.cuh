@@ -3,8 +3,8 @@
 #pragma once
 
 #include "cuda/mma.cuh"
-#include "kernels/attention/earlier_sums.cuh"
 #include "kernels/attention/keep_bits.cuh"
+#include "kernels/attention/long_rows.cuh"
 #include "kernels/attention/paged_rows.cuh"
 #include "kernels/attention/walks.cuh"
 
@@ -22,7 +22,6 @@ struct ForwardSm80 {
   static constexpr int kThreads = 128;
   static constexpr int kFragments = kQueries / 64;  // of 16 queries, for each warp
   using Params = ForwardSm80Params;
-  using Earlier = EarlierSums<kDim, kKeys>;
 
   struct Shared {
     cuda::Tile<kQueries, kDim> q;  // also stages the output
@@ -81,9 +80,8 @@ struct ForwardSm80 {
 #pragma unroll
     for (OnlineSoftmax& own : softmax) own = OnlineSoftmax(score_unit<kVariant>(p));
     Fragment<kDim> out[kFragments] = {};
-    Earlier earlier[kFragments];
 
-    const auto take = [&](int tile) {
+    for_each_key_tile<kKeys, kFragments>(tiles, softmax, out, [&](int tile) {
       cuda::finish_copies();
       load(shared.v, p.v, tile);
 #pragma unroll
@@ -102,9 +100,10 @@ struct ForwardSm80 {
         mask_scores<T, kVariant, false>(
             p, sites[f], clear, scores[f], [](int, float) {}, NoStagedBias{});
       }
+      OnlineSoftmax::follow_peaks<kFragments>(softmax, scores);
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
-        softmax[f].exponentiate(scores[f]);
+        softmax[f].raise(scores[f]);
         const KeepBits<kVariant, false, kKeys> keep(p.dropout, key, sites[f]);
         weights[f] = keep.template pack_kept<T>(scores[f]);
       }
@@ -112,20 +111,10 @@ struct ForwardSm80 {
       for (int f = 0; f < kFragments; ++f) softmax[f].rescale(out[f]);
       cuda::multiply_add<T, Sum::kDownRows>(
           out, [&](int f, int step) { return weights[f].block[step / 16]; }, shared.v);
-    };
-    // Within the inner loop, setting the sums aside would spill registers.
-#pragma unroll 1
-    for (int tile = tiles.begin; tile < tiles.end;) {
-#pragma unroll 1
-      for (const int end = min(tile + Earlier::kTiles, tiles.end); tile < end; ++tile) take(tile);
-#pragma unroll
-      for (int f = 0; f < kFragments; ++f)
-        earlier[f].pass_tile(tile - 1 - tiles.begin, softmax[f], out[f]);
-    }
+    });
 
 #pragma unroll
     for (int f = 0; f < kFragments; ++f) {
-      earlier[f].restore(tiles.end - tiles.begin, softmax[f], out[f]);
       softmax[f].finish(p, sites[f], out[f]);
       cuda::store_rows(query_rows<T>(p, p.out, sequence, work.head, sites[f].row), out[f], shared.q,
                        warp_row + 16 * f);

@@ -6,8 +6,8 @@
 #include "cuda/roles.cuh"
 #include "cuda/tma.cuh"
 #include "cuda/wgmma.cuh"
-#include "kernels/attention/earlier_sums.cuh"
 #include "kernels/attention/keep_bits.cuh"
+#include "kernels/attention/long_rows.cuh"
 #include "kernels/attention/paged_rows.cuh"
 #include "kernels/attention/staged_bias.cuh"
 #include "kernels/attention/walks.cuh"
@@ -78,7 +78,9 @@ class ForwardSm90 {
     cuda::wait_for_previous_kernel();
     Roles::run([&] { produce(params, shared); },
                [&](int warp) { ForwardSm90(params, shared, warp).consume(params.table); },
-               [&] { produce_values(params, shared); });
+               [&](int spare) {
+                 if (spare == 0) produce_values(params, shared);
+               });
   }
 
  private:
@@ -295,17 +297,12 @@ class ForwardSm90 {
       release_previous(q_turn);
     }
     if (halves) --tiles.end;
-    EarlierSums<kDim, kKeys> earlier;
     if constexpr (!kOverlaps) {
-#pragma unroll 1
-      for (int tile = tiles.begin; tile < tiles.end; ++tile) {
-        take_alone<kKeys>(at, tile);
-        earlier.pass_tile(tile - tiles.begin, at.softmax, at.out);
-      }
+      for_each_key_tile<kKeys>(tiles, &at.softmax, &at.out,
+                               [&](int tile) { take_alone<kKeys>(at, tile); });
     } else if (tiles.begin < tiles.end) {
-      take_overlapped(at, tiles, earlier);
+      take_overlapped(at, tiles);
     }
-    earlier.restore(tiles.end - tiles.begin, at.softmax, at.out);
     if constexpr (kHalves) {
       if (halves) take_alone<kKeys / 2>(at, tiles.end);
     }
@@ -334,16 +331,14 @@ class ForwardSm90 {
     finish_values(at);
   }
 
-  __device__ __forceinline__ void take_overlapped(Progress& at, Range tiles,
-                                                  EarlierSums<kDim, kKeys>& earlier) {
+  __device__ __forceinline__ void take_overlapped(Progress& at, Range tiles) {
     OnlineSoftmax& softmax = at.softmax;
     Fragment<kKeys> scores;
     const auto first_keep = score_alone(at, tiles.begin, scores);
     softmax.exponentiate(scores);
     auto weights = first_keep.template pack_kept<T>(scores);
     ++turn_;
-#pragma unroll 1
-    for (int tile = tiles.begin + 1; tile < tiles.end; ++tile, ++turn_) {
+    for_each_key_tile<kKeys>({tiles.begin + 1, tiles.end}, &softmax, &at.out, [&](int tile) {
       at.walk.move(at.site, tile);
       const Keep<kKeys> keep(p_.dropout, key_, at.site);  // before the turn, which it would prolong
       shared_.k_ring.wait(turn_);
@@ -365,8 +360,8 @@ class ForwardSm90 {
         softmax.rescale(at.out);
         weights = keep.template pack_kept<T>(scores);
       }
-      earlier.pass_tile(tile - tiles.begin, softmax, at.out);
-    }
+      ++turn_;
+    });
     start_values(at, weights);
     finish_values(at);
   }

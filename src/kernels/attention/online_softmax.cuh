@@ -19,32 +19,40 @@ class OnlineSoftmax {
   // Replaces each score by exp((score - peak) * unit).
   template <int kColumns>
   __device__ __forceinline__ void exponentiate(Fragment<kColumns>& scores) {
+    follow_peaks<1>(this, &scores);
+    raise(scores);
+  }
+
+  // Its first half, for kCount fragments at once. A large peak's shift would be too coarse, so this
+  // subtracts the peak itself.
+  template <int kCount, int kColumns>
+  static __device__ __forceinline__ void follow_peaks(OnlineSoftmax* softmax,
+                                                      Fragment<kColumns>* scores) {
+    bool large = false;
+#pragma unroll
+    for (int f = 0; f < kCount; ++f) {
+      softmax[f].follow_peak(scores[f]);
+      large |= softmax[f].has_large_peak(0) || softmax[f].has_large_peak(1);
+    }
+    if (!__any_sync(cuda::kAllLanes, large)) return;
+#pragma unroll
+    for (int f = 0; f < kCount; ++f) {
+      const OnlineSoftmax& own = softmax[f];
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i) {
+        scores[f].x[i] =
+            __fsub_rn(scores[f].x[i], own.has_large_peak(half_of(i)) ? own.peak_[half_of(i)] : 0);
+      }
+    }
+  }
+
+  // Its second half.
+  template <int kColumns>
+  __device__ __forceinline__ void raise(Fragment<kColumns>& scores) {
     const float scale = unit_ * cuda::kLog2E;
-    // Two chains a row, for the maximum and for the sum, hide the arithmetic's latency.
-    float top[4] = {scores.x[0], scores.x[1], scores.x[2], scores.x[3]};
-#pragma unroll
-    for (int i = 4; i < kColumns / 2; ++i) top[i % 4] = fmaxf(top[i % 4], scores.x[i]);
-
-    float shift[2];
-    bool ordinary[2], large[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float largest = cuda::lanes_max<4>(fmaxf(top[2 * half], top[2 * half + 1]));
-      const float lead = (largest - peak_[half]) * scale;
-      factor_[half] = lead > kSlack ? cuda::fast_exp2(-lead) : 1.0F;
-      if (lead > kSlack) peak_[half] = largest;
-      ordinary[half] = fabsf(peak_[half] * scale) < kLargeExponent;
-      large[half] = !ordinary[half] && peak_[half] != -cuda::kInfinity;
-      shift[half] = ordinary[half] ? peak_[half] * scale : 0.0F;
-    }
-    settled_ = __all_sync(cuda::kAllLanes, ordinary[0] && ordinary[1]);
-    // A large peak's shift would be too coarse, so the peak itself is subtracted.
-    if (__any_sync(cuda::kAllLanes, large[0] || large[1])) [[unlikely]] {
-#pragma unroll
-      for (int i = 0; i < kColumns / 2; ++i)
-        scores.x[i] = __fsub_rn(scores.x[i], large[half_of(i)] ? peak_[half_of(i)] : 0.0F);
-    }
-
+    const float shift[2] = {has_small_peak(0) ? peak_[0] * scale : 0,
+                            has_small_peak(1) ? peak_[1] * scale : 0};
+    settled_ = __all_sync(cuda::kAllLanes, has_small_peak(0) && has_small_peak(1));
     float sum[4] = {sum_[0] * factor_[0], 0, sum_[1] * factor_[1], 0};
 #pragma unroll
     for (int i = 0; i < kColumns / 2; ++i) {
@@ -131,6 +139,29 @@ class OnlineSoftmax {
   }
 
  private:
+  template <int kColumns>
+  __device__ __forceinline__ void follow_peak(const Fragment<kColumns>& scores) {
+    // Two chains a row, here and for the sum, hide the arithmetic's latency.
+    float top[4] = {scores.x[0], scores.x[1], scores.x[2], scores.x[3]};
+#pragma unroll
+    for (int i = 4; i < kColumns / 2; ++i) top[i % 4] = fmaxf(top[i % 4], scores.x[i]);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float largest = cuda::lanes_max<4>(fmaxf(top[2 * half], top[2 * half + 1]));
+      const float lead = (largest - peak_[half]) * (unit_ * cuda::kLog2E);
+      factor_[half] = lead > kSlack ? cuda::fast_exp2(-lead) : 1.0F;
+      if (lead > kSlack) peak_[half] = largest;
+    }
+  }
+
+  // A row that has seen no key has neither.
+  [[nodiscard]] __device__ __forceinline__ bool has_small_peak(int half) const {
+    return fabsf(peak_[half] * (unit_ * cuda::kLog2E)) < kLargeExponent;
+  }
+  [[nodiscard]] __device__ __forceinline__ bool has_large_peak(int half) const {
+    return !has_small_peak(half) && peak_[half] != -cuda::kInfinity;
+  }
+
   // The peak follows the maximum only when that outgrows it by this much, so rescaling is rare.
   // The weights stay far below fp16's largest value.
   static constexpr float kSlack = 6;
@@ -140,7 +171,7 @@ class OnlineSoftmax {
   float peak_[2] = {-cuda::kInfinity, -cuda::kInfinity};
   float sum_[2] = {0, 0};  // this thread's share of each row
   float factor_[2] = {1, 1};
-  bool settled_ = false;  // each of the warp's rows has a peak, and none a large one
+  bool settled_ = false;  // each of the warp's rows has a small peak
 };
 
 }  // namespace fastattn::attention

@@ -71,13 +71,18 @@ class StagedBias {
   }
 
  private:
-  // Replaces the values that hide their keys by -inf. In fp16 there is no other.
+  // Replaces the values that hide their keys by -inf. In fp16 there is no other. In bf16 they are
+  // those with an excess over the last that does not hide, and their product with that overflows.
   template <class T>
   static __device__ __forceinline__ uint32_t with_infinities(uint32_t pair) {
     if constexpr (std::is_same_v<T, cuda::Half>) return pair;
-    constexpr uint32_t kHiding = (std::bit_cast<uint32_t>(kHiddenBias) + 0xFFFF) >> 16;
-    const uint32_t hidden = cuda::pair_at_most<T>(pair, kHiding * 0x10001);
-    return (pair & ~hidden) | (0xFF80FF80 & hidden);
+    using Pair = cuda::Pair<cuda::Bfloat>;
+    constexpr uint32_t kLastVisible = (std::bit_cast<uint32_t>(kHiddenBias) - 1) >> 16;
+    const auto as_pair = [](uint32_t bits) { return *reinterpret_cast<const Pair*>(&bits); };
+    const Pair bias = as_pair(pair), minus_one = as_pair(0xBF80BF80);
+    const Pair excess = __hfma2_relu(bias, minus_one, as_pair(kLastVisible * 0x10001));
+    const Pair result = __hfma2(excess, bias, bias);
+    return *reinterpret_cast<const uint32_t*>(&result);
   }
 
   using Tile = std::conditional_t<kTransposed, cuda::Tile<kColumns, 16>, cuda::Tile<16, kColumns>>;

@@ -9,6 +9,7 @@
 #include "cuda/roles.cuh"
 #include "cuda/tma.cuh"
 #include "cuda/wgmma.cuh"
+#include "kernels/attention/backward_sm90/handover.cuh"
 #include "kernels/attention/launch/shapes.h"
 #include "kernels/attention/score_gradient.cuh"
 #include "kernels/attention/staged_bias.cuh"
@@ -52,7 +53,7 @@ struct BackwardSm90Block {
     Staging staging[Roles::kConsumerWarps];
     BiasStage<kVariant, true, kQueries> bias[Roles::kConsumerWarps];
     QueryStatistics<kQueries> statistics[2];
-    int32_t* held_turn[Roles::kConsumerWarps];
+    Handover<Roles::kShiftsRegisters> handover[kGroups];
     cuda::Ring<Shape::kStages> key_ring;
     cuda::Ring<2> query_ring;
     cuda::Barrier statistics_complete[2];
@@ -66,6 +67,9 @@ struct BackwardSm90Block {
     if (threadIdx.x == 0) {
       shared.key_ring.initialize(1, Roles::kConsumerWarps);
       shared.query_ring.initialize(1 + 32, Roles::kConsumerWarps);  // the tiles, and each lane
+      if (params.problem.deterministic) {
+        for (auto& handover : shared.handover) handover.initialize();
+      }
       if (is_alone(params)) {
         for (cuda::Barrier& barrier : shared.statistics_complete) barrier.initialize(4);
         cuda::prefetch(params.out);
@@ -79,7 +83,11 @@ struct BackwardSm90Block {
     __syncthreads();
     cuda::wait_for_previous_kernel();
     cuda::release_next_kernel();
-    Roles::run([&] { produce(params, shared); }, [&](int warp) { consume(shared, warp); });
+    Roles::run([&] { produce(params, shared); }, [&](int warp) { consume(shared, warp); },
+               [&](int spare) {
+                 if (params.problem.deterministic && spare < kGroups)
+                   shared.handover[spare].assist();
+               });
   }
 
   static __device__ __forceinline__ bool is_alone(const Params& params) {

@@ -31,9 +31,7 @@ class DqWriter {
 
   __device__ __forceinline__ DqWriter(const BackwardSm90Params& params, Block::Shared& shared,
                                       int warp)
-      : params_(params), p_(params.problem), shared_(shared), warp_(warp) {
-    if (lane_index() == 0) shared_.held_turn[warp_] = nullptr;
-  }
+      : params_(params), p_(params.problem), shared_(shared), warp_(warp) {}
 
   // Starts to bring the sums that emit() will round to the staging.
   __device__ __forceinline__ void fetch_sums(uint32_t stage, DqPart part, int column) {
@@ -70,22 +68,28 @@ class DqWriter {
     }
   }
 
-  // Before a part's first emit(). The columns from 0 have one turn, and the others another.
+  // Before a part's first emit(), and after end_turn() for the part before. The columns from 0 have
+  // one turn, and the others another.
   __device__ __forceinline__ void take_turn(uint32_t stage, DqPart part, int column) {
-    if (!takes_turns()) return;
+    if (!takes_turns(stage)) return;
     const auto [sequence, head, tile] = shared_.work[stage];
-    if (Block::is_direct(params_, sequence) || part.query >= sequence.q_length) return;
+    if (part.query >= sequence.q_length) return;
     int32_t* counter = params_.buffers.turn(sequence, part.head, part.query) + (column > 0 ? 1 : 0);
-    hand_on_turn(counter);
+    handover().hold(warp_ & 3, counter);
     cuda::await_turn(counter, Shape::kGathers
                                   ? params_.table.turn(part.head, part.listed)
                                   : earlier_visitors<Shape::kKeys>(
                                         p_.band, sequence, part.query & -Shape::kQueries, tile));
     cuda::fence_global_async_proxy();
   }
-  // After a tile's last emit().
-  __device__ __forceinline__ void end_turn() {
-    if (takes_turns()) hand_on_turn(nullptr);
+  // It waits for the part's additions, so it is best called some time after the last emit().
+  __device__ __forceinline__ void end_turn(uint32_t stage) {
+    if (takes_turns(stage)) handover().end(warp_ & 3);
+  }
+  // Before the warp ends.
+  __device__ __forceinline__ void finish() {
+    if (p_.deterministic) handover().end(warp_ & 3, true);
+    free_staging();
   }
 
   // The warp's rows of dK or dV, from `key`. `first` counts the slabs that the tile has sent.
@@ -140,10 +144,14 @@ class DqWriter {
       cuda::discard_line(params_.buffers.dq_row(sequence, part.head, slab, query));
   }
 
-  // Where a fragment's elements i and i + 1 lie in their slab.
-  static __device__ __forceinline__ uint32_t place_of(int i) {
-    return (lane_row() + 8 * half_of(i)) * kSlab +
-           GradientBuffers::position(lane_row(), column_of(i)) + lane_column();
+  // The shared address of a fragment's elements i and i + 1. All but four are at constant offsets.
+  static __device__ __forceinline__ uint32_t place_of(const Staging& staging, int i) {
+    constexpr int kBytes = sizeof(float);
+    const uint32_t first =
+        cuda::shared_address(staging.sums) +
+        (lane_row() * kSlab + GradientBuffers::position(lane_row(), 0) + lane_column()) * kBytes;
+    return (first ^ column_of(i) % kSlab * kBytes) +
+           (column_of(i) / kSlab * 16 + 8 * half_of(i)) * kSlab * kBytes;
   }
 
   __device__ __forceinline__ void round(const Work& work, DqPart part, int column,
@@ -155,8 +163,7 @@ class DqWriter {
       discard_sums(work.sequence, part, column);
 #pragma unroll
       for (int i = 0; i < kColumns / 2; i += 2) {
-        const float2 pair =
-            *reinterpret_cast<const float2*>(staging.sums[column_of(i) / kSlab] + place_of(i));
+        const float2 pair = cuda::load_shared_pair(place_of(staging, i));
         total.x[i] += pair.x, total.x[i + 1] += pair.y;
       }
       __syncwarp();
@@ -180,8 +187,7 @@ class DqWriter {
     sending_ = true;
 #pragma unroll
     for (int i = 0; i < kColumns / 2; i += 2)
-      cuda::store_shared(cuda::shared_address(staging.sums[column_of(i) / kSlab] + place_of(i)),
-                         dq.x[i], dq.x[i + 1]);
+      cuda::store_shared(place_of(staging, i), dq.x[i], dq.x[i + 1]);
     cuda::fence_async_proxy();
     __syncwarp();
     if (lane_index() == 0) {
@@ -192,18 +198,11 @@ class DqWriter {
     }
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool takes_turns() const { return p_.deterministic; }
-  // The warp holds a turn until its next step, by when its additions have long been made.
-  __device__ __forceinline__ void hand_on_turn(int32_t* next) {
-    if (lane_index() == 0) {
-      cuda::wait_for_bulk_writes();
-      if (shared_.held_turn[warp_] != nullptr) {
-        cuda::fence_global_async_proxy();
-        cuda::end_turn(shared_.held_turn[warp_]);
-      }
-      shared_.held_turn[warp_] = next;
-    }
-    __syncwarp();
+  [[nodiscard]] __device__ __forceinline__ bool takes_turns(uint32_t stage) const {
+    return p_.deterministic && !Block::is_direct(params_, shared_.work[stage].sequence);
+  }
+  [[nodiscard]] __device__ __forceinline__ auto& handover() const {
+    return shared_.handover[warp_ >> 2];
   }
 
   const BackwardSm90Params& params_;

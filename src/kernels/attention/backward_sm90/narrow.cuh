@@ -96,7 +96,7 @@ class NarrowBackwardSm90 {
       writer_.send_keys(params_.dk, site.sequence, work.head, site.row, dk, 0);
       writer_.send_keys(params_.dv, site.sequence, work.head, site.row, dv, kDim / 64);
     }
-    writer_.free_staging();
+    writer_.finish();
   }
 
   // Takes the first kColumns queries. The rest of dS is then stale, as is its dQ, which is not
@@ -141,6 +141,7 @@ class NarrowBackwardSm90 {
     auto weights = keep.template pack_kept<T>(scores);
     auto ds = cuda::pack<T>(gradient);
     if constexpr (kFetchesLate) fetch_sums();
+    writer_.end_turn(owed_stage);
     if (kStaggers && (!leads() || owed.exists())) await_other_group();
     cuda::start_accumulate<T>(dv, weights, Block::down_rows(dout));
     cuda::store_fragment(shared_.ds[turn_ % 2], 16 * warp_, 0, ds);
@@ -182,13 +183,14 @@ class NarrowBackwardSm90 {
       writer_.fetch_sums(stage, owed, dq_column());
       await_other_group();
       start_dq(dq, stage);
+      writer_.end_turn(stage);
       writer_.take_turn(stage, owed, dq_column());
       cuda::finish_products<0>(dq);
       writer_.emit(stage, owed, dq_column(), dq);
     }
     owed = {};
+    writer_.end_turn(stage);
     release_keys(stage);
-    writer_.end_turn();
   }
 
   __device__ __forceinline__ void release_keys(uint32_t stage) {

@@ -82,16 +82,16 @@ class WideBackwardSm90 {
         }
       }
       settle<kLeads>(debts);
+      writer_.end_turn(0);
       __syncwarp();
       shared_.key_ring.release(key_turn);
-      writer_.end_turn();
 
       sums.scale(kLeads ? p_.dropout.keep_scale / kPassedWeight
                         : p_.scale / (kPassedWeight * passing_));
       writer_.send_keys(kLeads ? params_.dv : params_.dk, site.sequence, work.head, site.row, sums,
                         0);
     }
-    writer_.free_staging();
+    writer_.finish();
   }
 
   // A piece of dQ that nothing is owed for is computed all the same, and discarded.
@@ -127,6 +127,7 @@ class WideBackwardSm90 {
     if constexpr (!kLeads) cuda::named_barrier_sync(kFollowers, cuda::kWarpgroupThreads);
     start_piece(piece, turn_ - kDelay, kFirst);
     cuda::start_accumulate<T>(sums, operand, Block::down_rows(kLeads ? dout : q));
+    writer_.end_turn(0);
     writer_.take_turn(0, debts.half, kFirst);
     cuda::finish_products<1>(piece);
     send(debts.half, piece, kFirst, 0);
@@ -188,6 +189,7 @@ class WideBackwardSm90 {
     if (debts.half.exists()) pay(debts.half, turn_ - (kLeads ? 2 : 1), kFirst + kPiece);
     if (!kLeads || !debts.whole.exists()) return;
     cuda::named_barrier_sync(kGradientReady, kBothGroups);
+    writer_.end_turn(0);
     writer_.take_turn(0, debts.whole, kFirst);
 #pragma unroll 1
     for (int column = kFirst; column < kFirst + 2 * kPiece; column += kPiece)

@@ -146,12 +146,10 @@ Schedule over_all_tokens(const BackwardProblem& problem) {
 BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, int dim,
                                       bool hopper, WorkspaceCutter& cutter) {
   BackwardScratch scratch{};
-  scratch.keys = own_tiles(problem, cutter, Axis::kKeys, keys, hopper);
+  scratch.keys = own_tiles(problem, cutter, Axis::kKeys, keys, hopper, problem.deterministic);
   scratch.queries = schedule_queries(problem, cutter, kTile);
   scratch.overlapped = hopper;
   GradientBuffers& buffers = scratch.buffers = GradientBuffers::by_query(problem, cutter);
-  if (problem.gather != nullptr && problem.deterministic)
-    order_by_turns(scratch.keys.tiles.schedule);
   if (problem.dtype == FASTATTN_DTYPE_FLOAT16 && problem.keys.max_length > GradientBound::kLongRow)
     buffers.bounds = cutter.take<GradientBound>(int64_t{problem.batch} * problem.kv_heads);
   buffers.slabs = dim / kSlab;

@@ -34,8 +34,9 @@ TiledSchedule schedule_keys(const ForwardProblem& problem, WorkspaceCutter& cutt
 }
 
 OwnedTiles own_tiles(const ForwardProblem& problem, WorkspaceCutter& cutter, Axis axis, int tile,
-                     bool persistent) {
+                     bool persistent, bool in_turns) {
   Tiling tiling = tiling_of(problem, axis, tile, persistent);
+  tiling.in_turns = in_turns;
   if (problem.gather == nullptr)
     return {make_schedule(problem.layout(), tiling, cutter), {}, nullptr};
   const GatherTable& table = problem.gather->find(axis == Axis::kKeys, tile);
