@@ -36,7 +36,7 @@ REFUSED = {
     "blocksparse.nt": lambda x: blocksparse.nt(x, x.half(), LAYOUT),
     "blocksparse.Layout": lambda x: blocksparse.Layout(np.eye(2), 7),
     "blocksparse.local": lambda x: blocksparse.local(4, window=-1),
-    "scaled_dot_product_attention": lambda x: scaled_dot_product_attention(x, x, x, dropout_p=2.0),
+    "scaled_dot_product_attention": lambda x: scaled_dot_product_attention(x, x, x, scale=np.inf),
     "flash_attn_func": lambda x: flash_attn.flash_attn_func(x, x, x.half()),
     "flash_attn_kvpacked_func": lambda x: flash_attn.flash_attn_kvpacked_func(
         x.half(), torch.stack((x, x), 2)

@@ -163,7 +163,11 @@ def test_layout_is_pytorchs(device, dtype, layout):
     for name in LAYOUT_CASES:
         qkv, options = laid_out_call(name, layout, device, dtype)
         out = scaled_dot_product_attention(*qkv, **options)
-        assert_same_layout(out, original(*qkv, **options), name)
+        try:
+            assert_same_layout(out, original(*qkv, **options), name)
+        except RuntimeError as error:
+            # PyTorch 2.11 gives cuDNN an output that it refuses, for some expanded queries.
+            assert layout == "expanded" and "cuDNN" in str(error)
         if name != "dropout":
             if (mask := options.get("attn_mask")) is not None:
                 options = {

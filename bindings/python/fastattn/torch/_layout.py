@@ -39,22 +39,25 @@ def _default_kernel(call: Call) -> int:
     """PyTorch's choice under its default settings, in terms that its compiler can trace."""
     query, key, value, mask = call[:4]
     equal_heads = query.shape[1] == key.shape[1]
-    if key.shape[1] != value.shape[1] or not (equal_heads or call.enable_gqa):
+    one_group = key.shape[1] == value.shape[1]  # which only cuDNN does without
+    if not (call.enable_gqa or (equal_heads and one_group)):
         return _MATH
     if any(x.stride(3) != 1 or x.shape[0] != query.shape[0] for x in (query, key, value)):
         return _MATH
     one_width = value.shape[3] == query.shape[3]
     simple_mask = mask is None or (mask.ndim in (2, 4) and not mask.requires_grad)
     if query.is_cpu:
-        return _FLASH if one_width and simple_mask and call.dropout_p == 0 else _MATH
+        fused = one_group and one_width and simple_mask and call.dropout_p == 0
+        return _FLASH if fused else _MATH
     aligned = _is_aligned(query) and _is_aligned(value)
     if query.dtype != torch.float32:
         prefers_cudnn = torch.cuda.get_device_properties(query.device).major in (9, 10)
         if prefers_cudnn and aligned and simple_mask and key.shape[2] > 1:
             return _CUDNN
-        if mask is None and one_width and (not call.is_causal or query.shape[2] == key.shape[2]):
+        square = not call.is_causal or query.shape[2] == key.shape[2]
+        if mask is None and one_group and one_width and square:
             return _FLASH
-    return _EFFICIENT if aligned and equal_heads else _MATH
+    return _EFFICIENT if aligned and equal_heads and one_group else _MATH
 
 
 def _kernel(call: Call) -> int:
