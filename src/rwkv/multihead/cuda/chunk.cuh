@@ -94,6 +94,7 @@ struct Chunk {
   // Whether a chunk has low pieces only if its keys are alike.
   static constexpr bool kAdapts =
       kErases && (kSweep == Sweep::kOutputs || kSweep == Sweep::kSummaries);
+  static constexpr bool kAlwaysFine = kErases && !kAdapts;
   // Whether A, which reads the state, and R, which writes its gradient, have low pieces.
   static constexpr bool kFineA =
       kErases && (kSweep == Sweep::kCheckpoints || kSweep == Sweep::kSummariesWithGradients);
@@ -271,7 +272,7 @@ struct Chunk {
         if (kLowAInLevels && p == 0) take_upper(keys.levels[level][p], low_levels[level], level);
         if (kReads || kVersion == 7) store(0, keys.levels[level][p]);
       }
-      if (kAdapts ? kSecondPass : kErases)
+      if (kAlwaysFine || kSecondPass)
         store_by_channel(lows[kLowWriters + p], finely_rounded<T>(writer).low);
       if (kSecondPass) continue;
       if (reads) store_by_channel(readers[p], rounded<T>(reader));
@@ -293,7 +294,7 @@ struct Chunk {
     if (!kReads && kVersion == 6) return false;
     const int warp = thread_index() / 32;
     float sums[4 * kPairs]{};
-    const bool large = fill_level < kErases && !kAdapts > (warp, sums);
+    const bool large = fill_level<kAlwaysFine>(warp, sums);
     bool fine = kErases;
     if constexpr (kAdapts) {
       fine = __syncthreads_count(large ? 1 : 0) >= kAlikePairs;

@@ -19,6 +19,7 @@ template <class Shared, class Fetch, class Before, class Body>
 __device__ __forceinline__ float for_each_chunk(Shared& shared, const BackwardProblem& problem,
                                                 const Work& work, const Fetch& fetch_more,
                                                 const Before& before, const Body& body) {
+  using Own = decltype(shared.chunk);
   const auto fetch = [&](int first) {
     if (first >= work.length) return;
     const Tokens tokens{first, work.length, problem.size};
@@ -37,11 +38,10 @@ __device__ __forceinline__ float for_each_chunk(Shared& shared, const BackwardPr
     __syncthreads();
     const bool fine =
         shared.chunk.fill_matrices(problem, first / kChunk, [&] { fetch(first + kChunk); });
-    using Own = decltype(shared.chunk);
     if (Own::kAdapts && fine) {
       body(first, values, std::bool_constant<Own::kErases>{});
     } else {
-      body(first, values, std::bool_constant < Own::kErases && !Own::kAdapts > {});
+      body(first, values, std::bool_constant<Own::kAlwaysFine>{});
     }
   }
   return highest;
