@@ -29,10 +29,11 @@ namespace fastattn::rwkv::multihead {
 
 inline constexpr int kLevels = 4;
 
-// A chunk's keys are alike if this many of Mab's 64 pairs of entries exceed this size. Short of
-// that, single pieces give errors of at most 7e-3 in bfloat16; with one key and b = -a, of 2e-2.
+// A chunk's keys are alike if kAlikePairs of Mab's 64 pairs of entries exceed kAlikeEntry, or if
+// one exceeds kRepeatEntry: a few tokens may be all that a chunk has. Short of that, single pieces
+// give errors of about 7e-3 at most in bfloat16; with one key and b = -a, of 2e-2.
 inline constexpr int kAlikePairs = 8;
-inline constexpr float kAlikeEntry = 0.25F;
+inline constexpr float kAlikeEntry = 0.25F, kRepeatEntry = 0.6F;
 
 // The pairs of a reader and a writer: (r, k), and in WKV-7 also (a, b).
 template <int kVersion>
@@ -294,10 +295,12 @@ struct Chunk {
     if (!kReads && kVersion == 6) return false;
     const int warp = thread_index() / 32;
     float sums[4 * kPairs]{};
-    const bool large = fill_level<kAlwaysFine>(warp, sums);
+    const float largest = fill_level<kAlwaysFine>(warp, sums);
     bool fine = kErases;
     if constexpr (kAdapts) {
-      fine = __syncthreads_count(large ? 1 : 0) >= kAlikePairs;
+      // A whole warp is more than kAlikePairs.
+      const bool repeats = __any_sync(cuda::kAllLanes, largest > kRepeatEntry ? 1 : 0) != 0;
+      fine = __syncthreads_count(repeats || largest > kAlikeEntry ? 1 : 0) >= kAlikePairs;
       if (fine) {
         float unused = 0;
         decay_keys<true>(problem, unused);
@@ -368,9 +371,9 @@ struct Chunk {
   }
 
   // One product has the level's part of every matrix: rows r then a, and columns k then b. It adds
-  // that to `sums`, stores them, and returns whether one of the thread's entries of Mab is large.
+  // that to `sums`, stores them, and returns the size of the thread's largest entry of Mab.
   template <bool kFine>
-  __device__ __forceinline__ bool fill_level(int level, float (&sums)[4 * kPairs]) {
+  __device__ __forceinline__ float fill_level(int level, float (&sums)[4 * kPairs]) {
     const LevelPart part = level_parts[thread_index()];
 #pragma unroll
     for (int channel = 0; channel < kWidth; channel += 16) {
@@ -385,7 +388,7 @@ struct Chunk {
         cuda::mma<T>(sums, {{both.x[1], 0, both.x[3], 0}}, lower);
       }
     }
-    bool large = false;
+    float largest = 0;
 #pragma unroll
     for (int e = 0; e < 2; ++e) {
       const int reader = part.entries[e] / kChunk, writer = part.entries[e] % kChunk;
@@ -394,12 +397,12 @@ struct Chunk {
       for (int p = 0; p < kPairs; ++p) {
         const float of_r = sums[4 * p + e], of_a = sums[4 * p + 2 + e];
         if (kReads) set<kFine>(reader, p * kChunk + writer, of_r);
-        if (p == 1) large |= fabsf(of_a) > kAlikeEntry;
+        if (p == 1) largest = fmaxf(largest, fabsf(of_a));
         if (kVersion == 7)
           system[reader][(1 - p) * kChunk + writer] = kLowAInLevels ? of_a + of_r : of_a;
       }
     }
-    return large;
+    return largest;
   }
 
   // Forward substitution in float32, with a lane for each column of Mab and Mak.
