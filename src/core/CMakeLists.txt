@@ -14,4 +14,5 @@ target_sources(fastattn PRIVATE
   stream_api.cpp
   tensor.cpp
   tensor_api.cpp
+  trace.cpp
   workspace.cpp)

@@ -13,6 +13,7 @@
 #include "core/declined.h"
 #include "core/kernel_table.h"
 #include "core/operands.h"
+#include "core/trace.h"
 
 namespace fastattn {
 
@@ -59,9 +60,26 @@ fastattn_status create_plan(const char* name, fastattn_context context, const De
   });
 }
 
+// Names the kernel that ran, and why each one before it in the table did not.
+template <class Problem>
+void log_choice(const char* operation, KernelTable<Problem> table, const Device& device,
+                const Problem& problem, const Kernel<Problem>& chosen) {
+  std::string text = concat(operation, " ran ", chosen.name);
+  for (const Kernel<Problem>& kernel : table.first(&chosen - table.data())) {
+    if (device.kind == FASTATTN_DEVICE_CPU) break;
+    const char* reason = "the device or max_backend does not allow its backend";
+    if (kernel.runs_on(device))
+      reason = kernel.decline != nullptr ? kernel.decline(problem) : nullptr;
+    text += concat("\n  not ", kernel.name, ": ",
+                   reason != nullptr ? reason : "the driver does not allow it");
+  }
+  log_once(text);
+}
+
 template <class Op>
 fastattn_status run_operation(const char* name, fastattn_plan plan_handle,
                               fastattn_stream stream_handle, const typename Op::Args* args) {
+  const TraceRange range(name);
   return guarded(name, [&] {
     const auto plan = resolve<typename Op::PlanType>(plan_handle, "plan");
     const auto stream = resolve<Stream>(stream_handle, "stream");
@@ -81,8 +99,10 @@ fastattn_status run_operation(const char* name, fastattn_plan plan_handle,
     for (auto table = Op::kernels();;) {
       const auto& kernel = choose_kernel(table, device, problem);
       try {
-        return stream->run(name, {op.workspace().data, kernel.workspace_for(problem)},
-                           [&](const Launch& launch) { kernel.launch(problem, launch); });
+        stream->run(name, {op.workspace().data, kernel.workspace_for(problem)},
+                    [&](const Launch& launch) { kernel.launch(problem, launch); });
+        if (is_logging()) log_choice(name, Op::kernels(), device, problem, kernel);
+        return;
       } catch (const Declined&) {
         table = table.subspan(&kernel - table.data() + 1);
       }

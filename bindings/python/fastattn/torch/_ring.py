@@ -102,7 +102,8 @@ def _forward(
         if (visible := ring.visible(step)) is None:
             continue
         rows, keys = visible
-        qkv, own = (q[:, rows], *held[:, :, keys]), options | {"causal": ring.causal and step == 0}
+        qkv = (q[:, rows], *held[:, :, keys])
+        own: dict[str, Any] = options | {"causal": ring.causal and step == 0}
         part = attention(*qkv, return_lse=True, **own)
         if ring.large:
             lse[step, ..., rows] = _fine_lse(qkv, part[1], own)
