@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write the table of docs/performance.md and its chart from the results of bench/run.py --json."""
+"""Write the table and chart of docs/reference/performance.md from bench/run.py --json."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs/reference"
 TABLE = re.compile(r"^\| Case \| fastattn .*?\n(?!\|)", flags=re.DOTALL | re.MULTILINE)
 CHARTED = ("attention/", "decode/b", "blocksparse/")
 

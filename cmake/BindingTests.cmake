@@ -13,8 +13,8 @@ endfunction()
 
 fastattn_add_wrapper_test(wrapper tests/bindings/wrapper_test.cpp 17)
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS docs/cpp.md)
-file(READ docs/cpp.md manual)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS docs/guide/cpp.md)
+file(READ docs/guide/cpp.md manual)
 string(REGEX MATCH "```cpp\n([^`]*)```" snippet "${manual}")
 set(snippet "${CMAKE_MATCH_1}")
 file(CONFIGURE OUTPUT manual.cpp CONTENT "@snippet@" @ONLY)

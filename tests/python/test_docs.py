@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def snippets(page):
@@ -36,4 +36,4 @@ def test_reference_lists_every_function():
     functions = re.findall(r"^function fastattn_(\w+)", listing, flags=re.MULTILINE)
     expected = {re.sub("_(workspace_size|kernel_name)$", "", name) for name in functions}
     assert "attention_forward" in expected
-    assert expected - set(re.findall(r"`(\w+)`", (ROOT / "docs/reference.md").read_text())) == set()
+    assert expected - set(re.findall(r"`(\w+)`", (ROOT / "docs/reference/functions.md").read_text())) == set()

@@ -1,4 +1,4 @@
-"""The RWKV recipes of docs/migrating.md, run as they are printed."""
+"""The RWKV recipes of docs/guide/migrating.md, run as they are printed."""
 
 import importlib
 import importlib.util
@@ -17,7 +17,7 @@ from families.rwkv4.weights import Size, random_checkpoint
 from fastattn.compat import rwkv as compat
 from reference import assert_near, exact_leaves, gradients, normal
 
-PAGE = Path(__file__).parents[2] / "docs/migrating.md"
+PAGE = Path(__file__).parents[2] / "docs/guide/migrating.md"
 C, HEADS, N, RANK, VOCABULARY = 128, 2, 64, 8, 2000
 
 

@@ -54,4 +54,4 @@ def test_versions_compare_as_numbers(monkeypatch):
 def test_the_extra_and_the_manual_state_the_same_version():
     version = ".".join(map(str, OLDEST))
     assert f'"torch>={version}"' in (ROOT / "pyproject.toml").read_text()
-    assert f"PyTorch {version} or later" in (ROOT / "docs/pytorch.md").read_text()
+    assert f"PyTorch {version} or later" in (ROOT / "docs/guide/pytorch.md").read_text()

@@ -132,7 +132,7 @@ tokens(values...) = reshape(Float32[values...], 1, 1, :, 1)
 
     @testset "the example and the manual check themselves" begin
         Base.include(Module(), joinpath(PACKAGE, "examples/attention.jl"))
-        manual = read(joinpath(PACKAGE, "../../docs/julia.md"), String)
+        manual = read(joinpath(PACKAGE, "../../docs/guide/julia.md"), String)
         snippets = collect(eachmatch(r"^```julia\n(.*?)^```"ms, manual))
         @test !isempty(snippets)
         foreach(snippet -> include_string(Module(), snippet[1], "julia.md"), snippets)

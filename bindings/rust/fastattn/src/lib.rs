@@ -36,5 +36,5 @@ pub use handles::{Context, ContextOptions, Device, Stream, cuda_device_count, ve
 pub use tensor::{Tensor, TensorMut, View};
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../../docs/rust.md")]
+#[doc = include_str!("../../../../docs/guide/rust.md")]
 struct Manual;
