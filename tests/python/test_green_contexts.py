@@ -1,9 +1,11 @@
 """Calls under a green context, whose streams are its own and which has few multiprocessors."""
 
 import contextlib
+import functools
 
 import pytest
 import torch
+from torch.cuda.green_contexts import GreenContext
 
 import fastattn
 import reference
@@ -16,10 +18,13 @@ HALF = {"dtype": torch.float16, "device": "cuda"}
 SPIN_CYCLES = 100_000_000
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def green():
-    from torch.cuda.green_contexts import GreenContext
+    return one_green_context()
 
+
+@functools.cache
+def one_green_context():
     torch.zeros(1, device="cuda")
     return GreenContext.create(16, torch.cuda.current_device())
 
