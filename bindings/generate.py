@@ -11,7 +11,7 @@ from generator.parse import HeaderError, parse_headers
 ROOT = Path(__file__).resolve().parent.parent
 OUTPUTS = {
     "bindings/abi.txt": emit_listing.emit,
-    "bindings/python/fastattn/_abi.py": emit_python.emit,
+    "bindings/python/fastattn/_runtime/abi.py": emit_python.emit,
     "bindings/rust/fastattn-sys/src/generated.rs": emit_rust_sys.emit,
     "bindings/rust/fastattn/src/generated.rs": emit_rust.emit,
     "bindings/julia/src/generated/raw.jl": emit_julia.emit_raw,

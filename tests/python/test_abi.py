@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import fastattn
-from fastattn import _abi
 from fastattn._arrays import NUMPY
-from fastattn._library import check, library
+from fastattn._runtime import abi
+from fastattn._runtime.library import check, library
 from generator.parse import HeaderError, parse_headers
 
 ROOT = Path(__file__).parents[2]
@@ -81,22 +81,22 @@ def test_listing_matches_the_exports():
 
 def test_ctypes_layouts_match_the_listing():
     def structure(name):
-        return getattr(_abi, name.removeprefix("fastattn_").title().replace("_", ""))
+        return getattr(abi, name.removeprefix("fastattn_").title().replace("_", ""))
 
     for name, _, size, _ in listed("struct"):
         assert ctypes.sizeof(structure(name)) == int(size)
-        packed = getattr(_abi, name.replace("fastattn_", "pack_"))()
+        packed = getattr(abi, name.replace("fastattn_", "pack_"))()
         assert len(bytes(packed)) == int(size)
     for path, _, offset, *_ in listed("field"):
         name, field = path.split(".")
         assert getattr(structure(name), field).offset == int(offset)
 
 
-@pytest.mark.parametrize("rank", range(_abi.MAX_RANK + 1))
+@pytest.mark.parametrize("rank", range(abi.MAX_RANK + 1))
 def test_packed_tensor_matches_the_library(rank):
-    array, expected = np.empty(range(2, 2 + rank), np.float16), _abi.Tensor()
+    array, expected = np.empty(range(2, 2 + rank), np.float16), abi.Tensor()
     shape = (ctypes.c_int64 * rank)(*array.shape)
-    place = (array.ctypes.data, _abi.DTYPE_FLOAT16, _abi.DEVICE_CPU, 0)
+    place = (array.ctypes.data, abi.DTYPE_FLOAT16, abi.DEVICE_CPU, 0)
     check(library().fastattn_tensor_contiguous(*place, rank, shape, expected))
     assert NUMPY.describe(array) == bytes(expected)
 

@@ -8,7 +8,8 @@ import torch
 
 import fastattn
 import sparse
-from fastattn import _attention, blocksparse
+from fastattn import blocksparse
+from fastattn._ops.attention import dense
 from functions import with_gradients
 from reference import assert_near, exact_leaves, inputs, normal
 
@@ -100,9 +101,7 @@ def test_sparse_lse_has_the_dense_gradient(device, used):
 def test_deterministic_follows_pytorch(monkeypatch, given, enabled):
     flags = []
     monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: enabled)
-    monkeypatch.setattr(
-        _attention._BACKWARD, "run", lambda *call: flags.append(call[2].deterministic)
-    )
+    monkeypatch.setattr(dense._BACKWARD, "run", lambda *call: flags.append(call[2].deterministic))
     fastattn.attention(*inputs((1, 4, 1, 8)), deterministic=given).sum().backward()
     assert flags == [enabled if given is None else given]
 

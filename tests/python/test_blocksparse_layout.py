@@ -61,7 +61,7 @@ def test_layout_numbers_its_blocks_and_keeps_a_copy():
 
 
 def test_plans_are_made_once_and_freed_with_the_layout(device, monkeypatch):
-    library, destroyed = fastattn._library.library(), []
+    library, destroyed = fastattn._runtime.library.library(), []
     destroy = library.fastattn_plan_destroy
     monkeypatch.setattr(
         library, "fastattn_plan_destroy", lambda plan: destroyed.append(destroy(plan))

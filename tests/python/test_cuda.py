@@ -5,7 +5,7 @@ import torch
 
 import fastattn
 import reference
-from fastattn import _operation
+from fastattn._ops.operation import Operation
 from graphs import capture
 from reference import inputs, normal
 
@@ -30,13 +30,13 @@ def test_cap_selects_the_backend(backward):
 
 
 def test_backward_keeps_the_cap_of_forward(monkeypatch):
-    kernels, run = [], _operation.Operation.run
+    kernels, run = [], Operation.run
 
     def recording_run(self, context, plan, args):
         kernels.append(self.kernel_name(plan, args))
         run(self, context, plan, args)
 
-    monkeypatch.setattr(_operation.Operation, "run", recording_run)
+    monkeypatch.setattr(Operation, "run", recording_run)
     # While kernels are recorded, a repeated call takes no shortcut past Operation.run.
     with fastattn.max_backend("general"), fastattn.record_kernels():
         out = fastattn.attention(*inputs((1, 64, 2, 64), **HALF))

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 import fastattn
-from fastattn import _abi, blocksparse, rwkv
-from fastattn._library import library
+from fastattn import blocksparse, rwkv
+from fastattn._runtime import abi
+from fastattn._runtime.library import library
 from fastattn.compat import apex, flash_attn, mhalib
 from fastattn.compat import rwkv as chatrwkv
 from fastattn.compat.blocksparse import BlocksparseTransformer
@@ -119,8 +120,8 @@ def test_a_gpu_that_the_library_cannot_use_gives_its_reason():
     class Absent(torch.Tensor):
         device = torch.device("cuda", 99)
 
-    desc = _abi.pack_context_desc(device_kind=_abi.DEVICE_CUDA, device_ordinal=99)
-    assert library().fastattn_context_create(desc, ctypes.c_void_p()) != _abi.SUCCESS
+    desc = abi.pack_context_desc(device_kind=abi.DEVICE_CUDA, device_ordinal=99)
+    assert library().fastattn_context_create(desc, ctypes.c_void_p()) != abi.SUCCESS
     reason = library().fastattn_last_error().decode().removeprefix("context_create: ")
     x = normal(*TOKENS).as_subclass(Absent)
     with pytest.raises(fastattn.Error) as raised:

@@ -10,8 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import fastattn
-from fastattn import _operation, blocksparse
-from fastattn._function import FUNCTIONS
+from fastattn import blocksparse
+from fastattn._arrays.function import FUNCTIONS
+from fastattn._ops.operation import Operation
 from functions import CASES, LAYOUT, with_gradients
 from graphs import capture
 from reference import inputs, normal
@@ -218,13 +219,13 @@ def test_an_added_argument_has_a_default_and_reaches_backward(monkeypatch, deter
     operators = torch.ops.fastattn
     for operator in (operators.blocksparse_attention, operators.blocksparse_attention_backward):
         assert "bool? deterministic=None) ->" in str(operator.default._schema)
-    flags, run = [], _operation.Operation.run
+    flags, run = [], Operation.run
 
     def recording_run(self, context, plan, args):
         flags.append(getattr(args, "deterministic", None))
         run(self, context, plan, args)
 
-    monkeypatch.setattr(_operation.Operation, "run", recording_run)
+    monkeypatch.setattr(Operation, "run", recording_run)
     attend = compiled(lambda q: blocksparse.attention(q, q, q, LAYOUT, deterministic=deterministic))
     attend(normal(1, 16, 2, 8).requires_grad_()).sum().backward()
     assert flags == [None, int(bool(deterministic))]

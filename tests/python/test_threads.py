@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import fastattn
-from fastattn import _abi, _handles
-from fastattn._operation import Operation
+from fastattn._ops.operation import Operation
+from fastattn._runtime import abi, handles
 from functions import CASES, with_gradients
 from reference import inputs
 
@@ -48,22 +48,22 @@ def restore_counts():
 def asked(monkeypatch):
     """The cpu_threads of the context of each C call, other than a shortcut's."""
     counts, by_context = [], {}
-    pack, create, run = _abi.pack_context_desc, _handles.Context.__init__, Operation.run
+    pack, create, run = abi.pack_context_desc, handles.Context.__init__, Operation.run
 
     def created(context, *arguments):
         def packed(**fields):
             by_context[context] = fields["cpu_threads"]
             return pack(**fields)
 
-        monkeypatch.setattr(_abi, "pack_context_desc", packed)
+        monkeypatch.setattr(abi, "pack_context_desc", packed)
         create(context, *arguments)
 
     def ran(operation, context, *arguments):
         counts.append(by_context[context])
         run(operation, context, *arguments)
 
-    monkeypatch.setattr(_handles, "_contexts", {})
-    monkeypatch.setattr(_handles.Context, "__init__", created)
+    monkeypatch.setattr(handles, "_contexts", {})
+    monkeypatch.setattr(handles.Context, "__init__", created)
     monkeypatch.setattr(Operation, "run", ran)
     return counts
 
@@ -157,10 +157,10 @@ def test_results_do_not_depend_on_the_count(name):
 @pytest.mark.gpu
 def test_the_count_leaves_a_gpu_alone():
     qkv = inputs((1, 8, 2, 8), device="cuda")
-    expected, contexts = fastattn.attention(*qkv), len(_handles._contexts)
+    expected, contexts = fastattn.attention(*qkv), len(handles._contexts)
     fastattn.set_num_threads(7)
     assert torch.equal(fastattn.attention(*qkv), expected)
-    assert len(_handles._contexts) == contexts
+    assert len(handles._contexts) == contexts
 
 
 @pytest.mark.parametrize("count", [0, -1, 1025, 1.5, "2"])

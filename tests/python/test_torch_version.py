@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import fastattn
-from fastattn._arrays.torch_version import OLDEST, require_version
+from fastattn._arrays.torch_guards import OLDEST, require_version
 
 ROOT = Path(__file__).parents[2]
 

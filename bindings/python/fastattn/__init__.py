@@ -1,30 +1,30 @@
 """Attention, softmax, transducers and RWKV for NumPy, PyTorch, CuPy and other DLPack arrays."""
 
-from . import _abi, blocksparse, rwkv
+from . import blocksparse, rwkv
 from ._arrays import register_torch_operators
-from ._attention import attention, attention_backward, attention_dropout_mask, attention_kernel
-from ._errors import ArgumentError, Error
-from ._handles import max_backend, synchronize
-from ._merge import attention_merge, attention_merge_backward
-from ._operation import record_kernels
-from ._paged import attention_paged, cache_append
-from ._softmax import softmax, softmax_backward, softmax_dropout_mask
-from ._staged import (
+from ._ops.attention.dense import (
+    attention,
+    attention_backward,
+    attention_dropout_mask,
+    attention_kernel,
+)
+from ._ops.attention.merge import attention_merge, attention_merge_backward
+from ._ops.attention.paged import attention_paged, cache_append
+from ._ops.operation import get_num_threads, record_kernels, set_num_threads
+from ._ops.recurrence import wkv6, wkv6_backward, wkv7, wkv7_backward
+from ._ops.softmax import softmax, softmax_backward, softmax_dropout_mask
+from ._ops.staged import (
     attention_scores,
     attention_scores_backward,
     attention_values,
     attention_values_backward,
 )
-from ._threads import get_num_threads, set_num_threads
-from ._transducer import (
-    rnnt_joint,
-    rnnt_joint_backward,
-    rnnt_joint_loss,
-    rnnt_joint_loss_and_gradients,
-    rnnt_loss,
-    rnnt_loss_and_gradient,
-)
-from .rwkv._multihead import wkv6, wkv6_backward, wkv7, wkv7_backward
+from ._ops.transducer.fused import rnnt_joint_loss, rnnt_joint_loss_and_gradients
+from ._ops.transducer.joint import rnnt_joint, rnnt_joint_backward
+from ._ops.transducer.loss import rnnt_loss, rnnt_loss_and_gradient
+from ._runtime import abi as _abi
+from ._runtime.errors import ArgumentError, Error
+from ._runtime.handles import max_backend, synchronize
 from .rwkv._wkv4 import wkv4, wkv4_backward
 
 __version__ = f"{_abi.VERSION_MAJOR}.{_abi.VERSION_MINOR}.{_abi.VERSION_PATCH}"

@@ -1,38 +1,38 @@
-"""What a family needs from a kind of array."""
+"""What an operation needs from a kind of array, and how its results return to that kind."""
 
 import abc
 import functools
 import math
 import struct
+import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, ParamSpec, TypeAlias, TypeVar, cast
 
-from .. import _abi
-from .._errors import ArgumentError
-
-if TYPE_CHECKING:
-    from .._function import Function, Named
-    from .._handles import Context
+from .._runtime import abi, handles
+from .._runtime.errors import ArgumentError
 
 Array: TypeAlias = Any
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 INT32_RANGE = (-(2**31), 2**31 - 1)
 
 # The library's boolean masks are BOOL or UINT8.
 _OTHER_INTEGERS = {
-    _abi.DTYPE_INT8,
-    _abi.DTYPE_INT16,
-    _abi.DTYPE_INT32,
-    _abi.DTYPE_INT64,
-    _abi.DTYPE_UINT16,
-    _abi.DTYPE_UINT32,
-    _abi.DTYPE_UINT64,
+    abi.DTYPE_INT8,
+    abi.DTYPE_INT16,
+    abi.DTYPE_INT32,
+    abi.DTYPE_INT64,
+    abi.DTYPE_UINT16,
+    abi.DTYPE_UINT32,
+    abi.DTYPE_UINT64,
 }
 
 # fastattn_tensor, which never changes, for each rank: one call packs the shape and strides too.
 _PACK_TENSOR = [
-    struct.Struct("=Qiiii8x" + f"{rank}q{8 * (_abi.MAX_RANK - rank)}x" * 2).pack
-    for rank in range(_abi.MAX_RANK + 1)
+    struct.Struct("=Qiiii8x" + f"{rank}q{8 * (abi.MAX_RANK - rank)}x" * 2).pack
+    for rank in range(abi.MAX_RANK + 1)
 ]
 
 
@@ -55,6 +55,25 @@ def exported(result: Any) -> Any:
     return result.exported() if isinstance(result, Borrowed) else result
 
 
+def eager(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Makes a function one graph break for torch.compile, and returns the caller's kind of array.
+
+    The tracer cannot see that a struct holds an array's address, so it could free the array early.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        torch: Any = sys.modules.get("torch")
+        try:
+            compiling = torch is not None and torch.compiler.is_dynamo_compiling()
+        except AttributeError:  # a PyTorch that is too old must not stop a call on other arrays
+            compiling = False
+        target = torch.compiler.disable(function) if compiling else function
+        return cast(_R, exported(target(*args, **kwargs)))
+
+    return wrapper
+
+
 class Arrays(abc.ABC):
     """One framework's arrays on one device. Types are the C ABI's codes.
 
@@ -69,7 +88,7 @@ class Arrays(abc.ABC):
     ) -> None:
         self.kind, self.array_type = kind, array_type
         self.on_gpu = gpu is not None
-        self.device_kind = _abi.DEVICE_CUDA if self.on_gpu else _abi.DEVICE_CPU
+        self.device_kind = abi.DEVICE_CUDA if self.on_gpu else abi.DEVICE_CPU
         self.device_ordinal = gpu or 0
         self._codes = dtypes
         self._dtypes = {code: dtype for dtype, code in dtypes.items()}
@@ -84,8 +103,8 @@ class Arrays(abc.ABC):
         usable: Array = self._usable(name, array)
         if usable.dtype not in self._codes:
             raise ArgumentError(f"{name} has the unsupported type {usable.dtype}")
-        if usable.ndim > _abi.MAX_RANK:
-            raise ArgumentError(f"{name} has rank {usable.ndim}, above {_abi.MAX_RANK}")
+        if usable.ndim > abi.MAX_RANK:
+            raise ArgumentError(f"{name} has rank {usable.ndim}, above {abi.MAX_RANK}")
         return usable
 
     def optional(self, name: str, array: Array | None) -> Array | None:
@@ -96,14 +115,14 @@ class Arrays(abc.ABC):
         if array is None:
             return None
         array = self.accept(name, array)
-        return self._saturate(array) if self.dtype(array) == _abi.DTYPE_INT64 else array
+        return self._saturate(array) if self.dtype(array) == abi.DTYPE_INT64 else array
 
     def mask(self, name: str, array: Array | None) -> Array | None:
         """Accepts an optional mask of booleans or integers."""
         if array is None:
             return None
         array = self.accept(name, array)
-        return self.cast(array, _abi.DTYPE_BOOL) if self.dtype(array) in _OTHER_INTEGERS else array
+        return self.cast(array, abi.DTYPE_BOOL) if self.dtype(array) in _OTHER_INTEGERS else array
 
     def output(self, name: str, array: Array) -> Array:
         """Accepts an array to write into, for which no copy can stand in."""
@@ -117,7 +136,7 @@ class Arrays(abc.ABC):
     def dtype_code(self, dtype: Any) -> int:
         """The code of a caller's `dtype`, which is the framework's; 0 for None."""
         if dtype is None:
-            return _abi.DTYPE_ABSENT
+            return abi.DTYPE_ABSENT
         for known, code in self._codes.items():
             # NumPy spells a type in several ways, and raises if compared with another framework's.
             try:
@@ -214,10 +233,6 @@ class Arrays(abc.ABC):
         """Whether the framework is recording a derivative for any of these."""
         return False
 
-    def call(self, function: "Function", named: "Named", everything: bool) -> Sequence[Array]:
-        """Runs a function on gathered inputs, with autograd if the framework has it."""
-        return function.run_eagerly(self, named, everything)
-
     def backward_pass(
         self, name: str, compute: Callable[[], Sequence[Array]], sources: Sequence[Array]
     ) -> Sequence[Array]:
@@ -227,10 +242,6 @@ class Arrays(abc.ABC):
     def fingerprint(self, inputs: Sequence[Array]) -> tuple[Hashable, list[int], bool] | None:
         """None if a Shortcut cannot serve. Otherwise all that a call's checks depend on, the
         addresses of the inputs that are present, and whether autograd is recording."""
-        return None
-
-    def recorder(self, function: "Function", context: "Context", inputs: Sequence[Array]) -> Any:
-        """A function (run, argument, inputs) that records run(argument) for autograd."""
         return None
 
     def allocator(self, shape: Sequence[int], dtype: int) -> Callable[[], Array]:
@@ -254,7 +265,7 @@ class Arrays(abc.ABC):
     def sum_to(self, array: Array, shape: Sequence[int]) -> Array:
         """Undoes the broadcasting of a `shape` of the array's rank. Sums are float32."""
         axes = tuple(axis for axis, extent in enumerate(shape) if extent != array.shape[axis])
-        total_type = self._dtypes[_abi.DTYPE_FLOAT32]
+        total_type = self._dtypes[abi.DTYPE_FLOAT32]
         return array.sum(axes, dtype=total_type, keepdims=True) if axes else array
 
     def _refuse_device(self, name: str, device: object, expected: object) -> NoReturn:
@@ -296,3 +307,9 @@ class Arrays(abc.ABC):
     @abc.abstractmethod
     def _saturate(self, array: Array) -> Array:
         """The nearest int32 values."""
+
+
+Context: TypeAlias = handles.Context[Arrays]
+
+# By the array's class and device. Contexts are kept by adapter, so each is made once.
+ADAPTERS: dict[tuple[type, object], Arrays] = {}

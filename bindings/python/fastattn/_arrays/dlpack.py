@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _abi
+from .._runtime import abi
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
 LEGACY_DEFAULT_STREAM = 1
@@ -88,6 +88,6 @@ def lend(
         capsule = carrier.__dlpack__()
     head = _TensorHead.from_address(contents(capsule)[0])
     head.device_type, head.device_id = device
-    if dtype == _abi.DTYPE_BFLOAT16:
+    if dtype == abi.DTYPE_BFLOAT16:
         head.type_code = _BFLOAT
     return capsule

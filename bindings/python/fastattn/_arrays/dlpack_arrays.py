@@ -14,16 +14,16 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from .. import _abi
-from .._errors import ArgumentError
-from .._handles import context_for
-from .._library import check, library
+from .._runtime import abi
+from .._runtime.errors import ArgumentError
+from .._runtime.handles import context_for
+from .._runtime.library import check, library
 from . import dlpack
 from .base import Array, Arrays, Borrowed, contiguous_strides
 from .numpy_arrays import DTYPES, NUMPY
 
 _STORED_AS = {code: dtype for dtype, code in DTYPES.items()}
-_STORED_AS[_abi.DTYPE_BFLOAT16] = np.dtype(np.uint16)
+_STORED_AS[abi.DTYPE_BFLOAT16] = np.dtype(np.uint16)
 
 
 @runtime_checkable
@@ -122,7 +122,7 @@ class DlpackArrays(Arrays):
     def copy(self, destination: bytes, source: View | bytes) -> None:
         stream = context_for(self).stream()
         sides = destination, source if isinstance(source, bytes) else self.describe(source)
-        check(library().fastattn_copy(stream, *map(_abi.Tensor.from_buffer_copy, sides)))
+        check(library().fastattn_copy(stream, *map(abi.Tensor.from_buffer_copy, sides)))
         check(library().fastattn_stream_synchronize(stream))
 
     def converted(self, array: View, dtype: int) -> View:
@@ -135,7 +135,7 @@ class DlpackArrays(Arrays):
         return View(self, memory, memory.address, dtype, tuple(shape), contiguous_strides(shape))
 
     def zeros(self, shape: Sequence[int], dtype: int) -> View:
-        host = np.zeros(shape, np.float32 if dtype == _abi.DTYPE_BFLOAT16 else _STORED_AS[dtype])
+        host = np.zeros(shape, np.float32 if dtype == abi.DTYPE_BFLOAT16 else _STORED_AS[dtype])
         result = self.empty(shape, dtype)
         self.copy(self.describe(result), NUMPY.describe(host))
         return result
@@ -157,7 +157,7 @@ class DlpackArrays(Arrays):
     def dtype_code(self, dtype: Any) -> int:
         # Array libraries name their types as NumPy does.
         name = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
-        return _abi.DTYPE_BFLOAT16 if name == "bfloat16" else NUMPY.dtype_code(dtype)
+        return abi.DTYPE_BFLOAT16 if name == "bfloat16" else NUMPY.dtype_code(dtype)
 
     def require_operators(self, purpose: str) -> None:
         raise ArgumentError(f"{purpose} needs a NumPy array, a PyTorch tensor or a CuPy array")
@@ -175,7 +175,7 @@ class DlpackArrays(Arrays):
             )
         if isinstance(array, View):
             return array
-        tensor = _abi.Tensor()
+        tensor = abi.Tensor()
         try:
             capsule = dlpack.borrow(array, self.on_gpu)
             address, writable = dlpack.contents(capsule)
@@ -195,4 +195,4 @@ class DlpackArrays(Arrays):
         return self.converted(array, array.dtype)
 
     def _saturate(self, array: View) -> Array:
-        return self.converted(array, _abi.DTYPE_INT32)
+        return self.converted(array, abi.DTYPE_INT32)

@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from .. import _abi
+from .._runtime import abi
 from .base import INT32_RANGE, Array, Arrays
 
 DTYPES: dict[np.dtype[Any], int] = {
-    np.dtype(np.float16): _abi.DTYPE_FLOAT16,
-    np.dtype(np.float32): _abi.DTYPE_FLOAT32,
-    np.dtype(np.float64): _abi.DTYPE_FLOAT64,
-    np.dtype(np.int8): _abi.DTYPE_INT8,
-    np.dtype(np.int16): _abi.DTYPE_INT16,
-    np.dtype(np.int32): _abi.DTYPE_INT32,
-    np.dtype(np.int64): _abi.DTYPE_INT64,
-    np.dtype(np.uint8): _abi.DTYPE_UINT8,
-    np.dtype(np.uint16): _abi.DTYPE_UINT16,
-    np.dtype(np.uint32): _abi.DTYPE_UINT32,
-    np.dtype(np.uint64): _abi.DTYPE_UINT64,
-    np.dtype(np.bool_): _abi.DTYPE_BOOL,
+    np.dtype(np.float16): abi.DTYPE_FLOAT16,
+    np.dtype(np.float32): abi.DTYPE_FLOAT32,
+    np.dtype(np.float64): abi.DTYPE_FLOAT64,
+    np.dtype(np.int8): abi.DTYPE_INT8,
+    np.dtype(np.int16): abi.DTYPE_INT16,
+    np.dtype(np.int32): abi.DTYPE_INT32,
+    np.dtype(np.int64): abi.DTYPE_INT64,
+    np.dtype(np.uint8): abi.DTYPE_UINT8,
+    np.dtype(np.uint16): abi.DTYPE_UINT16,
+    np.dtype(np.uint32): abi.DTYPE_UINT32,
+    np.dtype(np.uint64): abi.DTYPE_UINT64,
+    np.dtype(np.bool_): abi.DTYPE_BOOL,
 }
 
 
@@ -31,8 +31,8 @@ class NumpyArrays(Arrays):
     def _learn(self, dtype: Any) -> None:
         """bfloat16 comes from the package ml_dtypes, which only the caller imports."""
         if dtype not in self._codes and dtype.name == "bfloat16":
-            self._dtypes[_abi.DTYPE_BFLOAT16] = dtype
-            self._codes[dtype] = _abi.DTYPE_BFLOAT16
+            self._dtypes[abi.DTYPE_BFLOAT16] = dtype
+            self._codes[dtype] = abi.DTYPE_BFLOAT16
 
     def zeros(self, shape: Sequence[int], dtype: int) -> Array:
         return np.zeros(shape, self._dtypes[dtype])

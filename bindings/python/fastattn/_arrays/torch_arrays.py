@@ -7,29 +7,29 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from .. import _abi
-from .._errors import ArgumentError
-from .._function import Function, Named
-from .._handles import Context, context_for
-from .base import INT32_RANGE, Array, Arrays, contiguous_strides
+from .._runtime import abi
+from .._runtime.errors import ArgumentError
+from .._runtime.handles import context_for
+from .base import ADAPTERS, INT32_RANGE, Array, Arrays, Context, contiguous_strides
+from .function import FUNCTIONS, Autograd, Function, Named
 from .torch_autograd import Tape
 from .torch_guards import guarded_backward, has_tangent, refuse_tangents
-from .torch_operators import call_operator
+from .torch_operators import Operators
 
 _DTYPES = {
-    torch.float16: _abi.DTYPE_FLOAT16,
-    torch.bfloat16: _abi.DTYPE_BFLOAT16,
-    torch.float32: _abi.DTYPE_FLOAT32,
-    torch.float64: _abi.DTYPE_FLOAT64,
-    torch.int8: _abi.DTYPE_INT8,
-    torch.int16: _abi.DTYPE_INT16,
-    torch.int32: _abi.DTYPE_INT32,
-    torch.int64: _abi.DTYPE_INT64,
-    torch.uint8: _abi.DTYPE_UINT8,
-    torch.uint16: _abi.DTYPE_UINT16,
-    torch.uint32: _abi.DTYPE_UINT32,
-    torch.uint64: _abi.DTYPE_UINT64,
-    torch.bool: _abi.DTYPE_BOOL,
+    torch.float16: abi.DTYPE_FLOAT16,
+    torch.bfloat16: abi.DTYPE_BFLOAT16,
+    torch.float32: abi.DTYPE_FLOAT32,
+    torch.float64: abi.DTYPE_FLOAT64,
+    torch.int8: abi.DTYPE_INT8,
+    torch.int16: abi.DTYPE_INT16,
+    torch.int32: abi.DTYPE_INT32,
+    torch.int64: abi.DTYPE_INT64,
+    torch.uint8: abi.DTYPE_UINT8,
+    torch.uint16: abi.DTYPE_UINT16,
+    torch.uint32: abi.DTYPE_UINT32,
+    torch.uint64: abi.DTYPE_UINT64,
+    torch.bool: abi.DTYPE_BOOL,
 }
 
 
@@ -48,7 +48,7 @@ def _is_intercepted() -> bool:
     )
 
 
-class TorchArrays(Arrays):
+class TorchArrays(Arrays, Autograd):
     def __init__(self, name: str, device: Any) -> None:
         if device.type not in ("cpu", "cuda"):
             raise ArgumentError(f"{name} is on {device}, but must be on the CPU or a CUDA device")
@@ -83,8 +83,9 @@ class TorchArrays(Arrays):
         inputs = list(named.values())
         refuse_tangents(function.title, inputs)
         if _is_intercepted() or not _PLAIN_TYPES.issuperset(map(type, inputs)):
-            return call_operator(function, inputs)
-        context = context_for(self)
+            operators = _OPERATORS[function.name]
+            return operators.forward(*inputs, *operators.values(function))  # type: ignore[no-any-return]
+        context: Context = context_for(self)
         if not self.needs_gradient(*inputs[: function.differentiable]):
             return function.run(context, named, everything)
         run = functools.partial(function.run, context, named)
@@ -173,3 +174,13 @@ class TorchArrays(Arrays):
 
     def _saturate(self, array: torch.Tensor) -> Array:
         return array.clamp(*INT32_RANGE).to(torch.int32)
+
+
+def arrays_on(name: str, device: Any) -> Arrays:
+    """The one adapter for the device of the argument `name`."""
+    key = (torch.Tensor, device)
+    return ADAPTERS.get(key) or ADAPTERS.setdefault(key, TorchArrays(name, device))
+
+
+# Defined on import, which torch.compile runs and does not trace.
+_OPERATORS = {name: Operators(kind, arrays_on) for name, kind in FUNCTIONS.items()}

@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 
-from .._eager import eager
-from .._function import Function, Spec
-from .._handles import Context, context_for
-from .base import Array, Arrays
+from .._runtime.handles import context_for
+from .base import Array, Arrays, Context, eager
+from .function import Function, Spec
 
 
 def wanted_specs(function: Function, arrays: Arrays, inputs: Sequence[Array]) -> list[Spec | None]:

@@ -1,15 +1,27 @@
-"""Makes a derivative that we do not have an error, where PyTorch would take it for zero."""
+"""Refuses a PyTorch that is too old, and a derivative that we lack and it would take for zero."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch.autograd import forward_ad
 
-from .._caller import on_behalf_of
-from .._errors import Error
+from .._runtime.errors import Error, on_behalf_of
 from .base import Array
-from .torch_version import require_version
+
+# It added P2POp's group_peer, and 2.5 torch.library.infer_schema. pyproject.toml repeats it.
+OLDEST = (2, 6)
+
+
+def require_version() -> None:
+    # Only two numbers count, so that a build such as 2.6.0a0 passes.
+    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < OLDEST:
+        raise Error(
+            f"PyTorch is version {torch.__version__}, but fastattn needs {OLDEST[0]}.{OLDEST[1]} "
+            "or later: upgrade PyTorch, or pass NumPy or CuPy arrays"
+        )
+
 
 # Every use of PyTorch imports this module before it needs anything recent.
 require_version()

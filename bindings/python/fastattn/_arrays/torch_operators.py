@@ -7,18 +7,16 @@ A field that a release adds has a default, and comes last in both, so stored pro
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from .. import _abi
-from .._caller import on_behalf_of
-from .._eager import eager
-from .._function import FUNCTIONS, REQUIRED, ROWS, SCORES, Function, Spec
-from .._handles import context_for
-from . import arrays_of
-from .base import Array, Arrays
+from .._runtime import abi
+from .._runtime.errors import on_behalf_of
+from .._runtime.handles import context_for
+from .base import Array, Arrays, eager
+from .function import REQUIRED, ROWS, SCORES, Function, Spec
 from .torch_autograd import wanted_specs
 from .torch_guards import refuse_second_derivative, refuse_tangents
 
@@ -48,18 +46,16 @@ class _Library(torch.library.Library):
 _library: Any = _Library("fastattn", "DEF")  # type: ignore[no-untyped-call]
 
 
-def _arrays_among(tensors: Sequence[Array]) -> Arrays:
-    return arrays_of("the first argument", next(x for x in tensors if x is not None))
-
-
 def _parameter(field: "dataclasses.Field[Any]") -> str:
     default = "" if field.default is dataclasses.MISSING else f"={field.default!r}"
     return f"{_SCHEMA_TYPES[field.type]} {field.name}{default}"
 
 
-class _Operators:
-    def __init__(self, kind: type[Function]) -> None:
-        self._kind = kind
+class Operators:
+    """Defines the two operators of `kind`. `arrays_on` gives the adapter for a device."""
+
+    def __init__(self, kind: type[Function], arrays_on: Callable[[str, Any], Arrays]) -> None:
+        self._kind, self._arrays_on = kind, arrays_on
         fields = [field for field in dataclasses.fields(kind) if not field.kw_only]
         self._fields = [field.name for field in fields]
         values = [_parameter(field) for field in fields]
@@ -107,9 +103,13 @@ class _Operators:
     def values(self, function: Function) -> list[Any]:
         return [getattr(function, name) for name in self._fields]
 
+    def _arrays_among(self, tensors: Sequence[Array]) -> Arrays:
+        first = next(x for x in tensors if x is not None)
+        return self._arrays_on("the first argument", first.device)
+
     def _unpack(self, arguments: Sequence[Any]) -> tuple[Function, Arrays, Sequence[Array]]:
         count = len(self._kind.inputs)
-        return self._kind(*arguments[count:]), _arrays_among(arguments), arguments[:count]
+        return self._kind(*arguments[count:]), self._arrays_among(arguments), arguments[:count]
 
     def _run(self, *arguments: Any) -> list[Array]:
         function, arrays, inputs = self._unpack(arguments)
@@ -150,7 +150,7 @@ class _Operators:
                     *values[: self._required],
                     [extent for spec in specs if spec for extent in spec[0]],
                     [len(spec[0]) if spec else 0 for spec in specs],
-                    [spec[1] if spec else _abi.DTYPE_ABSENT for spec in specs],
+                    [spec[1] if spec else abi.DTYPE_ABSENT for spec in specs],
                     *values[self._required :],
                 )
             )
@@ -163,12 +163,12 @@ class _Operators:
         extents, ranks, dtypes, *added = arguments[first + self._required :]
         bounds = itertools.pairwise([0, *itertools.accumulate(ranks)])
         return self._kind(*arguments[first : first + self._required], *added), [
-            None if dtype == _abi.DTYPE_ABSENT else (extents[start:end], dtype)
+            None if dtype == abi.DTYPE_ABSENT else (extents[start:end], dtype)
             for (start, end), dtype in zip(bounds, dtypes, strict=True)
         ]
 
     def _run_backward(self, *arguments: Any) -> list[Array]:
-        arrays, names = _arrays_among(arguments), (*self._kind.inputs, *self._kind.outputs)
+        arrays, names = self._arrays_among(arguments), (*self._kind.inputs, *self._kind.outputs)
         kept = list(map(arrays.optional, names, arguments))
         gradients = arguments[len(names) : len(names) + len(self._kind.outputs)]
         function, specs = self._unpack_backward(arguments)
@@ -176,13 +176,5 @@ class _Operators:
         return [result for result in results if result is not None]
 
     def _allocate_backward(self, *arguments: Any) -> list[Array]:
-        arrays = _arrays_among(arguments)
+        arrays = self._arrays_among(arguments)
         return [arrays.empty(*spec) for spec in self._unpack_backward(arguments)[1] if spec]
-
-
-_OPERATORS = {name: _Operators(kind) for name, kind in FUNCTIONS.items()}
-
-
-def call_operator(function: Function, inputs: Sequence[Array]) -> Sequence[Array]:
-    operators = _OPERATORS[function.name]
-    return operators.forward(*inputs, *operators.values(function))  # type: ignore[no-any-return]

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
-from .._arguments import diagonal_code, optional_real, require_rank, scale_fields
-from .._arrays import Array, Arrays, arrays_of
-from .._attention import attention_results
-from .._dropout import RNG_INPUTS, Random, draw, require_seed
-from .._eager import eager
-from .._function import OPTIONAL, ROWS, Named, Spec, spec_of
-from .._handles import Context
+from .._arrays import Array, Arrays, Context, arrays_of, eager
+from .._arrays.function import OPTIONAL, ROWS, Named, Spec, spec_of
+from .._ops.arguments import diagonal_code, optional_real, require_rank, scale_fields
+from .._ops.attention.dense import attention_results
+from .._ops.dropout import RNG_INPUTS, Random, draw, require_seed
 from ._layout import Layout, Sparse, pack, require_layout, run
 
 

@@ -10,16 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .. import _abi
-from .._arguments import integer, require_rank
-from .._arrays import NUMPY, Arrays
+from .._arrays import NUMPY, Arrays, Context, eager
 from .._arrays.base import INT32_RANGE
-from .._eager import eager
-from .._errors import ArgumentError
-from .._function import Function, Named
-from .._handles import Context, Handle, context_for
-from .._library import check, library
-from .._operation import Operation
+from .._arrays.function import Function, Named
+from .._ops.arguments import integer, require_rank
+from .._ops.operation import Operation
+from .._runtime import abi
+from .._runtime.errors import ArgumentError
+from .._runtime.handles import Handle, context_for
+from .._runtime.library import check, library
 
 # Never emptied: a CUDA graph reads their plans' tables, and nothing tells us when it is gone.
 _captured: set["Layout"] = set()
@@ -94,7 +93,7 @@ class Layout:
     def coordinates(self) -> NDArray[np.int32]:
         """Read-only [heads, Z, 2]: each block's (r, c), or (-1, -1) for an unused one."""
         result = np.empty((self.heads, self.blocks, 2), np.int32)
-        tensor = _abi.Tensor.from_buffer_copy(NUMPY.describe(result))
+        tensor = abi.Tensor.from_buffer_copy(NUMPY.describe(result))
         plan = self._plan(context_for(NUMPY))
         check(library().fastattn_blocksparse_plan_coordinates(plan, tensor))
         result.flags.writeable = False

@@ -1,21 +1,20 @@
 """Bit masks: [1 or H, s, Z] words, where bit j of word [h, i, z] shows element (z, i, j)."""
 
-from .. import _abi
-from .._arguments import integer
-from .._arrays import NUMPY, Array, Arrays, arrays_of
+from .._arrays import NUMPY, Array, Arrays, Context, arrays_of, eager
 from .._arrays.numpy_arrays import NumpyArrays
-from .._eager import eager
-from .._errors import ArgumentError
-from .._handles import Context, context_for
+from .._ops.arguments import integer
+from .._runtime import abi
+from .._runtime.errors import ArgumentError
+from .._runtime.handles import context_for
 from ._layout import Layout, require_layout, run
 
 # A word's type by block size: for NumPy and CuPy, and for the others. PyTorch's wide unsigned types
 # have few operators.
 _WORDS = {
-    8: (_abi.DTYPE_UINT8, _abi.DTYPE_UINT8),
-    16: (_abi.DTYPE_UINT16, _abi.DTYPE_INT16),
-    32: (_abi.DTYPE_UINT32, _abi.DTYPE_INT32),
-    64: (_abi.DTYPE_UINT64, _abi.DTYPE_INT64),
+    8: (abi.DTYPE_UINT8, abi.DTYPE_UINT8),
+    16: (abi.DTYPE_UINT16, abi.DTYPE_INT16),
+    32: (abi.DTYPE_UINT32, abi.DTYPE_INT32),
+    64: (abi.DTYPE_UINT64, abi.DTYPE_INT64),
 }
 
 
@@ -39,11 +38,11 @@ def pack_mask(visible: Array) -> Array:
     heads, blocks, size, _ = shape
     word_type, flags = _word_type(arrays, size), arrays.mask("visible", visible)
     assert flags is not None
-    if arrays.dtype(flags) not in (_abi.DTYPE_BOOL, _abi.DTYPE_UINT8):
+    if arrays.dtype(flags) not in (abi.DTYPE_BOOL, abi.DTYPE_UINT8):
         raise ArgumentError(f"visible has type {visible.dtype}, but must be booleans or integers")
-    bits = arrays.cast(flags != 0, _abi.DTYPE_UINT8).swapaxes(1, 2)
+    bits = arrays.cast(flags != 0, abi.DTYPE_UINT8).swapaxes(1, 2)
     # Every supported host and device is little-endian.
-    octets = arrays.empty((heads, size, blocks, size // 8), _abi.DTYPE_UINT8)
+    octets = arrays.empty((heads, size, blocks, size // 8), abi.DTYPE_UINT8)
     octets[...] = sum(bits[..., bit::8] << bit for bit in range(8))
     return arrays.reinterpret(octets, word_type)[..., 0]
 
@@ -57,7 +56,7 @@ def prefix_forward(context: Context, layout: Layout, mask: Array | None, prefix:
         if heads == 1 and mask.ndim == 3:
             heads = len(mask)
     out = arrays.empty((heads, layout.block_size, layout.blocks), word_type)
-    args = _abi.pack_blocksparse_prefix_mask_args(
+    args = abi.pack_blocksparse_prefix_mask_args(
         mask=arrays.describe(mask), out=arrays.describe(out), prefix=prefix
     )
     run("prefix_mask", context, layout, args)

@@ -10,13 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _abi
-from .._arguments import integer
-from .._arrays import NUMPY
+from .._arrays import NUMPY, eager
 from .._arrays.base import INT32_RANGE
-from .._eager import eager
-from .._errors import ArgumentError
-from .._library import check, library
+from .._ops.arguments import integer
+from .._runtime import abi
+from .._runtime.errors import ArgumentError
+from .._runtime.library import check, library
 
 Shape: TypeAlias = int | Sequence[int]
 Pattern: TypeAlias = NDArray[np.bool_]
@@ -38,7 +37,7 @@ def _build(
     chosen = np.array([integer("a global block", n, *INT32_RANGE) for n in global_blocks], np.int32)
     if len(chosen):
         fields["global_blocks"] = NUMPY.describe(chosen)
-    args = getattr(_abi, f"pack_blocksparse_pattern_{name}_args")(
+    args = getattr(abi, f"pack_blocksparse_pattern_{name}_args")(
         layout=NUMPY.describe(result if result.ndim == 3 else result[None]),
         causal=bool(causal),
         **fields,

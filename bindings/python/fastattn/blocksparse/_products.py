@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from .._arguments import require_rank
-from .._arrays import Array, Arrays, arrays_of
-from .._function import ROWS, Named, Spec
-from .._handles import Context
+from .._arrays import Array, Arrays, Context, arrays_of
+from .._arrays.function import ROWS, Named, Spec
+from .._ops.arguments import require_rank
 from ._layout import Layout, Sparse, pack, require_layout, run
 
 # The two factors and the result, by their names in C. Only w is sparse.

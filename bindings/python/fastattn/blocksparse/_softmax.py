@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from .._arguments import real
-from .._arrays import Array, Arrays, arrays_of
-from .._eager import eager
-from .._function import OPTIONAL, ROWS, Named, Spec
-from .._handles import Context, context_for
+from .._arrays import Array, Arrays, Context, arrays_of, eager
+from .._arrays.function import OPTIONAL, ROWS, Named, Spec
+from .._ops.arguments import real
+from .._runtime.handles import context_for
 from ._layout import Layout, Sparse, pack, require_layout, run
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import torch
 
-from .._arguments import integer
 from .._arrays import arrays_of
-from .._errors import ArgumentError
+from .._ops.arguments import integer
+from .._runtime.errors import ArgumentError
 
 _CACHED_BATCHES = 64
 

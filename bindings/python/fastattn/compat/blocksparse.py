@@ -8,9 +8,9 @@ import torch
 from numpy.typing import ArrayLike
 
 from .. import blocksparse
-from .._arguments import integer
 from .._arrays import arrays_of
-from .._errors import ArgumentError
+from .._ops.arguments import integer
+from .._runtime.errors import ArgumentError
 
 MaskCallback: TypeAlias = Callable[[tuple[int, int], int, int, int, int], ArrayLike]
 

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from .. import ArgumentError, attention
-from .._arguments import integer, real
+from .._ops.arguments import integer, real
 
 
 def _window(window_size: Any) -> tuple[int, int] | None:

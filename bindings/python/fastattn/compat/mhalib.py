@@ -16,12 +16,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .._arguments import probability
-from .._dropout import RNG_INPUTS, draw
-from .._eager import eager
-from .._handles import context_for
-from .._softmax import Softmax
-from .._staged import run_stage
+from .._arrays import eager
+from .._ops.arguments import probability
+from .._ops.dropout import RNG_INPUTS, draw
+from .._ops.softmax import Softmax
+from .._ops.staged import run_stage
+from .._runtime.handles import context_for
 from ._flat_batch import FlatBatch
 
 _SCORES = ("scores", "dscores", "probabilities", "dprobabilities")

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .. import rwkv, wkv6, wkv7
-from .._errors import ArgumentError, Error
+from .._runtime.errors import ArgumentError, Error
 
 # Each operation of RWKV-4, with the arguments that it writes.
 _OPERATIONS: dict[Callable[..., Any], tuple[str, ...]] = {}

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._arguments import require_rank, scale_fields
-from .._arrays import Array
-from .._eager import eager
-from .._errors import ArgumentError
+from .._arrays import Array, eager
+from .._ops.arguments import require_rank, scale_fields
+from .._runtime.errors import ArgumentError
 from ._call import WKV_STATE, Call, Matrix, State
 
 _MATRICES = ("key", "value", "receptance", "output")

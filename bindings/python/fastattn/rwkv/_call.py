@@ -5,11 +5,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from .. import _abi
 from .._arrays import Array, arrays_of
-from .._errors import ArgumentError
-from .._handles import context_for
-from .._operation import Operation
+from .._ops.operation import Operation
+from .._runtime import abi
+from .._runtime.errors import ArgumentError
+from .._runtime.handles import context_for
 
 State: TypeAlias = tuple[Array, ...]
 
@@ -80,7 +80,7 @@ class Call:
     def matrix(self, name: str, given: Matrix | Array, written: bool = False) -> tuple[int, ...]:
         """Adds a Matrix or a floating array, and returns its shape."""
         parts = given._asdict() if isinstance(given, Matrix) else {"weight": given}
-        packed = _abi.pack_rwkv_matrix(
+        packed = abi.pack_rwkv_matrix(
             **{key: self._describe(f"{name}.{key}", part, written) for key, part in parts.items()}
         )
         self._held.append(packed)
@@ -106,7 +106,7 @@ class Call:
             before, after = None, before
         elif after is None:
             after = [
-                self.arrays.empty(shape, _abi.DTYPE_FLOAT32 if name in WKV_STATE else self.dtype)
+                self.arrays.empty(shape, abi.DTYPE_FLOAT32 if name in WKV_STATE else self.dtype)
                 for name, shape in shapes.items()
             ]
         new = parts_of("state_out" if slots is None else "state", after, names)
@@ -117,6 +117,6 @@ class Call:
         return new
 
     def run(self, name: str, **numbers: Any) -> None:
-        args = getattr(_abi, f"pack_rwkv_{name}_args")(**self.fields, **numbers)
+        args = getattr(abi, f"pack_rwkv_{name}_args")(**self.fields, **numbers)
         plan = self.context.plan("rwkv", dtype=self.dtype)
         _operation(f"rwkv_{name}").run(self.context, plan, args)

@@ -1,10 +1,9 @@
 """Quantising weights, and multiplying by them."""
 
-from .. import _abi
-from .._arguments import require_rank
-from .._arrays import Array
-from .._eager import eager
-from .._errors import ArgumentError
+from .._arrays import Array, eager
+from .._ops.arguments import require_rank
+from .._runtime import abi
+from .._runtime.errors import ArgumentError
 from ._call import Call, Matrix
 
 _ROW_ALIGNMENT = 16  # bytes, as the tuned kernels need
@@ -19,9 +18,9 @@ def quantize(weight: Array) -> Matrix:
     arrays, (inputs, outputs) = call.arrays, weight.shape
     transposed = arrays.is_transposed(weight)
     rows, columns = (outputs, inputs) if transposed else (inputs, outputs)
-    codes = arrays.empty((rows, columns + -columns % _ROW_ALIGNMENT), _abi.DTYPE_UINT8)[:, :columns]
+    codes = arrays.empty((rows, columns + -columns % _ROW_ALIGNMENT), abi.DTYPE_UINT8)[:, :columns]
     sizes = outputs, outputs, inputs, inputs
-    scales = (arrays.empty((size,), _abi.DTYPE_FLOAT32) for size in sizes)
+    scales = (arrays.empty((size,), abi.DTYPE_FLOAT32) for size in sizes)
     quantized = Matrix(codes.T if transposed else codes, *scales)
     call.read(weight=weight)
     call.matrix("quantized", quantized, written=True)

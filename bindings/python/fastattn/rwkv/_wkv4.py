@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from .. import _abi
-from .._arguments import require_rank
-from .._arrays import Array, Arrays, arrays_of
-from .._eager import eager
-from .._function import INDICES, OPTIONAL, REQUIRED, ROWS, Function, Named, Spec, spec_of
-from .._handles import Context, Handle
-from .._operation import Operation
+from .._arrays import Array, Arrays, Context, arrays_of, eager
+from .._arrays.function import INDICES, OPTIONAL, REQUIRED, ROWS, Function, Named, Spec, spec_of
+from .._ops.arguments import require_rank
+from .._ops.operation import Operation
+from .._runtime import abi
+from .._runtime.handles import Handle
 from ._call import WKV_STATE, Call, State, parts_of
 
 _FORWARD = Operation("rwkv_wkv4_forward")
@@ -63,7 +62,7 @@ class _Recurrence(Function):
 
     def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
         k = named["k"]
-        return [spec_of(arrays, k), *[((k.shape[0], k.shape[2]), _abi.DTYPE_FLOAT32)] * 3]
+        return [spec_of(arrays, k), *[((k.shape[0], k.shape[2]), abi.DTYPE_FLOAT32)] * 3]
 
     def _pack(self, context: Context, named: Named) -> tuple[Handle, ctypes.Structure]:
         plan = context.plan("rwkv", dtype=context.arrays.dtype(named["k"]))

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arguments import integer
-from .._errors import ArgumentError
+from .._ops.arguments import integer
+from .._runtime.errors import ArgumentError
 from . import AttWeights, FfnWeights, Matrix, att, ffn, head, quantize
 
 # A tuple for each layer. RWKV-4's is att's sx, aa, bb and pp, then ffn's sx, each [B, C].

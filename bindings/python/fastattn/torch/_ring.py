@@ -10,8 +10,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .. import ArgumentError, attention, attention_backward, attention_kernel, attention_merge
+from .._arrays import eager
 from .._arrays.torch_guards import guarded_backward
-from .._eager import eager
 
 _SHARED = ("B", "H", "Hkv", "D", "the type", "causal", "layout", "the need for a gradient")
 _TYPES = (torch.float16, torch.bfloat16, torch.float32)
@@ -102,7 +102,8 @@ def _forward(
         if (visible := ring.visible(step)) is None:
             continue
         rows, keys = visible
-        qkv, own = (q[:, rows], *held[:, :, keys]), options | {"causal": ring.causal and step == 0}
+        qkv = (q[:, rows], *held[:, :, keys])
+        own: dict[str, Any] = options | {"causal": ring.causal and step == 0}
         part = attention(*qkv, return_lse=True, **own)
         if ring.large:
             lse[step, ..., rows] = _fine_lse(qkv, part[1], own)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from .. import ArgumentError
-from .._arguments import probability
 from .._arrays import arrays_of
+from .._ops.arguments import probability
 from ._head_major import attend, mask_options
 from ._layout import HEAD_MAJOR, Call, laid_out, result_order
 

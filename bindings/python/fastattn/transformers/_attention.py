@@ -1,5 +1,7 @@
 """The attention function that transformers calls in each layer."""
 
+import functools
+import sys
 from typing import Any
 
 import torch
@@ -8,7 +10,6 @@ from transformers.utils import output_capturing
 
 from .. import ArgumentError
 from ..torch._head_major import attend, mask_options
-from ._empty_rows import average_empty_rows, reads_padding
 from ._lazy_mask import LazyMask, Structure, plain
 
 # Models pass their own keywords on to the attention function. These do not concern it.
@@ -27,6 +28,35 @@ _BYSTANDERS = (
     "token_type_ids",
     "use_cache",
 )
+
+
+@functools.cache
+def _declares_it(module_name: str) -> bool:
+    members = vars(sys.modules[module_name]).values() if module_name in sys.modules else ()
+    return any(
+        vars(x).get("_is_stateful") or vars(x).get("_supports_flash_attn") is False
+        for x in members
+        if isinstance(x, type)
+    )
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _reads_padding(layer: type) -> bool:
+    """Whether the layer's model is recurrent, or rules out FlashAttention, which drops padding."""
+    return _declares_it(layer.__module__)
+
+
+def _average_empty_rows(out: Tensor, value: Tensor, mask: Structure) -> Tensor:
+    """out [B, Sq, H, Dv] as eager attention gives it, for value [B, Hk, Sk, Dv].
+
+    The kernels give zeros to padding that sees no key, and eager attention the mean of all values.
+    Making up the difference takes passes over the output, so it is done only for models in which
+    padding may reach real tokens.
+    """
+    if (empty := mask.empty_rows()) is None:
+        return out
+    mean = value.mean(2).repeat_interleave(out.shape[2] // value.shape[1], 1)
+    return torch.where(empty.to(out.device)[:, :, None, None], mean[:, None].to(out.dtype), out)
 
 
 def _refuse_probabilities(asked: bool | None) -> None:
@@ -201,6 +231,6 @@ def attention_function(
         raise ArgumentError(f"{error}. For this model, use attn_implementation='eager'") from None
     # A sink takes all the weight of an empty row, and a step of generation has no such row.
     may_differ = s_aux is None and query.shape[2] > 1
-    if structure is not None and may_differ and reads_padding(type(module)):
-        out = average_empty_rows(out, value, structure)
+    if structure is not None and may_differ and _reads_padding(type(module)):
+        out = _average_empty_rows(out, value, structure)
     return out.contiguous(), None  # some models take a view of the result

@@ -2,9 +2,9 @@
 
 import torch
 
-from ..._arguments import integer, probability
-from ..._errors import ArgumentError
-from ..._softmax import softmax
+from ..._ops.arguments import integer, probability
+from ..._ops.softmax import softmax
+from ..._runtime.errors import ArgumentError
 
 
 def fast_mask_softmax_dropout_func(

@@ -5,9 +5,10 @@ The library derives a packed batch's offsets from the lengths, so `batch_offset`
 
 import torch
 
-from ..._arguments import integer
-from ..._errors import ArgumentError
-from ..._transducer import rnnt_joint, rnnt_loss
+from ..._ops.arguments import integer
+from ..._ops.transducer.joint import rnnt_joint
+from ..._ops.transducer.loss import rnnt_loss
+from ..._runtime.errors import ArgumentError
 
 
 class TransducerJoint(torch.nn.Module):

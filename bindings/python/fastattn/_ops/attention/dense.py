@@ -1,12 +1,16 @@
-"""Fused attention: the Python side of attention.h."""
+"""Attention over padded or ragged batches, with its backward pass."""
 
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from . import _abi
-from ._arguments import (
+from ..._arrays import NUMPY, Array, Arrays, Context, arrays_of, eager
+from ..._arrays.function import INDICES, MASK, OPTIONAL, ROWS, Named, Spec, spec_of
+from ..._runtime import abi
+from ..._runtime.errors import ArgumentError
+from ..._runtime.handles import Handle, context_for
+from ..arguments import (
     diagonal_code,
     head_dim_of,
     integer,
@@ -18,14 +22,9 @@ from ._arguments import (
     window_fields,
     window_sides,
 )
-from ._arrays import NUMPY, Array, Arrays, arrays_of
-from ._dropout import RNG_INPUTS, Random, draw, require_seed
-from ._eager import eager
-from ._errors import ArgumentError
-from ._function import INDICES, MASK, OPTIONAL, ROWS, Named, Spec, spec_of
-from ._handles import Context, Handle, context_for
-from ._operation import Operation
-from ._shortcut import Shortcuts
+from ..dropout import RNG_INPUTS, Random, draw, require_seed
+from ..operation import Operation
+from ..shortcut import Shortcuts
 
 _FORWARD = Operation("attention_forward")
 _BACKWARD = Operation("attention_backward")
@@ -34,7 +33,7 @@ _DROPOUT_MASK = Operation("attention_dropout_mask")
 
 def attention_results(arrays: Arrays, q: Array, with_lse: bool) -> list[Spec]:
     lse_shape = (*q.shape[:-3], q.shape[-2], q.shape[-3])
-    return [spec_of(arrays, q), (lse_shape, _abi.DTYPE_FLOAT32)][: 2 if with_lse else 1]
+    return [spec_of(arrays, q), (lse_shape, abi.DTYPE_FLOAT32)][: 2 if with_lse else 1]
 
 
 @dataclass
@@ -315,12 +314,12 @@ def attention_dropout_mask(
     arrays = NUMPY if like is None else arrays_of("like", like)
     if not isinstance(shape, Sequence) or len(shape) != 4:
         raise ArgumentError(f"shape is {shape!r}, but must be [B, H, Sq, Sk]")
-    mask = arrays.empty([integer("an extent", size, low=0) for size in shape], _abi.DTYPE_BOOL)
+    mask = arrays.empty([integer("an extent", size, low=0) for size in shape], abi.DTYPE_BOOL)
     require_seed(dropout_p, seed)
     dropout, rng = draw(arrays, dropout_p, seed, offset)
     fields = Random(*dropout).dropout_fields(arrays, dict(zip(RNG_INPUTS, rng, strict=True)))
     context = context_for(arrays)
     # The mask is the same under every plan.
-    plan = context.plan("attention", dtype=_abi.DTYPE_FLOAT32, head_dim=1)
+    plan = context.plan("attention", dtype=abi.DTYPE_FLOAT32, head_dim=1)
     _DROPOUT_MASK.run(context, plan, _DROPOUT_MASK.pack(arrays, {"mask": mask}, **fields))
     return mask

@@ -1,6 +1,6 @@
-"""Finds the function that the user called, for the message of a failure in the library.
+"""The package's exceptions, and the name of the function that the user called, for their messages.
 
-It is read from the stack once a call has failed, so that a call which succeeds pays nothing.
+The name is read from the stack once a call has failed, so that a call which succeeds pays nothing.
 """
 
 import inspect
@@ -11,9 +11,21 @@ from typing import Any, TypeVar
 
 _R = TypeVar("_R")
 
-_PACKAGE = __name__.rpartition(".")[0]
+_PACKAGE = __name__.rsplit(".", 2)[0]
 # Their functions go by the names that they have in the libraries which they replace.
 _DROP_INS = ("compat", "torch")
+
+
+class Error(RuntimeError):
+    """A call failed, or a kernel found bad data such as offsets that decrease."""
+
+    __module__ = "fastattn"
+
+
+class ArgumentError(Error, ValueError):
+    """A call was refused for its arguments, and did nothing."""
+
+    __module__ = "fastattn"
 
 
 def on_behalf_of(name: str, function: Callable[..., _R], *arguments: Any) -> _R:

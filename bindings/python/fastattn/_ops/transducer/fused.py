@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from .. import _abi
-from .._arguments import require_rank
-from .._arrays import Array, Arrays, arrays_of
-from .._dropout import RNG_INPUTS, Random, draw
-from .._eager import eager
-from .._function import OPTIONAL, ROWS, Named
-from .._handles import Context, Handle
-from .._operation import Operation
+from ..._arrays import Array, Arrays, Context, arrays_of, eager
+from ..._arrays.function import OPTIONAL, ROWS, Named
+from ..._runtime import abi
+from ..._runtime.handles import Handle
+from ..arguments import require_rank
+from ..dropout import RNG_INPUTS, Random, draw
+from ..operation import Operation
 from .costs import TARGET_INPUTS, Costs, Reduction, cost_numbers
 from .joint import Activation, activation_code, check_sides
 
@@ -56,7 +55,7 @@ class _JointLoss(Costs, Random):
         plan = context.plan("transducer", dtype=dtype, activation=self.activation)
         # Rounded out of autograd's sight, so that their gradients are not.
         for name in ("weight", "bias"):
-            if named[name] is not None and arrays.dtype(named[name]) == _abi.DTYPE_FLOAT32:
+            if named[name] is not None and arrays.dtype(named[name]) == abi.DTYPE_FLOAT32:
                 named[name] = arrays.cast(named[name], dtype)
         return plan, self.dropout_fields(arrays, named)
 

@@ -7,24 +7,43 @@ stream handle holds its pending fault.
 import contextlib
 import contextvars
 import ctypes
+import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
-from . import _abi
-from ._arrays import Arrays
-from ._errors import ArgumentError
-from ._library import check, library
-from ._threads import threads_for
+from . import abi
+from .errors import ArgumentError
+from .library import check, library
 
 _BACKENDS = {
-    None: _abi.BACKEND_DEFAULT,
-    "general": _abi.BACKEND_GENERAL,
-    "sm80": _abi.BACKEND_SM80,
-    "sm90": _abi.BACKEND_SM90,
+    None: abi.BACKEND_DEFAULT,
+    "general": abi.BACKEND_GENERAL,
+    "sm80": abi.BACKEND_SM80,
+    "sm90": abi.BACKEND_SM90,
 }
-_cap = contextvars.ContextVar("fastattn_max_backend", default=_abi.BACKEND_DEFAULT)
+_cap = contextvars.ContextVar("fastattn_max_backend", default=abi.BACKEND_DEFAULT)
+
+MOST_THREADS = 1024  # that a context takes
+_chosen_threads: int | None = None
 
 Handle = ctypes.c_void_p
+
+
+class Device(Protocol):
+    """What a context needs from a kind of array: where it lives, and how its framework runs."""
+
+    on_gpu: bool
+    device_kind: int
+    device_ordinal: int
+
+    def current_stream(self) -> int: ...
+
+    def wait(self) -> None: ...
+
+    def framework_threads(self) -> int | None: ...
+
+
+_D = TypeVar("_D", bound=Device)
 
 
 def _create(function: Callable[..., int], *arguments: object) -> Handle:
@@ -33,15 +52,15 @@ def _create(function: Callable[..., int], *arguments: object) -> Handle:
     return handle
 
 
-class Context:
+class Context(Generic[_D]):
     """One kind of array on one device, under one `setting`.
 
     The caches fill by setdefault, so that threads which race agree on one handle.
     """
 
-    def __init__(self, arrays: Arrays, setting: int) -> None:
+    def __init__(self, arrays: _D, setting: int) -> None:
         self.arrays = arrays
-        desc = _abi.pack_context_desc(
+        desc = abi.pack_context_desc(
             device_kind=arrays.device_kind,
             device_ordinal=arrays.device_ordinal,
             **{"max_backend" if arrays.on_gpu else "cpu_threads": setting},
@@ -67,7 +86,7 @@ class Context:
 
     def new_plan(self, family: str, **fields: Any) -> Handle:
         """A plan that the caller owns."""
-        desc = getattr(_abi, f"pack_{family}_desc")(**fields)
+        desc = getattr(abi, f"pack_{family}_desc")(**fields)
         return _create(getattr(library(), f"fastattn_{family}_plan_create"), self.handle, desc)
 
     def synchronize(self) -> None:
@@ -78,15 +97,34 @@ class Context:
             check(library().fastattn_stream_check(handle))
 
 
-_contexts: dict[tuple[Arrays, int], Context] = {}
+_contexts: dict[tuple[Device, int], Context[Any]] = {}
 
 
-def current_setting(arrays: Arrays) -> int:
+def _process_threads() -> int:
+    """Read at each call, because a forked worker often narrows its own affinity."""
+    cores = len(os.sched_getaffinity(0))
+    # In a list, the first count is that of the outermost parallel region.
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(int(limit) or cores, cores) if limit.isdecimal() else cores
+
+
+def choose_threads(count: int | None) -> None:
+    """The process has one pool, and a context only says how much of it a call takes. So a new
+    count starts no second pool."""
+    global _chosen_threads
+    _chosen_threads = count
+
+
+def thread_count(framework_threads: int | None) -> int:
+    return _chosen_threads or min(framework_threads or _process_threads(), MOST_THREADS)
+
+
+def current_setting(arrays: Device) -> int:
     """What tells a device's contexts apart: a GPU's cap on the backend, or the CPU's threads."""
-    return _cap.get() if arrays.on_gpu else threads_for(arrays)
+    return _cap.get() if arrays.on_gpu else thread_count(arrays.framework_threads())
 
 
-def context_for(arrays: Arrays) -> Context:
+def context_for(arrays: _D) -> Context[_D]:
     """The context of these arrays under the current setting."""
     key = (arrays, current_setting(arrays))
     return _contexts.get(key) or _contexts.setdefault(key, Context(*key))

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ._arguments import head_dim_of, integer, optional_real, require_rank, scale_fields
-from ._arrays import Array, Arrays, arrays_of
-from ._eager import eager
-from ._errors import ArgumentError, Error
-from ._function import INDICES, ROWS, SCORES, Function, Named, Spec
-from ._handles import Context
-from ._operation import Operation
+from .._arrays import Array, Arrays, Context, arrays_of, eager
+from .._arrays.function import INDICES, ROWS, SCORES, Function, Named, Spec
+from .._runtime.errors import ArgumentError, Error
+from .arguments import head_dim_of, integer, optional_real, require_rank, scale_fields
+from .operation import Operation
 
 OFFSET_LABELS = {"offsets_q": "cu_seqlens_q", "offsets_k": "cu_seqlens_k"}
 
@@ -139,7 +137,7 @@ def _evaluate(
         product.total = _read_total(named) if total is None else integer(total_name, total, low=0)
     elif total is not None:
         raise ArgumentError(f"{total_name} is {total!r}, but only a ragged batch has it")
-    return arrays.call(product, named, False)[0]
+    return product.dispatch(arrays, named, False)[0]
 
 
 def attention_scores(

@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from .._arguments import require_rank
-from .._arrays import Array, Arrays, arrays_of
-from .._eager import eager
-from .._function import SCORES, Named, Spec
-from .._handles import Context, Handle
-from .._operation import Operation
+from ..._arrays import Array, Arrays, Context, arrays_of, eager
+from ..._arrays.function import SCORES, Named, Spec
+from ..._runtime.handles import Handle
+from ..arguments import require_rank
+from ..operation import Operation
 from .costs import TARGET_INPUTS, Costs, Reduction, cost_numbers
 
 

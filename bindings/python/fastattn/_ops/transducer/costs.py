@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from .. import _abi
-from .._arguments import integer, real, require_rank
-from .._arrays import Array, Arrays
-from .._errors import ArgumentError
-from .._function import INDICES, OPTIONAL, REQUIRED, Function, Named, Spec
-from .._handles import Context, Handle, context_for
-from .._operation import Operation
+from ..._arrays import Array, Arrays, Context
+from ..._arrays.function import INDICES, OPTIONAL, REQUIRED, Function, Named, Spec
+from ..._runtime import abi
+from ..._runtime.errors import ArgumentError
+from ..._runtime.handles import Handle, context_for
+from ..arguments import integer, real, require_rank
+from ..operation import Operation
 from .joint import node_bound
 
 Reduction: TypeAlias = Literal["none", "sum", "mean"]
@@ -41,10 +41,10 @@ def cost_numbers(
 
 def _aligned(arrays: Arrays, saved: Array) -> Array:
     """The buffer, or a copy if a CPU allocator or one of autograd's hooks has misplaced it."""
-    alignment = _abi.WORKSPACE_ALIGNMENT
+    alignment = abi.WORKSPACE_ALIGNMENT
     if arrays.address(saved) % alignment == 0:
         return saved
-    buffer = arrays.empty((len(saved) + alignment,), _abi.DTYPE_UINT8)
+    buffer = arrays.empty((len(saved) + alignment,), abi.DTYPE_UINT8)
     moved = buffer[-arrays.address(buffer) % alignment :][: len(saved)]
     moved[:] = saved
     return moved
@@ -93,8 +93,8 @@ class Costs(Function):
     def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
         nodes = min(self.nodes(named), self.max_nodes) if self.max_nodes else self.nodes(named)
         # Never empty, because NULL means that there will be no backward.
-        saved = ((nodes + 1) * _SAVED_BYTES_PER_NODE,), _abi.DTYPE_UINT8
-        return [(named["labels"].shape[:1], _abi.DTYPE_FLOAT32), saved][: 2 if everything else 1]
+        saved = ((nodes + 1) * _SAVED_BYTES_PER_NODE,), abi.DTYPE_UINT8
+        return [(named["labels"].shape[:1], abi.DTYPE_FLOAT32), saved][: 2 if everything else 1]
 
     def _pack(self, context: Context, named: Named) -> tuple[Handle, ctypes.Structure]:
         arrays, (plan, fields) = context.arrays, self.prepare(context, named)

@@ -6,9 +6,8 @@ import os
 import re
 from pathlib import Path
 
-from . import _abi
-from ._caller import called_function
-from ._errors import ArgumentError, Error
+from . import abi
+from .errors import ArgumentError, Error, called_function
 
 _SONAME = "libfastattn.so.1"
 
@@ -16,7 +15,8 @@ _SONAME = "libfastattn.so.1"
 def _location() -> str:
     if chosen := os.environ.get("FASTATTN_LIBRARY"):
         return chosen
-    bundled = Path(__file__).with_name(_SONAME)
+    # A wheel has it at the top of the package: see cmake/Install.cmake.
+    bundled = Path(__file__).parents[1] / _SONAME
     return str(bundled) if bundled.exists() else _SONAME
 
 
@@ -25,7 +25,7 @@ def library() -> ctypes.CDLL:
     location = _location()
     try:
         loaded = ctypes.CDLL(location)
-        for name, (result, *parameters) in _abi.PROTOTYPES.items():
+        for name, (result, *parameters) in abi.PROTOTYPES.items():
             function = getattr(loaded, name)
             function.restype, function.argtypes = result, parameters
     except OSError as error:
@@ -40,8 +40,8 @@ def library() -> ctypes.CDLL:
 
 def check(status: int) -> None:
     """Raises the failure of the C call that this thread has just made, under Python's name."""
-    if status != _abi.SUCCESS:
-        refused = status in (_abi.ERROR_INVALID_ARGUMENT, _abi.ERROR_UNSUPPORTED)
+    if status != abi.SUCCESS:
+        refused = status in (abi.ERROR_INVALID_ARGUMENT, abi.ERROR_UNSUPPORTED)
         message = library().fastattn_last_error().decode(errors="replace")
         symbol, _, reason = message.partition(": ")
         name = called_function() or re.sub("_(workspace_size|kernel_name)$", "", symbol)

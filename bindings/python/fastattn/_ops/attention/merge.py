@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from . import _abi
-from ._arguments import head_dim_of, require_rank
-from ._arrays import Array, Arrays, arrays_of
-from ._eager import eager
-from ._function import OPTIONAL, REQUIRED, Function, Named, Spec, spec_of
-from ._handles import Context, Handle
-from ._operation import Operation
+from ..._arrays import Array, Arrays, Context, arrays_of, eager
+from ..._arrays.function import OPTIONAL, REQUIRED, Function, Named, Spec, spec_of
+from ..._runtime import abi
+from ..._runtime.handles import Handle
+from ..arguments import head_dim_of, require_rank
+from ..operation import Operation
 
 _FORWARD = Operation("attention_merge")
 _BACKWARD = Operation("attention_merge_backward")
@@ -19,7 +18,7 @@ _BACKWARD = Operation("attention_merge_backward")
 
 def _plan(context: Context, named: Named) -> Handle:
     head_dim = head_dim_of(named["out_a"])
-    return context.plan("attention", dtype=_abi.DTYPE_FLOAT32, head_dim=head_dim)
+    return context.plan("attention", dtype=abi.DTYPE_FLOAT32, head_dim=head_dim)
 
 
 @dataclass

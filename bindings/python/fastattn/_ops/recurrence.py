@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from .. import _abi
-from .._arguments import require_rank
-from .._arrays import Array, Arrays, arrays_of
-from .._eager import eager
-from .._errors import ArgumentError
-from .._function import INDICES, OPTIONAL, REQUIRED, ROWS, Function, Named, Spec, spec_of
-from .._handles import Context, Handle, context_for
-from .._operation import Operation
+from .._arrays import Array, Arrays, Context, arrays_of, eager
+from .._arrays.function import INDICES, OPTIONAL, REQUIRED, ROWS, Function, Named, Spec, spec_of
+from .._runtime import abi
+from .._runtime.errors import ArgumentError
+from .._runtime.handles import Handle, context_for
+from .arguments import require_rank
+from .operation import Operation
 
 _STREAMS = dict.fromkeys(("r", "k", "v", "log_decay"), ROWS)
 _BATCH = {"state": OPTIONAL, "offsets": INDICES, "lengths": INDICES}
@@ -50,7 +49,7 @@ class _Multihead(Function):
         r, offsets = named["r"], named["offsets"]
         batch = r.shape[0] if offsets is None else offsets.shape[0] - 1
         heads, size = r.shape[-2:]
-        return [spec_of(arrays, r), ((batch, heads, size, size), _abi.DTYPE_FLOAT32)]
+        return [spec_of(arrays, r), ((batch, heads, size, size), abi.DTYPE_FLOAT32)]
 
     def repacked(self, arrays: Arrays, named: Named) -> Named:
         named = super().repacked(arrays, named)

@@ -4,11 +4,11 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
-from . import _abi
-from ._arguments import integer, real
-from ._arrays import Array, Arrays
-from ._errors import ArgumentError
-from ._function import OPTIONAL, Function, Named
+from .._arrays import Array, Arrays
+from .._arrays.function import OPTIONAL, Function, Named
+from .._runtime import abi
+from .._runtime.errors import ArgumentError
+from .arguments import integer, real
 
 # The last inputs of a Random function. They are read when the work runs.
 RNG_INPUTS = {"seed_array": OPTIONAL, "offset_array": OPTIONAL}
@@ -21,7 +21,7 @@ def _part(arrays: Arrays, name: str, given: Any) -> tuple[int, Array]:
         return value - 2**64 if value >= 2**63 else value, None
     if isinstance(given, arrays.array_type):
         array = arrays.accept(name, given)
-        if arrays.dtype(array) == _abi.DTYPE_INT64 and all(size == 1 for size in array.shape):
+        if arrays.dtype(array) == abi.DTYPE_INT64 and all(size == 1 for size in array.shape):
             return 0, array
     raise ArgumentError(f"{name} must be an integer, or a {arrays.kind} that holds one int64")
 
@@ -54,7 +54,7 @@ class Random(Function):
 
     def dropout_fields(self, arrays: Arrays, named: Named) -> dict[str, Any]:
         seed, offset = named.get("seed_array"), named.get("offset_array")
-        rng = _abi.pack_rng(
+        rng = abi.pack_rng(
             seed=self.seed % 2**64,
             offset=self.offset % 2**64,
             seed_pointer=0 if seed is None else arrays.address(seed),

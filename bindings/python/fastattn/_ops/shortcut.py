@@ -8,12 +8,12 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from . import _abi
-from ._arrays import Array, Arrays
-from ._function import Named
-from ._handles import Context, context_for, current_setting
-from ._library import check
-from ._operation import Operation, recorded_kernels
+from .._arrays import Array, Arrays, Context
+from .._arrays.function import Autograd, Named
+from .._runtime import abi
+from .._runtime.handles import context_for, current_setting
+from .._runtime.library import check
+from .operation import Operation, recorded_kernels
 
 _CAPACITY = 512
 _WORD = 8  # bytes
@@ -22,7 +22,7 @@ _WORD = 8  # bytes
 def _address_word(args: ctypes.Structure, name: str) -> int:
     """Where the address of the array `name` lies in the struct."""
     fields: Any = type(args)
-    rng: Any = _abi.Rng
+    rng: Any = abi.Rng
     if name.endswith("_array"):
         pointer = getattr(rng, name.replace("_array", "_pointer"))
         return int(fields.rng.offset + pointer.offset) // _WORD
@@ -35,20 +35,20 @@ class Shortcut:
     def __init__(
         self, function: Any, context: Context, operation: Operation, named: Named, everything: bool
     ) -> None:
-        self.record: Any = None  # from Arrays.recorder, if autograd records these calls
+        self.record: Any = None  # from Autograd.recorder, if autograd records these calls
         self.context, arrays = context, context.arrays
         allocator, specs = arrays.allocator, function.results(arrays, named, everything)
         outputs = dict(zip(function.outputs, specs, strict=False))
         self._plan, args = function.pack(context, named)
         self._launch = operation.unchecked_launch
         for name, (shape, dtype) in outputs.items():
-            setattr(args, name, _abi.Tensor.from_buffer_copy(arrays.describe_new(shape, dtype)))
+            setattr(args, name, abi.Tensor.from_buffer_copy(arrays.describe_new(shape, dtype)))
         self._inputs = [_address_word(args, x) for x in named if named[x] is not None]
         self._outputs = [(_address_word(args, x), allocator(*spec)) for x, spec in outputs.items()]
         args.workspace_bytes = size = operation.workspace_size(self._plan, args)
         self._workspace = None
         if size:
-            self._workspace = allocator((size + _abi.WORKSPACE_ALIGNMENT,), _abi.DTYPE_UINT8)
+            self._workspace = allocator((size + abi.WORKSPACE_ALIGNMENT,), abi.DTYPE_UINT8)
         self._workspace_word = _address_word(args, "workspace")
         self._packed = bytes(args)
         self._copy = (ctypes.c_uint64 * (len(self._packed) // _WORD)).from_buffer_copy
@@ -66,7 +66,7 @@ class Shortcut:
         if self._workspace is not None:
             workspace = self._workspace()
             address = address_of(workspace)
-            words[self._workspace_word] = address + -address % _abi.WORKSPACE_ALIGNMENT
+            words[self._workspace_word] = address + -address % abi.WORKSPACE_ALIGNMENT
         if status := self._launch(self._plan, context.stream(), words):
             check(status)
         return outputs
@@ -117,11 +117,11 @@ class Shortcuts:
             named = function.gather(arrays, function.autocast(arrays, prepared))
             named = function.repacked(arrays, named)
             if not (_is_plain(plain) and all(map(operator.is_, named.values(), inputs))):
-                return arrays.call(function, named, everything)
+                return function.dispatch(arrays, named, everything)  # type: ignore[no-any-return]
             if len(self._known) >= _CAPACITY:
                 self._known.clear()
             shortcut = Shortcut(function, context_for(arrays), self._operation, named, everything)
-            if recording:
+            if recording and isinstance(arrays, Autograd):
                 shortcut.record = arrays.recorder(function, shortcut.context, inputs)
             self._known[key] = shortcut
         if recording:

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from .. import _abi
-from .._arguments import integer, real, require_rank
-from .._arrays import Array, Arrays, arrays_of
-from .._dropout import RNG_INPUTS, Random, draw, require_seed
-from .._eager import eager
-from .._errors import ArgumentError
-from .._function import INDICES, OPTIONAL, ROWS, Named, Spec
-from .._handles import Context
-from .._operation import Operation
+from ..._arrays import Array, Arrays, Context, arrays_of, eager
+from ..._arrays.function import INDICES, OPTIONAL, ROWS, Named, Spec
+from ..._runtime import abi
+from ..._runtime.errors import ArgumentError
+from ..arguments import integer, real, require_rank
+from ..dropout import RNG_INPUTS, Random, draw, require_seed
+from ..operation import Operation
 
 _FORWARD = Operation("transducer_joint_forward")
 _BACKWARD = Operation("transducer_joint_backward")
@@ -20,11 +18,11 @@ _BACKWARD = Operation("transducer_joint_backward")
 Activation: TypeAlias = Literal["none", "relu", "tanh", "sigmoid"] | None
 
 _ACTIVATIONS = {
-    None: _abi.ACTIVATION_NONE,
-    "none": _abi.ACTIVATION_NONE,
-    "relu": _abi.ACTIVATION_RELU,
-    "tanh": _abi.ACTIVATION_TANH,
-    "sigmoid": _abi.ACTIVATION_SIGMOID,
+    None: abi.ACTIVATION_NONE,
+    "none": abi.ACTIVATION_NONE,
+    "relu": abi.ACTIVATION_RELU,
+    "tanh": abi.ACTIVATION_TANH,
+    "sigmoid": abi.ACTIVATION_SIGMOID,
 }
 
 
@@ -70,7 +68,7 @@ class _Joint(Random):
     def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
         (batch, frames, width), rows = named["f"].shape, self.packed_rows
         shape = (batch, frames, named["g"].shape[1], width) if rows < 0 else (rows, width)
-        dtypes = (arrays.dtype(named["f"]), _abi.DTYPE_BOOL)
+        dtypes = (arrays.dtype(named["f"]), abi.DTYPE_BOOL)
         return [(shape, dtype) for dtype in dtypes[: 2 if self.with_mask else 1]]
 
     def _launch(
@@ -85,7 +83,7 @@ class _Joint(Random):
         self._launch(_FORWARD, context, named, named["f"], fill=self.fill)
 
     def unused(self) -> Sequence[str]:
-        return ("out", "mask", "f", "g")[: 4 if self.activation == _abi.ACTIVATION_NONE else 2]
+        return ("out", "mask", "f", "g")[: 4 if self.activation == abi.ACTIVATION_NONE else 2]
 
     def backward(self, context: Context, named: Named) -> None:
         self._launch(_BACKWARD, context, named, named["df"])
@@ -97,7 +95,7 @@ def _count_nodes(arrays: Arrays, named: Named) -> int:
     columns = []
     for side in "fg":
         lengths, extent = named[f"{side}_lengths"], named[side].shape[1]
-        if lengths is None or lengths.ndim != 1 or arrays.dtype(lengths) != _abi.DTYPE_INT32:
+        if lengths is None or lengths.ndim != 1 or arrays.dtype(lengths) != abi.DTYPE_INT32:
             return 0
         columns.append([min(max(length, 0), extent) for length in lengths.tolist()])
     return sum(frames * rows for frames, rows in zip(*columns, strict=False))
@@ -140,7 +138,7 @@ def rnnt_joint(
     named = joint.gather(arrays, joint.autocast(arrays, (f, g, f_lengths, g_lengths, *rng)))
     if packed:
         joint.packed_rows = _count_nodes(arrays, named) if max_nodes is None else joint.max_nodes
-    outputs = arrays.call(joint, named, False)
+    outputs = joint.dispatch(arrays, named, False)
     return (outputs[0], outputs[1]) if return_mask else outputs[0]
 
 

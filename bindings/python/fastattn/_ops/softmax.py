@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from . import _abi
-from ._arguments import integer, real
-from ._arrays import Array, Arrays, arrays_of
-from ._dropout import RNG_INPUTS, Random, draw, require_seed
-from ._eager import eager
-from ._errors import ArgumentError
-from ._function import INDICES, MASK, OPTIONAL, SCORES, Named, Spec, spec_of
-from ._handles import Context, context_for
-from ._operation import Operation
-from ._staged import OFFSET_LABELS, run_stage
+from .._arrays import Array, Arrays, Context, arrays_of, eager
+from .._arrays.function import INDICES, MASK, OPTIONAL, SCORES, Named, Spec, spec_of
+from .._runtime import abi
+from .._runtime.errors import ArgumentError
+from .._runtime.handles import context_for
+from .arguments import integer, real
+from .dropout import RNG_INPUTS, Random, draw, require_seed
+from .operation import Operation
+from .staged import OFFSET_LABELS, run_stage
 
 _DIRECTIONS = {name: Operation(f"softmax_{name}") for name in ("forward", "backward")}
 
@@ -214,6 +213,6 @@ def softmax_dropout_mask(
     require_seed(dropout_p, seed)
     function, rng = _prepare(arrays, (dropout_p, seed, offset))
     named = function.repacked(arrays, function.gather(arrays, (x, None, None, None, None, *rng)))
-    named["dropout_mask"] = arrays.empty(named["x"].shape, _abi.DTYPE_BOOL)
+    named["dropout_mask"] = arrays.empty(named["x"].shape, abi.DTYPE_BOOL)
     function.forward(context_for(arrays), named)
     return named["dropout_mask"]

@@ -5,9 +5,9 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from . import _abi
-from ._arrays import Array
-from ._errors import ArgumentError
+from .._arrays import Array
+from .._runtime import abi
+from .._runtime.errors import ArgumentError
 
 
 def integer(name: str, value: Any, low: int = -(2**63), high: int = 2**63 - 1) -> int:
@@ -71,7 +71,7 @@ def scale_fields(scale: Any) -> dict[str, Any]:
 def diagonal_code(diagonal: Any) -> int:
     if diagonal not in ("end", "start"):
         raise ArgumentError(f"diagonal is {diagonal!r}, but must be 'end' or 'start'")
-    return _abi.DIAGONAL_END if diagonal == "end" else _abi.DIAGONAL_START
+    return abi.DIAGONAL_END if diagonal == "end" else abi.DIAGONAL_START
 
 
 def require_rank(name: str, array: Array, ranks: Sequence[int], layout: str) -> None:

@@ -5,7 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from ._arguments import (
+from ..._arrays import Array, Arrays, Context, arrays_of, eager
+from ..._arrays.function import INDICES, OPTIONAL, REQUIRED, ROWS, Function, Named, Spec
+from ..._runtime.errors import ArgumentError
+from ..._runtime.handles import Handle, context_for
+from ..arguments import (
     diagonal_code,
     head_dim_of,
     length_bound,
@@ -15,14 +19,9 @@ from ._arguments import (
     window_fields,
     window_sides,
 )
-from ._arrays import Array, Arrays, arrays_of
-from ._attention import attention_results
-from ._eager import eager
-from ._errors import ArgumentError
-from ._function import INDICES, OPTIONAL, REQUIRED, ROWS, Function, Named, Spec
-from ._handles import Context, Handle, context_for
-from ._operation import Operation
-from ._shortcut import Shortcuts
+from ..operation import Operation
+from ..shortcut import Shortcuts
+from .dense import attention_results
 
 _PAGED = Operation("attention_paged")
 _CACHE_APPEND = Operation("attention_cache_append")

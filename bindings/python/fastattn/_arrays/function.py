@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
-from ._arrays import Array, Arrays
-from ._eager import eager
-from ._handles import Context, context_for
+from .._runtime.handles import context_for
+from .base import Array, Arrays, Context, eager
 
 # A call's arrays by their names in C. The gradient of "x" is "dx".
 Named: TypeAlias = dict[str, Array]
@@ -87,7 +86,13 @@ class Function:
 
     def __call__(self, arrays: Arrays, given: Sequence[Array], everything: bool = False) -> Any:
         """The outputs, with autograd if the framework has it."""
-        return arrays.call(self, self.gather(arrays, self.autocast(arrays, given)), everything)
+        return self.dispatch(arrays, self.gather(arrays, self.autocast(arrays, given)), everything)
+
+    def dispatch(self, arrays: Arrays, named: Named, everything: bool) -> Sequence[Array]:
+        """As a call, for gathered inputs."""
+        if isinstance(arrays, Autograd):
+            return arrays.call(self, named, everything)
+        return self.run_eagerly(arrays, named, everything)
 
     def repacked(self, arrays: Arrays, named: Named) -> Named:
         """A copy of `named`, without layouts that would bar the tuned kernels."""
@@ -177,6 +182,18 @@ class Function:
         arrays.accept(f"d{next(iter(self.outputs))}", gradients[0])
         specs = self.gradient_specs(arrays, inputs, wanted or [True] * self.differentiable)
         return self.run_backward(context_for(arrays), kept, gradients, specs)
+
+
+class Autograd:
+    """A second base of the Arrays whose framework differentiates, and so runs a Function itself."""
+
+    def call(self, function: Function, named: Named, everything: bool) -> Sequence[Array]:
+        """The outputs of gathered inputs."""
+        raise NotImplementedError
+
+    def recorder(self, function: Function, context: Context, inputs: Sequence[Array]) -> Any:
+        """A function (run, argument, inputs) that records run(argument) for autograd."""
+        raise NotImplementedError
 
 
 def spec_of(arrays: Arrays, array: Array) -> Spec:

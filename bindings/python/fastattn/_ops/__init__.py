@@ -1,0 +1,1 @@
+"""The operations that `fastattn` itself exports, and what every operation is written with."""

@@ -1,0 +1,1 @@
+"""Fused attention: the Python side of attention.h."""

@@ -1,0 +1,1 @@
+"""The transducer: the Python side of transducer.h."""
