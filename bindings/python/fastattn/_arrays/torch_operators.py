@@ -8,7 +8,7 @@ A field that a release adds has a default, and comes last in both, so stored pro
 import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 
 import torch
 
@@ -48,7 +48,8 @@ _library: Any = _Library("fastattn", "DEF")  # type: ignore[no-untyped-call]
 
 def _parameter(field: "dataclasses.Field[Any]") -> str:
     default = "" if field.default is dataclasses.MISSING else f"={field.default!r}"
-    return f"{_SCHEMA_TYPES[field.type]} {field.name}{default}"
+    kind = get_args(field.type)[0] if get_origin(field.type) is Annotated else field.type
+    return f"{_SCHEMA_TYPES[kind]} {field.name}{default}"
 
 
 class Operators:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._arrays import Array
-from .._runtime import abi
 from .._runtime.errors import ArgumentError
 
 
@@ -49,29 +48,9 @@ def head_dim_of(tokens: Array) -> int:
     return min(int(tokens.shape[-1]), 2**31 - 1)
 
 
-def window_sides(window: Any) -> list[int] | None:
-    if window is None:
-        return None
-    if not isinstance(window, Sequence) or len(window) != 2:
-        raise ArgumentError(f"window is {window!r}, but must be a pair (left, right)")
-    return [integer("a side of window", side) for side in window]
-
-
-def window_fields(sides: Sequence[int] | None) -> dict[str, Any]:
-    if sides is None:
-        return {}
-    return {"has_window": 1, "window_left": sides[0], "window_right": sides[1]}
-
-
 def scale_fields(scale: Any) -> dict[str, Any]:
     """None leaves the operation's default."""
     return {} if scale is None else {"has_scale": 1, "scale": real("scale", scale)}
-
-
-def diagonal_code(diagonal: Any) -> int:
-    if diagonal not in ("end", "start"):
-        raise ArgumentError(f"diagonal is {diagonal!r}, but must be 'end' or 'start'")
-    return abi.DIAGONAL_END if diagonal == "end" else abi.DIAGONAL_START
 
 
 def require_rank(name: str, array: Array, ranks: Sequence[int], layout: str) -> None:

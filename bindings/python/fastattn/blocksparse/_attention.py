@@ -1,14 +1,14 @@
 """Fused block-sparse attention."""
 
 import ctypes
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 from .._arrays import Array, Arrays, Context, arrays_of, eager
 from .._arrays.function import OPTIONAL, ROWS, Named, Spec, spec_of
-from .._ops.arguments import diagonal_code, optional_real, require_rank, scale_fields
+from .._ops.arguments import require_rank
 from .._ops.attention.dense import attention_results
+from .._ops.attention.options import Causal, Deterministic, Diagonal, OptionTable, Scale
 from .._ops.dropout import RNG_INPUTS, Random, draw, require_seed
 from ._layout import Layout, Sparse, pack, require_layout, run
 
@@ -20,10 +20,10 @@ class _Attention(Sparse, Random):
     outputs: ClassVar = {"out": ROWS, "lse": OPTIONAL}
     differentiable = inseparable = lowered = 3
 
-    scale: float | None
-    causal: bool
-    diagonal: int
-    deterministic: bool | None = None
+    scale: Scale
+    causal: Causal
+    diagonal: Diagonal
+    deterministic: Deterministic = None
 
     def check(self, arrays: Arrays, named: Named) -> None:
         for name in "qkv":
@@ -33,7 +33,7 @@ class _Attention(Sparse, Random):
         return attention_results(arrays, named["q"], everything)
 
     def _pack(self, arrays: Arrays, named: Named) -> ctypes.Structure:
-        fields = scale_fields(self.scale) | self.dropout_fields(arrays, named)
+        fields = _OPTIONS.fields(self) | self.dropout_fields(arrays, named)
         fields.update(causal=self.causal, diagonal=self.diagonal)
         return pack("attention_forward", arrays, named, **fields)
 
@@ -71,27 +71,18 @@ class _Attention(Sparse, Random):
             self._add_lse_gradient(context, named)
 
 
+_OPTIONS = OptionTable(_Attention)
+
+
 def _prepare(
-    arrays: Arrays,
-    tensors: Sequence[Array],
-    layout: Layout,
-    *,
-    scale: float | None = None,
-    causal: bool = False,
-    diagonal: str = "end",
-    mask: Array | None = None,
-    dropout_p: float = 0.0,
-    seed: int | Array | None = None,
-    offset: int | Array = 0,
-    deterministic: bool | None = None,
+    arrays: Arrays, layout: Layout, given: tuple[Array, ...], values: tuple[Any, ...]
 ) -> tuple[_Attention, tuple[Array, ...]]:
     """Parts a call into its function and its inputs."""
     require_layout(layout)
+    seed, offset, dropout_p, *rest = values
     dropout, rng = draw(arrays, dropout_p, seed, offset)
-    numbers = optional_real("scale", scale), bool(causal), diagonal_code(diagonal)
-    chosen = None if deterministic is None else bool(deterministic)
-    function = _Attention(*dropout, layout.digest, *numbers, chosen, held=layout)
-    return function, (*tensors, mask, *rng)
+    options = _OPTIONS.checked(rest)
+    return _Attention(*dropout, layout.digest, *options, held=layout), (*given, *rng)
 
 
 def attention(
@@ -128,19 +119,8 @@ def attention(
         out, shaped as q; or (out, lse).
     """
     arrays = arrays_of("q", q)
-    function, inputs = _prepare(
-        arrays,
-        (q, k, v),
-        layout,
-        scale=scale,
-        causal=causal,
-        diagonal=diagonal,
-        mask=mask,
-        dropout_p=dropout_p,
-        seed=seed,
-        offset=offset,
-        deterministic=deterministic,
-    )
+    values = (seed, offset, dropout_p, scale, causal, diagonal, deterministic)
+    function, inputs = _prepare(arrays, layout, (q, k, v, mask), values)
     outputs = function(arrays, inputs, return_lse)
     return (outputs[0], outputs[1]) if return_lse else outputs[0]
 
@@ -163,6 +143,7 @@ def attention_backward(
     """
     require_seed(options.get("dropout_p", 0.0), options.get("seed"))
     arrays = arrays_of("q", q)
-    function, inputs = _prepare(arrays, (q, k, v), layout, **options)
+    optional, values = _OPTIONS.parted(attention, options)
+    function, inputs = _prepare(arrays, layout, (q, k, v, *optional), values)
     dq, dk, dv = function.gradients(arrays, inputs, (out, lse), (dout,))
     return dq, dk, dv

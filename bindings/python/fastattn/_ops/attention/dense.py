@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 from ..._arrays import NUMPY, Array, Arrays, Context, arrays_of, eager
 from ..._arrays.function import INDICES, MASK, OPTIONAL, ROWS, Named, Spec, spec_of
@@ -11,20 +11,14 @@ from ..._runtime import abi
 from ..._runtime.errors import ArgumentError
 from ..._runtime.handles import Handle, context_for
 from ..arguments import (
-    diagonal_code,
     head_dim_of,
     integer,
-    length_bound,
-    optional_real,
-    real,
     require_rank,
-    scale_fields,
-    window_fields,
-    window_sides,
 )
 from ..dropout import RNG_INPUTS, Random, draw, require_seed
 from ..operation import Operation
 from ..shortcut import Shortcuts
+from .options import Options, OptionTable
 
 _FORWARD = Operation("attention_forward")
 _BACKWARD = Operation("attention_backward")
@@ -37,7 +31,7 @@ def attention_results(arrays: Arrays, q: Array, with_lse: bool) -> list[Spec]:
 
 
 @dataclass
-class _Attention(Random):
+class _Attention(Options, Random):
     name = "attention"
     inputs: ClassVar = {
         **dict.fromkeys("qkv", ROWS),
@@ -54,15 +48,6 @@ class _Attention(Random):
         "lengths_k": "seqlens_k",
     }
     differentiable, inseparable, lowered = 5, 3, 3
-
-    max_seqlen_q: int
-    max_seqlen_k: int
-    scale: float | None
-    causal: bool
-    diagonal: int
-    window: Sequence[int] | None
-    softcap: float
-    deterministic: bool | None
 
     def autocast(self, arrays: Arrays, given: Sequence[Array]) -> Sequence[Array]:
         q, k, v, bias, *rest = super().autocast(arrays, given)
@@ -90,16 +75,8 @@ class _Attention(Random):
             causal=self.causal,
             diagonal=self.diagonal,
         )
-        return plan, _FORWARD.pack(
-            arrays,
-            named,
-            max_seqlen_q=self.max_seqlen_q,
-            max_seqlen_k=self.max_seqlen_k,
-            softcap=self.softcap,
-            **scale_fields(self.scale),
-            **window_fields(self.window),
-            **self.dropout_fields(arrays, named),
-        )
+        fields = _OPTIONS.fields(self) | self.dropout_fields(arrays, named)
+        return plan, _FORWARD.pack(arrays, named, **fields)
 
     def pack_backward(
         self, arrays: Arrays, named: Named, forward: ctypes.Structure
@@ -121,63 +98,20 @@ class _Attention(Random):
         _BACKWARD.run(context, plan, self.pack_backward(arrays, named, forward))
 
 
-class _Options(NamedTuple):
-    """The keywords that attention shares with attention_backward and attention_kernel."""
-
-    bias: Array | None = None
-    sinks: Array | None = None
-    alibi: Array | None = None
-    mask: Array | None = None
-    key_mask: Array | None = None
-    cu_seqlens_q: Array | None = None
-    cu_seqlens_k: Array | None = None
-    seqlens_q: Array | None = None
-    seqlens_k: Array | None = None
-    seed: int | Array | None = None
-    offset: int | Array = 0
-    dropout_p: float = 0.0
-    max_seqlen_q: int | None = None
-    max_seqlen_k: int | None = None
-    scale: float | None = None
-    causal: bool = False
-    diagonal: str = "end"
-    window: Sequence[int] | None = None
-    softcap: float = 0.0
-    deterministic: bool | None = None
-
-
-_ARRAY_OPTIONS = _Options._fields.index("seed")
+_OPTIONS = OptionTable(_Attention)
 
 
 def _prepare(
-    arrays: Arrays, q: Array, k: Array, v: Array, options: _Options
-) -> tuple[_Attention, tuple[Array, ...]]:
-    """Parts a call into its function and its inputs."""
-    window = window_sides(options.window)
-    dropout, rng = draw(arrays, options.dropout_p, options.seed, options.offset)
-    function = _Attention(
-        *dropout,
-        max_seqlen_q=length_bound("max_seqlen_q", options.max_seqlen_q),
-        max_seqlen_k=length_bound("max_seqlen_k", options.max_seqlen_k),
-        scale=optional_real("scale", options.scale),
-        causal=bool(options.causal),
-        diagonal=diagonal_code(options.diagonal),
-        window=window,
-        softcap=real("softcap", options.softcap),
-        deterministic=None if options.deterministic is None else bool(options.deterministic),
-    )
-    # The tracer of PyTorch 2.6 and 2.7 cannot slice a named tuple.
-    return function, (q, k, v, *[*options][:_ARRAY_OPTIONS], *rng)
-
-
-def _parted(
     arrays: Arrays, given: tuple[Array, ...], values: tuple[Any, ...]
 ) -> tuple[_Attention, tuple[Array, ...]]:
-    q, k, v, *optional = given
-    return _prepare(arrays, q, k, v, _Options(*optional, *values))
+    """Parts a call into its function and its inputs."""
+    seed, offset, dropout_p, *rest = values
+    options = _OPTIONS.checked(rest)
+    dropout, rng = draw(arrays, dropout_p, seed, offset)
+    return _Attention(*dropout, *options), (*given, *rng)
 
 
-_SHORTCUTS = Shortcuts(_FORWARD, _parted)
+_SHORTCUTS = Shortcuts(_FORWARD, _prepare)
 
 
 def attention(
@@ -266,12 +200,12 @@ def attention_backward(
     given, less return_lse. With dropout, both calls need the same explicit seed.
     dout and the optional dlse are their gradients.
     """
-    given, arrays = _Options(**options), arrays_of("q", q)
-    require_seed(given.dropout_p, given.seed)
+    (optional, values), arrays = _OPTIONS.parted(attention, options), arrays_of("q", q)
+    require_seed(options.get("dropout_p", 0.0), options.get("seed"))
     for name, flag in (("bias", return_dbias), ("sinks", return_dsinks)):
-        if flag and getattr(given, name) is None:
+        if flag and options.get(name) is None:
             raise ArgumentError(f"{name} is None, but return_d{name} is set")
-    function, inputs = _prepare(arrays, q, k, v, given)
+    function, inputs = _prepare(arrays, (q, k, v, *optional), values)
     wanted = (True, True, True, return_dbias, return_dsinks)
     results = function.gradients(arrays, inputs, (out, lse), (dout, dlse), wanted)
     return tuple(result for result in results if result is not None)
@@ -287,7 +221,8 @@ def attention_kernel(
     """
     arrays = arrays_of("q", q)
     # A seed of 0 leaves the framework's generator alone.
-    function, inputs = _prepare(arrays, q, k, v, _Options(**options)._replace(seed=0))
+    optional, values = _OPTIONS.parted(attention, options | {"seed": 0})
+    function, inputs = _prepare(arrays, (q, k, v, *optional), values)
     named = function.repacked(arrays, function.gather(arrays, function.autocast(arrays, inputs)))
     named["out"], named["lse"] = (arrays.empty(*x) for x in function.results(arrays, named, True))
     plan, forward = function.pack(context_for(arrays), named)

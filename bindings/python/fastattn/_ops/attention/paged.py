@@ -6,22 +6,17 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from ..._arrays import Array, Arrays, Context, arrays_of, eager
-from ..._arrays.function import INDICES, OPTIONAL, REQUIRED, ROWS, Function, Named, Spec
+from ..._arrays.function import INDICES, OPTIONAL, REQUIRED, ROWS, Named, Spec
 from ..._runtime.errors import ArgumentError
 from ..._runtime.handles import Handle, context_for
 from ..arguments import (
-    diagonal_code,
     head_dim_of,
-    length_bound,
-    real,
     require_rank,
-    scale_fields,
-    window_fields,
-    window_sides,
 )
 from ..operation import Operation
 from ..shortcut import Shortcuts
 from .dense import attention_results
+from .options import Options, OptionTable
 
 _PAGED = Operation("attention_paged")
 _CACHE_APPEND = Operation("attention_cache_append")
@@ -45,7 +40,7 @@ def _refuse_gradients(function: str, arrays: Arrays, named: Named) -> None:
 
 
 @dataclass
-class _Paged(Function):
+class _Paged(Options):
     """It has no `name`, which would make it an operator with a backward pass."""
 
     inputs: ClassVar = {
@@ -63,10 +58,6 @@ class _Paged(Function):
     }
     differentiable = 0
 
-    causal: bool
-    diagonal: int
-    numbers: dict[str, Any]  # fields of the C struct
-
     def check(self, arrays: Arrays, named: Named) -> None:
         require_rank("q", named["q"], (3, 4), "[B, Sq, H, D] or ragged [Tq, H, D]")
         if named["q"].ndim == 3 and named["offsets_q"] is None:
@@ -78,7 +69,7 @@ class _Paged(Function):
 
     def pack(self, context: Context, named: Named) -> tuple[Handle, ctypes.Structure]:
         plan = _plan(context, named["q"], causal=self.causal, diagonal=self.diagonal)
-        return plan, _PAGED.pack(context.arrays, named, **self.numbers)
+        return plan, _PAGED.pack(context.arrays, named, **_OPTIONS.fields(self))
 
     def forward(self, context: Context, named: Named) -> None:
         _PAGED.run(context, *self.pack(context, named))
@@ -87,18 +78,13 @@ class _Paged(Function):
         return self.run(context_for(arrays), self.gather(arrays, given), everything)
 
 
+_OPTIONS = OptionTable(_Paged)
+
+
 def _prepare(
     arrays: Arrays, given: tuple[Array, ...], values: tuple[Any, ...]
 ) -> tuple[_Paged, tuple[Array, ...]]:
-    *_, longest_q, longest_k, scale, causal, diagonal, window, softcap = values
-    numbers = {
-        "max_seqlen_q": length_bound("max_seqlen_q", longest_q),
-        "max_seqlen_k": length_bound("max_seqlen_k", longest_k),
-        "softcap": real("softcap", softcap),
-        **scale_fields(scale),
-        **window_fields(window_sides(window)),
-    }
-    return _Paged(bool(causal), diagonal_code(diagonal), numbers), given
+    return _Paged(*_OPTIONS.checked(values[len(_NO_DROPOUT) :])), given
 
 
 _SHORTCUTS = Shortcuts(_PAGED, _prepare)
@@ -140,8 +126,9 @@ def attention_paged(
         out, shaped as q; or (out, lse).
     """
     given = (q, k_cache, v_cache, page_table, seqlens_k, cu_seqlens_q, seqlens_q, alibi, sinks)
-    values = (*_NO_DROPOUT, max_seqlen_q, max_seqlen_k, scale, causal, diagonal, window, softcap)
-    outputs = _SHORTCUTS.call(arrays_of("q", q), given, values, return_lse)
+    deterministic = None  # there is no backward pass
+    values = (max_seqlen_q, max_seqlen_k, scale, causal, diagonal, window, softcap, deterministic)
+    outputs = _SHORTCUTS.call(arrays_of("q", q), given, _NO_DROPOUT + values, return_lse)
     return (outputs[0], outputs[1]) if return_lse else outputs[0]
 
 
