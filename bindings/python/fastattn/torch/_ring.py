@@ -10,8 +10,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .. import ArgumentError, attention, attention_backward, attention_kernel, attention_merge
+from .._arrays import eager
 from .._arrays.torch_guards import guarded_backward
-from .._eager import eager
 
 _SHARED = ("B", "H", "Hkv", "D", "the type", "causal", "layout", "the need for a gradient")
 _TYPES = (torch.float16, torch.bfloat16, torch.float32)
