@@ -18,7 +18,8 @@ class EarlierParts {
     if (!is_first) add_to(softmax, out);
 #pragma unroll
     for (int i = 0; i < kDim / 2; ++i) sums_[i] = out.x[i];
-    peak_[0] = softmax.peak(0), peak_[1] = softmax.peak(1);
+    peak_[0] = softmax.peak(0);
+    peak_[1] = softmax.peak(1);
     out = {};
   }
 
