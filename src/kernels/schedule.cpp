@@ -30,8 +30,7 @@ TiledSchedule make_schedule(const BatchLayout& batch, const Tiling& tiling,
   if (tiling.persistent && tiling.uneven) schedule.header = header;
   const int32_t streamed = over_keys ? batch.queries.extent : batch.keys.extent;
   // Where all tiles cost the same, the smallest sections use the cache best.
-  const int32_t section =
-      tiling.uneven || tiling.in_turns ? tiling.section(streamed, batch.count * tiling.heads) : 1;
+  const int32_t section = tiling.uneven ? tiling.section(streamed, batch.count * tiling.heads) : 1;
   schedule.alike = {
       {batch.count, 0, batch.queries.extent, 0, batch.keys.extent}, 0, tiles, section};
   return {tiling, schedule};
@@ -68,7 +67,7 @@ TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const Gat
   // The table's turns have the shortest lists first, so that few wait for a long one.
   schedule.last_tile_first = tiling.in_turns;
   if (tiling.in_turns) {
-    schedule.alike.section = Tiling::kHeadsInTurns;
+    schedule.alike.section = 32;  // many heads side by side leave few groups of each waiting
     return result;
   }
   // Tiles that stream the same tokens differ in cost, so only small sections keep them together.

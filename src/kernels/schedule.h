@@ -46,8 +46,6 @@ struct Schedule {
 
 // How a kernel cuts up a batch: into tiles of queries or of keys, with the other side streamed.
 struct Tiling {
-  static constexpr int32_t kHeadsInTurns = 32;
-
   Axis axis;
   int32_t tile, heads;
   int32_t sharing = 1;         // neighbouring heads that stream the same data
@@ -56,8 +54,7 @@ struct Tiling {
   bool persistent = false;
   bool batch_first = false;  // as in Schedule, for data that the sequences share
 
-  // Tiles of one head wait for each other, so many heads go side by side, whatever L2 holds.
-  bool in_turns = false;
+  bool in_turns = false;  // a table's groups wait for each other's turns
 
   bool lists_empty = false;  // with a list: an empty sequence gets a tile
   int32_t least_length = 0;  // with a list: shorter sequences are left out
@@ -68,8 +65,7 @@ struct Tiling {
     const int64_t bytes = length * streamed_bytes;
     const int32_t sources = std::max(all / sharing, 1);
     if (bytes <= kCacheBytes / sources) return sources * sharing;
-    const auto fitting =
-        static_cast<int32_t>(std::max<int64_t>(kCacheBytes / bytes, in_turns ? kHeadsInTurns : 1));
+    const auto fitting = static_cast<int32_t>(std::max<int64_t>(kCacheBytes / bytes, 1));
     return ceil_div(sources, ceil_div(sources, fitting)) * sharing;
   }
 };

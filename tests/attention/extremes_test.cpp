@@ -73,14 +73,14 @@ TEST_P(AttentionExtremes, InfiniteScoresGiveNan) {
 // The tuned kernels sum such rows in parts, between which the peak may rise. In fp16 they also hold
 // P and dS too large, and must take that out again.
 TEST_P(AttentionExtremes, SanitizeLongRows) {
-  const Batch mixed = ragged({9, 5, 3}, {16400, 70, 300});
+  const Batch mixed = ragged({9, 5, 3}, {33000, 70, 300});
   check(device(), {{.head_dim = 8, .heads = 4, .group = 2, .batch = mixed, .dlse = true},
                    {.head_dim = 72, .heads = 1, .batch = mixed, .dropout_p = 0.5},
-                   {.head_dim = 136, .heads = 1, .batch = padded(1, 3, 16400), .deviation = 3},
-                   {.head_dim = 8, .heads = 1, .batch = padded(1, 3, 16400), .score_rise = 1e-3},
+                   {.head_dim = 136, .heads = 1, .batch = padded(1, 3, 33000), .deviation = 3},
+                   {.head_dim = 8, .heads = 1, .batch = padded(1, 3, 33000), .score_rise = 5e-4},
                    {.head_dim = 8, .batch = mixed, .tie = 0x1p14},
                    {.head_dim = 8,
-                    .batch = padded(1, 5, 16400),
+                    .batch = padded(1, 5, 33000),
                     .bias = {BiasValues::kTiedRows},
                     .sinks = Sinks::kNormal,
                     .dbias = Dbias::kFloat32,

@@ -1,7 +1,8 @@
 // cache_append on the GPU: a block takes a token, and a thread one unit of k and one of v.
 //
 // A token gives way to a later one with its slot. Among few tokens, its block looks for one. Among
-// many, a first kernel enters them all in a hash table, and marks those that meet a later one.
+// many, all are written while they enter a hash table, and a second kernel writes the last token of
+// each slot that had several once more.
 #include <algorithm>
 #include <bit>
 #include <initializer_list>
@@ -10,6 +11,7 @@
 #include "core/workspace.h"
 #include "cuda/fault.cuh"
 #include "cuda/launch.cuh"
+#include "cuda/warp.cuh"
 
 namespace fastattn::attention {
 namespace {
@@ -18,15 +20,15 @@ constexpr int kMostThreads = 256, kMostSearched = 2048, kSearchedEach = 8;
 
 // All zeros to begin with. Both arrays are null for few tokens.
 struct Claims {
-  int32_t* table;  // 1 + the last token so far of some slot
-  uint8_t* superseded;
-  int bits;  // of an index into the table, which is at most half full
+  int32_t* table = nullptr;      // 1 + the last token so far of some slot
+  uint8_t* contested = nullptr;  // for each of those, whether another token has it too
+  int bits;                      // of an index into the table, which is at most half full
 
   Claims(const CacheAppendProblem& p, WorkspaceCutter& cutter)
-      : table(nullptr), superseded(nullptr), bits(std::bit_width(2U * p.tokens - 1)) {
+      : bits(std::bit_width(2U * p.tokens - 1)) {
     if (p.tokens <= kMostSearched) return;
     table = cutter.take<int32_t>(int64_t{1} << bits);
-    superseded = cutter.take<uint8_t>(p.tokens);
+    contested = cutter.take<uint8_t>(int64_t{1} << bits);
   }
 };
 
@@ -36,32 +38,22 @@ struct Params {
   FaultSink faults;
 };
 
-__global__ void __launch_bounds__(kMostThreads)
-    claim_kernel(const __grid_constant__ Params params) {
-  cuda::release_next_kernel();
-  const Slots& slots = params.problem.slots;
-  const auto& [table, superseded, bits] = params.claims;
-  const auto token = static_cast<int>(cuda::grid_thread());
-  const int64_t slot = token < params.problem.tokens ? slots[token] : -1;
-  if (slot < 0) return;
+__device__ void claim(const Params& params, int token, int64_t slot) {
+  const auto& [table, contested, bits] = params.claims;
   constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
   for (auto index = static_cast<uint32_t>(slot * kGoldenRatio >> (64 - bits));;
        index = (index + 1) & ((1U << bits) - 1)) {
     const int holder = atomicCAS(&table[index], 0, token + 1) - 1;
     if (holder < 0) return;
-    if (slots[holder] != slot) continue;
-    superseded[min(atomicMax(&table[index], token + 1) - 1, token)] = 1;
+    if (params.problem.slots[holder] != slot) continue;
+    atomicMax(&table[index], token + 1);
+    contested[index] = 1;
     return;
   }
 }
 
 // By the whole block.
-__device__ bool is_superseded(const Params& params, int token, int64_t slot) {
-  if (params.claims.superseded != nullptr) {
-    cuda::wait_for_previous_kernel();
-    return __ldcg(&params.claims.superseded[token]) != 0;
-  }
-  const CacheAppendProblem& p = params.problem;
+__device__ bool has_later_token(const CacheAppendProblem& p, int token, int64_t slot) {
   bool found = false;
 #pragma unroll
   for (int i = 0; i < kSearchedEach; ++i) {
@@ -71,20 +63,13 @@ __device__ bool is_superseded(const Params& params, int token, int64_t slot) {
   return __syncthreads_or(found ? 1 : 0) != 0;
 }
 
+// By `threads` threads, of which this is number `thread`.
 template <class Unit>
-__global__ void __launch_bounds__(kMostThreads)
-    cache_append_kernel(const __grid_constant__ Params params) {
-  const CacheAppendProblem& p = params.problem;
-  const auto token = static_cast<int>(blockIdx.x);
-  const int64_t slot = p.slots[token];
-  if (is_superseded(params, token, slot) || slot < 0) return;
-  if (slot >= p.slots.count) {
-    if (threadIdx.x == 0) cuda::record_fault(params.faults, p.slots.fault(token));
-    return;
-  }
+__device__ void copy_token(const CacheAppendProblem& p, int token, int64_t slot, uint32_t thread,
+                           uint32_t threads) {
   const auto page = static_cast<int>(slot / p.page_size),
              row = static_cast<int>(slot % p.page_size);
-  for (int64_t unit = threadIdx.x; unit < int64_t{p.kv_heads} * p.head_dim; unit += blockDim.x) {
+  for (int64_t unit = thread; unit < int64_t{p.kv_heads} * p.head_dim; unit += threads) {
     const auto head = static_cast<int>(unit / p.head_dim), d = static_cast<int>(unit % p.head_dim);
     const Unit k = p.k.tokens.row<Unit>(0, token, head)[d * p.k.tokens.feature_stride];
     const Unit v = p.v.tokens.row<Unit>(0, token, head)[d * p.v.tokens.feature_stride];
@@ -93,24 +78,61 @@ __global__ void __launch_bounds__(kMostThreads)
   }
 }
 
+// With a table, the first blocks make the claims, a token to a thread, and the others copy.
+template <class Unit>
+__global__ void __launch_bounds__(kMostThreads)
+    cache_append_kernel(const __grid_constant__ Params params) {
+  cuda::release_next_kernel();
+  const CacheAppendProblem& p = params.problem;
+  const int token = static_cast<int>(blockIdx.x) - (static_cast<int>(gridDim.x) - p.tokens);
+  if (token < 0) {
+    const auto own = static_cast<int>(cuda::grid_thread());
+    const int64_t slot = own < p.tokens ? p.slots[own] : -1;
+    if (slot >= 0 && slot < p.slots.count) claim(params, own, slot);
+    return;
+  }
+  const int64_t slot = p.slots[token];
+  if ((params.claims.table == nullptr && has_later_token(p, token, slot)) || slot < 0) return;
+  if (slot < p.slots.count) {
+    copy_token<Unit>(p, token, slot, threadIdx.x, blockDim.x);
+  } else if (threadIdx.x == 0) {
+    cuda::record_fault(params.faults, p.slots.fault(token));
+  }
+}
+
+// A lane takes an entry of the table, and its warp copies the tokens.
+template <class Unit>
+__global__ void __launch_bounds__(kMostThreads)
+    contested_slots_kernel(const __grid_constant__ Params params) {
+  cuda::wait_for_previous_kernel();
+  const int64_t index = cuda::grid_thread();
+  const bool contested = __ldcg(&params.claims.contested[index]) != 0;
+  for (uint32_t lanes = __ballot_sync(cuda::kAllLanes, contested); lanes != 0; lanes &= lanes - 1) {
+    const int64_t entry = index - cuda::lane_index() + __ffs(static_cast<int>(lanes)) - 1;
+    const int token = __ldcg(&params.claims.table[entry]) - 1;
+    copy_token<Unit>(params.problem, token, params.problem.slots[token], cuda::lane_index(), 32);
+  }
+}
+
 template <class Unit>
 void launch_as(const CacheAppendProblem& problem, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   const Params params{problem, Claims(problem, cutter), launch.faults};
   const bool hashed = params.claims.table != nullptr;
-  if (hashed) {
-    cuda::clear(static_cast<uint8_t*>(launch.workspace), static_cast<int64_t>(cutter.bytes()),
-                launch.stream);
-    cuda::launch_kernel<claim_kernel>({ceil_div(problem.tokens, kMostThreads), kMostThreads},
-                                      launch.stream, params);
-  }
+  cuda::clear(static_cast<uint8_t*>(launch.workspace), static_cast<int64_t>(cutter.bytes()),
+              launch.stream);
   static_assert(kMostSearched <= kSearchedEach * kMostThreads);
   const int64_t wanted = std::max<int64_t>(int64_t{problem.kv_heads} * problem.head_dim,
                                            hashed ? 0 : ceil_div(problem.tokens, kSearchedEach));
-  const auto threads = std::clamp<int64_t>(round_up<int64_t>(wanted, 32), 32, kMostThreads);
+  const auto threads =
+      static_cast<int>(std::clamp<int64_t>(round_up<int64_t>(wanted, 32), 32, kMostThreads));
   cuda::launch_kernel<cache_append_kernel<Unit>>(
-      {problem.tokens, static_cast<int>(threads), 0, hashed && launch.overlaps}, launch.stream,
+      {problem.tokens + (hashed ? ceil_div(problem.tokens, threads) : 0), threads}, launch.stream,
       params);
+  if (!hashed) return;
+  cuda::launch_kernel<contested_slots_kernel<Unit>>(
+      {(int64_t{1} << params.claims.bits) / kMostThreads, kMostThreads, 0, launch.overlaps},
+      launch.stream, params);
 }
 
 // Recounts the problem in units of 16 bytes. It is spoilt if that is not possible.

@@ -32,7 +32,7 @@ class ForwardSm90 {
   // In these, P.V is over so soon that it is best awaited before the exponentials. Its buffer goes
   // back earlier, and the registers that it frees let the softmax do without maxima.
   static constexpr bool kWaitsEarly =
-      (kVariant == Variant::kDropout && kRotates) ||
+      (kVariant == Variant::kDropout && kRotates) || kVariant == Variant::kBias ||
       (kVariant == Variant::kPlain &&
        (kGroups == 3 || (kDim == 128 && kRotates && !Shape::kGathers)));
   // Short work goes on to its next scores while the last output leaves the queries' buffer.

@@ -2,7 +2,7 @@
 //
 // The tensor cores truncate where they add to an accumulator, so one that takes a million keys ends
 // half a percent too small. Backward's dP - delta magnifies that many times. So the accumulator
-// starts again from zero after every few thousand keys, and the parts are added with rounding.
+// starts again from zero after every 16,384 keys, and the parts are added with rounding.
 #pragma once
 
 #include "kernels/attention/online_softmax.cuh"
@@ -38,7 +38,7 @@ class EarlierParts {
 template <int kKeys, int kCount = 1, int kDim, class Take>
 __device__ __forceinline__ void for_each_key_tile(Range tiles, const OnlineSoftmax* softmax,
                                                   Fragment<kDim>* out, const Take& take) {
-  constexpr int kPart = 8192 / kKeys;
+  constexpr int kPart = 16384 / kKeys;
   EarlierParts<kDim> earlier[kCount];
 #pragma unroll 1
   for (int tile = tiles.begin;;) {

@@ -3,7 +3,9 @@
 // is called transposed.
 #pragma once
 
+#include <bit>
 #include <cstdint>
+#include <limits>
 
 #include "cuda/fragment.cuh"
 #include "cuda/tile.cuh"
@@ -174,6 +176,12 @@ __device__ __forceinline__ void add_alibi(const ForwardProblem& p, const Site& s
         fmaf(-slope, fabsf(apart + static_cast<float>(8 * half_of(i) - column_of(i))), scores.x[i]);
 }
 
+// -inf for a bias that hides its key. A comparison and a selection would crowd the integer unit.
+__device__ __forceinline__ float with_infinity(float bias) {
+  constexpr auto kLastVisible = std::bit_cast<float>(std::bit_cast<uint32_t>(kHiddenBias) - 1);
+  return __fmaf_rd(__saturatef(kLastVisible - bias), std::numeric_limits<float>::lowest(), bias);
+}
+
 // Stands in for a StagedBias.
 struct NoStagedBias {
   static constexpr bool kExists = false;
@@ -219,8 +227,7 @@ __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const Site&
       factor = p.softcap;
     }
     const auto add = [&](int i, auto element) {
-      const auto bias = static_cast<float>(element);
-      scores.x[i] = fmaf(scores.x[i], factor, bias <= kHiddenBias ? -cuda::kInfinity : bias);
+      scores.x[i] = fmaf(scores.x[i], factor, with_infinity(static_cast<float>(element)));
     };
     if (is_staged) {
       if constexpr (Staged::kExists) staged.template add<T>(scores, factor);

@@ -67,7 +67,7 @@ struct BackwardSm90Block {
     if (threadIdx.x == 0) {
       shared.key_ring.initialize(1, Roles::kConsumerWarps);
       shared.query_ring.initialize(1 + 32, Roles::kConsumerWarps);  // the tiles, and each lane
-      if (params.problem.deterministic) {
+      if (may_take_turns(params)) {
         for (auto& handover : shared.handover) handover.initialize();
       }
       if (is_alone(params)) {
@@ -85,11 +85,14 @@ struct BackwardSm90Block {
     cuda::release_next_kernel();
     Roles::run([&] { produce(params, shared); }, [&](int warp) { consume(shared, warp); },
                [&](int spare) {
-                 if (params.problem.deterministic && spare < kGroups)
-                   shared.handover[spare].assist();
+                 if (may_take_turns(params) && spare < kGroups) shared.handover[spare].assist();
                });
   }
 
+  // The kernels for whole sequences of several tiles are given only direct ones.
+  static __device__ __forceinline__ bool may_take_turns(const Params& params) {
+    return !(Shape::kTakesSequences && kGroups > 1) && params.problem.deterministic;
+  }
   static __device__ __forceinline__ bool is_alone(const Params& params) {
     return kMayWorkAlone<Shape> && params.alone;
   }

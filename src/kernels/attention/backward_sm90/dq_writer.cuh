@@ -88,7 +88,7 @@ class DqWriter {
   }
   // Before the warp ends.
   __device__ __forceinline__ void finish() {
-    if (p_.deterministic) handover().end(warp_ & 3, true);
+    if (Block::may_take_turns(params_)) handover().end(warp_ & 3, true);
     free_staging();
   }
 
@@ -199,7 +199,8 @@ class DqWriter {
   }
 
   [[nodiscard]] __device__ __forceinline__ bool takes_turns(uint32_t stage) const {
-    return p_.deterministic && !Block::is_direct(params_, shared_.work[stage].sequence);
+    return Block::may_take_turns(params_) &&
+           !Block::is_direct(params_, shared_.work[stage].sequence);
   }
   [[nodiscard]] __device__ __forceinline__ auto& handover() const {
     return shared_.handover[warp_ >> 2];

@@ -141,7 +141,6 @@ class NarrowBackwardSm90 {
     auto weights = keep.template pack_kept<T>(scores);
     auto ds = cuda::pack<T>(gradient);
     if constexpr (kFetchesLate) fetch_sums();
-    writer_.end_turn(owed_stage);
     if (kStaggers && (!leads() || owed.exists())) await_other_group();
     cuda::start_accumulate<T>(dv, weights, Block::down_rows(dout));
     cuda::store_fragment(shared_.ds[turn_ % 2], 16 * warp_, 0, ds);
@@ -155,6 +154,7 @@ class NarrowBackwardSm90 {
     if constexpr (kStaggers) cuda::named_barrier_arrive(2 - group(), 2 * cuda::kWarpgroupThreads);
     const DqPart part = leads() ? owed : own_part();
     owed = own_part();
+    writer_.end_turn(owed_stage);
     writer_.take_turn(owed_stage, part, dq_column());
     cuda::finish_products<1>(dv, dq);
     writer_.emit(owed_stage, part, dq_column(), dq);
