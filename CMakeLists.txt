@@ -4,6 +4,8 @@ include(cmake/Version.cmake)
 project(fastattn VERSION ${FASTATTN_VERSION} LANGUAGES C CXX)
 
 set(FASTATTN_CUDA AUTO CACHE STRING "Build the GPU backends: ON, OFF or AUTO")
+set(FASTATTN_CUDA_ARCHITECTURES "80;90" CACHE STRING
+    "Compute capabilities to build for, from 80 up; 90 brings Hopper's own kernels")
 option(FASTATTN_WERROR "Treat warnings as errors" OFF)
 option(FASTATTN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FASTATTN_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})

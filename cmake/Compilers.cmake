@@ -1,4 +1,4 @@
-# Finds ccache and the CUDA compiler, and sets FASTATTN_HAS_CUDA and the project's warnings.
+# Finds ccache and the CUDA compiler, and sets FASTATTN_HAS_CUDA, FASTATTN_HAS_SM90 and the warnings.
 
 if(PROJECT_IS_TOP_LEVEL)
   find_program(FASTATTN_CCACHE ccache)
@@ -44,7 +44,18 @@ if(FASTATTN_HAS_CUDA)
   endif()
 endif()
 
+set(FASTATTN_HAS_SM90 OFF)
 if(FASTATTN_HAS_CUDA)
+  set(fastattn_architectures ${FASTATTN_CUDA_ARCHITECTURES})
+  if(NOT "${fastattn_architectures};" MATCHES "^(([89]|1[0-9])[0-9];)+$")
+    message(FATAL_ERROR "FASTATTN_CUDA_ARCHITECTURES is '${FASTATTN_CUDA_ARCHITECTURES}', but must "
+                        "list compute capabilities from 80 up, such as 86 or '80;90'")
+  endif()
+  list(REMOVE_DUPLICATES fastattn_architectures)
+  list(SORT fastattn_architectures COMPARE NATURAL)
+  if(90 IN_LIST fastattn_architectures)
+    set(FASTATTN_HAS_SM90 ON)
+  endif()
   find_package(CUDAToolkit REQUIRED)
   # CMake 3.25.1 does not know nvcc's flag for C++20.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

@@ -1,7 +1,23 @@
-# Each folder adds its sources to one of three targets:
-#   fastattn        host code
-#   fastattn_cuda   device code for every supported card, with PTX for later ones
-#   fastattn_sm90   device code that uses Hopper's own instructions
+# Each folder lists its sources as
+#   HOST   for every build
+#   CUDA   for a build with the GPU backends
+#   SM90   device code that uses Hopper's own instructions
+function(fastattn_add_sources)
+  cmake_parse_arguments(PARSE_ARGV 0 listed "" "" "HOST;CUDA;SM90")
+  target_sources(fastattn PRIVATE ${listed_HOST})
+  if(FASTATTN_HAS_CUDA)
+    foreach(source IN LISTS listed_CUDA)
+      if(source MATCHES "\\.cu$")
+        target_sources(fastattn_cuda PRIVATE ${source})
+      else()
+        target_sources(fastattn PRIVATE ${source})
+      endif()
+    endforeach()
+  endif()
+  if(FASTATTN_HAS_SM90)
+    target_sources(fastattn_sm90 PRIVATE ${listed_SM90})
+  endif()
+endfunction()
 
 function(fastattn_configure_library target)
   set_target_properties(${target} PROPERTIES
@@ -10,7 +26,8 @@ function(fastattn_configure_library target)
     POSITION_INDEPENDENT_CODE ON)
   target_include_directories(${target} PRIVATE
     ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-  target_compile_definitions(${target} PRIVATE FASTATTN_HAS_CUDA=$<BOOL:${FASTATTN_HAS_CUDA}>)
+  target_compile_definitions(${target} PRIVATE
+    FASTATTN_HAS_CUDA=$<BOOL:${FASTATTN_HAS_CUDA}> FASTATTN_HAS_SM90=$<BOOL:${FASTATTN_HAS_SM90}>)
   fastattn_enable_warnings(${target})
 endfunction()
 
@@ -38,18 +55,18 @@ find_package(Threads REQUIRED)
 target_link_libraries(fastattn PRIVATE Threads::Threads)
 
 if(FASTATTN_HAS_CUDA)
-  fastattn_add_device_code(fastattn_cuda "80-real;90-real;80-virtual")
-  fastattn_add_device_code(fastattn_sm90 "90a-real")
+  # Code for each chosen architecture, and PTX of the oldest for every other card after it.
+  list(GET fastattn_architectures 0 oldest)
+  list(TRANSFORM fastattn_architectures APPEND -real OUTPUT_VARIABLE real)
+  fastattn_add_device_code(fastattn_cuda "${real};${oldest}-virtual")
+  set_property(SOURCE cuda/runtime/context.cpp
+               PROPERTY COMPILE_DEFINITIONS FASTATTN_OLDEST_ARCHITECTURE=${oldest})
   target_link_libraries(fastattn PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
-  add_subdirectory(cuda)
+endif()
+if(FASTATTN_HAS_SM90)
+  fastattn_add_device_code(fastattn_sm90 90a-real)
 endif()
 
-add_subdirectory(core)
-add_subdirectory(cpu)
-add_subdirectory(kernels)
-add_subdirectory(attention)
-add_subdirectory(softmax)
-add_subdirectory(staged)
-add_subdirectory(blocksparse)
-add_subdirectory(transducer)
-add_subdirectory(rwkv)
+foreach(folder core cpu cuda shared attention softmax staged blocksparse transducer recurrence rwkv)
+  add_subdirectory(${folder})
+endforeach()

@@ -1,6 +1,22 @@
-target_sources(fastattn PRIVATE
-  api.cpp cache_append_check.cpp cache_append_cpu.cpp merge_check.cpp merge_cpu.cpp plan.cpp
-  table.cpp)
-if(FASTATTN_HAS_CUDA)
-  add_subdirectory(cuda)
-endif()
+fastattn_add_sources(
+  HOST
+    api.cpp check.cpp table.cpp
+    cache/check.cpp cache/cpu.cpp
+    cpu/backward.cpp cpu/dropout.cpp cpu/forward.cpp cpu/option_gradients.cpp cpu/pages.cpp
+    cpu/row_norms.cpp cpu/score_gradients.cpp cpu/scores.cpp
+    merge/check.cpp merge/cpu.cpp
+    sparse/api.cpp
+  CUDA
+    cache/cuda.cu
+    cuda/eligibility.cpp
+    cuda/common/gradient_bounds.cu cuda/common/gradient_passes.cu cuda/common/large_rows.cu
+    cuda/common/masked_slots.cu cuda/common/parameter_gradients.cu cuda/common/prepare.cpp
+    cuda/decode/bad_pages.cu cuda/decode/decode.cu cuda/decode/paged.cpp
+    cuda/general/kernels.cu
+    cuda/sm80/backward.cu cuda/sm80/forward.cu
+    merge/cuda.cu
+    sparse/backward_sm80.cu sparse/forward_sm80.cu
+  SM90
+    cuda/sm90/backward_d128.cu cuda/sm90/backward_d64.cu cuda/sm90/forward_d128.cu
+    cuda/sm90/forward_d64.cu
+    sparse/sm90.cu)

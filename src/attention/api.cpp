@@ -1,15 +1,12 @@
 // The C functions of attention.h.
 #include <fastattn/attention.h>
 
-#include "attention/cache_append.h"
-#include "attention/cache_append_check.h"
-#include "attention/merge.h"
-#include "attention/merge_check.h"
-#include "attention/plan.h"
+#include "attention/cache/append.h"
+#include "attention/check.h"
+#include "attention/merge/merge.h"
 #include "attention/table.h"
 #include "core/arguments.h"
 #include "core/operation.h"
-#include "kernels/attention/check.h"
 
 namespace fastattn::attention {
 namespace {

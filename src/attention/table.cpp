@@ -1,10 +1,9 @@
 // Every attention kernel, in order of preference.
 #include "attention/table.h"
 
-#include "attention/cuda/decode.h"
-#include "attention/cuda/paged.h"
-#include "cpu/attention/kernels.h"
-#include "kernels/attention/launch/tuned.h"
+#include "attention/cpu/kernels.h"
+#include "attention/cuda/decode/decode.h"
+#include "attention/cuda/kernels.h"
 
 namespace fastattn::attention {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "attention/problem.h"
 #include "core/kernel_table.h"
-#include "kernels/attention/problem.h"
 
 namespace fastattn::attention {
 

@@ -1,5 +1,6 @@
-target_sources(fastattn PRIVATE api.cpp check.cpp grouping.cpp patterns.cpp plan.cpp table.cpp)
-add_subdirectory(cpu)
-if(FASTATTN_HAS_CUDA)
-  add_subdirectory(cuda)
-endif()
+fastattn_add_sources(
+  HOST
+    api.cpp check.cpp grouping.cpp patterns.cpp plan.cpp
+    cpu/blocks.cpp cpu/prefix_mask.cpp cpu/product.cpp cpu/softmax.cpp
+  CUDA
+    cuda/general.cu cuda/mma.cu cuda/prefix_mask.cu cuda/softmax.cu cuda/unused_blocks.cu)

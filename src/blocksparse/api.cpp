@@ -1,10 +1,9 @@
-// The C functions of blocksparse.h, but for the patterns.
+// The C functions of blocksparse.h, but for the patterns and fused attention.
 #include <fastattn/blocksparse.h>
 
 #include "blocksparse/check.h"
 #include "blocksparse/kernels.h"
 #include "blocksparse/plan.h"
-#include "blocksparse/table.h"
 #include "core/operation.h"
 
 namespace fastattn::blocksparse {
@@ -35,12 +34,6 @@ using SoftmaxBackward =
 using PrefixMask =
     Operation<SparsePlan, fastattn_blocksparse_prefix_mask_args, check_prefix_mask,
               FASTATTN_SINGLE_TIER(PrefixProblem, prefix_mask_cpu, nullptr, prefix_mask_gpu)>;
-
-using AttentionForward = Operation<SparsePlan, fastattn_blocksparse_attention_forward_args,
-                                   check_attention_forward, forward_kernels>;
-using AttentionBackward =
-    BackwardOperation<SparsePlan, fastattn_blocksparse_attention_backward_args,
-                      check_attention_backward, backward_kernels>;
 
 }  // namespace
 }  // namespace fastattn::blocksparse
@@ -75,5 +68,3 @@ FASTATTN_DEFINE_OPERATION(blocksparse_tn, Tn)
 FASTATTN_DEFINE_OPERATION(blocksparse_softmax_forward, SoftmaxForward)
 FASTATTN_DEFINE_OPERATION(blocksparse_softmax_backward, SoftmaxBackward)
 FASTATTN_DEFINE_OPERATION(blocksparse_prefix_mask, PrefixMask)
-FASTATTN_DEFINE_OPERATION(blocksparse_attention_forward, AttentionForward)
-FASTATTN_DEFINE_OPERATION(blocksparse_attention_backward, AttentionBackward)

@@ -5,30 +5,9 @@
 #include "core/arguments.h"
 #include "core/batch_check.h"
 #include "core/tensor.h"
-#include "kernels/attention/check.h"
 
 namespace fastattn::blocksparse {
 namespace {
-
-using FusedArgs = fastattn_blocksparse_attention_forward_args;
-
-void require_floating(const Operand& tensor) {
-  tensor.require_dtype({FASTATTN_DTYPE_FLOAT16, FASTATTN_DTYPE_BFLOAT16, FASTATTN_DTYPE_FLOAT32});
-}
-
-void require_heads(const Config& config, const char* name, int64_t heads) {
-  if (config.heads != 1 && heads != config.heads) {
-    refuse(name, " has ", heads, " heads, but the plan's layout has ", config.heads);
-  }
-}
-
-int32_t check_head_dim(const Operand& dense, int32_t limit) {
-  const int64_t head_dim = dense.extent(3);
-  if (head_dim < 1 || head_dim > limit) {
-    refuse(dense.name(), " has head size ", head_dim, ", outside 1 to ", limit);
-  }
-  return static_cast<int32_t>(head_dim);
-}
 
 Extents check_extents(const Config& config, const char* name, int64_t batch, int64_t heads) {
   require_heads(config, name, heads);
@@ -59,25 +38,6 @@ Blocks check_sparse(const Extents& extents, const Operand& sparse) {
           sparse.stride(2), sparse.stride(3),      sparse.stride(4)};
 }
 
-BitMask check_mask(const Config& config, const Operand& mask, int32_t heads) {
-  if (!mask) return {};
-  // By shift, from 3.
-  constexpr fastattn_dtype kWordTypes[][2] = {{FASTATTN_DTYPE_UINT8, FASTATTN_DTYPE_INT8},
-                                              {FASTATTN_DTYPE_UINT16, FASTATTN_DTYPE_INT16},
-                                              {FASTATTN_DTYPE_UINT32, FASTATTN_DTYPE_INT32},
-                                              {FASTATTN_DTYPE_UINT64, FASTATTN_DTYPE_INT64}};
-  const int32_t size = config.layout.size();
-  if (size > 64) {
-    refuse(mask.name(),
-           " is a bit mask, which needs a block_size of at most 64, but the plan's is ", size);
-  }
-  const auto& [plain, with_sign] = kWordTypes[config.layout.shift - 3];
-  mask.require_dtype({plain, with_sign});
-  mask.require_rank(3, "[1 or H, s, Z]");
-  mask.require_shape({mask.extent(0) == 1 ? 1 : heads, size, config.blocks}, "[1 or H, s, Z]");
-  return {mask.data(), mask.stride(0), mask.stride(1), mask.stride(2)};
-}
-
 ProductProblem check_product(const Config& config, Axis output, const Operand& scores,
                              const Operand& queries, const Operand& keys) {
   constexpr int32_t kMaxHeadDim = 65536;
@@ -103,66 +63,44 @@ ProductProblem check_product(const Config& config, Axis output, const Operand& s
           config.gather};
 }
 
-// What an attention plan would hold. Whatever attention's checks would blame on their plan, or on a
-// ragged batch, is refused here first.
-fastattn_attention_desc describe_fused(const FusedArgs& args) {
-  check_layout(args.q, "q");
-  check_layout(args.k, "k");
-  const Operand q("q", args.q), k("k", args.k);
-  require_floating(q);
-  q.require_rank(4, "[B, Sq, H, D]");
-  k.require_rank(4, "[B, Sk, Hkv, D]");
-  fastattn_attention_desc desc{};
-  desc.dtype = args.q.dtype;
-  desc.head_dim = check_head_dim(q, attention::kMaxHeadDim);
-  if (k.extent(3) != desc.head_dim) {
-    refuse("k has head size ", k.extent(3), ", but q has ", desc.head_dim);
-  }
-  desc.causal = load_flag(args.causal, "causal") ? 1 : 0;
-  desc.diagonal = args.diagonal;
-  if (args.diagonal != FASTATTN_DIAGONAL_END && args.diagonal != FASTATTN_DIAGONAL_START) {
-    refuse("diagonal is ", args.diagonal, ", but must be FASTATTN_DIAGONAL_END or _START");
-  }
-  check_reserved(args.reserved);
-  return desc;
-}
-
-fastattn_attention_forward_args as_dense(const FusedArgs& args) {
-  fastattn_attention_forward_args dense{};
-  dense.q = args.q;
-  dense.k = args.k;
-  dense.v = args.v;
-  dense.out = args.out;
-  dense.lse = args.lse;
-  dense.has_scale = args.has_scale;
-  dense.scale = args.scale;
-  dense.dropout_p = args.dropout_p;
-  dense.rng = args.rng;
-  return dense;
-}
-
-void add_sparsity(const Config& config, const FusedArgs& args, Operands& operands,
-                  attention::ForwardProblem& problem) {
-  const BlockLayout& layout = config.layout;
-  require_heads(config, "q", problem.heads);
-  if (config.heads != 1 && problem.kv_heads != config.kv_heads) {
-    refuse("k has ", problem.kv_heads, " heads, but the plan's kv_heads is ", config.kv_heads);
-  }
-  const auto require_blocks = [&](const char* name, int32_t tokens, const char* axis,
-                                  int32_t blocks) {
-    const int32_t filled = ceil_div(tokens, layout.size());
-    if (filled == blocks) return;
-    refuse(name, " has ", tokens, " tokens, which make ", filled, " blocks of ", layout.size(),
-           ", but the plan's layout has ", axis, " = ", blocks);
-  };
-  require_blocks("q", problem.queries.extent, "nq", layout.rows);
-  require_blocks("k", problem.keys.extent, "nk", layout.columns);
-  const Operand mask = operands.add_optional("mask", args.mask, Access::kRead);
-  problem.sparsity = {layout, check_mask(config, mask, problem.heads)};
-  problem.gather = config.gather;
-}
-
 }  // namespace
+
+void require_floating(const Operand& tensor) {
+  tensor.require_dtype({FASTATTN_DTYPE_FLOAT16, FASTATTN_DTYPE_BFLOAT16, FASTATTN_DTYPE_FLOAT32});
+}
+
+void require_heads(const Config& config, const char* name, int64_t heads) {
+  if (config.heads != 1 && heads != config.heads) {
+    refuse(name, " has ", heads, " heads, but the plan's layout has ", config.heads);
+  }
+}
+
+int32_t check_head_dim(const Operand& dense, int32_t limit) {
+  const int64_t head_dim = dense.extent(3);
+  if (head_dim < 1 || head_dim > limit) {
+    refuse(dense.name(), " has head size ", head_dim, ", outside 1 to ", limit);
+  }
+  return static_cast<int32_t>(head_dim);
+}
+
+BitMask check_mask(const Config& config, const Operand& mask, int32_t heads) {
+  if (!mask) return {};
+  // By shift, from 3.
+  constexpr fastattn_dtype kWordTypes[][2] = {{FASTATTN_DTYPE_UINT8, FASTATTN_DTYPE_INT8},
+                                              {FASTATTN_DTYPE_UINT16, FASTATTN_DTYPE_INT16},
+                                              {FASTATTN_DTYPE_UINT32, FASTATTN_DTYPE_INT32},
+                                              {FASTATTN_DTYPE_UINT64, FASTATTN_DTYPE_INT64}};
+  const int32_t size = config.layout.size();
+  if (size > 64) {
+    refuse(mask.name(),
+           " is a bit mask, which needs a block_size of at most 64, but the plan's is ", size);
+  }
+  const auto& [plain, with_sign] = kWordTypes[config.layout.shift - 3];
+  mask.require_dtype({plain, with_sign});
+  mask.require_rank(3, "[1 or H, s, Z]");
+  mask.require_shape({mask.extent(0) == 1 ? 1 : heads, size, config.blocks}, "[1 or H, s, Z]");
+  return {mask.data(), mask.stride(0), mask.stride(1), mask.stride(2)};
+}
 
 Operand host_operand(const char* name, const fastattn_tensor& tensor, Access access) {
   check_layout(tensor, name);
@@ -246,30 +184,6 @@ PrefixProblem check_prefix_mask(const Config& config,
   }
   return {extents, check_mask(config, mask, extents.heads), check_mask(config, out, extents.heads),
           static_cast<int32_t>(args.prefix)};
-}
-
-attention::ForwardProblem check_attention_forward(const Config& config, const FusedArgs& args,
-                                                  Operands& operands) {
-  attention::ForwardProblem problem =
-      attention::check_forward(describe_fused(args), operands.keep(as_dense(args)), operands);
-  add_sparsity(config, args, operands, problem);
-  return problem;
-}
-
-attention::BackwardProblem check_attention_backward(
-    const Config& config, const FusedArgs& forward,
-    const fastattn_blocksparse_attention_backward_args& args, Operands& operands) {
-  fastattn_attention_backward_args dense{};
-  dense.dout = args.dout;
-  dense.dq = args.dq;
-  dense.dk = args.dk;
-  dense.dv = args.dv;
-  dense.deterministic = args.deterministic;
-  dense.reserved = args.reserved;
-  attention::BackwardProblem problem = attention::check_backward(
-      describe_fused(forward), operands.keep(as_dense(forward)), operands.keep(dense), operands);
-  add_sparsity(config, forward, operands, problem);
-  return problem;
 }
 
 }  // namespace fastattn::blocksparse

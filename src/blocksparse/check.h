@@ -5,7 +5,6 @@
 
 #include "blocksparse/problem.h"
 #include "core/operands.h"
-#include "kernels/attention/problem.h"
 
 namespace fastattn::blocksparse {
 
@@ -16,6 +15,11 @@ struct Config {
   int32_t blocks, fewest_blocks;
   const GatherTables* gather;  // null on the CPU
 };
+
+void require_floating(const Operand& tensor);
+void require_heads(const Config& config, const char* name, int64_t heads);
+int32_t check_head_dim(const Operand& dense, int32_t limit);
+BitMask check_mask(const Config& config, const Operand& mask, int32_t heads);
 
 // A required tensor that is in host memory whatever the context's device.
 Operand host_operand(const char* name, const fastattn_tensor& tensor, Access access);
@@ -38,12 +42,5 @@ SoftmaxBackwardProblem check_softmax_backward(
 PrefixProblem check_prefix_mask(const Config& config,
                                 const fastattn_blocksparse_prefix_mask_args& args,
                                 Operands& operands);
-
-attention::ForwardProblem check_attention_forward(
-    const Config& config, const fastattn_blocksparse_attention_forward_args& args,
-    Operands& operands);
-attention::BackwardProblem check_attention_backward(
-    const Config& config, const fastattn_blocksparse_attention_forward_args& forward,
-    const fastattn_blocksparse_attention_backward_args& args, Operands& operands);
 
 }  // namespace fastattn::blocksparse

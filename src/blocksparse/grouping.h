@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "core/block_layout.h"
-#include "kernels/gather.h"
+#include "shared/block_layout.h"
+#include "shared/gather.h"
 
 namespace fastattn::blocksparse {
 

@@ -9,9 +9,9 @@
 #include "blocksparse/check.h"
 #include "core/arguments.h"
 #include "core/batch_check.h"
-#include "core/dropout.h"
 #include "core/overlap.h"
 #include "core/tensor.h"
+#include "shared/dropout.h"
 
 namespace fastattn::blocksparse {
 namespace {

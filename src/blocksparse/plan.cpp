@@ -11,7 +11,7 @@
 #include "core/tensor.h"
 
 #if FASTATTN_HAS_CUDA
-#include "cuda/gpu.h"
+#include "cuda/runtime/gpu.h"
 #endif
 
 namespace fastattn::blocksparse {

@@ -6,9 +6,9 @@
 
 #include <cstdint>
 
-#include "core/block_layout.h"
 #include "core/views.h"
-#include "kernels/gather.h"
+#include "shared/block_layout.h"
+#include "shared/gather.h"
 
 namespace fastattn::blocksparse {
 

@@ -1,8 +1,7 @@
 // The C functions on contexts and plans.
 #include "core/arguments.h"
 #include "core/context.h"
-#include "cpu/context.h"
-#include "cuda/context.h"
+#include "core/devices.h"
 
 namespace fastattn {
 namespace {

@@ -58,4 +58,11 @@ fastattn_status guarded(const char* operation, const Body& body) noexcept {
   }
 }
 
+// From a launcher that has queued nothing yet, and finds that the driver does not allow its kernel.
+// The call goes to the next kernel of the table.
+class Declined : public Error {
+ public:
+  explicit Declined(const std::string& reason) : Error(FASTATTN_ERROR_CUDA, reason) {}
+};
+
 }  // namespace fastattn

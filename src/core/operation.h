@@ -10,7 +10,7 @@
 
 #include "core/arguments.h"
 #include "core/context.h"
-#include "core/declined.h"
+#include "core/error.h"
 #include "core/kernel_table.h"
 #include "core/operands.h"
 #include "core/trace.h"

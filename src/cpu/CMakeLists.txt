@@ -1,21 +1,6 @@
-target_sources(fastattn PRIVATE
-  attention/backward.cpp
-  attention/bias_gradient.cpp
-  attention/dropout.cpp
-  attention/forward.cpp
-  attention/pages.cpp
-  attention/row_norms.cpp
-  attention/score_gradients.cpp
-  attention/scores.cpp
-  attention/sink_gradient.cpp
-  batch.cpp
-  context.cpp
-  copy.cpp
-  parallel.cpp
-  product.cpp
-  thin_product.cpp
-  tile.cpp
-  vector.cpp)
+fastattn_add_sources(
+  HOST
+    batch.cpp context.cpp copy.cpp parallel.cpp product.cpp thin_product.cpp tile.cpp vector.cpp)
 
 # One body, compiled once for each instruction set, and optimised in every build type. Arithmetic
 # stays IEEE, except that a multiply may fuse with an add. Loops that select between values

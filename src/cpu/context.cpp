@@ -1,11 +1,10 @@
-#include "cpu/context.h"
-
 #include <sched.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <thread>
 
+#include "core/devices.h"
 #include "cpu/copy.h"
 
 namespace fastattn::cpu {

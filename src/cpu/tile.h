@@ -4,6 +4,7 @@
 #include <fastattn/core.h>
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 
 #include "core/views.h"
@@ -54,5 +55,22 @@ void transpose(const Tile& destination, const Tile& source);
 // Element by element.
 void multiply(const Tile& tile, const Tile& factors);
 void multiply(const Tile& tile, float factor);
+
+inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+// A zeroed fp32 tile that owns its memory.
+struct Scratch {
+  Scratch(int rows, int columns) : buffer(rows, columns), tile(buffer.tile(rows, columns)) {}
+  // A copy of a vector, as one row.
+  Scratch(const StridedMatrix& vector, int count) : Scratch(1, count) {
+    load(tile, vector.transposed());
+  }
+
+  [[nodiscard]] float* operator[](int row) const { return row_of(tile, row); }
+  [[nodiscard]] Tile row(int index) const { return rows_of(tile, index, 1); }
+
+  TileBuffer buffer;
+  Tile tile;
+};
 
 }  // namespace fastattn::cpu

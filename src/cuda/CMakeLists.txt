@@ -1,11 +1,6 @@
-target_sources(fastattn PRIVATE
-  blas.cpp
-  context.cpp
-  fault_records.cpp
-  fork.cpp
-  pool.cpp
-  runtime.cpp
-  stream.cpp
-  transfer.cpp)
-target_sources(fastattn_cuda PRIVATE convert.cu)
-target_sources(fastattn_sm90 PRIVATE tensor_map.cu)
+fastattn_add_sources(
+  CUDA
+    runtime/blas.cpp runtime/context.cpp runtime/convert.cu runtime/fault_records.cpp
+    runtime/fork.cpp runtime/pool.cpp runtime/runtime.cpp runtime/stream.cpp runtime/transfer.cpp
+  SM90
+    runtime/tensor_map.cu)

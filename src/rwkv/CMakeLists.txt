@@ -1,6 +1,12 @@
-target_sources(fastattn PRIVATE api.cpp check.cpp)
-add_subdirectory(cpu)
-add_subdirectory(multihead)
-if(FASTATTN_HAS_CUDA)
-  add_subdirectory(cuda)
-endif()
+fastattn_add_sources(
+  HOST
+    api.cpp check.cpp
+    blocks/cpu.cpp
+    gemv/cpu.cpp gemv/quantize_cpu.cpp
+    wkv4/cpu.cpp
+  CUDA
+    blocks/cuda.cpp blocks/pointwise.cu blocks/shift.cu
+    gemv/expand.cu gemv/linear.cpp gemv/quantize.cu gemv/split_k.cu gemv/uint8_batched.cu
+    wkv4/backward.cu wkv4/forward.cu
+  SM90
+    gemv/uint8_sm90.cu)

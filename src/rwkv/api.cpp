@@ -2,12 +2,15 @@
 #include <fastattn/rwkv.h>
 
 #include "core/operation.h"
+#include "recurrence/plan.h"
 #include "rwkv/check.h"
-#include "rwkv/cpu/kernels.h"
-#include "rwkv/cuda/kernels.h"
-#include "rwkv/plan.h"
+#include "rwkv/cpu.h"
+#include "rwkv/cuda.h"
 
 namespace fastattn::rwkv {
+
+using recurrence::RwkvPlan;
+
 namespace {
 
 template <class Problem, fastattn_backend kBackend>

@@ -5,7 +5,7 @@
 #include "core/arguments.h"
 #include "core/batch_check.h"
 #include "core/tensor.h"
-#include "rwkv/forward_state.h"
+#include "recurrence/plan.h"
 
 namespace fastattn::rwkv {
 namespace {
@@ -250,10 +250,10 @@ WkvBackwardProblem check_wkv4_backward(const Desc& desc,
                                        Operands& operands) {
   static constexpr fastattn_tensor kAbsent{};
   const Named none{"", kAbsent};
-  require_no_slots(forward.slots);
-  require_state_kept({"aa", forward.aa}, {"aa_out", forward.aa_out});
-  require_state_kept({"bb", forward.bb}, {"bb_out", forward.bb_out});
-  require_state_kept({"pp", forward.pp}, {"pp_out", forward.pp_out});
+  recurrence::require_no_slots(forward.slots);
+  recurrence::require_state_kept({"aa", forward.aa}, {"aa_out", forward.aa_out});
+  recurrence::require_state_kept({"bb", forward.bb}, {"bb_out", forward.bb_out});
+  recurrence::require_state_kept({"pp", forward.pp}, {"pp_out", forward.pp_out});
   Checker check(desc, operands);
   const Operand k = check.activations({"k", forward.k}, 3);
   const int32_t channels = extent_of(k, 2);

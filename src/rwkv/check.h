@@ -4,10 +4,12 @@
 #include <fastattn/rwkv.h>
 
 #include "core/operands.h"
-#include "rwkv/plan.h"
+#include "recurrence/plan.h"
 #include "rwkv/problem.h"
 
 namespace fastattn::rwkv {
+
+using recurrence::Desc;
 
 WkvProblem check_wkv4_forward(const Desc& desc, const fastattn_rwkv_wkv4_forward_args& args,
                               Operands& operands);

@@ -1,5 +1,6 @@
-target_sources(fastattn PRIVATE api.cpp check.cpp)
-add_subdirectory(cpu)
-if(FASTATTN_HAS_CUDA)
-  add_subdirectory(cuda)
-endif()
+fastattn_add_sources(
+  HOST
+    api.cpp check.cpp
+    cpu/backward.cpp cpu/forward.cpp cpu/piece_bytes.cpp
+  CUDA
+    cuda/backward.cu cuda/forward.cu)

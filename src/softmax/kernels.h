@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/launch.h"
-#include "kernels/prepare.h"
+#include "shared/prepare.h"
 #include "softmax/problem.h"
 
 namespace fastattn::softmax {

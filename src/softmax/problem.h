@@ -5,8 +5,8 @@
 
 #include <cstdint>
 
-#include "core/dropout.h"
 #include "core/sequences.h"
+#include "shared/dropout.h"
 
 namespace fastattn::softmax {
 

@@ -1,5 +1,6 @@
-target_sources(fastattn PRIVATE api.cpp check.cpp)
-add_subdirectory(cpu)
-if(FASTATTN_HAS_CUDA)
-  add_subdirectory(cuda)
-endif()
+fastattn_add_sources(
+  HOST
+    api.cpp check.cpp
+    cpu/products.cpp
+  CUDA
+    cuda/batch.cpp cuda/cublas.cpp cuda/general.cu cuda/mma.cu)

@@ -1,5 +1,9 @@
-target_sources(fastattn PRIVATE api.cpp check.cpp)
-add_subdirectory(cpu)
-if(FASTATTN_HAS_CUDA)
-  add_subdirectory(cuda)
-endif()
+fastattn_add_sources(
+  HOST
+    api.cpp check.cpp
+    cpu/fused.cpp cpu/joint.cpp cpu/lattice.cpp cpu/loss.cpp cpu/nodes.cpp
+  CUDA
+    cuda/fused.cpp cuda/joint_backward.cu cuda/joint_forward.cu cuda/lattice.cu cuda/loss.cu
+    cuda/nodes.cu cuda/weights.cu
+  SM90
+    cuda/projection_sm90.cu)

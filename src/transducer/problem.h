@@ -6,8 +6,8 @@
 
 #include <cstdint>
 
-#include "core/dropout.h"
 #include "core/views.h"
+#include "shared/dropout.h"
 #include "transducer/utterances.h"
 
 namespace fastattn::transducer {

@@ -2,8 +2,8 @@
 #include "blocksparse/cuda/group.cuh"
 #include "blocksparse/cuda/unused_blocks.h"
 #include "blocksparse/kernels.h"
-#include "cuda/launch.cuh"
-#include "kernels/general_product.cuh"
+#include "cuda/runtime/launch.cuh"
+#include "shared/general_product.cuh"
 
 namespace fastattn::blocksparse {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "blocksparse/problem.h"
-#include "kernels/schedule.h"
+#include "shared/schedule.h"
 
 namespace fastattn::blocksparse {
 

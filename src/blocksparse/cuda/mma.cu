@@ -2,8 +2,8 @@
 #include "blocksparse/cuda/group.cuh"
 #include "blocksparse/cuda/unused_blocks.h"
 #include "blocksparse/kernels.h"
-#include "cuda/launch.cuh"
-#include "kernels/products.cuh"
+#include "cuda/runtime/launch.cuh"
+#include "shared/products.cuh"
 
 namespace fastattn::blocksparse {
 namespace {

@@ -1,5 +1,5 @@
 #include "blocksparse/kernels.h"
-#include "cuda/launch.cuh"
+#include "cuda/runtime/launch.cuh"
 
 namespace fastattn::blocksparse {
 namespace {

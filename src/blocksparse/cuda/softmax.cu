@@ -2,8 +2,8 @@
 // to another.
 #include "blocksparse/cuda/unused_blocks.h"
 #include "blocksparse/kernels.h"
-#include "cuda/launch.cuh"
-#include "kernels/row_softmax.cuh"
+#include "cuda/runtime/launch.cuh"
+#include "shared/row_softmax.cuh"
 
 namespace fastattn::blocksparse {
 namespace {

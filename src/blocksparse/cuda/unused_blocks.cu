@@ -1,6 +1,6 @@
 #include "blocksparse/cuda/unused_blocks.h"
-#include "cuda/launch.cuh"
-#include "cuda/numeric.cuh"
+#include "cuda/ptx/numeric.cuh"
+#include "cuda/runtime/launch.cuh"
 
 namespace fastattn::blocksparse {
 namespace {

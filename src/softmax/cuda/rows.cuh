@@ -5,9 +5,9 @@
 #include <span>
 
 #include "core/workspace.h"
-#include "cuda/launch.cuh"
-#include "kernels/prepare.h"
-#include "kernels/row_softmax.cuh"
+#include "cuda/runtime/launch.cuh"
+#include "shared/prepare.h"
+#include "shared/row_softmax.cuh"
 #include "softmax/kernels.h"
 
 namespace fastattn::softmax {

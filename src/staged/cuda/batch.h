@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "kernels/prepare.h"
+#include "shared/prepare.h"
 #include "staged/problem.h"
 
 namespace fastattn::staged {

@@ -1,7 +1,7 @@
 // Padded products whose sequences and heads form one strided batch.
 #include <optional>
 
-#include "cuda/blas.h"
+#include "cuda/runtime/blas.h"
 #include "staged/kernels.h"
 
 namespace fastattn::staged {

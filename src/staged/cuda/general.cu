@@ -1,6 +1,6 @@
 // The products for any type, stride and head size.
-#include "cuda/launch.cuh"
-#include "kernels/general_product.cuh"
+#include "cuda/runtime/launch.cuh"
+#include "shared/general_product.cuh"
 #include "staged/cuda/batch.h"
 #include "staged/kernels.h"
 

@@ -1,7 +1,7 @@
 // The tensor-core products over dense scores, padded or ragged.
-#include "cuda/launch.cuh"
-#include "kernels/products.cuh"
-#include "kernels/skewed_tile.cuh"
+#include "cuda/runtime/launch.cuh"
+#include "shared/products.cuh"
+#include "shared/skewed_tile.cuh"
 #include "staged/cuda/batch.h"
 #include "staged/kernels.h"
 

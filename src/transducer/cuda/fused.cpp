@@ -4,8 +4,8 @@
 #include <bit>
 #include <utility>
 
-#include "cuda/runtime.h"
-#include "kernels/matmul.h"
+#include "cuda/runtime/runtime.h"
+#include "shared/matmul.h"
 #include "transducer/cuda/kernels.h"
 #include "transducer/cuda/projection.h"
 #include "transducer/cuda/stages.h"

@@ -5,8 +5,8 @@
 #include <initializer_list>
 #include <type_traits>
 
-#include "cuda/chunk.cuh"
-#include "cuda/warp.cuh"
+#include "cuda/ptx/chunk.cuh"
+#include "cuda/ptx/warp.cuh"
 #include "transducer/cuda/nodes.h"
 
 namespace fastattn::transducer {

@@ -3,8 +3,8 @@
 // A block owns 32 frames and a few packets of features, and its warps take the predictor rows in
 // turn. A lane sums df for its frames in registers; dg is summed across the lanes, and then across
 // the tiles.
-#include "cuda/launch.cuh"
-#include "cuda/warp.cuh"
+#include "cuda/ptx/warp.cuh"
+#include "cuda/runtime/launch.cuh"
 #include "transducer/cuda/joint.cuh"
 #include "transducer/cuda/kernels.h"
 #include "transducer/cuda/stages.h"

@@ -1,7 +1,7 @@
 // The joint. A thread holds some features of two neighbouring frames, which share their Philox
 // calls, and walks a stretch of the predictor rows. The last blocks fill the other rows.
-#include "cuda/launch.cuh"
-#include "cuda/warp.cuh"
+#include "cuda/ptx/warp.cuh"
+#include "cuda/runtime/launch.cuh"
 #include "transducer/cuda/joint.cuh"
 #include "transducer/cuda/kernels.h"
 #include "transducer/cuda/stages.h"

@@ -2,8 +2,8 @@
 // loses half a percent of a posterior.
 #include <algorithm>
 
-#include "cuda/launch.cuh"
-#include "cuda/numeric.cuh"
+#include "cuda/ptx/numeric.cuh"
+#include "cuda/runtime/launch.cuh"
 #include "transducer/cuda/stages.h"
 #include "transducer/flow.h"
 

@@ -1,6 +1,6 @@
 // The loss's passes over the logits. A team of threads takes a node.
-#include "cuda/launch.cuh"
-#include "kernels/row_access.cuh"
+#include "cuda/runtime/launch.cuh"
+#include "shared/row_access.cuh"
 #include "transducer/cuda/kernels.h"
 #include "transducer/cuda/records.cuh"
 #include "transducer/cuda/stages.h"

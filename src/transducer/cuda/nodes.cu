@@ -1,8 +1,8 @@
 #include <climits>
 
-#include "cuda/fault.cuh"
-#include "cuda/launch.cuh"
-#include "cuda/warp.cuh"
+#include "cuda/ptx/fault.cuh"
+#include "cuda/ptx/warp.cuh"
+#include "cuda/runtime/launch.cuh"
 #include "transducer/cuda/nodes.h"
 
 namespace fastattn::transducer {

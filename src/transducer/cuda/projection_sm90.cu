@@ -4,11 +4,11 @@
 // weight matrix past it. Each warpgroup has 64 of the nodes.
 #include <algorithm>
 
-#include "cuda/launch.cuh"
-#include "cuda/roles.cuh"
-#include "cuda/tma.cuh"
-#include "cuda/wgmma.cuh"
-#include "kernels/general_product.cuh"
+#include "cuda/ptx/barrier.cuh"
+#include "cuda/ptx/tma.cuh"
+#include "cuda/ptx/wgmma.cuh"
+#include "cuda/runtime/launch.cuh"
+#include "shared/general_product.cuh"
 #include "transducer/cuda/joint.cuh"
 #include "transducer/cuda/projection.h"
 #include "transducer/cuda/records.cuh"

@@ -1,7 +1,7 @@
 // Making a node's record from its logits, and its logits' gradient from the record.
 #pragma once
 
-#include "cuda/numeric.cuh"
+#include "cuda/ptx/numeric.cuh"
 #include "transducer/cuda/nodes.h"
 
 namespace fastattn::transducer {

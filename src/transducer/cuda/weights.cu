@@ -1,6 +1,6 @@
 // Padding the weights for cuBLAS, and summing their gradients.
-#include "cuda/launch.cuh"
-#include "kernels/general_product.cuh"
+#include "cuda/runtime/launch.cuh"
+#include "shared/general_product.cuh"
 #include "transducer/cuda/projection.h"
 
 namespace fastattn::transducer {

@@ -1,0 +1,228 @@
+// The running softmax of a warp's 16 queries, over one tile of keys after another.
+#pragma once
+
+#include "attention/cuda/common/scores.cuh"
+#include "attention/row_norm.h"
+#include "cuda/ptx/fragment.cuh"
+
+namespace fastattn::attention {
+
+struct RowTotal {
+  float lse, factor;  // the second normalises the row
+};
+
+class OnlineSoftmax {
+ public:
+  // `unit` is from score_unit().
+  __device__ __forceinline__ explicit OnlineSoftmax(float unit = 1) : unit_(unit) {}
+
+  // Replaces each score by exp((score - peak) * unit).
+  template <int kColumns>
+  __device__ __forceinline__ void exponentiate(Fragment<kColumns>& scores) {
+    follow_peaks<1>(this, &scores);
+    raise(scores);
+  }
+
+  // Its first half, for kCount fragments at once. A large peak's shift would be too coarse, so this
+  // subtracts the peak itself.
+  template <int kCount, int kColumns>
+  static __device__ __forceinline__ void follow_peaks(OnlineSoftmax* softmax,
+                                                      Fragment<kColumns>* scores) {
+    bool large = false;
+#pragma unroll
+    for (int f = 0; f < kCount; ++f) {
+      softmax[f].follow_peak(scores[f]);
+      large |= softmax[f].has_large_peak(0) || softmax[f].has_large_peak(1);
+    }
+    if (!__any_sync(cuda::kAllLanes, large)) return;
+#pragma unroll
+    for (int f = 0; f < kCount; ++f) {
+      const OnlineSoftmax& own = softmax[f];
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i) {
+        scores[f].x[i] =
+            __fsub_rn(scores[f].x[i], own.has_large_peak(half_of(i)) ? own.peak_[half_of(i)] : 0);
+      }
+    }
+  }
+
+  // Its second half.
+  template <int kColumns>
+  __device__ __forceinline__ void raise(Fragment<kColumns>& scores) {
+    const float scale = unit_ * cuda::kLog2E;
+    const float shift[2] = {has_small_peak(0) ? peak_[0] * scale : 0,
+                            has_small_peak(1) ? peak_[1] * scale : 0};
+    settled_ = __all_sync(cuda::kAllLanes, has_small_peak(0) && has_small_peak(1));
+    float sum[4] = {sum_[0] * factor_[0], 0, sum_[1] * factor_[1], 0};
+#pragma unroll
+    for (int i = 0; i < kColumns / 2; ++i) {
+      scores.x[i] = cuda::fast_exp2(fmaf(scores.x[i], scale, -shift[half_of(i)]));
+      sum[i % 4] = i == 1 || i == 3 ? scores.x[i] : sum[i % 4] + scores.x[i];
+    }
+    sum_[0] = sum[0] + sum[1];
+    sum_[1] = sum[2] + sum[3];
+  }
+
+  // As exponentiate() and rescale(), and gives the weights rounded. Few tiles have a score far
+  // above all earlier ones, so this first tries the present peaks, which needs no maxima.
+  template <class T, int kColumns, int kDim>
+  __device__ __forceinline__ cuda::PackedFragment<kColumns> weigh(Fragment<kColumns>& scores,
+                                                                  Fragment<kDim>& out) {
+    // The first block is rounded last, when it can take the scores' registers.
+    cuda::PackedFragment<kColumns> weights;
+    Fragment<16> first;
+    const auto keep = [&](const Fragment<kColumns>& powers) {
+      weights = cuda::pack<T>(powers);
+      first = powers.template columns<16>(0);
+    };
+    float sum[2];
+    bool fits = false;
+    if (settled_) {
+      const float scale = unit_ * cuda::kLog2E;
+      const float shift[2] = {peak_[0] * scale, peak_[1] * scale};
+      Fragment<kColumns> powers;
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i) {
+        powers.x[i] = cuda::fast_exp2(fmaf(scores.x[i], scale, -shift[half_of(i)]));
+        sum[half_of(i)] = i == 0 || i == 2 ? powers.x[i] : sum[half_of(i)] + powers.x[i];
+      }
+      keep(powers);
+      fits = __all_sync(cuda::kAllLanes, sum[0] + sum[1] <= kMostWeight);
+      if (fits) sum_[0] += sum[0], sum_[1] += sum[1];
+    }
+    if (!fits) {
+      exponentiate(scores);
+      rescale(out);
+      keep(scores);
+    }
+    weights.block[0] = cuda::pack<T>(first).block[0];
+    return weights;
+  }
+
+  // Brings what earlier tiles summed to the latest peak.
+  template <int kColumns>
+  __device__ __forceinline__ void rescale(Fragment<kColumns>& out) const {
+    if (__any_sync(cuda::kAllLanes, factor_[0] != 1 || factor_[1] != 1)) out.scale_rows(factor_);
+  }
+
+  // These four are of one of this thread's two rows. The whole warp calls the last two.
+  [[nodiscard]] __device__ __forceinline__ float peak(int half) const { return peak_[half]; }
+  [[nodiscard]] __device__ __forceinline__ float decay_since(int half, float peak) const {
+    return peak == peak_[half] ? 1 : cuda::fast_exp2((peak - peak_[half]) * (unit_ * cuda::kLog2E));
+  }
+  [[nodiscard]] __device__ __forceinline__ float sum(int half) const {
+    return cuda::lanes_sum<4>(sum_[half]);
+  }
+  [[nodiscard]] __device__ __forceinline__ RowTotal total(int half, float sink) const {
+    const float weight = sum(half);
+    const bool empty = weight == 0;
+    const WithSink row = with_sink(sink, peak_[half], empty ? 0.0F : __logf(weight), unit_);
+    return {row.lse, empty ? 0.0F : row.share * cuda::fast_reciprocal(weight)};
+  }
+
+  // Normalises `out`, and writes the lse of the 16 queries from site.row.
+  template <class Place, int kColumns>
+  __device__ __forceinline__ void finish(const ForwardProblem& p, const Place& site,
+                                         Fragment<kColumns>& out) const {
+    const float sink = p.sinks.data != nullptr ? p.sinks[site.head] : -cuda::kInfinity;
+    float inverse[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const auto [lse, factor] = total(half, sink);
+      inverse[half] = factor * p.dropout.keep_scale;
+      const Sequence& sequence = site.sequence;
+      const int row = site.row + lane_row() + 8 * half;
+      if (p.lse.data != nullptr && lane_column() == 0 && row < sequence.q_length)
+        *p.lse.row<float>(sequence.batch, sequence.q_start + row, site.head) = lse;
+    }
+    out.scale_rows(inverse);
+  }
+
+ private:
+  template <int kColumns>
+  __device__ __forceinline__ void follow_peak(const Fragment<kColumns>& scores) {
+    // Two chains a row, here and for the sum, hide the arithmetic's latency.
+    float top[4] = {scores.x[0], scores.x[1], scores.x[2], scores.x[3]};
+#pragma unroll
+    for (int i = 4; i < kColumns / 2; ++i) top[i % 4] = fmaxf(top[i % 4], scores.x[i]);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float largest = cuda::lanes_max<4>(fmaxf(top[2 * half], top[2 * half + 1]));
+      const float lead = (largest - peak_[half]) * (unit_ * cuda::kLog2E);
+      factor_[half] = lead > kSlack ? cuda::fast_exp2(-lead) : 1.0F;
+      if (lead > kSlack) peak_[half] = largest;
+    }
+  }
+
+  // A row that has seen no key has neither.
+  [[nodiscard]] __device__ __forceinline__ bool has_small_peak(int half) const {
+    return fabsf(peak_[half] * (unit_ * cuda::kLog2E)) < kLargeExponent;
+  }
+  [[nodiscard]] __device__ __forceinline__ bool has_large_peak(int half) const {
+    return !has_small_peak(half) && peak_[half] != -cuda::kInfinity;
+  }
+
+  // The peak follows the maximum only when that outgrows it by this much, so rescaling is rare.
+  // The weights stay far below fp16's largest value.
+  static constexpr float kSlack = 6;
+  static constexpr float kMostWeight = 0x1p14F;  // from weigh(), which fp16 still holds
+
+  float unit_;
+  float peak_[2] = {-cuda::kInfinity, -cuda::kInfinity};
+  float sum_[2] = {0, 0};  // this thread's share of each row
+  float factor_[2] = {1, 1};
+  bool settled_ = false;  // each of the warp's rows has a small peak
+};
+
+// The loop over a row's tiles of keys, which sums P.V in parts.
+//
+// The tensor cores truncate where they add to an accumulator, so one that takes a million keys ends
+// half a percent too small. Backward's dP - delta magnifies that many times. So the accumulator
+// starts again from zero after every 16,384 keys, and the parts are added with rounding.
+
+// A fragment's earlier parts. Being volatile, they lie in local memory and take no registers.
+template <int kDim>
+class EarlierParts {
+ public:
+  __device__ __forceinline__ void take(bool is_first, const OnlineSoftmax& softmax,
+                                       Fragment<kDim>& out) {
+    if (!is_first) add_to(softmax, out);
+#pragma unroll
+    for (int i = 0; i < kDim / 2; ++i) sums_[i] = out.x[i];
+    peak_[0] = softmax.peak(0);
+    peak_[1] = softmax.peak(1);
+    out = {};
+  }
+
+  __device__ __forceinline__ void add_to(const OnlineSoftmax& softmax, Fragment<kDim>& out) const {
+    const float factor[2] = {softmax.decay_since(0, peak_[0]), softmax.decay_since(1, peak_[1])};
+#pragma unroll
+    for (int i = 0; i < kDim / 2; ++i) out.x[i] = fmaf(sums_[i], factor[half_of(i)], out.x[i]);
+  }
+
+ private:
+  volatile float sums_[kDim / 2], peak_[2];
+};
+
+// Calls take(tile) for tiles of kKeys keys. Each call leaves the kCount fragments of `out` at the
+// peaks of their softmaxes, with no product under way.
+template <int kKeys, int kCount = 1, int kDim, class Take>
+__device__ __forceinline__ void for_each_key_tile(Range tiles, const OnlineSoftmax* softmax,
+                                                  Fragment<kDim>* out, const Take& take) {
+  constexpr int kPart = 16384 / kKeys;
+  EarlierParts<kDim> earlier[kCount];
+#pragma unroll 1
+  for (int tile = tiles.begin;;) {
+#pragma unroll 1
+    for (const int end = min(tile + kPart, tiles.end); tile < end; ++tile) take(tile);
+    if (tiles.end - tiles.begin <= kPart) return;
+    if (tile == tiles.end) break;
+#pragma unroll
+    for (int f = 0; f < kCount; ++f)
+      earlier[f].take(tile == tiles.begin + kPart, softmax[f], out[f]);
+  }
+#pragma unroll
+  for (int f = 0; f < kCount; ++f) earlier[f].add_to(softmax[f], out[f]);
+}
+
+}  // namespace fastattn::attention

@@ -1,0 +1,67 @@
+#include "attention/cuda/common/prepare.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "shared/prepare.h"
+
+namespace fastattn::attention {
+
+namespace {
+
+Tiling tiling_of(const ForwardProblem& problem, Axis axis, int tile, bool persistent) {
+  const bool keys = axis == Axis::kKeys;
+  return {.axis = axis,
+          .tile = tile,
+          .heads = keys ? problem.kv_heads : problem.heads,
+          .sharing = keys ? 1 : std::max(problem.group, 1),
+          // Q, dO and dQ, or K and V.
+          .streamed_bytes = int64_t{problem.head_dim} * (keys ? 8 * problem.group : 4),
+          .uneven = problem.band.bounded(),
+          .persistent = persistent,
+          .batch_first = problem.bias.batch_stride == 0 && problem.bias.head_stride != 0,
+          .least_length = problem.least_queries};
+}
+
+}  // namespace
+
+TiledSchedule schedule_queries(const ForwardProblem& problem, WorkspaceCutter& cutter, int tile) {
+  return make_schedule(problem.layout(), tiling_of(problem, Axis::kQueries, tile, false), cutter);
+}
+
+TiledSchedule schedule_keys(const ForwardProblem& problem, WorkspaceCutter& cutter, int tile) {
+  return make_schedule(problem.layout(), tiling_of(problem, Axis::kKeys, tile, false), cutter);
+}
+
+OwnedTiles own_tiles(const ForwardProblem& problem, WorkspaceCutter& cutter, Axis axis, int tile,
+                     bool persistent, bool in_turns) {
+  Tiling tiling = tiling_of(problem, axis, tile, persistent);
+  tiling.in_turns = in_turns;
+  if (problem.gather == nullptr)
+    return {make_schedule(problem.layout(), tiling, cutter), {}, nullptr};
+  const GatherTable& table = problem.gather->find(axis == Axis::kKeys, tile);
+  const int64_t masked =
+      problem.sparsity.mask.data != nullptr ? int64_t{problem.heads} * table.length : 0;
+  return {schedule_groups(problem.layout(), tiling, table, cutter), table,
+          cutter.take<ListedSlot>(masked)};
+}
+
+bool prepare_forward(const ForwardProblem& problem, std::initializer_list<TiledSchedule> schedules,
+                     const Launch& launch) {
+  const Blank blanks[] = {
+      {problem.out, problem.dtype, Axis::kQueries, problem.heads, problem.head_dim},
+      {problem.lse, FASTATTN_DTYPE_FLOAT32, Axis::kQueries, problem.heads, 1,
+       -std::numeric_limits<float>::infinity(), problem.sinks}};
+  return prepare_batch({problem.layout(), schedules, blanks}, launch);
+}
+
+bool prepare_backward(const BackwardProblem& problem,
+                      std::initializer_list<TiledSchedule> schedules, const Launch& launch) {
+  const Blank blanks[] = {
+      {problem.dq, problem.dtype, Axis::kQueries, problem.heads, problem.head_dim},
+      {problem.dk, problem.dtype, Axis::kKeys, problem.kv_heads, problem.head_dim},
+      {problem.dv, problem.dtype, Axis::kKeys, problem.kv_heads, problem.head_dim}};
+  return prepare_batch({problem.layout(), schedules, blanks}, launch);
+}
+
+}  // namespace fastattn::attention

@@ -1,0 +1,151 @@
+// Backward's arithmetic on a warp's transposed fragments: rows are keys and columns are queries.
+#pragma once
+
+#include "attention/cuda/common/gathered_scores.cuh"
+#include "attention/cuda/common/gradient_buffers.h"
+#include "attention/cuda/common/keep_bits.cuh"
+#include "cuda/ptx/shared_memory.cuh"
+
+namespace fastattn::attention {
+
+// A tile of queries' entries of GradientBuffers, in shared memory.
+template <int kQueries>
+struct alignas(16) QueryStatistics {
+  float lse[kQueries], delta[kQueries];
+
+  // Starts to copy a query's entries to `slot`, or zeros past the length.
+  __device__ __forceinline__ void load_async(const GradientBuffers& buffers,
+                                             const Sequence& sequence, int head, int query,
+                                             int slot) {
+    const int64_t index = buffers.index(sequence, head, query);
+    const bool exists = query < sequence.q_length;
+    cuda::copy_async<4>(cuda::shared_address(&lse[slot]), buffers.lse + index, exists);
+    cuda::copy_async<4>(cuda::shared_address(&delta[slot]), buffers.delta + index, exists);
+  }
+  // The same for the caller's lse alone.
+  __device__ __forceinline__ void load_lse_async(const Rows& from, const Sequence& sequence,
+                                                 int head, int query, int slot) {
+    cuda::copy_async<4>(cuda::shared_address(&lse[slot]),
+                        from.row<float>(sequence.batch, sequence.q_start + query, head),
+                        query < sequence.q_length);
+  }
+
+  [[nodiscard]] __device__ __forceinline__ bool is_large(int slot) const {
+    return __float_as_int(lse[slot]) == kLargeRowMark;
+  }
+  // By a whole warp.
+  [[nodiscard]] __device__ __forceinline__ bool has_large_rows() const {
+    constexpr int kEach = ceil_div(kQueries, 32);
+    struct alignas(4 * kEach) Words {
+      int32_t x[kEach];
+    };
+    const Words own = reinterpret_cast<const Words*>(lse)[lane_index() % (kQueries / kEach)];
+    int32_t least = own.x[0];
+#pragma unroll
+    for (int i = 1; i < kEach; ++i) least = min(least, own.x[i]);
+    return __any_sync(cuda::kAllLanes, least == kLargeRowMark);
+  }
+};
+
+// Where a step finds the norms of its large rows. It reads the sequence only if it has one.
+struct LargeRows {
+  bool any;
+  const GradientBuffers& buffers;
+  const Sequence& sequence;
+};
+
+// Calls body(i, value) with the value of each element's column.
+template <int kColumns, class Body>
+__device__ __forceinline__ void for_each_column_value(const float* values, const Body& body) {
+#pragma unroll
+  for (int i = 0; i < kColumns / 2; i += 4) {
+    const float2 pair = *reinterpret_cast<const float2*>(&values[column_of(i) + lane_column()]);
+    body(i, pair.x);
+    body(i + 1, pair.y);
+    body(i + 2, pair.x);
+    body(i + 3, pair.y);
+  }
+}
+
+// A large row's lse counts as 0, so its scores must lose all of it.
+template <int kTile, int kQueries, class Place>
+__device__ __forceinline__ void normalise_large_rows(const Place& site, const LargeRows& large,
+                                                     const QueryStatistics<kTile>& statistics,
+                                                     Fragment<kQueries>& scores) {
+  const RowNorm* norms = large.buffers.norms + large.buffers.index(large.sequence, site.head, 0);
+#pragma unroll
+  for (int offset = 0; offset < kQueries; offset += 16) {
+    const int query = site.column_at(offset) + lane_index() % 16;
+    const bool is_large = statistics.is_large(offset + lane_index() % 16);
+    if (!__any_sync(cuda::kAllLanes, is_large)) continue;
+    // Half of the lanes fetch a column's peak, and the others its rest, which takes one register.
+    const float own = !is_large ? 0.0F : lane_index() < 16 ? norms[query].peak : norms[query].rest;
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const int column = j / 2 * 8 + j % 2 + lane_column(), i = offset / 2 + j / 2 * 4 + j % 2;
+      const float peak = __shfl_sync(cuda::kAllLanes, own, column),
+                  rest = __shfl_sync(cuda::kAllLanes, own, column + 16);
+      scores.x[i] = __fsub_rn(scores.x[i], peak) - rest;
+      scores.x[i + 2] = __fsub_rn(scores.x[i + 2], peak) - rest;
+    }
+  }
+}
+
+// Turns the product K.Qt into the probabilities. `on_slope` and `staged` are as for mask_scores().
+template <class T, Variant kVariant, int kTile, int kQueries, class Place, class OnSlope,
+          class Staged>
+__device__ __forceinline__ void recompute_weights(const ForwardProblem& p, const Place& site,
+                                                  Range clear,
+                                                  const QueryStatistics<kTile>& statistics,
+                                                  const LargeRows& large,
+                                                  Fragment<kQueries>& scores,
+                                                  const OnSlope& on_slope, const Staged& staged) {
+  mask_scores<T, kVariant, true>(p, site, clear, scores, on_slope, staged);
+  if (large.any) [[unlikely]]
+    normalise_large_rows(site, large, statistics, scores);
+  const float scale = score_unit<kVariant>(p) * cuda::kLog2E;
+  for_each_column_value<kQueries>(statistics.lse, [&](int i, float lse) {
+    scores.x[i] = cuda::fast_exp2(fmaf(scores.x[i], scale, -lse));
+  });
+}
+
+// Turns the product V.dOt into the factor between a probability and its score's gradient.
+template <Variant kVariant, int kTile, int kQueries>
+__device__ __forceinline__ void centre_gradient(const ForwardProblem& p,
+                                                const QueryStatistics<kTile>& statistics,
+                                                const KeepBits<kVariant, true, kQueries>& keep,
+                                                Fragment<kQueries>& gradient) {
+  const float keep_scale = may_drop(kVariant) ? p.dropout.keep_scale : 1.0F;
+  keep.drop(gradient);
+  for_each_column_value<kQueries>(statistics.delta, [&](int i, float delta) {
+    gradient.x[i] = fmaf(gradient.x[i], keep_scale, -delta);
+  });
+}
+
+// Turns both products into the probabilities and the gradient of the scaled scores.
+// `await_gradient` is called before the second is read.
+template <class T, Variant kVariant, int kTile, int kQueries, class Place, class Staged,
+          class Await>
+__device__ __forceinline__ void differentiate_scores(
+    const ForwardProblem& p, const Place& site, Range clear,
+    const QueryStatistics<kTile>& statistics, const LargeRows& large,
+    const KeepBits<kVariant, true, kQueries>& keep, Fragment<kQueries>& scores,
+    Fragment<kQueries>& gradient, const Staged& staged, const Await& await_gradient) {
+  const auto centre = [&] {
+    await_gradient();
+    centre_gradient(p, statistics, keep, gradient);
+  };
+  // The cap's slope goes straight into the gradient, so that it needs no registers of its own.
+  if constexpr (kVariant == Variant::kFull) centre();
+  recompute_weights<T, kVariant>(
+      p, site, clear, statistics, large, scores,
+      [&](int i, float slope) { gradient.x[i] *= slope; }, staged);
+  if constexpr (kVariant != Variant::kFull) {
+    cuda::pin(scores.x);
+    centre();
+  }
+#pragma unroll
+  for (int i = 0; i < kQueries / 2; ++i) gradient.x[i] *= scores.x[i];
+}
+
+}  // namespace fastattn::attention

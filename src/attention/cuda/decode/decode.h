@@ -1,0 +1,36 @@
+// The kernels of paged calls, and their entries in the kernel table.
+#pragma once
+
+#include "attention/problem.h"
+#include "core/launch.h"
+
+namespace fastattn::attention {
+
+// The decoding kernel takes the sequences with at most this many queries.
+inline int32_t most_decoded_queries(const ForwardProblem& problem) {
+  return std::clamp(64 / std::max(problem.group, 1), 1, 16);
+}
+
+// For a problem that the tuned kernels take. Where the queries have offsets or lengths,
+// prepare_forward() must have run. With `overlaps` that is the previous kernel, and may still run.
+uint64_t decode_workspace(const ForwardProblem& problem);
+void decode(const ForwardProblem& problem, bool overlaps, const Launch& launch);
+
+// After a kernel that reads a bad page as zeros: reports it, and makes its sequence's results NaN.
+void report_bad_pages(const ForwardProblem& problem, const Launch& launch);
+
+// For batches in which every sequence has few queries.
+const char* decline_decode(const ForwardProblem& problem);
+void launch_decode(const ForwardProblem& problem, const Launch& launch);
+
+// For the others.
+template <fastattn_backend kBackend>
+struct Prefill {
+  static const char* decline(const ForwardProblem& problem);
+  static uint64_t workspace_size(const ForwardProblem& problem);
+  static void launch(const ForwardProblem& problem, const Launch& launch);
+};
+
+void paged_general(const ForwardProblem& problem, const Launch& launch);
+
+}  // namespace fastattn::attention

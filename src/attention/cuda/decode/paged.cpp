@@ -1,0 +1,64 @@
+// A paged call: the decoding kernel for sequences with few queries, and for the others a forward
+// kernel, which finds its keys through the pages.
+#include "attention/cuda/common/prepare.h"
+#include "attention/cuda/decode/decode.h"
+#include "attention/cuda/kernels.h"
+#include "attention/table.h"
+
+namespace fastattn::attention {
+namespace {
+
+const Kernel<ForwardProblem>* find_forward(const ForwardProblem& problem,
+                                           fastattn_backend backend) {
+  for (const Kernel<ForwardProblem>& kernel : forward_kernels()) {
+    if (kernel.backend == backend && kernel.decline(problem) == nullptr) return &kernel;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+const char* decline_decode(const ForwardProblem& problem) {
+  if (problem.queries.max_length > most_decoded_queries(problem))
+    return "there may be many queries";
+  return Prefill<FASTATTN_BACKEND_SM80>::decline(problem);
+}
+
+void launch_decode(const ForwardProblem& problem, const Launch& launch) {
+  const bool prepared = problem.queries.table != nullptr && prepare_forward(problem, {}, launch);
+  decode(problem, prepared && launch.overlaps, launch);
+}
+
+template <fastattn_backend kBackend>
+const char* Prefill<kBackend>::decline(const ForwardProblem& problem) {
+  return find_forward(problem, kBackend) == nullptr ? "no tuned kernel takes the call" : nullptr;
+}
+
+// The two kernels use it one after the other.
+template <fastattn_backend kBackend>
+uint64_t Prefill<kBackend>::workspace_size(const ForwardProblem& problem) {
+  uint64_t bytes = decode_workspace(problem);
+  for (const Kernel<ForwardProblem>& kernel : forward_kernels()) {
+    if (kernel.backend == kBackend) bytes = std::max(bytes, kernel.workspace_for(problem));
+  }
+  return bytes;
+}
+
+template <fastattn_backend kBackend>
+void Prefill<kBackend>::launch(const ForwardProblem& problem, const Launch& launch) {
+  ForwardProblem chunks = problem;
+  chunks.least_queries = most_decoded_queries(problem) + 1;
+  find_forward(chunks, kBackend)->launch(chunks, launch);
+  if (problem.queries.table != nullptr) decode(problem, false, launch);
+  report_bad_pages(problem, launch);
+}
+
+template struct Prefill<FASTATTN_BACKEND_SM80>;
+template struct Prefill<FASTATTN_BACKEND_SM90>;
+
+void paged_general(const ForwardProblem& problem, const Launch& launch) {
+  forward_general(problem, launch);
+  report_bad_pages(problem, launch);
+}
+
+}  // namespace fastattn::attention

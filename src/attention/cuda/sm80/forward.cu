@@ -1,0 +1,10 @@
+// Forward's instances.
+#include "attention/cuda/sm80/launch.cuh"
+
+namespace fastattn::attention {
+
+template struct Sm80Forward<ForwardSm80Dim64>;
+template struct Sm80Forward<ForwardSm80Dim128>;
+template struct Sm80Forward<ForwardSm80Dim256>;
+
+}  // namespace fastattn::attention

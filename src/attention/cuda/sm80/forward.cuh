@@ -1,0 +1,125 @@
+// Attention forward with mma.sync. A block of four warps owns a tile of queries. V loads under
+// Q.Kt, and the next K under the softmax and P.V.
+#pragma once
+
+#include "attention/cuda/common/keep_bits.cuh"
+#include "attention/cuda/common/online_softmax.cuh"
+#include "attention/cuda/common/paged_rows.cuh"
+#include "attention/cuda/common/walks.cuh"
+#include "cuda/ptx/mma.cuh"
+
+namespace fastattn::attention {
+
+struct ForwardSm80Params {
+  ForwardProblem problem;
+  Schedule schedule;
+  GatherTable table;
+};
+
+template <class T, class Shape, Variant kVariant>
+struct ForwardSm80 {
+  static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
+  static constexpr int kThreads = 128;
+  static constexpr int kFragments = kQueries / 64;  // of 16 queries, for each warp
+  using Params = ForwardSm80Params;
+
+  struct Shared {
+    cuda::Tile<kQueries, kDim> q;  // also stages the output
+    cuda::Tile<kKeys, kDim> k, v;
+  };
+
+  // The plain variant has no registers to spare for pages, so it has its loop twice.
+  static __device__ __forceinline__ void run(const Params& params) {
+    if constexpr (Shape::kGathers || kVariant != Variant::kPlain) {
+      attend<kVariant == Variant::kFull>(params);
+    } else if (params.problem.pages.entries != nullptr) {
+      attend<true>(params);
+    } else {
+      attend<false>(params);
+    }
+  }
+
+  template <bool kMayBePaged>
+  static __device__ __forceinline__ void attend(const Params& params) {
+    using cuda::Sum;
+    const ForwardProblem& p = params.problem;
+    Shared& shared = cuda::dynamic_shared<Shared>();
+    Work work;
+    if (!find_work(params.schedule, blockIdx.x, work)) return;
+    const Sequence& sequence = work.sequence;
+    const QueryWalk<Shape> walk(p, params.table, work);
+    const Range tiles = walk.steps;
+    const int kv_head = work.head / p.group;
+    const auto load = [&](auto& destination, const Rows& rows, int tile) {
+      if (kMayBePaged && p.pages.entries != nullptr)
+        return load_paged_tile<kThreads>(destination, p, rows, sequence, kv_head, tile * kKeys);
+      if constexpr (Shape::kGathers) {
+        cuda::gather_tile_async<kThreads>(
+            destination, key_rows<T>(p, rows, sequence, kv_head, 0),
+            [&](int offset) { return walk.streamed(work.head, tile, offset); });
+      } else {
+        cuda::load_tile_async<kThreads>(destination,
+                                        key_rows<T>(p, rows, sequence, kv_head, tile * kKeys));
+      }
+    };
+    if (tiles.begin < tiles.end) {
+      load_walked_tile<kThreads, Shape>(shared.q, query_rows<T>(p, p.q, sequence, work.head, 0),
+                                        [&](int offset) { return walk.owned(offset); });
+      load(shared.k, p.k, tiles.begin);
+    }
+
+    const int warp_row = cuda::warp_index() * 16 * kFragments;
+    decltype(walk.site(sequence, 0, 0)) sites[kFragments];
+#pragma unroll
+    for (int f = 0; f < kFragments; ++f)
+      sites[f] = walk.site(sequence, work.head, warp_row + 16 * f);
+    const Range clear = {clear_keys(p.band, sequence, sites[kFragments - 1].row).begin,
+                         clear_keys(p.band, sequence, sites[0].row).end};
+    const PhiloxKey key = dropout_key<kVariant>(p.dropout);
+    OnlineSoftmax softmax[kFragments];
+#pragma unroll
+    for (OnlineSoftmax& own : softmax) own = OnlineSoftmax(score_unit<kVariant>(p));
+    Fragment<kDim> out[kFragments] = {};
+
+    for_each_key_tile<kKeys, kFragments>(tiles, softmax, out, [&](int tile) {
+      cuda::finish_copies();
+      load(shared.v, p.v, tile);
+#pragma unroll
+      for (auto& site : sites) walk.move(site, tile);
+      Fragment<kKeys> scores[kFragments] = {};
+      const auto queries = [&](int f, int step) {
+        return cuda::load_left<Sum::kAlongRows>(shared.q, warp_row + 16 * f, step);
+      };
+      cuda::multiply_add<T, Sum::kAlongRows>(scores, queries, shared.k);
+
+      cuda::finish_copies();
+      if (tile + 1 < tiles.end) load(shared.k, p.k, tile + 1);
+      cuda::PackedFragment<kKeys> weights[kFragments];
+#pragma unroll
+      for (int f = 0; f < kFragments; ++f) {
+        mask_scores<T, kVariant, false>(
+            p, sites[f], clear, scores[f], [](int, float) {}, NoStagedBias{});
+      }
+      OnlineSoftmax::follow_peaks<kFragments>(softmax, scores);
+#pragma unroll
+      for (int f = 0; f < kFragments; ++f) {
+        softmax[f].raise(scores[f]);
+        const KeepBits<kVariant, false, kKeys> keep(p.dropout, key, sites[f]);
+        weights[f] = keep.template pack_kept<T>(scores[f]);
+      }
+#pragma unroll
+      for (int f = 0; f < kFragments; ++f) softmax[f].rescale(out[f]);
+      cuda::multiply_add<T, Sum::kDownRows>(
+          out, [&](int f, int step) { return weights[f].block[step / 16]; }, shared.v);
+    });
+
+#pragma unroll
+    for (int f = 0; f < kFragments; ++f) {
+      softmax[f].finish(p, sites[f], out[f]);
+      cuda::store_rows(query_rows<T>(p, p.out, sequence, work.head, sites[f].row), out[f], shared.q,
+                       warp_row + 16 * f);
+    }
+  }
+};
+
+}  // namespace fastattn::attention

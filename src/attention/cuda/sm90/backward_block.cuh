@@ -1,0 +1,248 @@
+// A block of attention's backward pass on Hopper: its shared memory and its producer. The block is
+// persistent. It owns a tile of keys, and streams the queries of every head that uses them.
+//
+// In a direct sequence one block takes all the tiles of keys, last to first. A part of dQ is stored
+// by the first of them to visit it and rounded by tile 0, so no other kernel touches the sums.
+#pragma once
+
+#include "attention/cuda/common/score_gradient.cuh"
+#include "attention/cuda/common/walks.cuh"
+#include "attention/cuda/shapes.h"
+#include "attention/cuda/sm90/handover.cuh"
+#include "attention/cuda/sm90/staged_bias.cuh"
+#include "cuda/ptx/barrier.cuh"
+#include "cuda/ptx/tma.cuh"
+#include "cuda/ptx/wgmma.cuh"
+#include "cuda/runtime/launch.cuh"
+
+namespace fastattn::attention {
+
+struct BackwardSm90Params {
+  cuda::SequenceMap q, k, v, dout, dq, dk, dv;
+  cuda::SequenceMap out;  // only if `alone`
+  BackwardProblem problem;
+  Schedule schedule;
+  GatherTable table;
+  GradientBuffers buffers;
+  bool alone;  // no pass has computed the statistics: see may_work_alone()
+};
+
+// Its kGroups warpgroups send dQ out kDqWidth columns at a time, and dK and dV kRowWidth.
+template <class TileShape, Variant kVariant, int kGroups, int kDqWidth, int kRowWidth>
+struct BackwardSm90Block {
+  using Shape = TileShape;
+  static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
+  static constexpr int kDqColumns = kDqWidth, kSlab = GradientBuffers::kSlab;
+  static_assert(!(Shape::kTakesSequences && Shape::kGathers));
+  // Whole sequences are bound by memory, unless L2 keeps their queries and sums between tiles.
+  static constexpr cuda::Use kOnce = Shape::kTakesSequences ? cuda::Use::kLast : cuda::Use::kAny;
+  using Roles = cuda::Roles<kGroups, Shape::kResident, Shape::kGathers ? 40 : 24>;
+  using Params = BackwardSm90Params;
+  using Walk = KeyWalk<Shape>;
+
+  // A warp's own way out to global memory.
+  union Staging {
+    float sums[kDqColumns / kSlab][16 * kSlab];
+    cuda::Tile<16, 64> rows[kRowWidth / 64];
+  };
+
+  struct Shared {
+    cuda::Tile<kKeys, kDim> k[Shape::kStages], v[Shape::kStages];
+    cuda::Tile<kQueries, kDim> q[2], dout[2];
+    cuda::Tile<kKeys, kQueries> ds[2];
+    Staging staging[Roles::kConsumerWarps];
+    BiasStage<kVariant, true, kQueries> bias[Roles::kConsumerWarps];
+    QueryStatistics<kQueries> statistics[2];
+    Handover<Roles::kShiftsRegisters> handover[kGroups];
+    cuda::Ring<Shape::kStages> key_ring;
+    cuda::Ring<2> query_ring;
+    cuda::Barrier statistics_complete[2];
+    Work work[Shape::kStages];  // travels with the keys; a negative tile ends the block
+  };
+
+  // Calls consume(shared, warp) in the consumers' warps.
+  template <class Consume>
+  static __device__ __forceinline__ void run(const Params& params, const Consume& consume) {
+    Shared& shared = cuda::dynamic_shared<Shared>();
+    if (threadIdx.x == 0) {
+      shared.key_ring.initialize(1, Roles::kConsumerWarps);
+      shared.query_ring.initialize(1 + 32, Roles::kConsumerWarps);  // the tiles, and each lane
+      if (may_take_turns(params)) {
+        for (auto& handover : shared.handover) handover.initialize();
+      }
+      if (is_alone(params)) {
+        for (cuda::Barrier& barrier : shared.statistics_complete) barrier.initialize(4);
+        cuda::prefetch(params.out);
+      }
+      cuda::fence_async_proxy();
+      cuda::prefetch(params.q);
+      cuda::prefetch(params.k);
+      cuda::prefetch(params.v);
+      cuda::prefetch(params.dout);
+    }
+    __syncthreads();
+    cuda::wait_for_previous_kernel();
+    cuda::release_next_kernel();
+    Roles::run([&] { produce(params, shared); }, [&](int warp) { consume(shared, warp); },
+               [&](int spare) {
+                 if (may_take_turns(params) && spare < kGroups) shared.handover[spare].assist();
+               });
+  }
+
+  // The kernels for whole sequences of several tiles are given only direct ones.
+  static __device__ __forceinline__ bool may_take_turns(const Params& params) {
+    return !(Shape::kTakesSequences && kGroups > 1) && params.problem.deterministic;
+  }
+  static __device__ __forceinline__ bool is_alone(const Params& params) {
+    return kMayWorkAlone<Shape> && params.alone;
+  }
+  // A step's tile of O borrows the last 64 queries' part of its dS. No warp reads that part's
+  // earlier dS after it has given back the earlier queries.
+  static __device__ __forceinline__ auto& out_tile(Shared& shared, uint32_t turn) {
+    using Tile = cuda::Tile<kQueries, kDim>;
+    static_assert(kDim == 64 && kQueries == kKeys);
+    return reinterpret_cast<Tile*>(&shared.ds[turn % 2])[kQueries / 64 - 1];
+  }
+
+  static __device__ __forceinline__ bool is_direct(const Params& params, const Sequence& sequence) {
+    return !Shape::kGathers && params.buffers.is_direct(sequence);
+  }
+  static __device__ __forceinline__ bool rounds_dq(const Params& params, const Work& work) {
+    return is_direct(params, work.sequence) && (!Shape::kTakesSequences || work.tile == 0);
+  }
+  static __device__ __forceinline__ Walk walk_of(const Params& params, const Work& work) {
+    Walk walk(params.problem, params.table, work);
+    // A tile that writes dq directly must write all of it, seen or not.
+    if constexpr (!Shape::kGathers) {
+      if (rounds_dq(params, work))
+        walk.steps = Walk::steps_over(covering_tiles<kQueries>({0, work.sequence.q_length}));
+    }
+    return walk;
+  }
+
+  static __device__ __forceinline__ LargeRows large_rows(const Params& params, const Shared& shared,
+                                                         uint32_t turn, uint32_t stage) {
+    return {shared.statistics[turn % 2].has_large_rows(), params.buffers,
+            shared.work[stage].sequence};
+  }
+
+  template <class T>
+  static constexpr bool kMayGain = std::is_same_v<T, cuda::Half>;
+  template <class T>
+  static __device__ __forceinline__ float without_gain(const Params& params,
+                                                       const Sequence& sequence, int kv_head) {
+    return kMayGain<T> ? params.buffers.without_gain(params.problem, sequence, kv_head) : 1.0F;
+  }
+
+  // Queries past the length are zeros, as are their dO and statistics, so they add nothing unless a
+  // bias is read for them.
+  static __device__ __forceinline__ Range unmasked_queries(const Band& band,
+                                                           const Sequence& sequence, int key) {
+    Range clear = clear_queries(band, sequence, key);
+    if (!may_add_bias(kVariant) && clear.end == sequence.q_length) clear.end = Band::kUnbounded;
+    return clear;
+  }
+
+  template <class Tile>
+  static __device__ __forceinline__ auto along_rows(const Tile& tile, int first_row = 0) {
+    return cuda::along_rows(tile, first_row).lean();
+  }
+  template <class Tile>
+  static __device__ __forceinline__ auto down_rows(const Tile& tile, int first_column = 0) {
+    return cuda::down_rows(tile, first_column).lean();
+  }
+
+ private:
+  static __device__ __forceinline__ bool begin_work(const Params& params, uint32_t ticket,
+                                                    Work& work) {
+    if (!find_work(params.schedule, ticket, work)) return false;
+    if (Shape::kTakesSequences && is_direct(params, work.sequence))
+      work.tile = (work.sequence.k_length - 1) / kKeys;
+    return true;
+  }
+
+  static __device__ __forceinline__ void produce(const Params& params, Shared& shared) {
+    const BackwardProblem& p = params.problem;
+    const bool leader = lane_index() == 0;
+    uint32_t ticket = blockIdx.x, turn = 0;
+    Work work;
+    bool found = begin_work(params, ticket, work);
+    for (uint32_t key_turn = 0;; ++key_turn) {
+      const uint32_t stage = shared.key_ring.stage(key_turn);
+      cuda::Barrier& keys_full = shared.key_ring.acquire(key_turn);
+      __syncwarp();
+      if (!found) {
+        if (leader) {
+          shared.work[stage].tile = -1;
+          keys_full.arrive();
+        }
+        return;
+      }
+      const Sequence& sequence = work.sequence;
+      const bool goes_on = Shape::kTakesSequences && is_direct(params, sequence) && work.tile > 0;
+      // Small tiles are over before a late draw would be.
+      constexpr bool kDrawsEarly = kGroups == 1 && !Shape::kGathers;
+      const NextTicket early(kDrawsEarly && !goes_on ? params.schedule : Schedule{}, ticket);
+      const Walk walk = walk_of(params, work);
+      walk.prefetch(work.head * p.group, 0);
+      if (leader) {
+        shared.work[stage] = work;
+        keys_full.arrive_expecting(2 * sizeof shared.k[0]);
+      }
+      const auto key = [&](int offset) { return walk.owned(offset); };
+      const cuda::SequenceSpan keys{sequence.batch, work.head, sequence.k_start, sequence.k_length};
+      cuda::load_tile(shared.k[stage], params.k, keys, Walk::run(p, kKeys), key, keys_full, kOnce);
+      cuda::load_tile(shared.v[stage], params.v, keys, Walk::run(p, kKeys), key, keys_full, kOnce);
+
+      const cuda::Use use = rounds_dq(params, work) ? kOnce : cuda::Use::kAny;
+#pragma unroll 1
+      for (int head = work.head * p.group; head < (work.head + 1) * p.group; ++head) {
+#pragma unroll 1
+        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++turn) {
+          const auto query = [&](int offset) { return walk.streamed(head, tile, offset); };
+          walk.prefetch(head, tile + 1);
+          const cuda::SequenceSpan queries{sequence.batch, head, sequence.q_start,
+                                           sequence.q_length};
+          cuda::Barrier& full = shared.query_ring.acquire(turn);
+          const auto load_statistics = [&] {
+            auto& statistics = shared.statistics[turn % 2];
+#pragma unroll
+            for (int first = 0; first < kQueries; first += 32) {
+              const int own = query(first + lane_index() / 16 * 16) + lane_index() % 16,
+                        slot = first + lane_index();
+              if (is_alone(params)) {
+                statistics.load_lse_async(p.lse, sequence, head, own, slot);
+              } else {
+                statistics.load_async(params.buffers, sequence, head, own, slot);
+              }
+            }
+            full.arrive_after_copies();
+          };
+          // A few statistics go first, or they would queue behind the tiles. More would hold those
+          // up.
+          constexpr bool kStatisticsFirst = kQueries == 64 && !Shape::kGathers;
+          if constexpr (kStatisticsFirst) load_statistics();
+          if (leader) full.arrive_expecting((is_alone(params) ? 3 : 2) * sizeof shared.q[0]);
+          cuda::load_tile(shared.q[turn % 2], params.q, queries, Walk::run(p, kQueries), query,
+                          full, use);
+          cuda::load_tile(shared.dout[turn % 2], params.dout, queries, Walk::run(p, kQueries),
+                          query, full, use);
+          if constexpr (kMayWorkAlone<Shape>) {
+            if (params.alone)
+              cuda::load_tile(out_tile(shared, turn), params.out, queries, kQueries, query, full,
+                              use);
+          }
+          if constexpr (!kStatisticsFirst) load_statistics();
+        }
+      }
+      if (goes_on) {
+        --work.tile;
+      } else {
+        ticket = (kDrawsEarly ? early : NextTicket(params.schedule, ticket)).get();
+        found = begin_work(params, ticket, work);
+      }
+    }
+  }
+};
+
+}  // namespace fastattn::attention

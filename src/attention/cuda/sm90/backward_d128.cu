@@ -1,0 +1,10 @@
+// Backward's instances for heads above 64.
+#include "attention/cuda/sm90/launch.cuh"
+
+namespace fastattn::attention {
+
+template struct Sm90Backward<BackwardSm90Whole128>;
+template struct Sm90Backward<BackwardSm90Long128>;
+template struct Sm90Backward<BackwardSm90Long256>;
+
+}  // namespace fastattn::attention

@@ -1,0 +1,11 @@
+// Backward's instances for heads of up to 64.
+#include "attention/cuda/sm90/launch.cuh"
+
+namespace fastattn::attention {
+
+template struct Sm90Backward<BackwardSm90Short64>;
+template struct Sm90Backward<BackwardSm90Whole64>;
+template struct Sm90Backward<BackwardSm90Long64>;
+template struct Sm90Backward<BackwardSm90Bias64>;
+
+}  // namespace fastattn::attention

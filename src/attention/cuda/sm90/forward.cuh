@@ -1,0 +1,442 @@
+// Attention forward on Hopper. Blocks are persistent. A producer warp feeds tiles by TMA to
+// warpgroups of 64 queries each, which overlap one tile's softmax with the previous tile's P.V.
+#pragma once
+
+#include "attention/cuda/common/keep_bits.cuh"
+#include "attention/cuda/common/online_softmax.cuh"
+#include "attention/cuda/common/paged_rows.cuh"
+#include "attention/cuda/common/walks.cuh"
+#include "attention/cuda/sm90/staged_bias.cuh"
+#include "cuda/ptx/barrier.cuh"
+#include "cuda/ptx/tma.cuh"
+#include "cuda/ptx/wgmma.cuh"
+#include "cuda/runtime/launch.cuh"
+
+namespace fastattn::attention {
+
+struct ForwardSm90Params {
+  cuda::SequenceMap q, k, v, out;
+  ForwardProblem problem;
+  Schedule schedule;
+  GatherTable table;
+};
+
+template <class T, class Shape, Variant kVariant>
+class ForwardSm90 {
+ public:
+  static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
+  static constexpr int kGroups = kQueries / 64;
+  // Four warpgroups on a multiprocessor hide each other's waits, and lack the registers to overlap.
+  static constexpr bool kOverlaps = kGroups * Shape::kResident < 4;
+  static constexpr bool kRotates = kOverlaps && kGroups > 1;
+  // In these, P.V is over so soon that it is best awaited before the exponentials. Its buffer goes
+  // back earlier, and the registers that it frees let the softmax do without maxima.
+  static constexpr bool kWaitsEarly =
+      (kVariant == Variant::kDropout && kRotates) || kVariant == Variant::kBias ||
+      (kVariant == Variant::kPlain &&
+       (kGroups == 3 || (kDim == 128 && kRotates && !Shape::kGathers)));
+  // Short work goes on to its next scores while the last output leaves the queries' buffer.
+  static constexpr bool kReleasesLate = kDim == 64 && kKeys == 64;
+  // It also spends much of its time on tiles that the keys fill by half or less.
+  static constexpr bool kHalves = kReleasesLate && !Shape::kGathers && !may_add_bias(kVariant);
+  static_assert(!(kHalves && kRotates), "a half tile takes no turn");
+  static constexpr int kQueryStages = kDim > 128 ? 1 : 2;
+  using Roles = cuda::Roles<kGroups, Shape::kResident, kGroups * Shape::kResident == 2 ? 40 : 24>;
+  static constexpr int kThreads = Roles::kThreads;
+  // One warp cannot issue the copies of small pages fast enough, so a second takes the values.
+  static constexpr bool kSplitsPages = Roles::kShiftsRegisters && !Shape::kGathers;
+  using Params = ForwardSm90Params;
+  using Walk = QueryWalk<Shape>;
+  using Place = std::conditional_t<Shape::kGathers, GatheredSite, Site>;
+  template <int kColumns>
+  using Keep = KeepBits<kVariant, false, kColumns>;
+
+  struct Shared {
+    cuda::Tile<kQueries, kDim> q[kQueryStages];  // also stages the output
+    cuda::Tile<kKeys, kDim> k[Shape::kStages], v[Shape::kStages];
+    BiasStage<kVariant, false, kKeys> bias[Roles::kConsumerWarps];
+    cuda::Ring<kQueryStages> q_ring;
+    cuda::Ring<Shape::kStages> k_ring, v_ring;
+    Work work[kQueryStages];  // travels with q; a negative tile ends the block
+    cuda::Ring<2> value_work_ring;
+    Work value_work[2];
+  };
+
+  static __device__ __forceinline__ void run(const Params& params) {
+    Shared& shared = cuda::dynamic_shared<Shared>();
+    if (threadIdx.x == 0) {
+      shared.q_ring.initialize(1, Roles::kConsumerWarps);
+      shared.k_ring.initialize(1, Roles::kConsumerWarps);
+      shared.v_ring.initialize(1, Roles::kConsumerWarps);
+      if (kSplitsPages) shared.value_work_ring.initialize(1, 1);
+      cuda::fence_async_proxy();
+      cuda::prefetch(params.q);
+      cuda::prefetch(params.k);
+      cuda::prefetch(params.v);
+    }
+    __syncthreads();
+    cuda::wait_for_previous_kernel();
+    Roles::run([&] { produce(params, shared); },
+               [&](int warp) { ForwardSm90(params, shared, warp).consume(params.table); },
+               [&](int spare) {
+                 if (spare == 0) produce_values(params, shared);
+               });
+  }
+
+ private:
+  static __device__ __forceinline__ void produce(const Params& params, Shared& shared) {
+    const ForwardProblem& p = params.problem;
+    uint32_t q_turn = 0, turn = 0;
+    Work work;
+    for (uint32_t ticket = blockIdx.x; find_work(params.schedule, ticket, work); ++q_turn) {
+      // Small tiles are over before a late draw would be. Large ones need the balance that it
+      // gives.
+      constexpr bool kDrawsEarly = kGroups == 1 && !Shape::kGathers;
+      const NextTicket early(kDrawsEarly ? params.schedule : Schedule{}, ticket);
+      const Sequence& sequence = work.sequence;
+
+      const Walk walk(p, params.table, work);
+      walk.prefetch(work.head, 0);
+      hand_to_values(params, shared, q_turn, work);
+      cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
+      __syncwarp();
+      if (lane_index() == 0) {
+        shared.work[q_turn % kQueryStages] = work;
+        q_full.arrive_expecting(sizeof shared.q[0]);
+      }
+      cuda::load_tile(
+          shared.q[q_turn % kQueryStages], params.q,
+          {sequence.batch, work.head, sequence.q_start, sequence.q_length}, Walk::run(p, kQueries),
+          [&](int offset) { return walk.owned(offset); }, q_full);
+
+      if (Shape::kGathers || p.pages.entries != nullptr) {
+        stream_runs<true, !kSplitsPages>(params, shared, work, walk, turn);
+      } else {
+        stream_tiles(params, shared, work, walk.steps, turn);
+      }
+      turn += walk.steps.end - walk.steps.begin;
+      __syncwarp();
+      ticket = (kDrawsEarly ? early : NextTicket(params.schedule, ticket)).get();
+    }
+    hand_to_values(params, shared, q_turn, {{}, 0, -1});
+    cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
+    __syncwarp();
+    if (lane_index() != 0) return;
+    shared.work[q_turn % kQueryStages].tile = -1;
+    q_full.arrive();
+  }
+
+  static __device__ __forceinline__ bool splits_pages(const Params& params) {
+    return kSplitsPages && params.problem.pages.entries != nullptr;
+  }
+
+  static __device__ __forceinline__ void hand_to_values(const Params& params, Shared& shared,
+                                                        uint32_t q_turn, const Work& work) {
+    if (!splits_pages(params) || lane_index() != 0) return;
+    cuda::Barrier& full = shared.value_work_ring.acquire(q_turn);
+    shared.value_work[q_turn % 2] = work;
+    full.arrive();
+  }
+
+  static __device__ __forceinline__ void produce_values(const Params& params, Shared& shared) {
+    if (!splits_pages(params)) return;
+    for (uint32_t q_turn = 0, turn = 0;; ++q_turn) {
+      shared.value_work_ring.wait(q_turn);
+      const Work work = shared.value_work[q_turn % 2];
+      if (work.tile < 0) return;
+      __syncwarp();
+      shared.value_work_ring.release(q_turn);
+      const Walk walk(params.problem, params.table, work);
+      stream_runs<false, true>(params, shared, work, walk, turn);
+      turn += walk.steps.end - walk.steps.begin;
+    }
+  }
+
+  // The warp shares a scheduler with two consumer warps, so every instruction here counts. All of
+  // it waits: a lone lane would spin where a whole warp sleeps.
+  static __device__ __forceinline__ void stream_tiles(const Params& params, Shared& shared,
+                                                      const Work& work, Range tiles,
+                                                      uint32_t turn) {
+    const Sequence& sequence = work.sequence;
+    const cuda::SequenceSpan span{sequence.batch, work.head / params.problem.group,
+                                  sequence.k_start, sequence.k_length};
+    cuda::Box keys = cuda::locate(params.k, span, tiles.begin * kKeys),
+              values = cuda::locate(params.v, span, tiles.begin * kKeys);
+#pragma unroll 1
+    for (int tile = tiles.begin; tile < tiles.end; ++tile, ++turn) {
+      const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map,
+                            cuda::Box& box) {
+        cuda::Barrier& full = ring.acquire(turn);
+        if (lane_index() == 0) {
+          full.arrive_expecting(sizeof stages[0]);
+          cuda::load_box(stages[ring.stage(turn)], 0, map, box, full);
+        }
+        __syncwarp();
+        box.row += kKeys;
+      };
+      load(shared.k_ring, shared.k, params.k, keys);
+      load(shared.v_ring, shared.v, params.v, values);
+    }
+  }
+
+  // Each lane looks up and copies one run of a tile. The next keys go before these values, whose
+  // buffer is the later one to come free.
+  template <bool kLoadsKeys, bool kLoadsValues>
+  static __device__ __forceinline__ void stream_runs(const Params& params, Shared& shared,
+                                                     const Work& work, const Walk& walk,
+                                                     uint32_t turn) {
+    const int offset = lane_index() * key_run(params.problem);
+    const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map, cuda::Box box,
+                          uint32_t at) {
+      cuda::Barrier& full = ring.acquire(at);
+      __syncwarp();
+      if (lane_index() == 0) full.arrive_expecting(sizeof stages[0]);
+      if (offset < kKeys) cuda::load_box(stages[ring.stage(at)], offset, map, box, full);
+    };
+    cuda::Box values{};
+#pragma unroll 1
+    for (int tile = walk.steps.begin; tile <= walk.steps.end; ++tile, ++turn) {
+      const cuda::Box previous = values;
+      if (tile < walk.steps.end) {
+        walk.prefetch(work.head, tile + 1);
+        const auto [span, row] =
+            offset < kKeys ? find_keys(params.problem, walk, work, tile, offset) : KeyRun{};
+        if (kLoadsValues) values = cuda::locate(params.v, span, row);
+        if (kLoadsKeys)
+          load(shared.k_ring, shared.k, params.k, cuda::locate(params.k, span, row), turn);
+      }
+      if (kLoadsValues && tile > walk.steps.begin)
+        load(shared.v_ring, shared.v, params.v, previous, turn - 1);
+    }
+  }
+
+  static __device__ __forceinline__ int key_run(const ForwardProblem& p) {
+    return Shape::kGathers ? Walk::run(p, kKeys) : paged_run(p.pages, kKeys);
+  }
+
+  struct KeyRun {
+    cuda::SequenceSpan span;
+    int row;
+  };
+
+  static __device__ __forceinline__ KeyRun find_keys(const ForwardProblem& p, const Walk& walk,
+                                                     const Work& work, int tile, int offset) {
+    const Sequence& sequence = work.sequence;
+    const int key = walk.streamed(work.head, tile, offset), head = work.head / p.group;
+    if (Shape::kGathers) return {{sequence.batch, head, sequence.k_start, sequence.k_length}, key};
+    // To TMA a page is a sequence, so whatever it holds past the length comes as zeros.
+    const Range seen = p.seen_keys(sequence);
+    const CacheRow place =
+        find_cache_row(p.pages, sequence.batch, {seen.begin & -key_run(p), seen.end}, key);
+    if (place.row < 0) return {};
+    return {{place.page, head, 0, min(sequence.k_length - key + place.row, p.pages.page_size)},
+            place.row};
+  }
+
+  __device__ __forceinline__ ForwardSm90(const Params& params, Shared& shared, int warp)
+      : params_(params),
+        p_(params.problem),
+        shared_(shared),
+        warp_(warp),
+        key_(dropout_key<kVariant>(p_.dropout)) {}
+
+  __device__ __forceinline__ void consume(const GatherTable& table) {
+    if (group() == kGroups - 1) pass_turn();
+    for (uint32_t q_turn = 0;; ++q_turn) {
+      shared_.q_ring.wait(q_turn);
+      const Work work = shared_.work[q_turn % kQueryStages];
+      if (cuda::uniform(work.tile) < 0) break;
+      Walk walk(p_, table, work);
+      walk.make_uniform();
+      // A lone warpgroup has nobody to stand by, and the branch would hide its convergence.
+      if (kGroups == 1 || cuda::uniform(work.sequence.q_length - walk.owned(64 * group())) > 0) {
+        attend(work, walk, q_turn);
+      } else {
+        release_previous(q_turn);
+        stand_by(walk.steps);
+      }
+      if (!kReleasesLate) release_queries(q_turn);
+    }
+    cuda::wait_for_bulk_reads();
+    if (group() == 0) await_turn();  // leaves no barrier half arrived at
+  }
+
+  __device__ __forceinline__ void release_queries(uint32_t q_turn) {
+    cuda::wait_for_bulk_reads();
+    __syncwarp();
+    shared_.q_ring.release(q_turn);
+  }
+  __device__ __forceinline__ void release_previous(uint32_t q_turn) {
+    if (kReleasesLate && q_turn > 0) release_queries(q_turn - 1);
+  }
+
+  // What a warp carries from one tile of keys to the next.
+  struct Progress {
+    const Walk& walk;
+    uint32_t q_turn;
+    Place site;
+    Range clear;
+    OnlineSoftmax softmax;
+    Fragment<kDim> out;
+  };
+
+  __device__ __forceinline__ void attend(const Work& work, const Walk& walk, uint32_t q_turn) {
+    const Place first = walk.site(work.sequence, work.head, 16 * warp_);
+    Progress at{walk,
+                q_turn,
+                first,
+                clear_keys(p_.band, first.sequence, first.row),
+                OnlineSoftmax(score_unit<kVariant>(p_)),
+                {}};
+    Range tiles = walk.steps;
+    bool halves = false;
+    if (tiles.begin < tiles.end) {
+      shared_.bias[warp_].start(p_, at.site, tiles.begin * kKeys);
+      halves = kHalves && cuda::uniform(work.sequence.k_length) <= tiles.end * kKeys - kKeys / 2;
+    } else {
+      release_previous(q_turn);
+    }
+    if (halves) --tiles.end;
+    if constexpr (!kOverlaps) {
+      for_each_key_tile<kKeys>(tiles, &at.softmax, &at.out,
+                               [&](int tile) { take_alone<kKeys>(at, tile); });
+    } else if (tiles.begin < tiles.end) {
+      take_overlapped(at, tiles);
+    }
+    if constexpr (kHalves) {
+      if (halves) take_alone<kKeys / 2>(at, tiles.end);
+    }
+    at.softmax.finish(p_, at.site, at.out);
+    const Sequence& sequence = first.sequence;
+    const cuda::SequenceSpan span{sequence.batch, first.head, sequence.q_start, sequence.q_length};
+    cuda::send_rows<T>(params_.out, cuda::locate(params_.out, span, first.row), 0, at.out,
+                       shared_.q[q_turn % kQueryStages], 16 * warp_);
+  }
+
+  // The tile's first kColumns keys.
+  template <int kColumns>
+  __device__ __forceinline__ void take_alone(Progress& at, int tile) {
+    Fragment<kColumns> scores;
+    const auto keep = score_alone(at, tile, scores);
+    cuda::PackedFragment<kColumns> weights;
+    if constexpr (kColumns == kKeys) {
+      weights = keep.kept(at.softmax.template weigh<T>(scores, at.out));
+    } else {  // weigh() would spill registers
+      at.softmax.exponentiate(scores);
+      at.softmax.rescale(at.out);
+      weights = keep.template pack_kept<T>(scores);
+    }
+    ++turn_;
+    start_values(at, weights);
+    finish_values(at);
+  }
+
+  __device__ __forceinline__ void take_overlapped(Progress& at, Range tiles) {
+    OnlineSoftmax& softmax = at.softmax;
+    Fragment<kKeys> scores;
+    const auto first_keep = score_alone(at, tiles.begin, scores);
+    softmax.exponentiate(scores);
+    auto weights = first_keep.template pack_kept<T>(scores);
+    ++turn_;
+    for_each_key_tile<kKeys>({tiles.begin + 1, tiles.end}, &softmax, &at.out, [&](int tile) {
+      at.walk.move(at.site, tile);
+      const Keep<kKeys> keep(p_.dropout, key_, at.site);  // before the turn, which it would prolong
+      shared_.k_ring.wait(turn_);
+      await_turn();
+      start_scores(at, scores);
+      start_values(at, weights);
+      pass_turn();
+      cuda::finish_products<1>(scores);
+      mask(at, tile, scores);
+      if constexpr (kWaitsEarly) {
+        finish_values(at);
+        weights = keep.kept(softmax.weigh<T>(scores, at.out));
+      } else {
+        softmax.exponentiate(scores);
+        cuda::pin(scores.x);
+        // This returns at once. Its loop keeps ptxas from moving the wait for P.V above here.
+        shared_.v_ring.wait(turn_ - 1);
+        finish_values(at);
+        softmax.rescale(at.out);
+        weights = keep.template pack_kept<T>(scores);
+      }
+      ++turn_;
+    });
+    start_values(at, weights);
+    finish_values(at);
+  }
+
+  template <int kColumns>
+  __device__ __forceinline__ Keep<kColumns> score_alone(Progress& at, int tile,
+                                                        Fragment<kColumns>& scores) {
+    at.walk.move(at.site, tile);
+    shared_.k_ring.wait(turn_);
+    start_scores(at, scores);
+    const Keep<kColumns> keep(p_.dropout, key_, at.site);
+    cuda::finish_products<0>(scores);
+    if (tile == at.walk.steps.begin) release_previous(at.q_turn);
+    mask(at, tile, scores);
+    return keep;
+  }
+
+  template <int kColumns>
+  __device__ __forceinline__ void start_scores(const Progress& at, Fragment<kColumns>& scores) {
+    cuda::start_product<T>(scores,
+                           cuda::along_rows(shared_.q[at.q_turn % kQueryStages], 64 * group()),
+                           cuda::along_rows(shared_.k[shared_.k_ring.stage(turn_)]));
+  }
+  template <int kColumns>
+  __device__ __forceinline__ void mask(const Progress& at, int tile, Fragment<kColumns>& scores) {
+    auto& bias = shared_.bias[warp_];
+    shared_.k_ring.release(turn_);
+    mask_scores<T, kVariant, false>(p_, at.site, at.clear, scores, [](int, float) {}, bias);
+    if (tile + 1 < at.walk.steps.end) bias.start(p_, at.site, (tile + 1) * kKeys);
+  }
+  template <int kColumns>
+  __device__ __forceinline__ void start_values(Progress& at,
+                                               cuda::PackedFragment<kColumns>& weights) {
+    shared_.v_ring.wait(turn_ - 1);
+    cuda::start_accumulate<T>(at.out, weights,
+                              cuda::down_rows(shared_.v[shared_.v_ring.stage(turn_ - 1)]));
+  }
+  __device__ __forceinline__ void finish_values(Progress& at) {
+    cuda::finish_products<0>(at.out);
+    shared_.v_ring.release(turn_ - 1);
+  }
+
+  // A warpgroup whose queries all lie past the length only keeps the others going.
+  __device__ __forceinline__ void stand_by(Range tiles) {
+#pragma unroll 1
+    for (int tile = tiles.begin; tile < tiles.end; ++tile, ++turn_) {
+      shared_.k_ring.wait(turn_);
+      shared_.k_ring.release(turn_);
+      if (tile > tiles.begin) {
+        await_turn();
+        pass_turn();
+      }
+      shared_.v_ring.wait(turn_);
+      shared_.v_ring.release(turn_);
+    }
+  }
+
+  // Warpgroups issue their products in rotation, so one's softmax runs under another's products.
+  __device__ __forceinline__ void await_turn() const {
+    if constexpr (kRotates) cuda::named_barrier_sync(1 + group(), 2 * cuda::kWarpgroupThreads);
+  }
+  __device__ __forceinline__ void pass_turn() const {
+    if constexpr (kRotates) {
+      cuda::named_barrier_arrive(group() == kGroups - 1 ? 1 : 2 + group(),
+                                 2 * cuda::kWarpgroupThreads);
+    }
+  }
+  [[nodiscard]] __device__ __forceinline__ int group() const { return warp_ >> 2; }
+
+  const Params& params_;
+  const ForwardProblem& p_;
+  Shared& shared_;
+  int warp_;
+  PhiloxKey key_;
+  uint32_t turn_ = 0;  // key tiles so far
+};
+
+}  // namespace fastattn::attention

@@ -1,0 +1,9 @@
+// Forward's instances for heads above 64.
+#include "attention/cuda/sm90/launch.cuh"
+
+namespace fastattn::attention {
+
+template struct Sm90Forward<ForwardSm90Long128>;
+template struct Sm90Forward<ForwardSm90Long256>;
+
+}  // namespace fastattn::attention

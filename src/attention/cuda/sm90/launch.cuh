@@ -1,0 +1,124 @@
+// The host's side of the Hopper kernels.
+#pragma once
+
+#include "attention/cuda/common/gradient_passes.h"
+#include "attention/cuda/common/instances.cuh"
+#include "attention/cuda/kernels.h"
+#include "attention/cuda/sm90/backward.cuh"
+#include "attention/cuda/sm90/backward_wide.cuh"
+#include "attention/cuda/sm90/forward.cuh"
+
+namespace fastattn::attention {
+
+template <class T, class Shape, Variant kVariant>
+using BackwardSm90 = std::conditional_t<Shape::kDim <= 128, NarrowBackwardSm90<T, Shape, kVariant>,
+                                        WideBackwardSm90<T, Shape, kVariant>>;
+
+inline cuda::SequenceMap map_rows(const ForwardProblem& problem, const Rows& rows, int tokens,
+                                  int tile) {
+  return cuda::make_sequence_map(
+      {rows.data, tokens, problem.head_dim, rows.batch_stride, rows.token_stride, rows.head_stride},
+      problem.gather != nullptr ? gathered_run(problem.sparsity.layout.size()) : tile);
+}
+
+// Each warp writes its own rows.
+inline cuda::SequenceMap map_results(const ForwardProblem& problem, const Rows& rows, int tokens) {
+  return cuda::make_sequence_map(
+      {rows.data, tokens, problem.head_dim, rows.batch_stride, rows.token_stride, rows.head_stride},
+      16);
+}
+
+inline cuda::SequenceMap map_keys(const ForwardProblem& problem, const Rows& rows, int tile) {
+  const PageTable& pages = problem.pages;
+  return pages.entries != nullptr ? map_rows(problem, rows, pages.page_size, paged_run(pages, tile))
+                                  : map_rows(problem, rows, problem.keys.extent, tile);
+}
+
+// Pairs pay only where a block can load its next tile early, and has a multiprocessor to itself.
+template <class Shape, bool kLoadsEarly>
+int32_t persistent_blocks(const ForwardProblem& p, Schedule& schedule, const Launch& launch) {
+  const bool triangular = !Shape::kGathers && p.band.bounded() && p.band.left == Band::kUnbounded &&
+                          p.queries.extent == p.keys.extent;
+  return fit_blocks(schedule, launch.parallelism * Shape::kResident,
+                    triangular && kLoadsEarly && Shape::kResident == 1);
+}
+
+template <class Shape>
+uint64_t Sm90Forward<Shape>::workspace_size(const ForwardProblem& problem) {
+  WorkspaceCutter cutter(nullptr);
+  own_tiles(problem, cutter, Axis::kQueries, Shape::kQueries, true);
+  return cutter.bytes();
+}
+
+template <class Shape>
+void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
+  WorkspaceCutter cutter(launch.workspace);
+  OwnedTiles owned = own_tiles(p, cutter, Axis::kQueries, Shape::kQueries, true);
+  const int32_t blocks =
+      persistent_blocks<Shape, Shape::kDim <= 128>(p, owned.tiles.schedule, launch);
+  const ForwardSm90Params params{map_rows(p, p.q, p.queries.extent, Shape::kQueries),
+                                 map_keys(p, p.k, Shape::kKeys),
+                                 map_keys(p, p.v, Shape::kKeys),
+                                 map_results(p, p.out, p.queries.extent),
+                                 p,
+                                 owned.tiles.schedule,
+                                 masked_table(p, owned, launch)};
+  const bool prepared = prepare_forward(p, {owned.tiles}, launch);
+  launch_variant<ForwardSm90, Shape, cuda::kHopperSharedBytes>(params, blocks, prepared,
+                                                               launch.stream);
+}
+
+// Whether the kernel needs no pass for its statistics. No sums then need zeroing, and no other
+// kernel reads the statistics.
+template <class Shape>
+bool may_work_alone(const BackwardProblem& p, const GradientBuffers& buffers) {
+  return kMayWorkAlone<Shape> && buffers.are_all_direct(p) && p.dlse.data == nullptr &&
+         p.dbias.data == nullptr && p.dsinks.data == nullptr;
+}
+
+template <class Shape>
+uint64_t Sm90Backward<Shape>::workspace_size(const BackwardProblem& problem) {
+  WorkspaceCutter cutter(nullptr);
+  make_backward_scratch(problem, Shape::kKeys, Shape::kDim, true, cutter);
+  return cutter.bytes();
+}
+
+template <class Shape>
+void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch) {
+  WorkspaceCutter cutter(launch.workspace);
+  const int keys = suits_whole_sequences<Shape>(p) ? p.keys.max_length : Shape::kKeys;
+  BackwardScratch scratch = make_backward_scratch(p, keys, Shape::kDim, true, cutter);
+  Schedule& schedule = scratch.keys.tiles.schedule;
+  // A persistent block could wait for the turn of one that has no room to start.
+  const int32_t blocks = p.deterministic
+                             ? schedule.tickets
+                             : persistent_blocks<Shape, Shape::kStages != 1>(p, schedule, launch);
+  const bool alone = may_work_alone<Shape>(p, scratch.buffers);
+  const auto map_queries = [&](const Rows& rows) {
+    return map_rows(p, rows, p.queries.extent, Shape::kQueries);
+  };
+  const BackwardSm90Params params{map_queries(p.q),
+                                  map_keys(p, p.k, Shape::kKeys),
+                                  map_keys(p, p.v, Shape::kKeys),
+                                  map_queries(p.dout),
+                                  map_results(p, p.dq, p.queries.extent),
+                                  map_results(p, p.dk, p.keys.extent),
+                                  map_results(p, p.dv, p.keys.extent),
+                                  alone ? map_queries(p.out) : cuda::SequenceMap{},
+                                  p,
+                                  schedule,
+                                  masked_table(p, scratch.keys, launch),
+                                  scratch.buffers,
+                                  alone};
+  if (alone) {
+    const bool prepared = prepare_backward(p, {scratch.keys.tiles}, launch);
+    normalise_large_rows(p, scratch.buffers, prepared, launch);
+  } else {
+    begin_backward(p, scratch, launch);
+  }
+  launch_variant<BackwardSm90, Shape, cuda::kHopperSharedBytes>(params, blocks, true,
+                                                                launch.stream);
+  end_backward(p, scratch, launch);
+}
+
+}  // namespace fastattn::attention

@@ -1,0 +1,96 @@
+// A warp's part of a 16-bit bias, fetched into shared memory a step ahead.
+#pragma once
+
+#include <bit>
+#include <type_traits>
+
+#include "attention/cuda/common/scores.cuh"
+#include "cuda/ptx/mma.cuh"
+#include "cuda/ptx/shared_memory.cuh"
+
+namespace fastattn::attention {
+
+template <bool kTransposed, int kColumns>
+class StagedBias {
+ public:
+  static constexpr bool kExists = true;
+
+  // Starts to copy what the fragment at `site` needs, were its columns to begin at `column`.
+  __device__ __forceinline__ void start(const ForwardProblem& p, const Site& site, int column) {
+    if (!p.has_chunked_bias()) return;
+    constexpr int kLanesPerRow = Tile::kSlabColumns / 8, kRowsPerPass = 32 / kLanesPerRow;
+    const int own_row = lane_index() / kLanesPerRow, own_column = lane_index() % kLanesPerRow * 8;
+    const int query = (kTransposed ? column : site.row) + own_row,
+              key = (kTransposed ? site.row : column) + own_column;
+    const uint16_t* from = static_cast<const uint16_t*>(p.bias.data) +
+                           p.bias.offset(site.sequence.batch, site.head, query, 0) + key;
+    const int rows = site.sequence.q_length - query, keys = site.sequence.k_length - key;
+    const auto place = [&](int r, int c) {
+      return tile_.address(r / 16 * 16, c, Tile::offset(r % 16 + own_row, own_column));
+    };
+    __syncwarp();
+    if (rows + own_row >= Tile::kRows && keys + own_column >= Tile::kColumns) {
+#pragma unroll
+      for (int r = 0; r < Tile::kRows;
+           r += kRowsPerPass, from += kRowsPerPass * p.bias.query_stride) {
+#pragma unroll
+        for (int c = 0; c < Tile::kColumns; c += Tile::kSlabColumns)
+          cuda::copy_prefix_async(place(r, c), from + c, 16);
+      }
+      return;
+    }
+#pragma unroll 1
+    for (int r = 0; r < Tile::kRows;
+         r += kRowsPerPass, from += kRowsPerPass * p.bias.query_stride) {
+#pragma unroll
+      for (int c = 0; c < Tile::kColumns; c += Tile::kSlabColumns) {
+        cuda::copy_elements_async(place(r, c), from + c, r < rows ? min(max(keys - c, 0), 8) : 0,
+                                  [&] { return r + 1 == rows || p.bias.query_stride == 0; });
+      }
+    }
+  }
+
+  // scores = factor * scores + bias
+  template <class T>
+  __device__ __forceinline__ void add(Fragment<kColumns>& scores, float factor) const {
+    cuda::wait_for_own_copies();
+    __syncwarp();
+#pragma unroll
+    for (int column = 0; column < kColumns; column += 16) {
+      const cuda::Block block =
+          cuda::load_left<kTransposed ? cuda::Sum::kDownRows : cuda::Sum::kAlongRows>(tile_, 0,
+                                                                                      column);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const float2 bias = cuda::unpack_pair<T>(with_infinities<T>(block.x[j]));
+        float* pair = &scores.x[column / 2 + 2 * j];
+        pair[0] = fmaf(pair[0], factor, bias.x);
+        pair[1] = fmaf(pair[1], factor, bias.y);
+      }
+    }
+  }
+
+ private:
+  // Replaces the values that hide their keys by -inf. In fp16 there is no other. In bf16 they are
+  // those with an excess over the last that does not hide, and their product with that overflows.
+  template <class T>
+  static __device__ __forceinline__ uint32_t with_infinities(uint32_t pair) {
+    if constexpr (std::is_same_v<T, cuda::Half>) return pair;
+    using Pair = cuda::Pair<cuda::Bfloat>;
+    constexpr uint32_t kLastVisible = (std::bit_cast<uint32_t>(kHiddenBias) - 1) >> 16;
+    const auto as_pair = [](uint32_t bits) { return *reinterpret_cast<const Pair*>(&bits); };
+    const Pair bias = as_pair(pair), minus_one = as_pair(0xBF80BF80);
+    const Pair excess = __hfma2_relu(bias, minus_one, as_pair(kLastVisible * 0x10001));
+    const Pair result = __hfma2(excess, bias, bias);
+    return *reinterpret_cast<const uint32_t*>(&result);
+  }
+
+  using Tile = std::conditional_t<kTransposed, cuda::Tile<kColumns, 16>, cuda::Tile<16, kColumns>>;
+  Tile tile_;  // queries by keys
+};
+
+template <Variant kVariant, bool kTransposed, int kColumns>
+using BiasStage =
+    std::conditional_t<may_add_bias(kVariant), StagedBias<kTransposed, kColumns>, NoStagedBias>;
+
+}  // namespace fastattn::attention

@@ -1,0 +1,98 @@
+// A checked attention call, as every kernel sees it.
+#pragma once
+
+#include <fastattn/core.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "attention/pages.h"
+#include "core/portable.h"
+#include "core/sequences.h"
+#include "core/views.h"
+#include "shared/block_layout.h"
+#include "shared/dropout.h"
+#include "shared/gather.h"
+
+namespace fastattn::attention {
+
+// The causal mask and the window together: a band around the diagonal.
+struct Band {
+  static constexpr int32_t kUnbounded = 1 << 30;  // beyond any position, yet safe to add to one
+  int32_t left, right;
+  bool from_start;
+
+  [[nodiscard]] FASTATTN_PORTABLE bool bounded() const {
+    return left != kUnbounded || right != kUnbounded;
+  }
+  [[nodiscard]] FASTATTN_PORTABLE int32_t shift(const Sequence& sequence) const {
+    return from_start ? 0 : sequence.k_length - sequence.q_length;
+  }
+  // The keys that any query from `first` to `last` sees. With the two swapped: that all see.
+  [[nodiscard]] FASTATTN_PORTABLE Range keys(const Sequence& sequence, int first, int last) const {
+    const int32_t d = shift(sequence);
+    return {std::max(first + d - left, 0), std::min(last + d + right + 1, sequence.k_length)};
+  }
+  // The queries that see any key from `first` to `last`. With the two swapped: that see all.
+  [[nodiscard]] FASTATTN_PORTABLE Range queries(const Sequence& sequence, int first,
+                                                int last) const {
+    const int32_t d = shift(sequence);
+    return {std::max(first - d - right, 0), std::min(last - d + left + 1, sequence.q_length)};
+  }
+};
+
+inline constexpr int kMaxHeadDim = 256;
+inline constexpr float kHiddenBias = -1e30F;  // a bias at or below this hides its key
+
+struct ForwardProblem {
+  fastattn_dtype dtype;
+  int32_t batch, heads, kv_heads, head_dim;
+  int32_t group;  // query heads per key head
+  SequenceAxis queries, keys;
+  Rows q, k, v, out;
+  Rows lse;       // float, optional in forward
+  Rows key_mask;  // bytes, optional
+  ScoreTensor bias;
+  ScoreTensor mask;            // bytes, optional
+  Rows alibi;                  // float by batch and head, optional
+  Strided<const float> sinks;  // optional
+  float scale, softcap;
+  Band band;
+  Dropout dropout;
+  // Block-sparse calls only, which are padded and have no lengths, masks, bias, ALiBi, sinks or
+  // cap.
+  Sparsity sparsity;
+  const GatherTables* gather;  // in host memory; null on the CPU
+
+  // Paged calls only, which have no masks, bias or dropout. `keys` is padded, with lengths.
+  PageTable pages;
+  int32_t least_queries;  // shorter sequences are left to another kernel
+
+  // The keys that any query of the sequence sees.
+  [[nodiscard]] FASTATTN_PORTABLE Range seen_keys(const Sequence& sequence) const {
+    return sequence.q_length > 0 ? band.keys(sequence, 0, sequence.q_length - 1) : Range{0, 0};
+  }
+  // Whether the bias has 16-bit rows that can be read 8 elements at a time.
+  [[nodiscard]] FASTATTN_PORTABLE bool has_chunked_bias() const {
+    return bias.dtype == dtype && has_aligned_rows({bias.data, bias.batch_stride, bias.query_stride,
+                                                    bias.head_stride, bias.key_stride});
+  }
+  [[nodiscard]] FASTATTN_PORTABLE BatchLayout layout() const { return {batch, queries, keys, {}}; }
+};
+
+struct BackwardProblem : ForwardProblem {
+  Rows dout, dq, dk, dv;
+  Rows dlse = {};               // float, optional
+  ScoreTensor dbias = {};       // optional
+  int32_t dbias_shape[4] = {};  // [B, H, Sq, Sk]; an extent of 1 is summed over
+  Strided<float> dsinks = {};   // optional
+  bool deterministic = false;
+};
+
+struct DropoutMaskProblem {
+  int64_t batch, heads, queries, keys;
+  ScoreTensor mask;  // bytes
+  Dropout dropout;
+};
+
+}  // namespace fastattn::attention

@@ -1,0 +1,13 @@
+// Hopper's instances with gathered tiles.
+#include "attention/cuda/sm90/launch.cuh"
+
+namespace fastattn::attention {
+
+template struct Sm90Forward<Gathered<ForwardSm90Twin64>>;
+template struct Sm90Forward<Gathered<ForwardSm90Short64>>;
+template struct Sm90Forward<Gathered<ForwardSm90Long128>>;
+template struct Sm90Backward<Gathered<BackwardSm90Long64>>;
+template struct Sm90Backward<Gathered<BackwardSm90Short64>>;
+template struct Sm90Backward<Gathered<BackwardSm90Long128>>;
+
+}  // namespace fastattn::attention

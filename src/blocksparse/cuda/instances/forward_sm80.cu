@@ -1,9 +1,0 @@
-#include "kernels/attention/launch/sm80.cuh"
-
-namespace fastattn::attention {
-
-template struct Sm80Forward<Gathered<ForwardSm80Dim64>>;
-template struct Sm80Forward<Gathered<ForwardSm80Dim128>>;
-template struct Sm80Forward<Gathered<ForwardSm80Dim256>>;
-
-}  // namespace fastattn::attention

@@ -1,0 +1,438 @@
+// The part of a chunk that does not depend on the state, which forward and backward share.
+//
+// A token reads the state with r (and a), and writes to it with k (and b). With M[t, j] the dot
+// product of t's reader and an earlier j's writer, decayed over the tokens between them:
+//
+//   U = (I - Mab)^-1 . (A . S' + Mak . V);   Y = R . S' + Mrk . V + Mrb . U
+//   S = S . diag(P) + V' . K + U' . B
+//
+// where R and A are decayed from the chunk's start, and K and B to its end. Dividing by a running
+// product of decays would overflow, so M is built in levels. A pair's level is the highest bit in
+// which t and j differ: they lie in the upper and lower half of one aligned group, and each is
+// decayed to that group's middle. Every factor is then a product of decays, and at most 1.
+//
+// WKV-7's sums cancel when keys repeat: each token erases what the one before wrote, so V' . K and
+// U' . B are large beside their sum, and (I - Mab)^-1 is dense, with alternating signs if b is near
+// -2 a. So K, B, U and the matrices keep what rounding drops, as a second, low piece. S . a and its
+// counterpart G . b are also small beside S and G, and da and db magnify their errors, so backward
+// does the same for the other operands on the way to them. Forward looks at Mab first, and makes
+// its low pieces in a second pass, only for a chunk whose keys are alike.
+//
+// A block has four warps. In the first phase a warp has 16 keys, and later 16 values. Both are
+// held as [channel, token].
+#pragma once
+
+#include "cuda/ptx/chunk.cuh"
+#include "recurrence/cuda/streams.cuh"
+
+namespace fastattn::recurrence {
+
+inline constexpr int kLevels = 4;
+
+// A chunk's keys are alike if kAlikePairs of Mab's 64 pairs of entries exceed kAlikeEntry, or if
+// one exceeds kRepeatEntry: a few tokens may be all that a chunk has. Short of that, single pieces
+// give errors of about 7e-3 at most in bfloat16; with one key and b = -a, of 2e-2.
+inline constexpr int kAlikePairs = 8;
+inline constexpr float kAlikeEntry = 0.25F, kRepeatEntry = 0.6F;
+
+// The pairs of a reader and a writer: (r, k), and in WKV-7 also (a, b).
+template <int kVersion>
+inline constexpr int kPairsOf = kVersion == 7 ? 2 : 1;
+
+// The first columns of the matrices in Chunk::matrices. kInverse is (I - Mab)^-1 - I, and kSolved
+// is (I - Mab)^-1 . Mak. Those two are stored transposed.
+enum Matrix : uint8_t { kRk = 0, kRb = 16, kInverse = 32, kSolved = 48 };
+
+// Whether the token of a Square's element i is in the upper half of its group.
+__device__ __forceinline__ bool is_upper(int level, int i) {
+  if (level == 0) return i % 2 != 0;
+  return level == 3 ? i >= 4 : (cuda::lane_index() & level) != 0;
+}
+
+__device__ __forceinline__ void take_upper(Block& block, const Block& from, int level) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const uint32_t mask =
+        (is_upper(level, 2 * i) ? 0xFFFF : 0) | (is_upper(level, 2 * i + 1) ? 0xFFFF0000 : 0);
+    block.x[i] = (from.x[i] & mask) | (block.x[i] & ~mask);
+  }
+}
+
+// The token that comes at `rank` among a level's eight upper tokens, or among its lower ones.
+__device__ __forceinline__ int level_token(int level, bool upper, int rank) {
+  return rank >> level << (level + 1) | (upper ? 1 : 0) << level | (rank & ((1 << level) - 1));
+}
+
+// A token's row in the levels' tiles. Any level's eight upper or lower tokens then differ in their
+// row modulo 8, and load without bank conflicts.
+__device__ __forceinline__ int level_row(int token) { return token >= 8 ? token ^ 7 : token; }
+
+// A thread's part in its warp's level.
+struct alignas(4) LevelPart {
+  uint8_t rows[2];     // that it loads: a lower and an upper one
+  uint8_t entries[2];  // that it ends up with, as reader * kChunk + writer; 0 if they are no pair
+};
+
+// A warp's keys. Each level has the upper tokens' readers and the lower tokens' writers.
+template <int kPairs>
+struct Keys {
+  Block r, writers[kPairs];  // as given
+  Block levels[kLevels][kPairs];
+  Square other_half[kLevels];  // the product of the decays in the other half of the token's group
+  float total[2];              // P
+
+  [[nodiscard]] __device__ __forceinline__ float decay(int i) const {
+    return other_half[0].x[i ^ 1];
+  }
+};
+
+template <class Type, int kVersion, Sweep kSweep>
+struct Chunk {
+  using T = Type;
+  static constexpr int kPairs = kPairsOf<kVersion>;
+  static constexpr bool kErases = kVersion == 7;
+  static constexpr bool kReads = kSweep != Sweep::kSummaries && kSweep != Sweep::kCheckpoints;
+  // Whether a chunk has low pieces only if its keys are alike.
+  static constexpr bool kAdapts =
+      kErases && (kSweep == Sweep::kOutputs || kSweep == Sweep::kSummaries);
+  static constexpr bool kAlwaysFine = kErases && !kAdapts;
+  // Whether A, which reads the state, and R, which writes its gradient, have low pieces.
+  static constexpr bool kFineA =
+      kErases && (kSweep == Sweep::kCheckpoints || kSweep == Sweep::kSummariesWithGradients);
+  static constexpr bool kFineR =
+      kErases && (kSweep == Sweep::kGradients || kSweep == Sweep::kSummariesWithGradients);
+  // All of the levels have them, or else only a, in the place that r leaves free.
+  static constexpr bool kFineLevels = kFineR, kLowAInLevels = kFineA && !kReads;
+  // Where in `lows` they are.
+  static constexpr int kLowMatrices = 0, kLowWriters = 1, kLowR = 3, kLowA = kFineR ? 4 : 3;
+
+  // As given. They are free again after decay_keys() and a barrier.
+  Tile given_readers[kPairs], given_writers[kPairs];
+  union {
+    Tile narrow;
+    float wide[kChunk][kWidth + 4];  // the pitch spreads a Square's reads over the banks
+  } log_decay;
+
+  Tile levels[kFineLevels ? 2 : 1][kLevels][kPairs];  // by piece; free after fill_matrices()
+  Tile readers[kPairs], writers[kPairs];              // R and A; K and B
+  Tile matrices;
+  Tile lows[kFineA ? kLowA + 1 : kFineR ? kLowR + 1 : kErases ? kLowWriters + kPairs : 1];
+  alignas(16) float system[kChunk][2 * kChunk + 4];  // Mab, then Mak
+  alignas(16) float total[kWidth];
+  alignas(16) float bonus[kWidth];
+  Streams streams;
+  LevelPart level_parts[kChunkThreads];  // registers cannot hold these either
+
+  template <bool kHasLow>
+  [[nodiscard]] __device__ __forceinline__ decltype(auto) operand(const Tile& high, int low) const {
+    if constexpr (kHasLow) {
+      return FineTile{high, lows[low]};
+    } else {
+      return (high);
+    }
+  }
+  __device__ __forceinline__ decltype(auto) r() const { return operand<kFineR>(readers[0], kLowR); }
+  __device__ __forceinline__ decltype(auto) a() const { return operand<kFineA>(readers[1], kLowA); }
+  template <bool kFine = kErases>
+  __device__ __forceinline__ decltype(auto) k() const {
+    return operand<kFine>(writers[0], kLowWriters);
+  }
+  template <bool kFine = kErases>
+  __device__ __forceinline__ decltype(auto) b() const {
+    return operand<kFine>(writers[1], kLowWriters + 1);
+  }
+  template <bool kFine = kErases>
+  __device__ __forceinline__ decltype(auto) m() const {
+    return operand<kFine>(matrices, kLowMatrices);
+  }
+
+  // The upper triangles stay zero from here on. It ends in a barrier.
+  __device__ __forceinline__ void start(const BackwardProblem& problem, const Work& work) {
+    reinterpret_cast<uint4*>(matrices.elements)[thread_index()] = {};
+    if (kErases) reinterpret_cast<uint4*>(lows[kLowMatrices].elements)[thread_index()] = {};
+    for (int i = thread_index(); i < static_cast<int>(sizeof(system) / 4); i += kChunkThreads)
+      (&system[0][0])[i] = 0;
+    if (kVersion == 6 && thread_index() < kWidth)
+      bonus[thread_index()] = bonus_of(problem, work.head, thread_index());
+    const int level = thread_index() / 32, reader = level_token(level, true, cuda::lane_row());
+    LevelPart& part = level_parts[thread_index()];
+    for (int i = 0; i < 2; ++i) {
+      const int writer = level_token(level, false, cuda::lane_column() + i);
+      part.rows[i] = level_row(level_token(level, i == 1, thread_index() % 8));
+      part.entries[i] = (reader ^ writer) >> level == 1 ? reader * kChunk + writer : 0;
+    }
+    streams.locate(problem, work);
+  }
+
+  __device__ __forceinline__ void fetch(const Problem& problem, Tokens tokens) {
+    const Streams from = streams;  // all at once, as loads between the copies delay them
+    if (kReads) fetch_tile(given_readers[0], from.r, tokens);
+    fetch_tile(given_writers[0], from.k, tokens);
+    if constexpr (kVersion == 7) {
+      fetch_tile(given_readers[1], from.a, tokens);
+      fetch_tile(given_writers[1], from.b, tokens);
+    }
+    if (problem.decay_dtype != FASTATTN_DTYPE_FLOAT32)
+      return fetch_tile(log_decay.narrow, from.log_decay, tokens);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int token = thread_index() / 16 + 8 * half, channel = thread_index() % 16 * 4;
+      cuda::copy_async<16>(cuda::shared_address(&log_decay.wide[token][channel]),
+                           tokens.at<float>(from.log_decay, token, channel),
+                           tokens.has(token, channel));
+    }
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Square log_decays(const Problem& problem) const {
+    Square d;
+    if (problem.decay_dtype == FASTATTN_DTYPE_FLOAT32) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        d.x[i] = log_decay.wide[cuda::lane_column() + cuda::column_of(i)]
+                               [own_channels() + cuda::lane_row() + 8 * cuda::half_of(i)];
+      }
+    } else {
+      d = widened<T>(by_channel(log_decay.narrow, own_channels()));
+    }
+    return d;
+  }
+
+  // Fills the levels, the readers, the writers and the total. Without kReads, r is left out.
+  // Raises `highest` to the thread's largest log_decay. The second pass instead fills the writers'
+  // low pieces, and puts them in place of the levels' writers.
+  template <bool kSecondPass = false>
+  __device__ __forceinline__ Keys<kPairs> decay_keys(const Problem& problem, float& highest) {
+    Keys<kPairs> keys;
+    Square d = log_decays(problem);
+#pragma unroll
+    for (float& x : d.x) {
+      highest = fmaxf(highest, x);
+      x = cuda::fast_exp2(x * cuda::kLog2E);
+    }
+    // In the sweeps that use it, all eight would otherwise stay in registers until then.
+    if (!kSecondPass && (kSweep == Sweep::kOutputs || kSweep == Sweep::kGradients))
+      cuda::pin(highest);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) keys.other_half[0].x[i] = d.x[i ^ 1];
+    float own[4];  // the product over the groups of elements 2m and 2m + 1
+#pragma unroll
+    for (int m = 0; m < 4; ++m) own[m] = d.x[2 * m] * d.x[2 * m + 1];
+#pragma unroll
+    for (int level = 1; level < kLevels; ++level) {
+      auto& other = keys.other_half[level].x;
+#pragma unroll
+      for (int m = 0; m < 4; ++m) {
+        other[2 * m] = other[2 * m + 1] =
+            level == 3 ? own[m ^ 2] : __shfl_xor_sync(cuda::kAllLanes, own[m], level);
+      }
+#pragma unroll
+      for (int m = 0; m < 4; ++m) own[m] *= other[2 * m];
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      keys.total[half] = own[half];
+      if (!kSecondPass && cuda::lane_column() == 0)
+        total[own_channels() + cuda::lane_row() + 8 * half] = own[half];
+    }
+
+    Block low_levels[kLevels];
+#pragma unroll
+    for (int p = kPairs - 1; p >= 0; --p) {
+      const bool reads = kReads || p > 0;
+      const Block given = reads ? by_channel(given_readers[p], own_channels()) : Block{};
+      keys.writers[p] = by_channel(given_writers[p], own_channels());
+      Square reader = widened<T>(given), writer = widened<T>(keys.writers[p]);
+      if (p == 0) keys.r = given;
+      if (p == 0 && kVersion == 7 && kReads) {  // this r reads after its own token's decay
+#pragma unroll
+        for (int i = 0; i < 8; ++i) reader.x[i] *= d.x[i];
+      }
+#pragma unroll
+      for (int level = 0; level < kLevels; ++level) {
+        Square chosen;
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          const bool upper = is_upper(level, i);
+          const float factor = keys.other_half[level].x[i];
+          chosen.x[i] = upper ? reader.x[i] : writer.x[i];
+          if (reads) reader.x[i] *= upper ? factor : 1.0F;
+          writer.x[i] *= upper ? 1.0F : factor;
+        }
+        const auto store = [&](int piece, const Block& block) {
+          cuda::store_transposed(levels[piece][level][p], own_channels(), block,
+                                 [&](int token) { return level_row(token); });
+        };
+        keys.levels[level][p] = rounded<T>(chosen);
+        if constexpr (kSecondPass) {
+          Block mixed = finely_rounded<T>(chosen).low;
+          take_upper(mixed, keys.levels[level][p], level);
+          keys.levels[level][p] = mixed;
+        }
+        if constexpr (kFineLevels) store(1, finely_rounded<T>(chosen).low);
+        if (kLowAInLevels && p == 1) low_levels[level] = finely_rounded<T>(chosen).low;
+        if (kLowAInLevels && p == 0) take_upper(keys.levels[level][p], low_levels[level], level);
+        if (kReads || kVersion == 7) store(0, keys.levels[level][p]);
+      }
+      if (kAlwaysFine || kSecondPass)
+        store_by_channel(lows[kLowWriters + p], finely_rounded<T>(writer).low);
+      if (kSecondPass) continue;
+      if (reads) store_by_channel(readers[p], rounded<T>(reader));
+      store_by_channel(writers[p], rounded<T>(writer));
+      if (p == 0 ? kFineR : kFineA)
+        store_by_channel(lows[p == 0 ? kLowR : kLowA], finely_rounded<T>(reader).low);
+    }
+    if (kReads && !kSecondPass) fill_diagonals();
+    return keys;
+  }
+
+  // Completes the matrices, and returns whether the chunk has low pieces. The block calls it after
+  // a barrier, and it ends in one. It calls fetch_next() once the given tiles are free. `turn`
+  // spreads the one warp's task over the warps.
+  template <class Fetch>
+  __device__ __forceinline__ bool fill_matrices(const Problem& problem, int turn,
+                                                const Fetch& fetch_next) {
+    if (!kAdapts) fetch_next();
+    if (!kReads && kVersion == 6) return false;
+    const int warp = thread_index() / 32;
+    float sums[4 * kPairs]{};
+    const float largest = fill_level<kAlwaysFine>(warp, sums);
+    bool fine = kErases;
+    if constexpr (kAdapts) {
+      // A whole warp is more than kAlikePairs.
+      const bool repeats = __any_sync(cuda::kAllLanes, largest > kRepeatEntry ? 1 : 0) != 0;
+      fine = __syncthreads_count(repeats || largest > kAlikeEntry ? 1 : 0) >= kAlikePairs;
+      if (fine) {
+        float unused = 0;
+        decay_keys<true>(problem, unused);
+        __syncthreads();
+        fill_level<true>(warp, sums);
+        __syncthreads();
+      }
+      fetch_next();
+    } else {
+      __syncthreads();
+    }
+    if constexpr (kErases) {
+      if (warp == turn % 4) solve(fine);
+      __syncthreads();
+    }
+    return fine;
+  }
+
+ private:
+  template <bool kFine = kErases>
+  __device__ __forceinline__ void set(int token, int column, float value) {
+    const T high = value;
+    const uint32_t at = Tile::offset(token, column) / 2;
+    reinterpret_cast<T*>(matrices.elements)[at] = high;
+    if (kFine)
+      reinterpret_cast<T*>(lows[kLowMatrices].elements)[at] = value - static_cast<float>(high);
+  }
+
+  // What a token reads of its own write.
+  __device__ __forceinline__ void fill_diagonals() {
+    const auto piece = [](const Tile& tile) {
+      const uint4 words = cuda::load_shared_16(piece_of(tile));
+      return cuda::Chunk<T>{{words.x, words.y, words.z, words.w}};
+    };
+    const cuda::Chunk<T> r = piece(given_readers[0]);
+    float sums[kPairs]{};
+#pragma unroll
+    for (int p = 0; p < kPairs; ++p) {
+      const cuda::Chunk<T> writer = piece(given_writers[p]);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const float weight = kVersion == 6 ? bonus[thread_index() % 8 * 8 + i] : 1.0F;
+        sums[p] = fmaf(r.get(i) * weight, writer.get(i), sums[p]);
+      }
+    }
+    // Of a token's eight lanes, the first four end up with k's sum and the others with b's.
+    const int token = thread_index() / 8, p = thread_index() / 4 % kPairs;
+    cuda::deal_sums<kPairs, 1, 4>(sums);
+    if (thread_index() % (8 / kPairs) == 0) set(token, p * kChunk + token, sums[0]);
+  }
+
+  // Sixteen channels of a level: the upper tokens' r and a as a left operand, or the lower tokens'
+  // k and b as a right one.
+  template <bool kUpper>
+  [[nodiscard]] __device__ __forceinline__ auto level_block(int level, LevelPart part,
+                                                            int channel) const {
+    const int lane = cuda::lane_index(), first = lane / 8 % 2, second = lane / 16;
+    const uint32_t inner = Tile::offset(part.rows[kUpper ? 1 : 0], 8 * (kUpper ? second : first));
+    const auto load = [&](int piece) {
+      const Tile& tile = levels[piece][level][kUpper ? first : second];
+      return cuda::load_matrices<false>(tile.address(0, channel, inner));
+    };
+    if constexpr (kFineLevels) {
+      return FineBlock{load(0), load(1)};
+    } else {
+      return load(0);
+    }
+  }
+
+  // One product has the level's part of every matrix: rows r then a, and columns k then b. It adds
+  // that to `sums`, stores them, and returns the size of the thread's largest entry of Mab.
+  template <bool kFine>
+  __device__ __forceinline__ float fill_level(int level, float (&sums)[4 * kPairs]) {
+    const LevelPart part = level_parts[thread_index()];
+#pragma unroll
+    for (int channel = 0; channel < kWidth; channel += 16) {
+      if constexpr (kVersion == 7) {
+        add_pieces<T>(sums, level_block<true>(level, part, channel),
+                      level_block<false>(level, part, channel));
+      } else {
+        const int lane = cuda::lane_index(), row = (lane & 8) != 0 ? part.rows[1] : part.rows[0];
+        const Block both = cuda::load_matrices<false>(
+            levels[0][level][0].address(0, channel, Tile::offset(row, lane / 16 * 8)));
+        const uint32_t lower[2] = {both.x[0], both.x[2]};
+        cuda::mma<T>(sums, {{both.x[1], 0, both.x[3], 0}}, lower);
+      }
+    }
+    float largest = 0;
+#pragma unroll
+    for (int e = 0; e < 2; ++e) {
+      const int reader = part.entries[e] / kChunk, writer = part.entries[e] % kChunk;
+      if (reader == 0) continue;
+#pragma unroll
+      for (int p = 0; p < kPairs; ++p) {
+        const float of_r = sums[4 * p + e], of_a = sums[4 * p + 2 + e];
+        if (kReads) set<kFine>(reader, p * kChunk + writer, of_r);
+        if (p == 1) largest = fmaxf(largest, fabsf(of_a));
+        if (kVersion == 7)
+          system[reader][(1 - p) * kChunk + writer] = kLowAInLevels ? of_a + of_r : of_a;
+      }
+    }
+    return largest;
+  }
+
+  // Forward substitution in float32, with a lane for each column of Mab and Mak.
+  __device__ __forceinline__ void solve(bool fine) {
+    Square halves[2];  // of the column, though not in a Square's order
+    const auto x = [&](int t) -> float& { return halves[t / 8].x[t % 8]; };
+    x(0) = 0;
+#pragma unroll
+    for (int t = 1; t < kChunk; ++t) {
+      x(t) = system[t][cuda::lane_index()];
+#pragma unroll
+      for (int first = 0; first < t; first += 4) {
+        const float4 four = *reinterpret_cast<const float4*>(&system[t][first]);
+        const float row[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+        for (int j = first; j < first + 4; ++j) {
+          if (j > 0 && j < t) x(t) = fmaf(row[j - first], x(j), x(t));
+        }
+      }
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int lane = cuda::lane_index();
+      const uint32_t at = Tile::offset(lane % kChunk, kInverse + lane / kChunk * kChunk + 8 * half);
+      cuda::store_shared(matrices.address(0, 0, at), rounded<T>(halves[half]).x);
+      if (fine)
+        cuda::store_shared(lows[kLowMatrices].address(0, 0, at),
+                           finely_rounded<T>(halves[half]).low.x);
+    }
+  }
+};
+
+}  // namespace fastattn::recurrence

@@ -1,0 +1,28 @@
+// The kernels of WKV-6 and WKV-7. P is Problem or BackwardProblem.
+#pragma once
+
+#include "core/launch.h"
+#include "recurrence/problem.h"
+
+namespace fastattn::recurrence {
+
+// Accepts every valid call and needs no workspace.
+void run_cpu(const Problem& problem, const Launch& launch);
+void run_cpu(const BackwardProblem& problem, const Launch& launch);
+
+// Token by token, for any type, head size and strides. It is also the fastest for one token.
+template <class P>
+struct Serial {
+  static uint64_t workspace_size(const P& problem);
+  static void launch(const P& problem, const Launch& launch);
+};
+
+// Chunks of tokens on the tensor cores, with long sequences split over the multiprocessors.
+template <class P>
+struct Chunked {
+  static const char* decline(const P& problem);
+  static uint64_t workspace_size(const P& problem);
+  static void launch(const P& problem, const Launch& launch);
+};
+
+}  // namespace fastattn::recurrence

@@ -1,0 +1,133 @@
+// The kernels that RWKV's operations are made of.
+//
+// On Hopper a kernel may start while earlier ones run, and reads weights before it waits for them.
+// So an operation's first kernel lets nothing start until the work before it has ended.
+#pragma once
+
+#include <span>
+
+#include "core/launch.h"
+#include "core/workspace.h"
+#include "rwkv/problem.h"
+
+namespace fastattn::rwkv {
+
+// A tensor that may still be in parts, one for each slice of a product's inputs. Its reader adds
+// them up, always in the same order.
+struct Sums {
+  Tokens tokens;
+  int32_t parts = 1;
+  int64_t part_stride = 0;
+};
+
+// `rows` is [B * T, C].
+inline Tokens as_tokens(const StridedMatrix& rows, int32_t tokens) {
+  return {rows.data, rows.dtype, tokens * rows.row_stride, rows.row_stride, rows.column_stride};
+}
+
+// Whether the tensor, if present, can be accessed 8 channels at a time.
+inline bool has_chunks(const Tokens& x) {
+  return x.data == nullptr ||
+         has_aligned_rows({x.data, x.batch_stride, x.token_stride, 0, x.channel_stride});
+}
+
+inline bool has_chunks(const StridedMatrix& rows, int32_t count) {
+  return rows.offset == 0 && has_chunks({rows.data, rows.dtype, 0, count > 1 ? rows.row_stride : 0,
+                                         rows.column_stride});
+}
+
+// Writes z, the shift state and the mixtures (or with none, z again), and records the first fault.
+void launch_shift(const Shift& shift, std::span<const StridedMatrix> mixed, const Launch& launch);
+
+struct WkvStage {
+  Batch batch;
+  Recurrence recurrence;
+  Sums k, v;
+  Sums gate = {};                // optional: y is multiplied by its sigmoid
+  Tokens y = {};                 // optional
+  float* checkpoints = nullptr;  // optional: [B][ceil(T / kCheckpointTokens)][3][C]
+  bool first = true;             // the operation's first kernel, which records the fault
+};
+inline constexpr int kCheckpointTokens = 8;  // a checkpoint is the state before so many
+
+void launch_wkv(const WkvStage& stage, const Launch& launch);
+
+// out = scale * (base + sigmoid(gate) * value), or with `squares` relu(value)^2.
+struct Pointwise {
+  Batch batch;
+  int32_t channels;
+  Tokens out;
+  Sums value;
+  Tokens base = {};  // optional
+  Sums gate = {};    // optional
+  float scale = 1;
+  bool squares = false;
+};
+
+void launch_pointwise(const Pointwise& stage, const Launch& launch);
+
+// Converts weights, quantised or not, to `destination`'s type. It is contiguous along the same axis
+// as is_input_major() says, with aligned rows.
+void launch_expand(const Weight& weight, const StridedMatrix& destination, void* stream);
+
+// Whether neighbouring inputs are closer in memory than neighbouring outputs.
+FASTATTN_PORTABLE bool is_input_major(const Weight& weight) {
+  return weight.matrix.row_stride == 1 || (weight.matrix.column_stride != 1 &&
+                                           weight.matrix.row_stride < weight.matrix.column_stride);
+}
+
+// Multiprocessors. The count is fixed, so that a backend's sums have one order on every card.
+inline constexpr int kWave = kH100Multiprocessors;
+
+// x . W for a few rows.
+struct SkinnyProduct {
+  StridedMatrix x;
+  Weight weight;
+  float* parts;  // [slices][rows][pitch]
+  int32_t pitch;
+};
+inline constexpr int kMostSkinnyRows = 32, kSmallestSlice = 128;
+
+bool suits_skinny(const StridedMatrix& x, const Weight& weight, int32_t rows);
+// Runs up to three in one launch, and returns the inputs in a slice.
+int32_t launch_skinny(std::span<const SkinnyProduct> products, int32_t rows, bool first,
+                      const Launch& launch);
+
+// x . W for uint8 weights, which is the value of `finish`, in a single kernel.
+struct FinishedProduct {
+  StridedMatrix x;
+  Weight weight;
+  Pointwise finish;
+  bool first;  // as for launch_skinny()
+};
+
+// Hopper only.
+bool suits_one_row(const StridedMatrix& x, const Weight& weight);
+void launch_one_row(const FinishedProduct& product, const Launch& launch);
+
+bool suits_few_rows(const StridedMatrix& x, const Weight& weight, int32_t rows);
+void launch_few_rows(const FinishedProduct& product, const Launch& launch);
+
+// The GPU's RWKV operations. Each accepts every valid call.
+
+// One function both lays out an operation's workspace and launches its kernels. Without a launch it
+// only measures.
+struct Run {
+  const Launch* launch;
+  fastattn_backend backend;
+  WorkspaceCutter cutter{launch != nullptr ? launch->workspace : nullptr};
+
+  // Whether tensor cores and cuBLAS may be used.
+  [[nodiscard]] bool tuned() const { return backend >= FASTATTN_BACKEND_SM80; }
+};
+
+void run_gpu(const WkvProblem& problem, Run& run);
+void run_gpu(const WkvBackwardProblem& problem, Run& run);
+void run_gpu(const QuantizeProblem& problem, Run& run);
+void run_gpu(const Mm8Problem& problem, Run& run);
+void run_gpu(const GemmProblem& problem, Run& run);
+void run_gpu(const AttProblem& problem, Run& run);
+void run_gpu(const FfnProblem& problem, Run& run);
+void run_gpu(const HeadProblem& problem, Run& run);
+
+}  // namespace fastattn::rwkv

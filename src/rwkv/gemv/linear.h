@@ -1,0 +1,29 @@
+// Products of activations and weights, by whichever kernel suits each.
+#pragma once
+
+#include <array>
+#include <initializer_list>
+
+#include "rwkv/cuda.h"
+
+namespace fastattn::rwkv {
+
+// A buffer of aligned rows.
+StridedMatrix take_rows(Run& run, fastattn_dtype dtype, int64_t rows, int32_t columns);
+
+struct Linear {
+  StridedMatrix x;  // [B * T, inputs]
+  const Weight& weight;
+};
+
+// Up to three products that do not depend on each other. Their results are float32.
+std::array<Sums, 3> multiply(Run& run, const Batch& batch, std::initializer_list<Linear> linears);
+
+// y = x . W, or y += x . W. `first`: nothing of the operation has been launched yet.
+void multiply_into(Run& run, int32_t rows, const Linear& linear, const StridedMatrix& y,
+                   bool accumulate, bool first);
+
+// Runs `finish` with the product as its value.
+void multiply_and_finish(Run& run, const Linear& linear, const Pointwise& finish);
+
+}  // namespace fastattn::rwkv

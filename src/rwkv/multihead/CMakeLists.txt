@@ -1,5 +1,0 @@
-target_sources(fastattn PRIVATE api.cpp check.cpp)
-add_subdirectory(cpu)
-if(FASTATTN_HAS_CUDA)
-  add_subdirectory(cuda)
-endif()

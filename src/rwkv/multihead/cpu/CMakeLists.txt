@@ -1,1 +1,0 @@
-target_sources(fastattn PRIVATE head.cpp members.cpp recurrence.cpp)

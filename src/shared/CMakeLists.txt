@@ -1,0 +1,5 @@
+fastattn_add_sources(
+  HOST
+    dropout.cpp
+  CUDA
+    matmul.cu prepare.cu schedule.cpp)

@@ -1,1 +1,0 @@
-target_sources(fastattn PRIVATE backward.cpp forward.cpp piece_bytes.cpp)

@@ -1,1 +1,0 @@
-target_sources(fastattn_cuda PRIVATE backward.cu forward.cu)

@@ -1,1 +1,0 @@
-target_sources(fastattn PRIVATE products.cpp)

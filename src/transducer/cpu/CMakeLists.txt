@@ -1,1 +1,0 @@
-target_sources(fastattn PRIVATE fused.cpp joint.cpp lattice.cpp loss.cpp nodes.cpp)
