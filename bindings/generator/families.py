@@ -1,20 +1,11 @@
 """What the C declarations mean to a typed binding: each family's calls, and their fields' roles.
 
-C does not say which tensors a call writes, so that is read from the headers' comments. Rust's
-safety rests on it: a tensor taken for an input may be a view of immutable memory. A tensor, or a
-pointer to a struct of tensors, is written if
-
-- the comment beside it or above its paragraph starts with "output" or "input and output", perhaps
-  after "optional";
-- it has no comment, and follows a field whose comment says "outputs" or "the next";
-- its name ends in _out, outside a backward call; or
-- it is the first tensor of a call that takes no plan.
-
+A call writes the tensors, and the pointers to structs of tensors, that are marked FASTATTN_OUT.
+Rust's safety rests on that: a tensor taken for an input may be a view of immutable memory.
 A tensor passed straight to a call is taken to be written.
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
@@ -124,16 +115,13 @@ def _call(family: Family, function: Function, interface: Interface) -> Call:
         members = family.structs.get(declared.name)
         if members is None or not call.writes:
             continue
-        if not call.takes("fastattn_plan"):
-            first = next(i for i, member in enumerate(members) if member.role is Role.TENSOR)
-            members[first] = replace(members[first], written=True)
         if not any(member.written and member.role is not Role.MEMORY for member in members):
-            raise HeaderError(f"no comment in {declared.name} starts with 'output'")
+            raise HeaderError(f"no field of {declared.name} is marked FASTATTN_OUT")
     return call
 
 
 def _members(struct: Struct, interface: Interface) -> list[Member]:
-    written, fields = set(_written(struct)), struct.fields[struct.grows :]
+    fields = struct.fields[struct.grows :]
     named = {item.name: item for item in fields}
     members: list[Member] = []
     grouped: set[Field] = set()
@@ -151,8 +139,9 @@ def _members(struct: Struct, interface: Interface) -> list[Member]:
         elif not item.name.startswith("reserved"):
             if not (role := _role(item, interface)):
                 raise HeaderError(f"no binding knows how to fill {struct.name}.{item.name}")
-            holds_tensors = role in (Role.TENSOR, Role.POINTER)
-            members.append(Member(item.name, role, (item,), holds_tensors and item.name in written))
+            if item.written and role not in (Role.TENSOR, Role.POINTER):
+                raise HeaderError(f"{struct.name}.{item.name} is FASTATTN_OUT, but holds no tensor")
+            members.append(Member(item.name, role, (item,), item.written))
     return [member for member in members if member.fields[0] not in grouped]
 
 
@@ -178,17 +167,3 @@ def _is_flag(item: Field, interface: Interface) -> bool:
     return item.type.name == "int32_t" and any(
         re.match(r"0 or 1\b|1:", source.comment or source.heading) for source in sources
     )
-
-
-def _written(struct: Struct) -> Iterator[str]:
-    def says_output(text: str) -> bool:
-        return bool(re.match(r"(optional:? )?(input and )?outputs?\b", text, flags=re.IGNORECASE))
-
-    continues = False
-    for item in struct.fields:
-        if item.comment:
-            plural = re.search(r"outputs|the next", item.comment, flags=re.IGNORECASE)
-            continues = says_output(item.comment) and bool(plural)
-        is_state = item.name.endswith("_out") and "backward" not in struct.name
-        if continues or is_state or says_output(item.comment) or says_output(item.heading):
-            yield item.name

@@ -34,6 +34,7 @@ class Field:
     count: int | None  # an array's extent
     offset: int
     size: int
+    written: bool = False  # marked FASTATTN_OUT
     comment: str = ""  # the one beside the field
     heading: str = ""  # the one above the field's paragraph
 

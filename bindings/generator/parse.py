@@ -136,13 +136,16 @@ def _size_and_alignment(declared: Type, interface: Interface) -> tuple[int, int]
 def _struct(name: str, body: str, interface: Interface) -> Struct:
     fields, offset, widest = [], 0, 1
     for item in _split(body, ";"):
-        declaration, bracket, extent = item.removesuffix("]").partition("[")
+        unmarked = item.removeprefix("FASTATTN_OUT ")
+        declaration, bracket, extent = unmarked.removesuffix("]").partition("[")
         field_name, declared = _declaration(declaration, interface)
         count = _integer(extent, interface) if bracket else None
         size, alignment = _size_and_alignment(declared, interface)
         if offset % alignment:
             raise HeaderError(f"{name} has implicit padding before {field_name}")
-        fields.append(Field(field_name, declared, count, offset, size * (count or 1)))
+        fields.append(
+            Field(field_name, declared, count, offset, size * (count or 1), unmarked != item)
+        )
         offset += fields[-1].size
         widest = max(widest, alignment)
     if offset % widest:

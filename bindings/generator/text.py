@@ -32,4 +32,6 @@ def description(member: Member, marker: str) -> list[str]:
         parts = [": ".join(filter(None, (item.name, item.comment))) for item in member.fields[1:]]
         default = f" If absent, {text.removeprefix('0: ')}." if text.startswith("0: ") else ""
         text = "; ".join(parts) + "." + default
+    if first.written and "output" not in text.lower():
+        text = ": ".join(filter(None, ("output", text)))
     return textwrap.wrap(text, _WIDTH, initial_indent=marker, subsequent_indent=marker)

@@ -53,11 +53,11 @@ FASTATTN_API fastattn_status fastattn_attention_plan_create(fastattn_context con
 typedef struct fastattn_attention_forward_args {
   uint64_t struct_size;
 
-  fastattn_tensor q;   /* [B, Sq, H, D], or ragged [Tq, H, D] */
-  fastattn_tensor k;   /* [B, Sk, Hkv, D], or ragged [Tk, Hkv, D] */
-  fastattn_tensor v;   /* as k */
-  fastattn_tensor out; /* output, as q */
-  fastattn_tensor lse; /* output, FLOAT32 [B, H, Sq] or ragged [H, Tq]; only backward needs it */
+  fastattn_tensor q;                /* [B, Sq, H, D], or ragged [Tq, H, D] */
+  fastattn_tensor k;                /* [B, Sk, Hkv, D], or ragged [Tk, Hkv, D] */
+  fastattn_tensor v;                /* as k */
+  FASTATTN_OUT fastattn_tensor out; /* as q */
+  FASTATTN_OUT fastattn_tensor lse; /* FLOAT32 [B, H, Sq] or ragged [H, Tq], for backward */
 
   /* Ragged only, and required: INT32 [B + 1]. Sequence b is rows offsets[b] to offsets[b + 1].
    * Offsets that decrease or leave the tensor are a fault. */
@@ -108,16 +108,16 @@ typedef struct fastattn_attention_backward_args {
    * workspace is ignored. */
   const fastattn_attention_forward_args* forward;
 
-  fastattn_tensor dout; /* as out */
-  fastattn_tensor dq;   /* output, as q; overwritten, as are dk and dv */
-  fastattn_tensor dk;   /* output, as k */
-  fastattn_tensor dv;   /* output, as v */
+  fastattn_tensor dout;            /* as out */
+  FASTATTN_OUT fastattn_tensor dq; /* as q; overwritten, as are dk and dv */
+  FASTATTN_OUT fastattn_tensor dk; /* as k */
+  FASTATTN_OUT fastattn_tensor dv; /* as v */
 
   fastattn_tensor dlse; /* optional: the gradient of lse, as lse */
   /* Optional output: bias's shape, and q's type or FLOAT32. It is summed over axes of extent 1. */
-  fastattn_tensor dbias;
+  FASTATTN_OUT fastattn_tensor dbias;
   /* Optional output, as sinks. Rows outside every sequence add nothing to it. */
-  fastattn_tensor dsinks;
+  FASTATTN_OUT fastattn_tensor dsinks;
 
   /* 1: the same call on the same kind of device gives the same bits. With 0, on the sm80 and sm90
    * backends, the order of dq's sums and so its last bit may vary. */
@@ -144,13 +144,13 @@ FASTATTN_API fastattn_status fastattn_attention_backward_kernel_name(
  * each out has any of the three types, so that a running result can stay in FLOAT32. */
 typedef struct fastattn_attention_merge_args {
   uint64_t struct_size;
-  fastattn_tensor out_a; /* [B, Sq, H, D], or ragged [Tq, H, D] */
-  fastattn_tensor lse_a; /* FLOAT32 [B, H, Sq], or ragged [H, Tq] */
-  fastattn_tensor out_b; /* shaped as out_a */
-  fastattn_tensor lse_b; /* as lse_a */
-  fastattn_tensor out;   /* output, shaped as out_a; may be the same view as out_a */
-  fastattn_tensor lse;   /* optional output, as lse_a; may be the same view as lse_a */
-  void* workspace;       /* optional: see core.h */
+  fastattn_tensor out_a;            /* [B, Sq, H, D], or ragged [Tq, H, D] */
+  fastattn_tensor lse_a;            /* FLOAT32 [B, H, Sq], or ragged [H, Tq] */
+  fastattn_tensor out_b;            /* shaped as out_a */
+  fastattn_tensor lse_b;            /* as lse_a */
+  FASTATTN_OUT fastattn_tensor out; /* shaped as out_a; may be the same view as out_a */
+  FASTATTN_OUT fastattn_tensor lse; /* optional, as lse_a; may be the same view as lse_a */
+  void* workspace;                  /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_attention_merge_args;
 
@@ -165,12 +165,12 @@ typedef struct fastattn_attention_merge_backward_args {
   uint64_t struct_size;
   /* The forward call, which was not in place. Its out, lse and workspace are ignored. */
   const fastattn_attention_merge_args* forward;
-  fastattn_tensor dout;   /* shaped as out_a, of any of the three types */
-  fastattn_tensor dlse;   /* optional, as lse_a */
-  fastattn_tensor dout_a; /* output, as out_a; the next three likewise */
-  fastattn_tensor dlse_a;
-  fastattn_tensor dout_b;
-  fastattn_tensor dlse_b;
+  fastattn_tensor dout;                /* shaped as out_a, of any of the three types */
+  fastattn_tensor dlse;                /* optional, as lse_a */
+  FASTATTN_OUT fastattn_tensor dout_a; /* as out_a; the next three likewise */
+  FASTATTN_OUT fastattn_tensor dlse_a;
+  FASTATTN_OUT fastattn_tensor dout_b;
+  FASTATTN_OUT fastattn_tensor dlse_b;
   void* workspace; /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_attention_merge_backward_args;
@@ -192,11 +192,11 @@ FASTATTN_API fastattn_status fastattn_attention_merge_backward_kernel_name(
 typedef struct fastattn_attention_paged_args {
   uint64_t struct_size;
 
-  fastattn_tensor q;       /* [B, Sq, H, D], or ragged [Tq, H, D] */
-  fastattn_tensor k_cache; /* [pages, page_size, Hkv, D], with page_size from 1 up */
-  fastattn_tensor v_cache; /* as k_cache */
-  fastattn_tensor out;     /* output, as q */
-  fastattn_tensor lse;     /* optional output, FLOAT32 [B, H, Sq] or ragged [H, Tq] */
+  fastattn_tensor q;                /* [B, Sq, H, D], or ragged [Tq, H, D] */
+  fastattn_tensor k_cache;          /* [pages, page_size, Hkv, D], with page_size from 1 up */
+  fastattn_tensor v_cache;          /* as k_cache */
+  FASTATTN_OUT fastattn_tensor out; /* as q */
+  FASTATTN_OUT fastattn_tensor lse; /* optional, FLOAT32 [B, H, Sq] or ragged [H, Tq] */
 
   fastattn_tensor page_table; /* INT32 [B, max_pages] */
   /* INT32 [B], counting this call's tokens. One below 0 or above max_pages * page_size is a
@@ -233,12 +233,12 @@ FASTATTN_API fastattn_status fastattn_attention_paged_kernel_name(
  * last is written, whole. */
 typedef struct fastattn_attention_cache_append_args {
   uint64_t struct_size;
-  fastattn_tensor k;       /* [T, Hkv, D] */
-  fastattn_tensor v;       /* as k */
-  fastattn_tensor k_cache; /* input and output: [pages, page_size, Hkv, D] */
-  fastattn_tensor v_cache; /* input and output, as k_cache */
-  fastattn_tensor slots;   /* INT32 or INT64 [T] */
-  void* workspace;         /* optional: see core.h */
+  fastattn_tensor k;                    /* [T, Hkv, D] */
+  fastattn_tensor v;                    /* as k */
+  FASTATTN_OUT fastattn_tensor k_cache; /* input and output: [pages, page_size, Hkv, D] */
+  FASTATTN_OUT fastattn_tensor v_cache; /* input and output, as k_cache */
+  fastattn_tensor slots;                /* INT32 or INT64 [T] */
+  void* workspace;                      /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_attention_cache_append_args;
 
@@ -254,7 +254,7 @@ typedef struct fastattn_attention_dropout_mask_args {
 
   /* Output: BOOL or UINT8 [B, H, Sq, Sk], 1 for kept and 0 for dropped. For a ragged batch the
    * last two axes are positions within a sequence. No element depends on the extents. */
-  fastattn_tensor mask;
+  FASTATTN_OUT fastattn_tensor mask;
   double dropout_p;
   fastattn_rng rng;
 } fastattn_attention_dropout_mask_args;

@@ -36,7 +36,7 @@ extern "C" {
 
 typedef struct fastattn_blocksparse_pattern_local_args {
   uint64_t struct_size;
-  fastattn_tensor layout;
+  FASTATTN_OUT fastattn_tensor layout;
   int32_t causal;
   int32_t window; /* at least 0 */
 } fastattn_blocksparse_pattern_local_args;
@@ -47,7 +47,7 @@ fastattn_blocksparse_pattern_local(const fastattn_blocksparse_pattern_local_args
 
 typedef struct fastattn_blocksparse_pattern_strided_args {
   uint64_t struct_size;
-  fastattn_tensor layout;
+  FASTATTN_OUT fastattn_tensor layout;
   int32_t causal;
   int32_t window;   /* at least 0 */
   int32_t stride;   /* at least 1 */
@@ -60,7 +60,7 @@ fastattn_blocksparse_pattern_strided(const fastattn_blocksparse_pattern_strided_
 
 typedef struct fastattn_blocksparse_pattern_fixed_args {
   uint64_t struct_size;
-  fastattn_tensor layout;
+  FASTATTN_OUT fastattn_tensor layout;
   int32_t causal;
   int32_t window;  /* W, at least 1 */
   int32_t globals; /* G, from 0 to W */
@@ -73,7 +73,7 @@ fastattn_blocksparse_pattern_fixed(const fastattn_blocksparse_pattern_fixed_args
 
 typedef struct fastattn_blocksparse_pattern_longformer_args {
   uint64_t struct_size;
-  fastattn_tensor layout;
+  FASTATTN_OUT fastattn_tensor layout;
   fastattn_tensor global_blocks; /* optional: INT32 [n] in host memory, each below max(nq, nk) */
   int32_t causal;
   int32_t window; /* at least 0 */
@@ -85,7 +85,7 @@ fastattn_blocksparse_pattern_longformer(const fastattn_blocksparse_pattern_longf
 
 typedef struct fastattn_blocksparse_pattern_bigbird_args {
   uint64_t struct_size;
-  fastattn_tensor layout;
+  FASTATTN_OUT fastattn_tensor layout;
   fastattn_tensor global_blocks; /* as for Longformer */
   int32_t causal;
   int32_t window;        /* at least 0 */
@@ -135,10 +135,10 @@ fastattn_blocksparse_plan_coordinates(fastattn_plan plan, const fastattn_tensor*
 /* w = a . b^T on the present blocks. */
 typedef struct fastattn_blocksparse_nt_args {
   uint64_t struct_size;
-  fastattn_tensor a; /* dense, of queries */
-  fastattn_tensor b; /* dense, of keys */
-  fastattn_tensor w; /* output, sparse */
-  void* workspace;   /* optional: see core.h */
+  fastattn_tensor a;              /* dense, of queries */
+  fastattn_tensor b;              /* dense, of keys */
+  FASTATTN_OUT fastattn_tensor w; /* sparse */
+  void* workspace;                /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_blocksparse_nt_args;
 
@@ -152,10 +152,10 @@ FASTATTN_API fastattn_status fastattn_blocksparse_nt_kernel_name(
 /* c = w . b, with zeros for an empty row of blocks. */
 typedef struct fastattn_blocksparse_nn_args {
   uint64_t struct_size;
-  fastattn_tensor w; /* sparse */
-  fastattn_tensor b; /* dense, of keys */
-  fastattn_tensor c; /* output, dense, of queries */
-  void* workspace;   /* optional: see core.h */
+  fastattn_tensor w;              /* sparse */
+  fastattn_tensor b;              /* dense, of keys */
+  FASTATTN_OUT fastattn_tensor c; /* dense, of queries */
+  void* workspace;                /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_blocksparse_nn_args;
 
@@ -169,10 +169,10 @@ FASTATTN_API fastattn_status fastattn_blocksparse_nn_kernel_name(
 /* c = w^T . b, with zeros for an empty column of blocks. */
 typedef struct fastattn_blocksparse_tn_args {
   uint64_t struct_size;
-  fastattn_tensor w; /* sparse */
-  fastattn_tensor b; /* dense, of queries */
-  fastattn_tensor c; /* output, dense, of keys */
-  void* workspace;   /* optional: see core.h */
+  fastattn_tensor w;              /* sparse */
+  fastattn_tensor b;              /* dense, of queries */
+  FASTATTN_OUT fastattn_tensor c; /* dense, of keys */
+  void* workspace;                /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_blocksparse_tn_args;
 
@@ -189,13 +189,13 @@ FASTATTN_API fastattn_status fastattn_blocksparse_tn_kernel_name(
  * with none. Rows have any length. */
 typedef struct fastattn_blocksparse_softmax_forward_args {
   uint64_t struct_size;
-  fastattn_tensor x;    /* sparse */
-  fastattn_tensor y;    /* output, sparse, of any of the types; may be the same view as x */
-  fastattn_tensor mask; /* optional bit mask */
-  int32_t has_scale;    /* 0: the scale is 1 */
-  int32_t reserved;     /* zero */
-  double scale;         /* any finite value */
-  void* workspace;      /* optional: see core.h */
+  fastattn_tensor x;              /* sparse */
+  FASTATTN_OUT fastattn_tensor y; /* sparse, of any of the types; may be the same view as x */
+  fastattn_tensor mask;           /* optional bit mask */
+  int32_t has_scale;              /* 0: the scale is 1 */
+  int32_t reserved;               /* zero */
+  double scale;                   /* any finite value */
+  void* workspace;                /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_blocksparse_softmax_forward_args;
 
@@ -210,11 +210,11 @@ FASTATTN_API fastattn_status fastattn_blocksparse_softmax_forward_kernel_name(
 /* dx = scale * y * (dy - sum(dy * y)). Where y is 0, dy is ignored and dx is 0. */
 typedef struct fastattn_blocksparse_softmax_backward_args {
   uint64_t struct_size;
-  fastattn_tensor y;  /* sparse */
-  fastattn_tensor dy; /* as y */
-  fastattn_tensor dx; /* output, sparse, of any of the types; may be the same view as dy */
-  int32_t has_scale;  /* as in forward */
-  int32_t reserved;   /* zero */
+  fastattn_tensor y;               /* sparse */
+  fastattn_tensor dy;              /* as y */
+  FASTATTN_OUT fastattn_tensor dx; /* sparse, of any of the types; may be the same view as dy */
+  int32_t has_scale;               /* as in forward */
+  int32_t reserved;                /* zero */
   double scale;
   void* workspace; /* optional: see core.h */
   uint64_t workspace_bytes;
@@ -233,7 +233,7 @@ typedef struct fastattn_blocksparse_prefix_mask_args {
   uint64_t struct_size;
   fastattn_tensor mask; /* optional bit mask; absent, everything is visible */
   /* Output: a bit mask, with H heads if `mask` or the layout has; may be the same view as `mask` */
-  fastattn_tensor out;
+  FASTATTN_OUT fastattn_tensor out;
   int64_t prefix;  /* from 0 to nk * s */
   void* workspace; /* optional: see core.h */
   uint64_t workspace_bytes;
@@ -255,13 +255,13 @@ FASTATTN_API fastattn_status fastattn_blocksparse_prefix_mask_kernel_name(
 
 typedef struct fastattn_blocksparse_attention_forward_args {
   uint64_t struct_size;
-  fastattn_tensor q;    /* [B, Sq, H, D], with D from 1 to 256 */
-  fastattn_tensor k;    /* [B, Sk, Hkv, D], of q's type */
-  fastattn_tensor v;    /* as k */
-  fastattn_tensor out;  /* output, as q */
-  fastattn_tensor lse;  /* output, FLOAT32 [B, H, Sq]; only backward needs it */
-  fastattn_tensor mask; /* optional bit mask */
-  int32_t causal;       /* 0 or 1 */
+  fastattn_tensor q;                /* [B, Sq, H, D], with D from 1 to 256 */
+  fastattn_tensor k;                /* [B, Sk, Hkv, D], of q's type */
+  fastattn_tensor v;                /* as k */
+  FASTATTN_OUT fastattn_tensor out; /* as q */
+  FASTATTN_OUT fastattn_tensor lse; /* FLOAT32 [B, H, Sq]; only backward needs it */
+  fastattn_tensor mask;             /* optional bit mask */
+  int32_t causal;                   /* 0 or 1 */
   fastattn_diagonal diagonal;
   int32_t has_scale; /* 0: the scale is 1 / sqrt(D) */
   int32_t reserved;  /* zero */
@@ -286,11 +286,11 @@ typedef struct fastattn_blocksparse_attention_backward_args {
   /* The forward call, with the same random numbers. Here its out and lse are inputs, and its
    * workspace is ignored. */
   const fastattn_blocksparse_attention_forward_args* forward;
-  fastattn_tensor dout; /* as out */
-  fastattn_tensor dq;   /* output, as q */
-  fastattn_tensor dk;   /* output, as k */
-  fastattn_tensor dv;   /* output, as v */
-  void* workspace;      /* optional: see core.h */
+  fastattn_tensor dout;            /* as out */
+  FASTATTN_OUT fastattn_tensor dq; /* as q */
+  FASTATTN_OUT fastattn_tensor dk; /* as k */
+  FASTATTN_OUT fastattn_tensor dv; /* as v */
+  void* workspace;                 /* optional: see core.h */
   uint64_t workspace_bytes;
   int32_t deterministic; /* as in attention.h */
   int32_t reserved;      /* zero */

@@ -28,6 +28,9 @@
 #define FASTATTN_API
 #endif
 
+/* Marks a tensor that its call writes, or a pointer to a struct of those. */
+#define FASTATTN_OUT
+
 #define FASTATTN_VERSION_MAJOR 1
 #define FASTATTN_VERSION_MINOR 0
 #define FASTATTN_VERSION_PATCH 0

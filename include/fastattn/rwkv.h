@@ -49,17 +49,17 @@ FASTATTN_API fastattn_status fastattn_rwkv_plan_create(fastattn_context context,
 
 typedef struct fastattn_rwkv_wkv4_forward_args {
   uint64_t struct_size;
-  fastattn_tensor w;  /* FLOAT32 [C]: -exp(time_decay) */
-  fastattn_tensor u;  /* FLOAT32 [C]: time_first */
-  fastattn_tensor k;  /* [B, T, C] */
-  fastattn_tensor v;  /* as k */
-  fastattn_tensor y;  /* output, as k */
-  fastattn_tensor aa; /* optional, with bb and pp: the state before */
+  fastattn_tensor w;              /* FLOAT32 [C]: -exp(time_decay) */
+  fastattn_tensor u;              /* FLOAT32 [C]: time_first */
+  fastattn_tensor k;              /* [B, T, C] */
+  fastattn_tensor v;              /* as k */
+  FASTATTN_OUT fastattn_tensor y; /* as k */
+  fastattn_tensor aa;             /* optional, with bb and pp: the state before */
   fastattn_tensor bb;
   fastattn_tensor pp;
-  fastattn_tensor aa_out; /* optional outputs: the state after; with slots, pools [S, C] */
-  fastattn_tensor bb_out;
-  fastattn_tensor pp_out;
+  FASTATTN_OUT fastattn_tensor aa_out; /* optional: the state after; with slots, pools [S, C] */
+  FASTATTN_OUT fastattn_tensor bb_out;
+  FASTATTN_OUT fastattn_tensor pp_out;
   fastattn_tensor lengths; /* optional: INT32 [B] */
   fastattn_tensor slots;   /* optional: INT32 [B] */
   void* workspace;         /* optional: see core.h */
@@ -80,13 +80,13 @@ typedef struct fastattn_rwkv_wkv4_backward_args {
   fastattn_tensor daa_out; /* optional: the gradient of the state that forward gave */
   fastattn_tensor dbb_out;
   fastattn_tensor dpp_out;
-  fastattn_tensor dw;  /* output: FLOAT32 [C], summed over the batch; NaN after any fault */
-  fastattn_tensor du;  /* output, as dw */
-  fastattn_tensor dk;  /* output, as k */
-  fastattn_tensor dv;  /* output, as k */
-  fastattn_tensor daa; /* optional outputs, as aa; each may be the same view as its _out */
-  fastattn_tensor dbb;
-  fastattn_tensor dpp;
+  FASTATTN_OUT fastattn_tensor dw;  /* FLOAT32 [C], summed over the batch; NaN after any fault */
+  FASTATTN_OUT fastattn_tensor du;  /* as dw */
+  FASTATTN_OUT fastattn_tensor dk;  /* as k */
+  FASTATTN_OUT fastattn_tensor dv;  /* as k */
+  FASTATTN_OUT fastattn_tensor daa; /* optional, as aa; each may be the same view as its _out */
+  FASTATTN_OUT fastattn_tensor dbb;
+  FASTATTN_OUT fastattn_tensor dpp;
   void* workspace; /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_wkv4_backward_args;
@@ -115,18 +115,18 @@ FASTATTN_API fastattn_status fastattn_rwkv_wkv4_backward_kernel_name(
 
 typedef struct fastattn_rwkv_wkv6_forward_args {
   uint64_t struct_size;
-  fastattn_tensor r;         /* [B, T, H, N] or [T, H, N] */
-  fastattn_tensor k;         /* as r */
-  fastattn_tensor v;         /* as r */
-  fastattn_tensor log_decay; /* r's shape, or [H, N] for WKV-5: the plan's type or FLOAT32 */
-  fastattn_tensor u;         /* [H, N]: the plan's type or FLOAT32 */
-  fastattn_tensor y;         /* output, as r */
-  fastattn_tensor state;     /* optional: FLOAT32 [B, H, N, N] */
-  fastattn_tensor state_out; /* optional output, as state; with slots, the pool [S, H, N, N] */
-  fastattn_tensor offsets;   /* ragged only, and required: INT32 [B + 1] */
-  fastattn_tensor lengths;   /* optional, padded only: INT32 [B] */
-  fastattn_tensor slots;     /* optional: INT32 [B] */
-  void* workspace;           /* optional: see core.h */
+  fastattn_tensor r;              /* [B, T, H, N] or [T, H, N] */
+  fastattn_tensor k;              /* as r */
+  fastattn_tensor v;              /* as r */
+  fastattn_tensor log_decay;      /* r's shape, or [H, N] for WKV-5: the plan's type or FLOAT32 */
+  fastattn_tensor u;              /* [H, N]: the plan's type or FLOAT32 */
+  FASTATTN_OUT fastattn_tensor y; /* as r */
+  fastattn_tensor state;          /* optional: FLOAT32 [B, H, N, N] */
+  FASTATTN_OUT fastattn_tensor state_out; /* optional, as state; with slots, a pool [S, H, N, N] */
+  fastattn_tensor offsets;                /* ragged only, and required: INT32 [B + 1] */
+  fastattn_tensor lengths;                /* optional, padded only: INT32 [B] */
+  fastattn_tensor slots;                  /* optional: INT32 [B] */
+  void* workspace;                        /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_wkv6_forward_args;
 
@@ -140,15 +140,15 @@ FASTATTN_API fastattn_status fastattn_rwkv_wkv6_forward_kernel_name(
 typedef struct fastattn_rwkv_wkv6_backward_args {
   uint64_t struct_size;
   const fastattn_rwkv_wkv6_forward_args* forward;
-  fastattn_tensor dy;         /* as r */
-  fastattn_tensor dstate_out; /* optional: the gradient of the state that forward gave */
-  fastattn_tensor dr;         /* output, as r */
-  fastattn_tensor dk;         /* output, as r */
-  fastattn_tensor dv;         /* output, as r */
-  fastattn_tensor dlog_decay; /* output, as log_decay; [H, N] is summed as du is */
-  fastattn_tensor du;         /* output, as u: summed over the batch, and NaN after any fault */
-  fastattn_tensor dstate;     /* optional output, as state; may be the same view as dstate_out */
-  void* workspace;            /* optional: see core.h */
+  fastattn_tensor dy;              /* as r */
+  fastattn_tensor dstate_out;      /* optional: the gradient of the state that forward gave */
+  FASTATTN_OUT fastattn_tensor dr; /* as r */
+  FASTATTN_OUT fastattn_tensor dk; /* as r */
+  FASTATTN_OUT fastattn_tensor dv; /* as r */
+  FASTATTN_OUT fastattn_tensor dlog_decay; /* as log_decay; [H, N] is summed as du is */
+  FASTATTN_OUT fastattn_tensor du;     /* as u: summed over the batch, and NaN after any fault */
+  FASTATTN_OUT fastattn_tensor dstate; /* optional, as state; may be the same view as dstate_out */
+  void* workspace;                     /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_wkv6_backward_args;
 
@@ -161,19 +161,19 @@ FASTATTN_API fastattn_status fastattn_rwkv_wkv6_backward_kernel_name(
 
 typedef struct fastattn_rwkv_wkv7_forward_args {
   uint64_t struct_size;
-  fastattn_tensor r;         /* [B, T, H, N] or [T, H, N] */
-  fastattn_tensor k;         /* as r */
-  fastattn_tensor v;         /* as r */
-  fastattn_tensor log_decay; /* r's shape: the plan's type or FLOAT32 */
-  fastattn_tensor a;         /* as r */
-  fastattn_tensor b;         /* as r */
-  fastattn_tensor y;         /* output, as r */
-  fastattn_tensor state;     /* optional: FLOAT32 [B, H, N, N] */
-  fastattn_tensor state_out; /* optional output, as state; with slots, the pool [S, H, N, N] */
-  fastattn_tensor offsets;   /* ragged only, and required: INT32 [B + 1] */
-  fastattn_tensor lengths;   /* optional, padded only: INT32 [B] */
-  fastattn_tensor slots;     /* optional: INT32 [B] */
-  void* workspace;           /* optional: see core.h */
+  fastattn_tensor r;                      /* [B, T, H, N] or [T, H, N] */
+  fastattn_tensor k;                      /* as r */
+  fastattn_tensor v;                      /* as r */
+  fastattn_tensor log_decay;              /* r's shape: the plan's type or FLOAT32 */
+  fastattn_tensor a;                      /* as r */
+  fastattn_tensor b;                      /* as r */
+  FASTATTN_OUT fastattn_tensor y;         /* as r */
+  fastattn_tensor state;                  /* optional: FLOAT32 [B, H, N, N] */
+  FASTATTN_OUT fastattn_tensor state_out; /* optional, as state; with slots, a pool [S, H, N, N] */
+  fastattn_tensor offsets;                /* ragged only, and required: INT32 [B + 1] */
+  fastattn_tensor lengths;                /* optional, padded only: INT32 [B] */
+  fastattn_tensor slots;                  /* optional: INT32 [B] */
+  void* workspace;                        /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_wkv7_forward_args;
 
@@ -187,16 +187,16 @@ FASTATTN_API fastattn_status fastattn_rwkv_wkv7_forward_kernel_name(
 typedef struct fastattn_rwkv_wkv7_backward_args {
   uint64_t struct_size;
   const fastattn_rwkv_wkv7_forward_args* forward;
-  fastattn_tensor dy;         /* as r */
-  fastattn_tensor dstate_out; /* optional: the gradient of the state that forward gave */
-  fastattn_tensor dr;         /* output, as r */
-  fastattn_tensor dk;         /* output, as r */
-  fastattn_tensor dv;         /* output, as r */
-  fastattn_tensor dlog_decay; /* output, as log_decay */
-  fastattn_tensor da;         /* output, as r */
-  fastattn_tensor db;         /* output, as r */
-  fastattn_tensor dstate;     /* optional output, as state; may be the same view as dstate_out */
-  void* workspace;            /* optional: see core.h */
+  fastattn_tensor dy;              /* as r */
+  fastattn_tensor dstate_out;      /* optional: the gradient of the state that forward gave */
+  FASTATTN_OUT fastattn_tensor dr; /* as r */
+  FASTATTN_OUT fastattn_tensor dk; /* as r */
+  FASTATTN_OUT fastattn_tensor dv; /* as r */
+  FASTATTN_OUT fastattn_tensor dlog_decay; /* as log_decay */
+  FASTATTN_OUT fastattn_tensor da;         /* as r */
+  FASTATTN_OUT fastattn_tensor db;         /* as r */
+  FASTATTN_OUT fastattn_tensor dstate; /* optional, as state; may be the same view as dstate_out */
+  void* workspace;                     /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_wkv7_backward_args;
 
@@ -232,9 +232,9 @@ typedef struct fastattn_rwkv_matrix {
  * A weight that is not finite makes scales NaN or infinite. */
 typedef struct fastattn_rwkv_quantize_args {
   uint64_t struct_size;
-  fastattn_tensor weight;                /* [N, M], not empty: FLOAT16, BFLOAT16 or FLOAT32 */
-  const fastattn_rwkv_matrix* quantized; /* outputs, with UINT8 weights */
-  void* workspace;                       /* optional: see core.h */
+  fastattn_tensor weight; /* [N, M], not empty: FLOAT16, BFLOAT16 or FLOAT32 */
+  FASTATTN_OUT const fastattn_rwkv_matrix* quantized; /* with UINT8 weights */
+  void* workspace;                                    /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_quantize_args;
 
@@ -250,10 +250,10 @@ typedef struct fastattn_rwkv_mm8_seq_args {
   uint64_t struct_size;
   fastattn_tensor x; /* [B, N]; for mm8_one, [N] */
   const fastattn_rwkv_matrix* matrix;
-  fastattn_tensor y;  /* output [B, M], or [M]: the plan's type or FLOAT32 */
-  int32_t accumulate; /* 1: add to y */
-  int32_t reserved;   /* zero */
-  void* workspace;    /* optional: see core.h */
+  FASTATTN_OUT fastattn_tensor y; /* [B, M], or [M]: the plan's type or FLOAT32 */
+  int32_t accumulate;             /* 1: add to y */
+  int32_t reserved;               /* zero */
+  void* workspace;                /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_mm8_seq_args;
 typedef fastattn_rwkv_mm8_seq_args fastattn_rwkv_mm8_one_args;
@@ -274,10 +274,10 @@ FASTATTN_API fastattn_status fastattn_rwkv_mm8_one_kernel_name(
 /* c = a . b, through cuBLAS on a GPU. */
 typedef struct fastattn_rwkv_gemm_args {
   uint64_t struct_size;
-  fastattn_tensor a; /* [K], [M, K] or [batch, M, K] */
-  fastattn_tensor b; /* [K, N], or with a batch also [batch, K, N] */
-  fastattn_tensor c; /* output, with a's shape but N for K: the plan's type or FLOAT32 */
-  void* workspace;   /* optional: see core.h */
+  fastattn_tensor a;              /* [K], [M, K] or [batch, M, K] */
+  fastattn_tensor b;              /* [K, N], or with a batch also [batch, K, N] */
+  FASTATTN_OUT fastattn_tensor c; /* with a's shape but N for K: the plan's type or FLOAT32 */
+  void* workspace;                /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_gemm_args;
 
@@ -305,8 +305,8 @@ FASTATTN_API fastattn_status fastattn_rwkv_gemm_kernel_name(fastattn_plan plan,
 typedef struct fastattn_rwkv_att_seq_args {
   uint64_t struct_size;
   fastattn_tensor x;
-  fastattn_tensor out; /* output, as x; may be the same view */
-  fastattn_tensor z;   /* optional output, as x */
+  FASTATTN_OUT fastattn_tensor out; /* as x; may be the same view */
+  FASTATTN_OUT fastattn_tensor z;   /* optional, as x */
   fastattn_tensor ln_weight;
   fastattn_tensor ln_bias;
   fastattn_tensor k_mix;
@@ -322,10 +322,10 @@ typedef struct fastattn_rwkv_att_seq_args {
   fastattn_tensor aa;
   fastattn_tensor bb;
   fastattn_tensor pp;
-  fastattn_tensor sx_out;
-  fastattn_tensor aa_out;
-  fastattn_tensor bb_out;
-  fastattn_tensor pp_out;
+  FASTATTN_OUT fastattn_tensor sx_out;
+  FASTATTN_OUT fastattn_tensor aa_out;
+  FASTATTN_OUT fastattn_tensor bb_out;
+  FASTATTN_OUT fastattn_tensor pp_out;
   fastattn_tensor lengths; /* optional: INT32 [B] */
   fastattn_tensor slots;   /* optional: INT32 [B] */
   void* workspace;         /* optional: see core.h */
@@ -350,8 +350,8 @@ FASTATTN_API fastattn_status fastattn_rwkv_att_one_kernel_name(
 typedef struct fastattn_rwkv_ffn_seq_args {
   uint64_t struct_size;
   fastattn_tensor x;
-  fastattn_tensor out; /* output, as x; may be the same view */
-  fastattn_tensor z;   /* optional output, as x */
+  FASTATTN_OUT fastattn_tensor out; /* as x; may be the same view */
+  FASTATTN_OUT fastattn_tensor z;   /* optional, as x */
   fastattn_tensor ln_weight;
   fastattn_tensor ln_bias;
   fastattn_tensor k_mix;
@@ -360,7 +360,7 @@ typedef struct fastattn_rwkv_ffn_seq_args {
   const fastattn_rwkv_matrix* value;      /* [F, C] */
   const fastattn_rwkv_matrix* receptance; /* [C, C] */
   fastattn_tensor sx;
-  fastattn_tensor sx_out;
+  FASTATTN_OUT fastattn_tensor sx_out;
   fastattn_tensor lengths; /* optional: INT32 [B] */
   fastattn_tensor slots;   /* optional: INT32 [B] */
   int32_t has_scale;       /* 0: the scale is 1 */
@@ -390,9 +390,9 @@ typedef struct fastattn_rwkv_head_args {
   fastattn_tensor x;
   fastattn_tensor ln_weight;
   fastattn_tensor ln_bias;
-  const fastattn_rwkv_matrix* matrix; /* [C, V] */
-  fastattn_tensor logits;             /* output [B, V]: the plan's type or FLOAT32 */
-  void* workspace;                    /* optional: see core.h */
+  const fastattn_rwkv_matrix* matrix;  /* [C, V] */
+  FASTATTN_OUT fastattn_tensor logits; /* [B, V]: the plan's type or FLOAT32 */
+  void* workspace;                     /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_rwkv_head_args;
 

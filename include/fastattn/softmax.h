@@ -38,9 +38,9 @@ typedef struct fastattn_softmax_forward_args {
 
   fastattn_tensor x; /* [..., Lq, Lk], or ragged [N] */
   /* Outputs of x's shape, of which at least one is given. P or Y may be the same view as x. */
-  fastattn_tensor probabilities; /* P, which backward needs */
-  fastattn_tensor out;           /* Y */
-  fastattn_tensor dropout_mask;  /* M: BOOL or UINT8, 1 for kept; drawn for hidden entries too */
+  FASTATTN_OUT fastattn_tensor probabilities; /* P, which backward needs */
+  FASTATTN_OUT fastattn_tensor out;           /* Y */
+  FASTATTN_OUT fastattn_tensor dropout_mask;  /* M: BOOL or UINT8, 1 for kept, even where hidden */
 
   /* Optional, with x's rank, where any extent may be 1: a key-padding mask is [B, 1, 1, Lk]. For
    * ragged x each is [Tk], one entry per key, and offsets_k must lie within it. */
@@ -72,10 +72,10 @@ FASTATTN_API fastattn_status fastattn_softmax_forward_kernel_name(
 typedef struct fastattn_softmax_backward_args {
   uint64_t struct_size;
 
-  fastattn_tensor probabilities; /* P: [..., Lq, Lk], or ragged [N] */
-  fastattn_tensor dout;          /* dY, as P */
-  fastattn_tensor dx;            /* output, as P; may be the same view as dout */
-  fastattn_tensor dropout_mask;  /* optional M, non-zero for kept; else it is drawn from rng */
+  fastattn_tensor probabilities;   /* P: [..., Lq, Lk], or ragged [N] */
+  fastattn_tensor dout;            /* dY, as P */
+  FASTATTN_OUT fastattn_tensor dx; /* as P; may be the same view as dout */
+  fastattn_tensor dropout_mask;    /* optional M, non-zero for kept; else it is drawn from rng */
 
   fastattn_tensor offsets_q;
   fastattn_tensor offsets_k;

@@ -39,7 +39,7 @@ typedef struct fastattn_staged_scores_forward_args {
   uint64_t struct_size;
   fastattn_tensor q;
   fastattn_tensor k;
-  fastattn_tensor scores; /* output */
+  FASTATTN_OUT fastattn_tensor scores;
   fastattn_tensor offsets_q;
   fastattn_tensor offsets_k;
   int32_t has_scale; /* 0: the scale is 1 / sqrt(D) */
@@ -62,8 +62,8 @@ typedef struct fastattn_staged_scores_backward_args {
   fastattn_tensor q; /* for dk */
   fastattn_tensor k; /* for dq */
   fastattn_tensor dscores;
-  fastattn_tensor dq; /* output */
-  fastattn_tensor dk; /* output */
+  FASTATTN_OUT fastattn_tensor dq;
+  FASTATTN_OUT fastattn_tensor dk;
   fastattn_tensor offsets_q;
   fastattn_tensor offsets_k;
   int32_t has_scale; /* as in forward */
@@ -82,9 +82,9 @@ FASTATTN_API fastattn_status fastattn_staged_scores_backward_kernel_name(
 
 typedef struct fastattn_staged_values_forward_args {
   uint64_t struct_size;
-  fastattn_tensor probabilities; /* of scores */
-  fastattn_tensor v;             /* of keys */
-  fastattn_tensor out;           /* output, of queries */
+  fastattn_tensor probabilities;    /* of scores */
+  fastattn_tensor v;                /* of keys */
+  FASTATTN_OUT fastattn_tensor out; /* of queries */
   fastattn_tensor offsets_q;
   fastattn_tensor offsets_k;
   void* workspace;
@@ -104,8 +104,8 @@ typedef struct fastattn_staged_values_backward_args {
   fastattn_tensor probabilities; /* for dv */
   fastattn_tensor v;             /* for dprobabilities */
   fastattn_tensor dout;
-  fastattn_tensor dprobabilities; /* output; if both are given, it has probabilities' shape */
-  fastattn_tensor dv;             /* output */
+  FASTATTN_OUT fastattn_tensor dprobabilities; /* if both are given, of probabilities' shape */
+  FASTATTN_OUT fastattn_tensor dv;
   fastattn_tensor offsets_q;
   fastattn_tensor offsets_k;
   void* workspace;

@@ -50,14 +50,14 @@ FASTATTN_API fastattn_status fastattn_transducer_plan_create(fastattn_context co
 
 typedef struct fastattn_transducer_joint_forward_args {
   uint64_t struct_size;
-  fastattn_tensor f;         /* [B, T, H] */
-  fastattn_tensor g;         /* [B, G, H] */
-  fastattn_tensor f_lengths; /* INT32 [B]: T_b */
-  fastattn_tensor g_lengths; /* INT32 [B]: G_b */
-  fastattn_tensor out;       /* output h: [B, T, G, H], or packed [N, H] */
+  fastattn_tensor f;                /* [B, T, H] */
+  fastattn_tensor g;                /* [B, G, H] */
+  fastattn_tensor f_lengths;        /* INT32 [B]: T_b */
+  fastattn_tensor g_lengths;        /* INT32 [B]: G_b */
+  FASTATTN_OUT fastattn_tensor out; /* h: [B, T, G, H], or packed [N, H] */
   /* Optional output: BOOL or UINT8 of out's shape, 1 where dropout keeps and a ReLU passes. It is
    * 0 outside the nodes. */
-  fastattn_tensor mask;
+  FASTATTN_OUT fastattn_tensor mask;
   int64_t max_nodes;
   double fill;      /* what a padded out holds outside the nodes */
   double dropout_p; /* from 0 to 1 */
@@ -81,10 +81,10 @@ typedef struct fastattn_transducer_joint_backward_args {
   fastattn_tensor g;
   fastattn_tensor f_lengths;
   fastattn_tensor g_lengths;
-  fastattn_tensor dout; /* as out */
-  fastattn_tensor mask; /* optional: forward's, in place of recomputing it */
-  fastattn_tensor df;   /* output [B, T, H] */
-  fastattn_tensor dg;   /* output [B, G, H] */
+  fastattn_tensor dout;            /* as out */
+  fastattn_tensor mask;            /* optional: forward's, in place of recomputing it */
+  FASTATTN_OUT fastattn_tensor df; /* [B, T, H] */
+  FASTATTN_OUT fastattn_tensor dg; /* [B, G, H] */
   int64_t max_nodes;
   double dropout_p;
   fastattn_rng rng;
@@ -113,12 +113,12 @@ FASTATTN_API fastattn_status fastattn_transducer_joint_backward_kernel_name(
 
 typedef struct fastattn_transducer_loss_forward_args {
   uint64_t struct_size;
-  fastattn_tensor logits;        /* [B, T, G, V], or packed [N, V] */
-  fastattn_tensor labels;        /* INT32 [B, U] */
-  fastattn_tensor frame_lengths; /* INT32 [B]: T_b */
-  fastattn_tensor label_lengths; /* INT32 [B]: U_b, at most U and G - 1 */
-  fastattn_tensor costs;         /* output: FLOAT32 [B] */
-  int64_t blank;                 /* from 0 to V - 1 */
+  fastattn_tensor logits;             /* [B, T, G, V], or packed [N, V] */
+  fastattn_tensor labels;             /* INT32 [B, U] */
+  fastattn_tensor frame_lengths;      /* INT32 [B]: T_b */
+  fastattn_tensor label_lengths;      /* INT32 [B]: U_b, at most U and G - 1 */
+  FASTATTN_OUT fastattn_tensor costs; /* FLOAT32 [B] */
+  int64_t blank;                      /* from 0 to V - 1 */
   int64_t max_nodes;
   /* What backward needs, written by forward: at least <op>_saved_size bytes on the device, aligned
    * as a workspace. NULL if there will be no backward. */
@@ -141,10 +141,10 @@ typedef struct fastattn_transducer_loss_backward_args {
   uint64_t struct_size;
   /* The forward call. Its `saved` is read and left intact; its costs and workspace are ignored. */
   const fastattn_transducer_loss_forward_args* forward;
-  fastattn_tensor dcosts;  /* optional: FLOAT32 [B]; absent means 1 */
-  fastattn_tensor dlogits; /* output, as logits, and 0 in padding; may be the same view as logits */
-  double fastemit;         /* at least 0; it changes the gradient but not the cost */
-  double clamp;            /* 0: none */
+  fastattn_tensor dcosts;               /* optional: FLOAT32 [B]; absent means 1 */
+  FASTATTN_OUT fastattn_tensor dlogits; /* as logits, and may be its view; 0 in padding */
+  double fastemit;                      /* at least 0; it changes the gradient but not the cost */
+  double clamp;                         /* 0: none */
   void* workspace;
   uint64_t workspace_bytes;
 } fastattn_transducer_loss_backward_args;
@@ -163,14 +163,14 @@ FASTATTN_API fastattn_status fastattn_transducer_loss_backward_kernel_name(
 
 typedef struct fastattn_transducer_joint_loss_forward_args {
   uint64_t struct_size;
-  fastattn_tensor f;             /* [B, T, H] */
-  fastattn_tensor g;             /* [B, G, H] */
-  fastattn_tensor weight;        /* [V, H] */
-  fastattn_tensor bias;          /* optional: [V] */
-  fastattn_tensor labels;        /* INT32 [B, U] */
-  fastattn_tensor frame_lengths; /* INT32 [B] */
-  fastattn_tensor label_lengths; /* INT32 [B] */
-  fastattn_tensor costs;         /* output: FLOAT32 [B] */
+  fastattn_tensor f;                  /* [B, T, H] */
+  fastattn_tensor g;                  /* [B, G, H] */
+  fastattn_tensor weight;             /* [V, H] */
+  fastattn_tensor bias;               /* optional: [V] */
+  fastattn_tensor labels;             /* INT32 [B, U] */
+  fastattn_tensor frame_lengths;      /* INT32 [B] */
+  fastattn_tensor label_lengths;      /* INT32 [B] */
+  FASTATTN_OUT fastattn_tensor costs; /* FLOAT32 [B] */
   int64_t blank;
   int64_t max_nodes;
   double dropout_p;
@@ -195,10 +195,10 @@ typedef struct fastattn_transducer_joint_loss_backward_args {
   uint64_t struct_size;
   const fastattn_transducer_joint_loss_forward_args* forward;
   fastattn_tensor dcosts;
-  fastattn_tensor df;      /* output, as f */
-  fastattn_tensor dg;      /* output, as g */
-  fastattn_tensor dweight; /* optional output [V, H], of the plan's type or FLOAT32 */
-  fastattn_tensor dbias;   /* optional output [V], likewise */
+  FASTATTN_OUT fastattn_tensor df;      /* as f */
+  FASTATTN_OUT fastattn_tensor dg;      /* as g */
+  FASTATTN_OUT fastattn_tensor dweight; /* optional: [V, H], of the plan's type or FLOAT32 */
+  FASTATTN_OUT fastattn_tensor dbias;   /* optional: [V], likewise */
   double fastemit;
   double clamp;
   void* workspace;

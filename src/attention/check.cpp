@@ -30,6 +30,7 @@ void check_inputs(const fastattn_attention_desc& desc, const Args& args, const O
   problem.batch = check_batch(q, queries.offsets);
   problem.queries = check_axis(q, queries, problem.batch);
   problem.dtype = desc.dtype;
+  problem.multiprocessors = operands.device().parallelism;
   problem.heads = static_cast<int32_t>(heads);
   problem.kv_heads = limited(kv_heads, kMaxHeadRows, k.name(), "heads");
   problem.group = kv_heads > 0 ? problem.heads / problem.kv_heads : 0;

@@ -44,6 +44,26 @@ struct Band {
 inline constexpr int kMaxHeadDim = 256;
 inline constexpr float kHiddenBias = -1e30F;  // a bias at or below this hides its key
 
+// What a GPU kernel must be compiled with to take a call. Every one has lengths, the band and
+// sinks.
+using Features = uint32_t;
+enum Feature : uint16_t {
+  kDropout = 1 << 0,
+  kChunkedBias = 1 << 1,  // 16-bit rows that can be read 8 elements at a time
+  kOtherBias = 1 << 2,
+  kAlibi = 1 << 3,
+  kSoftcap = 1 << 4,
+  kKeyMask = 1 << 5,
+  kMask = 1 << 6,
+  kOddScale = 1 << 7,  // one that cannot wait for the exponential
+};
+inline constexpr Features kPlain = 0, kAllFeatures = 2 * kOddScale - 1;
+
+// Whether a kernel with these features applies the scale before the exponential.
+FASTATTN_PORTABLE constexpr bool scales_early(Features features) {
+  return (features & ~Features{kDropout}) != 0;
+}
+
 struct ForwardProblem {
   fastattn_dtype dtype;
   int32_t batch, heads, kv_heads, head_dim;
@@ -68,17 +88,52 @@ struct ForwardProblem {
   PageTable pages;
   int32_t least_queries;  // shorter sequences are left to another kernel
 
+  int32_t multiprocessors;  // of the GPU
+
   // The keys that any query of the sequence sees.
   [[nodiscard]] FASTATTN_PORTABLE Range seen_keys(const Sequence& sequence) const {
     return sequence.q_length > 0 ? band.keys(sequence, 0, sequence.q_length - 1) : Range{0, 0};
   }
-  // Whether the bias has 16-bit rows that can be read 8 elements at a time.
   [[nodiscard]] FASTATTN_PORTABLE bool has_chunked_bias() const {
     return bias.dtype == dtype && has_aligned_rows({bias.data, bias.batch_stride, bias.query_stride,
                                                     bias.head_stride, bias.key_stride});
   }
+  [[nodiscard]] FASTATTN_PORTABLE bool has(Feature feature) const {
+    switch (feature) {
+      case kDropout:
+        return dropout.enabled;
+      case kChunkedBias:
+        return has_chunked_bias();
+      case kOtherBias:
+        return bias.data != nullptr && !has_chunked_bias();
+      case kAlibi:
+        return alibi.data != nullptr;
+      case kSoftcap:
+        return softcap > 0;
+      case kKeyMask:
+        return key_mask.data != nullptr;
+      case kMask:
+        return mask.data != nullptr;
+      case kOddScale:
+        return (scale <= 0 || scale > 1e38F) && bias.data == nullptr;
+    }
+    return false;
+  }
+  [[nodiscard]] Features features() const {
+    Features all = kPlain;
+    for (Features bit = 1; bit < kAllFeatures; bit *= 2)
+      all |= has(static_cast<Feature>(bit)) ? bit : 0;
+    return all;
+  }
   [[nodiscard]] FASTATTN_PORTABLE BatchLayout layout() const { return {batch, queries, keys, {}}; }
 };
+
+// In a kernel that is compiled with kFeatures. One with a single feature gets only calls that have
+// it.
+template <Features kFeatures>
+FASTATTN_PORTABLE bool uses(const ForwardProblem& p, Feature feature) {
+  return kFeatures == feature || ((kFeatures & feature) != 0 && p.has(feature));
+}
 
 struct BackwardProblem : ForwardProblem {
   Rows dout, dq, dk, dv;

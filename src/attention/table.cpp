@@ -19,8 +19,8 @@ const char* longer_than(const ForwardProblem& problem) {
 }
 
 template <class Shape>
-const char* suits_whole(const ForwardProblem& problem) {
-  return suits_whole_sequences<Shape>(problem) ? nullptr : "the sequences are long or few";
+const char* has_many_short_sequences(const ForwardProblem& problem) {
+  return suits_per_sequence<Shape>(problem) ? nullptr : "the sequences are long or few";
 }
 
 // Not so if many sequences would leave three quarters of a tile of 128 empty.
@@ -38,60 +38,66 @@ const char* suits_whole(const ForwardProblem& problem) {
 
 KernelTable<ForwardProblem> forward_kernels() {
   static constexpr Kernel<ForwardProblem> kTable[] = {
-#if FASTATTN_HAS_CUDA
+#if FASTATTN_HAS_SM90
       Sm90Forwards::kernel<ForwardSm90Short64, longer_than<64>>("sm90_d64_short"),
-      Sm90Forwards::kernel<ForwardSm90Twin64, suits_large_tiles>("sm90_d64_twin"),
+      Sm90Forwards::kernel<ForwardSm90Medium64, suits_large_tiles>("sm90_d64_medium"),
       Sm90Forwards::kernel<ForwardSm90Long64>("sm90_d64"),
       Sm90Forwards::kernel<ForwardSm90Bias64>("sm90_d64_bias"),
       Sm90Forwards::kernel<ForwardSm90Full64>("sm90_d64_full"),
       Sm90Forwards::kernel<ForwardSm90Long128>("sm90_d128"),
       Sm90Forwards::kernel<ForwardSm90Long256, fills_large_tiles>("sm90_d256"),
+#endif
+#if FASTATTN_HAS_CUDA
       Sm80Forwards::kernel<ForwardSm80Dim64>("sm80_d64"),
       Sm80Forwards::kernel<ForwardSm80Dim128>("sm80_d128"),
       Sm80Forwards::kernel<ForwardSm80Dim256>("sm80_d256"),
-      {"general", FASTATTN_BACKEND_GENERAL, nullptr, forward_general_workspace, forward_general},
+      {"general", kGeneralNeeds, nullptr, forward_general_workspace, forward_general},
 #endif
-      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, forward_cpu},
+      {"cpu", kCpuNeeds, nullptr, nullptr, forward_cpu},
   };
   return kTable;
 }
 
 KernelTable<ForwardProblem> paged_kernels() {
 #if FASTATTN_HAS_CUDA
-  using Sm90 = Prefill<FASTATTN_BACKEND_SM90>;
-  using Sm80 = Prefill<FASTATTN_BACKEND_SM80>;
+  using Sm90 = Prefill<kSm90Needs>;
+  using Sm80 = Prefill<kSm80Needs>;
 #endif
   static constexpr Kernel<ForwardProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      {"sm80_decode", FASTATTN_BACKEND_SM80, decline_decode, decode_workspace, launch_decode},
-      {"sm90_prefill", FASTATTN_BACKEND_SM90, Sm90::decline, Sm90::workspace_size, Sm90::launch},
-      {"sm80_prefill", FASTATTN_BACKEND_SM80, Sm80::decline, Sm80::workspace_size, Sm80::launch},
-      {"general", FASTATTN_BACKEND_GENERAL, nullptr, forward_general_workspace, paged_general},
+      {"sm80_decode", kSm80Needs, decline_decode, decode_workspace, launch_decode},
+      {"sm90_prefill", kSm90Needs, Sm90::decline, Sm90::workspace_size, Sm90::launch},
+      {"sm80_prefill", kSm80Needs, Sm80::decline, Sm80::workspace_size, Sm80::launch},
+      {"general", kGeneralNeeds, nullptr, forward_general_workspace, paged_general},
 #endif
-      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, forward_cpu},
+      {"cpu", kCpuNeeds, nullptr, nullptr, forward_cpu},
   };
   return kTable;
 }
 
 KernelTable<BackwardProblem> backward_kernels() {
   static constexpr Kernel<BackwardProblem> kTable[] = {
-#if FASTATTN_HAS_CUDA
+#if FASTATTN_HAS_SM90
       Sm90Backwards::kernel<BackwardSm90Short64, longer_than<64>>("sm90_d64_short"),
-      Sm90Backwards::kernel<BackwardSm90Whole64, suits_whole<BackwardSm90Whole64>>(
-          "sm90_d64_whole"),
+      Sm90Backwards::kernel<PerSequence<BackwardSm90Long64>,
+                            has_many_short_sequences<PerSequence<BackwardSm90Long64>>>(
+          "sm90_d64_per_sequence"),
       Sm90Backwards::kernel<BackwardSm90Long64>("sm90_d64"),
       Sm90Backwards::kernel<BackwardSm90Bias64>("sm90_d64_bias"),
       Sm90Backwards::kernel<BackwardSm90Short64>("sm90_d64_short"),
-      Sm90Backwards::kernel<BackwardSm90Whole128, suits_whole<BackwardSm90Whole128>>(
-          "sm90_d128_whole"),
+      Sm90Backwards::kernel<PerSequence<BackwardSm90Long128>,
+                            has_many_short_sequences<PerSequence<BackwardSm90Long128>>>(
+          "sm90_d128_per_sequence"),
       Sm90Backwards::kernel<BackwardSm90Long128>("sm90_d128"),
       Sm90Backwards::kernel<BackwardSm90Long256>("sm90_d256"),
+#endif
+#if FASTATTN_HAS_CUDA
       Sm80Backwards::kernel<BackwardSm80Dim64>("sm80_d64"),
       Sm80Backwards::kernel<BackwardSm80Dim128>("sm80_d128"),
       Sm80Backwards::kernel<BackwardSm80Dim256>("sm80_d256"),
-      {"general", FASTATTN_BACKEND_GENERAL, nullptr, backward_general_workspace, backward_general},
+      {"general", kGeneralNeeds, nullptr, backward_general_workspace, backward_general},
 #endif
-      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, backward_cpu},
+      {"cpu", kCpuNeeds, nullptr, nullptr, backward_cpu},
   };
   return kTable;
 }
@@ -99,9 +105,9 @@ KernelTable<BackwardProblem> backward_kernels() {
 KernelTable<DropoutMaskProblem> dropout_mask_kernels() {
   static constexpr Kernel<DropoutMaskProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      {"general", FASTATTN_BACKEND_GENERAL, nullptr, nullptr, dropout_mask_general},
+      {"general", kGeneralNeeds, nullptr, nullptr, dropout_mask_general},
 #endif
-      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, dropout_mask_cpu},
+      {"cpu", kCpuNeeds, nullptr, nullptr, dropout_mask_cpu},
   };
   return kTable;
 }

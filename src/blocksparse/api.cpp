@@ -12,10 +12,10 @@ namespace {
 KernelTable<ProductProblem> product_kernels() {
   static constexpr Kernel<ProductProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      {"sm80", FASTATTN_BACKEND_SM80, decline_mma, nullptr, product_mma},
-      {"general", FASTATTN_BACKEND_GENERAL, nullptr, nullptr, product_general},
+      {"sm80", kSm80Needs, decline_mma, nullptr, product_mma},
+      {"general", kGeneralNeeds, nullptr, nullptr, product_general},
 #endif
-      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, product_cpu},
+      {"cpu", kCpuNeeds, nullptr, nullptr, product_cpu},
   };
   return kTable;
 }

@@ -268,16 +268,16 @@ void add_heads(const Granules& granules, const GatherKind& kind, std::vector<Hea
 }
 
 // A group lists a slot at most once, and the groups' lists lie in their order.
-std::vector<int32_t> count_turns(std::span<const ListedSlot> slots, int32_t length) {
-  std::vector<int32_t> turns(slots.size()), visitors;
+std::vector<int32_t> count_ranks(std::span<const ListedSlot> slots, int32_t length) {
+  std::vector<int32_t> ranks(slots.size()), visitors;
   for (auto index = std::ssize(slots) - 1; index >= 0; --index) {
     if (index % length == length - 1) visitors.clear();
     if (slots[index].start == kNoSlot) continue;
     const size_t slot = slots[index].start / kSlot;
     if (slot >= visitors.size()) visitors.resize(slot + 1);
-    turns[index] = visitors[slot]++;
+    ranks[index] = visitors[slot]++;
   }
-  return turns;
+  return ranks;
 }
 
 // Pads the heads to one size.
@@ -302,8 +302,8 @@ HostGatherTable join_heads(const GatherKind& kind, const std::vector<HeadTable>&
     table.slots.insert(table.slots.end(), head.slots.begin(), head.slots.end());
     table.slots.insert(table.slots.end(), view.length - head.slots.size(), kPadding);
   }
-  if (kind.owns_keys) table.turns = count_turns(table.slots, view.length);
-  view.turns = table.turns.data();
+  if (kind.owns_keys) table.ranks = count_ranks(table.slots, view.length);
+  view.ranks = table.ranks.data();
   view.groups = table.groups.data();
   view.slots = table.slots.data();
   view.groups_by_head = view.slots_by_head = heads.size() > 1;

@@ -21,7 +21,7 @@ struct HostGatherTable {
   GatherKind kind;
   std::vector<SlotGroup> groups;
   std::vector<ListedSlot> slots;
-  std::vector<int32_t> turns;
+  std::vector<int32_t> ranks;
   GatherTable view;  // of those three
 };
 

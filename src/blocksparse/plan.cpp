@@ -141,7 +141,7 @@ void SparsePlan::upload_tables() {
   const auto built = build_gather_tables(config_.layout, config_.heads, config_.kv_heads);
   uint64_t bytes = aligned_bytes(words_);
   for (const HostGatherTable& table : built) {
-    bytes += aligned_bytes(table.groups) + aligned_bytes(table.slots) + aligned_bytes(table.turns);
+    bytes += aligned_bytes(table.groups) + aligned_bytes(table.slots) + aligned_bytes(table.ranks);
   }
   tables_ = {static_cast<char*>(context().allocate(bytes)), Release{&context()}};
 
@@ -174,7 +174,7 @@ void SparsePlan::upload_tables() {
     GatherTable& table = gather_.*host.kind.field = host.view;
     table.groups = upload(host.groups);
     table.slots = upload(host.slots);
-    table.turns = upload(host.turns);
+    table.ranks = upload(host.ranks);
   }
   stream->wait();
   config_.gather = &gather_;

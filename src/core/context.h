@@ -8,6 +8,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "core/capabilities.h"
 #include "core/handles.h"
 #include "core/launch.h"
 #include "core/workspace.h"
@@ -17,8 +18,8 @@ namespace fastattn {
 struct Device {
   fastattn_device_kind kind;
   int32_t ordinal;
-  fastattn_backend backend;  // the highest in use
-  int parallelism;           // threads or multiprocessors
+  Capabilities capabilities;  // those that max_backend allows
+  int parallelism;            // threads or multiprocessors
   std::string name;
   bool overlaps = false;  // as in Launch
 };

@@ -83,7 +83,8 @@ fastattn_status fastattn_context_device_name(fastattn_context context, const cha
 
 fastattn_status fastattn_context_backend(fastattn_context context, fastattn_backend* backend) {
   return guarded("context_backend", [&] {
-    required(backend, "backend") = resolve<Context>(context, "context")->device().backend;
+    required(backend, "backend") =
+        backend_of(resolve<Context>(context, "context")->device().capabilities);
   });
 }
 

@@ -15,7 +15,7 @@ namespace fastattn {
 template <class Problem>
 struct Kernel {
   const char* name;
-  fastattn_backend backend;
+  Capabilities needs;
   // Why the kernel cannot take the problem, or null if it can. Omitted: it takes everything.
   const char* (*decline)(const Problem&);
   // From types and extents alone, and never less for larger extents. Omitted: none.
@@ -23,8 +23,7 @@ struct Kernel {
   void (*launch)(const Problem&, const Launch&);
 
   [[nodiscard]] bool runs_on(const Device& device) const {
-    return (backend == FASTATTN_BACKEND_CPU) == (device.kind == FASTATTN_DEVICE_CPU) &&
-           backend <= device.backend;
+    return device.capabilities.covers(needs);
   }
   [[nodiscard]] uint64_t workspace_for(const Problem& problem) const {
     return workspace_size != nullptr ? workspace_size(problem) : 0;
@@ -47,8 +46,8 @@ using KernelTable = std::span<const Kernel<Problem>>;
 template <class Problem, auto kCpu, auto kWorkspaceSize, auto kGpu>
 KernelTable<Problem> single_tier() {
   static constexpr Kernel<Problem> kTable[] = {
-      {"general", FASTATTN_BACKEND_GENERAL, nullptr, kWorkspaceSize, kGpu},
-      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, kCpu}};
+      {"general", kGeneralNeeds, nullptr, kWorkspaceSize, kGpu},
+      {"cpu", kCpuNeeds, nullptr, nullptr, kCpu}};
   return kTable;
 }
 

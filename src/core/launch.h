@@ -5,15 +5,14 @@
 
 namespace fastattn {
 
-// For choices that are made without asking the device, such as the size of a workspace.
-inline constexpr int kH100Multiprocessors = 132;
-
 struct Launch {
   int parallelism;  // the CPU's threads, or the GPU's multiprocessors
   void* stream;     // cudaStream_t
   void* workspace;  // at least what the kernel asked for
-  bool overlaps =
-      false;  // GPU only: a kernel may start before the previous one ends; see cuda::Grid
+  // GPU only: a kernel may start before the previous one ends; see cuda::Grid.
+  bool overlaps = false;
+  // The whole card's, of which a green context has only some. The order of a sum depends on these.
+  int multiprocessors = 0;
   FaultSink faults = {};  // GPU only: a CPU kernel finishes its work, then throws its first fault
 };
 

@@ -70,6 +70,8 @@ class Operands {
  public:
   Operands(const Device& device, Purpose purpose) : device_(device), purpose_(purpose) {}
 
+  [[nodiscard]] const Device& device() const { return device_; }
+
   // An output may be the very same view as the input `in_place_of`.
   Operand add(const char* name, const fastattn_tensor& tensor, Access access,
               const fastattn_tensor* in_place_of = nullptr);

@@ -24,6 +24,10 @@ struct Rows {
   }
 };
 
+FASTATTN_PORTABLE constexpr bool is_16_bit_float(fastattn_dtype dtype) {
+  return dtype == FASTATTN_DTYPE_FLOAT16 || dtype == FASTATTN_DTYPE_BFLOAT16;
+}
+
 // Whether rows of a 16-bit type can be accessed 16 bytes at a time.
 FASTATTN_PORTABLE bool has_aligned_rows(const Rows& rows) {
   return rows.feature_stride == 1 && reinterpret_cast<uintptr_t>(rows.data) % 16 == 0 &&

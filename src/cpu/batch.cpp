@@ -10,8 +10,6 @@
 namespace fastattn::cpu {
 namespace {
 
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-
 // Lists the rows that an axis's sequences, given in order, leave over.
 class GapFinder {
  public:

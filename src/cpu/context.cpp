@@ -44,8 +44,7 @@ class CpuStream final : public Stream {
 
 class CpuContext final : public Context {
  public:
-  explicit CpuContext(int threads)
-      : Context({FASTATTN_DEVICE_CPU, 0, FASTATTN_BACKEND_CPU, threads, "CPU"}) {}
+  explicit CpuContext(int threads) : Context({FASTATTN_DEVICE_CPU, 0, kCpuNeeds, threads, "CPU"}) {}
 
   std::shared_ptr<Stream> create_stream() override {
     return std::make_shared<CpuStream>(shared<Context>());

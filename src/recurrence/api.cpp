@@ -10,11 +10,10 @@ template <class P>
 KernelTable<P> kernels() {
   static constexpr Kernel<P> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      {"sm80", FASTATTN_BACKEND_SM80, Chunked<P>::decline, Chunked<P>::workspace_size,
-       Chunked<P>::launch},
-      {"general", FASTATTN_BACKEND_GENERAL, nullptr, Serial<P>::workspace_size, Serial<P>::launch},
+      {"sm80", kSm80Needs, Chunked<P>::decline, Chunked<P>::workspace_size, Chunked<P>::launch},
+      {"general", kGeneralNeeds, nullptr, Serial<P>::workspace_size, Serial<P>::launch},
 #endif
-      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, run_cpu},
+      {"cpu", kCpuNeeds, nullptr, nullptr, run_cpu},
   };
   return kTable;
 }

@@ -13,26 +13,25 @@ using recurrence::RwkvPlan;
 
 namespace {
 
-template <class Problem, fastattn_backend kBackend>
+template <class Problem, Capabilities kNeeds>
 struct Gpu {
   // Only products have a tuned form.
   static const char* decline(const Problem& /*problem*/) {
     constexpr bool kMultiplies =
         !std::is_base_of_v<WkvProblem, Problem> && !std::is_same_v<Problem, QuantizeProblem>;
-    return kBackend > FASTATTN_BACKEND_GENERAL && !kMultiplies ? "the general kernel is as fast"
-                                                               : nullptr;
+    return kNeeds.has(kMmaSync) && !kMultiplies ? "the general kernel is as fast" : nullptr;
   }
   static uint64_t workspace_size(const Problem& problem) {
-    Run run{nullptr, kBackend};
+    Run run{nullptr, kNeeds};
     run_gpu(problem, run);
     return run.cutter.bytes();
   }
   static void launch(const Problem& problem, const Launch& launch) {
-    Run run{&launch, kBackend};
+    Run run{&launch, kNeeds};
     run_gpu(problem, run);
   }
   static constexpr Kernel<Problem> entry(const char* name) {
-    return {name, kBackend, decline, workspace_size, launch};
+    return {name, kNeeds, decline, workspace_size, launch};
   }
 };
 
@@ -40,11 +39,11 @@ template <class Problem>
 KernelTable<Problem> kernels() {
   static constexpr Kernel<Problem> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      Gpu<Problem, FASTATTN_BACKEND_SM90>::entry("sm90"),
-      Gpu<Problem, FASTATTN_BACKEND_SM80>::entry("sm80"),
-      Gpu<Problem, FASTATTN_BACKEND_GENERAL>::entry("general"),
+      Gpu<Problem, kSm90Needs>::entry("sm90"),
+      Gpu<Problem, kSm80Needs>::entry("sm80"),
+      Gpu<Problem, kGeneralNeeds>::entry("general"),
 #endif
-      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, run_cpu},
+      {"cpu", kCpuNeeds, nullptr, nullptr, run_cpu},
   };
   return kTable;
 }

@@ -6,6 +6,7 @@
 
 #include <span>
 
+#include "core/capabilities.h"
 #include "core/launch.h"
 #include "core/workspace.h"
 #include "rwkv/problem.h"
@@ -76,37 +77,35 @@ FASTATTN_PORTABLE bool is_input_major(const Weight& weight) {
                                            weight.matrix.row_stride < weight.matrix.column_stride);
 }
 
-// Multiprocessors. The count is fixed, so that a backend's sums have one order on every card.
-inline constexpr int kWave = kH100Multiprocessors;
-
-// x . W for a few rows.
-struct SkinnyProduct {
+// x . W for up to 32 rows by split-K: each slice of the inputs gives a part of the sums.
+struct SplitKProduct {
   StridedMatrix x;
   Weight weight;
   float* parts;  // [slices][rows][pitch]
   int32_t pitch;
 };
-inline constexpr int kMostSkinnyRows = 32, kSmallestSlice = 128;
+inline constexpr int kMostSplitKRows = 32, kSmallestSlice = 128;
 
-bool suits_skinny(const StridedMatrix& x, const Weight& weight, int32_t rows);
+bool suits_split_k(const StridedMatrix& x, const Weight& weight, int32_t rows);
 // Runs up to three in one launch, and returns the inputs in a slice.
-int32_t launch_skinny(std::span<const SkinnyProduct> products, int32_t rows, bool first,
-                      const Launch& launch);
+int32_t launch_split_k(std::span<const SplitKProduct> products, int32_t rows, bool first,
+                       const Launch& launch);
 
 // x . W for uint8 weights, which is the value of `finish`, in a single kernel.
 struct FinishedProduct {
   StridedMatrix x;
   Weight weight;
   Pointwise finish;
-  bool first;  // as for launch_skinny()
+  bool first;  // as for launch_split_k()
 };
 
-// Hopper only.
-bool suits_one_row(const StridedMatrix& x, const Weight& weight);
-void launch_one_row(const FinishedProduct& product, const Launch& launch);
+// For one row, on Hopper only.
+bool suits_gemv(const StridedMatrix& x, const Weight& weight);
+void launch_gemv(const FinishedProduct& product, const Launch& launch);
 
-bool suits_few_rows(const StridedMatrix& x, const Weight& weight, int32_t rows);
-void launch_few_rows(const FinishedProduct& product, const Launch& launch);
+bool suits_batched_gemv(const StridedMatrix& x, const Weight& weight, int32_t rows,
+                        int multiprocessors);
+void launch_batched_gemv(const FinishedProduct& product, const Launch& launch);
 
 // The GPU's RWKV operations. Each accepts every valid call.
 
@@ -114,11 +113,11 @@ void launch_few_rows(const FinishedProduct& product, const Launch& launch);
 // only measures.
 struct Run {
   const Launch* launch;
-  fastattn_backend backend;
+  Capabilities allowed;
   WorkspaceCutter cutter{launch != nullptr ? launch->workspace : nullptr};
 
   // Whether tensor cores and cuBLAS may be used.
-  [[nodiscard]] bool tuned() const { return backend >= FASTATTN_BACKEND_SM80; }
+  [[nodiscard]] bool tuned() const { return allowed.has(kMmaSync); }
 };
 
 void run_gpu(const WkvProblem& problem, Run& run);

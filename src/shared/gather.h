@@ -41,7 +41,7 @@ struct GatherTable {
   const SlotGroup* groups;  // [1 or H][count]
   const ListedSlot* slots;  // [1 or H][length]
   // Where the keys are owned, for each entry of the lists: how many later groups list its slot too.
-  const int32_t* turns;
+  const int32_t* ranks;
   int32_t count, length;
   bool groups_by_head, slots_by_head;
   int32_t longest;     // of all the lists
@@ -54,8 +54,8 @@ struct GatherTable {
   [[nodiscard]] FASTATTN_PORTABLE const ListedSlot* list(int head) const {
     return slots + (slots_by_head ? int64_t{head} * length : 0);
   }
-  [[nodiscard]] FASTATTN_PORTABLE int32_t turn(int head, int listed) const {
-    return turns[(groups_by_head ? int64_t{head} * length : 0) + listed];
+  [[nodiscard]] FASTATTN_PORTABLE int32_t rank(int head, int listed) const {
+    return ranks[(groups_by_head ? int64_t{head} * length : 0) + listed];
   }
 };
 

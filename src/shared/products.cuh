@@ -21,13 +21,16 @@ inline constexpr int kProductThreads = 128;
 // writes keys, one tile of those.
 inline constexpr int kProductQueries = 64, kProductKeys = 128, kProductFeatures = 64;
 
-using TokenTile = cuda::Tile<64, kProductFeatures>;
+template <class T>
+using TokenTile = cuda::Tile<T, 64, kProductFeatures>;
 
 struct ProductStep {
   int outer, inner, stage;
 };
 
-// Runs two nested loops, with each step's loads under the previous step's work.
+// Runs two nested loops, with each step's loads under the previous step's work:
+//
+//   load(n + 1)   wait: copies (n)   compute(n)   wait: every warp is done with buffer n
 template <class Load, class Compute>
 __device__ __forceinline__ void pipeline(int outer_count, int inner_count, const Load& load,
                                          const Compute& compute) {
@@ -56,12 +59,12 @@ struct ScoresProduct {
       sizeof(typename Job::ScoreTile) > 16384 ? 3 : 4;  // as many as fit
 
   struct Shared {
-    TokenTile keys[2][2];
+    TokenTile<T> keys[2][2];
     typename Job::ScoreTile scores;
-    TokenTile queries[2];
+    TokenTile<T> queries[2];
   };
   static int shared_bytes(int features) {
-    return sizeof(Shared) - (features > kProductFeatures ? 0 : sizeof(TokenTile));
+    return sizeof(Shared) - (features > kProductFeatures ? 0 : sizeof(TokenTile<T>));
   }
 
   static __device__ __forceinline__ void run(const Job& job) {
@@ -96,8 +99,8 @@ struct ScoresProduct {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         if (!has_half(step, half)) continue;
-        cuda::multiply_add<T, cuda::Sum::kAlongRows>(sums[half], queries,
-                                                     shared.keys[step.stage][half]);
+        cuda::multiply_add<cuda::Sum::kAlongRows>(sums[half], queries,
+                                                  shared.keys[step.stage][half]);
         if (!complete) continue;
         sums[half][0].scale(job.scale);
         shared.scores.put(destination, row, 64 * half, sums[half][0]);
@@ -119,7 +122,7 @@ struct TokensProduct {
   static constexpr int kHalves = kWritesKeys ? 1 : 2;     // of 64 streamed tokens, in a step
 
   struct Shared {
-    TokenTile tokens[2][kHalves];  // also stage the output
+    TokenTile<T> tokens[2][kHalves];  // also stage the output
     typename Job::ScoreTile scores[2];
   };
   static int shared_bytes(int /*features*/) { return sizeof(Shared); }
@@ -156,7 +159,7 @@ struct TokensProduct {
           return kWritesKeys ? tile.columns_block(scores_of(step), row + 16 * f, at)
                              : tile.rows_block(scores_of(step), row, 64 * half + at);
         };
-        cuda::multiply_add<T, cuda::Sum::kDownRows, typename Job::Score>(
+        cuda::multiply_add<cuda::Sum::kDownRows, typename Job::Score>(
             sums, scores, shared.tokens[step.stage][half]);
       }
       if (!complete) return;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "core/launch.h"
 
 namespace fastattn {
 
@@ -54,7 +53,7 @@ int32_t fit_blocks(Schedule& schedule, int32_t room, bool may_pair) {
 }
 
 TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const GatherTable& table,
-                              WorkspaceCutter& cutter) {
+                              int32_t multiprocessors, WorkspaceCutter& cutter) {
   tiling.uneven = true;
   TiledSchedule result = make_schedule(batch, tiling, cutter);
   Schedule& schedule = result.schedule;
@@ -64,9 +63,9 @@ TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const Gat
          " tiles, more than a grid holds");
   schedule.tickets = static_cast<int32_t>(heads * table.count);
   schedule.alike.tiles = table.count;
-  // The table's turns have the shortest lists first, so that few wait for a long one.
-  schedule.last_tile_first = tiling.in_turns;
-  if (tiling.in_turns) {
+  // The table ranks the shortest lists first, so that few wait for a long one.
+  schedule.last_tile_first = tiling.ordered;
+  if (tiling.ordered) {
     schedule.alike.section = 32;  // many heads side by side leave few groups of each waiting
     return result;
   }
@@ -74,7 +73,7 @@ TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const Gat
   const int64_t section = std::max(tiling.sharing, 2);
   schedule.alike.section = static_cast<int32_t>(section);
   // So many heads keep the card busy for as long as the longest list takes.
-  const int64_t tokens_at_once = int64_t{kH100Multiprocessors} * (tiling.persistent ? 192 : 384);
+  const int64_t tokens_at_once = int64_t{multiprocessors} * (tiling.persistent ? 192 : 384);
   const int64_t busy = tokens_at_once / tiling.tile * table.longest / std::max(table.length, 1);
   if (busy > section && heads > section) {
     const int64_t unhurried = std::max<int64_t>(heads - busy, 0) / section * section;

@@ -54,7 +54,7 @@ struct Tiling {
   bool persistent = false;
   bool batch_first = false;  // as in Schedule, for data that the sequences share
 
-  bool in_turns = false;  // a table's groups wait for each other's turns
+  bool ordered = false;  // a table's groups add to dq in the order of their ranks
 
   bool lists_empty = false;  // with a list: an empty sequence gets a tile
   int32_t least_length = 0;  // with a list: shorter sequences are left out
@@ -81,7 +81,7 @@ TiledSchedule make_schedule(const BatchLayout& batch, const Tiling& tiling,
 
 // For a padded batch without lengths, whose tiles are the groups of a table.
 TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const GatherTable& table,
-                              WorkspaceCutter& cutter);
+                              int32_t multiprocessors, WorkspaceCutter& cutter);
 
 // The count of persistent blocks, of at most `room`. Drawing tickets takes a counter, and a kernel
 // to clear it, so the schedule does without where it can. With `may_pair`, a sequence's tiles

@@ -26,11 +26,11 @@ class StagedPlan final : public PlanOf<fastattn_staged_desc> {
 KernelTable<Problem> kernels() {
   static constexpr Kernel<Problem> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      {"sm80_cublas", FASTATTN_BACKEND_SM80, decline_cublas, nullptr, products_cublas},
-      {"sm80", FASTATTN_BACKEND_SM80, decline_mma, mma_workspace, products_mma},
-      {"general", FASTATTN_BACKEND_GENERAL, nullptr, general_workspace, products_general},
+      {"sm80_cublas", kSm80Needs, decline_cublas, nullptr, products_cublas},
+      {"sm80", kSm80Needs, decline_mma, mma_workspace, products_mma},
+      {"general", kGeneralNeeds, nullptr, general_workspace, products_general},
 #endif
-      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, products_cpu},
+      {"cpu", kCpuNeeds, nullptr, nullptr, products_cpu},
   };
   return kTable;
 }

@@ -31,21 +31,20 @@ class TransducerPlan final : public PlanOf<Desc> {
 template <bool kForward>
 KernelTable<FusedProblem> fused_kernels() {
 #if FASTATTN_HAS_CUDA
-  constexpr auto entry = []<fastattn_backend kBackend>(const char* name, Fused<kBackend>) {
-    using Entry = Fused<kBackend>;
-    return Kernel<FusedProblem>{name, kBackend, Entry::decline,
+  constexpr auto entry = []<Capabilities kNeeds>(const char* name, Fused<kNeeds>) {
+    using Entry = Fused<kNeeds>;
+    return Kernel<FusedProblem>{name, kNeeds, Entry::decline,
                                 kForward ? Entry::forward_workspace : Entry::backward_workspace,
                                 kForward ? Entry::forward : Entry::backward};
   };
 #endif
   static constexpr Kernel<FusedProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      entry("sm90", Fused<FASTATTN_BACKEND_SM90>()),
-      entry("sm80_cublas", Fused<FASTATTN_BACKEND_SM80>()),
-      entry("general", Fused<FASTATTN_BACKEND_GENERAL>()),
+      entry("sm90", Fused<kSm90Needs>()),
+      entry("sm80_cublas", Fused<kSm80Needs>()),
+      entry("general", Fused<kGeneralNeeds>()),
 #endif
-      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr,
-       kForward ? fused_forward_cpu : fused_backward_cpu},
+      {"cpu", kCpuNeeds, nullptr, nullptr, kForward ? fused_forward_cpu : fused_backward_cpu},
   };
   return kTable;
 }

@@ -201,6 +201,7 @@ FusedProblem check_fused(const Desc& desc, const fastattn_transducer_joint_loss_
   const Operand weight = operands.add("weight", args.weight, Access::kRead);
   const Operand bias = operands.add_optional("bias", args.bias, Access::kRead);
   FusedProblem problem{};
+  problem.multiprocessors = operands.device().parallelism;
   problem.dtype = desc.dtype;
   problem.batch = check_sides(desc, f, g);
   problem.joint = joint_of(desc, args, f, g, f.extent(2));

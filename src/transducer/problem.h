@@ -98,6 +98,7 @@ struct FusedProblem {
   Rows df, dg;           // backward, as is the rest
   StridedMatrix dweight, dbias;
   bool deterministic;
+  int32_t multiprocessors;  // of the GPU
 };
 
 }  // namespace fastattn::transducer

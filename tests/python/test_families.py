@@ -63,11 +63,10 @@ def test_what_the_library_writes_is_an_output():
 def test_a_new_operation_needs_only_its_header(tmp_path):
     fields = """
         fastattn_tensor x;
-        fastattn_tensor y; /* optional output */
-        fastattn_tensor z;
-        /* Input and output: a cache. */
-        fastattn_tensor keys;
-        fastattn_tensor values;
+        FASTATTN_OUT fastattn_tensor y; /* optional */
+        fastattn_tensor z; /* output of another call */
+        FASTATTN_OUT fastattn_tensor keys;
+        FASTATTN_OUT fastattn_tensor values;
 
         fastattn_tensor type;"""
     interface = with_operation(tmp_path, fields)
@@ -80,10 +79,11 @@ def test_a_new_operation_needs_only_its_header(tmp_path):
 @pytest.mark.parametrize(
     ("fields", "name", "message"),
     [
-        ("fastattn_tensor y;", "softmax_new", "starts with 'output'"),
-        ("float* y; /* output */", "softmax_new", "how to fill"),
+        ("fastattn_tensor y; /* output */", "softmax_new", "marked FASTATTN_OUT"),
+        ("FASTATTN_OUT int64_t y;", "softmax_new", "holds no tensor"),
+        ("FASTATTN_OUT float* y;", "softmax_new", "how to fill"),
         ("int64_t has_x;", "softmax_new", "must enable numbers"),
-        ("fastattn_tensor y; /* output */", "other_new", "no family"),
+        ("FASTATTN_OUT fastattn_tensor y;", "other_new", "no family"),
     ],
 )
 def test_what_cannot_be_made_safe_is_refused(tmp_path, fields, name, message):

@@ -29,7 +29,7 @@ bool are_keys_mappable(const ForwardProblem& p) {
 }  // namespace
 
 const char* decline_plan(const ForwardProblem& problem, int dim) {
-  if (problem.dtype == FASTATTN_DTYPE_FLOAT32) return "the type is not 16 bits wide";
+  if (!is_16_bit_float(problem.dtype)) return "the type is not 16 bits wide";
   if (problem.head_dim % 8 != 0) return "the head size is not a multiple of 8";
   if (problem.head_dim > dim || (dim > kSmallestDim && problem.head_dim <= dim / 2)) {
     return "the kernel is for another head size";

@@ -10,7 +10,7 @@
 
 namespace fastattn::attention {
 
-// Each is instantiated for its shapes in a file of its own, so that they compile in parallel.
+// Each is instantiated for its shapes in the folder of its architecture.
 template <class Shape>
 struct Sm90Forward {
   static uint64_t workspace_size(const ForwardProblem& problem);
@@ -52,17 +52,15 @@ const char* decline_tensors(const BackwardProblem& problem, bool tma);
 
 // A tuned kernel's entry in a kernel table.
 
-template <class Problem, fastattn_backend kBackend, template <class> class Entry>
+template <class Problem, Capabilities kNeeds, template <class> class Entry>
 struct Tuned {
   // kUnsuited may give a reason to leave a problem that the kernel could take to a later one.
   template <class Shape, auto kUnsuited = nullptr>
   static constexpr Kernel<Problem> kernel(const char* name) {
     const auto decline = [](const Problem& problem) -> const char* {
-      const Variant variant = variant_for(problem, Shape::kRichest);
-      if (variant < Shape::kPlainest || variant > Shape::kRichest)
-        return "the kernel is for other features";
+      if (!instance_for<Shape>(problem)) return "the kernel is for other features";
       const char* reason = decline_plan(problem, Shape::kDim);
-      if (reason == nullptr) reason = decline_tensors(problem, kBackend == FASTATTN_BACKEND_SM90);
+      if (reason == nullptr) reason = decline_tensors(problem, kNeeds.has(kTma));
       if constexpr (!std::is_null_pointer_v<decltype(kUnsuited)>) {
         if (reason == nullptr) reason = kUnsuited(problem);
       }
@@ -72,13 +70,13 @@ struct Tuned {
       if (decline_plan(problem, Shape::kDim) != nullptr) return 0;
       return Entry<Shape>::workspace_size(problem);
     };
-    return {name, kBackend, decline, workspace_size, Entry<Shape>::launch};
+    return {name, kNeeds, decline, workspace_size, Entry<Shape>::launch};
   }
 };
 
-using Sm90Forwards = Tuned<ForwardProblem, FASTATTN_BACKEND_SM90, Sm90Forward>;
-using Sm80Forwards = Tuned<ForwardProblem, FASTATTN_BACKEND_SM80, Sm80Forward>;
-using Sm90Backwards = Tuned<BackwardProblem, FASTATTN_BACKEND_SM90, Sm90Backward>;
-using Sm80Backwards = Tuned<BackwardProblem, FASTATTN_BACKEND_SM80, Sm80Backward>;
+using Sm90Forwards = Tuned<ForwardProblem, kSm90Needs, Sm90Forward>;
+using Sm80Forwards = Tuned<ForwardProblem, kSm80Needs, Sm80Forward>;
+using Sm90Backwards = Tuned<BackwardProblem, kSm90Needs, Sm90Backward>;
+using Sm80Backwards = Tuned<BackwardProblem, kSm80Needs, Sm80Backward>;
 
 }  // namespace fastattn::attention

@@ -1,34 +1,48 @@
 // The tile shapes that the tuned kernels are built for.
 #pragma once
 
-#include "attention/cuda/common/features.h"
-#include "core/launch.h"
+#include <array>
+#include <bit>
+#include <optional>
+
+#include "attention/problem.h"
 
 namespace fastattn::attention {
 
-template <int kHeadDim, int kQueryTile, int kKeyTile, int kKeyStages = 1, int kBlocksPerSm = 1,
-          Variant kRichestVariant = Variant::kFull, Variant kPlainestVariant = Variant::kPlain>
+// A shape also has kDim, to which smaller heads are padded, and its tile's kQueries and kKeys.
 struct TileShape {
-  static constexpr int kDim = kHeadDim;  // smaller heads are padded to this
-  static constexpr int kQueries = kQueryTile, kKeys = kKeyTile;
-  static constexpr int kStages = kKeyStages;  // buffers for K and for V
-  static constexpr int kResident = kBlocksPerSm;
-  static constexpr Variant kRichest = kRichestVariant;    // richer ones would spill registers
-  static constexpr Variant kPlainest = kPlainestVariant;  // another shape suits plainer ones
+  static constexpr int kStages = 1;    // buffers for K and for V
+  static constexpr int kResident = 1;  // blocks on a multiprocessor
+  // The features of each kernel that is built, from the fastest.
+  static constexpr std::array<Features, 3> kInstances{kPlain, kDropout, kAllFeatures};
   static constexpr bool kGathers = false, kTakesSequences = false;
 };
+
+// For shapes whose registers would not hold more features.
+inline constexpr std::array<Features, 2> kLeanInstances{kPlain, kDropout};
+
+// The features of the shape's kernel for this call, if it has one.
+template <class Shape>
+std::optional<Features> instance_for(const ForwardProblem& p) {
+  const Features needed = p.features();
+  for (const Features built : Shape::kInstances) {
+    if (std::has_single_bit(built) ? needed == built : (needed & ~built) == 0) return built;
+  }
+  return std::nullopt;
+}
 
 // The same tiles, gathered from a block layout.
 template <class Shape>
 struct Gathered : Shape {
-  static constexpr Variant kRichest = std::min(Shape::kRichest, Variant::kDropout);
+  static constexpr auto kInstances = kLeanInstances;
   static constexpr bool kGathers = true, kTakesSequences = false;
 };
 
-// The same tiles, for a backward kernel whose blocks may take whole sequences. The code for that
-// would cost long sequences a few percent.
+// The same tiles, for a backward kernel in which one block may take all of a sequence's keys. The
+// code for that would cost long sequences a few percent.
 template <class Shape>
-struct Whole : Shape {
+struct PerSequence : Shape {
+  static constexpr auto kInstances = kLeanInstances;
   static constexpr bool kTakesSequences = true;
 };
 
@@ -37,41 +51,81 @@ template <class Shape>
 inline constexpr bool kMayWorkAlone =
     Shape::kTakesSequences && Shape::kDim == 64 && Shape::kKeys == 64;
 
-// A block takes whole sequences if there are enough to keep an H100 evenly busy, and what all the
+// A block takes a sequence if there are enough to keep the card evenly busy, and what all the
 // blocks stream again for each tile of keys stays in L2.
 template <class Shape>
-bool suits_whole_sequences(const ForwardProblem& p) {
-  constexpr int64_t kMostStreamed = 32768 / Shape::kDim / Shape::kResident, kMostKeys = 512,
-                    kFewest = 3 * kH100Multiprocessors * Shape::kResident;
+bool suits_per_sequence(const ForwardProblem& p) {
+  constexpr int64_t kMostStreamed = 32768 / Shape::kDim / Shape::kResident, kMostKeys = 512;
   return Shape::kTakesSequences && p.band.left == Band::kUnbounded &&
          p.keys.max_length > Shape::kKeys && p.keys.max_length <= kMostKeys &&
          int64_t{p.queries.max_length} * p.group <= kMostStreamed &&
-         int64_t{p.batch} * p.kv_heads >= kFewest;
+         int64_t{p.batch} * p.kv_heads >= int64_t{3} * p.multiprocessors * Shape::kResident;
 }
 
-using ForwardSm90Short64 = TileShape<64, 64, 64, 2, 3>;
-using ForwardSm90Twin64 = TileShape<64, 128, 64, 4, 2, Variant::kDropout>;
-using ForwardSm90Long64 = TileShape<64, 192, 128, 4, 1, Variant::kDropout>;
-using ForwardSm90Bias64 = TileShape<64, 192, 128, 2, 1, Variant::kBias, Variant::kBias>;
-using ForwardSm90Full64 = TileShape<64, 128, 128, 4, 1, Variant::kFull, Variant::kFull>;
+struct ForwardSm90Short64 : TileShape {
+  static constexpr int kDim = 64, kQueries = 64, kKeys = 64, kStages = 2, kResident = 3;
+};
+struct ForwardSm90Medium64 : TileShape {
+  static constexpr int kDim = 64, kQueries = 128, kKeys = 64, kStages = 4, kResident = 2;
+  static constexpr auto kInstances = kLeanInstances;
+};
+struct ForwardSm90Long64 : TileShape {
+  static constexpr int kDim = 64, kQueries = 192, kKeys = 128, kStages = 4;
+  static constexpr auto kInstances = kLeanInstances;
+};
+struct ForwardSm90Bias64 : TileShape {
+  static constexpr int kDim = 64, kQueries = 192, kKeys = 128, kStages = 2;
+  static constexpr std::array<Features, 1> kInstances{kChunkedBias};
+};
+struct ForwardSm90Full64 : TileShape {
+  static constexpr int kDim = 64, kQueries = 128, kKeys = 128, kStages = 4;
+  static constexpr std::array<Features, 1> kInstances{kAllFeatures};
+};
+struct ForwardSm90Long128 : TileShape {
+  static constexpr int kDim = 128, kQueries = 128, kKeys = 128, kStages = 2;
+};
+struct ForwardSm90Long256 : TileShape {
+  static constexpr int kDim = 256, kQueries = 128, kKeys = 64, kStages = 2;
+};
 
-using ForwardSm90Long128 = TileShape<128, 128, 128, 2>;
-using ForwardSm90Long256 = TileShape<256, 128, 64, 2>;
+struct BackwardSm90Short64 : TileShape {
+  static constexpr int kDim = 64, kQueries = 64, kKeys = 64, kStages = 2, kResident = 2;
+  static constexpr bool kTakesSequences = true;
+};
+struct BackwardSm90Long64 : TileShape {
+  static constexpr int kDim = 64, kQueries = 128, kKeys = 128, kStages = 2;
+  static constexpr auto kInstances = kLeanInstances;
+};
+struct BackwardSm90Bias64 : TileShape {
+  static constexpr int kDim = 64, kQueries = 128, kKeys = 128;
+  static constexpr std::array<Features, 1> kInstances{kChunkedBias};
+};
+struct BackwardSm90Long128 : TileShape {
+  static constexpr int kDim = 128, kQueries = 64, kKeys = 128;
+};
+struct BackwardSm90Long256 : TileShape {
+  static constexpr int kDim = 256, kQueries = 64, kKeys = 64;
+  static constexpr auto kInstances = kLeanInstances;
+};
 
-using BackwardSm90Short64 = Whole<TileShape<64, 64, 64, 2, 2>>;
-using BackwardSm90Long64 = TileShape<64, 128, 128, 2, 1, Variant::kDropout>;
-using BackwardSm90Whole64 = Whole<BackwardSm90Long64>;
-using BackwardSm90Bias64 = TileShape<64, 128, 128, 1, 1, Variant::kBias, Variant::kBias>;
-using BackwardSm90Long128 = TileShape<128, 64, 128>;
-using BackwardSm90Whole128 = Whole<TileShape<128, 64, 128, 1, 1, Variant::kDropout>>;
-using BackwardSm90Long256 = TileShape<256, 64, 64, 1, 1, Variant::kDropout>;
+struct ForwardSm80Dim64 : TileShape {
+  static constexpr int kDim = 64, kQueries = 128, kKeys = 64, kResident = 2;
+};
+struct ForwardSm80Dim128 : TileShape {
+  static constexpr int kDim = 128, kQueries = 128, kKeys = 64, kResident = 2;
+};
+struct ForwardSm80Dim256 : TileShape {
+  static constexpr int kDim = 256, kQueries = 64, kKeys = 64, kResident = 2;
+};
 
-using ForwardSm80Dim64 = TileShape<64, 128, 64, 1, 2>;
-using ForwardSm80Dim128 = TileShape<128, 128, 64, 1, 2>;
-using ForwardSm80Dim256 = TileShape<256, 64, 64, 1, 2>;
-
-using BackwardSm80Dim64 = TileShape<64, 64, 128>;
-using BackwardSm80Dim128 = TileShape<128, 32, 128>;
-using BackwardSm80Dim256 = TileShape<256, 16, 64>;
+struct BackwardSm80Dim64 : TileShape {
+  static constexpr int kDim = 64, kQueries = 64, kKeys = 128;
+};
+struct BackwardSm80Dim128 : TileShape {
+  static constexpr int kDim = 128, kQueries = 32, kKeys = 128;
+};
+struct BackwardSm80Dim256 : TileShape {
+  static constexpr int kDim = 256, kQueries = 16, kKeys = 64;
+};
 
 }  // namespace fastattn::attention

@@ -111,33 +111,38 @@ const char* wastes_large_tiles(const ForwardProblem& problem) {
 
 KernelTable<ForwardProblem> forward_kernels() {
   static constexpr Kernel<ForwardProblem> kTable[] = {
-#if FASTATTN_HAS_CUDA
-      Sm90Forwards::kernel<Gathered<ForwardSm90Twin64>, wastes_large_tiles<false, 128>>("sm90_d64"),
+#if FASTATTN_HAS_SM90
+      Sm90Forwards::kernel<Gathered<ForwardSm90Medium64>, wastes_large_tiles<false, 128>>(
+          "sm90_d64"),
       Sm90Forwards::kernel<Gathered<ForwardSm90Short64>>("sm90_d64_small"),
       Sm90Forwards::kernel<Gathered<ForwardSm90Long128>>("sm90_d128"),
+#endif
+#if FASTATTN_HAS_CUDA
       Sm80Forwards::kernel<Gathered<ForwardSm80Dim64>>("sm80_d64"),
       Sm80Forwards::kernel<Gathered<ForwardSm80Dim128>>("sm80_d128"),
       Sm80Forwards::kernel<Gathered<ForwardSm80Dim256>>("sm80_d256"),
-      {"general", FASTATTN_BACKEND_GENERAL, nullptr, forward_general_workspace, forward_general},
+      {"general", kGeneralNeeds, nullptr, forward_general_workspace, forward_general},
 #endif
-      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, forward_cpu},
+      {"cpu", kCpuNeeds, nullptr, nullptr, forward_cpu},
   };
   return kTable;
 }
 
 KernelTable<BackwardProblem> backward_kernels() {
   static constexpr Kernel<BackwardProblem> kTable[] = {
-#if FASTATTN_HAS_CUDA
+#if FASTATTN_HAS_SM90
       Sm90Backwards::kernel<Gathered<BackwardSm90Long64>, wastes_large_tiles<true, 128>>(
           "sm90_d64"),
       Sm90Backwards::kernel<Gathered<BackwardSm90Short64>>("sm90_d64_small"),
       Sm90Backwards::kernel<Gathered<BackwardSm90Long128>>("sm90_d128"),
+#endif
+#if FASTATTN_HAS_CUDA
       Sm80Backwards::kernel<Gathered<BackwardSm80Dim64>>("sm80_d64"),
       Sm80Backwards::kernel<Gathered<BackwardSm80Dim128>>("sm80_d128"),
       Sm80Backwards::kernel<Gathered<BackwardSm80Dim256>>("sm80_d256"),
-      {"general", FASTATTN_BACKEND_GENERAL, nullptr, backward_general_workspace, backward_general},
+      {"general", kGeneralNeeds, nullptr, backward_general_workspace, backward_general},
 #endif
-      {"cpu", FASTATTN_BACKEND_CPU, nullptr, nullptr, backward_cpu},
+      {"cpu", kCpuNeeds, nullptr, nullptr, backward_cpu},
   };
   return kTable;
 }

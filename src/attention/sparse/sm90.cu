@@ -3,7 +3,7 @@
 
 namespace fastattn::attention {
 
-template struct Sm90Forward<Gathered<ForwardSm90Twin64>>;
+template struct Sm90Forward<Gathered<ForwardSm90Medium64>>;
 template struct Sm90Forward<Gathered<ForwardSm90Short64>>;
 template struct Sm90Forward<Gathered<ForwardSm90Long128>>;
 template struct Sm90Backward<Gathered<BackwardSm90Long64>>;

@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(kGeneralProductThreads)
 
 void product_general(const ProductProblem& problem, const Launch& launch) {
   if (problem.output == Axis::kScores) clear_unused_blocks(problem, problem.scores, launch.stream);
-  const ProductParams params = product_params(problem, kTile);
+  const ProductParams params = product_params(problem, kTile, launch.parallelism);
   cuda::launch_kernel<product_kernel>({params.schedule.tickets, kGeneralProductThreads},
                                       launch.stream, params);
 }

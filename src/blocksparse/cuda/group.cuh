@@ -12,7 +12,7 @@ struct ProductParams {
   Schedule schedule;
 };
 
-inline ProductParams product_params(const ProductProblem& p, int tile) {
+inline ProductParams product_params(const ProductProblem& p, int tile, int multiprocessors) {
   const bool keys = p.output == Axis::kKeys;
   const auto axis = [&](int32_t blocks) {
     const int32_t tokens = blocks << p.layout.shift;
@@ -24,7 +24,7 @@ inline ProductParams product_params(const ProductProblem& p, int tile) {
   const Tiling tiling{keys ? Axis::kKeys : Axis::kQueries, tile, p.heads};
   return {p, table,
           schedule_groups({p.batch, axis(p.layout.rows), axis(p.layout.columns), {}}, tiling, table,
-                          none)
+                          multiprocessors, none)
               .schedule};
 }
 

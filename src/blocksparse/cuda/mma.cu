@@ -42,7 +42,7 @@ class BlockTile {
       const bool half = scores.dtype == FASTATTN_DTYPE_FLOAT16;
       return cuda::store_fragment(
           tile_, row, column,
-          half ? cuda::pack<cuda::Half>(values) : cuda::pack<cuda::Bfloat>(values));
+          half ? cuda::pack<cuda::Half>(values).bits() : cuda::pack<cuda::Bfloat>(values).bits());
     }
     // Four lanes' floats fill a sector, so they need no staging.
     const int query = group.query(destination.query + row) + cuda::lane_row();
@@ -67,7 +67,7 @@ class BlockTile {
   }
 
  private:
-  using Tile = cuda::Tile<kProductQueries, kProductKeys>;
+  using Tile = cuda::Tile<uint16_t, kProductQueries, kProductKeys>;
 
   // A lane takes 8 keys in each half of the tile, for every fourth query.
   template <class Body>
@@ -115,7 +115,7 @@ class BlockJob : public Group {
   [[nodiscard]] __device__ __forceinline__ auto tokens(Axis axis, int position, int feature) const {
     return all(axis).from(token(axis, position), feature);
   }
-  __device__ __forceinline__ void load(TokenTile& tile, Axis axis, int position,
+  __device__ __forceinline__ void load(TokenTile<T>& tile, Axis axis, int position,
                                        int feature) const {
     cuda::gather_tile_async<kProductThreads>(tile, all(axis).from(0, feature), [&](int offset) {
       return token(axis, position + offset);
@@ -142,21 +142,20 @@ __global__ void __launch_bounds__(kProductThreads, ProductKernel<Job, kOutput>::
 }
 
 template <class Job, Axis kOutput>
-void launch_product(const ProductProblem& problem, void* stream) {
-  const ProductParams params =
-      product_params(problem, kOutput == Axis::kKeys ? kProductKeys : kProductQueries);
+void launch_product(const ProductProblem& problem, const Launch& launch) {
+  const ProductParams params = product_params(
+      problem, kOutput == Axis::kKeys ? kProductKeys : kProductQueries, launch.parallelism);
   cuda::launch_kernel<product_kernel<Job, kOutput>>(
       {params.schedule.tickets, kProductThreads,
        ProductKernel<Job, kOutput>::shared_bytes(problem.head_dim)},
-      stream, params);
+      launch.stream, params);
 }
 
 }  // namespace
 
 const char* decline_mma(const ProductProblem& p) {
   const Blocks& scores = p.scores;
-  if (p.dtype == FASTATTN_DTYPE_FLOAT32 ||
-      (scores.dtype == FASTATTN_DTYPE_FLOAT32 && p.output != Axis::kScores))
+  if (!is_16_bit_float(p.dtype) || (!is_16_bit_float(scores.dtype) && p.output != Axis::kScores))
     return "an input is not 16 bits wide";
   if (p.head_dim == 0 || p.head_dim % 8 != 0) return "the head size is not a multiple of 8";
   const bool aligned = has_aligned_rows(p.queries) && has_aligned_rows(p.keys) && scores.aligned();
@@ -167,12 +166,12 @@ void product_mma(const ProductProblem& problem, const Launch& launch) {
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
     if (problem.output == Axis::kScores) {
       clear_unused_blocks(problem, problem.scores, launch.stream);
-      return launch_product<BlockJob<T, T>, Axis::kScores>(problem, launch.stream);
+      return launch_product<BlockJob<T, T>, Axis::kScores>(problem, launch);
     }
     cuda::with_16_bit_type(problem.scores.dtype, [&]<class S>(S) {
       if (problem.output == Axis::kKeys)
-        return launch_product<BlockJob<T, S>, Axis::kKeys>(problem, launch.stream);
-      launch_product<BlockJob<T, S>, Axis::kQueries>(problem, launch.stream);
+        return launch_product<BlockJob<T, S>, Axis::kKeys>(problem, launch);
+      launch_product<BlockJob<T, S>, Axis::kQueries>(problem, launch);
     });
   });
 }

@@ -46,13 +46,13 @@ class Barrier {
   uint64_t state_;
 };
 
-// The barriers of kStages buffers that are filled and emptied in turn. Each side counts its own
-// turns; turn n uses buffer stage(n).
+// The barriers of a pipeline of kStages buffers. The producer and each consumer count their own
+// steps; step n uses buffer stage(n).
 template <int kStages>
 class Ring {
  public:
-  static_assert((kStages & (kStages - 1)) == 0, "the turn counters may wrap around");
-  static __device__ __forceinline__ uint32_t stage(uint32_t turn) { return turn % kStages; }
+  static_assert((kStages & (kStages - 1)) == 0, "the step counters may wrap around");
+  static __device__ __forceinline__ uint32_t stage(uint32_t step) { return step % kStages; }
 
   __device__ __forceinline__ void initialize(int producer_arrivals, int consumer_warps) {
     for (int index = 0; index < kStages; ++index) {
@@ -61,29 +61,32 @@ class Ring {
     }
   }
   // The producer waits for a free buffer, and gets the barrier to signal when it is full.
-  __device__ __forceinline__ Barrier& acquire(uint32_t turn) {
-    empty_[stage(turn)].wait(parity(turn) ^ 1);
-    return full_[stage(turn)];
+  __device__ __forceinline__ Barrier& acquire(uint32_t step) {
+    empty_[stage(step)].wait(parity(step) ^ 1);
+    return full_[stage(step)];
   }
-  __device__ __forceinline__ void wait(uint32_t turn) { full_[stage(turn)].wait(parity(turn)); }
+  __device__ __forceinline__ void wait(uint32_t step) { full_[stage(step)].wait(parity(step)); }
   // By each consumer warp, when all its lanes are done with the buffer.
-  __device__ __forceinline__ void release(uint32_t turn) {
-    if (lane_index() == 0) empty_[stage(turn)].arrive();
+  __device__ __forceinline__ void release(uint32_t step) {
+    if (lane_index() == 0) empty_[stage(step)].arrive();
   }
 
  private:
-  static __device__ __forceinline__ uint32_t parity(uint32_t turn) { return turn / kStages % 2; }
+  static __device__ __forceinline__ uint32_t parity(uint32_t step) { return step / kStages % 2; }
   Barrier full_[kStages], empty_[kStages];
 };
 
-// Barrier 0 is __syncthreads, so `id` starts at 1.
-__device__ __forceinline__ void named_barrier_sync(int id, int threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
-}
+// A hardware barrier for some of a block's threads. Number 0 is __syncthreads().
+struct NamedBarrier {
+  int id, threads;
 
-__device__ __forceinline__ void named_barrier_arrive(int id, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
-}
+  __device__ __forceinline__ void sync() const {
+    asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+  }
+  __device__ __forceinline__ void arrive() const {
+    asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+  }
+};
 
 // Orders this thread's ordinary accesses to shared memory before those of TMA and wgmma.
 __device__ __forceinline__ void fence_async_proxy() {

@@ -117,7 +117,7 @@ struct Single {
 template <class T, int kWidth>
 using Packet = std::conditional_t<kWidth == 8, Chunk<T>, Single<T>>;
 
-// Elements of a floating type that is known only at run time.
+// Elements of FLOAT16, BFLOAT16 or FLOAT32, where the type is known only at run time.
 
 // These stay as they were loaded until they are used, so that no load waits for another. For the
 // same reason, every type arrives in the same registers. They are zeros unless they `exist`.

@@ -41,14 +41,22 @@ struct Block {
   uint32_t x[4];
 };
 
-template <int kColumns>
+template <class T, int kColumns>
 struct PackedFragment {
   Block block[kColumns / 16];
+
+  // For a tile whose type is known only at run time.
+  [[nodiscard]] __device__ __forceinline__ PackedFragment<uint16_t, kColumns> bits() const {
+    PackedFragment<uint16_t, kColumns> same;
+#pragma unroll
+    for (int i = 0; i < kColumns / 16; ++i) same.block[i] = block[i];
+    return same;
+  }
 };
 
-template <class T, int kColumns>
-__device__ __forceinline__ PackedFragment<kColumns> pack(const Fragment<kColumns>& values) {
-  PackedFragment<kColumns> packed;
+template <Float16Bit T, int kColumns>
+__device__ __forceinline__ PackedFragment<T, kColumns> pack(const Fragment<kColumns>& values) {
+  PackedFragment<T, kColumns> packed;
 #pragma unroll
   for (int i = 0; i < kColumns / 4; ++i) {
     packed.block[i / 4].x[i % 4] = pack_pair<T>(values.x[2 * i], values.x[2 * i + 1]);

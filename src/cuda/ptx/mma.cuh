@@ -57,7 +57,7 @@ __device__ __forceinline__ Block load_right(const Shared& tile, int outer, int s
       : "r"(a.x[0]), "r"(a.x[1]), "r"(a.x[2]), "r"(a.x[3]), "r"(b[0]), "r"(b[1]))
 
 // Adds a 16 x 16 by 16 x 8 product to four accumulators.
-template <class T>
+template <Float16Bit T>
 __device__ __forceinline__ void mma(float* sum, const Block& a, const uint32_t* b) {
   if constexpr (std::is_same_v<T, Half>) {
     FASTATTN_MMA("f16");
@@ -81,7 +81,7 @@ __device__ __forceinline__ void split_halves(const Block& halves, Block (&parts)
 
 // Adds a 16 x 16 by 16 x 16 product to eight accumulators. Two different types meet in bfloat16,
 // and lose nothing.
-template <class A, class B>
+template <Float16Bit A, Float16Bit B>
 __device__ __forceinline__ void mma_block(float* sum, const Block& a, const Block& b) {
   if constexpr (std::is_same_v<A, B>) {
     mma<A>(sum, a, &b.x[0]);
@@ -97,10 +97,12 @@ __device__ __forceinline__ void mma_block(float* sum, const Block& a, const Bloc
 }
 
 // sums[f] += A[f] . B, where left(f, step) gives the block of A[f] at that position of the sum,
-// and the result's columns start at `outer` of the tile B.
-template <class T, Sum kSum, class LeftType = T, int kColumns, int kCount, class Left, class Shared>
+// and the result's columns start at `outer` of the tile B. A has B's type unless LeftType is given.
+template <Sum kSum, class LeftType = void, int kColumns, int kCount, class Left, class Shared>
 __device__ __forceinline__ void multiply_add(Fragment<kColumns> (&sums)[kCount], const Left& left,
                                              const Shared& right, int outer = 0) {
+  using T = Shared::Element;
+  using A = std::conditional_t<std::is_void_v<LeftType>, T, LeftType>;
   constexpr int kDepth = kSum == Sum::kAlongRows ? Shared::kColumns : Shared::kRows;
 #pragma unroll
   for (int step = 0; step < kDepth; step += 16) {
@@ -112,7 +114,7 @@ __device__ __forceinline__ void multiply_add(Fragment<kColumns> (&sums)[kCount],
       const Block b = load_right<kSum>(right, outer + column, step);
 #pragma unroll
       for (int f = 0; f < kCount; ++f) {
-        mma_block<LeftType, T>(&sums[f].x[column / 2], a[f], b);
+        mma_block<A, T>(&sums[f].x[column / 2], a[f], b);
       }
     }
   }
@@ -127,7 +129,7 @@ __device__ __forceinline__ void multiply_add(Fragment<kColumns> (&sums)[kCount],
       : "r"(a[0]), "r"(a[1]), "r"(b))
 
 // Adds a 16 x 8 by 8 x 8 product to four accumulators. `a` is half of a Block.
-template <class T>
+template <Float16Bit T>
 __device__ __forceinline__ void mma_k8(float* sum, const uint32_t* a, uint32_t b) {
   if constexpr (std::is_same_v<T, Half>) {
     FASTATTN_MMA_K8("f16");

@@ -9,38 +9,47 @@
 #include <limits>
 #include <type_traits>
 
+#include "core/error.h"
+
 namespace fastattn::cuda {
 
 using Half = __half;
 using Bfloat = __nv_bfloat16;
 
 template <class T>
-inline constexpr fastattn_dtype kDtype = std::is_same_v<T, Half>     ? FASTATTN_DTYPE_FLOAT16
-                                         : std::is_same_v<T, Bfloat> ? FASTATTN_DTYPE_BFLOAT16
-                                                                     : FASTATTN_DTYPE_FLOAT32;
+concept Float16Bit = std::is_same_v<T, Half> || std::is_same_v<T, Bfloat>;
+
+template <class T>
+struct DtypeOf;
+template <>
+struct DtypeOf<Half> : std::integral_constant<fastattn_dtype, FASTATTN_DTYPE_FLOAT16> {};
+template <>
+struct DtypeOf<Bfloat> : std::integral_constant<fastattn_dtype, FASTATTN_DTYPE_BFLOAT16> {};
+template <>
+struct DtypeOf<float> : std::integral_constant<fastattn_dtype, FASTATTN_DTYPE_FLOAT32> {};
+
+template <class T>
+inline constexpr fastattn_dtype kDtype = DtypeOf<T>::value;
 
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline constexpr float kLog2E = 1.4426950408889634F;
 inline constexpr float kLn2 = 0.6931471805599453F;
 
-// Calls body(T{}) with the 16-bit type that `dtype` names.
-template <class Body>
-void with_16_bit_type(fastattn_dtype dtype, const Body& body) {
-  if (dtype == FASTATTN_DTYPE_FLOAT16) {
-    body(Half{});
-  } else {
-    body(Bfloat{});
-  }
+// Calls body(T{}) with the one of the allowed types that `dtype` names.
+template <class... Allowed, class Body>
+void with_type(fastattn_dtype dtype, const Body& body) {
+  if (!((dtype == kDtype<Allowed> && (body(Allowed{}), true)) || ...))
+    fail(FASTATTN_ERROR_INTERNAL, "the kernel is not built for type ", dtype);
 }
 
-// As with_16_bit_type, and FLOAT32 too.
+template <class Body>
+void with_16_bit_type(fastattn_dtype dtype, const Body& body) {
+  with_type<Half, Bfloat>(dtype, body);
+}
+
 template <class Body>
 void with_float_type(fastattn_dtype dtype, const Body& body) {
-  if (dtype == FASTATTN_DTYPE_FLOAT32) {
-    body(float{});
-  } else {
-    with_16_bit_type(dtype, body);
-  }
+  with_type<Half, Bfloat, float>(dtype, body);
 }
 
 // For kernels that take the type at run time: FLOAT16, BFLOAT16 or FLOAT32. It has no branch, which
@@ -65,7 +74,7 @@ __device__ inline void store_float(void* data, fastattn_dtype dtype, int64_t off
 }
 
 // Two values of a 16-bit type in one register.
-template <class T>
+template <Float16Bit T>
 __device__ __forceinline__ uint32_t pack_pair(float low, float high) {
   uint32_t pair = 0;
   if constexpr (std::is_same_v<T, Half>) {
@@ -76,7 +85,7 @@ __device__ __forceinline__ uint32_t pack_pair(float low, float high) {
   return pair;
 }
 
-template <class T>
+template <Float16Bit T>
 __device__ __forceinline__ float2 unpack_pair(uint32_t pair) {
   if constexpr (std::is_same_v<T, Half>) {
     return __half22float2(*reinterpret_cast<const __half2*>(&pair));
@@ -86,7 +95,7 @@ __device__ __forceinline__ float2 unpack_pair(uint32_t pair) {
 }
 
 // Adds the dot product of two runs of eight 16-bit values.
-template <class T>
+template <Float16Bit T>
 __device__ __forceinline__ float add_dot(float sum, uint4 a, uint4 b) {
   const uint32_t left[] = {a.x, a.y, a.z, a.w}, right[] = {b.x, b.y, b.z, b.w};
 #pragma unroll
@@ -97,24 +106,24 @@ __device__ __forceinline__ float add_dot(float sum, uint4 a, uint4 b) {
   return sum;
 }
 
-template <class T>
+template <Float16Bit T>
 using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
 
-template <class T>
+template <Float16Bit T>
 __device__ __forceinline__ uint32_t pair_sum(uint32_t a, uint32_t b) {
   const Pair<T> sum = __hadd2(*reinterpret_cast<Pair<T>*>(&a), *reinterpret_cast<Pair<T>*>(&b));
   return *reinterpret_cast<const uint32_t*>(&sum);
 }
 
 // This keeps a NaN.
-template <class T>
+template <Float16Bit T>
 __device__ __forceinline__ uint32_t pair_max(uint32_t a, uint32_t b) {
   const Pair<T> top = __hmax2_nan(*reinterpret_cast<Pair<T>*>(&a), *reinterpret_cast<Pair<T>*>(&b));
   return *reinterpret_cast<const uint32_t*>(&top);
 }
 
 // A mask of the halves that are positive or NaN.
-template <class T>
+template <Float16Bit T>
 __device__ __forceinline__ uint32_t pair_not_at_most_zero(uint32_t a) {
   const uint32_t zero = 0;
   return __hgtu2_mask(*reinterpret_cast<Pair<T>*>(&a), *reinterpret_cast<const Pair<T>*>(&zero));

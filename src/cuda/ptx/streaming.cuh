@@ -32,7 +32,7 @@ __device__ __forceinline__ void copy_once_async(uint32_t destination, const void
 }
 
 // Likewise as load_tile_async().
-template <int kThreads, class Shared, class T>
+template <int kThreads, class T, TileOf<T> Shared>
 __device__ __forceinline__ void load_tile_once_async(Shared& tile, const GlobalTile<T>& source) {
   for_each_piece<kThreads>(tile, source, [](uint32_t to, const T* from, bool exists) {
     copy_once_async(to, from, exists);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "cuda/ptx/fragment.cuh"
 #include "cuda/ptx/shared_memory.cuh"
@@ -10,8 +11,10 @@ namespace fastattn::cuda {
 
 // Stored as slabs of up to 64 columns. Within a slab each row's 16-byte chunks are permuted by the
 // row, which avoids bank conflicts. With full slabs this is TMA's and wgmma's 128-byte swizzle.
-template <int kRowCount, int kColumnCount>
+template <class T, int kRowCount, int kColumnCount>
 struct alignas(1024) Tile {
+  static_assert(sizeof(T) == 2);
+  using Element = T;
   static constexpr int kRows = kRowCount, kColumns = kColumnCount;
   static constexpr int kSlabColumns = kColumns < 64 ? kColumns : 64;
   static constexpr int kRowBytes = kSlabColumns * 2, kSlabBytes = kRows * kRowBytes;
@@ -49,8 +52,11 @@ struct GlobalTile {
   }
 };
 
+template <class Shared, class T>
+concept TileOf = std::is_same_v<typename Shared::Element, std::remove_const_t<T>>;
+
 // The block calls copy(destination, source, exists) for each 16 bytes of a tile.
-template <int kThreads, class Shared, class T, class Copy>
+template <int kThreads, class T, TileOf<T> Shared, class Copy>
 __device__ __forceinline__ void for_each_piece(Shared& tile, const GlobalTile<T>& source,
                                                const Copy& copy) {
   constexpr int kRowsPerPass = kThreads / 8 < Shared::kRows ? kThreads / 8 : Shared::kRows;
@@ -72,7 +78,7 @@ __device__ __forceinline__ void for_each_piece(Shared& tile, const GlobalTile<T>
 }
 
 // The block starts to copy a tile, with zeros for what does not exist.
-template <int kThreads, class Shared, class T>
+template <int kThreads, class T, TileOf<T> Shared>
 __device__ __forceinline__ void load_tile_async(Shared& tile, const GlobalTile<T>& source) {
   for_each_piece<kThreads>(tile, source, [](uint32_t to, const T* from, bool exists) {
     copy_async<16>(to, from, exists);
@@ -80,7 +86,7 @@ __device__ __forceinline__ void load_tile_async(Shared& tile, const GlobalTile<T
 }
 
 // As load_tile_async(), but the 16 rows from each `offset` are the source's from start(offset).
-template <int kThreads, class Shared, class T, class Start>
+template <int kThreads, class T, TileOf<T> Shared, class Start>
 __device__ __forceinline__ void gather_tile_async(Shared& tile, const GlobalTile<T>& source,
                                                   const Start& start) {
   constexpr int kRowsPerPass = kThreads / 8 < Shared::kRows ? kThreads / 8 : Shared::kRows;
@@ -104,9 +110,9 @@ __device__ __forceinline__ void gather_tile_async(Shared& tile, const GlobalTile
 }
 
 // A warp writes its 16 rows at (row, column) of a tile.
-template <int kColumns, class Shared>
+template <class T, int kColumns, TileOf<T> Shared>
 __device__ __forceinline__ void store_fragment(Shared& tile, int row, int column,
-                                               const PackedFragment<kColumns>& values) {
+                                               const PackedFragment<T, kColumns>& values) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   const uint32_t inner = Shared::offset(lane_index() % 16, lane_index() / 16 * 8);
 #pragma unroll
@@ -127,7 +133,7 @@ __device__ __forceinline__ void store_fragment(Shared& tile, int row, int column
 }
 
 // A warp writes its 16 rows to global memory, 16 bytes a lane, by way of its own part of a tile.
-template <class T, int kColumns, class Shared>
+template <class T, int kColumns, TileOf<T> Shared>
 __device__ __forceinline__ void store_rows(const GlobalTile<T>& destination,
                                            const Fragment<kColumns>& values, Shared& staging,
                                            int row, int column = 0) {

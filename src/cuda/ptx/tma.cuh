@@ -80,12 +80,12 @@ __device__ __forceinline__ void load_tile(Shared& tile, const SequenceMap& map,
 // A warp starts to write its 16 rows to the features from `column` of a box, in a map with boxes of
 // 16. They pass through a tile's rows from `row`, which lane 0's wait_for_bulk_reads() frees.
 // Ordinary stores that find L2 busy would hold up every warp's access to shared memory.
-template <class T, Use kUse = Use::kAny, int kColumns, class Shared>
+template <Use kUse = Use::kAny, int kColumns, class Shared>
 __device__ __forceinline__ void send_rows(const SequenceMap& map, Box box, int column,
                                           const Fragment<kColumns>& values, Shared& staging,
                                           int row = 0) {
   static_assert(kColumns % 64 == 0);
-  store_fragment(staging, row, 0, pack<T>(values));
+  store_fragment(staging, row, 0, pack<typename Shared::Element>(values));
   fence_async_proxy();
   __syncwarp();
   if (lane_index() != 0) return;

@@ -16,6 +16,7 @@ inline constexpr int kWarpgroupThreads = 128;
 template <Sum kSumAxis, class Shared>
 class SharedOperand {
  public:
+  using Element = Shared::Element;
   static_assert(Shared::kRowBytes == 128, "descriptors assume the 128-byte swizzle");
   static constexpr bool kTransposed = kSumAxis == Sum::kDownRows;
   static constexpr int kDepth = kTransposed ? Shared::kRows : Shared::kColumns;
@@ -85,7 +86,7 @@ __device__ __forceinline__ auto down_rows(const Shared& tile, int first_column =
     FASTATTN_WGMMA_TYPED(width, "bf16", operands, __VA_ARGS__); \
   }
 
-template <class T, int kAdd, int kTransposeA, int kTransposeB, int kColumns>
+template <Float16Bit T, int kAdd, int kTransposeA, int kTransposeB, int kColumns>
 __device__ __forceinline__ void wgmma(Fragment<kColumns>& sum, uint64_t a, uint64_t b) {
   static_assert(kColumns == 32 || kColumns == 64 || kColumns == 128);
   auto& d = sum.x;
@@ -96,7 +97,7 @@ __device__ __forceinline__ void wgmma(Fragment<kColumns>& sum, uint64_t a, uint6
 #undef FASTATTN_INPUTS
 }
 
-template <class T, int kTransposeB, int kColumns>
+template <Float16Bit T, int kTransposeB, int kColumns>
 __device__ __forceinline__ void wgmma(Fragment<kColumns>& sum, const Block& a, uint64_t b) {
   static_assert(kColumns == 64 || kColumns == 128 || kColumns == 256);
   auto& d = sum.x;
@@ -117,9 +118,10 @@ __device__ __forceinline__ void commit_products() {
 }
 
 // Starts result = A . B, or with kAdd result += A . B.
-template <class T, bool kAdd = false, int kColumns, class A, class B>
+template <bool kAdd = false, int kColumns, class A, class B>
 __device__ __forceinline__ void start_product(Fragment<kColumns>& result, const A& a, const B& b) {
-  static_assert(A::kDepth == B::kDepth);
+  using T = B::Element;
+  static_assert(TileOf<A, T> && A::kDepth == B::kDepth);
   begin_products();
   wgmma<T, kAdd ? 1 : 0, A::kTransposed, B::kTransposed>(result, a.descriptor(0), b.descriptor(0));
 #pragma unroll
@@ -131,9 +133,9 @@ __device__ __forceinline__ void start_product(Fragment<kColumns>& result, const 
 
 // Starts sum += A . B, over the first kDepth terms of B. A must stay as it is until the product is
 // finished.
-template <class T, int kColumns, int kDepth, class B>
-__device__ __forceinline__ void start_accumulate(Fragment<kColumns>& sum, PackedFragment<kDepth>& a,
-                                                 const B& b) {
+template <class T, int kColumns, int kDepth, TileOf<T> B>
+__device__ __forceinline__ void start_accumulate(Fragment<kColumns>& sum,
+                                                 PackedFragment<T, kDepth>& a, const B& b) {
   static_assert(kDepth <= B::kDepth);
   pin(sum.x);
 #pragma unroll

@@ -109,7 +109,9 @@ uint32_t alignment(const BlasMatrix& matrix, const Stored& form, int64_t batch) 
 
 cudaDataType data_type(fastattn_dtype dtype) {
   if (dtype == FASTATTN_DTYPE_FLOAT32) return CUDA_R_32F;
-  return dtype == FASTATTN_DTYPE_FLOAT16 ? CUDA_R_16F : CUDA_R_16BF;
+  if (dtype == FASTATTN_DTYPE_FLOAT16) return CUDA_R_16F;
+  if (dtype == FASTATTN_DTYPE_BFLOAT16) return CUDA_R_16BF;
+  fail(FASTATTN_ERROR_INTERNAL, "no product through cuBLAS takes type ", dtype);
 }
 
 template <class Setter, class Target, class Name, class Value>

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <string>
 
 #include "core/devices.h"
@@ -8,20 +7,23 @@
 namespace fastattn::cuda {
 namespace {
 
-constexpr int kOldestMajor = 8;
+constexpr int kOldest = FASTATTN_OLDEST_ARCHITECTURE;  // 10 * major + minor
 
 Device describe_device(int ordinal, fastattn_backend max_backend) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, ordinal), "describe the device");
-  if (properties.major < kOldestMajor) {
+  const int architecture = 10 * properties.major + properties.minor;
+  if (architecture < kOldest) {
     fail(FASTATTN_ERROR_NO_DEVICE, properties.name, " has compute capability ", properties.major,
-         '.', properties.minor, ", but 8.0 or later is needed");
+         '.', properties.minor, ", but ", kOldest / 10, '.', kOldest % 10, " or later is needed",
+         architecture >= 80 ? ": add it to FASTATTN_CUDA_ARCHITECTURES, and build again" : "");
   }
-  // Later cards lack Hopper's matrix instructions.
-  const bool hopper = properties.major == 9 && properties.minor == 0;
-  fastattn_backend backend = hopper ? FASTATTN_BACKEND_SM90 : FASTATTN_BACKEND_SM80;
-  if (max_backend != FASTATTN_BACKEND_DEFAULT) backend = std::min(backend, max_backend);
-  return {FASTATTN_DEVICE_CUDA,           ordinal,         backend,
+  Capabilities capabilities{kSm80Needs.bits,
+                            static_cast<int32_t>(properties.sharedMemPerBlockOptin)};
+  // Only code for sm_90a has these, and no later card runs that.
+  const bool hopper = FASTATTN_HAS_SM90 && architecture == 90;
+  if (hopper) capabilities.bits |= kWgmma | kTma | kClusters;
+  return {FASTATTN_DEVICE_CUDA,           ordinal,         capped(capabilities, max_backend),
           properties.multiProcessorCount, properties.name, hopper};
 }
 
@@ -47,11 +49,13 @@ int device_count() {
 }
 
 bool is_usable(int ordinal) {
-  int major = 0;
-  return ordinal < device_count() &&
-         cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, ordinal) ==
-             cudaSuccess &&
-         major >= kOldestMajor;
+  const auto attribute = [&](cudaDeviceAttr name) {
+    int value = 0;
+    return cudaDeviceGetAttribute(&value, name, ordinal) == cudaSuccess ? value : 0;
+  };
+  return ordinal < device_count() && 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
+                                             attribute(cudaDevAttrComputeCapabilityMinor) >=
+                                         kOldest;
 }
 
 std::shared_ptr<Context> create_context(int ordinal, fastattn_backend max_backend) {

@@ -6,16 +6,13 @@
 #include <cstdint>
 #include <iterator>
 
+#include "core/capabilities.h"
 #include "core/error.h"
 #include "core/portable.h"
 #include "cuda/ptx/grid.cuh"
 #include "cuda/runtime/runtime.h"
 
 namespace fastattn::cuda {
-
-// What every supported card gives a block, and what Hopper does.
-inline constexpr int kPortableSharedBytes = 99 * 1024;
-inline constexpr int kHopperSharedBytes = 227 * 1024;
 
 struct Grid {
   int64_t blocks;

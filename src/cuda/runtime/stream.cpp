@@ -88,6 +88,7 @@ void GpuStream::run(const char* operation, Workspace workspace,
        .stream = queue_.stream,
        .workspace = workspace.data != nullptr ? workspace.data : pooled.data(),
        .overlaps = device().overlaps,
+       .multiprocessors = device().parallelism,
        .faults = {faults_.record, faults_.owner, operation}});
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "cpu/batch.h"
+#include "cpu/parallel.h"
 #include "cpu/tile.h"
 #include "recurrence/cpu/slots.h"
 
@@ -20,7 +21,8 @@ struct Positive {
 };
 
 std::optional<Positive> first_positive(const Problem& problem, int32_t sequence,
-                                       const Member& member, int32_t head, const Scratch& buffer) {
+                                       const Member& member, int32_t head,
+                                       const cpu::Scratch& buffer) {
   const Rows& decay = problem.log_decay;
   const int32_t length = decay.token_stride == 0 ? std::min(member.length, 1) : member.length;
   for (int32_t first = 0; first < length; first += kTokens) {
@@ -53,8 +55,8 @@ std::vector<Member> find_members(const Problem& problem, int threads) {
   std::vector<std::optional<Positive>> found(int64_t{batch.count} * problem.heads);
   cpu::parallel_for(
       static_cast<int>(std::min<int64_t>(threads, ceil_div(decays, kDecaysPerThread))),
-      std::ssize(found), [&] { return Scratch(kTokens, problem.size); },
-      [&](const Scratch& buffer, int64_t index) {
+      std::ssize(found), [&] { return cpu::Scratch(kTokens, problem.size); },
+      [&](const cpu::Scratch& buffer, int64_t index) {
         const auto b = static_cast<int32_t>(index / problem.heads);
         found[index] = first_positive(problem, b, members[b],
                                       static_cast<int32_t>(index % problem.heads), buffer);

@@ -7,6 +7,7 @@
 #include <pmmintrin.h>
 #endif
 
+#include "core/error.h"
 #include "cpu/batch.h"
 #include "cpu/parallel.h"
 #include "recurrence/cpu/head.h"

@@ -5,14 +5,16 @@ namespace fastattn::recurrence {
 namespace {
 
 // What is needed to the end of a chunk, while the next one arrives.
+template <class T>
 struct Stage {
-  Tile v, dy;
+  Tile<T> v, dy;
 };
 
 // What the warps that hold values leave for those that hold keys.
+template <class T>
 struct Handover {
   RoundedState gradient;  // of the state after the chunk
-  Tile dz;                // with Z = A . S' + Mak . V
+  Tile<T> dz;             // with Z = A . S' + Mak . V
 };
 
 template <class T, int kVersion>
@@ -20,15 +22,15 @@ struct Shared {
   static constexpr int kPairs = kPairsOf<kVersion>;
 
   Chunk<T, kVersion, Sweep::kGradients> chunk;
-  Stage stages[2];
+  Stage<T> stages[2];
   RoundedState state;  // this and u are needed late, and arrive during their own chunk
   Recalled u;
-  Tile dreaders[kPairs], dwriters[kPairs], dv, dlog_decay;
+  Tile<T> dreaders[kPairs], dwriters[kPairs], dv, dlog_decay;
 
   // It takes the place of the levels. WKV-6 has no dz, and no room for it.
-  __device__ __forceinline__ Handover& handover() {
-    static_assert(sizeof(chunk.levels) >= (kVersion == 7 ? sizeof(Handover) : sizeof(state)));
-    return reinterpret_cast<Handover&>(chunk.levels);
+  __device__ __forceinline__ Handover<T>& handover() {
+    static_assert(sizeof(chunk.levels) >= (kVersion == 7 ? sizeof(Handover<T>) : sizeof(state)));
+    return reinterpret_cast<Handover<T>&>(chunk.levels);
   }
 };
 
@@ -45,7 +47,7 @@ __device__ __forceinline__ void fetch_whole(Object& to, const Object& from) {
 // The warp's values: takes the gradient through the chunk, and leaves dV and dZ.
 template <class T, int kVersion>
 __device__ __forceinline__ void retreat(StateRows& gradient, Shared<T, kVersion>& shared,
-                                        const Stage& stage, Watch<T>& watch) {
+                                        const Stage<T>& stage, Watch<T>& watch) {
   const auto& chunk = shared.chunk;
   store_rounded<T>(shared.handover().gradient, gradient);
   const Block dy = by_channel(stage.dy, own_channels());
@@ -78,9 +80,9 @@ struct KeyGradients {
 // The sums over the values: the gradients of R, A, K, B, P and the matrices.
 template <class T, int kVersion, int kPairs>
 __device__ __forceinline__ KeyGradients<kPairs> sum_over_values(Shared<T, kVersion>& shared,
-                                                                const Stage& stage,
+                                                                const Stage<T>& stage,
                                                                 const Keys<kPairs>& keys) {
-  const Handover& handover = shared.handover();
+  const Handover<T>& handover = shared.handover();
   KeyGradients<kPairs> result{};
   Square matrices[kPairs][kPairs]{}, overlap{};
 #pragma unroll
@@ -248,7 +250,7 @@ __device__ __forceinline__ void add_own_terms(KeyGradients<kPairs>& gradients,
 
 // A 16-bit gradient goes by way of a tile, a float32 one straight out, and a shared one to `sums`.
 template <class T>
-__device__ __forceinline__ void store_decay_gradient(const Square& gradient, Tile& tile,
+__device__ __forceinline__ void store_decay_gradient(const Square& gradient, Tile<T>& tile,
                                                      const BackwardProblem& problem, Stream stream,
                                                      Tokens tokens, float (&sums)[2]) {
   if (problem.dlog_decay.data == nullptr) {
@@ -296,7 +298,7 @@ __global__ void __launch_bounds__(kChunkThreads, 2)
   const auto from = [&](int first) { return Tokens{first, work.length, problem.size}; };
   const auto fetch = [&](int first) {
     if (first < 0) return;
-    Stage& stage = shared.stages[first / kChunk % 2];
+    Stage<T>& stage = shared.stages[first / kChunk % 2];
     shared.chunk.fetch(problem, from(first));
     fetch_tile(stage.v, streams.v, from(first));
     fetch_tile(stage.dy, streams.dy, from(first));
@@ -314,7 +316,7 @@ __global__ void __launch_bounds__(kChunkThreads, 2)
   Watch<T> watch;
 
   for (int first = last; first >= 0; first -= kChunk) {
-    const Stage& stage = shared.stages[first / kChunk % 2];
+    const Stage<T>& stage = shared.stages[first / kChunk % 2];
     cuda::finish_copies();
     fetch_saved(first);
     cuda::commit_copies();
@@ -363,7 +365,7 @@ void sweep_back(const ChunkedParams& params, const Launch& launch) {
   with_chunk_types(params.problem, [&](auto type, auto version) {
     using T = decltype(type);
     constexpr int kVersion = decltype(version)::value;
-    static_assert(sizeof(Shared<T, kVersion>) <= cuda::kPortableSharedBytes);
+    static_assert(sizeof(Shared<T, kVersion>) <= kPortableSharedBytes);
     cuda::launch_kernel<gradients_kernel<T, kVersion>>(
         {params.division.blocks(), kChunkThreads, sizeof(Shared<T, kVersion>)}, launch.stream,
         params);

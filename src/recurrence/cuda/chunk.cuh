@@ -107,16 +107,16 @@ struct Chunk {
   static constexpr int kLowMatrices = 0, kLowWriters = 1, kLowR = 3, kLowA = kFineR ? 4 : 3;
 
   // As given. They are free again after decay_keys() and a barrier.
-  Tile given_readers[kPairs], given_writers[kPairs];
+  Tile<T> given_readers[kPairs], given_writers[kPairs];
   union {
-    Tile narrow;
+    Tile<T> narrow;
     float wide[kChunk][kWidth + 4];  // the pitch spreads a Square's reads over the banks
   } log_decay;
 
-  Tile levels[kFineLevels ? 2 : 1][kLevels][kPairs];  // by piece; free after fill_matrices()
-  Tile readers[kPairs], writers[kPairs];              // R and A; K and B
-  Tile matrices;
-  Tile lows[kFineA ? kLowA + 1 : kFineR ? kLowR + 1 : kErases ? kLowWriters + kPairs : 1];
+  Tile<T> levels[kFineLevels ? 2 : 1][kLevels][kPairs];  // by piece; free after fill_matrices()
+  Tile<T> readers[kPairs], writers[kPairs];              // R and A; K and B
+  Tile<T> matrices;
+  Tile<T> lows[kFineA ? kLowA + 1 : kFineR ? kLowR + 1 : kErases ? kLowWriters + kPairs : 1];
   alignas(16) float system[kChunk][2 * kChunk + 4];  // Mab, then Mak
   alignas(16) float total[kWidth];
   alignas(16) float bonus[kWidth];
@@ -124,9 +124,10 @@ struct Chunk {
   LevelPart level_parts[kChunkThreads];  // registers cannot hold these either
 
   template <bool kHasLow>
-  [[nodiscard]] __device__ __forceinline__ decltype(auto) operand(const Tile& high, int low) const {
+  [[nodiscard]] __device__ __forceinline__ decltype(auto) operand(const Tile<T>& high,
+                                                                  int low) const {
     if constexpr (kHasLow) {
-      return FineTile{high, lows[low]};
+      return FineTile<T>{high, lows[low]};
     } else {
       return (high);
     }
@@ -286,10 +287,10 @@ struct Chunk {
   }
 
   // Completes the matrices, and returns whether the chunk has low pieces. The block calls it after
-  // a barrier, and it ends in one. It calls fetch_next() once the given tiles are free. `turn`
+  // a barrier, and it ends in one. It calls fetch_next() once the given tiles are free. `round`
   // spreads the one warp's task over the warps.
   template <class Fetch>
-  __device__ __forceinline__ bool fill_matrices(const Problem& problem, int turn,
+  __device__ __forceinline__ bool fill_matrices(const Problem& problem, int round,
                                                 const Fetch& fetch_next) {
     if (!kAdapts) fetch_next();
     if (!kReads && kVersion == 6) return false;
@@ -313,7 +314,7 @@ struct Chunk {
       __syncthreads();
     }
     if constexpr (kErases) {
-      if (warp == turn % 4) solve(fine);
+      if (warp == round % 4) solve(fine);
       __syncthreads();
     }
     return fine;
@@ -323,7 +324,7 @@ struct Chunk {
   template <bool kFine = kErases>
   __device__ __forceinline__ void set(int token, int column, float value) {
     const T high = value;
-    const uint32_t at = Tile::offset(token, column) / 2;
+    const uint32_t at = Tile<T>::offset(token, column) / 2;
     reinterpret_cast<T*>(matrices.elements)[at] = high;
     if (kFine)
       reinterpret_cast<T*>(lows[kLowMatrices].elements)[at] = value - static_cast<float>(high);
@@ -331,7 +332,7 @@ struct Chunk {
 
   // What a token reads of its own write.
   __device__ __forceinline__ void fill_diagonals() {
-    const auto piece = [](const Tile& tile) {
+    const auto piece = [](const Tile<T>& tile) {
       const uint4 words = cuda::load_shared_16(piece_of(tile));
       return cuda::Chunk<T>{{words.x, words.y, words.z, words.w}};
     };
@@ -358,9 +359,10 @@ struct Chunk {
   [[nodiscard]] __device__ __forceinline__ auto level_block(int level, LevelPart part,
                                                             int channel) const {
     const int lane = cuda::lane_index(), first = lane / 8 % 2, second = lane / 16;
-    const uint32_t inner = Tile::offset(part.rows[kUpper ? 1 : 0], 8 * (kUpper ? second : first));
+    const uint32_t inner =
+        Tile<T>::offset(part.rows[kUpper ? 1 : 0], 8 * (kUpper ? second : first));
     const auto load = [&](int piece) {
-      const Tile& tile = levels[piece][level][kUpper ? first : second];
+      const Tile<T>& tile = levels[piece][level][kUpper ? first : second];
       return cuda::load_matrices<false>(tile.address(0, channel, inner));
     };
     if constexpr (kFineLevels) {
@@ -383,7 +385,7 @@ struct Chunk {
       } else {
         const int lane = cuda::lane_index(), row = (lane & 8) != 0 ? part.rows[1] : part.rows[0];
         const Block both = cuda::load_matrices<false>(
-            levels[0][level][0].address(0, channel, Tile::offset(row, lane / 16 * 8)));
+            levels[0][level][0].address(0, channel, Tile<T>::offset(row, lane / 16 * 8)));
         const uint32_t lower[2] = {both.x[0], both.x[2]};
         cuda::mma<T>(sums, {{both.x[1], 0, both.x[3], 0}}, lower);
       }
@@ -426,7 +428,8 @@ struct Chunk {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int lane = cuda::lane_index();
-      const uint32_t at = Tile::offset(lane % kChunk, kInverse + lane / kChunk * kChunk + 8 * half);
+      const uint32_t at =
+          Tile<T>::offset(lane % kChunk, kInverse + lane / kChunk * kChunk + 8 * half);
       cuda::store_shared(matrices.address(0, 0, at), rounded<T>(halves[half]).x);
       if (fine)
         cuda::store_shared(lows[kLowMatrices].address(0, 0, at),

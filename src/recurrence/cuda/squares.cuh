@@ -11,7 +11,8 @@ inline constexpr int kChunkThreads = 128;
 
 using cuda::Block;
 using Square = cuda::Fragment<16>;
-using Tile = cuda::Tile<kChunk, kWidth>;  // [token, channel]
+template <class T>
+using Tile = cuda::Tile<T, kChunk, kWidth>;  // [token, channel]
 
 template <class T>
 __device__ __forceinline__ Block rounded(const Square& square) {
@@ -33,8 +34,9 @@ __device__ __forceinline__ Square widened(const Block& block) {
 struct FineBlock {
   Block high, low;
 };
+template <class T>
 struct FineTile {
-  const Tile &high, &low;
+  const Tile<T>&high, &low;
 };
 
 // A mask of the thread's two entries of an 8 x 8 matrix, for which keep(row, column).
@@ -49,7 +51,7 @@ __device__ __forceinline__ uint32_t diagonal_entries() {
 
 // The whole warp calls it. A product with -I subtracts the high piece in two instructions, where
 // widening and subtracting take sixteen.
-template <class T>
+template <cuda::Float16Bit T>
 __device__ __forceinline__ FineBlock finely_rounded(Square square) {
   constexpr uint32_t kMinusOnes = std::is_same_v<T, cuda::Half> ? 0xBC00BC00 : 0xBF80BF80;
   const uint32_t diagonal = diagonal_entries() & kMinusOnes;
@@ -73,8 +75,8 @@ template <class Change>
 __device__ __forceinline__ Block each_piece(const Block& block, const Change& change) {
   return change(block);
 }
-template <class Change>
-__device__ __forceinline__ Block each_piece(const Tile& tile, const Change& change) {
+template <class T, class Change>
+__device__ __forceinline__ Block each_piece(const Tile<T>& tile, const Change& change) {
   return change(tile);
 }
 template <class Fine, class Change>
@@ -103,10 +105,12 @@ __device__ __forceinline__ void add_product(float* sum, const Left& left, const 
 }
 
 // Sixteen of a tile's columns, as they are stored or transposed.
-__device__ __forceinline__ Block by_token(const Tile& tile, int column) {
+template <class T>
+__device__ __forceinline__ Block by_token(const Tile<T>& tile, int column) {
   return cuda::load_left<cuda::Sum::kAlongRows>(tile, 0, column);
 }
-__device__ __forceinline__ Block by_channel(const Tile& tile, int column) {
+template <class T>
+__device__ __forceinline__ Block by_channel(const Tile<T>& tile, int column) {
   return cuda::load_left<cuda::Sum::kDownRows>(tile, column, 0);
 }
 
@@ -114,12 +118,12 @@ __device__ __forceinline__ Block by_channel(const Tile& tile, int column) {
 template <class T, cuda::Sum kSum, class Left, class Right>
 __device__ __forceinline__ void add_tile_product(float* sum, const Left& left, const Right& right,
                                                  int column) {
-  const auto loaded = each_piece(right, [&](const Tile& tile) {
+  const auto loaded = each_piece(right, [&](const Tile<T>& tile) {
     return kSum == cuda::Sum::kAlongRows ? cuda::load_right<kSum>(tile, 0, column)
                                          : cuda::load_right<kSum>(tile, column, 0);
   });
   if constexpr (std::is_same_v<Left, Square>) {
-    add_pieces<T>(sum, rounded_to<T, std::is_same_v<Right, FineTile>>(left), loaded);
+    add_pieces<T>(sum, rounded_to<T, std::is_same_v<Right, FineTile<T>>>(left), loaded);
   } else {
     add_pieces<T>(sum, left, loaded);
   }
@@ -139,7 +143,8 @@ __device__ __forceinline__ void add_over_tokens(float* sum, const Left& left, co
 
 __device__ __forceinline__ int own_channels() { return (thread_index() & 96) / 2; }
 
-__device__ __forceinline__ void store_by_channel(Tile& tile, const Block& block) {
+template <class T>
+__device__ __forceinline__ void store_by_channel(Tile<T>& tile, const Block& block) {
   cuda::store_transposed(tile, own_channels(), block, [](int token) { return token; });
 }
 

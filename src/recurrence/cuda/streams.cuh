@@ -49,16 +49,19 @@ struct Tokens {
 // A thread moves eight elements of a tile.
 __device__ __forceinline__ int piece_token() { return static_cast<int>(threadIdx.x / 8); }
 __device__ __forceinline__ int piece_channel() { return static_cast<int>(threadIdx.x % 8 * 8); }
-__device__ __forceinline__ uint32_t piece_of(const Tile& tile) {
-  return tile.address(0, 0, Tile::offset(piece_token(), piece_channel()));
+template <class T>
+__device__ __forceinline__ uint32_t piece_of(const Tile<T>& tile) {
+  return tile.address(0, 0, Tile<T>::offset(piece_token(), piece_channel()));
 }
 
-__device__ __forceinline__ void fetch_tile(Tile& tile, Stream stream, Tokens tokens) {
+template <class T>
+__device__ __forceinline__ void fetch_tile(Tile<T>& tile, Stream stream, Tokens tokens) {
   cuda::copy_async<16>(piece_of(tile), tokens.at<uint16_t>(stream, piece_token(), piece_channel()),
                        tokens.has(piece_token(), piece_channel()));
 }
 
-__device__ __forceinline__ void flush_tile(const Tile& tile, Stream stream, Tokens tokens) {
+template <class T>
+__device__ __forceinline__ void flush_tile(const Tile<T>& tile, Stream stream, Tokens tokens) {
   const uint4 piece = cuda::load_shared_16(piece_of(tile));
   auto* to = reinterpret_cast<uint4*>(tokens.at<uint16_t>(stream, piece_token(), piece_channel()));
   if (tokens.has(piece_token(), piece_channel())) cuda::store_global(to, piece);

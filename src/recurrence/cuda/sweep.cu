@@ -7,8 +7,8 @@ namespace {
 template <class T, int kVersion, Sweep kSweep>
 struct Shared {
   Chunk<T, kVersion, kSweep> chunk;
-  Tile v;
-  Tile other;  // y on its way out, or dy
+  Tile<T> v;
+  Tile<T> other;  // y on its way out, or dy
 };
 
 // Calls body(first, values, fine) for each chunk, once its matrices are ready. `fine` is a

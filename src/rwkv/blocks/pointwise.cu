@@ -46,8 +46,8 @@ __global__ void __launch_bounds__(kThreads) pointwise_kernel(const __grid_consta
 bool is_chunked(const Pointwise& p) {
   // Few elements are added up sooner by a thread each.
   const bool many = int64_t{p.batch.rows()} * p.channels >= 1 << 17;
-  return p.out.dtype != FASTATTN_DTYPE_FLOAT32 && (p.value.parts == 1 || many) &&
-         p.gate.parts == 1 && p.channels % 8 == 0 && has_chunks(p.out) && has_chunks(p.base);
+  return is_16_bit_float(p.out.dtype) && (p.value.parts == 1 || many) && p.gate.parts == 1 &&
+         p.channels % 8 == 0 && has_chunks(p.out) && has_chunks(p.base);
 }
 
 }  // namespace

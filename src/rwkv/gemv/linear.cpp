@@ -23,7 +23,7 @@ class Product {
       : x_(linear.x), weight_(linear.weight), rows_(rows), pitch_(round_up(weight_.outputs, 8)) {
     const int64_t slices = std::max(ceil_div(weight_.inputs, kSmallestSlice), 1);
     parts_ = run.cutter.take<float>(
-        std::max<int64_t>(rows, std::min(rows, kMostSkinnyRows) * slices) * pitch_);
+        std::max<int64_t>(rows, std::min(rows, kMostSplitKRows) * slices) * pitch_);
     // Two different floating types meet in float32.
     const bool alike = weight_.quantized() || weight_.matrix.dtype == x_.dtype;
     dtype_ = alike ? x_.dtype : FASTATTN_DTYPE_FLOAT32;
@@ -36,18 +36,18 @@ class Product {
     piece_outputs_ = static_cast<int32_t>(bytes / column_bytes / 8 * 8);
   }
 
-  [[nodiscard]] bool is_skinny(const Run& run) const {
+  [[nodiscard]] bool takes_split_k(const Run& run) const {
     return run.tuned() && rows_ > 0 && weight_.inputs > 0 && weight_.outputs > 0 &&
-           suits_skinny(x_, weight_, rows_);
+           suits_split_k(x_, weight_, rows_);
   }
-  [[nodiscard]] SkinnyProduct skinny() const { return {x_, weight_, parts_, pitch_}; }
+  [[nodiscard]] SplitKProduct split_k() const { return {x_, weight_, parts_, pitch_}; }
   [[nodiscard]] bool can_write(const StridedMatrix& y) const {
     return y.dtype == dtype_ || y.dtype == FASTATTN_DTYPE_FLOAT32;
   }
   [[nodiscard]] StridedMatrix result() const {
     return {parts_, FASTATTN_DTYPE_FLOAT32, 0, pitch_, 1};
   }
-  // `slice` is 0 unless the skinny kernel ran.
+  // `slice` is 0 unless the split-K kernel ran.
   [[nodiscard]] Sums sums(int32_t tokens, int32_t slice) const {
     return {as_tokens(result(), tokens), slice > 0 ? ceil_div(weight_.inputs, slice) : 1,
             int64_t{rows_} * pitch_};
@@ -80,15 +80,17 @@ class Product {
 
   void run_and_finish(const Run& run, Pointwise finish, bool first) const {
     int32_t slice = 0;
-    if (!is_skinny(run)) {
+    if (!takes_split_k(run)) {
       run_plain(run, result(), false);
-    } else if (run.backend == FASTATTN_BACKEND_SM90 && rows_ == 1 && suits_one_row(x_, weight_)) {
-      return launch_one_row({x_, weight_, finish, first}, *run.launch);
-    } else if (suits_few_rows(x_, weight_, rows_)) {
-      return launch_few_rows({x_, weight_, finish, first}, *run.launch);
+#if FASTATTN_HAS_SM90
+    } else if (run.allowed.has(kClusters) && rows_ == 1 && suits_gemv(x_, weight_)) {
+      return launch_gemv({x_, weight_, finish, first}, *run.launch);
+#endif
+    } else if (suits_batched_gemv(x_, weight_, rows_, run.launch->multiprocessors)) {
+      return launch_batched_gemv({x_, weight_, finish, first}, *run.launch);
     } else {
-      const SkinnyProduct product = skinny();
-      slice = launch_skinny({&product, 1}, rows_, first, *run.launch);
+      const SplitKProduct product = split_k();
+      slice = launch_split_k({&product, 1}, rows_, first, *run.launch);
     }
     finish.value = sums(finish.batch.tokens, slice);
     launch_pointwise(finish, *run.launch);
@@ -122,20 +124,20 @@ std::array<Sums, 3> multiply(Run& run, const Batch& batch, std::initializer_list
   std::array<Sums, 3> sums{};
   if (run.launch == nullptr) return sums;
 
-  std::array<SkinnyProduct, 3> skinny{};
-  size_t skinny_count = 0;
+  std::array<SplitKProduct, 3> split_k{};
+  size_t split_k_count = 0;
   for (const Product& product : std::span(products.data(), count)) {
-    if (product.is_skinny(run)) {
-      skinny.at(skinny_count++) = product.skinny();
+    if (product.takes_split_k(run)) {
+      split_k.at(split_k_count++) = product.split_k();
     } else {
       product.run_plain(run, product.result(), false);
     }
   }
-  const int32_t slice = skinny_count > 0 ? launch_skinny({skinny.data(), skinny_count},
-                                                         batch.rows(), false, *run.launch)
-                                         : 0;
+  const int32_t slice = split_k_count > 0 ? launch_split_k({split_k.data(), split_k_count},
+                                                           batch.rows(), false, *run.launch)
+                                          : 0;
   for (size_t i = 0; i < count; ++i)
-    sums[i] = products[i].sums(batch.tokens, products[i].is_skinny(run) ? slice : 0);
+    sums[i] = products[i].sums(batch.tokens, products[i].takes_split_k(run) ? slice : 0);
   return sums;
 }
 
@@ -143,7 +145,8 @@ void multiply_into(Run& run, int32_t rows, const Linear& linear, const StridedMa
                    bool accumulate, bool first) {
   const Product product(run, rows, linear);
   if (run.launch == nullptr) return;
-  if (!product.is_skinny(run) && product.can_write(y)) return product.run_plain(run, y, accumulate);
+  if (!product.takes_split_k(run) && product.can_write(y))
+    return product.run_plain(run, y, accumulate);
   const Tokens out = as_tokens(y, 1);
   product.run_and_finish(
       run, {{rows, 1}, linear.weight.outputs, out, {}, accumulate ? out : Tokens{}}, first);

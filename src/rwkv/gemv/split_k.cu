@@ -1,4 +1,4 @@
-// x . W for a few rows of x, which is as fast as the weights can be read.
+// Split-K x . W for up to 32 rows of x, which is as fast as the weights can be read.
 //
 // A block takes a slice of the inputs and one or more strips of 128 outputs, and writes that
 // slice's part of the result. Weights are the tensor cores' left operand, 16 outputs to a warp.
@@ -21,10 +21,9 @@ using cuda::lane_row;
 
 constexpr int kThreads = 256, kWarps = kThreads / 32, kStrip = 128, kStages = 4;
 constexpr int kMostStrips = 4, kLongestSlice = 2048;
-constexpr int kRowBlocks = kMostSkinnyRows / 8;
-constexpr int kTargetBlocks = 2 * kWave;
+constexpr int kRowBlocks = kMostSplitKRows / 8;
 
-using Stage = cuda::Tile<128, 64>;  // 16-bit weights with contiguous outputs are 64 x 128
+using Stage = cuda::Tile<uint16_t, 128, 64>;  // 16-bit weights with contiguous outputs are 64 x 128
 
 // What kSmallestSlice inputs of a row of x add to every output of a uint8 product, and the scale of
 // their stored form.
@@ -46,7 +45,7 @@ struct Params {
   uint32_t blocks[3], parts[3];
   bool first;  // nothing before this kernel is still running
   Layout layout;
-  SkinnyProduct products[3];
+  SplitKProduct products[3];
 };
 
 template <class T>
@@ -55,7 +54,7 @@ __device__ __forceinline__ T* shared_at(int offset) {
 }
 
 struct Task {
-  const SkinnyProduct& product;
+  const SplitKProduct& product;
   int first_output, part, first_input, inputs;
 };
 
@@ -197,7 +196,8 @@ __device__ __forceinline__ uint32_t centred_pair(uint32_t word, int first, int s
 template <class T, bool kBytes, bool kInputMajor>
 struct Strip {
   using Operand = std::conditional_t<kBytes, cuda::Half, T>;
-  using Tile = std::conditional_t<kBytes || kInputMajor, cuda::Tile<128, 64>, cuda::Tile<64, 128>>;
+  using Tile = std::conditional_t<kBytes || kInputMajor, cuda::Tile<uint16_t, 128, 64>,
+                                  cuda::Tile<uint16_t, 64, 128>>;
   static constexpr int kStepInputs = kBytes ? 128 : 64, kShift = kBytes ? 1 : 0;  // to 16-bit units
 
   // The block's steps: through the slice, for one strip after another.
@@ -347,7 +347,7 @@ struct Strip {
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, 3)
-    skinny_kernel(const __grid_constant__ Params params) {
+    split_k_kernel(const __grid_constant__ Params params) {
   cuda::release_next_kernel();
 
   const Task task = find_task(params);
@@ -377,9 +377,9 @@ Layout make_layout(int32_t rows, int32_t slice, int32_t strips, int32_t scale_by
 
 }  // namespace
 
-bool suits_skinny(const StridedMatrix& x, const Weight& weight, int32_t rows) {
+bool suits_split_k(const StridedMatrix& x, const Weight& weight, int32_t rows) {
   const StridedMatrix& matrix = weight.matrix;
-  if (rows > kMostSkinnyRows || x.dtype == FASTATTN_DTYPE_FLOAT32 ||
+  if (rows > kMostSplitKRows || x.dtype == FASTATTN_DTYPE_FLOAT32 ||
       (!weight.quantized() && matrix.dtype != x.dtype))
     return false;
   const StridedMatrix lines = is_input_major(weight) ? matrix.transposed() : matrix;
@@ -389,12 +389,12 @@ bool suits_skinny(const StridedMatrix& x, const Weight& weight, int32_t rows) {
   return lines.column_stride == 1 && (reinterpret_cast<uintptr_t>(matrix.data) | bytes) % 16 == 0;
 }
 
-int32_t launch_skinny(std::span<const SkinnyProduct> products, int32_t rows, bool first,
-                      const Launch& launch) {
+int32_t launch_split_k(std::span<const SplitKProduct> products, int32_t rows, bool first,
+                       const Launch& launch) {
   Params params{rows, kSmallestSlice, 1, {}, {}, first, {}, {}};
   std::ranges::copy(products, params.products);
   int32_t longest = 0, scale_bytes = 0;
-  for (const SkinnyProduct& product : products) {
+  for (const SplitKProduct& product : products) {
     const Weight& weight = product.weight;
     longest = std::max(longest, weight.inputs);
     if (!weight.quantized()) continue;
@@ -403,16 +403,17 @@ int32_t launch_skinny(std::span<const SkinnyProduct> products, int32_t rows, boo
   }
   const auto blocks = [&] {
     int64_t count = 0;
-    for (const SkinnyProduct& product : products) count += count_blocks(product.weight, params);
+    for (const SplitKProduct& product : products) count += count_blocks(product.weight, params);
     return count;
   };
   // With no earlier kernel to hide it, the scaling of x delays the start. Then it pays to have
   // fewer blocks, short slices, and a power of two of those, which divides the usual sizes.
+  const int target_blocks = 2 * launch.multiprocessors;
   const bool exposed = scale_bytes > 0 && first;
-  while (blocks() > (exposed ? kTargetBlocks / 2 : kTargetBlocks) &&
+  while (blocks() > (exposed ? target_blocks / 2 : target_blocks) &&
          params.slice < std::min(longest, exposed ? kLongestSlice / 2 : kLongestSlice) &&
          make_layout(rows, params.slice + kSmallestSlice, kMostStrips, scale_bytes).end <=
-             cuda::kPortableSharedBytes)
+             kPortableSharedBytes)
     params.slice += kSmallestSlice;
   // Slices of even length.
   const auto parts = static_cast<uint32_t>(ceil_div(longest, params.slice));
@@ -421,7 +422,7 @@ int32_t launch_skinny(std::span<const SkinnyProduct> products, int32_t rows, boo
   // Scaling x is worth sharing between strips.
   if (scale_bytes > 0)
     params.strips = static_cast<int32_t>(
-        std::min<int64_t>(ceil_div<int64_t>(blocks(), kTargetBlocks), kMostStrips));
+        std::min<int64_t>(ceil_div<int64_t>(blocks(), target_blocks), kMostStrips));
   params.layout = make_layout(rows, params.slice, params.strips, scale_bytes);
   for (size_t i = 0; i < products.size(); ++i) {
     params.blocks[i] = count_blocks(products[i].weight, params);
@@ -430,7 +431,7 @@ int32_t launch_skinny(std::span<const SkinnyProduct> products, int32_t rows, boo
 
   const cuda::Grid grid{blocks(), kThreads, params.layout.end, launch.overlaps && !first};
   cuda::with_16_bit_type(products[0].x.dtype, [&]<class T>(T) {
-    cuda::launch_kernel<skinny_kernel<T>>(grid, launch.stream, params);
+    cuda::launch_kernel<split_k_kernel<T>>(grid, launch.stream, params);
   });
   return params.slice;
 }

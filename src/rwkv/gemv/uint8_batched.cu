@@ -1,5 +1,5 @@
 // x . W for up to 16 rows of x and uint8 weights, in a single kernel: a block sums all the inputs
-// for a strip of outputs, and its warps take turns along them. Weights go from global memory to the
+// for a strip of outputs, and its warps interleave along them. Weights go from global memory to the
 // tensor cores through registers alone. In TensorFloat-32, x * ry needs no scaling to stay in
 // range.
 #include <array>
@@ -152,7 +152,7 @@ __device__ __forceinline__ void finish_strip(const FinishedProduct& p, const Sha
 
 template <class T, bool kInputMajor>
 __global__ void __launch_bounds__(kThreads, 1)
-    few_rows_kernel(const __grid_constant__ FinishedProduct p) {
+    batched_gemv_kernel(const __grid_constant__ FinishedProduct p) {
   using Own = Weights<kInputMajor>;
   constexpr int kChunks = Own::kInputs / 8;
   auto& shared = cuda::dynamic_shared<Shared>();
@@ -211,22 +211,24 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 }  // namespace
 
-bool suits_few_rows(const StridedMatrix& x, const Weight& weight, int32_t rows) {
+bool suits_batched_gemv(const StridedMatrix& x, const Weight& weight, int32_t rows,
+                        int multiprocessors) {
   // The strips must fill most of the card, once. Sliced sums have a cost of their own, but stream
   // many inputs faster for up to eight rows.
   const int strips = ceil_div(weight.outputs, kStrip);
-  const bool pays = 2 * strips > kWave && strips <= kWave && (rows > 8 || weight.inputs < 4096);
+  const bool pays = 2 * strips > multiprocessors && strips <= multiprocessors &&
+                    (rows > 8 || weight.inputs < 4096);
   return pays && weight.quantized() && rows <= kRows && weight.inputs % 8 == 0 &&
-         suits_skinny(x, weight, rows) && has_chunks(x, rows);
+         suits_split_k(x, weight, rows) && has_chunks(x, rows);
 }
 
-void launch_few_rows(const FinishedProduct& product, const Launch& launch) {
+void launch_batched_gemv(const FinishedProduct& product, const Launch& launch) {
   const cuda::Grid grid{ceil_div(product.weight.outputs, kStrip), kThreads, sizeof(Shared),
                         launch.overlaps && !product.first};
   cuda::with_16_bit_type(product.x.dtype, [&]<class T>(T) {
     if (is_input_major(product.weight))
-      return cuda::launch_kernel<few_rows_kernel<T, true>>(grid, launch.stream, product);
-    cuda::launch_kernel<few_rows_kernel<T, false>>(grid, launch.stream, product);
+      return cuda::launch_kernel<batched_gemv_kernel<T, true>>(grid, launch.stream, product);
+    cuda::launch_kernel<batched_gemv_kernel<T, false>>(grid, launch.stream, product);
   });
 }
 

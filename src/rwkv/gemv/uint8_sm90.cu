@@ -31,8 +31,7 @@ struct Shared {
 };
 
 // Blocks that start early would otherwise crowd onto the multiprocessors that come free first.
-static_assert(2 * sizeof(Shared) > cuda::kHopperSharedBytes &&
-              sizeof(Shared) <= cuda::kHopperSharedBytes);
+static_assert(2 * sizeof(Shared) > kHopperSharedBytes && sizeof(Shared) <= kHopperSharedBytes);
 
 // What one block sums.
 struct Part {
@@ -192,7 +191,7 @@ __device__ __forceinline__ bool join_pair(Shared& shared, bool has_value, float&
 // The bounds leave half of the registers to the kernels that this one overlaps.
 template <class Strip>
 __global__ void __cluster_dims__(Strip::kBlocks) __launch_bounds__(kThreads, 2)
-    one_row_kernel(const __grid_constant__ FinishedProduct p) {
+    gemv_kernel(const __grid_constant__ FinishedProduct p) {
   static_assert(kRound % Strip::kStep == 0, "the last round pads the last step with zeros");
   auto& shared = cuda::dynamic_shared<Shared>();
   const Weight& weight = p.weight;
@@ -261,21 +260,21 @@ template <class Strip, class... Wider>
 void launch_narrowest(const FinishedProduct& product, const Launch& launch) {
   const int64_t blocks = ceil_div<int64_t>(product.weight.outputs, Strip::kWidth) * Strip::kBlocks;
   if constexpr (sizeof...(Wider) > 0) {
-    if (blocks > kWave) return launch_narrowest<Wider...>(product, launch);
+    if (blocks > launch.multiprocessors) return launch_narrowest<Wider...>(product, launch);
   }
-  cuda::launch_kernel<one_row_kernel<Strip>>({blocks, kThreads, sizeof(Shared), !product.first},
-                                             launch.stream, product);
+  cuda::launch_kernel<gemv_kernel<Strip>>({blocks, kThreads, sizeof(Shared), !product.first},
+                                          launch.stream, product);
 }
 
 }  // namespace
 
-bool suits_one_row(const StridedMatrix& x, const Weight& weight) {
+bool suits_gemv(const StridedMatrix& x, const Weight& weight) {
   return weight.quantized() && weight.outputs >= kFewestOutputs && weight.inputs <= kMostInputs &&
-         weight.inputs % 8 == 0 && suits_skinny(x, weight, 1) && has_chunks(x, 1) &&
+         weight.inputs % 8 == 0 && suits_split_k(x, weight, 1) && has_chunks(x, 1) &&
          has_chunks(weight.ry.transposed(), 1) && has_chunks(weight.my.transposed(), 1);
 }
 
-void launch_one_row(const FinishedProduct& product, const Launch& launch) {
+void launch_gemv(const FinishedProduct& product, const Launch& launch) {
   if (is_input_major(product.weight)) {
     launch_narrowest<AcrossInputs<16>, AcrossInputs<32>, AcrossInputs<64>, AcrossInputs<128>>(
         product, launch);

@@ -41,7 +41,7 @@ class DenseJob {
   [[nodiscard]] __device__ __forceinline__ auto tokens(Axis axis, int position, int feature) const {
     return (axis == Axis::kKeys ? keys_ : queries_).from(position, feature);
   }
-  __device__ __forceinline__ void load(TokenTile& tile, Axis axis, int position,
+  __device__ __forceinline__ void load(TokenTile<T>& tile, Axis axis, int position,
                                        int feature) const {
     cuda::load_tile_async<kProductThreads>(tile, tokens(axis, position, feature));
   }
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kProductThreads, Kernel<T, kOutput>::kResident
 
 template <class T, Axis kOutput>
 void offer(const ProductParams& params, bool overlaps, void* stream) {
-  static_assert(sizeof(typename Kernel<T, kOutput>::Shared) <= cuda::kPortableSharedBytes);
+  static_assert(sizeof(typename Kernel<T, kOutput>::Shared) <= kPortableSharedBytes);
   if (params.product.output != kOutput) return;
   cuda::launch_kernel<product_kernel<T, kOutput>>(
       {params.schedule.tickets, kProductThreads, Kernel<T, kOutput>::shared_bytes(params.head_dim),

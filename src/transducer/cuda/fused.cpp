@@ -14,25 +14,23 @@ namespace fastattn::transducer {
 namespace {
 
 constexpr int64_t kChunkBytes = int64_t{256} << 20;
-// Tiles of 128 rows for each of an H100's multiprocessors. Whole multiples leave none idle.
-constexpr int64_t kMultiprocessors = kH100Multiprocessors,
-                  kWaveRows = kMultiprocessors * kProjectionNodes, kMostRows = 8 * kWaveRows;
+constexpr int64_t kMostWaves = 8;  // in a chunk
 constexpr int32_t kBiasCopies = 32;
 
 bool suits_hopper(const FusedProblem& p) {
   const int32_t features = p.joint.features;
-  return p.dtype != FASTATTN_DTYPE_FLOAT32 && features > 0 && features % 8 == 0 &&
+  return is_16_bit_float(p.dtype) && features > 0 && features % 8 == 0 &&
          features <= kProjectionMostFeatures;
 }
 
 // The workspace's layout, and the steps that use it.
 class Pipeline {
  public:
-  Pipeline(const FusedProblem& problem, fastattn_backend backend, bool backward, void* workspace)
+  Pipeline(const FusedProblem& problem, Capabilities allowed, bool backward, void* workspace)
       : p_(problem),
-        on_chip_(backend == FASTATTN_BACKEND_SM90),
+        on_chip_(allowed.has(kWgmma)),
         bias_on_chip_(on_chip_ && !problem.deterministic),
-        uses_blas_(backend != FASTATTN_BACKEND_GENERAL),
+        uses_blas_(allowed.has(kMmaSync)),
         cutter_(workspace),
         table_(take_table(problem.batch, cutter_)) {
     if (on_chip_) take_tiled_weight();
@@ -50,8 +48,10 @@ class Pipeline {
   void forward(const Launch& launch) const {
     place_utterances(p_.batch, table_, launch);
     if (on_chip_) {
-      tile_weight(p_, tiled_, launch.stream);
-      project_forward(p_, tiled_, {table_, true, p_.batch.capacity}, launch);
+      if constexpr (FASTATTN_HAS_SM90) {
+        tile_weight(p_, tiled_, launch.stream);
+        project_forward(p_, tiled_, {table_, true, p_.batch.capacity}, launch);
+      }
     } else {
       pad_weight(p_, padded_, launch.stream);
       for_each_chunk([&](const NodeRows& rows) {
@@ -67,13 +67,15 @@ class Pipeline {
     cuda::check(cudaMemsetAsync(sums_.weight, 0, sums_bytes_, static_cast<cudaStream_t>(stream)),
                 "clear the sums");
     pad_weight(p_, padded_, stream);
-    if (on_chip_) tile_weight(p_, tiled_, stream);
+    if constexpr (FASTATTN_HAS_SM90) {
+      if (on_chip_) tile_weight(p_, tiled_, stream);
+    }
     const bool sums_weight =
         p_.dweight.data != nullptr || (p_.dbias.data != nullptr && !bias_on_chip_);
 
     for_each_chunk([&](const NodeRows& rows) {
       if (on_chip_) {
-        project_backward(p_, tiled_, rows, chunk_, sums_, launch);
+        if constexpr (FASTATTN_HAS_SM90) project_backward(p_, tiled_, rows, chunk_, sums_, launch);
         if (!bias_on_chip_) pad_features(p_, padded_, chunk_.h, rows.count, stream);
       } else {
         launch_logit_gradient(compute_logits(rows, launch), rows, stream);
@@ -112,11 +114,13 @@ class Pipeline {
     // A chunk also holds the whole of its last frame.
     const int64_t least =
         std::min(round_up<int64_t>(int64_t{2} * p_.batch.rows, kProjectionNodes), all);
-    most_rows_ = std::max(std::min(all, kMostRows), least);
+    // A wave is a tile for each multiprocessor. Whole waves leave none idle.
+    const int64_t wave = int64_t{p_.multiprocessors} * kProjectionNodes;
+    most_rows_ = std::max(std::min(all, kMostWaves * wave), least);
     const int64_t budget =
         std::max(std::min(kChunkBytes, most_rows_ * row_bytes), least * row_bytes);
     const int64_t fitting = budget / row_bytes;
-    const int64_t unit = fitting < all && fitting >= kWaveRows ? kWaveRows : kProjectionNodes;
+    const int64_t unit = fitting < all && fitting >= wave ? wave : kProjectionNodes;
     chunk_rows_ = static_cast<int32_t>(std::max(fitting / unit * unit, least));
     char* const buffer = cutter_.take<char>(budget);
     chunk_.h = buffer;
@@ -130,10 +134,11 @@ class Pipeline {
     const int64_t size = int64_t{padded_.classes} * padded_.pitch;
     const int64_t tiles = ceil_div<int64_t>(padded_.classes, kTileRows) *
                           ceil_div<int64_t>(padded_.pitch, kTileColumns);
-    sums_.slices = static_cast<int32_t>(std::bit_floor<uint64_t>(
-        std::clamp<int64_t>(kMultiprocessors / std::max<int64_t>(tiles, 1), 1, kMostSlices)));
-    sums_.weight = cutter_.take<float>(
-        std::max(size, std::min(kMostSlices * size, kMultiprocessors * kTileRows * kTileColumns)));
+    sums_.slices = static_cast<int32_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(
+        int64_t{p_.multiprocessors} / std::max<int64_t>(tiles, 1), 1, kMostSlices)));
+    sums_.weight = cutter_.take<float>(std::max(
+        size,
+        std::min(kMostSlices * size, int64_t{p_.multiprocessors} * kTileRows * kTileColumns)));
     if (bias_on_chip_) {
       sums_.bias_copies = kBiasCopies;
       sums_.bias_pitch = tiled_.tiles * kProjectionClasses;
@@ -220,39 +225,39 @@ class Pipeline {
 
 }  // namespace
 
-template <fastattn_backend kBackend>
-const char* Fused<kBackend>::decline(const FusedProblem& problem) {
-  if (kBackend == FASTATTN_BACKEND_SM90) {
+template <Capabilities kNeeds>
+const char* Fused<kNeeds>::decline(const FusedProblem& problem) {
+  if (kNeeds.has(kWgmma)) {
     if (!suits_hopper(problem)) return "the type or H does not suit the Hopper kernel";
     if (!has_aligned_rows(problem.joint.f) || !has_aligned_rows(problem.joint.g))
       return "a row is not contiguous and aligned to 16 bytes";
   }
-  return kBackend == FASTATTN_BACKEND_GENERAL ? nullptr : cuda::missing_blas();
+  return kNeeds.has(kMmaSync) ? cuda::missing_blas() : nullptr;
 }
 
 // The Hopper path is sized for any H, or the size would shrink where H stops suiting it.
-template <fastattn_backend kBackend>
-uint64_t Fused<kBackend>::forward_workspace(const FusedProblem& problem) {
-  return Pipeline(problem, kBackend, false, nullptr).bytes();
+template <Capabilities kNeeds>
+uint64_t Fused<kNeeds>::forward_workspace(const FusedProblem& problem) {
+  return Pipeline(problem, kNeeds, false, nullptr).bytes();
 }
 
-template <fastattn_backend kBackend>
-uint64_t Fused<kBackend>::backward_workspace(const FusedProblem& problem) {
-  return Pipeline(problem, kBackend, true, nullptr).bytes();
+template <Capabilities kNeeds>
+uint64_t Fused<kNeeds>::backward_workspace(const FusedProblem& problem) {
+  return Pipeline(problem, kNeeds, true, nullptr).bytes();
 }
 
-template <fastattn_backend kBackend>
-void Fused<kBackend>::forward(const FusedProblem& problem, const Launch& launch) {
-  Pipeline(problem, kBackend, false, launch.workspace).forward(launch);
+template <Capabilities kNeeds>
+void Fused<kNeeds>::forward(const FusedProblem& problem, const Launch& launch) {
+  Pipeline(problem, kNeeds, false, launch.workspace).forward(launch);
 }
 
-template <fastattn_backend kBackend>
-void Fused<kBackend>::backward(const FusedProblem& problem, const Launch& launch) {
-  Pipeline(problem, kBackend, true, launch.workspace).backward(launch);
+template <Capabilities kNeeds>
+void Fused<kNeeds>::backward(const FusedProblem& problem, const Launch& launch) {
+  Pipeline(problem, kNeeds, true, launch.workspace).backward(launch);
 }
 
-template struct Fused<FASTATTN_BACKEND_GENERAL>;
-template struct Fused<FASTATTN_BACKEND_SM80>;
-template struct Fused<FASTATTN_BACKEND_SM90>;
+template struct Fused<kGeneralNeeds>;
+template struct Fused<kSm80Needs>;
+template struct Fused<kSm90Needs>;
 
 }  // namespace fastattn::transducer

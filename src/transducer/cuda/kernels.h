@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "core/capabilities.h"
 #include "core/launch.h"
 #include "transducer/problem.h"
 
@@ -18,8 +19,8 @@ void loss_forward_gpu(const LossProblem& problem, const Launch& launch);
 uint64_t loss_backward_workspace(const LossProblem& problem);
 void loss_backward_gpu(const LossProblem& problem, const Launch& launch);
 
-// kBackend says who multiplies: the general product, cuBLAS, or the Hopper kernel and cuBLAS.
-template <fastattn_backend kBackend>
+// kNeeds says who multiplies: the general product, cuBLAS, or the Hopper kernel and cuBLAS.
+template <Capabilities kNeeds>
 struct Fused {
   static const char* decline(const FusedProblem& problem);
   static uint64_t forward_workspace(const FusedProblem& problem);

@@ -22,11 +22,13 @@ using cuda::lane_index;
 constexpr int kStages = 4;
 constexpr int kOwnClasses = kProjectionClasses / 4;  // of a tile, for each thread
 using Roles = cuda::Roles<kProjectionNodes / 64, 1>;
-using Slab = cuda::Tile<128, kProjectionSlab>;
+template <class T>
+using Slab = cuda::Tile<T, 128, kProjectionSlab>;
 using Logits = cuda::Fragment<kProjectionClasses>;
 
+template <class T>
 struct Shared {
-  Slab h[kProjectionMostFeatures / kProjectionSlab], weights[kStages];
+  Slab<T> h[kProjectionMostFeatures / kProjectionSlab], weights[kStages];
   cuda::Ring<kStages> ring;
 };
 
@@ -61,17 +63,18 @@ __device__ __forceinline__ float pick(const Logits& z, int half, int c) {
 }
 
 __global__ void tile_weight_kernel(const __grid_constant__ Params params) {
+  using Image = Slab<uint16_t>;  // of either type
   const FusedProblem& p = params.problem;
   const auto tile = static_cast<int>(blockIdx.x / params.weight.slabs),
              slab = static_cast<int>(blockIdx.x % params.weight.slabs);
-  void* image = static_cast<Slab*>(params.weight.images) + blockIdx.x;
-  for (int i = static_cast<int>(threadIdx.x); i < Slab::kRows * Slab::kColumns;
+  void* image = static_cast<Image*>(params.weight.images) + blockIdx.x;
+  for (int i = static_cast<int>(threadIdx.x); i < Image::kRows * Image::kColumns;
        i += static_cast<int>(blockDim.x)) {
-    const int row = i / Slab::kColumns, column = i % Slab::kColumns,
-              feature = slab * Slab::kColumns + column;
+    const int row = i / Image::kColumns, column = i % Image::kColumns,
+              feature = slab * Image::kColumns + column;
     const int v = tile * kProjectionClasses + own_class(row / 2 % 4, row / 8 * 2 + row % 2);
     const bool exists = v < p.loss.classes;
-    cuda::store_float(image, p.dtype, Slab::offset(row, column) / 2,
+    cuda::store_float(image, p.dtype, Image::offset(row, column) / 2,
                       exists && feature < p.joint.features ? element(p.weight, v, feature) : 0.0F);
     if (feature != 0) continue;
     params.weight.bias[v] =
@@ -225,8 +228,8 @@ __device__ __forceinline__ Node look_ahead(const Params& params, int row) {
 // A warp computes its 16 rows of h, which are rows from `row` of the window. Lane i has node i.
 // Eight lanes share a row's slab.
 template <class T>
-__device__ __forceinline__ void compute_joint(const Params& params, Shared& shared, const Node& own,
-                                              PhiloxKey key, int warp, int row) {
+__device__ __forceinline__ void compute_joint(const Params& params, Shared<T>& shared,
+                                              const Node& own, PhiloxKey key, int warp, int row) {
   const Joint& joint = params.problem.joint;
   const int inner = lane_index() / 8, column = lane_index() % 8 * 8;
   Node nodes[4];
@@ -237,7 +240,7 @@ __device__ __forceinline__ void compute_joint(const Params& params, Shared& shar
     return nodes[k].state == Node::kLive && feature < joint.features;
   };
   const auto slot = [&](int slab, int k) {
-    return shared.h[slab].address(16 * warp, 0, Slab::offset(4 * k + inner, column));
+    return shared.h[slab].address(16 * warp, 0, Slab<T>::offset(4 * k + inner, column));
   };
   // All of g starts on its way at once, into the places where h will be.
 #pragma unroll
@@ -286,13 +289,17 @@ __device__ __forceinline__ void compute_joint(const Params& params, Shared& shar
     }
   }
   cuda::fence_async_proxy();
-  cuda::named_barrier_sync(1 + warp / 4, cuda::kWarpgroupThreads);
+  const cuda::NamedBarrier joint_complete{1 + warp / 4, cuda::kWarpgroupThreads};
+  joint_complete.sync();
 }
 
 // The warpgroup's logits for one tile of classes.
+//
+//   producer   wait: buffer free   load slab n + 3
+//   consumer   wait: slab n full   start h.Wt(n)   wait: product n - 1   free slab n - 1
 template <class T>
-__device__ __forceinline__ Logits project(const Params& params, Shared& shared, int group, int tile,
-                                          uint32_t& turn) {
+__device__ __forceinline__ Logits project(const Params& params, Shared<T>& shared, int group,
+                                          int tile, uint32_t& step) {
   float4 bias[kOwnClasses / 4];
 #pragma unroll
   for (int c = 0; c < kOwnClasses; c += 4) {
@@ -302,15 +309,15 @@ __device__ __forceinline__ Logits project(const Params& params, Shared& shared, 
   Logits z{};
   cuda::pin(z.x);
 #pragma unroll 1
-  for (int slab = 0; slab < params.weight.slabs; ++slab, ++turn) {
-    shared.ring.wait(turn);
-    cuda::start_product<T, true>(z, cuda::along_rows(shared.h[slab], 64 * group),
-                                 cuda::along_rows(shared.weights[shared.ring.stage(turn)]));
+  for (int slab = 0; slab < params.weight.slabs; ++slab, ++step) {
+    shared.ring.wait(step);
+    cuda::start_product<true>(z, cuda::along_rows(shared.h[slab], 64 * group),
+                              cuda::along_rows(shared.weights[shared.ring.stage(step)]));
     cuda::finish_products<1>();
-    if (slab > 0) shared.ring.release(turn - 1);
+    if (slab > 0) shared.ring.release(step - 1);
   }
   cuda::finish_products<0>(z);
-  shared.ring.release(turn - 1);
+  shared.ring.release(step - 1);
 #pragma unroll
   for (int i = 0; i < Logits::kSize; ++i) {
     const int c = i / 4 * 2 + i % 2;
@@ -323,7 +330,7 @@ __device__ __forceinline__ Logits project(const Params& params, Shared& shared, 
 template <class T, class Epilogue>
 __global__ void __launch_bounds__(Roles::kThreads, 1)
     projection_kernel(const __grid_constant__ Params params) {
-  Shared& shared = cuda::dynamic_shared<Shared>();
+  Shared<T>& shared = cuda::dynamic_shared<Shared<T>>();
   if (threadIdx.x == 0) {
     shared.ring.initialize(1, Roles::kConsumerWarps);
     cuda::fence_async_proxy();
@@ -338,21 +345,21 @@ __global__ void __launch_bounds__(Roles::kThreads, 1)
 
   const auto produce = [&] {
     if (lane_index() != 0) return;
-    uint32_t turn = 0;
+    uint32_t step = 0;
     for (int row = first_row; row < rows; row += row_step) {
 #pragma unroll 1
-      for (int image = 0; image < params.weight.tiles * params.weight.slabs; ++image, ++turn) {
-        cuda::Barrier& full = shared.ring.acquire(turn);
-        full.arrive_expecting(sizeof(Slab));
-        cuda::load_image(shared.weights[shared.ring.stage(turn)],
-                         static_cast<const Slab*>(params.weight.images) + image, full);
+      for (int image = 0; image < params.weight.tiles * params.weight.slabs; ++image, ++step) {
+        cuda::Barrier& full = shared.ring.acquire(step);
+        full.arrive_expecting(sizeof(Slab<T>));
+        cuda::load_image(shared.weights[shared.ring.stage(step)],
+                         static_cast<const Slab<T>*>(params.weight.images) + image, full);
       }
     }
   };
   const auto consume = [&](int warp) {
     const Dropout& dropout = params.problem.joint.dropout;
     const PhiloxKey key = dropout.enabled ? dropout.key() : PhiloxKey{};
-    uint32_t turn = 0;
+    uint32_t step = 0;
     Node own = look_ahead<T>(params, first_row + 16 * warp);
     for (int tile_row = first_row; tile_row < rows; tile_row += row_step) {
       const int row = tile_row + 16 * warp;
@@ -363,7 +370,7 @@ __global__ void __launch_bounds__(Roles::kThreads, 1)
       own = look_ahead<T>(params, row + row_step);
 #pragma unroll 1
       for (int tile = 0; tile < params.weight.tiles; ++tile) {
-        Logits z = project<T>(params, shared, warp >> 2, tile, turn);
+        Logits z = project<T>(params, shared, warp >> 2, tile, step);
         epilogue.take(tile, z);
       }
       epilogue.finish();
@@ -374,9 +381,9 @@ __global__ void __launch_bounds__(Roles::kThreads, 1)
 
 template <class T, class Epilogue>
 void launch_projection(const Params& params, const Launch& launch) {
-  static_assert(sizeof(Shared) <= cuda::kHopperSharedBytes);
+  static_assert(sizeof(Shared<T>) <= kHopperSharedBytes);
   const int blocks = std::min(ceil_div(params.rows.count, kProjectionNodes), launch.parallelism);
-  cuda::launch_kernel<projection_kernel<T, Epilogue>>({blocks, Roles::kThreads, sizeof(Shared)},
+  cuda::launch_kernel<projection_kernel<T, Epilogue>>({blocks, Roles::kThreads, sizeof(Shared<T>)},
                                                       launch.stream, params);
 }
 

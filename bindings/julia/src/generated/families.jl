@@ -58,9 +58,9 @@ Base.@kwdef struct ForwardArgs
     k::Tensor = nothing
     # as k
     v::Tensor = nothing
-    # output, as q
+    # output: as q
     out::Tensor = nothing
-    # output, FLOAT32 [B, H, Sq] or ragged [H, Tq]; only backward needs it
+    # output: FLOAT32 [B, H, Sq] or ragged [H, Tq], for backward
     lse::Tensor = nothing
     # Ragged only, and required: INT32 [B + 1]. Sequence b is rows offsets[b] to
     # offsets[b + 1]. Offsets that decrease or leave the tensor are a fault.
@@ -143,11 +143,11 @@ Base.@kwdef struct BackwardArgs
     forward::Union{Nothing,ForwardArgs} = nothing
     # as out
     dout::Tensor = nothing
-    # output, as q; overwritten, as are dk and dv
+    # output: as q; overwritten, as are dk and dv
     dq::Tensor = nothing
-    # output, as k
+    # output: as k
     dk::Tensor = nothing
-    # output, as v
+    # output: as v
     dv::Tensor = nothing
     # optional: the gradient of lse, as lse
     dlse::Tensor = nothing
@@ -188,9 +188,9 @@ Base.@kwdef struct MergeArgs
     out_b::Tensor = nothing
     # as lse_a
     lse_b::Tensor = nothing
-    # output, shaped as out_a; may be the same view as out_a
+    # output: shaped as out_a; may be the same view as out_a
     out::Tensor = nothing
-    # optional output, as lse_a; may be the same view as lse_a
+    # output: optional, as lse_a; may be the same view as lse_a
     lse::Tensor = nothing
     # optional: see core.h
     workspace::Tensor = nothing
@@ -216,13 +216,16 @@ Base.@kwdef struct MergeBackwardArgs
     dout::Tensor = nothing
     # optional, as lse_a
     dlse::Tensor = nothing
-    # output, as out_a; the next three likewise
+    # output: as out_a; the next three likewise
     dout_a::Tensor = nothing
-    # The forward call, which was not in place. Its out, lse and workspace are ignored.
+    # output: The forward call, which was not in place. Its out, lse and workspace are
+    # ignored.
     dlse_a::Tensor = nothing
-    # The forward call, which was not in place. Its out, lse and workspace are ignored.
+    # output: The forward call, which was not in place. Its out, lse and workspace are
+    # ignored.
     dout_b::Tensor = nothing
-    # The forward call, which was not in place. Its out, lse and workspace are ignored.
+    # output: The forward call, which was not in place. Its out, lse and workspace are
+    # ignored.
     dlse_b::Tensor = nothing
     # optional: see core.h
     workspace::Tensor = nothing
@@ -249,9 +252,9 @@ Base.@kwdef struct PagedArgs
     k_cache::Tensor = nothing
     # as k_cache
     v_cache::Tensor = nothing
-    # output, as q
+    # output: as q
     out::Tensor = nothing
-    # optional output, FLOAT32 [B, H, Sq] or ragged [H, Tq]
+    # output: optional, FLOAT32 [B, H, Sq] or ragged [H, Tq]
     lse::Tensor = nothing
     # INT32 [B, max_pages]
     page_table::Tensor = nothing
@@ -641,6 +644,7 @@ end
 
 "`fastattn_blocksparse_pattern_local_args`, made from keywords."
 Base.@kwdef struct PatternLocalArgs
+    # output
     layout::Tensor = nothing
     causal::Bool = false
     # at least 0
@@ -656,6 +660,7 @@ lower(call::Call, args::PatternLocalArgs) =
 
 "`fastattn_blocksparse_pattern_strided_args`, made from keywords."
 Base.@kwdef struct PatternStridedArgs
+    # output
     layout::Tensor = nothing
     causal::Bool = false
     # at least 0
@@ -674,6 +679,7 @@ lower(call::Call, args::PatternStridedArgs) =
 
 "`fastattn_blocksparse_pattern_fixed_args`, made from keywords."
 Base.@kwdef struct PatternFixedArgs
+    # output
     layout::Tensor = nothing
     causal::Bool = false
     # W, at least 1
@@ -695,6 +701,7 @@ lower(call::Call, args::PatternFixedArgs) =
 
 "`fastattn_blocksparse_pattern_longformer_args`, made from keywords."
 Base.@kwdef struct PatternLongformerArgs
+    # output
     layout::Tensor = nothing
     # optional: INT32 [n] in host memory, each below max(nq, nk)
     global_blocks::Tensor = nothing
@@ -713,6 +720,7 @@ lower(call::Call, args::PatternLongformerArgs) =
 
 "`fastattn_blocksparse_pattern_bigbird_args`, made from keywords."
 Base.@kwdef struct PatternBigbirdArgs
+    # output
     layout::Tensor = nothing
     # as for Longformer
     global_blocks::Tensor = nothing
@@ -758,7 +766,7 @@ Base.@kwdef struct NtArgs
     a::Tensor = nothing
     # dense, of keys
     b::Tensor = nothing
-    # output, sparse
+    # output: sparse
     w::Tensor = nothing
     # optional: see core.h
     workspace::Tensor = nothing
@@ -779,7 +787,7 @@ Base.@kwdef struct NnArgs
     w::Tensor = nothing
     # dense, of keys
     b::Tensor = nothing
-    # output, dense, of queries
+    # output: dense, of queries
     c::Tensor = nothing
     # optional: see core.h
     workspace::Tensor = nothing
@@ -800,7 +808,7 @@ Base.@kwdef struct TnArgs
     w::Tensor = nothing
     # dense, of queries
     b::Tensor = nothing
-    # output, dense, of keys
+    # output: dense, of keys
     c::Tensor = nothing
     # optional: see core.h
     workspace::Tensor = nothing
@@ -819,7 +827,7 @@ lower(call::Call, args::TnArgs) =
 Base.@kwdef struct SoftmaxForwardArgs
     # sparse
     x::Tensor = nothing
-    # output, sparse, of any of the types; may be the same view as x
+    # output: sparse, of any of the types; may be the same view as x
     y::Tensor = nothing
     # optional bit mask
     mask::Tensor = nothing
@@ -846,7 +854,7 @@ Base.@kwdef struct SoftmaxBackwardArgs
     y::Tensor = nothing
     # as y
     dy::Tensor = nothing
-    # output, sparse, of any of the types; may be the same view as dy
+    # output: sparse, of any of the types; may be the same view as dy
     dx::Tensor = nothing
     # scale.
     scale::Union{Nothing,Float64} = nothing
@@ -895,9 +903,9 @@ Base.@kwdef struct AttentionForwardArgs
     k::Tensor = nothing
     # as k
     v::Tensor = nothing
-    # output, as q
+    # output: as q
     out::Tensor = nothing
-    # output, FLOAT32 [B, H, Sq]; only backward needs it
+    # output: FLOAT32 [B, H, Sq]; only backward needs it
     lse::Tensor = nothing
     # optional bit mask
     mask::Tensor = nothing
@@ -938,11 +946,11 @@ Base.@kwdef struct AttentionBackwardArgs
     forward::Union{Nothing,AttentionForwardArgs} = nothing
     # as out
     dout::Tensor = nothing
-    # output, as q
+    # output: as q
     dq::Tensor = nothing
-    # output, as k
+    # output: as k
     dk::Tensor = nothing
-    # output, as v
+    # output: as v
     dv::Tensor = nothing
     # optional: see core.h
     workspace::Tensor = nothing
@@ -1441,15 +1449,17 @@ Base.@kwdef struct Wkv4ForwardArgs
     k::Tensor = nothing
     # as k
     v::Tensor = nothing
-    # output, as k
+    # output: as k
     y::Tensor = nothing
     # optional, with bb and pp: the state before
     aa::Tensor = nothing
     bb::Tensor = nothing
     pp::Tensor = nothing
-    # optional outputs: the state after; with slots, pools [S, C]
+    # output: optional: the state after; with slots, pools [S, C]
     aa_out::Tensor = nothing
+    # output
     bb_out::Tensor = nothing
+    # output
     pp_out::Tensor = nothing
     # optional: INT32 [B]
     lengths::Tensor = nothing
@@ -1489,15 +1499,17 @@ Base.@kwdef struct Wkv4BackwardArgs
     dpp_out::Tensor = nothing
     # output: FLOAT32 [C], summed over the batch; NaN after any fault
     dw::Tensor = nothing
-    # output, as dw
+    # output: as dw
     du::Tensor = nothing
-    # output, as k
+    # output: as k
     dk::Tensor = nothing
-    # output, as k
+    # output: as k
     dv::Tensor = nothing
-    # optional outputs, as aa; each may be the same view as its _out
+    # output: optional, as aa; each may be the same view as its _out
     daa::Tensor = nothing
+    # output
     dbb::Tensor = nothing
+    # output
     dpp::Tensor = nothing
     # optional: see core.h
     workspace::Tensor = nothing
@@ -1533,11 +1545,11 @@ Base.@kwdef struct Wkv6ForwardArgs
     log_decay::Tensor = nothing
     # [H, N]: the plan's type or FLOAT32
     u::Tensor = nothing
-    # output, as r
+    # output: as r
     y::Tensor = nothing
     # optional: FLOAT32 [B, H, N, N]
     state::Tensor = nothing
-    # optional output, as state; with slots, the pool [S, H, N, N]
+    # output: optional, as state; with slots, a pool [S, H, N, N]
     state_out::Tensor = nothing
     # ragged only, and required: INT32 [B + 1]
     offsets::Tensor = nothing
@@ -1573,17 +1585,17 @@ Base.@kwdef struct Wkv6BackwardArgs
     dy::Tensor = nothing
     # optional: the gradient of the state that forward gave
     dstate_out::Tensor = nothing
-    # output, as r
+    # output: as r
     dr::Tensor = nothing
-    # output, as r
+    # output: as r
     dk::Tensor = nothing
-    # output, as r
+    # output: as r
     dv::Tensor = nothing
-    # output, as log_decay; [H, N] is summed as du is
+    # output: as log_decay; [H, N] is summed as du is
     dlog_decay::Tensor = nothing
-    # output, as u: summed over the batch, and NaN after any fault
+    # output: as u: summed over the batch, and NaN after any fault
     du::Tensor = nothing
-    # optional output, as state; may be the same view as dstate_out
+    # output: optional, as state; may be the same view as dstate_out
     dstate::Tensor = nothing
     # optional: see core.h
     workspace::Tensor = nothing
@@ -1618,11 +1630,11 @@ Base.@kwdef struct Wkv7ForwardArgs
     a::Tensor = nothing
     # as r
     b::Tensor = nothing
-    # output, as r
+    # output: as r
     y::Tensor = nothing
     # optional: FLOAT32 [B, H, N, N]
     state::Tensor = nothing
-    # optional output, as state; with slots, the pool [S, H, N, N]
+    # output: optional, as state; with slots, a pool [S, H, N, N]
     state_out::Tensor = nothing
     # ragged only, and required: INT32 [B + 1]
     offsets::Tensor = nothing
@@ -1659,19 +1671,19 @@ Base.@kwdef struct Wkv7BackwardArgs
     dy::Tensor = nothing
     # optional: the gradient of the state that forward gave
     dstate_out::Tensor = nothing
-    # output, as r
+    # output: as r
     dr::Tensor = nothing
-    # output, as r
+    # output: as r
     dk::Tensor = nothing
-    # output, as r
+    # output: as r
     dv::Tensor = nothing
-    # output, as log_decay
+    # output: as log_decay
     dlog_decay::Tensor = nothing
-    # output, as r
+    # output: as r
     da::Tensor = nothing
-    # output, as r
+    # output: as r
     db::Tensor = nothing
-    # optional output, as state; may be the same view as dstate_out
+    # output: optional, as state; may be the same view as dstate_out
     dstate::Tensor = nothing
     # optional: see core.h
     workspace::Tensor = nothing
@@ -1720,7 +1732,7 @@ lower(call::Call, args::Matrix) =
 Base.@kwdef struct QuantizeArgs
     # [N, M], not empty: FLOAT16, BFLOAT16 or FLOAT32
     weight::Tensor = nothing
-    # outputs, with UINT8 weights
+    # output: with UINT8 weights
     quantized::Union{Nothing,Matrix} = nothing
     # optional: see core.h
     workspace::Tensor = nothing
@@ -1739,7 +1751,7 @@ Base.@kwdef struct Mm8SeqArgs
     # [B, N]; for mm8_one, [N]
     x::Tensor = nothing
     matrix::Union{Nothing,Matrix} = nothing
-    # output [B, M], or [M]: the plan's type or FLOAT32
+    # output: [B, M], or [M]: the plan's type or FLOAT32
     y::Tensor = nothing
     # 1: add to y
     accumulate::Bool = false
@@ -1763,7 +1775,7 @@ Base.@kwdef struct GemmArgs
     a::Tensor = nothing
     # [K, N], or with a batch also [batch, K, N]
     b::Tensor = nothing
-    # output, with a's shape but N for K: the plan's type or FLOAT32
+    # output: with a's shape but N for K: the plan's type or FLOAT32
     c::Tensor = nothing
     # optional: see core.h
     workspace::Tensor = nothing
@@ -1781,9 +1793,9 @@ lower(call::Call, args::GemmArgs) =
 "`fastattn_rwkv_att_seq_args`, made from keywords."
 Base.@kwdef struct AttSeqArgs
     x::Tensor = nothing
-    # output, as x; may be the same view
+    # output: as x; may be the same view
     out::Tensor = nothing
-    # optional output, as x
+    # output: optional, as x
     z::Tensor = nothing
     ln_weight::Tensor = nothing
     ln_bias::Tensor = nothing
@@ -1807,9 +1819,13 @@ Base.@kwdef struct AttSeqArgs
     aa::Tensor = nothing
     bb::Tensor = nothing
     pp::Tensor = nothing
+    # output
     sx_out::Tensor = nothing
+    # output
     aa_out::Tensor = nothing
+    # output
     bb_out::Tensor = nothing
+    # output
     pp_out::Tensor = nothing
     # optional: INT32 [B]
     lengths::Tensor = nothing
@@ -1852,9 +1868,9 @@ lower(call::Call, args::AttSeqArgs) =
 "`fastattn_rwkv_ffn_seq_args`, made from keywords."
 Base.@kwdef struct FfnSeqArgs
     x::Tensor = nothing
-    # output, as x; may be the same view
+    # output: as x; may be the same view
     out::Tensor = nothing
-    # optional output, as x
+    # output: optional, as x
     z::Tensor = nothing
     ln_weight::Tensor = nothing
     ln_bias::Tensor = nothing
@@ -1867,6 +1883,7 @@ Base.@kwdef struct FfnSeqArgs
     # [C, C]
     receptance::Union{Nothing,Matrix} = nothing
     sx::Tensor = nothing
+    # output
     sx_out::Tensor = nothing
     # optional: INT32 [B]
     lengths::Tensor = nothing
@@ -1908,7 +1925,7 @@ Base.@kwdef struct HeadArgs
     ln_bias::Tensor = nothing
     # [C, V]
     matrix::Union{Nothing,Matrix} = nothing
-    # output [B, V]: the plan's type or FLOAT32
+    # output: [B, V]: the plan's type or FLOAT32
     logits::Tensor = nothing
     # optional: see core.h
     workspace::Tensor = nothing
@@ -2544,11 +2561,11 @@ lower(call::Call, args::Desc) =
 Base.@kwdef struct ForwardArgs
     # [..., Lq, Lk], or ragged [N]
     x::Tensor = nothing
-    # P, which backward needs
+    # output: P, which backward needs
     probabilities::Tensor = nothing
-    # Y
+    # output: Y
     out::Tensor = nothing
-    # M: BOOL or UINT8, 1 for kept; drawn for hidden entries too
+    # output: M: BOOL or UINT8, 1 for kept, even where hidden
     dropout_mask::Tensor = nothing
     # BOOL or UINT8, non-zero for visible
     mask::Tensor = nothing
@@ -2594,7 +2611,7 @@ Base.@kwdef struct BackwardArgs
     probabilities::Tensor = nothing
     # dY, as P
     dout::Tensor = nothing
-    # output, as P; may be the same view as dout
+    # output: as P; may be the same view as dout
     dx::Tensor = nothing
     # optional M, non-zero for kept; else it is drawn from rng
     dropout_mask::Tensor = nothing
@@ -2806,7 +2823,7 @@ Base.@kwdef struct ValuesForwardArgs
     probabilities::Tensor = nothing
     # of keys
     v::Tensor = nothing
-    # output, of queries
+    # output: of queries
     out::Tensor = nothing
     offsets_q::Tensor = nothing
     offsets_k::Tensor = nothing
@@ -2831,7 +2848,7 @@ Base.@kwdef struct ValuesBackwardArgs
     # for dprobabilities
     v::Tensor = nothing
     dout::Tensor = nothing
-    # output; if both are given, it has probabilities' shape
+    # output: if both are given, of probabilities' shape
     dprobabilities::Tensor = nothing
     # output
     dv::Tensor = nothing
@@ -3084,7 +3101,7 @@ Base.@kwdef struct JointForwardArgs
     f_lengths::Tensor = nothing
     # INT32 [B]: G_b
     g_lengths::Tensor = nothing
-    # output h: [B, T, G, H], or packed [N, H]
+    # output: h: [B, T, G, H], or packed [N, H]
     out::Tensor = nothing
     # Optional output: BOOL or UINT8 of out's shape, 1 where dropout keeps and a ReLU
     # passes. It is 0 outside the nodes.
@@ -3130,9 +3147,9 @@ Base.@kwdef struct JointBackwardArgs
     dout::Tensor = nothing
     # optional: forward's, in place of recomputing it
     mask::Tensor = nothing
-    # output [B, T, H]
+    # output: [B, T, H]
     df::Tensor = nothing
-    # output [B, G, H]
+    # output: [B, G, H]
     dg::Tensor = nothing
     max_nodes::Int64 = 0
     dropout_p::Float64 = 0
@@ -3201,7 +3218,7 @@ Base.@kwdef struct LossBackwardArgs
     forward::Union{Nothing,LossForwardArgs} = nothing
     # optional: FLOAT32 [B]; absent means 1
     dcosts::Tensor = nothing
-    # output, as logits, and 0 in padding; may be the same view as logits
+    # output: as logits, and may be its view; 0 in padding
     dlogits::Tensor = nothing
     # at least 0; it changes the gradient but not the cost
     fastemit::Float64 = 0
@@ -3273,13 +3290,13 @@ lower(call::Call, args::JointLossForwardArgs) =
 Base.@kwdef struct JointLossBackwardArgs
     forward::Union{Nothing,JointLossForwardArgs} = nothing
     dcosts::Tensor = nothing
-    # output, as f
+    # output: as f
     df::Tensor = nothing
-    # output, as g
+    # output: as g
     dg::Tensor = nothing
-    # optional output [V, H], of the plan's type or FLOAT32
+    # output: optional: [V, H], of the plan's type or FLOAT32
     dweight::Tensor = nothing
-    # optional output [V], likewise
+    # output: optional: [V], likewise
     dbias::Tensor = nothing
     fastemit::Float64 = 0
     clamp::Float64 = 0

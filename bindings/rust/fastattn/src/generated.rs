@@ -134,9 +134,9 @@ pub mod attention {
         pub k: Tensor<'a>,
         /// as k
         pub v: Tensor<'a>,
-        /// output, as q
+        /// output: as q
         pub out: TensorMut<'a>,
-        /// output, FLOAT32 [B, H, Sq] or ragged [H, Tq]; only backward needs it
+        /// output: FLOAT32 [B, H, Sq] or ragged [H, Tq], for backward
         pub lse: TensorMut<'a>,
         /// Ragged only, and required: INT32 [B + 1]. Sequence b is rows offsets[b] to
         /// offsets[b + 1]. Offsets that decrease or leave the tensor are a fault.
@@ -229,11 +229,11 @@ pub mod attention {
         pub forward: Option<&'a ForwardArgs<'a>>,
         /// as out
         pub dout: Tensor<'a>,
-        /// output, as q; overwritten, as are dk and dv
+        /// output: as q; overwritten, as are dk and dv
         pub dq: TensorMut<'a>,
-        /// output, as k
+        /// output: as k
         pub dk: TensorMut<'a>,
-        /// output, as v
+        /// output: as v
         pub dv: TensorMut<'a>,
         /// optional: the gradient of lse, as lse
         pub dlse: Tensor<'a>,
@@ -280,9 +280,9 @@ pub mod attention {
         pub out_b: Tensor<'a>,
         /// as lse_a
         pub lse_b: Tensor<'a>,
-        /// output, shaped as out_a; may be the same view as out_a
+        /// output: shaped as out_a; may be the same view as out_a
         pub out: TensorMut<'a>,
-        /// optional output, as lse_a; may be the same view as lse_a
+        /// output: optional, as lse_a; may be the same view as lse_a
         pub lse: TensorMut<'a>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
@@ -315,15 +315,15 @@ pub mod attention {
         pub dout: Tensor<'a>,
         /// optional, as lse_a
         pub dlse: Tensor<'a>,
-        /// output, as out_a; the next three likewise
+        /// output: as out_a; the next three likewise
         pub dout_a: TensorMut<'a>,
-        /// The forward call, which was not in place. Its out, lse and workspace are
+        /// output: The forward call, which was not in place. Its out, lse and workspace are
         /// ignored.
         pub dlse_a: TensorMut<'a>,
-        /// The forward call, which was not in place. Its out, lse and workspace are
+        /// output: The forward call, which was not in place. Its out, lse and workspace are
         /// ignored.
         pub dout_b: TensorMut<'a>,
-        /// The forward call, which was not in place. Its out, lse and workspace are
+        /// output: The forward call, which was not in place. Its out, lse and workspace are
         /// ignored.
         pub dlse_b: TensorMut<'a>,
         /// optional: see core.h
@@ -357,9 +357,9 @@ pub mod attention {
         pub k_cache: Tensor<'a>,
         /// as k_cache
         pub v_cache: Tensor<'a>,
-        /// output, as q
+        /// output: as q
         pub out: TensorMut<'a>,
-        /// optional output, FLOAT32 [B, H, Sq] or ragged [H, Tq]
+        /// output: optional, FLOAT32 [B, H, Sq] or ragged [H, Tq]
         pub lse: TensorMut<'a>,
         /// INT32 [B, max_pages]
         pub page_table: Tensor<'a>,
@@ -789,6 +789,7 @@ pub mod blocksparse {
     /// `fastattn_blocksparse_pattern_local_args`.
     #[derive(Clone, Copy, Debug, Default)]
     pub struct PatternLocalArgs<'a> {
+        /// output
         pub layout: TensorMut<'a>,
         pub causal: bool,
         /// at least 0
@@ -810,6 +811,7 @@ pub mod blocksparse {
     /// `fastattn_blocksparse_pattern_strided_args`.
     #[derive(Clone, Copy, Debug, Default)]
     pub struct PatternStridedArgs<'a> {
+        /// output
         pub layout: TensorMut<'a>,
         pub causal: bool,
         /// at least 0
@@ -834,6 +836,7 @@ pub mod blocksparse {
     /// `fastattn_blocksparse_pattern_fixed_args`.
     #[derive(Clone, Copy, Debug, Default)]
     pub struct PatternFixedArgs<'a> {
+        /// output
         pub layout: TensorMut<'a>,
         pub causal: bool,
         /// W, at least 1
@@ -861,6 +864,7 @@ pub mod blocksparse {
     /// `fastattn_blocksparse_pattern_longformer_args`.
     #[derive(Clone, Copy, Debug, Default)]
     pub struct PatternLongformerArgs<'a> {
+        /// output
         pub layout: TensorMut<'a>,
         /// optional: INT32 [n] in host memory, each below max(nq, nk)
         pub global_blocks: Tensor<'a>,
@@ -885,6 +889,7 @@ pub mod blocksparse {
     /// `fastattn_blocksparse_pattern_bigbird_args`.
     #[derive(Clone, Copy, Debug, Default)]
     pub struct PatternBigbirdArgs<'a> {
+        /// output
         pub layout: TensorMut<'a>,
         /// as for Longformer
         pub global_blocks: Tensor<'a>,
@@ -942,7 +947,7 @@ pub mod blocksparse {
         pub a: Tensor<'a>,
         /// dense, of keys
         pub b: Tensor<'a>,
-        /// output, sparse
+        /// output: sparse
         pub w: TensorMut<'a>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
@@ -969,7 +974,7 @@ pub mod blocksparse {
         pub w: Tensor<'a>,
         /// dense, of keys
         pub b: Tensor<'a>,
-        /// output, dense, of queries
+        /// output: dense, of queries
         pub c: TensorMut<'a>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
@@ -996,7 +1001,7 @@ pub mod blocksparse {
         pub w: Tensor<'a>,
         /// dense, of queries
         pub b: Tensor<'a>,
-        /// output, dense, of keys
+        /// output: dense, of keys
         pub c: TensorMut<'a>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
@@ -1021,7 +1026,7 @@ pub mod blocksparse {
     pub struct SoftmaxForwardArgs<'a> {
         /// sparse
         pub x: Tensor<'a>,
-        /// output, sparse, of any of the types; may be the same view as x
+        /// output: sparse, of any of the types; may be the same view as x
         pub y: TensorMut<'a>,
         /// optional bit mask
         pub mask: Tensor<'a>,
@@ -1056,7 +1061,7 @@ pub mod blocksparse {
         pub y: Tensor<'a>,
         /// as y
         pub dy: Tensor<'a>,
-        /// output, sparse, of any of the types; may be the same view as dy
+        /// output: sparse, of any of the types; may be the same view as dy
         pub dx: TensorMut<'a>,
         /// scale.
         pub scale: Option<f64>,
@@ -1119,9 +1124,9 @@ pub mod blocksparse {
         pub k: Tensor<'a>,
         /// as k
         pub v: Tensor<'a>,
-        /// output, as q
+        /// output: as q
         pub out: TensorMut<'a>,
-        /// output, FLOAT32 [B, H, Sq]; only backward needs it
+        /// output: FLOAT32 [B, H, Sq]; only backward needs it
         pub lse: TensorMut<'a>,
         /// optional bit mask
         pub mask: Tensor<'a>,
@@ -1170,11 +1175,11 @@ pub mod blocksparse {
         pub forward: Option<&'a AttentionForwardArgs<'a>>,
         /// as out
         pub dout: Tensor<'a>,
-        /// output, as q
+        /// output: as q
         pub dq: TensorMut<'a>,
-        /// output, as k
+        /// output: as k
         pub dk: TensorMut<'a>,
-        /// output, as v
+        /// output: as v
         pub dv: TensorMut<'a>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
@@ -1694,15 +1699,17 @@ pub mod rwkv {
         pub k: Tensor<'a>,
         /// as k
         pub v: Tensor<'a>,
-        /// output, as k
+        /// output: as k
         pub y: TensorMut<'a>,
         /// optional, with bb and pp: the state before
         pub aa: Tensor<'a>,
         pub bb: Tensor<'a>,
         pub pp: Tensor<'a>,
-        /// optional outputs: the state after; with slots, pools [S, C]
+        /// output: optional: the state after; with slots, pools [S, C]
         pub aa_out: TensorMut<'a>,
+        /// output
         pub bb_out: TensorMut<'a>,
+        /// output
         pub pp_out: TensorMut<'a>,
         /// optional: INT32 [B]
         pub lengths: Tensor<'a>,
@@ -1748,15 +1755,17 @@ pub mod rwkv {
         pub dpp_out: Tensor<'a>,
         /// output: FLOAT32 [C], summed over the batch; NaN after any fault
         pub dw: TensorMut<'a>,
-        /// output, as dw
+        /// output: as dw
         pub du: TensorMut<'a>,
-        /// output, as k
+        /// output: as k
         pub dk: TensorMut<'a>,
-        /// output, as k
+        /// output: as k
         pub dv: TensorMut<'a>,
-        /// optional outputs, as aa; each may be the same view as its _out
+        /// output: optional, as aa; each may be the same view as its _out
         pub daa: TensorMut<'a>,
+        /// output
         pub dbb: TensorMut<'a>,
+        /// output
         pub dpp: TensorMut<'a>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
@@ -1798,11 +1807,11 @@ pub mod rwkv {
         pub log_decay: Tensor<'a>,
         /// [H, N]: the plan's type or FLOAT32
         pub u: Tensor<'a>,
-        /// output, as r
+        /// output: as r
         pub y: TensorMut<'a>,
         /// optional: FLOAT32 [B, H, N, N]
         pub state: Tensor<'a>,
-        /// optional output, as state; with slots, the pool [S, H, N, N]
+        /// output: optional, as state; with slots, a pool [S, H, N, N]
         pub state_out: TensorMut<'a>,
         /// ragged only, and required: INT32 [B + 1]
         pub offsets: Tensor<'a>,
@@ -1844,17 +1853,17 @@ pub mod rwkv {
         pub dy: Tensor<'a>,
         /// optional: the gradient of the state that forward gave
         pub dstate_out: Tensor<'a>,
-        /// output, as r
+        /// output: as r
         pub dr: TensorMut<'a>,
-        /// output, as r
+        /// output: as r
         pub dk: TensorMut<'a>,
-        /// output, as r
+        /// output: as r
         pub dv: TensorMut<'a>,
-        /// output, as log_decay; [H, N] is summed as du is
+        /// output: as log_decay; [H, N] is summed as du is
         pub dlog_decay: TensorMut<'a>,
-        /// output, as u: summed over the batch, and NaN after any fault
+        /// output: as u: summed over the batch, and NaN after any fault
         pub du: TensorMut<'a>,
-        /// optional output, as state; may be the same view as dstate_out
+        /// output: optional, as state; may be the same view as dstate_out
         pub dstate: TensorMut<'a>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
@@ -1895,11 +1904,11 @@ pub mod rwkv {
         pub a: Tensor<'a>,
         /// as r
         pub b: Tensor<'a>,
-        /// output, as r
+        /// output: as r
         pub y: TensorMut<'a>,
         /// optional: FLOAT32 [B, H, N, N]
         pub state: Tensor<'a>,
-        /// optional output, as state; with slots, the pool [S, H, N, N]
+        /// output: optional, as state; with slots, a pool [S, H, N, N]
         pub state_out: TensorMut<'a>,
         /// ragged only, and required: INT32 [B + 1]
         pub offsets: Tensor<'a>,
@@ -1942,19 +1951,19 @@ pub mod rwkv {
         pub dy: Tensor<'a>,
         /// optional: the gradient of the state that forward gave
         pub dstate_out: Tensor<'a>,
-        /// output, as r
+        /// output: as r
         pub dr: TensorMut<'a>,
-        /// output, as r
+        /// output: as r
         pub dk: TensorMut<'a>,
-        /// output, as r
+        /// output: as r
         pub dv: TensorMut<'a>,
-        /// output, as log_decay
+        /// output: as log_decay
         pub dlog_decay: TensorMut<'a>,
-        /// output, as r
+        /// output: as r
         pub da: TensorMut<'a>,
-        /// output, as r
+        /// output: as r
         pub db: TensorMut<'a>,
-        /// optional output, as state; may be the same view as dstate_out
+        /// output: optional, as state; may be the same view as dstate_out
         pub dstate: TensorMut<'a>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
@@ -2044,7 +2053,7 @@ pub mod rwkv {
     pub struct QuantizeArgs<'a> {
         /// [N, M], not empty: FLOAT16, BFLOAT16 or FLOAT32
         pub weight: Tensor<'a>,
-        /// outputs, with UINT8 weights
+        /// output: with UINT8 weights
         pub quantized: Option<&'a MatrixMut<'a>>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
@@ -2069,7 +2078,7 @@ pub mod rwkv {
         /// [B, N]; for mm8_one, [N]
         pub x: Tensor<'a>,
         pub matrix: Option<&'a Matrix<'a>>,
-        /// output [B, M], or [M]: the plan's type or FLOAT32
+        /// output: [B, M], or [M]: the plan's type or FLOAT32
         pub y: TensorMut<'a>,
         /// 1: add to y
         pub accumulate: bool,
@@ -2099,7 +2108,7 @@ pub mod rwkv {
         pub a: Tensor<'a>,
         /// [K, N], or with a batch also [batch, K, N]
         pub b: Tensor<'a>,
-        /// output, with a's shape but N for K: the plan's type or FLOAT32
+        /// output: with a's shape but N for K: the plan's type or FLOAT32
         pub c: TensorMut<'a>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
@@ -2123,9 +2132,9 @@ pub mod rwkv {
     #[derive(Clone, Copy, Debug, Default)]
     pub struct AttSeqArgs<'a> {
         pub x: Tensor<'a>,
-        /// output, as x; may be the same view
+        /// output: as x; may be the same view
         pub out: TensorMut<'a>,
-        /// optional output, as x
+        /// output: optional, as x
         pub z: TensorMut<'a>,
         pub ln_weight: Tensor<'a>,
         pub ln_bias: Tensor<'a>,
@@ -2149,9 +2158,13 @@ pub mod rwkv {
         pub aa: Tensor<'a>,
         pub bb: Tensor<'a>,
         pub pp: Tensor<'a>,
+        /// output
         pub sx_out: TensorMut<'a>,
+        /// output
         pub aa_out: TensorMut<'a>,
+        /// output
         pub bb_out: TensorMut<'a>,
+        /// output
         pub pp_out: TensorMut<'a>,
         /// optional: INT32 [B]
         pub lengths: Tensor<'a>,
@@ -2200,9 +2213,9 @@ pub mod rwkv {
     #[derive(Clone, Copy, Debug, Default)]
     pub struct FfnSeqArgs<'a> {
         pub x: Tensor<'a>,
-        /// output, as x; may be the same view
+        /// output: as x; may be the same view
         pub out: TensorMut<'a>,
-        /// optional output, as x
+        /// output: optional, as x
         pub z: TensorMut<'a>,
         pub ln_weight: Tensor<'a>,
         pub ln_bias: Tensor<'a>,
@@ -2215,6 +2228,7 @@ pub mod rwkv {
         /// [C, C]
         pub receptance: Option<&'a Matrix<'a>>,
         pub sx: Tensor<'a>,
+        /// output
         pub sx_out: TensorMut<'a>,
         /// optional: INT32 [B]
         pub lengths: Tensor<'a>,
@@ -2264,7 +2278,7 @@ pub mod rwkv {
         pub ln_bias: Tensor<'a>,
         /// [C, V]
         pub matrix: Option<&'a Matrix<'a>>,
-        /// output [B, V]: the plan's type or FLOAT32
+        /// output: [B, V]: the plan's type or FLOAT32
         pub logits: TensorMut<'a>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
@@ -2956,11 +2970,11 @@ pub mod softmax {
     pub struct ForwardArgs<'a> {
         /// [..., Lq, Lk], or ragged [N]
         pub x: Tensor<'a>,
-        /// P, which backward needs
+        /// output: P, which backward needs
         pub probabilities: TensorMut<'a>,
-        /// Y
+        /// output: Y
         pub out: TensorMut<'a>,
-        /// M: BOOL or UINT8, 1 for kept; drawn for hidden entries too
+        /// output: M: BOOL or UINT8, 1 for kept, even where hidden
         pub dropout_mask: TensorMut<'a>,
         /// BOOL or UINT8, non-zero for visible
         pub mask: Tensor<'a>,
@@ -3014,7 +3028,7 @@ pub mod softmax {
         pub probabilities: Tensor<'a>,
         /// dY, as P
         pub dout: Tensor<'a>,
-        /// output, as P; may be the same view as dout
+        /// output: as P; may be the same view as dout
         pub dx: TensorMut<'a>,
         /// optional M, non-zero for kept; else it is drawn from rng
         pub dropout_mask: Tensor<'a>,
@@ -3267,7 +3281,7 @@ pub mod staged {
         pub probabilities: Tensor<'a>,
         /// of keys
         pub v: Tensor<'a>,
-        /// output, of queries
+        /// output: of queries
         pub out: TensorMut<'a>,
         pub offsets_q: Tensor<'a>,
         pub offsets_k: Tensor<'a>,
@@ -3298,7 +3312,7 @@ pub mod staged {
         /// for dprobabilities
         pub v: Tensor<'a>,
         pub dout: Tensor<'a>,
-        /// output; if both are given, it has probabilities' shape
+        /// output: if both are given, of probabilities' shape
         pub dprobabilities: TensorMut<'a>,
         /// output
         pub dv: TensorMut<'a>,
@@ -3593,7 +3607,7 @@ pub mod transducer {
         pub f_lengths: Tensor<'a>,
         /// INT32 [B]: G_b
         pub g_lengths: Tensor<'a>,
-        /// output h: [B, T, G, H], or packed [N, H]
+        /// output: h: [B, T, G, H], or packed [N, H]
         pub out: TensorMut<'a>,
         /// Optional output: BOOL or UINT8 of out's shape, 1 where dropout keeps and a ReLU
         /// passes. It is 0 outside the nodes.
@@ -3645,9 +3659,9 @@ pub mod transducer {
         pub dout: Tensor<'a>,
         /// optional: forward's, in place of recomputing it
         pub mask: Tensor<'a>,
-        /// output [B, T, H]
+        /// output: [B, T, H]
         pub df: TensorMut<'a>,
-        /// output [B, G, H]
+        /// output: [B, G, H]
         pub dg: TensorMut<'a>,
         pub max_nodes: i64,
         pub dropout_p: f64,
@@ -3728,7 +3742,7 @@ pub mod transducer {
         pub forward: Option<&'a LossForwardArgs<'a>>,
         /// optional: FLOAT32 [B]; absent means 1
         pub dcosts: Tensor<'a>,
-        /// output, as logits, and 0 in padding; may be the same view as logits
+        /// output: as logits, and may be its view; 0 in padding
         pub dlogits: TensorMut<'a>,
         /// at least 0; it changes the gradient but not the cost
         pub fastemit: f64,
@@ -3812,13 +3826,13 @@ pub mod transducer {
     pub struct JointLossBackwardArgs<'a> {
         pub forward: Option<&'a JointLossForwardArgs<'a>>,
         pub dcosts: Tensor<'a>,
-        /// output, as f
+        /// output: as f
         pub df: TensorMut<'a>,
-        /// output, as g
+        /// output: as g
         pub dg: TensorMut<'a>,
-        /// optional output [V, H], of the plan's type or FLOAT32
+        /// output: optional: [V, H], of the plan's type or FLOAT32
         pub dweight: TensorMut<'a>,
-        /// optional output [V], likewise
+        /// output: optional: [V], likewise
         pub dbias: TensorMut<'a>,
         pub fastemit: f64,
         pub clamp: f64,

@@ -45,11 +45,11 @@ __device__ __forceinline__ Visibility square_visibility(const ForwardProblem& p,
 }
 
 // As for a Site.
-template <class T, Variant kVariant, bool kTransposed, int kColumns, class OnSlope>
+template <class T, Features kFeatures, bool kTransposed, int kColumns, class OnSlope>
 __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const GatheredSite& site,
                                             Range /*clear*/, Fragment<kColumns>& scores,
                                             const OnSlope& /*on_slope*/, NoStagedBias /*staged*/) {
-  static_assert(!may_add_bias(kVariant));
+  static_assert(!scales_early(kFeatures));
   const Sequence& sequence = site.sequence;
   const int query = kTransposed ? site.slot.start : site.row,
             key = kTransposed ? site.row : site.slot.start;

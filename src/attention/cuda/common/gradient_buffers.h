@@ -50,9 +50,9 @@ struct GradientBuffers {
   RowNorm* norms;
   GradientBound* bounds;  // [B][Hkv], if the call may have long rows in fp16
   float* dq;              // [H][slabs][rows][kSlab], unscaled, each row permuted by position()
-  int32_t*
-      turns;  // deterministic calls only: [H][turn_rows][2], for 16 queries and half the features
-  int64_t rows, batch_rows, turn_rows;
+  // Deterministic calls only: [H][semaphore_rows][2], for 16 queries and half the features.
+  int32_t* semaphores;
+  int64_t rows, batch_rows, semaphore_rows;
   int32_t slabs;
   int32_t direct_keys;  // with at most this many keys, one block computes and rounds all of dq
 
@@ -88,9 +88,9 @@ struct GradientBuffers {
                                                 int query) const {
     return dq + ((int64_t{head} * slabs + slab) * rows + row(sequence, query)) * kSlab;
   }
-  [[nodiscard]] FASTATTN_PORTABLE int32_t* turn(const Sequence& sequence, int head,
-                                                int query) const {
-    return turns + 2 * (head * turn_rows + (row(sequence, query) >> 4) + sequence.batch);
+  [[nodiscard]] FASTATTN_PORTABLE int32_t* semaphore(const Sequence& sequence, int head,
+                                                     int query) const {
+    return semaphores + 2 * (head * semaphore_rows + (row(sequence, query) >> 4) + sequence.batch);
   }
   // Where a feature lies in its slab's row. This lets a fragment pass through shared memory
   // without bank conflicts.

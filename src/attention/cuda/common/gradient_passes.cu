@@ -152,8 +152,8 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, 
   buffers.slabs = dim / kSlab;
   buffers.direct_keys = hopper && problem.gather == nullptr ? keys : 0;
   buffers.lse = cutter.take<float>(buffers.rows * problem.heads);
-  buffers.turn_rows = problem.deterministic ? buffers.rows / 16 + problem.batch : 0;
-  buffers.turns = cutter.take<int32_t>(2 * buffers.turn_rows * problem.heads);
+  buffers.semaphore_rows = problem.deterministic ? buffers.rows / 16 + problem.batch : 0;
+  buffers.semaphores = cutter.take<int32_t>(2 * buffers.semaphore_rows * problem.heads);
   buffers.dq = cutter.take<float>(buffers.rows * problem.heads * dim);
   if (buffers.are_all_direct(problem)) {
     // A tile of keys then writes every row of dq, so the first pass needs nothing from the lengths.
@@ -166,7 +166,8 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, 
 
 void begin_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
                     const Launch& launch) {
-  cuda::clear(scratch.buffers.turns, 2 * scratch.buffers.turn_rows * problem.heads, launch.stream);
+  cuda::clear(scratch.buffers.semaphores, 2 * scratch.buffers.semaphore_rows * problem.heads,
+              launch.stream);
   begin_sinks_gradient(problem, scratch.buffers, launch.stream);
   bound_gradients(problem, scratch.buffers, launch);
   const bool prepared =

@@ -1,7 +1,7 @@
 // Launching the instantiation of a tuned kernel that suits a problem's type and features.
 #pragma once
 
-#include "attention/cuda/common/scores.cuh"
+#include "attention/cuda/shapes.h"
 #include "cuda/ptx/numeric.cuh"
 #include "cuda/runtime/launch.cuh"
 
@@ -13,24 +13,21 @@ __global__ void __launch_bounds__(Kernel::kThreads, kResident)
   Kernel::run(params);
 }
 
-template <template <class, class, Variant> class Family, class Shape, int kSharedLimit,
-          class Params>
-void launch_variant(const Params& params, int64_t blocks, bool overlaps_previous, void* stream) {
+template <template <class, class, Features> class Family, class Shape, int kSharedLimit,
+          size_t kIndex = 0, class Params>
+void launch_instance(const Params& params, int64_t blocks, bool overlaps_previous, void* stream) {
+  constexpr Features kFeatures = Shape::kInstances[kIndex];
+  if constexpr (kIndex + 1 < Shape::kInstances.size()) {
+    if (instance_for<Shape>(params.problem) != kFeatures)
+      return launch_instance<Family, Shape, kSharedLimit, kIndex + 1>(params, blocks,
+                                                                      overlaps_previous, stream);
+  }
   cuda::with_16_bit_type(params.problem.dtype, [&]<class T>(T) {
-    const auto offer = [&]<Variant kVariant>() {
-      if constexpr (kVariant >= Shape::kPlainest && kVariant <= Shape::kRichest) {
-        using Kernel = Family<T, Shape, kVariant>;
-        constexpr int kSharedBytes = sizeof(typename Kernel::Shared);
-        static_assert(kSharedBytes <= kSharedLimit, "the tiles do not fit in shared memory");
-        if (variant_for(params.problem, Shape::kRichest) != kVariant) return;
-        cuda::launch_kernel<tuned_kernel<Kernel, Shape::kResident>>(
-            {blocks, Kernel::kThreads, kSharedBytes, overlaps_previous}, stream, params);
-      }
-    };
-    offer.template operator()<Variant::kPlain>();
-    offer.template operator()<Variant::kDropout>();
-    offer.template operator()<Variant::kFull>();
-    offer.template operator()<Variant::kBias>();
+    using Kernel = Family<T, Shape, kFeatures>;
+    constexpr int kSharedBytes = sizeof(typename Kernel::Shared);
+    static_assert(kSharedBytes <= kSharedLimit, "the tiles do not fit in shared memory");
+    cuda::launch_kernel<tuned_kernel<Kernel, Shape::kResident>>(
+        {blocks, Kernel::kThreads, kSharedBytes, overlaps_previous}, stream, params);
   });
 }
 

@@ -8,28 +8,30 @@
 
 namespace fastattn::attention {
 
-template <Variant kVariant>
+FASTATTN_PORTABLE constexpr bool may_drop(Features features) { return (features & kDropout) != 0; }
+
+template <Features kFeatures>
 __device__ __forceinline__ bool has_dropout(const Dropout& dropout) {
-  return kVariant == Variant::kDropout || (kVariant == Variant::kFull && dropout.enabled);
+  return kFeatures == kDropout || (may_drop(kFeatures) && dropout.enabled);
 }
 
-template <Variant kVariant>
+template <Features kFeatures>
 __device__ __forceinline__ PhiloxKey dropout_key(const Dropout& dropout) {
-  return has_dropout<kVariant>(dropout) ? dropout.key() : PhiloxKey{};
+  return has_dropout<kFeatures>(dropout) ? dropout.key() : PhiloxKey{};
 }
 
 // One bit for each of a thread's elements. Drawing them needs no scores, so it can overlap the
 // product. Threads in neighbouring rows need the two halves of each Philox call: the even row
 // draws for the even blocks of 16 columns, the odd row for the odd ones, and they swap.
-template <Variant kVariant, bool kTransposed, int kColumns>
+template <Features kFeatures, bool kTransposed, int kColumns>
 class KeepBits {
  public:
   template <class Place>
   __device__ __forceinline__ KeepBits(const Dropout& dropout, PhiloxKey key, const Place& site) {
-    if constexpr (may_drop(kVariant)) {
+    if constexpr (may_drop(kFeatures)) {
 #pragma unroll
       for (uint32_t& word : words_) word = 0xFFFFFFFF;
-      if (has_dropout<kVariant>(dropout)) {
+      if (has_dropout<kFeatures>(dropout)) {
 #pragma unroll
         for (int word = 0; word < kWords; ++word) words_[word] = draw(dropout, key, site, word);
       }
@@ -38,13 +40,13 @@ class KeepBits {
   }
 
   [[nodiscard]] __device__ __forceinline__ bool at(int i) const {
-    if constexpr (!may_drop(kVariant)) return true;
+    if constexpr (!may_drop(kFeatures)) return true;
     return (words_[column_of(i) / 64] & 1U << (8 * byte(i) + 7 - shift(i))) != 0;
   }
 
   // Zeroes what is dropped. Row by row of bits, the tests become a few wide moves to predicates.
   __device__ __forceinline__ void drop(Fragment<kColumns>& values) const {
-    if constexpr (may_drop(kVariant)) {
+    if constexpr (may_drop(kFeatures)) {
 #pragma unroll
       for (int bit = 0; bit < 32 * kWords; ++bit) {
         const int place = 7 - bit % 8, word = place % 4;
@@ -58,9 +60,10 @@ class KeepBits {
   }
 
   // With zeros for what is dropped.
-  [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<kColumns> kept(
-      cuda::PackedFragment<kColumns> packed) const {
-    if constexpr (may_drop(kVariant)) {
+  template <class T>
+  [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<T, kColumns> kept(
+      cuda::PackedFragment<T, kColumns> packed) const {
+    if constexpr (may_drop(kFeatures)) {
 #pragma unroll
       for (int i = 0; i < kColumns / 2; i += 2) {
         packed.block[i / 8].x[i / 2 % 4] &= cuda::pair_mask(shifted(i), byte(i));
@@ -69,7 +72,7 @@ class KeepBits {
     return packed;
   }
   template <class T>
-  [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<kColumns> pack_kept(
+  [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<T, kColumns> pack_kept(
       const Fragment<kColumns>& values) const {
     return kept(cuda::pack<T>(values));
   }

@@ -81,16 +81,16 @@ __device__ void normalise_tile(const Params& params, const Sequence& sequence, i
     if (!p.sparsity.layout.meets(head, {query, query + kSide}, {site.column, site.column + kSide}))
       continue;
     Fragment<kSide> products[1][1] = {};
-    multiply_tiles<T, 1>(p, site, query, {{p.q, p.k}}, cuda::dynamic_shared<ProductTiles<1>>(),
+    multiply_tiles<T, 1>(p, site, query, {{p.q, p.k}}, cuda::dynamic_shared<ProductTiles<T, 1>>(),
                          products);
     Fragment<kSide>& scores = products[0][0];
-    const auto mask = [&]<Variant kVariant>() {
-      mask_scores<T, kVariant, false>(p, site, clear, scores, [](int, float) {}, NoStagedBias{});
+    const auto mask = [&]<Features kFeatures>() {
+      mask_scores<T, kFeatures, false>(p, site, clear, scores, [](int, float) {}, NoStagedBias{});
     };
     if (params.unscaled) {
-      mask.template operator()<Variant::kPlain>();
+      mask.template operator()<kPlain>();
     } else {
-      mask.template operator()<Variant::kFull>();
+      mask.template operator()<kAllFeatures>();
     }
     if (p.sparsity.layout.words != nullptr) hide_absent(p.sparsity, site, scores);
     softmax.exponentiate(scores);
@@ -151,11 +151,10 @@ void normalise_large_rows(const BackwardProblem& problem, const GradientBuffers&
                           bool overlaps, const Launch& launch) {
   const auto runs = static_cast<uint32_t>(ceil_div(problem.queries.extent, kSide));
   const uint32_t units = runs * problem.heads * (problem.queries.ragged ? 1 : problem.batch);
-  const Params params{problem, buffers, units, runs,
-                      !may_add_bias(variant_for(problem, Variant::kFull))};
-  const cuda::Grid grid{std::min<int64_t>(units, int64_t{kResident} * launch.parallelism),
-                        kProductThreads, sizeof(ProductTiles<1>), overlaps};
+  const Params params{problem, buffers, units, runs, !scales_early(problem.features())};
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
+    const cuda::Grid grid{std::min<int64_t>(units, int64_t{kResident} * launch.parallelism),
+                          kProductThreads, sizeof(ProductTiles<T, 1>), overlaps};
     cuda::launch_kernel<large_rows_kernel<T>>(grid, launch.stream, params);
   });
 }

@@ -52,7 +52,7 @@ class OnlineSoftmax {
     const float scale = unit_ * cuda::kLog2E;
     const float shift[2] = {has_small_peak(0) ? peak_[0] * scale : 0,
                             has_small_peak(1) ? peak_[1] * scale : 0};
-    settled_ = __all_sync(cuda::kAllLanes, has_small_peak(0) && has_small_peak(1));
+    small_peaks_ = __all_sync(cuda::kAllLanes, has_small_peak(0) && has_small_peak(1));
     float sum[4] = {sum_[0] * factor_[0], 0, sum_[1] * factor_[1], 0};
 #pragma unroll
     for (int i = 0; i < kColumns / 2; ++i) {
@@ -66,10 +66,10 @@ class OnlineSoftmax {
   // As exponentiate() and rescale(), and gives the weights rounded. Few tiles have a score far
   // above all earlier ones, so this first tries the present peaks, which needs no maxima.
   template <class T, int kColumns, int kDim>
-  __device__ __forceinline__ cuda::PackedFragment<kColumns> weigh(Fragment<kColumns>& scores,
-                                                                  Fragment<kDim>& out) {
+  __device__ __forceinline__ cuda::PackedFragment<T, kColumns> weigh(Fragment<kColumns>& scores,
+                                                                     Fragment<kDim>& out) {
     // The first block is rounded last, when it can take the scores' registers.
-    cuda::PackedFragment<kColumns> weights;
+    cuda::PackedFragment<T, kColumns> weights;
     Fragment<16> first;
     const auto keep = [&](const Fragment<kColumns>& powers) {
       weights = cuda::pack<T>(powers);
@@ -77,7 +77,7 @@ class OnlineSoftmax {
     };
     float sum[2];
     bool fits = false;
-    if (settled_) {
+    if (small_peaks_) {
       const float scale = unit_ * cuda::kLog2E;
       const float shift[2] = {peak_[0] * scale, peak_[1] * scale};
       Fragment<kColumns> powers;
@@ -171,7 +171,7 @@ class OnlineSoftmax {
   float peak_[2] = {-cuda::kInfinity, -cuda::kInfinity};
   float sum_[2] = {0, 0};  // this thread's share of each row
   float factor_[2] = {1, 1};
-  bool settled_ = false;  // each of the warp's rows has a small peak
+  bool small_peaks_ = false;  // each of the warp's rows has a small peak
 };
 
 // The loop over a row's tiles of keys, which sums P.V in parts.

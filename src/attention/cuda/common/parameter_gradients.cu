@@ -16,8 +16,9 @@ struct Params {
   GradientBuffers buffers;
 };
 
+template <class T>
 union BiasShared {
-  ProductTiles<2> operands;
+  ProductTiles<T, 2> operands;
   Owner::Sums sums;
 };
 
@@ -26,7 +27,7 @@ __global__ void __launch_bounds__(kBiasThreads, 2)
     bias_kernel(const __grid_constant__ Params params) {
   const BackwardProblem& p = params.problem;
   const Owner owner(p);
-  const PhiloxKey stream = dropout_key<Variant::kFull>(p.dropout);
+  const PhiloxKey stream = dropout_key<kAllFeatures>(p.dropout);
   const int row = 16 * cuda::warp_index();
   Fragment<kSide> sums{};
   owner.for_each_source([&](const Sequence& sequence, int head, int query, int key) {
@@ -46,10 +47,10 @@ __global__ void __launch_bounds__(kBiasThreads, 2)
     }
     Fragment<kSide> products[2][1] = {};
     multiply_tiles<T, 2>(p, site, query, {{p.q, p.k}, {p.dout, p.v}},
-                         cuda::dynamic_shared<BiasShared>().operands, products);
-    mask_scores<T, Variant::kFull, false>(
+                         cuda::dynamic_shared<BiasShared<T>>().operands, products);
+    mask_scores<T, kAllFeatures, false>(
         p, site, Range{0, 0}, products[0][0], [](int, float) {}, NoStagedBias{});
-    const KeepBits<Variant::kFull, false, kSide> keep(p.dropout, stream, site);
+    const KeepBits<kAllFeatures, false, kSide> keep(p.dropout, stream, site);
 #pragma unroll
     for (int i = 0; i < kSide / 2; ++i) {
       const float weight = cuda::fast_exp2(
@@ -58,7 +59,7 @@ __global__ void __launch_bounds__(kBiasThreads, 2)
                              delta[half_of(i)]);
     }
   });
-  Owner::Sums& tile = cuda::dynamic_shared<BiasShared>().sums;
+  Owner::Sums& tile = cuda::dynamic_shared<BiasShared<T>>().sums;
 #pragma unroll
   for (int i = 0; i < kSide / 2; ++i)
     tile[row + lane_row() + 8 * half_of(i)][lane_column() + column_of(i)] = sums.x[i];
@@ -90,8 +91,9 @@ __global__ void __launch_bounds__(kSinkThreads)
 void bias_gradient_mma(const BackwardProblem& problem, const GradientBuffers& buffers,
                        void* stream) {
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
-    cuda::launch_kernel<bias_kernel<T>>({Owner::count(problem), kBiasThreads, sizeof(BiasShared)},
-                                        stream, Params{problem, buffers});
+    cuda::launch_kernel<bias_kernel<T>>(
+        {Owner::count(problem), kBiasThreads, sizeof(BiasShared<T>)}, stream,
+        Params{problem, buffers});
   });
 }
 

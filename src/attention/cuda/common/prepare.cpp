@@ -34,15 +34,15 @@ TiledSchedule schedule_keys(const ForwardProblem& problem, WorkspaceCutter& cutt
 }
 
 OwnedTiles own_tiles(const ForwardProblem& problem, WorkspaceCutter& cutter, Axis axis, int tile,
-                     bool persistent, bool in_turns) {
+                     bool persistent, bool ordered) {
   Tiling tiling = tiling_of(problem, axis, tile, persistent);
-  tiling.in_turns = in_turns;
+  tiling.ordered = ordered;
   if (problem.gather == nullptr)
     return {make_schedule(problem.layout(), tiling, cutter), {}, nullptr};
   const GatherTable& table = problem.gather->find(axis == Axis::kKeys, tile);
   const int64_t masked =
       problem.sparsity.mask.data != nullptr ? int64_t{problem.heads} * table.length : 0;
-  return {schedule_groups(problem.layout(), tiling, table, cutter), table,
+  return {schedule_groups(problem.layout(), tiling, table, problem.multiprocessors, cutter), table,
           cutter.take<ListedSlot>(masked)};
 }
 

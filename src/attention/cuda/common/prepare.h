@@ -22,7 +22,7 @@ struct OwnedTiles {
 };
 
 OwnedTiles own_tiles(const ForwardProblem& problem, WorkspaceCutter& cutter, Axis axis, int tile,
-                     bool persistent, bool in_turns = false);
+                     bool persistent, bool ordered = false);
 
 // The table for the kernel. With a bit mask, this launches the small kernel that writes it.
 GatherTable masked_table(const ForwardProblem& problem, const OwnedTiles& owned,

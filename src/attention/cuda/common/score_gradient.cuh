@@ -92,7 +92,7 @@ __device__ __forceinline__ void normalise_large_rows(const Place& site, const La
 }
 
 // Turns the product K.Qt into the probabilities. `on_slope` and `staged` are as for mask_scores().
-template <class T, Variant kVariant, int kTile, int kQueries, class Place, class OnSlope,
+template <class T, Features kFeatures, int kTile, int kQueries, class Place, class OnSlope,
           class Staged>
 __device__ __forceinline__ void recompute_weights(const ForwardProblem& p, const Place& site,
                                                   Range clear,
@@ -100,22 +100,22 @@ __device__ __forceinline__ void recompute_weights(const ForwardProblem& p, const
                                                   const LargeRows& large,
                                                   Fragment<kQueries>& scores,
                                                   const OnSlope& on_slope, const Staged& staged) {
-  mask_scores<T, kVariant, true>(p, site, clear, scores, on_slope, staged);
+  mask_scores<T, kFeatures, true>(p, site, clear, scores, on_slope, staged);
   if (large.any) [[unlikely]]
     normalise_large_rows(site, large, statistics, scores);
-  const float scale = score_unit<kVariant>(p) * cuda::kLog2E;
+  const float scale = score_unit<kFeatures>(p) * cuda::kLog2E;
   for_each_column_value<kQueries>(statistics.lse, [&](int i, float lse) {
     scores.x[i] = cuda::fast_exp2(fmaf(scores.x[i], scale, -lse));
   });
 }
 
 // Turns the product V.dOt into the factor between a probability and its score's gradient.
-template <Variant kVariant, int kTile, int kQueries>
+template <Features kFeatures, int kTile, int kQueries>
 __device__ __forceinline__ void centre_gradient(const ForwardProblem& p,
                                                 const QueryStatistics<kTile>& statistics,
-                                                const KeepBits<kVariant, true, kQueries>& keep,
+                                                const KeepBits<kFeatures, true, kQueries>& keep,
                                                 Fragment<kQueries>& gradient) {
-  const float keep_scale = may_drop(kVariant) ? p.dropout.keep_scale : 1.0F;
+  const float keep_scale = may_drop(kFeatures) ? p.dropout.keep_scale : 1.0F;
   keep.drop(gradient);
   for_each_column_value<kQueries>(statistics.delta, [&](int i, float delta) {
     gradient.x[i] = fmaf(gradient.x[i], keep_scale, -delta);
@@ -124,23 +124,23 @@ __device__ __forceinline__ void centre_gradient(const ForwardProblem& p,
 
 // Turns both products into the probabilities and the gradient of the scaled scores.
 // `await_gradient` is called before the second is read.
-template <class T, Variant kVariant, int kTile, int kQueries, class Place, class Staged,
+template <class T, Features kFeatures, int kTile, int kQueries, class Place, class Staged,
           class Await>
 __device__ __forceinline__ void differentiate_scores(
     const ForwardProblem& p, const Place& site, Range clear,
     const QueryStatistics<kTile>& statistics, const LargeRows& large,
-    const KeepBits<kVariant, true, kQueries>& keep, Fragment<kQueries>& scores,
+    const KeepBits<kFeatures, true, kQueries>& keep, Fragment<kQueries>& scores,
     Fragment<kQueries>& gradient, const Staged& staged, const Await& await_gradient) {
   const auto centre = [&] {
     await_gradient();
     centre_gradient(p, statistics, keep, gradient);
   };
   // The cap's slope goes straight into the gradient, so that it needs no registers of its own.
-  if constexpr (kVariant == Variant::kFull) centre();
-  recompute_weights<T, kVariant>(
+  if constexpr (kFeatures == kAllFeatures) centre();
+  recompute_weights<T, kFeatures>(
       p, site, clear, statistics, large, scores,
       [&](int i, float slope) { gradient.x[i] *= slope; }, staged);
-  if constexpr (kVariant != Variant::kFull) {
+  if constexpr (kFeatures != kAllFeatures) {
     cuda::pin(scores.x);
     centre();
   }

@@ -1,36 +1,14 @@
-// What happens to a warp's fragment of scores between the product and the exponential: masks, the
-// cap, the bias, and dropout's decisions. Forward's rows are queries; backward's are keys, which
-// is called transposed.
+// A warp's fragment of scores: where it lies, and which of its elements are visible. Forward's rows
+// are queries; backward's are keys, which is called transposed.
 #pragma once
 
-#include <bit>
 #include <cstdint>
-#include <limits>
 
-#include "attention/cuda/common/features.h"
-#include "attention/problem.h"
+#include "attention/cuda/common/score_policy.cuh"
 #include "cuda/ptx/fragment.cuh"
 #include "cuda/ptx/tile.cuh"
 
 namespace fastattn::attention {
-
-using cuda::column_of;
-using cuda::Fragment;
-using cuda::half_of;
-using cuda::lane_column;
-using cuda::lane_index;
-using cuda::lane_row;
-
-// The part of the scale that masked scores still lack. Variants with a bias have applied it.
-template <Variant kVariant>
-__device__ __forceinline__ float score_unit(const ForwardProblem& p) {
-  return may_add_bias(kVariant) ? 1.0F : p.scale;
-}
-
-// In range for any cap.
-__device__ __forceinline__ float inverse_cap(const ForwardProblem& p) {
-  return __fdividef(0.25F, 0.25F * p.softcap);
-}
 
 // A sequence's rows from `row` on, for one head, from feature `column` on.
 template <class T>
@@ -72,27 +50,6 @@ __device__ __forceinline__ Range clear_queries(const Band& band, const Sequence&
                                                int row) {
   return row + 16 <= sequence.k_length ? band.queries(sequence, row + 15, row) : Range{0, 0};
 }
-
-// One bit for each of a thread's elements, a word for each of its two rows.
-struct Visibility {
-  uint32_t rows[2];
-
-  static __device__ __forceinline__ uint32_t bit(int i) { return 1U << (i / 4 * 2 + i % 2); }
-  [[nodiscard]] __device__ __forceinline__ bool at(int i) const {
-    return (rows[half_of(i)] & bit(i)) != 0;
-  }
-  template <int kColumns>
-  __device__ __forceinline__ void hide(Fragment<kColumns>& scores) const {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-#pragma unroll
-      for (int j = 0; j < kColumns / 4; ++j) {
-        const int i = j / 2 * 4 + half * 2 + j % 2;
-        if (!at(i)) scores.x[i] = -cuda::kInfinity;
-      }
-    }
-  }
-};
 
 // The bits of this thread's columns that lie before `column`.
 __device__ __forceinline__ uint32_t bits_before(int column) {
@@ -144,8 +101,6 @@ __device__ __forceinline__ void apply_key_mask(const Rows& mask, const Site& sit
   }
 }
 
-// Calls body(i, value) for each element, with 0 for those that are not visible. It reads only the
-// others, so it stays in bounds.
 template <class Element, bool kTransposed, int kColumns, class Body>
 __device__ __forceinline__ void for_each_element(const ScoreTensor& tensor, const Site& site,
                                                  Visibility visible, const Body& body) {
@@ -163,84 +118,40 @@ __device__ __forceinline__ void for_each_element(const ScoreTensor& tensor, cons
   }
 }
 
+// A Site as the places of apply_options().
 template <bool kTransposed, int kColumns>
-__device__ __forceinline__ void add_alibi(const ForwardProblem& p, const Site& site,
-                                          Fragment<kColumns>& scores) {
-  const float slope = *p.alibi.row<float>(site.sequence.batch, 0, site.head);
-  const int shift = p.band.shift(site.sequence);
-  const auto apart = static_cast<float>(site.row + lane_row() - site.column - lane_column() +
-                                        (kTransposed ? -shift : shift));
-#pragma unroll
-  for (int i = 0; i < kColumns / 2; ++i)
-    scores.x[i] =
-        fmaf(-slope, fabsf(apart + static_cast<float>(8 * half_of(i) - column_of(i))), scores.x[i]);
-}
+struct TilePlaces {
+  const Site& site;
 
-// -inf for a bias that hides its key. A comparison and a selection would crowd the integer unit.
-__device__ __forceinline__ float with_infinity(float bias) {
-  constexpr auto kLastVisible = std::bit_cast<float>(std::bit_cast<uint32_t>(kHiddenBias) - 1);
-  return __fmaf_rd(__saturatef(kLastVisible - bias), std::numeric_limits<float>::lowest(), bias);
-}
-
-// Stands in for a StagedBias.
-struct NoStagedBias {
-  static constexpr bool kExists = false;
-  template <class Place>
-  __device__ __forceinline__ void start(const ForwardProblem& /*p*/, const Place& /*site*/,
-                                        int /*column*/) {}
+  [[nodiscard]] __device__ __forceinline__ int batch() const { return site.sequence.batch; }
+  [[nodiscard]] __device__ __forceinline__ int head(int /*i*/) const { return site.head; }
+  [[nodiscard]] __device__ __forceinline__ float distance(const Band& band, int i) const {
+    const int shift = band.shift(site.sequence);
+    const auto first = static_cast<float>(site.row + lane_row() - site.column - lane_column() +
+                                          (kTransposed ? -shift : shift));
+    return fabsf(first + static_cast<float>(8 * half_of(i) - column_of(i)));
+  }
+  [[nodiscard]] __device__ __forceinline__ Visibility in_band(const Band& band) const {
+    return band_visibility<kTransposed, kColumns>(band, site);
+  }
+  __device__ __forceinline__ void hide_keys(const Rows& mask, Visibility& visible) const {
+    apply_key_mask<kTransposed, kColumns>(mask, site, visible);
+  }
+  template <class Element, class Body>
+  __device__ __forceinline__ void read(const ScoreTensor& tensor, Visibility visible,
+                                       const Body& body) const {
+    for_each_element<Element, kTransposed, kColumns>(tensor, site, visible, body);
+  }
 };
 
-// Leaves scores that are exponents once multiplied by score_unit(), and -inf for a hidden key. Each
-// way through here rounds a score alike, so that every kernel gets the same bits. `clear` is from
-// clear_keys() or clear_queries(). Under a cap, on_slope(i, x) gets its derivative.
-template <class T, Variant kVariant, bool kTransposed, int kColumns, class OnSlope, class Staged>
+// apply_options() for a Site. `clear` is from clear_keys() or clear_queries().
+template <class T, Features kFeatures, bool kTransposed, int kColumns, class OnSlope, class Staged>
 __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const Site& site, Range clear,
                                             Fragment<kColumns>& scores, const OnSlope& on_slope,
                                             const Staged& staged) {
-  bool hides = site.column < clear.begin || site.column + kColumns > clear.end;
-  if constexpr (kVariant != Variant::kFull) {
-    if constexpr (kVariant == Variant::kBias) staged.template add<T>(scores, p.scale);
-    if (hides) band_visibility<kTransposed, kColumns>(p.band, site).hide(scores);
-  } else {
-    const bool is_staged = Staged::kExists && p.has_chunked_bias();
-    const bool reads_bias = p.bias.data != nullptr && !is_staged;
-    hides |= p.key_mask.data != nullptr || p.mask.data != nullptr;
-    Visibility visible{};
-    if (hides || reads_bias) visible = band_visibility<kTransposed, kColumns>(p.band, site);
-    if (p.key_mask.data != nullptr)
-      apply_key_mask<kTransposed, kColumns>(p.key_mask, site, visible);
-    if (p.mask.data != nullptr) {
-      for_each_element<uint8_t, kTransposed, kColumns>(
-          p.mask, site, visible, [&](int i, uint8_t value) {
-            if (value == 0) visible.rows[half_of(i)] &= ~Visibility::bit(i);
-          });
-    }
-
-    float factor = p.scale;
-    if (p.softcap > 0) {
-      const float inverse = inverse_cap(p);
-#pragma unroll
-      for (int i = 0; i < kColumns / 2; ++i) {
-        scores.x[i] = cuda::fast_tanh(scores.x[i] * p.scale * inverse);
-        on_slope(i, fmaf(-scores.x[i], scores.x[i], 1));
-      }
-      factor = p.softcap;
-    }
-    const auto add = [&](int i, auto element) {
-      scores.x[i] = fmaf(scores.x[i], factor, with_infinity(static_cast<float>(element)));
-    };
-    if (is_staged) {
-      if constexpr (Staged::kExists) staged.template add<T>(scores, factor);
-    } else if (!reads_bias) {
-      scores.scale(factor);
-    } else if (p.bias.dtype == FASTATTN_DTYPE_FLOAT32) {
-      for_each_element<float, kTransposed, kColumns>(p.bias, site, visible, add);
-    } else {
-      for_each_element<T, kTransposed, kColumns>(p.bias, site, visible, add);
-    }
-    if (p.alibi.data != nullptr) add_alibi<kTransposed>(p, site, scores);
-    if (hides) visible.hide(scores);
-  }
+  const bool crosses_band = site.column < clear.begin || site.column + kColumns > clear.end;
+  apply_options<T, kFeatures>(p, TilePlaces<kTransposed, kColumns>{site}, crosses_band, scores,
+                              on_slope, staged);
 }
 
 }  // namespace fastattn::attention

@@ -12,14 +12,14 @@ struct Factors {
   const Rows &by_query, &by_key;
 };
 
-template <int kCount>
-using ProductTiles = cuda::Tile<kProductSide, 64>[kCount][2];
+template <class T, int kCount>
+using ProductTiles = cuda::Tile<T, kProductSide, 64>[kCount][2];
 
 // By the whole block, for the tile from `query` and site.column. Each warp gets its site's rows.
 template <class T, int kCount>
 __device__ __forceinline__ void multiply_tiles(const ForwardProblem& p, const Site& site, int query,
                                                const Factors (&factors)[kCount],
-                                               ProductTiles<kCount>& tiles,
+                                               ProductTiles<T, kCount>& tiles,
                                                Fragment<kProductSide> (&products)[kCount][1]) {
 #pragma unroll 1
   for (int feature = 0; feature < p.head_dim; feature += 64) {
@@ -38,7 +38,7 @@ __device__ __forceinline__ void multiply_tiles(const ForwardProblem& p, const Si
       const auto left = [&](int, int at) {
         return cuda::load_left<cuda::Sum::kAlongRows>(tiles[i][0], site.row - query, at);
       };
-      cuda::multiply_add<T, cuda::Sum::kAlongRows>(products[i], left, tiles[i][1]);
+      cuda::multiply_add<cuda::Sum::kAlongRows>(products[i], left, tiles[i][1]);
     }
     __syncthreads();
   }

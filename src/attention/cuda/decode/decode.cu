@@ -15,7 +15,6 @@ namespace {
 
 constexpr int kStages = 3, kFewestSteps = 4, kShortSteps = 24, kMergeThreads = 256;
 constexpr int kNarrow = 32, kMostNarrowRows = 128;  // features, and heads of the whole batch
-constexpr int kMostMultiprocessors = 160;           // that the workspace allows for
 
 // As many as fill a multiprocessor's shared memory.
 constexpr int resident_warps(int dim) { return 1024 / dim; }
@@ -25,7 +24,7 @@ class Decoder {
  public:
   static constexpr int kWarps = kDim > 128 ? 2 : 4;
   struct Stage {
-    cuda::Tile<kDecodeKeys, kDim> k, v;
+    cuda::Tile<T, kDecodeKeys, kDim> k, v;
   };
   using Shared = Stage[kWarps][kStages];
 
@@ -50,9 +49,10 @@ class Decoder {
 #pragma unroll 1
     for (int stage = 0; stage < kStages - 1; ++stage)
       faulty |= load(stage, tiles.begin + stage, tiles.end);
-    const cuda::PackedFragment<kDim> q = load_queries();
+    const cuda::PackedFragment<T, kDim> q = load_queries();
     OnlineSoftmax softmax;
     Fragment<kDim> out{};
+    // load K, V (n + 2)   wait: own copies (n)   Q.Kt(n)   softmax(n)   P.V(n)
 #pragma unroll 1
     for (int tile = tiles.begin, stage = 0; tile < tiles.end;
          ++tile, stage = (stage + 1) % kStages) {
@@ -60,7 +60,7 @@ class Decoder {
       cuda::wait_for_own_copy_groups<kStages - 1>();
       __syncwarp();
       Fragment<kDecodeKeys> scores[1] = {};
-      cuda::multiply_add<T, cuda::Sum::kAlongRows>(
+      cuda::multiply_add<cuda::Sum::kAlongRows>(
           scores, [&](int, int at) { return q.block[at / 16]; }, stages_[stage].k);
       mask(scores[0], tile * kDecodeKeys);
       softmax.exponentiate(scores[0]);
@@ -70,7 +70,7 @@ class Decoder {
 #pragma unroll
       for (int column = 0; column < kDim; column += 16) {
         Fragment<16> part[1] = {};
-        cuda::multiply_add<T, cuda::Sum::kDownRows>(
+        cuda::multiply_add<cuda::Sum::kDownRows>(
             part, [&](int, int) { return weights.block[0]; }, stages_[stage].v, column);
 #pragma unroll
         for (int i = 0; i < 8; ++i) out.x[column / 2 + i] += part[0].x[i];
@@ -122,8 +122,8 @@ class Decoder {
     return rows.row<Element>(sequence_.batch, sequence_.q_start + query_[half], head_[half]);
   }
 
-  [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<kDim> load_queries() const {
-    cuda::PackedFragment<kDim> q;
+  [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<T, kDim> load_queries() const {
+    cuda::PackedFragment<T, kDim> q;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const auto* row = reinterpret_cast<const uint32_t*>(row_of<T>(p_.q, half) + lane_column());
@@ -136,24 +136,12 @@ class Decoder {
   }
 
   __device__ __forceinline__ void mask(Fragment<kDecodeKeys>& scores, int first_key) const {
-    scores.scale(p_.scale);
-    if (p_.softcap > 0) {
-#pragma unroll
-      for (float& score : scores.x) score = p_.softcap * cuda::fast_tanh(score * inverse_cap(p_));
-    }
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const Range seen = p_.band.keys(sequence_, query_[half], query_[half]);
-      const float slope =
-          p_.alibi.data != nullptr ? *p_.alibi.row<float>(sequence_.batch, 0, head_[half]) : 0.0F;
-#pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        const int i = j / 2 * 4 + half * 2 + j % 2, key = first_key + lane_column() + column_of(i);
-        const auto apart = static_cast<float>(abs(query_[half] + p_.band.shift(sequence_) - key));
-        scores.x[i] = key >= seen.begin && key < seen.end ? fmaf(-slope, apart, scores.x[i])
-                                                          : -cuda::kInfinity;
-      }
-    }
+    const auto locate = [&](int i) {
+      return ScorePlace{head_[half_of(i)], query_[half_of(i)],
+                        first_key + lane_column() + column_of(i)};
+    };
+    mask_scattered_scores<T, kSoftcap | kAlibi | kOddScale>(p_, sequence_, locate, scores,
+                                                            [](int, float) {});
   }
 
   __device__ __forceinline__ void store(const OnlineSoftmax& softmax, const Fragment<kDim>& out,
@@ -289,7 +277,7 @@ struct Partial {
 
 // A block takes kWidth features of one head of one sequence. A small batch has many parts to a row,
 // and all that counts is the latency: its blocks are narrow, and find their share ahead of time.
-// They also rehearse, in a turn that reads unfinished results and writes nothing, to have fetched
+// They also rehearse, in a pass that reads unfinished results and writes nothing, to have fetched
 // their code.
 template <int kDim, int kWidth>
 __global__ void __launch_bounds__(kMergeThreads)
@@ -316,14 +304,14 @@ __global__ void __launch_bounds__(kMergeThreads)
     share = buffers.shares[batch], each = *buffers.part_steps;
   }
 #pragma unroll 1
-  for (int turn = kWidth < kDim ? -1 : 0; turn < share.sequence.q_length; ++turn) {
-    const int query = max(turn, 0);
+  for (int pass = kWidth < kDim ? -1 : 0; pass < share.sequence.q_length; ++pass) {
+    const int query = max(pass, 0);
     const int row = query * p.group + head % p.group;
     const int64_t start = share.start + int64_t{row / kDecodeRows} * share.tiles;
     const auto first = static_cast<int>(start / each),
                last = static_cast<int>((start + share.tiles - 1) / each);
     if (first == last || share.sequence.q_length == 0) continue;
-    if (turn >= 0) cuda::wait_for_previous_kernel();
+    if (pass >= 0) cuda::wait_for_previous_kernel();
     Partial sum{-cuda::kInfinity, 0, {}};
 #pragma unroll 6
     for (int part = first + team; part <= last; part += kTeams) {
@@ -346,12 +334,12 @@ __global__ void __launch_bounds__(kMergeThreads)
     const WithSink total = with_sink(p.sinks.data != nullptr ? p.sinks[head] : -cuda::kInfinity,
                                      sum.peak, sum.weight == 0 ? 0.0F : logf(sum.weight));
     const int token = share.sequence.q_start + query;
-    if (p.lse.data != nullptr && column == 0 && turn >= 0)
+    if (p.lse.data != nullptr && column == 0 && pass >= 0)
       *p.lse.row<float>(batch, token, head) = total.lse;
     const float factor = sum.weight == 0 ? 0.0F : total.share / sum.weight;
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      if (turn >= 0)
+      if (pass >= 0)
         cuda::store_float(p.out.data, p.dtype, p.out.offset(batch, token, head) + column + i,
                           sum.out[i] * factor);
   }
@@ -374,7 +362,7 @@ int32_t count_parts(const ForwardProblem& p, int multiprocessors) {
 
 DecodeBuffers take_buffers(const ForwardProblem& p, WorkspaceCutter& cutter) {
   const int64_t rows =
-      2 * int64_t{std::max(kMostMultiprocessors * resident_warps(padded_dim(p)), p.kv_heads)} *
+      2 * int64_t{std::max(p.multiprocessors * resident_warps(padded_dim(p)), p.kv_heads)} *
       kDecodeRows;
   return {cutter.take<DecodeShare>(p.batch), cutter.take<int64_t>(1),
           cutter.take<float>(rows * padded_dim(p)), cutter.take<float2>(rows)};
@@ -386,7 +374,7 @@ void launch_kernels(const DecodeParams& params, bool overlaps, const Launch& lau
   cuda::with_16_bit_type(p.dtype, [&]<class T>(T) {
     constexpr int kWarps = Decoder<T, kDim>::kWarps,
                   kSharedBytes = sizeof(typename Decoder<T, kDim>::Shared);
-    static_assert(kSharedBytes <= cuda::kPortableSharedBytes);
+    static_assert(kSharedBytes <= kPortableSharedBytes);
     cuda::launch_kernel<decode_kernel<T, kDim>>(
         {ceil_div<int64_t>(int64_t{params.parts} * p.kv_heads, kWarps), 32 * kWarps, kSharedBytes,
          overlaps},
@@ -410,10 +398,9 @@ uint64_t decode_workspace(const ForwardProblem& problem) {
 
 void decode(const ForwardProblem& problem, bool overlaps, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  const DecodeParams params{
-      problem, take_buffers(problem, cutter),
-      count_parts(problem, std::min(launch.parallelism, kMostMultiprocessors)),
-      most_decoded_queries(problem), launch.faults};
+  const DecodeParams params{problem, take_buffers(problem, cutter),
+                            count_parts(problem, launch.parallelism), most_decoded_queries(problem),
+                            launch.faults};
   if (padded_dim(problem) == 64) return launch_kernels<64>(params, overlaps, launch);
   if (padded_dim(problem) == 128) return launch_kernels<128>(params, overlaps, launch);
   launch_kernels<256>(params, overlaps, launch);

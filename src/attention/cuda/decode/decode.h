@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/problem.h"
+#include "core/capabilities.h"
 #include "core/launch.h"
 
 namespace fastattn::attention {
@@ -24,7 +25,7 @@ const char* decline_decode(const ForwardProblem& problem);
 void launch_decode(const ForwardProblem& problem, const Launch& launch);
 
 // For the others.
-template <fastattn_backend kBackend>
+template <Capabilities kNeeds>
 struct Prefill {
   static const char* decline(const ForwardProblem& problem);
   static uint64_t workspace_size(const ForwardProblem& problem);

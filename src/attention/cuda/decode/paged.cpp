@@ -8,10 +8,9 @@
 namespace fastattn::attention {
 namespace {
 
-const Kernel<ForwardProblem>* find_forward(const ForwardProblem& problem,
-                                           fastattn_backend backend) {
+const Kernel<ForwardProblem>* find_forward(const ForwardProblem& problem, Capabilities needs) {
   for (const Kernel<ForwardProblem>& kernel : forward_kernels()) {
-    if (kernel.backend == backend && kernel.decline(problem) == nullptr) return &kernel;
+    if (kernel.needs == needs && kernel.decline(problem) == nullptr) return &kernel;
   }
   return nullptr;
 }
@@ -21,7 +20,7 @@ const Kernel<ForwardProblem>* find_forward(const ForwardProblem& problem,
 const char* decline_decode(const ForwardProblem& problem) {
   if (problem.queries.max_length > most_decoded_queries(problem))
     return "there may be many queries";
-  return Prefill<FASTATTN_BACKEND_SM80>::decline(problem);
+  return Prefill<kSm80Needs>::decline(problem);
 }
 
 void launch_decode(const ForwardProblem& problem, const Launch& launch) {
@@ -29,32 +28,32 @@ void launch_decode(const ForwardProblem& problem, const Launch& launch) {
   decode(problem, prepared && launch.overlaps, launch);
 }
 
-template <fastattn_backend kBackend>
-const char* Prefill<kBackend>::decline(const ForwardProblem& problem) {
-  return find_forward(problem, kBackend) == nullptr ? "no tuned kernel takes the call" : nullptr;
+template <Capabilities kNeeds>
+const char* Prefill<kNeeds>::decline(const ForwardProblem& problem) {
+  return find_forward(problem, kNeeds) == nullptr ? "no tuned kernel takes the call" : nullptr;
 }
 
 // The two kernels use it one after the other.
-template <fastattn_backend kBackend>
-uint64_t Prefill<kBackend>::workspace_size(const ForwardProblem& problem) {
+template <Capabilities kNeeds>
+uint64_t Prefill<kNeeds>::workspace_size(const ForwardProblem& problem) {
   uint64_t bytes = decode_workspace(problem);
   for (const Kernel<ForwardProblem>& kernel : forward_kernels()) {
-    if (kernel.backend == kBackend) bytes = std::max(bytes, kernel.workspace_for(problem));
+    if (kernel.needs == kNeeds) bytes = std::max(bytes, kernel.workspace_for(problem));
   }
   return bytes;
 }
 
-template <fastattn_backend kBackend>
-void Prefill<kBackend>::launch(const ForwardProblem& problem, const Launch& launch) {
+template <Capabilities kNeeds>
+void Prefill<kNeeds>::launch(const ForwardProblem& problem, const Launch& launch) {
   ForwardProblem chunks = problem;
   chunks.least_queries = most_decoded_queries(problem) + 1;
-  find_forward(chunks, kBackend)->launch(chunks, launch);
+  find_forward(chunks, kNeeds)->launch(chunks, launch);
   if (problem.queries.table != nullptr) decode(problem, false, launch);
   report_bad_pages(problem, launch);
 }
 
-template struct Prefill<FASTATTN_BACKEND_SM80>;
-template struct Prefill<FASTATTN_BACKEND_SM90>;
+template struct Prefill<kSm80Needs>;
+template struct Prefill<kSm90Needs>;
 
 void paged_general(const ForwardProblem& problem, const Launch& launch) {
   forward_general(problem, launch);

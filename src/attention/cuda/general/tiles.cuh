@@ -5,6 +5,7 @@
 #pragma once
 
 #include "attention/cuda/common/paged_rows.cuh"
+#include "attention/cuda/common/score_policy.cuh"
 #include "attention/dropout_map.h"
 #include "cuda/ptx/numeric.cuh"
 #include "cuda/ptx/shared_memory.cuh"
@@ -14,7 +15,6 @@
 namespace fastattn::attention::general {
 
 using cuda::kInfinity;
-using cuda::lane_index;
 
 constexpr int kWarps = 4, kThreads = 32 * kWarps;
 constexpr int kWarpRows = 4, kOwned = kWarps * kWarpRows, kStreamed = 32;
@@ -28,7 +28,7 @@ __host__ __device__ constexpr int pitch(int head_dim) { return head_dim | 1; }
 constexpr int shared_bytes(int head_dim) {
   return (2 * (kOwned + kStreamed) * pitch(head_dim) + kOwned * kStreamed) * sizeof(float);
 }
-static_assert(shared_bytes(kMaxHeadDim) <= cuda::kPortableSharedBytes);
+static_assert(shared_bytes(kMaxHeadDim) <= kPortableSharedBytes);
 
 // One side of a sequence, for one head.
 struct Side {
@@ -166,36 +166,21 @@ struct Score {
 __device__ __noinline__ inline Score score_at(const ForwardProblem& p, Sequence sequence,
                                               PhiloxKey stream, int head, int query, int key,
                                               float product) {
-  constexpr Score kHidden{-kInfinity, 0, 0};
-  const Range seen = p.band.keys(sequence, query, query);
-  if (query >= sequence.q_length || key < seen.begin || key >= seen.end) return kHidden;
-  if (p.key_mask.data != nullptr &&
-      *p.key_mask.row<uint8_t>(sequence.batch, sequence.k_start + key, 0) == 0) {
-    return kHidden;
-  }
-  if (p.sparsity.layout.words != nullptr &&
-      (p.sparsity.visible_keys(head, query, key / 8 * 8) >> key % 8 & 1) == 0)
-    return kHidden;
-  if (p.mask.data != nullptr &&
-      static_cast<const uint8_t*>(p.mask.data)[p.mask.offset(sequence.batch, head, query, key)] ==
-          0)
-    return kHidden;
-  Score score{product * p.scale, 1, p.dropout.keep_scale};
-  if (p.softcap > 0) {
-    const float capped = tanhf(score.value / p.softcap);
-    score.value = capped * p.softcap;
-    score.slope = fmaf(-capped, capped, 1);
-  }
-  if (p.bias.data != nullptr) {
-    const float bias = cuda::load_float(p.bias.data, p.bias.dtype,
-                                        p.bias.offset(sequence.batch, head, query, key));
-    if (bias <= kHiddenBias) return kHidden;
-    score.value += bias;
-  }
-  if (p.alibi.data != nullptr) {
-    const auto apart = static_cast<float>(abs(query + p.band.shift(sequence) - key));
-    score.value -= *p.alibi.row<float>(sequence.batch, 0, head) * apart;
-  }
+  Fragment<2> value{{product}};
+  Score score{0, 1, p.dropout.keep_scale};
+  const auto apply = [&]<class T>(T) {
+    mask_scattered_scores<T, kAllFeatures>(
+        p, sequence, [&](int) { return ScorePlace{head, query, key}; }, value,
+        [&](int, float slope) { score.slope = slope; });
+  };
+  if (p.dtype == FASTATTN_DTYPE_FLOAT16) apply(cuda::Half{});
+  if (p.dtype == FASTATTN_DTYPE_BFLOAT16) apply(cuda::Bfloat{});
+  if (p.dtype == FASTATTN_DTYPE_FLOAT32) apply(float{});
+  score.value = value.x[0];
+  if (score.value == -kInfinity ||
+      (p.sparsity.layout.words != nullptr &&
+       (p.sparsity.visible_keys(head, query, key / 8 * 8) >> key % 8 & 1) == 0))
+    return {-kInfinity, 0, 0};
   if (p.dropout.enabled && !is_kept(p.dropout, stream, sequence.batch, head, query, key)) {
     score.keep = 0;
   }

@@ -2,7 +2,10 @@
 // streams the queries of every head that uses them, as on Hopper.
 //
 // A step's dQ is computed during the next step, which saves a barrier. Half of the warps begin with
-// it, so that their exponentials run under the others' products.
+// it, so that their exponentials run under the others' products:
+//
+//   warps 0 to 3   wait: Q, dO (n)   dQ(n - 1)   load (n + 1)   S, dP, dS, dV, dK (n)
+//   warps 4 to 7   wait: Q, dO (n)   load (n + 1)   S, dP, dS, dV, dK (n)   dQ(n - 1)
 #pragma once
 
 #include "attention/cuda/common/score_gradient.cuh"
@@ -19,7 +22,7 @@ struct BackwardSm80Params {
   GradientBuffers buffers;
 };
 
-template <class T, class Shape, Variant kVariant>
+template <class T, class Shape, Features kFeatures>
 class BackwardSm80 {
  public:
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
@@ -31,12 +34,12 @@ class BackwardSm80 {
   using Params = BackwardSm80Params;
 
   struct Stage {
-    cuda::Tile<kQueries, kDim> q, dout;
+    cuda::Tile<T, kQueries, kDim> q, dout;
   };
   struct Shared {
-    cuda::Tile<kKeys, kDim> k[kHoldsValues ? 1 : 2];  // then V, if any; also stages dK and dV
+    cuda::Tile<T, kKeys, kDim> k[kHoldsValues ? 1 : 2];  // then V, if any; also stages dK and dV
     Stage stages[2];
-    cuda::Tile<kKeys, kQueries> ds[kBuffers];
+    cuda::Tile<T, kKeys, kQueries> ds[kBuffers];
     QueryStatistics<kQueries> statistics[2];
   };
 
@@ -65,7 +68,7 @@ class BackwardSm80 {
     const int end_head = (work_.head + 1) * p_.group;
     auto site = walk_.site(sequence, work_.head * p_.group, row_);
     const Range clear = clear_queries(p_.band, sequence, site.row);
-    const PhiloxKey key = dropout_key<kVariant>(p_.dropout);
+    const PhiloxKey key = dropout_key<kFeatures>(p_.dropout);
     Fragment<kOwnColumns> dk[1] = {}, dv[1] = {};
 
     if (tiles.begin < tiles.end) {
@@ -83,7 +86,7 @@ class BackwardSm80 {
         const int next_head = wraps ? site.head + 1 : site.head;
         tile = wraps ? tiles.begin : tile + 1;
         cuda::finish_copies();
-        if (dq_first && previous.head >= 0) add_dq_in_turn(previous, stage ^ 1);
+        if (dq_first && previous.head >= 0) add_dq_in_order(previous, stage ^ 1);
         if (next_head < end_head) load_queries(stage ^ 1, next_head, tile);
         if (kBuffers == 1) __syncthreads();
         if (!ends) step(site, clear, key, stage, dk, dv);
@@ -157,44 +160,44 @@ class BackwardSm80 {
     };
     const LargeRows large{shared_.statistics[stage].has_large_rows(), buffers_, site.sequence};
     Fragment<kQueries> scores[1] = {}, gradient[1] = {};
-    cuda::multiply_add<T, Sum::kAlongRows>(scores, keys, q);
-    cuda::multiply_add<T, Sum::kAlongRows>(gradient, values, dout);
-    const KeepBits<kVariant, true, kQueries> keep(p_.dropout, key, site);
+    cuda::multiply_add<Sum::kAlongRows>(scores, keys, q);
+    cuda::multiply_add<Sum::kAlongRows>(gradient, values, dout);
+    const KeepBits<kFeatures, true, kQueries> keep(p_.dropout, key, site);
     differentiate_scores<T>(p_, site, clear, shared_.statistics[stage], large, keep, scores[0],
                             gradient[0], NoStagedBias{}, [] {});
 
     const auto weights = keep.template pack_kept<T>(scores[0]);
     const auto ds = cuda::pack<T>(gradient[0]);
     if (column_ == 0) cuda::store_fragment(shared_.ds[stage % kBuffers], row_, 0, ds);
-    cuda::multiply_add<T, Sum::kDownRows>(
+    cuda::multiply_add<Sum::kDownRows>(
         dv, [&](int, int at) { return weights.block[at / 16]; }, dout, column_);
-    cuda::multiply_add<T, Sum::kDownRows>(
+    cuda::multiply_add<Sum::kDownRows>(
         dk, [&](int, int at) { return ds.block[at / 16]; }, q, column_);
   }
 
-  // Neighbouring queries have one turn for the step. Gathered ones have one for each slot.
+  // Neighbouring queries have one semaphore for the step. Gathered ones have one for each slot.
   template <class Place>
-  __device__ __forceinline__ void add_dq_in_turn(const Place& site, int stage) {
-    const auto with_own_turn = [&](const auto& body) {
+  __device__ __forceinline__ void add_dq_in_order(const Place& site, int stage) {
+    const auto with_own_semaphore = [&](const auto& body) {
       if (warp_ >= (Shape::kGathers ? kQueries / kSlot : 1)) return;
       const int query = site.column_at(Shape::kGathers ? kSlot * warp_ : 0);
       if (query < site.sequence.q_length)
-        body(buffers_.turn(site.sequence, site.head, query), query);
+        body(buffers_.semaphore(site.sequence, site.head, query), query);
     };
     if (p_.deterministic) {
-      with_own_turn([&](const int32_t* counter, int query) {
+      with_own_semaphore([&](const int32_t* semaphore, int query) {
         cuda::acquire_semaphore(
-            counter, Shape::kGathers
-                         ? table_.turn(site.head, site.listed_at(kSlot * warp_))
-                         : earlier_visitors<kKeys>(p_.band, site.sequence, query, work_.tile));
+            semaphore, Shape::kGathers
+                           ? table_.rank(site.head, site.listed_at(kSlot * warp_))
+                           : earlier_visitors<kKeys>(p_.band, site.sequence, query, work_.tile));
       });
       __syncthreads();
     }
     add_dq(site, stage);
     if (!p_.deterministic) return;
     __syncthreads();
-    with_own_turn([&](int32_t* counter, int /*query*/) {
-      if (lane_index() == 0) cuda::release_semaphore(counter);
+    with_own_semaphore([&](int32_t* semaphore, int /*query*/) {
+      if (lane_index() == 0) cuda::release_semaphore(semaphore);
     });
   }
 
@@ -216,7 +219,7 @@ class BackwardSm80 {
     const auto keys = [&](int f, int at) {
       return cuda::load_left<Sum::kDownRows>(shared_.k[0], first_feature + 16 * f, at);
     };
-    cuda::multiply_add<T, Sum::kDownRows>(dq, keys, shared_.ds[stage % kBuffers], first_column);
+    cuda::multiply_add<Sum::kDownRows>(dq, keys, shared_.ds[stage % kBuffers], first_column);
 
     constexpr int kSlab = GradientBuffers::kSlab;
 #pragma unroll
@@ -254,7 +257,7 @@ class BackwardSm80 {
   KeyWalk<Shape> walk_;
   int warp_;
   int row_, column_;  // this warp's part of dK and dV
-  cuda::PackedFragment<kDim> values_;
+  cuda::PackedFragment<T, kDim> values_;
 };
 
 }  // namespace fastattn::attention

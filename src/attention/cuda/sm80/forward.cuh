@@ -16,7 +16,7 @@ struct ForwardSm80Params {
   GatherTable table;
 };
 
-template <class T, class Shape, Variant kVariant>
+template <class T, class Shape, Features kFeatures>
 struct ForwardSm80 {
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
   static constexpr int kThreads = 128;
@@ -24,14 +24,14 @@ struct ForwardSm80 {
   using Params = ForwardSm80Params;
 
   struct Shared {
-    cuda::Tile<kQueries, kDim> q;  // also stages the output
-    cuda::Tile<kKeys, kDim> k, v;
+    cuda::Tile<T, kQueries, kDim> q;  // also stages the output
+    cuda::Tile<T, kKeys, kDim> k, v;
   };
 
-  // The plain variant has no registers to spare for pages, so it has its loop twice.
+  // The plain instance has no registers to spare for pages, so it has its loop twice.
   static __device__ __forceinline__ void run(const Params& params) {
-    if constexpr (Shape::kGathers || kVariant != Variant::kPlain) {
-      attend<kVariant == Variant::kFull>(params);
+    if constexpr (Shape::kGathers || kFeatures != kPlain) {
+      attend<kFeatures == kAllFeatures>(params);
     } else if (params.problem.pages.entries != nullptr) {
       attend<true>(params);
     } else {
@@ -75,12 +75,15 @@ struct ForwardSm80 {
       sites[f] = walk.site(sequence, work.head, warp_row + 16 * f);
     const Range clear = {clear_keys(p.band, sequence, sites[kFragments - 1].row).begin,
                          clear_keys(p.band, sequence, sites[0].row).end};
-    const PhiloxKey key = dropout_key<kVariant>(p.dropout);
+    const PhiloxKey key = dropout_key<kFeatures>(p.dropout);
     OnlineSoftmax softmax[kFragments];
 #pragma unroll
-    for (OnlineSoftmax& own : softmax) own = OnlineSoftmax(score_unit<kVariant>(p));
+    for (OnlineSoftmax& own : softmax) own = OnlineSoftmax(score_unit<kFeatures>(p));
     Fragment<kDim> out[kFragments] = {};
 
+    // Each wait is for the whole block:
+    //
+    //   wait: K(n)   load V(n)   Q.Kt(n)   wait: V(n)   load K(n + 1)   softmax(n)   P.V(n)
     for_each_key_tile<kKeys, kFragments>(tiles, softmax, out, [&](int tile) {
       cuda::finish_copies();
       load(shared.v, p.v, tile);
@@ -90,26 +93,26 @@ struct ForwardSm80 {
       const auto queries = [&](int f, int step) {
         return cuda::load_left<Sum::kAlongRows>(shared.q, warp_row + 16 * f, step);
       };
-      cuda::multiply_add<T, Sum::kAlongRows>(scores, queries, shared.k);
+      cuda::multiply_add<Sum::kAlongRows>(scores, queries, shared.k);
 
       cuda::finish_copies();
       if (tile + 1 < tiles.end) load(shared.k, p.k, tile + 1);
-      cuda::PackedFragment<kKeys> weights[kFragments];
+      cuda::PackedFragment<T, kKeys> weights[kFragments];
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
-        mask_scores<T, kVariant, false>(
+        mask_scores<T, kFeatures, false>(
             p, sites[f], clear, scores[f], [](int, float) {}, NoStagedBias{});
       }
       OnlineSoftmax::follow_peaks<kFragments>(softmax, scores);
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
         softmax[f].raise(scores[f]);
-        const KeepBits<kVariant, false, kKeys> keep(p.dropout, key, sites[f]);
+        const KeepBits<kFeatures, false, kKeys> keep(p.dropout, key, sites[f]);
         weights[f] = keep.template pack_kept<T>(scores[f]);
       }
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) softmax[f].rescale(out[f]);
-      cuda::multiply_add<T, Sum::kDownRows>(
+      cuda::multiply_add<Sum::kDownRows>(
           out, [&](int f, int step) { return weights[f].block[step / 16]; }, shared.v);
     });
 

@@ -22,8 +22,8 @@ void Sm80Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   const OwnedTiles owned = own_tiles(p, cutter, Axis::kQueries, Shape::kQueries, false);
   const ForwardSm80Params params{p, owned.tiles.schedule, masked_table(p, owned, launch)};
   prepare_forward(p, {owned.tiles}, launch);
-  launch_variant<ForwardSm80, Shape, cuda::kPortableSharedBytes>(params, params.schedule.tickets,
-                                                                 false, launch.stream);
+  launch_instance<ForwardSm80, Shape, kPortableSharedBytes>(params, params.schedule.tickets, false,
+                                                            launch.stream);
 }
 
 template <class Shape>
@@ -41,8 +41,8 @@ void Sm80Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch)
   const BackwardSm80Params params{p, scratch.keys.tiles.schedule,
                                   masked_table(p, scratch.keys, launch), scratch.buffers};
   begin_backward(p, scratch, launch);
-  launch_variant<BackwardSm80, Shape, cuda::kPortableSharedBytes>(params, params.schedule.tickets,
-                                                                  false, launch.stream);
+  launch_instance<BackwardSm80, Shape, kPortableSharedBytes>(params, params.schedule.tickets, false,
+                                                             launch.stream);
   end_backward(p, scratch, launch);
 }
 

@@ -2,7 +2,7 @@
 // computed transposed, so P and dS feed dV and dK from registers; only dS passes through shared
 // memory, for dQ.
 //
-// Two warpgroups take turns to publish their dS, so that one's exponentials run under the other's
+// Two warpgroups publish their dS in ping-pong, so that one's exponentials run under the other's
 // products. The first is half a step ahead, so its share of dQ is always that of the step before.
 #pragma once
 
@@ -12,21 +12,40 @@
 
 namespace fastattn::attention {
 
-template <class T, class Shape, Variant kVariant>
+// A warp completes the 16 entries from `row`, whose lse is still the caller's.
+template <class T, class Tile>
+__device__ __forceinline__ void complete_statistics(QueryStatistics<Tile::kRows>& statistics,
+                                                    const Tile& out, const Tile& dout, int row) {
+  // Delta is the diagonal of dO.Ot, which the tensor cores give in the fewest instructions.
+  Fragment<16> products[1] = {};
+  cuda::multiply_add<cuda::Sum::kAlongRows>(
+      products, [&](int, int at) { return cuda::load_left<cuda::Sum::kAlongRows>(dout, row, at); },
+      out, row);
+  if (lane_row() / 2 != lane_column() / 2) return;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int query = row + lane_row() + 8 * half;
+    const float* pair = &products[0].x[6 * half];
+    statistics.delta[query] = lane_row() % 2 == 0 ? pair[0] : pair[1];
+    statistics.lse[query] = base_2_lse(statistics.lse[query], cuda::kDtype<T>, 0);
+  }
+}
+
+template <class T, class Shape, Features kFeatures>
 class NarrowBackwardSm90 {
  public:
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kGroups = Shape::kKeys / 64;
-  static constexpr bool kStaggers = kGroups == 2;
-  // With room for two tiles of keys, the leader may still owe dQ to one when it begins the next.
-  // The code for that pays only where tiles have few steps.
-  static constexpr bool kChains = kStaggers && Shape::kStages == 2 && Shape::kTakesSequences;
+  static constexpr bool kPingPongs = kGroups == 2;
+  // With room for two tiles of keys, the leader may have a dQ of one pending when it begins the
+  // next. The code for that pays only where tiles have few steps.
+  static constexpr bool kChains = kPingPongs && Shape::kStages == 2 && Shape::kTakesSequences;
   // The warpgroups share a step's dQ by rows where it has 128, and otherwise by columns.
   static constexpr bool kSplitsRows = kQueries == 128;
   static constexpr int kDqColumns = kSplitsRows ? kDim : kDim / kGroups;
-  static_assert(kGroups <= 2 && (kQueries == 64 || (kSplitsRows && kStaggers)));
+  static_assert(kGroups <= 2 && (kQueries == 64 || (kSplitsRows && kPingPongs)));
   // Short sequences spend much of their time on steps that they fill by half or less.
-  static constexpr bool kHalves = Shape::kTakesSequences && kDim == 64 && !may_add_bias(kVariant);
-  using Block = BackwardSm90Block<Shape, kVariant, kGroups, kDqColumns, 128>;
+  static constexpr bool kHalves = Shape::kTakesSequences && kDim == 64 && !scales_early(kFeatures);
+  using Block = BackwardSm90Block<T, Shape, kFeatures, kGroups, kDqColumns, 128>;
   using Params = Block::Params;
   using Shared = Block::Shared;
   static constexpr int kThreads = Block::Roles::kThreads;
@@ -43,56 +62,56 @@ class NarrowBackwardSm90 {
         p_(params.problem),
         shared_(shared),
         warp_(warp),
-        key_(dropout_key<kVariant>(params.problem.dropout)),
+        key_(dropout_key<kFeatures>(params.problem.dropout)),
         writer_(params, shared, warp) {}
 
   __device__ __forceinline__ void consume() {
-    DqPart owed;
-    for (uint32_t key_turn = 0;; ++key_turn) {
-      const uint32_t stage = shared_.key_ring.stage(key_turn);
-      shared_.key_ring.wait(key_turn);
+    DqPart pending;
+    for (uint32_t key_step = 0;; ++key_step) {
+      const uint32_t stage = shared_.key_ring.stage(key_step);
+      shared_.key_ring.wait(key_step);
       const Work work = shared_.work[stage];
       const bool ends = cuda::uniform(work.tile) < 0;
       if (ends) {
-        if (kChains && owed.exists()) settle(stage ^ 1, owed);
+        if (kChains && pending.exists()) drain(stage ^ 1, pending);
         break;
       }
       auto walk = Block::walk_of(params_, work);
       walk.make_uniform();
       // After a single step, the buffer would go back too late for the tile after this.
-      if (kChains && owed.exists() && (walk.steps.end - walk.steps.begin) * p_.group < 2)
-        settle(stage ^ 1, owed);
+      if (kChains && pending.exists() && (walk.steps.end - walk.steps.begin) * p_.group < 2)
+        drain(stage ^ 1, pending);
       const int first_head = cuda::uniform(work.head) * p_.group;
 
       const int q_length = cuda::uniform(work.sequence.q_length);
       auto site = walk.site(work.sequence, first_head, 16 * warp_);
       const Range clear = Block::unmasked_queries(p_.band, site.sequence, site.row);
       Fragment<kDim> dk{}, dv{};
-      uint32_t owed_stage = kChains && owed.exists() ? stage ^ 1 : stage;
+      uint32_t pending_stage = kChains && pending.exists() ? stage ^ 1 : stage;
 #pragma unroll 1
       for (; site.head < first_head + p_.group; ++site.head) {
         if (walk.steps.begin < walk.steps.end)
           shared_.bias[warp_].start(p_, site, walk.streamed(site.head, walk.steps.begin, 0));
 #pragma unroll 1
-        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++turn_) {
+        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step_) {
           walk.move(site, tile);
           const bool has_next = tile + 1 < walk.steps.end;
           if (kHalves && q_length - site.column_at(0) <= kQueries / 2) {
-            step<kHalves ? kQueries / 2 : kQueries>(site, clear, stage, has_next, dk, dv, owed,
-                                                    owed_stage);
+            step<kHalves ? kQueries / 2 : kQueries>(site, clear, stage, has_next, dk, dv, pending,
+                                                    pending_stage);
           } else {
-            step<kQueries>(site, clear, stage, has_next, dk, dv, owed, owed_stage);
+            step<kQueries>(site, clear, stage, has_next, dk, dv, pending, pending_stage);
           }
-          if (owed_stage != stage) release_keys(owed_stage);
-          owed_stage = stage;
+          if (pending_stage != stage) release_keys(pending_stage);
+          pending_stage = stage;
         }
       }
-      if (!leads()) owed = {};
-      if (!kChains || !owed.exists()) settle(stage, owed);
+      if (!leads()) pending = {};
+      if (!kChains || !pending.exists()) drain(stage, pending);
 
-      const float factor = Block::template without_gain<T>(params_, site.sequence, work.head);
+      const float factor = Block::without_gain(params_, site.sequence, work.head);
       dk.scale(p_.scale * factor);
-      if constexpr (may_drop(kVariant) || Block::template kMayGain<T>)
+      if constexpr (may_drop(kFeatures) || Block::kMayGain)
         dv.scale(p_.dropout.keep_scale * factor);
       writer_.send_keys(params_.dk, site.sequence, work.head, site.row, dk, 0);
       writer_.send_keys(params_.dv, site.sequence, work.head, site.row, dv, kDim / 64);
@@ -102,65 +121,71 @@ class NarrowBackwardSm90 {
 
   // Takes the first kColumns queries. The rest of dS is then stale, as is its dQ, which is not
   // sent.
+  //
+  //   producer   wait: buffer free, load Q, dO and statistics (n + 1)
+  //   leader     publish dS(n); dV, dQ(n - 1), dK    S, dP and exponentials (n + 1)
+  //   follower   S, dP and exponentials (n)          publish dS(n); dV, dQ(n), dK
+  //
+  // Each publishes only when the other has, through may_publish().
   template <int kColumns, class Place>
   __device__ __forceinline__ void step(const Place& site, Range clear, uint32_t stage,
                                        bool has_next, Fragment<kDim>& dk, Fragment<kDim>& dv,
-                                       DqPart& owed, uint32_t owed_stage) {
-    const auto& q = shared_.q[turn_ % 2];
-    const auto& dout = shared_.dout[turn_ % 2];
+                                       DqPart& pending, uint32_t pending_stage) {
+    const auto& q = shared_.q[step_ % 2];
+    const auto& dout = shared_.dout[step_ % 2];
     const auto own_part = [&] { return DqPart::of(site, dq_row() + 16 * (warp_ & 3)); };
     const auto fetch_sums = [&] {
-      writer_.fetch_sums(owed_stage, leads() ? owed : own_part(), dq_column());
+      writer_.fetch_sums(pending_stage, leads() ? pending : own_part(), dq_column());
     };
     // Early, the fetch has longer to arrive. With dropout, it would hold up the random numbers.
-    constexpr bool kFetchesLate = kVariant == Variant::kDropout;
+    constexpr bool kFetchesLate = kFeatures == kDropout;
 
     Fragment<kColumns> scores, gradient;
-    shared_.query_ring.wait(turn_);
+    shared_.query_ring.wait(step_);
     start_statistics();
-    cuda::start_product<T>(scores, Block::along_rows(shared_.k[stage], 64 * group()),
-                           Block::along_rows(q));
-    cuda::start_product<T>(gradient, Block::along_rows(shared_.v[stage], 64 * group()),
-                           Block::along_rows(dout));
+    cuda::start_product(scores, Block::along_rows(shared_.k[stage], 64 * group()),
+                        Block::along_rows(q));
+    cuda::start_product(gradient, Block::along_rows(shared_.v[stage], 64 * group()),
+                        Block::along_rows(dout));
     if constexpr (!kFetchesLate) fetch_sums();
-    const KeepBits<kVariant, true, kColumns> keep(p_.dropout, key_, site);
-    if (Block::is_alone(params_)) shared_.statistics_complete[turn_ % 2].wait(turn_ / 2 % 2);
-    const LargeRows large = Block::large_rows(params_, shared_, turn_, stage);
+    const KeepBits<kFeatures, true, kColumns> keep(p_.dropout, key_, site);
+    if (Block::is_alone(params_)) shared_.statistics_complete[step_ % 2].wait(step_ / 2 % 2);
+    const LargeRows large = Block::large_rows(params_, shared_, step_, stage);
     cuda::finish_products<1>(scores);
     const auto await_gradient = [&] {
       // This returns at once. Its loop keeps ptxas from moving the next wait above the
       // exponentials, which are meant to run under the second product.
-      shared_.query_ring.wait(turn_);
+      shared_.query_ring.wait(step_);
       cuda::finish_products<0>(gradient);
     };
-    differentiate_scores<T>(p_, site, clear, shared_.statistics[turn_ % 2], large, keep, scores,
+    differentiate_scores<T>(p_, site, clear, shared_.statistics[step_ % 2], large, keep, scores,
                             gradient, shared_.bias[warp_], await_gradient);
-    if constexpr (may_add_bias(kVariant)) {
+    if constexpr (scales_early(kFeatures)) {
       if (has_next) shared_.bias[warp_].start(p_, site, site.column - kQueries);
     }
 
     auto weights = keep.template pack_kept<T>(scores);
     auto ds = cuda::pack<T>(gradient);
     if constexpr (kFetchesLate) fetch_sums();
-    if (kStaggers && (!leads() || owed.exists())) await_other_group();
-    cuda::start_accumulate<T>(dv, weights, Block::down_rows(dout));
-    cuda::store_fragment(shared_.ds[turn_ % 2], 16 * warp_, 0, ds);
+    if (kPingPongs && (!leads() || pending.exists())) may_publish(group()).sync();
+    cuda::start_accumulate(dv, weights, Block::down_rows(dout));
+    cuda::store_fragment(shared_.ds[step_ % 2], 16 * warp_, 0, ds);
     cuda::fence_async_proxy();
-    if (!leads()) cuda::named_barrier_sync(3, cuda::kWarpgroupThreads);
+    if (!leads()) follower_published().sync();
 
-    // Where the leader owes nothing, it discards the product.
+    // Where the leader has nothing pending, it discards the product.
     Fragment<kDqColumns> dq;
-    start_dq(dq, owed_stage);
-    cuda::start_accumulate<T>(dk, ds, Block::down_rows(q));
-    if constexpr (kStaggers) cuda::named_barrier_arrive(2 - group(), 2 * cuda::kWarpgroupThreads);
-    const DqPart part = leads() ? owed : own_part();
-    owed = own_part();
-    writer_.end_turn(owed_stage);
-    writer_.take_turn(owed_stage, part, dq_column());
+    start_dq(dq, pending_stage);
+    cuda::start_accumulate(dk, ds, Block::down_rows(q));
+    if constexpr (kPingPongs) may_publish(1 - group()).arrive();
+    const DqPart part = leads() ? pending : own_part();
+    pending = own_part();
+    writer_.release(pending_stage);
+    writer_.acquire(pending_stage, part, dq_column());
     cuda::finish_products<1>(dv, dq);
-    writer_.emit(owed_stage, part, dq_column(), dq);
+    writer_.emit(pending_stage, part, dq_column(), dq);
     cuda::finish_products<0>(dk);
-    shared_.query_ring.release(turn_);
+    shared_.query_ring.release(step_);
   }
 
   // The first warpgroup computes them for both.
@@ -169,28 +194,28 @@ class NarrowBackwardSm90 {
       if (!params_.alone || group() != 0) return;
 #pragma unroll
       for (int first = 0; first < kQueries; first += 64) {
-        complete_statistics<T>(shared_.statistics[turn_ % 2], Block::out_tile(shared_, turn_),
-                               shared_.dout[turn_ % 2], first + 16 * warp_);
+        complete_statistics<T>(shared_.statistics[step_ % 2], Block::out_tile(shared_, step_),
+                               shared_.dout[step_ % 2], first + 16 * warp_);
       }
       __syncwarp();
-      if (lane_index() == 0) shared_.statistics_complete[turn_ % 2].arrive();
+      if (lane_index() == 0) shared_.statistics_complete[step_ % 2].arrive();
     }
   }
 
-  // Ends a tile of keys, with what the leader owes of the last step's dQ.
-  __device__ __forceinline__ void settle(uint32_t stage, DqPart& owed) {
-    if (kStaggers && owed.exists()) {
+  // Ends a tile of keys, with the leader's pending dQ of the last step.
+  __device__ __forceinline__ void drain(uint32_t stage, DqPart& pending) {
+    if (kPingPongs && pending.exists()) {
       Fragment<kDqColumns> dq;
-      writer_.fetch_sums(stage, owed, dq_column());
-      await_other_group();
+      writer_.fetch_sums(stage, pending, dq_column());
+      may_publish(group()).sync();
       start_dq(dq, stage);
-      writer_.end_turn(stage);
-      writer_.take_turn(stage, owed, dq_column());
+      writer_.release(stage);
+      writer_.acquire(stage, pending, dq_column());
       cuda::finish_products<0>(dq);
-      writer_.emit(stage, owed, dq_column(), dq);
+      writer_.emit(stage, pending, dq_column(), dq);
     }
-    owed = {};
-    writer_.end_turn(stage);
+    pending = {};
+    writer_.release(stage);
     release_keys(stage);
   }
 
@@ -200,16 +225,19 @@ class NarrowBackwardSm90 {
   }
 
   __device__ __forceinline__ void start_dq(Fragment<kDqColumns>& dq, uint32_t stage) const {
-    const auto& ds = shared_.ds[(turn_ - (leads() ? 1 : 0)) % 2];
-    cuda::start_product<T>(dq, Block::down_rows(ds, dq_row()),
-                           Block::down_rows(shared_.k[stage], dq_column()));
+    const auto& ds = shared_.ds[(step_ - (leads() ? 1 : 0)) % 2];
+    cuda::start_product(dq, Block::down_rows(ds, dq_row()),
+                        Block::down_rows(shared_.k[stage], dq_column()));
   }
 
-  __device__ __forceinline__ void await_other_group() const {
-    cuda::named_barrier_sync(1 + group(), 2 * cuda::kWarpgroupThreads);
+  static __device__ __forceinline__ cuda::NamedBarrier may_publish(int group) {
+    return {1 + group, 2 * cuda::kWarpgroupThreads};
+  }
+  static __device__ __forceinline__ cuda::NamedBarrier follower_published() {
+    return {3, cuda::kWarpgroupThreads};
   }
   [[nodiscard]] __device__ __forceinline__ int group() const { return warp_ >> 2; }
-  [[nodiscard]] __device__ __forceinline__ bool leads() const { return kStaggers && group() == 0; }
+  [[nodiscard]] __device__ __forceinline__ bool leads() const { return kPingPongs && group() == 0; }
   [[nodiscard]] __device__ __forceinline__ int dq_row() const {
     return kSplitsRows ? 64 * group() : 0;
   }
@@ -223,26 +251,7 @@ class NarrowBackwardSm90 {
   int warp_;
   PhiloxKey key_;
   DqWriter<T, Block> writer_;
-  uint32_t turn_ = 0;  // query tiles so far
+  uint32_t step_ = 0;  // query tiles so far
 };
-
-// A warp completes the 16 entries from `row`, whose lse is still the caller's.
-template <class T, class Tile>
-__device__ __forceinline__ void complete_statistics(QueryStatistics<Tile::kRows>& statistics,
-                                                    const Tile& out, const Tile& dout, int row) {
-  // Delta is the diagonal of dO.Ot, which the tensor cores give in the fewest instructions.
-  Fragment<16> products[1] = {};
-  cuda::multiply_add<T, cuda::Sum::kAlongRows>(
-      products, [&](int, int at) { return cuda::load_left<cuda::Sum::kAlongRows>(dout, row, at); },
-      out, row);
-  if (lane_row() / 2 != lane_column() / 2) return;
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int query = row + lane_row() + 8 * half;
-    const float* pair = &products[0].x[6 * half];
-    statistics.delta[query] = lane_row() % 2 == 0 ? pair[0] : pair[1];
-    statistics.lse[query] = base_2_lse(statistics.lse[query], cuda::kDtype<T>, 0);
-  }
-}
 
 }  // namespace fastattn::attention

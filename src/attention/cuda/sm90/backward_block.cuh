@@ -8,7 +8,7 @@
 #include "attention/cuda/common/score_gradient.cuh"
 #include "attention/cuda/common/walks.cuh"
 #include "attention/cuda/shapes.h"
-#include "attention/cuda/sm90/handover.cuh"
+#include "attention/cuda/sm90/held_semaphores.cuh"
 #include "attention/cuda/sm90/staged_bias.cuh"
 #include "cuda/ptx/barrier.cuh"
 #include "cuda/ptx/tma.cuh"
@@ -28,13 +28,13 @@ struct BackwardSm90Params {
 };
 
 // Its kGroups warpgroups send dQ out kDqWidth columns at a time, and dK and dV kRowWidth.
-template <class TileShape, Variant kVariant, int kGroups, int kDqWidth, int kRowWidth>
+template <class T, class TileShape, Features kFeatures, int kGroups, int kDqWidth, int kRowWidth>
 struct BackwardSm90Block {
   using Shape = TileShape;
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
   static constexpr int kDqColumns = kDqWidth, kSlab = GradientBuffers::kSlab;
   static_assert(!(Shape::kTakesSequences && Shape::kGathers));
-  // Whole sequences are bound by memory, unless L2 keeps their queries and sums between tiles.
+  // Per-sequence kernels are bound by memory, unless L2 keeps their queries and sums between tiles.
   static constexpr cuda::Use kOnce = Shape::kTakesSequences ? cuda::Use::kLast : cuda::Use::kAny;
   using Roles = cuda::Roles<kGroups, Shape::kResident, Shape::kGathers ? 40 : 24>;
   using Params = BackwardSm90Params;
@@ -43,17 +43,17 @@ struct BackwardSm90Block {
   // A warp's own way out to global memory.
   union Staging {
     float sums[kDqColumns / kSlab][16 * kSlab];
-    cuda::Tile<16, 64> rows[kRowWidth / 64];
+    cuda::Tile<T, 16, 64> rows[kRowWidth / 64];
   };
 
   struct Shared {
-    cuda::Tile<kKeys, kDim> k[Shape::kStages], v[Shape::kStages];
-    cuda::Tile<kQueries, kDim> q[2], dout[2];
-    cuda::Tile<kKeys, kQueries> ds[2];
+    cuda::Tile<T, kKeys, kDim> k[Shape::kStages], v[Shape::kStages];
+    cuda::Tile<T, kQueries, kDim> q[2], dout[2];
+    cuda::Tile<T, kKeys, kQueries> ds[2];
     Staging staging[Roles::kConsumerWarps];
-    BiasStage<kVariant, true, kQueries> bias[Roles::kConsumerWarps];
+    BiasStage<T, kFeatures, true, kQueries> bias[Roles::kConsumerWarps];
     QueryStatistics<kQueries> statistics[2];
-    Handover<Roles::kShiftsRegisters> handover[kGroups];
+    HeldSemaphores<Roles::kShiftsRegisters> semaphores[kGroups];
     cuda::Ring<Shape::kStages> key_ring;
     cuda::Ring<2> query_ring;
     cuda::Barrier statistics_complete[2];
@@ -67,8 +67,8 @@ struct BackwardSm90Block {
     if (threadIdx.x == 0) {
       shared.key_ring.initialize(1, Roles::kConsumerWarps);
       shared.query_ring.initialize(1 + 32, Roles::kConsumerWarps);  // the tiles, and each lane
-      if (may_take_turns(params)) {
-        for (auto& handover : shared.handover) handover.initialize();
+      if (may_be_ordered(params)) {
+        for (auto& held : shared.semaphores) held.initialize();
       }
       if (is_alone(params)) {
         for (cuda::Barrier& barrier : shared.statistics_complete) barrier.initialize(4);
@@ -85,12 +85,12 @@ struct BackwardSm90Block {
     cuda::release_next_kernel();
     Roles::run([&] { produce(params, shared); }, [&](int warp) { consume(shared, warp); },
                [&](int spare) {
-                 if (may_take_turns(params) && spare < kGroups) shared.handover[spare].assist();
+                 if (may_be_ordered(params) && spare < kGroups) shared.semaphores[spare].assist();
                });
   }
 
-  // The kernels for whole sequences of several tiles are given only direct ones.
-  static __device__ __forceinline__ bool may_take_turns(const Params& params) {
+  // The per-sequence kernels of several tiles are given only direct ones.
+  static __device__ __forceinline__ bool may_be_ordered(const Params& params) {
     return !(Shape::kTakesSequences && kGroups > 1) && params.problem.deterministic;
   }
   static __device__ __forceinline__ bool is_alone(const Params& params) {
@@ -98,10 +98,10 @@ struct BackwardSm90Block {
   }
   // A step's tile of O borrows the last 64 queries' part of its dS. No warp reads that part's
   // earlier dS after it has given back the earlier queries.
-  static __device__ __forceinline__ auto& out_tile(Shared& shared, uint32_t turn) {
-    using Tile = cuda::Tile<kQueries, kDim>;
+  static __device__ __forceinline__ auto& out_tile(Shared& shared, uint32_t step) {
+    using Tile = cuda::Tile<T, kQueries, kDim>;
     static_assert(kDim == 64 && kQueries == kKeys);
-    return reinterpret_cast<Tile*>(&shared.ds[turn % 2])[kQueries / 64 - 1];
+    return reinterpret_cast<Tile*>(&shared.ds[step % 2])[kQueries / 64 - 1];
   }
 
   static __device__ __forceinline__ bool is_direct(const Params& params, const Sequence& sequence) {
@@ -121,17 +121,15 @@ struct BackwardSm90Block {
   }
 
   static __device__ __forceinline__ LargeRows large_rows(const Params& params, const Shared& shared,
-                                                         uint32_t turn, uint32_t stage) {
-    return {shared.statistics[turn % 2].has_large_rows(), params.buffers,
+                                                         uint32_t step, uint32_t stage) {
+    return {shared.statistics[step % 2].has_large_rows(), params.buffers,
             shared.work[stage].sequence};
   }
 
-  template <class T>
   static constexpr bool kMayGain = std::is_same_v<T, cuda::Half>;
-  template <class T>
   static __device__ __forceinline__ float without_gain(const Params& params,
                                                        const Sequence& sequence, int kv_head) {
-    return kMayGain<T> ? params.buffers.without_gain(params.problem, sequence, kv_head) : 1.0F;
+    return kMayGain ? params.buffers.without_gain(params.problem, sequence, kv_head) : 1.0F;
   }
 
   // Queries past the length are zeros, as are their dO and statistics, so they add nothing unless a
@@ -139,7 +137,7 @@ struct BackwardSm90Block {
   static __device__ __forceinline__ Range unmasked_queries(const Band& band,
                                                            const Sequence& sequence, int key) {
     Range clear = clear_queries(band, sequence, key);
-    if (!may_add_bias(kVariant) && clear.end == sequence.q_length) clear.end = Band::kUnbounded;
+    if (!scales_early(kFeatures) && clear.end == sequence.q_length) clear.end = Band::kUnbounded;
     return clear;
   }
 
@@ -164,12 +162,12 @@ struct BackwardSm90Block {
   static __device__ __forceinline__ void produce(const Params& params, Shared& shared) {
     const BackwardProblem& p = params.problem;
     const bool leader = lane_index() == 0;
-    uint32_t ticket = blockIdx.x, turn = 0;
+    uint32_t ticket = blockIdx.x, step = 0;
     Work work;
     bool found = begin_work(params, ticket, work);
-    for (uint32_t key_turn = 0;; ++key_turn) {
-      const uint32_t stage = shared.key_ring.stage(key_turn);
-      cuda::Barrier& keys_full = shared.key_ring.acquire(key_turn);
+    for (uint32_t key_step = 0;; ++key_step) {
+      const uint32_t stage = shared.key_ring.stage(key_step);
+      cuda::Barrier& keys_full = shared.key_ring.acquire(key_step);
       __syncwarp();
       if (!found) {
         if (leader) {
@@ -198,14 +196,14 @@ struct BackwardSm90Block {
 #pragma unroll 1
       for (int head = work.head * p.group; head < (work.head + 1) * p.group; ++head) {
 #pragma unroll 1
-        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++turn) {
+        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step) {
           const auto query = [&](int offset) { return walk.streamed(head, tile, offset); };
           walk.prefetch(head, tile + 1);
           const cuda::SequenceSpan queries{sequence.batch, head, sequence.q_start,
                                            sequence.q_length};
-          cuda::Barrier& full = shared.query_ring.acquire(turn);
+          cuda::Barrier& full = shared.query_ring.acquire(step);
           const auto load_statistics = [&] {
-            auto& statistics = shared.statistics[turn % 2];
+            auto& statistics = shared.statistics[step % 2];
 #pragma unroll
             for (int first = 0; first < kQueries; first += 32) {
               const int own = query(first + lane_index() / 16 * 16) + lane_index() % 16,
@@ -223,13 +221,13 @@ struct BackwardSm90Block {
           constexpr bool kStatisticsFirst = kQueries == 64 && !Shape::kGathers;
           if constexpr (kStatisticsFirst) load_statistics();
           if (leader) full.arrive_expecting((is_alone(params) ? 3 : 2) * sizeof shared.q[0]);
-          cuda::load_tile(shared.q[turn % 2], params.q, queries, Walk::run(p, kQueries), query,
+          cuda::load_tile(shared.q[step % 2], params.q, queries, Walk::run(p, kQueries), query,
                           full, use);
-          cuda::load_tile(shared.dout[turn % 2], params.dout, queries, Walk::run(p, kQueries),
+          cuda::load_tile(shared.dout[step % 2], params.dout, queries, Walk::run(p, kQueries),
                           query, full, use);
           if constexpr (kMayWorkAlone<Shape>) {
             if (params.alone)
-              cuda::load_tile(out_tile(shared, turn), params.out, queries, kQueries, query, full,
+              cuda::load_tile(out_tile(shared, step), params.out, queries, kQueries, query, full,
                               use);
           }
           if constexpr (!kStatisticsFirst) load_statistics();

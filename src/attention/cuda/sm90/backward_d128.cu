@@ -3,7 +3,7 @@
 
 namespace fastattn::attention {
 
-template struct Sm90Backward<BackwardSm90Whole128>;
+template struct Sm90Backward<PerSequence<BackwardSm90Long128>>;
 template struct Sm90Backward<BackwardSm90Long128>;
 template struct Sm90Backward<BackwardSm90Long256>;
 

@@ -4,7 +4,7 @@
 namespace fastattn::attention {
 
 template struct Sm90Backward<BackwardSm90Short64>;
-template struct Sm90Backward<BackwardSm90Whole64>;
+template struct Sm90Backward<PerSequence<BackwardSm90Long64>>;
 template struct Sm90Backward<BackwardSm90Long64>;
 template struct Sm90Backward<BackwardSm90Bias64>;
 

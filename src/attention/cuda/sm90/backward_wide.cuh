@@ -11,14 +11,14 @@
 
 namespace fastattn::attention {
 
-template <class T, class Shape, Variant kVariant>
+template <class T, class Shape, Features kFeatures>
 class WideBackwardSm90 {
  public:
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries;
   static constexpr int kPiece = 64, kQuarter = 32;  // columns of dQ: computed at once, and sent
   static_assert(kDim == 4 * kPiece && kQueries == 64 && Shape::kKeys == 64 && Shape::kStages == 1);
-  static_assert(!Shape::kTakesSequences && !may_add_bias(kVariant));
-  using Block = BackwardSm90Block<Shape, kVariant, 2, kQuarter, kPiece>;
+  static_assert(!Shape::kTakesSequences && !scales_early(kFeatures));
+  using Block = BackwardSm90Block<T, Shape, kFeatures, 2, kQuarter, kPiece>;
   using Params = Block::Params;
   using Shared = Block::Shared;
   static constexpr int kThreads = Block::Roles::kThreads;
@@ -35,18 +35,26 @@ class WideBackwardSm90 {
   }
 
  private:
-  using Keep = KeepBits<kVariant, true, kQueries>;
-  using Packed = cuda::PackedFragment<kQueries>;
-  static constexpr int kWeightsReady = 1, kGradientReady = 2, kFollowers = 3;  // barriers
-  static constexpr int kBothGroups = 2 * cuda::kWarpgroupThreads;
+  using Keep = KeepBits<kFeatures, true, kQueries>;
+  using Packed = cuda::PackedFragment<T, kQueries>;
+
+  static __device__ __forceinline__ cuda::NamedBarrier weights_ready() {
+    return {1, 2 * cuda::kWarpgroupThreads};
+  }
+  static __device__ __forceinline__ cuda::NamedBarrier gradient_ready() {
+    return {2, 2 * cuda::kWarpgroupThreads};
+  }
+  static __device__ __forceinline__ cuda::NamedBarrier follower_published() {
+    return {3, cuda::kWarpgroupThreads};
+  }
 
   // In fp16, P passes as this times its size whatever the gain, to stay among the normal numbers.
-  static constexpr bool kScalesWeights = Block::template kMayGain<T>;
+  static constexpr bool kScalesWeights = Block::kMayGain;
   static constexpr float kPassedWeight = kScalesWeights ? 0x1p14F : 1;
 
   // The steps whose dQ is not yet begun (only the leader has one), and half sent.
-  struct Debts {
-    DqPart whole, half;
+  struct PendingDq {
+    DqPart unbegun, half_sent;
   };
 
   __device__ __forceinline__ WideBackwardSm90(const Params& params, Shared& shared, int warp)
@@ -54,13 +62,13 @@ class WideBackwardSm90 {
         p_(params.problem),
         shared_(shared),
         row_(16 * (warp & 3)),
-        key_(dropout_key<kVariant>(params.problem.dropout)),
+        key_(dropout_key<kFeatures>(params.problem.dropout)),
         writer_(params, shared, warp) {}
 
   template <bool kLeads>
   __device__ __forceinline__ void consume() {
-    for (uint32_t key_turn = 0;; ++key_turn) {
-      shared_.key_ring.wait(key_turn);
+    for (uint32_t key_step = 0;; ++key_step) {
+      shared_.key_ring.wait(key_step);
       const Work work = shared_.work[0];
       if (cuda::uniform(work.tile) < 0) break;
       auto walk = Block::walk_of(params_, work);
@@ -70,21 +78,21 @@ class WideBackwardSm90 {
       auto site = walk.site(work.sequence, first_head, row_);
       const Range clear = Block::unmasked_queries(p_.band, site.sequence, site.row);
       Fragment<kDim> sums{};  // dV or dK
-      Debts debts;
-      const float without_gain = Block::template without_gain<T>(params_, site.sequence, work.head);
+      PendingDq pending;
+      const float without_gain = Block::without_gain(params_, site.sequence, work.head);
       passing_ = kLeads ? kPassedWeight * without_gain : 1 / (kPassedWeight * without_gain);
 #pragma unroll 1
       for (; site.head < first_head + p_.group; ++site.head) {
 #pragma unroll 1
-        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++turn_) {
+        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step_) {
           walk.move(site, tile);
-          step<kLeads>(site, clear, sums, debts);
+          step<kLeads>(site, clear, sums, pending);
         }
       }
-      settle<kLeads>(debts);
-      writer_.end_turn(0);
+      drain<kLeads>(pending);
+      writer_.release(0);
       __syncwarp();
-      shared_.key_ring.release(key_turn);
+      shared_.key_ring.release(key_step);
 
       sums.scale(kLeads ? p_.dropout.keep_scale / kPassedWeight
                         : p_.scale / (kPassedWeight * passing_));
@@ -94,70 +102,73 @@ class WideBackwardSm90 {
     writer_.finish();
   }
 
-  // A piece of dQ that nothing is owed for is computed all the same, and discarded.
+  // A piece of dQ that is not pending is computed all the same, and discarded.
+  //
+  //   leader     dQ(n - 2), S(n)    wait: dS(n - 1), publish P(n)    dQ(n - 1), dV(n)
+  //   follower   dQ(n - 1), dP(n)   wait: P(n), publish dS(n)        dQ(n), dK(n)
   template <bool kLeads>
   __device__ __forceinline__ void step(const Site& site, Range clear, Fragment<kDim>& sums,
-                                       Debts& debts) {
+                                       PendingDq& pending) {
     constexpr int kFirst = first_column(kLeads), kSecond = kFirst + kPiece;
     constexpr uint32_t kDelay = kLeads ? 1 : 0;
-    const auto& q = shared_.q[turn_ % 2];
-    const auto& dout = shared_.dout[turn_ % 2];
+    const auto& q = shared_.q[step_ % 2];
+    const auto& dout = shared_.dout[step_ % 2];
 
     Fragment<kPiece> piece;
     Fragment<kQueries> product;
-    start_piece(piece, turn_ - kDelay - 1, kSecond);
-    shared_.query_ring.wait(turn_);
-    cuda::start_product<T>(product, Block::along_rows(kLeads ? shared_.k[0] : shared_.v[0]),
-                           Block::along_rows(kLeads ? q : dout));
+    start_piece(piece, step_ - kDelay - 1, kSecond);
+    shared_.query_ring.wait(step_);
+    cuda::start_product(product, Block::along_rows(kLeads ? shared_.k[0] : shared_.v[0]),
+                        Block::along_rows(kLeads ? q : dout));
     const Keep keep(p_.dropout, key_, site);
     cuda::finish_products<1>(piece);
-    send(debts.half, piece, kSecond, 0);
+    send(pending.half_sent, piece, kSecond, 0);
     cuda::finish_products<0>(product);
 
     Packed operand;
     if constexpr (kLeads) {
-      operand = publish_weights(site, clear, keep, product, debts.whole.exists());
+      operand = publish_weights(site, clear, keep, product, pending.unbegun.exists());
     } else {
       operand = publish_gradient(keep, product);
     }
-    send(debts.half, piece, kSecond, 1);
+    send(pending.half_sent, piece, kSecond, 1);
     const DqPart own = DqPart::of(site, row_);
-    debts = kLeads ? Debts{own, debts.whole} : Debts{{}, own};
+    pending = kLeads ? PendingDq{own, pending.unbegun} : PendingDq{{}, own};
 
-    if constexpr (!kLeads) cuda::named_barrier_sync(kFollowers, cuda::kWarpgroupThreads);
-    start_piece(piece, turn_ - kDelay, kFirst);
-    cuda::start_accumulate<T>(sums, operand, Block::down_rows(kLeads ? dout : q));
-    writer_.end_turn(0);
-    writer_.take_turn(0, debts.half, kFirst);
+    if constexpr (!kLeads) follower_published().sync();
+    start_piece(piece, step_ - kDelay, kFirst);
+    cuda::start_accumulate(sums, operand, Block::down_rows(kLeads ? dout : q));
+    writer_.release(0);
+    writer_.acquire(0, pending.half_sent, kFirst);
     cuda::finish_products<1>(piece);
-    send(debts.half, piece, kFirst, 0);
+    send(pending.half_sent, piece, kFirst, 0);
     cuda::finish_products<0>(sums);
-    shared_.query_ring.release(turn_);
-    send(debts.half, piece, kFirst, 1);
+    shared_.query_ring.release(step_);
+    send(pending.half_sent, piece, kFirst, 1);
   }
 
   // Gives what is kept of P.
   __device__ __forceinline__ Packed publish_weights(const Site& site, Range clear, const Keep& keep,
-                                                    Fragment<kQueries>& scores, bool owes) {
-    recompute_weights<T, kVariant>(
-        p_, site, clear, shared_.statistics[turn_ % 2],
-        Block::large_rows(params_, shared_, turn_, 0), scores, [](int, float) {}, NoStagedBias{});
+                                                    Fragment<kQueries>& scores, bool follows_step) {
+    recompute_weights<T, kFeatures>(
+        p_, site, clear, shared_.statistics[step_ % 2],
+        Block::large_rows(params_, shared_, step_, 0), scores, [](int, float) {}, NoStagedBias{});
     if constexpr (kScalesWeights) scores.scale(passing_);
     const Packed weights = cuda::pack<T>(scores);
     // This also tells that both groups are done with the buffer's earlier dS.
-    if (owes) cuda::named_barrier_sync(kGradientReady, kBothGroups);
-    cuda::store_fragment(shared_.ds[turn_ % 2], row_, 0, weights);
-    cuda::named_barrier_arrive(kWeightsReady, kBothGroups);
+    if (follows_step) gradient_ready().sync();
+    cuda::store_fragment(shared_.ds[step_ % 2], row_, 0, weights);
+    weights_ready().arrive();
     return keep.kept(weights);
   }
 
   // Gives dS.
   __device__ __forceinline__ Packed publish_gradient(const Keep& keep,
                                                      Fragment<kQueries>& gradient) {
-    auto& buffer = shared_.ds[turn_ % 2];
-    centre_gradient(p_, shared_.statistics[turn_ % 2], keep, gradient);
+    auto& buffer = shared_.ds[step_ % 2];
+    centre_gradient(p_, shared_.statistics[step_ % 2], keep, gradient);
     if constexpr (kScalesWeights) gradient.scale(passing_);
-    cuda::named_barrier_sync(kWeightsReady, kBothGroups);
+    weights_ready().sync();
 #pragma unroll
     for (int column = 0; column < kQueries; column += 16) {
       const cuda::Block weights = cuda::load_left<cuda::Sum::kAlongRows>(buffer, row_, column);
@@ -171,39 +182,40 @@ class WideBackwardSm90 {
     const Packed ds = cuda::pack<T>(gradient);
     cuda::store_fragment(buffer, row_, 0, ds);
     cuda::fence_async_proxy();
-    cuda::named_barrier_arrive(kGradientReady, kBothGroups);
+    gradient_ready().arrive();
     return ds;
   }
 
   // What the last steps of a tile left of their dQ.
   template <bool kLeads>
-  __device__ __forceinline__ void settle(const Debts& debts) {
+  __device__ __forceinline__ void drain(const PendingDq& pending) {
     constexpr int kFirst = first_column(kLeads);
-    const auto pay = [&](DqPart part, uint32_t turn, int column) {
+    const auto send_piece = [&](DqPart part, uint32_t step, int column) {
       Fragment<kPiece> piece;
-      start_piece(piece, turn, column);
+      start_piece(piece, step, column);
       cuda::finish_products<0>(piece);
       send(part, piece, column, 0);
       send(part, piece, column, 1);
     };
-    if (debts.half.exists()) pay(debts.half, turn_ - (kLeads ? 2 : 1), kFirst + kPiece);
-    if (!kLeads || !debts.whole.exists()) return;
-    cuda::named_barrier_sync(kGradientReady, kBothGroups);
-    writer_.end_turn(0);
-    writer_.take_turn(0, debts.whole, kFirst);
+    if (pending.half_sent.exists())
+      send_piece(pending.half_sent, step_ - (kLeads ? 2 : 1), kFirst + kPiece);
+    if (!kLeads || !pending.unbegun.exists()) return;
+    gradient_ready().sync();
+    writer_.release(0);
+    writer_.acquire(0, pending.unbegun, kFirst);
 #pragma unroll 1
     for (int column = kFirst; column < kFirst + 2 * kPiece; column += kPiece)
-      pay(debts.whole, turn_ - 1, column);
+      send_piece(pending.unbegun, step_ - 1, column);
   }
 
   static __device__ __forceinline__ constexpr int first_column(bool leads) {
     return leads ? 0 : 2 * kPiece;
   }
 
-  __device__ __forceinline__ void start_piece(Fragment<kPiece>& piece, uint32_t turn,
+  __device__ __forceinline__ void start_piece(Fragment<kPiece>& piece, uint32_t step,
                                               int column) const {
-    cuda::start_product<T>(piece, Block::down_rows(shared_.ds[turn % 2]),
-                           Block::down_rows(shared_.k[0], column));
+    cuda::start_product(piece, Block::down_rows(shared_.ds[step % 2]),
+                        Block::down_rows(shared_.k[0], column));
   }
 
   // `which` half of the piece from `column`.
@@ -221,7 +233,7 @@ class WideBackwardSm90 {
   DqWriter<T, Block> writer_;
   float passing_ =
       1;  // the leader's factor from P with the gain to P as it passes; the follower's back
-  uint32_t turn_ = 0;  // query tiles so far
+  uint32_t step_ = 0;  // query tiles so far
 };
 
 }  // namespace fastattn::attention

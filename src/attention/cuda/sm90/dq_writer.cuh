@@ -1,4 +1,4 @@
-// A consumer warp's way to global memory for dQ: added to the fp32 sums by bulk copies, in turn if
+// A consumer warp's way to global memory for dQ: added to the fp32 sums by bulk copies, in order if
 // the call is deterministic, or rounded into dq by the last tile of a direct sequence.
 #pragma once
 
@@ -68,27 +68,28 @@ class DqWriter {
     }
   }
 
-  // Before a part's first emit(), and after end_turn() for the part before. The columns from 0 have
-  // one turn, and the others another.
-  __device__ __forceinline__ void take_turn(uint32_t stage, DqPart part, int column) {
-    if (!takes_turns(stage)) return;
+  // Before a part's first emit(), and after release() for the part before. The columns from 0 have
+  // one semaphore, and the others another.
+  __device__ __forceinline__ void acquire(uint32_t stage, DqPart part, int column) {
+    if (!is_ordered(stage)) return;
     const auto [sequence, head, tile] = shared_.work[stage];
     if (part.query >= sequence.q_length) return;
-    int32_t* counter = params_.buffers.turn(sequence, part.head, part.query) + (column > 0 ? 1 : 0);
-    handover().hold(warp_ & 3, counter);
+    int32_t* semaphore =
+        params_.buffers.semaphore(sequence, part.head, part.query) + (column > 0 ? 1 : 0);
+    semaphores().hold(warp_ & 3, semaphore);
     cuda::acquire_semaphore(
-        counter, Shape::kGathers ? params_.table.turn(part.head, part.listed)
-                                 : earlier_visitors<Shape::kKeys>(
-                                       p_.band, sequence, part.query & -Shape::kQueries, tile));
+        semaphore, Shape::kGathers ? params_.table.rank(part.head, part.listed)
+                                   : earlier_visitors<Shape::kKeys>(
+                                         p_.band, sequence, part.query & -Shape::kQueries, tile));
     cuda::fence_global_async_proxy();
   }
   // It waits for the part's additions, so it is best called some time after the last emit().
-  __device__ __forceinline__ void end_turn(uint32_t stage) {
-    if (takes_turns(stage)) handover().end(warp_ & 3);
+  __device__ __forceinline__ void release(uint32_t stage) {
+    if (is_ordered(stage)) semaphores().end(warp_ & 3);
   }
   // Before the warp ends.
   __device__ __forceinline__ void finish() {
-    if (Block::may_take_turns(params_)) handover().end(warp_ & 3, true);
+    if (Block::may_be_ordered(params_)) semaphores().end(warp_ & 3, true);
     free_staging();
   }
 
@@ -104,8 +105,8 @@ class DqWriter {
     for (int column = 0; column < kDim; column += 64) {
       const int slab = (first + column / 64) % kRoom;
       if (slab == 0) free_staging();
-      cuda::send_rows<T, Block::kOnce>(map, box, column, sums.template columns<64>(column),
-                                       shared_.staging[warp_].rows[slab]);
+      cuda::send_rows<Block::kOnce>(map, box, column, sums.template columns<64>(column),
+                                    shared_.staging[warp_].rows[slab]);
     }
   }
 
@@ -172,8 +173,8 @@ class DqWriter {
     const Sequence& sequence = work.sequence;
     if constexpr (kColumns == 64) {
       const cuda::SequenceSpan span{sequence.batch, part.head, sequence.q_start, sequence.q_length};
-      cuda::send_rows<T, Block::kOnce>(params_.dq, cuda::locate(params_.dq, span, part.query),
-                                       column, total, staging.rows[0]);
+      cuda::send_rows<Block::kOnce>(params_.dq, cuda::locate(params_.dq, span, part.query), column,
+                                    total, staging.rows[0]);
     } else {
       cuda::store_rows(query_rows<T>(p_, p_.dq, sequence, part.head, part.query, column), total,
                        staging.rows[0], 0);
@@ -198,12 +199,12 @@ class DqWriter {
     }
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool takes_turns(uint32_t stage) const {
-    return Block::may_take_turns(params_) &&
+  [[nodiscard]] __device__ __forceinline__ bool is_ordered(uint32_t stage) const {
+    return Block::may_be_ordered(params_) &&
            !Block::is_direct(params_, shared_.work[stage].sequence);
   }
-  [[nodiscard]] __device__ __forceinline__ auto& handover() const {
-    return shared_.handover[warp_ >> 2];
+  [[nodiscard]] __device__ __forceinline__ auto& semaphores() const {
+    return shared_.semaphores[warp_ >> 2];
   }
 
   const BackwardSm90Params& params_;

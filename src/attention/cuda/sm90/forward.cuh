@@ -21,25 +21,24 @@ struct ForwardSm90Params {
   GatherTable table;
 };
 
-template <class T, class Shape, Variant kVariant>
+template <class T, class Shape, Features kFeatures>
 class ForwardSm90 {
  public:
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
   static constexpr int kGroups = kQueries / 64;
   // Four warpgroups on a multiprocessor hide each other's waits, and lack the registers to overlap.
   static constexpr bool kOverlaps = kGroups * Shape::kResident < 4;
-  static constexpr bool kRotates = kOverlaps && kGroups > 1;
+  static constexpr bool kPingPongs = kOverlaps && kGroups > 1;
   // In these, P.V is over so soon that it is best awaited before the exponentials. Its buffer goes
   // back earlier, and the registers that it frees let the softmax do without maxima.
   static constexpr bool kWaitsEarly =
-      (kVariant == Variant::kDropout && kRotates) || kVariant == Variant::kBias ||
-      (kVariant == Variant::kPlain &&
-       (kGroups == 3 || (kDim == 128 && kRotates && !Shape::kGathers)));
+      (kFeatures == kDropout && kPingPongs) || kFeatures == kChunkedBias ||
+      (kFeatures == kPlain && (kGroups == 3 || (kDim == 128 && kPingPongs && !Shape::kGathers)));
   // Short work goes on to its next scores while the last output leaves the queries' buffer.
   static constexpr bool kReleasesLate = kDim == 64 && kKeys == 64;
   // It also spends much of its time on tiles that the keys fill by half or less.
-  static constexpr bool kHalves = kReleasesLate && !Shape::kGathers && !may_add_bias(kVariant);
-  static_assert(!(kHalves && kRotates), "a half tile takes no turn");
+  static constexpr bool kHalves = kReleasesLate && !Shape::kGathers && !scales_early(kFeatures);
+  static_assert(!(kHalves && kPingPongs), "a half tile takes no part in the ping-pong");
   static constexpr int kQueryStages = kDim > 128 ? 1 : 2;
   using Roles = cuda::Roles<kGroups, Shape::kResident, kGroups * Shape::kResident == 2 ? 40 : 24>;
   static constexpr int kThreads = Roles::kThreads;
@@ -49,12 +48,12 @@ class ForwardSm90 {
   using Walk = QueryWalk<Shape>;
   using Place = std::conditional_t<Shape::kGathers, GatheredSite, Site>;
   template <int kColumns>
-  using Keep = KeepBits<kVariant, false, kColumns>;
+  using Keep = KeepBits<kFeatures, false, kColumns>;
 
   struct Shared {
-    cuda::Tile<kQueries, kDim> q[kQueryStages];  // also stages the output
-    cuda::Tile<kKeys, kDim> k[Shape::kStages], v[Shape::kStages];
-    BiasStage<kVariant, false, kKeys> bias[Roles::kConsumerWarps];
+    cuda::Tile<T, kQueries, kDim> q[kQueryStages];  // also stages the output
+    cuda::Tile<T, kKeys, kDim> k[Shape::kStages], v[Shape::kStages];
+    BiasStage<T, kFeatures, false, kKeys> bias[Roles::kConsumerWarps];
     cuda::Ring<kQueryStages> q_ring;
     cuda::Ring<Shape::kStages> k_ring, v_ring;
     Work work[kQueryStages];  // travels with q; a negative tile ends the block
@@ -86,9 +85,9 @@ class ForwardSm90 {
  private:
   static __device__ __forceinline__ void produce(const Params& params, Shared& shared) {
     const ForwardProblem& p = params.problem;
-    uint32_t q_turn = 0, turn = 0;
+    uint32_t q_step = 0, step = 0;
     Work work;
-    for (uint32_t ticket = blockIdx.x; find_work(params.schedule, ticket, work); ++q_turn) {
+    for (uint32_t ticket = blockIdx.x; find_work(params.schedule, ticket, work); ++q_step) {
       // Small tiles are over before a late draw would be. Large ones need the balance that it
       // gives.
       constexpr bool kDrawsEarly = kGroups == 1 && !Shape::kGathers;
@@ -97,32 +96,32 @@ class ForwardSm90 {
 
       const Walk walk(p, params.table, work);
       walk.prefetch(work.head, 0);
-      hand_to_values(params, shared, q_turn, work);
-      cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
+      hand_to_values(params, shared, q_step, work);
+      cuda::Barrier& q_full = shared.q_ring.acquire(q_step);
       __syncwarp();
       if (lane_index() == 0) {
-        shared.work[q_turn % kQueryStages] = work;
+        shared.work[q_step % kQueryStages] = work;
         q_full.arrive_expecting(sizeof shared.q[0]);
       }
       cuda::load_tile(
-          shared.q[q_turn % kQueryStages], params.q,
+          shared.q[q_step % kQueryStages], params.q,
           {sequence.batch, work.head, sequence.q_start, sequence.q_length}, Walk::run(p, kQueries),
           [&](int offset) { return walk.owned(offset); }, q_full);
 
       if (Shape::kGathers || p.pages.entries != nullptr) {
-        stream_runs<true, !kSplitsPages>(params, shared, work, walk, turn);
+        stream_runs<true, !kSplitsPages>(params, shared, work, walk, step);
       } else {
-        stream_tiles(params, shared, work, walk.steps, turn);
+        stream_tiles(params, shared, work, walk.steps, step);
       }
-      turn += walk.steps.end - walk.steps.begin;
+      step += walk.steps.end - walk.steps.begin;
       __syncwarp();
       ticket = (kDrawsEarly ? early : NextTicket(params.schedule, ticket)).get();
     }
-    hand_to_values(params, shared, q_turn, {{}, 0, -1});
-    cuda::Barrier& q_full = shared.q_ring.acquire(q_turn);
+    hand_to_values(params, shared, q_step, {{}, 0, -1});
+    cuda::Barrier& q_full = shared.q_ring.acquire(q_step);
     __syncwarp();
     if (lane_index() != 0) return;
-    shared.work[q_turn % kQueryStages].tile = -1;
+    shared.work[q_step % kQueryStages].tile = -1;
     q_full.arrive();
   }
 
@@ -131,24 +130,24 @@ class ForwardSm90 {
   }
 
   static __device__ __forceinline__ void hand_to_values(const Params& params, Shared& shared,
-                                                        uint32_t q_turn, const Work& work) {
+                                                        uint32_t q_step, const Work& work) {
     if (!splits_pages(params) || lane_index() != 0) return;
-    cuda::Barrier& full = shared.value_work_ring.acquire(q_turn);
-    shared.value_work[q_turn % 2] = work;
+    cuda::Barrier& full = shared.value_work_ring.acquire(q_step);
+    shared.value_work[q_step % 2] = work;
     full.arrive();
   }
 
   static __device__ __forceinline__ void produce_values(const Params& params, Shared& shared) {
     if (!splits_pages(params)) return;
-    for (uint32_t q_turn = 0, turn = 0;; ++q_turn) {
-      shared.value_work_ring.wait(q_turn);
-      const Work work = shared.value_work[q_turn % 2];
+    for (uint32_t q_step = 0, step = 0;; ++q_step) {
+      shared.value_work_ring.wait(q_step);
+      const Work work = shared.value_work[q_step % 2];
       if (work.tile < 0) return;
       __syncwarp();
-      shared.value_work_ring.release(q_turn);
+      shared.value_work_ring.release(q_step);
       const Walk walk(params.problem, params.table, work);
-      stream_runs<false, true>(params, shared, work, walk, turn);
-      turn += walk.steps.end - walk.steps.begin;
+      stream_runs<false, true>(params, shared, work, walk, step);
+      step += walk.steps.end - walk.steps.begin;
     }
   }
 
@@ -156,20 +155,20 @@ class ForwardSm90 {
   // it waits: a lone lane would spin where a whole warp sleeps.
   static __device__ __forceinline__ void stream_tiles(const Params& params, Shared& shared,
                                                       const Work& work, Range tiles,
-                                                      uint32_t turn) {
+                                                      uint32_t step) {
     const Sequence& sequence = work.sequence;
     const cuda::SequenceSpan span{sequence.batch, work.head / params.problem.group,
                                   sequence.k_start, sequence.k_length};
     cuda::Box keys = cuda::locate(params.k, span, tiles.begin * kKeys),
               values = cuda::locate(params.v, span, tiles.begin * kKeys);
 #pragma unroll 1
-    for (int tile = tiles.begin; tile < tiles.end; ++tile, ++turn) {
+    for (int tile = tiles.begin; tile < tiles.end; ++tile, ++step) {
       const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map,
                             cuda::Box& box) {
-        cuda::Barrier& full = ring.acquire(turn);
+        cuda::Barrier& full = ring.acquire(step);
         if (lane_index() == 0) {
           full.arrive_expecting(sizeof stages[0]);
-          cuda::load_box(stages[ring.stage(turn)], 0, map, box, full);
+          cuda::load_box(stages[ring.stage(step)], 0, map, box, full);
         }
         __syncwarp();
         box.row += kKeys;
@@ -184,7 +183,7 @@ class ForwardSm90 {
   template <bool kLoadsKeys, bool kLoadsValues>
   static __device__ __forceinline__ void stream_runs(const Params& params, Shared& shared,
                                                      const Work& work, const Walk& walk,
-                                                     uint32_t turn) {
+                                                     uint32_t step) {
     const int offset = lane_index() * key_run(params.problem);
     const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map, cuda::Box box,
                           uint32_t at) {
@@ -195,7 +194,7 @@ class ForwardSm90 {
     };
     cuda::Box values{};
 #pragma unroll 1
-    for (int tile = walk.steps.begin; tile <= walk.steps.end; ++tile, ++turn) {
+    for (int tile = walk.steps.begin; tile <= walk.steps.end; ++tile, ++step) {
       const cuda::Box previous = values;
       if (tile < walk.steps.end) {
         walk.prefetch(work.head, tile + 1);
@@ -203,10 +202,10 @@ class ForwardSm90 {
             offset < kKeys ? find_keys(params.problem, walk, work, tile, offset) : KeyRun{};
         if (kLoadsValues) values = cuda::locate(params.v, span, row);
         if (kLoadsKeys)
-          load(shared.k_ring, shared.k, params.k, cuda::locate(params.k, span, row), turn);
+          load(shared.k_ring, shared.k, params.k, cuda::locate(params.k, span, row), step);
       }
       if (kLoadsValues && tile > walk.steps.begin)
-        load(shared.v_ring, shared.v, params.v, previous, turn - 1);
+        load(shared.v_ring, shared.v, params.v, previous, step - 1);
     }
   }
 
@@ -238,55 +237,55 @@ class ForwardSm90 {
         p_(params.problem),
         shared_(shared),
         warp_(warp),
-        key_(dropout_key<kVariant>(p_.dropout)) {}
+        key_(dropout_key<kFeatures>(p_.dropout)) {}
 
   __device__ __forceinline__ void consume(const GatherTable& table) {
-    if (group() == kGroups - 1) pass_turn();
-    for (uint32_t q_turn = 0;; ++q_turn) {
-      shared_.q_ring.wait(q_turn);
-      const Work work = shared_.work[q_turn % kQueryStages];
+    if (group() == kGroups - 1) let_next_issue();
+    for (uint32_t q_step = 0;; ++q_step) {
+      shared_.q_ring.wait(q_step);
+      const Work work = shared_.work[q_step % kQueryStages];
       if (cuda::uniform(work.tile) < 0) break;
       Walk walk(p_, table, work);
       walk.make_uniform();
       // A lone warpgroup has nobody to stand by, and the branch would hide its convergence.
       if (kGroups == 1 || cuda::uniform(work.sequence.q_length - walk.owned(64 * group())) > 0) {
-        attend(work, walk, q_turn);
+        attend(work, walk, q_step);
       } else {
-        release_previous(q_turn);
+        release_previous(q_step);
         stand_by(walk.steps);
       }
-      if (!kReleasesLate) release_queries(q_turn);
+      if (!kReleasesLate) release_queries(q_step);
     }
     cuda::wait_for_bulk_reads();
-    if (group() == 0) await_turn();  // leaves no barrier half arrived at
+    if (group() == 0) wait_to_issue();  // leaves no barrier half arrived at
   }
 
-  __device__ __forceinline__ void release_queries(uint32_t q_turn) {
+  __device__ __forceinline__ void release_queries(uint32_t q_step) {
     cuda::wait_for_bulk_reads();
     __syncwarp();
-    shared_.q_ring.release(q_turn);
+    shared_.q_ring.release(q_step);
   }
-  __device__ __forceinline__ void release_previous(uint32_t q_turn) {
-    if (kReleasesLate && q_turn > 0) release_queries(q_turn - 1);
+  __device__ __forceinline__ void release_previous(uint32_t q_step) {
+    if (kReleasesLate && q_step > 0) release_queries(q_step - 1);
   }
 
   // What a warp carries from one tile of keys to the next.
   struct Progress {
     const Walk& walk;
-    uint32_t q_turn;
+    uint32_t q_step;
     Place site;
     Range clear;
     OnlineSoftmax softmax;
     Fragment<kDim> out;
   };
 
-  __device__ __forceinline__ void attend(const Work& work, const Walk& walk, uint32_t q_turn) {
+  __device__ __forceinline__ void attend(const Work& work, const Walk& walk, uint32_t q_step) {
     const Place first = walk.site(work.sequence, work.head, 16 * warp_);
     Progress at{walk,
-                q_turn,
+                q_step,
                 first,
                 clear_keys(p_.band, first.sequence, first.row),
-                OnlineSoftmax(score_unit<kVariant>(p_)),
+                OnlineSoftmax(score_unit<kFeatures>(p_)),
                 {}};
     Range tiles = walk.steps;
     bool halves = false;
@@ -294,7 +293,7 @@ class ForwardSm90 {
       shared_.bias[warp_].start(p_, at.site, tiles.begin * kKeys);
       halves = kHalves && cuda::uniform(work.sequence.k_length) <= tiles.end * kKeys - kKeys / 2;
     } else {
-      release_previous(q_turn);
+      release_previous(q_step);
     }
     if (halves) --tiles.end;
     if constexpr (!kOverlaps) {
@@ -309,8 +308,8 @@ class ForwardSm90 {
     at.softmax.finish(p_, at.site, at.out);
     const Sequence& sequence = first.sequence;
     const cuda::SequenceSpan span{sequence.batch, first.head, sequence.q_start, sequence.q_length};
-    cuda::send_rows<T>(params_.out, cuda::locate(params_.out, span, first.row), 0, at.out,
-                       shared_.q[q_turn % kQueryStages], 16 * warp_);
+    cuda::send_rows(params_.out, cuda::locate(params_.out, span, first.row), 0, at.out,
+                    shared_.q[q_step % kQueryStages], 16 * warp_);
   }
 
   // The tile's first kColumns keys.
@@ -318,7 +317,7 @@ class ForwardSm90 {
   __device__ __forceinline__ void take_alone(Progress& at, int tile) {
     Fragment<kColumns> scores;
     const auto keep = score_alone(at, tile, scores);
-    cuda::PackedFragment<kColumns> weights;
+    cuda::PackedFragment<T, kColumns> weights;
     if constexpr (kColumns == kKeys) {
       weights = keep.kept(at.softmax.template weigh<T>(scores, at.out));
     } else {  // weigh() would spill registers
@@ -326,26 +325,33 @@ class ForwardSm90 {
       at.softmax.rescale(at.out);
       weights = keep.template pack_kept<T>(scores);
     }
-    ++turn_;
+    ++step_;
     start_values(at, weights);
     finish_values(at);
   }
 
+  // One step n, with two warpgroups. Each issues when the other has, and K and V go back to the
+  // producer as soon as their product is complete.
+  //
+  //   producer      wait: K free, load K(n + 1)      wait: V free, load V(n)
+  //   warpgroup 0   issue Q.Kt(n), P.V(n - 1)        softmax(n)
+  //   warpgroup 1   softmax(n - 1)                   issue Q.Kt(n), P.V(n - 1)
   __device__ __forceinline__ void take_overlapped(Progress& at, Range tiles) {
     OnlineSoftmax& softmax = at.softmax;
     Fragment<kKeys> scores;
     const auto first_keep = score_alone(at, tiles.begin, scores);
     softmax.exponentiate(scores);
     auto weights = first_keep.template pack_kept<T>(scores);
-    ++turn_;
+    ++step_;
     for_each_key_tile<kKeys>({tiles.begin + 1, tiles.end}, &softmax, &at.out, [&](int tile) {
       at.walk.move(at.site, tile);
-      const Keep<kKeys> keep(p_.dropout, key_, at.site);  // before the turn, which it would prolong
-      shared_.k_ring.wait(turn_);
-      await_turn();
+      const Keep<kKeys> keep(p_.dropout, key_,
+                             at.site);  // ahead of the ping-pong, which it would hold up
+      shared_.k_ring.wait(step_);
+      wait_to_issue();
       start_scores(at, scores);
       start_values(at, weights);
-      pass_turn();
+      let_next_issue();
       cuda::finish_products<1>(scores);
       mask(at, tile, scores);
       if constexpr (kWaitsEarly) {
@@ -355,12 +361,12 @@ class ForwardSm90 {
         softmax.exponentiate(scores);
         cuda::pin(scores.x);
         // This returns at once. Its loop keeps ptxas from moving the wait for P.V above here.
-        shared_.v_ring.wait(turn_ - 1);
+        shared_.v_ring.wait(step_ - 1);
         finish_values(at);
         softmax.rescale(at.out);
         weights = keep.template pack_kept<T>(scores);
       }
-      ++turn_;
+      ++step_;
     });
     start_values(at, weights);
     finish_values(at);
@@ -370,64 +376,64 @@ class ForwardSm90 {
   __device__ __forceinline__ Keep<kColumns> score_alone(Progress& at, int tile,
                                                         Fragment<kColumns>& scores) {
     at.walk.move(at.site, tile);
-    shared_.k_ring.wait(turn_);
+    shared_.k_ring.wait(step_);
     start_scores(at, scores);
     const Keep<kColumns> keep(p_.dropout, key_, at.site);
     cuda::finish_products<0>(scores);
-    if (tile == at.walk.steps.begin) release_previous(at.q_turn);
+    if (tile == at.walk.steps.begin) release_previous(at.q_step);
     mask(at, tile, scores);
     return keep;
   }
 
   template <int kColumns>
   __device__ __forceinline__ void start_scores(const Progress& at, Fragment<kColumns>& scores) {
-    cuda::start_product<T>(scores,
-                           cuda::along_rows(shared_.q[at.q_turn % kQueryStages], 64 * group()),
-                           cuda::along_rows(shared_.k[shared_.k_ring.stage(turn_)]));
+    cuda::start_product(scores, cuda::along_rows(shared_.q[at.q_step % kQueryStages], 64 * group()),
+                        cuda::along_rows(shared_.k[shared_.k_ring.stage(step_)]));
   }
   template <int kColumns>
   __device__ __forceinline__ void mask(const Progress& at, int tile, Fragment<kColumns>& scores) {
     auto& bias = shared_.bias[warp_];
-    shared_.k_ring.release(turn_);
-    mask_scores<T, kVariant, false>(p_, at.site, at.clear, scores, [](int, float) {}, bias);
+    shared_.k_ring.release(step_);
+    mask_scores<T, kFeatures, false>(p_, at.site, at.clear, scores, [](int, float) {}, bias);
     if (tile + 1 < at.walk.steps.end) bias.start(p_, at.site, (tile + 1) * kKeys);
   }
   template <int kColumns>
   __device__ __forceinline__ void start_values(Progress& at,
-                                               cuda::PackedFragment<kColumns>& weights) {
-    shared_.v_ring.wait(turn_ - 1);
-    cuda::start_accumulate<T>(at.out, weights,
-                              cuda::down_rows(shared_.v[shared_.v_ring.stage(turn_ - 1)]));
+                                               cuda::PackedFragment<T, kColumns>& weights) {
+    shared_.v_ring.wait(step_ - 1);
+    cuda::start_accumulate(at.out, weights,
+                           cuda::down_rows(shared_.v[shared_.v_ring.stage(step_ - 1)]));
   }
   __device__ __forceinline__ void finish_values(Progress& at) {
     cuda::finish_products<0>(at.out);
-    shared_.v_ring.release(turn_ - 1);
+    shared_.v_ring.release(step_ - 1);
   }
 
   // A warpgroup whose queries all lie past the length only keeps the others going.
   __device__ __forceinline__ void stand_by(Range tiles) {
 #pragma unroll 1
-    for (int tile = tiles.begin; tile < tiles.end; ++tile, ++turn_) {
-      shared_.k_ring.wait(turn_);
-      shared_.k_ring.release(turn_);
+    for (int tile = tiles.begin; tile < tiles.end; ++tile, ++step_) {
+      shared_.k_ring.wait(step_);
+      shared_.k_ring.release(step_);
       if (tile > tiles.begin) {
-        await_turn();
-        pass_turn();
+        wait_to_issue();
+        let_next_issue();
       }
-      shared_.v_ring.wait(turn_);
-      shared_.v_ring.release(turn_);
+      shared_.v_ring.wait(step_);
+      shared_.v_ring.release(step_);
     }
   }
 
-  // Warpgroups issue their products in rotation, so one's softmax runs under another's products.
-  __device__ __forceinline__ void await_turn() const {
-    if constexpr (kRotates) cuda::named_barrier_sync(1 + group(), 2 * cuda::kWarpgroupThreads);
+  // Ping-pong: the warpgroups issue their products in rotation, so that one's softmax runs under
+  // another's products.
+  static __device__ __forceinline__ cuda::NamedBarrier may_issue(int group) {
+    return {1 + group, 2 * cuda::kWarpgroupThreads};
   }
-  __device__ __forceinline__ void pass_turn() const {
-    if constexpr (kRotates) {
-      cuda::named_barrier_arrive(group() == kGroups - 1 ? 1 : 2 + group(),
-                                 2 * cuda::kWarpgroupThreads);
-    }
+  __device__ __forceinline__ void wait_to_issue() const {
+    if constexpr (kPingPongs) may_issue(group()).sync();
+  }
+  __device__ __forceinline__ void let_next_issue() const {
+    if constexpr (kPingPongs) may_issue(group() == kGroups - 1 ? 0 : group() + 1).arrive();
   }
   [[nodiscard]] __device__ __forceinline__ int group() const { return warp_ >> 2; }
 
@@ -436,7 +442,7 @@ class ForwardSm90 {
   Shared& shared_;
   int warp_;
   PhiloxKey key_;
-  uint32_t turn_ = 0;  // key tiles so far
+  uint32_t step_ = 0;  // key tiles so far
 };
 
 }  // namespace fastattn::attention

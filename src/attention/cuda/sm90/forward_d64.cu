@@ -4,7 +4,7 @@
 namespace fastattn::attention {
 
 template struct Sm90Forward<ForwardSm90Short64>;
-template struct Sm90Forward<ForwardSm90Twin64>;
+template struct Sm90Forward<ForwardSm90Medium64>;
 template struct Sm90Forward<ForwardSm90Long64>;
 template struct Sm90Forward<ForwardSm90Bias64>;
 template struct Sm90Forward<ForwardSm90Full64>;

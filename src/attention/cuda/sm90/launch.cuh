@@ -10,9 +10,9 @@
 
 namespace fastattn::attention {
 
-template <class T, class Shape, Variant kVariant>
-using BackwardSm90 = std::conditional_t<Shape::kDim <= 128, NarrowBackwardSm90<T, Shape, kVariant>,
-                                        WideBackwardSm90<T, Shape, kVariant>>;
+template <class T, class Shape, Features kFeatures>
+using BackwardSm90 = std::conditional_t<Shape::kDim <= 128, NarrowBackwardSm90<T, Shape, kFeatures>,
+                                        WideBackwardSm90<T, Shape, kFeatures>>;
 
 inline cuda::SequenceMap map_rows(const ForwardProblem& problem, const Rows& rows, int tokens,
                                   int tile) {
@@ -64,8 +64,7 @@ void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
                                  owned.tiles.schedule,
                                  masked_table(p, owned, launch)};
   const bool prepared = prepare_forward(p, {owned.tiles}, launch);
-  launch_variant<ForwardSm90, Shape, cuda::kHopperSharedBytes>(params, blocks, prepared,
-                                                               launch.stream);
+  launch_instance<ForwardSm90, Shape, kHopperSharedBytes>(params, blocks, prepared, launch.stream);
 }
 
 // Whether the kernel needs no pass for its statistics. No sums then need zeroing, and no other
@@ -86,10 +85,10 @@ uint64_t Sm90Backward<Shape>::workspace_size(const BackwardProblem& problem) {
 template <class Shape>
 void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  const int keys = suits_whole_sequences<Shape>(p) ? p.keys.max_length : Shape::kKeys;
+  const int keys = suits_per_sequence<Shape>(p) ? p.keys.max_length : Shape::kKeys;
   BackwardScratch scratch = make_backward_scratch(p, keys, Shape::kDim, true, cutter);
   Schedule& schedule = scratch.keys.tiles.schedule;
-  // A persistent block could wait for the turn of one that has no room to start.
+  // A persistent block could wait at a semaphore for one that has no room to start.
   const int32_t blocks = p.deterministic
                              ? schedule.tickets
                              : persistent_blocks<Shape, Shape::kStages != 1>(p, schedule, launch);
@@ -116,8 +115,7 @@ void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch)
   } else {
     begin_backward(p, scratch, launch);
   }
-  launch_variant<BackwardSm90, Shape, cuda::kHopperSharedBytes>(params, blocks, true,
-                                                                launch.stream);
+  launch_instance<BackwardSm90, Shape, kHopperSharedBytes>(params, blocks, true, launch.stream);
   end_backward(p, scratch, launch);
 }
 

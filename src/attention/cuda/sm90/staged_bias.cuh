@@ -10,7 +10,7 @@
 
 namespace fastattn::attention {
 
-template <bool kTransposed, int kColumns>
+template <cuda::Float16Bit T, bool kTransposed, int kColumns>
 class StagedBias {
  public:
   static constexpr bool kExists = true;
@@ -51,7 +51,6 @@ class StagedBias {
   }
 
   // scores = factor * scores + bias
-  template <class T>
   __device__ __forceinline__ void add(Fragment<kColumns>& scores, float factor) const {
     cuda::wait_for_own_copies();
     __syncwarp();
@@ -62,7 +61,7 @@ class StagedBias {
                                                                                       column);
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        const float2 bias = cuda::unpack_pair<T>(with_infinities<T>(block.x[j]));
+        const float2 bias = cuda::unpack_pair<T>(with_infinities(block.x[j]));
         float* pair = &scores.x[column / 2 + 2 * j];
         pair[0] = fmaf(pair[0], factor, bias.x);
         pair[1] = fmaf(pair[1], factor, bias.y);
@@ -73,7 +72,6 @@ class StagedBias {
  private:
   // Replaces the values that hide their keys by -inf. In fp16 there is no other. In bf16 they are
   // those with an excess over the last that does not hide, and their product with that overflows.
-  template <class T>
   static __device__ __forceinline__ uint32_t with_infinities(uint32_t pair) {
     if constexpr (std::is_same_v<T, cuda::Half>) return pair;
     using Pair = cuda::Pair<cuda::Bfloat>;
@@ -85,12 +83,13 @@ class StagedBias {
     return *reinterpret_cast<const uint32_t*>(&result);
   }
 
-  using Tile = std::conditional_t<kTransposed, cuda::Tile<kColumns, 16>, cuda::Tile<16, kColumns>>;
+  using Tile =
+      std::conditional_t<kTransposed, cuda::Tile<T, kColumns, 16>, cuda::Tile<T, 16, kColumns>>;
   Tile tile_;  // queries by keys
 };
 
-template <Variant kVariant, bool kTransposed, int kColumns>
+template <class T, Features kFeatures, bool kTransposed, int kColumns>
 using BiasStage =
-    std::conditional_t<may_add_bias(kVariant), StagedBias<kTransposed, kColumns>, NoStagedBias>;
+    std::conditional_t<scales_early(kFeatures), StagedBias<T, kTransposed, kColumns>, NoStagedBias>;
 
 }  // namespace fastattn::attention

@@ -1,5 +1,5 @@
-// How a warpgroup's turns at dQ end in a deterministic call. A release stalls its warp for a trip
-// to L2, so where the block has warps to spare, one of those makes it for the warpgroup.
+// How a warpgroup releases dQ's semaphores in a deterministic call. A release stalls its warp for a
+// trip to L2, so where the block has warps to spare, one of those makes it for the warpgroup.
 #pragma once
 
 #include "cuda/ptx/barrier.cuh"
@@ -10,7 +10,7 @@ namespace fastattn::attention {
 
 // In shared memory. The warpgroup's four warps call end() equally often.
 template <bool kAssisted>
-class Handover {
+class HeldSemaphores {
  public:
   // By one thread.
   __device__ __forceinline__ void initialize() {
@@ -18,12 +18,12 @@ class Handover {
     for (int warp = 0; warp < 4; ++warp) held_[warp] = nullptr, rounds_[warp] = 0;
   }
 
-  // The warp has taken the turn of this counter.
-  __device__ __forceinline__ void hold(int warp, int32_t* counter) {
-    if (cuda::lane_index() == 0) held_[warp] = counter;
+  // The warp has acquired this one.
+  __device__ __forceinline__ void hold(int warp, int32_t* semaphore) {
+    if (cuda::lane_index() == 0) held_[warp] = semaphore;
   }
 
-  // Ends the turn that the warp holds, if any, once its additions are complete. The block's last
+  // Releases the one that the warp holds, if any, once its additions are complete. The block's last
   // call says so.
   __device__ __forceinline__ void end(int warp, bool last = false) {
     if (cuda::lane_index() == 0) {
@@ -45,20 +45,20 @@ class Handover {
   __device__ __forceinline__ void assist() {
     for (uint32_t round = 0;; ++round) {
       ring_.wait(round);
-      int32_t* counter = cuda::lane_index() < 4 ? ended_[cuda::lane_index()] : nullptr;
+      int32_t* semaphore = cuda::lane_index() < 4 ? ended_[cuda::lane_index()] : nullptr;
       const bool last = last_;
       __syncwarp();
       ring_.release(round);
-      release(counter);
+      release(semaphore);
       if (last) return;
     }
   }
 
  private:
-  static __device__ __forceinline__ void release(int32_t* counter) {
-    if (counter == nullptr) return;
+  static __device__ __forceinline__ void release(int32_t* semaphore) {
+    if (semaphore == nullptr) return;
     cuda::fence_global_async_proxy();
-    cuda::release_semaphore(counter);
+    cuda::release_semaphore(semaphore);
   }
 
   cuda::Ring<1> ring_;
