@@ -6,7 +6,8 @@
  *   s = softcap * tanh(s / softcap)                      if softcap > 0
  *   s += bias[b, h, i, j] - alibi[h] * |i + d - j|
  *   visible: key_mask[b, j] != 0,  mask[b, h, i, j] != 0,  bias > -1e30,  causal: j <= i + d,
- *            window: i + d - window_left <= j <= i + d + window_right
+ *            window: i + d - window_left <= j <= i + d + window_right,
+ *            block_mask[b, h, i / block_size_q, j / block_size_k] != 0
  *   lse = log(exp(sinks[h]) + sum of exp(s) over the visible j);   P = exp(s - lse)
  *   out = (P * M / (1 - dropout_p)) . V                  M is the dropout mask
  *
@@ -92,6 +93,14 @@ typedef struct fastattn_attention_forward_args {
 
   void* workspace; /* optional: see core.h */
   uint64_t workspace_bytes;
+
+  /* Optional: BOOL or UINT8 [B, H, ceil(Sq / block_size_q), ceil(Sk / block_size_k)], non-zero for
+   * a visible block; B and H may be 1. For a ragged batch the blocks count within a sequence, and
+   * one that is longer than they cover is a fault. A block of keys that it hides from all the
+   * queries of its key head may hold anything, even NaN. */
+  fastattn_tensor block_mask;
+  int64_t block_size_q; /* 0: 128. Any positive size works, and multiples of 64 are fast. */
+  int64_t block_size_k;
 } fastattn_attention_forward_args;
 
 FASTATTN_API fastattn_status fastattn_attention_forward(

@@ -105,6 +105,34 @@ ScoreTensor check_scores(const Operand& tensor, const char* query_name, const ch
   return scores_of(tensor);
 }
 
+int32_t check_block_size(int64_t size, const char* name) {
+  if (size < 0) refuse(name, " is ", size, ", but must be positive, or 0 for 128");
+  return size == 0 ? 128 : static_cast<int32_t>(std::min(size, kMaxTokens));
+}
+
+BlockMask check_block_mask(const Operand& mask, const Args& args, ForwardProblem& problem) {
+  const int32_t queries = check_block_size(args.block_size_q, "block_size_q");
+  const int32_t keys = check_block_size(args.block_size_k, "block_size_k");
+  if (!mask) return {};
+  constexpr const char* kAxes = "[B, H, ceil(Sq / block_size_q), ceil(Sk / block_size_k)]";
+  mask.require_dtype({FASTATTN_DTYPE_BOOL, FASTATTN_DTYPE_UINT8});
+  mask.require_rank(4, kAxes);
+  const auto blocks = [&](SequenceAxis& axis, int index, int32_t size, const char* name) {
+    if (!axis.ragged) return int64_t{ceil_div(axis.extent, size)};
+    if (mask.extent(index) < ceil_div(axis.max_length, size)) {
+      axis.max_length = static_cast<int32_t>(mask.extent(index)) * size;
+      axis.max_length_name = name;
+    }
+    return mask.extent(index);
+  };
+  mask.require_shape(
+      {mask.extent(0) == 1 ? 1 : problem.batch, mask.extent(1) == 1 ? 1 : problem.heads,
+       blocks(problem.queries, 2, queries, "the queries that block_mask covers"),
+       blocks(problem.keys, 3, keys, "the keys that block_mask covers")},
+      kAxes);
+  return {scores_of(mask), queries, keys};
+}
+
 Rows check_alibi(const Operand& alibi, const ForwardProblem& problem) {
   if (!alibi) return {};
   alibi.require_dtype({FASTATTN_DTYPE_FLOAT32});
@@ -128,6 +156,7 @@ void check_options(const Args& args, Operands& operands, ForwardProblem& problem
   problem.bias = check_scores(bias, "the query extent of bias", "the key extent of bias", problem);
   mask.require_dtype({FASTATTN_DTYPE_BOOL, FASTATTN_DTYPE_UINT8});
   problem.mask = check_scores(mask, "the query extent of mask", "the key extent of mask", problem);
+  problem.block_mask = check_block_mask(optional("block_mask", args.block_mask), args, problem);
   problem.alibi = check_alibi(optional("alibi", args.alibi), problem);
   const Operand sinks = optional("sinks", args.sinks);
   sinks.require_dtype({FASTATTN_DTYPE_FLOAT32});

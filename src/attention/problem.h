@@ -41,6 +41,30 @@ struct Band {
   }
 };
 
+// A byte for each block of scores, non-zero if it is visible. Positions are within the sequence.
+struct BlockMask {
+  ScoreTensor blocks;
+  int32_t queries, keys;  // in a block
+
+  [[nodiscard]] FASTATTN_PORTABLE bool exists() const { return blocks.data != nullptr; }
+  [[nodiscard]] FASTATTN_PORTABLE bool at(int batch, int head, int row, int column) const {
+    return static_cast<const uint8_t*>(blocks.data)[blocks.offset(batch, head, row, column)] != 0;
+  }
+  [[nodiscard]] FASTATTN_PORTABLE bool shows(int batch, int head, int query, int key) const {
+    return at(batch, head, query / queries, key / keys);
+  }
+  // Whether any of these scores is visible. The ranges are not empty, and lie within the lengths.
+  [[nodiscard]] FASTATTN_PORTABLE bool meets(int batch, int head, Range some_queries,
+                                             Range some_keys) const {
+    for (int row = some_queries.begin / queries; row <= (some_queries.end - 1) / queries; ++row) {
+      for (int column = some_keys.begin / keys; column <= (some_keys.end - 1) / keys; ++column) {
+        if (at(batch, head, row, column)) return true;
+      }
+    }
+    return false;
+  }
+};
+
 inline constexpr int kMaxHeadDim = 256;
 inline constexpr float kHiddenBias = -1e30F;  // a bias at or below this hides its key
 
@@ -55,7 +79,8 @@ enum Feature : uint16_t {
   kSoftcap = 1 << 4,
   kKeyMask = 1 << 5,
   kMask = 1 << 6,
-  kOddScale = 1 << 7,  // one that cannot wait for the exponential
+  kBlockMask = 1 << 7,
+  kOddScale = 1 << 8,  // one that cannot wait for the exponential
 };
 inline constexpr Features kPlain = 0, kAllFeatures = 2 * kOddScale - 1;
 
@@ -74,6 +99,7 @@ struct ForwardProblem {
   Rows key_mask;  // bytes, optional
   ScoreTensor bias;
   ScoreTensor mask;            // bytes, optional
+  BlockMask block_mask;        // optional
   Rows alibi;                  // float by batch and head, optional
   Strided<const float> sinks;  // optional
   float scale, softcap;
@@ -114,6 +140,8 @@ struct ForwardProblem {
         return key_mask.data != nullptr;
       case kMask:
         return mask.data != nullptr;
+      case kBlockMask:
+        return block_mask.exists();
       case kOddScale:
         return (scale <= 0 || scale > 1e38F) && bias.data == nullptr;
     }

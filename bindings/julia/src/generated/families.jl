@@ -104,6 +104,20 @@ Base.@kwdef struct ForwardArgs
     rng::FastAttn.Rng = FastAttn.Rng()
     # optional: see core.h
     workspace::Tensor = nothing
+    # Optional: BOOL or UINT8 [B, H, ceil(Sq / block_size_q), ceil(Sk / block_size_k)],
+    # non-zero for a visible block; B and H may be 1. For a ragged batch the blocks
+    # count within a sequence, and one that is longer than they cover is a fault. A
+    # block of keys that it hides from all the queries of its key head may hold
+    # anything, even NaN.
+    block_mask::Tensor = nothing
+    # 0: 128. Any positive size works, and multiples of 64 are fast.
+    block_size_q::Int64 = 0
+    # Optional: BOOL or UINT8 [B, H, ceil(Sq / block_size_q), ceil(Sk / block_size_k)],
+    # non-zero for a visible block; B and H may be 1. For a ragged batch the blocks
+    # count within a sequence, and one that is longer than they cover is a fault. A
+    # block of keys that it hides from all the queries of its key head may hold
+    # anything, even NaN.
+    block_size_k::Int64 = 0
 end
 
 lower(call::Call, args::ForwardArgs) =
@@ -134,6 +148,9 @@ lower(call::Call, args::ForwardArgs) =
         rng = lower(call, args.rng),
         workspace = lower_memory(call, :workspace, args.workspace),
         workspace_bytes = byte_count(args.workspace),
+        block_mask = lower_tensor(call, :block_mask, args.block_mask),
+        block_size_q = args.block_size_q,
+        block_size_k = args.block_size_k,
     )
 
 "`fastattn_attention_backward_args`, made from keywords."

@@ -105,7 +105,7 @@ Base.@kwdef struct fastattn_attention_desc
 end
 
 Base.@kwdef struct fastattn_attention_forward_args
-    struct_size::UInt64 = 1912
+    struct_size::UInt64 = 2056
     q::fastattn_tensor = fastattn_tensor()
     k::fastattn_tensor = fastattn_tensor()
     v::fastattn_tensor = fastattn_tensor()
@@ -132,6 +132,9 @@ Base.@kwdef struct fastattn_attention_forward_args
     rng::fastattn_rng = fastattn_rng()
     workspace::Ptr{Cvoid} = C_NULL
     workspace_bytes::UInt64 = 0
+    block_mask::fastattn_tensor = fastattn_tensor()
+    block_size_q::Int64 = 0
+    block_size_k::Int64 = 0
 end
 
 Base.@kwdef struct fastattn_attention_backward_args

@@ -245,6 +245,9 @@ class AttentionForwardArgs(ctypes.Structure):
         ("rng", Rng),
         ("workspace", ctypes.c_void_p),
         ("workspace_bytes", ctypes.c_uint64),
+        ("block_mask", Tensor),
+        ("block_size_q", ctypes.c_int64),
+        ("block_size_k", ctypes.c_int64),
     )
 
 
@@ -277,6 +280,9 @@ _ATTENTION_FORWARD_ARGS = struct.Struct(
     "32s"  # rng
     "Q"  # workspace
     "Q"  # workspace_bytes
+    "128s"  # block_mask
+    "q"  # block_size_q
+    "q"  # block_size_k
 )
 
 
@@ -308,9 +314,12 @@ def pack_attention_forward_args(
     rng: bytes = b"",
     workspace: int = 0,
     workspace_bytes: int = 0,
+    block_mask: bytes = b"",
+    block_size_q: int = 0,
+    block_size_k: int = 0,
 ) -> AttentionForwardArgs:
     packed = _ATTENTION_FORWARD_ARGS.pack(
-        1912,
+        2056,
         q,
         k,
         v,
@@ -337,6 +346,9 @@ def pack_attention_forward_args(
         rng,
         workspace,
         workspace_bytes,
+        block_mask,
+        block_size_q,
+        block_size_k,
     )
     return AttentionForwardArgs.from_buffer_copy(packed)
 

@@ -148,8 +148,11 @@ pub struct fastattn_attention_forward_args {
     pub rng: fastattn_rng,
     pub workspace: *mut c_void,
     pub workspace_bytes: u64,
+    pub block_mask: fastattn_tensor,
+    pub block_size_q: i64,
+    pub block_size_k: i64,
 }
-zero_default!(fastattn_attention_forward_args, 1912, struct_size);
+zero_default!(fastattn_attention_forward_args, 2056, struct_size);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]

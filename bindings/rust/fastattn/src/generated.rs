@@ -180,6 +180,20 @@ pub mod attention {
         pub rng: Rng<'a>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
+        /// Optional: BOOL or UINT8 [B, H, ceil(Sq / block_size_q), ceil(Sk /
+        /// block_size_k)], non-zero for a visible block; B and H may be 1. For a ragged
+        /// batch the blocks count within a sequence, and one that is longer than they cover
+        /// is a fault. A block of keys that it hides from all the queries of its key head
+        /// may hold anything, even NaN.
+        pub block_mask: Tensor<'a>,
+        /// 0: 128. Any positive size works, and multiples of 64 are fast.
+        pub block_size_q: i64,
+        /// Optional: BOOL or UINT8 [B, H, ceil(Sq / block_size_q), ceil(Sk /
+        /// block_size_k)], non-zero for a visible block; B and H may be 1. For a ragged
+        /// batch the blocks count within a sequence, and one that is longer than they cover
+        /// is a fault. A block of keys that it hides from all the queries of its key head
+        /// may hold anything, even NaN.
+        pub block_size_k: i64,
     }
 
     impl Lower for ForwardArgs<'_> {
@@ -217,6 +231,9 @@ pub mod attention {
             raw.rng = self.rng.lower(call)?;
             (raw.workspace, raw.workspace_bytes) =
                 call.memory("workspace", self.workspace)?;
+            raw.block_mask = call.tensor("block_mask", self.block_mask)?;
+            raw.block_size_q = self.block_size_q;
+            raw.block_size_k = self.block_size_k;
             Ok(raw)
         }
     }

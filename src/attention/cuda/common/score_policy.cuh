@@ -58,6 +58,27 @@ __device__ __forceinline__ float with_infinity(float bias) {
   return __fmaf_rd(__saturatef(kLastVisible - bias), std::numeric_limits<float>::lowest(), bias);
 }
 
+struct ScorePlace {
+  int head, query, key;
+};
+
+template <int kCount, class Places>
+__device__ __forceinline__ void hide_blocks(const BlockMask& mask, const Places& places,
+                                            Visibility& visible) {
+  uint32_t first = visible.rows[0], second = visible.rows[1];
+#pragma unroll 1
+  for (int i = 0; i < kCount; ++i) {
+    const ScorePlace at = places.at(i);
+    const uint32_t bit = Visibility::bit(i);
+    if (((half_of(i) == 0 ? first : second) & bit) == 0 ||
+        mask.shows(places.batch(), at.head, at.query, at.key))
+      continue;
+    first &= half_of(i) == 0 ? ~bit : ~0U;
+    second &= half_of(i) == 0 ? ~0U : ~bit;
+  }
+  visible = {{first, second}};
+}
+
 // Stands in for a StagedBias.
 struct NoStagedBias {
   static constexpr bool kExists = false;
@@ -84,7 +105,7 @@ __device__ __forceinline__ void apply_options(const ForwardProblem& p, const Pla
     const bool is_staged = Staged::kExists && has(kChunkedBias);
     const bool reads_bias = (kFeatures & kOtherBias) != 0 && p.bias.data != nullptr && !is_staged;
     bool hides = crosses_band;
-    hides |= has(kKeyMask) || has(kMask);
+    hides |= has(kKeyMask) || has(kMask) || has(kBlockMask);
     Visibility visible{};
     if (hides || reads_bias) visible = places.in_band(p.band);
     if (has(kKeyMask)) places.hide_keys(p.key_mask, visible);
@@ -93,6 +114,7 @@ __device__ __forceinline__ void apply_options(const ForwardProblem& p, const Pla
         if (value == 0) visible.clear(i);
       });
     }
+    if (has(kBlockMask)) hide_blocks<kColumns / 2>(p.block_mask, places, visible);
 
     float factor = p.scale;
     if (has(kSoftcap)) {
@@ -120,17 +142,13 @@ __device__ __forceinline__ void apply_options(const ForwardProblem& p, const Pla
     if (has(kAlibi)) {
 #pragma unroll
       for (int i = 0; i < kColumns / 2; ++i) {
-        const float slope = *p.alibi.row<float>(places.batch(), 0, places.head(i));
+        const float slope = *p.alibi.row<float>(places.batch(), 0, places.at(i).head);
         scores.x[i] = fmaf(-slope, places.distance(p.band, i), scores.x[i]);
       }
     }
     if (hides) visible.hide(scores);
   }
 }
-
-struct ScorePlace {
-  int head, query, key;
-};
 
 // kCount scores of a sequence, of which element i lies at locate(i).
 template <int kCount, class Locate>
@@ -139,7 +157,7 @@ struct ScatteredPlaces {
   const Locate& locate;
 
   [[nodiscard]] __device__ __forceinline__ int batch() const { return sequence.batch; }
-  [[nodiscard]] __device__ __forceinline__ int head(int i) const { return locate(i).head; }
+  [[nodiscard]] __device__ __forceinline__ ScorePlace at(int i) const { return locate(i); }
   // From the diagonal.
   [[nodiscard]] __device__ __forceinline__ float distance(const Band& band, int i) const {
     return static_cast<float>(abs(locate(i).query + band.shift(sequence) - locate(i).key));

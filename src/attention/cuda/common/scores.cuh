@@ -124,7 +124,11 @@ struct TilePlaces {
   const Site& site;
 
   [[nodiscard]] __device__ __forceinline__ int batch() const { return site.sequence.batch; }
-  [[nodiscard]] __device__ __forceinline__ int head(int /*i*/) const { return site.head; }
+  [[nodiscard]] __device__ __forceinline__ ScorePlace at(int i) const {
+    const int row = site.row + lane_row() + 8 * half_of(i),
+              column = site.column + lane_column() + column_of(i);
+    return {site.head, kTransposed ? column : row, kTransposed ? row : column};
+  }
   [[nodiscard]] __device__ __forceinline__ float distance(const Band& band, int i) const {
     const int shift = band.shift(site.sequence);
     const auto first = static_cast<float>(site.row + lane_row() - site.column - lane_column() +
