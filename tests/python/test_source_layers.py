@@ -12,7 +12,7 @@ BASE = {"core", "cpu", "cuda", "shared"}
 ALLOWED = {
     "core": set(),
     "cpu": {"core"},
-    "cuda": {"core"},
+    "cuda": {"core", "cpu"},  # a copy between host and device packs on the host
     "shared": {"core", "cuda"},
     "attention/sparse": BASE | {"blocksparse"},
     "rwkv": BASE | {"recurrence"},
