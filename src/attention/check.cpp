@@ -150,13 +150,21 @@ void check_options(const Args& args, Operands& operands, ForwardProblem& problem
   const auto optional = [&](const char* name, const fastattn_tensor& tensor) {
     return operands.add_optional(name, tensor, Access::kRead);
   };
-  problem.key_mask = check_key_mask(optional("key_mask", args.key_mask), problem);
+  const Operand key_mask = optional("key_mask", args.key_mask);
+  problem.key_mask = check_key_mask(key_mask, problem);
   const Operand bias = optional("bias", args.bias), mask = optional("mask", args.mask);
   bias.require_dtype({problem.dtype, FASTATTN_DTYPE_FLOAT32});
   problem.bias = check_scores(bias, "the query extent of bias", "the key extent of bias", problem);
   mask.require_dtype({FASTATTN_DTYPE_BOOL, FASTATTN_DTYPE_UINT8});
   problem.mask = check_scores(mask, "the query extent of mask", "the key extent of mask", problem);
-  problem.block_mask = check_block_mask(optional("block_mask", args.block_mask), args, problem);
+  const Operand block_mask = optional("block_mask", args.block_mask);
+  problem.block_mask = check_block_mask(block_mask, args, problem);
+  const auto varies = [](const Operand& tensor, int axis) {
+    return tensor && tensor.extent(axis) > 1;
+  };
+  problem.mask_axes = {varies(key_mask, 0) || varies(mask, 0) || varies(bias, 0), varies(mask, 1),
+                       varies(mask, 2) || varies(bias, 2)};
+  problem.block_axes = {varies(block_mask, 0), varies(block_mask, 1), varies(block_mask, 2)};
   problem.alibi = check_alibi(optional("alibi", args.alibi), problem);
   const Operand sinks = optional("sinks", args.sinks);
   sinks.require_dtype({FASTATTN_DTYPE_FLOAT32});
@@ -238,6 +246,7 @@ void check_dbias(const Operand& dbias, const Operand& bias, BackwardProblem& pro
   dbias.require_shape_of(bias);
   problem.dbias = scores_of(dbias);
   problem.dbias_shape[0] = static_cast<int32_t>(dbias.extent(0));
+  problem.dbias_sequences = dbias.extent(0) == 1 ? problem.batch : 1;
   problem.dbias_shape[1] = static_cast<int32_t>(dbias.extent(1));
   problem.dbias_shape[2] = limited(dbias.extent(2), kMaxTokens, "dbias", "queries");
   problem.dbias_shape[3] = limited(dbias.extent(3), kMaxTokens, "dbias", "keys");

@@ -81,13 +81,24 @@ enum Feature : uint16_t {
   kMask = 1 << 6,
   kBlockMask = 1 << 7,
   kOddScale = 1 << 8,  // one that cannot wait for the exponential
+
+  // These are ways of a kernel, and no options of a call.
+  kMapped = 1 << 9,         // it takes the masks from a TileMap
+  kBiasGradient = 1 << 10,  // backward gives dbias from its own dS
 };
 inline constexpr Features kPlain = 0, kAllFeatures = 2 * kOddScale - 1;
+inline constexpr Features kBiases = kChunkedBias | kOtherBias,
+                          kMasks = kKeyMask | kMask | kBlockMask;
 
 // Whether a kernel with these features applies the scale before the exponential.
 FASTATTN_PORTABLE constexpr bool scales_early(Features features) {
-  return (features & ~Features{kDropout}) != 0;
+  return (features & ~Features{kDropout | kMapped}) != 0;
 }
+
+// The axes along which some masks may vary, by their extents alone.
+struct MaskAxes {
+  bool batch, head, query;
+};
 
 struct ForwardProblem {
   fastattn_dtype dtype;
@@ -115,6 +126,8 @@ struct ForwardProblem {
   int32_t least_queries;  // shorter sequences are left to another kernel
 
   int32_t multiprocessors;  // of the GPU
+  MaskAxes mask_axes;       // of key_mask, mask and bias, but for the heads of the last
+  MaskAxes block_axes;      // of block_mask
 
   // The keys that any query of the sequence sees.
   [[nodiscard]] FASTATTN_PORTABLE Range seen_keys(const Sequence& sequence) const {
@@ -160,7 +173,7 @@ struct ForwardProblem {
 // it.
 template <Features kFeatures>
 FASTATTN_PORTABLE bool uses(const ForwardProblem& p, Feature feature) {
-  return kFeatures == feature || ((kFeatures & feature) != 0 && p.has(feature));
+  return (kFeatures & kAllFeatures) == feature || ((kFeatures & feature) != 0 && p.has(feature));
 }
 
 struct BackwardProblem : ForwardProblem {
@@ -168,6 +181,7 @@ struct BackwardProblem : ForwardProblem {
   Rows dlse = {};               // float, optional
   ScoreTensor dbias = {};       // optional
   int32_t dbias_shape[4] = {};  // [B, H, Sq, Sk]; an extent of 1 is summed over
+  int32_t dbias_sequences = 1;  // that are summed into each entry of its first axis
   Strided<float> dsinks = {};   // optional
   bool deterministic = false;
 };

@@ -5,28 +5,44 @@
 #include <bit>
 #include <optional>
 
+#include "attention/cuda/common/bias_sums.h"
+#include "attention/cuda/common/tile_map.h"
 #include "attention/problem.h"
 
 namespace fastattn::attention {
+
+// The sets of features that kernels are built with.
+inline constexpr Features kMappedSoftcap = kMapped | kSoftcap,
+                          kMappedBias = kMapped | kBiases | kDropout | kBiasGradient,
+                          kMappedFull = kMapped | kAllFeatures;
+template <Features... kFeatures>
+inline constexpr std::array<Features, sizeof...(kFeatures)> kBuilt{kFeatures...};
 
 // A shape also has kDim, to which smaller heads are padded, and its tile's kQueries and kKeys.
 struct TileShape {
   static constexpr int kStages = 1;    // buffers for K and for V
   static constexpr int kResident = 1;  // blocks on a multiprocessor
-  // The features of each kernel that is built, from the fastest.
-  static constexpr std::array<Features, 3> kInstances{kPlain, kDropout, kAllFeatures};
+  // From the fastest. A shape with few has no registers or shared memory for the others.
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kAllFeatures>;
   static constexpr bool kGathers = false, kTakesSequences = false;
 };
 
-// For shapes whose registers would not hold more features.
-inline constexpr std::array<Features, 2> kLeanInstances{kPlain, kDropout};
+template <class Shape>
+inline constexpr bool kHasMaps = (Shape::kInstances.back() & kMapped) != 0;
 
 // The features of the shape's kernel for this call, if it has one.
-template <class Shape>
-std::optional<Features> instance_for(const ForwardProblem& p) {
-  const Features needed = p.features();
+template <class Shape, class Problem>
+std::optional<Features> instance_for(const Problem& p) {
+  Features needed = p.features();
+  if (kHasMaps<Shape> && has_tile_map(p, {Shape::kQueries, Shape::kKeys}))
+    needed = (needed & ~kMasks) | kMapped;
+  if constexpr (kHasMaps<Shape> && Shape::kDim <= 128 && std::is_same_v<Problem, BackwardProblem>) {
+    if ((needed & ~kMappedBias) == 0 && suits_bias_sink(p)) needed |= kBiasGradient;
+  }
   for (const Features built : Shape::kInstances) {
-    if (std::has_single_bit(built) ? needed == built : (needed & ~built) == 0) return built;
+    const Features options = built & kAllFeatures;
+    if ((needed & ~built) == 0 && (!std::has_single_bit(options) || (needed & options) != 0))
+      return built;
   }
   return std::nullopt;
 }
@@ -34,7 +50,7 @@ std::optional<Features> instance_for(const ForwardProblem& p) {
 // The same tiles, gathered from a block layout.
 template <class Shape>
 struct Gathered : Shape {
-  static constexpr auto kInstances = kLeanInstances;
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout>;
   static constexpr bool kGathers = true, kTakesSequences = false;
 };
 
@@ -42,7 +58,7 @@ struct Gathered : Shape {
 // code for that would cost long sequences a few percent.
 template <class Shape>
 struct PerSequence : Shape {
-  static constexpr auto kInstances = kLeanInstances;
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout>;
   static constexpr bool kTakesSequences = true;
 };
 
@@ -56,7 +72,7 @@ inline constexpr bool kMayWorkAlone =
 template <class Shape>
 bool suits_per_sequence(const ForwardProblem& p) {
   constexpr int64_t kMostStreamed = 32768 / Shape::kDim / Shape::kResident, kMostKeys = 512;
-  return Shape::kTakesSequences && p.band.left == Band::kUnbounded &&
+  return Shape::kTakesSequences && !p.has(kBlockMask) && p.band.left == Band::kUnbounded &&
          p.keys.max_length > Shape::kKeys && p.keys.max_length <= kMostKeys &&
          int64_t{p.queries.max_length} * p.group <= kMostStreamed &&
          int64_t{p.batch} * p.kv_heads >= int64_t{3} * p.multiprocessors * Shape::kResident;
@@ -64,48 +80,57 @@ bool suits_per_sequence(const ForwardProblem& p) {
 
 struct ForwardSm90Short64 : TileShape {
   static constexpr int kDim = 64, kQueries = 64, kKeys = 64, kStages = 2, kResident = 3;
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kMapped, kMappedBias, kMappedFull>;
 };
 struct ForwardSm90Medium64 : TileShape {
   static constexpr int kDim = 64, kQueries = 128, kKeys = 64, kStages = 4, kResident = 2;
-  static constexpr auto kInstances = kLeanInstances;
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kMapped>;
 };
 struct ForwardSm90Long64 : TileShape {
   static constexpr int kDim = 64, kQueries = 192, kKeys = 128, kStages = 4;
-  static constexpr auto kInstances = kLeanInstances;
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kMapped>;
 };
 struct ForwardSm90Bias64 : TileShape {
   static constexpr int kDim = 64, kQueries = 192, kKeys = 128, kStages = 2;
-  static constexpr std::array<Features, 1> kInstances{kChunkedBias};
+  static constexpr auto kInstances = kBuilt<kChunkedBias, kMappedBias>;
 };
 struct ForwardSm90Full64 : TileShape {
   static constexpr int kDim = 64, kQueries = 128, kKeys = 128, kStages = 4;
-  static constexpr std::array<Features, 1> kInstances{kAllFeatures};
+  static constexpr auto kInstances = kBuilt<kMappedFull>;
 };
 struct ForwardSm90Long128 : TileShape {
   static constexpr int kDim = 128, kQueries = 128, kKeys = 128, kStages = 2;
+  static constexpr auto kInstances =
+      kBuilt<kPlain, kDropout, kMapped, kMappedSoftcap, kMappedBias, kMappedFull>;
 };
 struct ForwardSm90Long256 : TileShape {
   static constexpr int kDim = 256, kQueries = 128, kKeys = 64, kStages = 2;
+  static constexpr auto kInstances =
+      kBuilt<kPlain, kDropout, kMapped, kMappedSoftcap, kMappedBias, kMappedFull>;
 };
 
 struct BackwardSm90Short64 : TileShape {
   static constexpr int kDim = 64, kQueries = 64, kKeys = 64, kStages = 2, kResident = 2;
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kMapped, kMappedBias, kMappedFull>;
   static constexpr bool kTakesSequences = true;
 };
 struct BackwardSm90Long64 : TileShape {
   static constexpr int kDim = 64, kQueries = 128, kKeys = 128, kStages = 2;
-  static constexpr auto kInstances = kLeanInstances;
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kMapped>;
 };
 struct BackwardSm90Bias64 : TileShape {
   static constexpr int kDim = 64, kQueries = 128, kKeys = 128;
-  static constexpr std::array<Features, 1> kInstances{kChunkedBias};
+  static constexpr auto kInstances = kBuilt<kChunkedBias, kMappedBias>;
 };
 struct BackwardSm90Long128 : TileShape {
   static constexpr int kDim = 128, kQueries = 64, kKeys = 128;
+  static constexpr auto kInstances =
+      kBuilt<kPlain, kDropout, kMapped, kMappedSoftcap, kMappedBias, kMappedFull>;
 };
 struct BackwardSm90Long256 : TileShape {
   static constexpr int kDim = 256, kQueries = 64, kKeys = 64;
-  static constexpr auto kInstances = kLeanInstances;
+  static constexpr auto kInstances =
+      kBuilt<kPlain, kDropout, kMapped, kMappedSoftcap, kMappedBias, kMappedFull>;
 };
 
 struct ForwardSm80Dim64 : TileShape {

@@ -154,10 +154,22 @@ __device__ __forceinline__ float fast_reciprocal(float x) {
   return y;
 }
 
-// Within 1e-5 relative. The tanh instruction's 5e-4 would show in scores under a cap of 50.
+// tanh(x) / x up to kSmallTanh in size, and tanh(x) from there on, within 3e-6 relative. The tanh
+// instruction's 5e-4 would show in scores under a cap of 50.
+inline constexpr float kSmallTanh = 0.6F;
+
+__device__ __forceinline__ float small_tanh_ratio(float x) {
+  const float square = x * x;
+  return fmaf(fmaf(fmaf(-0.04138725F, square, 0.13086396F), square, -0.33319074F), square, 1);
+}
+
+__device__ __forceinline__ float large_tanh(float x) {
+  return fmaf(-2, fast_reciprocal(1 + fast_exp2(2 * kLog2E * x)), 1);
+}
+
+// For any x, within 1e-5 relative.
 __device__ __forceinline__ float fast_tanh(float x) {
-  const float series = fmaf(x * x, x * (-1.0F / 3), x);
-  const float ratio = fmaf(-2, fast_reciprocal(1 + fast_exp2(2 * kLog2E * x)), 1);
+  const float series = fmaf(x * x, x * (-1.0F / 3), x), ratio = large_tanh(x);
   return fabsf(x) < 0.06F ? series : ratio;
 }
 

@@ -39,9 +39,10 @@ class BiasTile {
     };
     const BatchLayout layout = p_.layout();
     SequenceWalk walk(layout);
-    walk.skip_to(batch_);
+    const int first = batch_ * p_.dbias_sequences;
+    walk.skip_to(first);
 #pragma unroll 1
-    for (int batch = batch_; batch < end(0, batch_ + 1, p_.batch); ++batch) {
+    for (int batch = first; batch < min(first + p_.dbias_sequences, p_.batch); ++batch) {
       const PlacedSequence placed = walk.next();
       if (placed.faulty()) continue;
       const Sequence sequence = placed.sequence(batch);

@@ -8,6 +8,7 @@
 #include <limits>
 #include <numbers>
 
+#include "attention/cuda/common/bias_sums.h"
 #include "attention/problem.h"
 #include "attention/row_norm.h"
 #include "core/portable.h"
@@ -55,6 +56,9 @@ struct GradientBuffers {
   int64_t rows, batch_rows, semaphore_rows;
   int32_t slabs;
   int32_t direct_keys;  // with at most this many keys, one block computes and rounds all of dq
+  int32_t group;        // the call's query heads for each key head
+  int32_t parts;        // that the main kernel splits those into: see BackwardScratch
+  BiasSums bias_sums;
 
   // What the general kernels need too.
   static GradientBuffers by_query(const BackwardProblem& p, WorkspaceCutter& cutter) {
@@ -63,18 +67,22 @@ struct GradientBuffers {
     buffers.batch_rows = p.queries.ragged ? 0 : p.queries.extent;
     buffers.delta = cutter.take<float>(buffers.rows * p.heads);
     buffers.norms = cutter.take<RowNorm>(buffers.rows * p.heads);
+    buffers.group = p.group;
+    buffers.parts = 1;
+    buffers.bias_sums = take_bias_sums(p, cutter);
     return buffers;
   }
 
+  // `head` is the query's.
   [[nodiscard]] FASTATTN_PORTABLE int gain(const ForwardProblem& p, const Sequence& sequence,
-                                           int kv_head) const {
+                                           int head) const {
     if (bounds == nullptr || sequence.k_length <= GradientBound::kLongRow) return 0;
-    return bounds[int64_t{sequence.batch} * p.kv_heads + kv_head].gain();
+    return bounds[(sequence.batch * p.heads + head) / group].gain();
   }
   // The factor that takes the gain out of a result.
   [[nodiscard]] FASTATTN_PORTABLE float without_gain(const ForwardProblem& p,
-                                                     const Sequence& sequence, int kv_head) const {
-    return std::bit_cast<float>((127 - gain(p, sequence, kv_head)) << 23);
+                                                     const Sequence& sequence, int head) const {
+    return std::bit_cast<float>((127 - gain(p, sequence, head)) << 23);
   }
 
   [[nodiscard]] FASTATTN_PORTABLE int64_t row(const Sequence& sequence, int query) const {

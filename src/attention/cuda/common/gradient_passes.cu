@@ -1,5 +1,6 @@
 #include "attention/cuda/common/gradient_passes.h"
-#include "cuda/ptx/numeric.cuh"
+#include "attention/cuda/common/group_split.h"
+#include "cuda/ptx/chunk.cuh"
 #include "cuda/ptx/streaming.cuh"
 #include "cuda/ptx/warp.cuh"
 #include "cuda/runtime/launch.cuh"
@@ -17,11 +18,14 @@ struct Params {
   BackwardProblem problem;
   Schedule schedule;
   GradientBuffers buffers;
+  const uint4 *dk_parts = nullptr, *dv_parts = nullptr;  // [rows][Hkv][parts][D]
 };
 
 // Both passes run against the main kernel's order, so that each starts with what the last left in
 // L2.
-__device__ uint32_t reversed_ticket() { return gridDim.x - 1 - blockIdx.x; }
+__device__ uint32_t reversed_ticket(const Schedule& schedule) {
+  return schedule.tickets - 1 - blockIdx.x;
+}
 
 __device__ int first_query(const Work& work) {
   return work.tile * kTile + static_cast<int>(threadIdx.x / 8);
@@ -38,12 +42,14 @@ __device__ uint4* chunk(const Rows& rows, const Work& work, int query, int featu
 
 template <class T>
 __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__ Params params) {
-  const auto& [p, schedule, buffers] = params;
+  const BackwardProblem& p = params.problem;
+  const Schedule& schedule = params.schedule;
+  const GradientBuffers& buffers = params.buffers;
   cuda::release_next_kernel();
   // Without a list, one block waits on behalf of the next kernel, which does need its own.
   if (schedule.list != nullptr || blockIdx.x == gridDim.x - 1) cuda::wait_for_previous_kernel();
   Work work;
-  if (!find_work(schedule, reversed_ticket(), work)) return;
+  if (!find_work(schedule, reversed_ticket(schedule), work)) return;
   const Sequence& sequence = work.sequence;
 
   // Lane r of a row's eight reports the thread's row r.
@@ -74,7 +80,7 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
   }
   if (reports) {
     const int64_t index = buffers.index(sequence, work.head, own_query);
-    buffers.lse[index] = base_2_lse(lse, p.dtype, buffers.gain(p, sequence, work.head / p.group));
+    buffers.lse[index] = base_2_lse(lse, p.dtype, buffers.gain(p, sequence, work.head));
     if (p.dlse.data != nullptr && lse != -cuda::kInfinity)
       delta -= *p.dlse.row<float>(sequence.batch, sequence.q_start + own_query, work.head);
     buffers.delta[index] = delta;
@@ -94,13 +100,47 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
   }
 }
 
+__host__ __device__ int32_t count_key_chunks(const BackwardProblem& p) {
+  return static_cast<int32_t>(p.keys.total_rows(p.batch)) * p.kv_heads * (p.head_dim / 8);
+}
+
+// A thread adds up the parts of 8 features of dk or of dv.
+template <class T>
+__device__ void add_parts(const Params& params, int index) {
+  const BackwardProblem& p = params.problem;
+  const int count = count_key_chunks(p), across = p.head_dim / 8, parts = params.buffers.parts;
+  if (index >= 2 * count) return;
+  const bool is_dk = index < count;
+  const int own = index % count, line = own / across, row = line / p.kv_heads;
+  const uint4* from =
+      (is_dk ? params.dk_parts : params.dv_parts) + line * parts * across + own % across;
+  float sums[8] = {};
+#pragma unroll 8
+  for (int part = 0; part < parts; ++part) {
+    cuda::Chunk<T> chunk;
+    chunk.load(reinterpret_cast<const T*>(from + part * across));
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sums[i] += chunk.get(i);
+  }
+  const Rows& to = is_dk ? p.dk : p.dv;
+  cuda::Chunk<T>::of([&](int i) { return sums[i]; })
+      .store(to.row<T>(row / p.keys.extent, row % p.keys.extent, line % p.kv_heads) +
+             own % across * 8);
+}
+
+// The blocks after the schedule's take the parts.
 template <class T>
 __global__ void __launch_bounds__(kThreads) end_kernel(const __grid_constant__ Params params) {
-  const auto& [p, schedule, buffers] = params;
+  const BackwardProblem& p = params.problem;
+  const Schedule& schedule = params.schedule;
+  const GradientBuffers& buffers = params.buffers;
   cuda::wait_for_previous_kernel();
+  if (const int extra = static_cast<int>(blockIdx.x) - schedule.tickets; extra >= 0)
+    return add_parts<T>(params, extra * kThreads + static_cast<int>(threadIdx.x));
   Work work;
-  if (!find_work(schedule, reversed_ticket(), work) || buffers.is_direct(work.sequence)) return;
-  const float scale = p.scale * buffers.without_gain(p, work.sequence, work.head / p.group);
+  if (!find_work(schedule, reversed_ticket(schedule), work) || buffers.is_direct(work.sequence))
+    return;
+  const float scale = p.scale * buffers.without_gain(p, work.sequence, work.head);
 
   for (int feature = first_feature(); feature < p.head_dim; feature += 64) {
     float4 sums[kRowsEach][2];
@@ -138,23 +178,42 @@ Schedule over_all_tokens(const BackwardProblem& problem) {
   return schedule;
 }
 
+// `prepared`: the previous kernel is the call's own.
+void look_at_scores(const BackwardProblem& problem, const BackwardScratch& scratch, bool prepared,
+                    const Launch& launch) {
+  prepared |= fill_tile_map(problem, scratch.kernel.tile, true, scratch.map,
+                            prepared && launch.overlaps, launch);
+  normalise_large_rows(problem, scratch.buffers, scratch.kernel.instance,
+                       prepared && launch.overlaps, launch);
+}
+
 }  // namespace
 
-BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, int dim,
-                                      bool hopper, WorkspaceCutter& cutter) {
+BackwardScratch make_backward_scratch(const BackwardProblem& problem, const BackwardKernel& kernel,
+                                      WorkspaceCutter& cutter) {
   BackwardScratch scratch{};
-  scratch.keys = own_tiles(problem, cutter, Axis::kKeys, keys, hopper, problem.deterministic);
+  scratch.kernel = kernel;
+  const int32_t parts =
+      count_group_parts(problem, kernel.tile.queries, kernel.keys, kernel.resident);
+  scratch.split = split_groups(problem, parts, cutter);
+  scratch.keys = own_tiles(scratch.split, cutter, Axis::kKeys, kernel.keys, kernel.hopper,
+                           problem.deterministic);
   scratch.queries = schedule_queries(problem, cutter, kTile);
-  scratch.overlapped = hopper;
+  if (kernel.has_maps) scratch.map = take_tile_map(problem, kernel.tile, cutter);
   GradientBuffers& buffers = scratch.buffers = GradientBuffers::by_query(problem, cutter);
+  buffers.parts = parts;
+  if ((kernel.instance & kBiasGradient) != 0 && kernel.dim <= 128 && suits_bias_sink(problem))
+    scratch.bias_sink = make_bias_sink(problem, buffers.bias_sums);
   if (problem.dtype == FASTATTN_DTYPE_FLOAT16 && problem.keys.max_length > GradientBound::kLongRow)
     buffers.bounds = cutter.take<GradientBound>(int64_t{problem.batch} * problem.kv_heads);
-  buffers.slabs = dim / kSlab;
-  buffers.direct_keys = hopper && problem.gather == nullptr ? keys : 0;
+  buffers.slabs = kernel.dim / kSlab;
+  // A direct sequence skips no tile, and those that a block mask hides may hold NaN.
+  if (kernel.hopper && problem.gather == nullptr && !problem.has(kBlockMask))
+    buffers.direct_keys = kernel.keys;
   buffers.lse = cutter.take<float>(buffers.rows * problem.heads);
   buffers.semaphore_rows = problem.deterministic ? buffers.rows / 16 + problem.batch : 0;
   buffers.semaphores = cutter.take<int32_t>(2 * buffers.semaphore_rows * problem.heads);
-  buffers.dq = cutter.take<float>(buffers.rows * problem.heads * dim);
+  buffers.dq = cutter.take<float>(buffers.rows * problem.heads * kernel.dim);
   if (buffers.are_all_direct(problem)) {
     // A tile of keys then writes every row of dq, so the first pass needs nothing from the lengths.
     scratch.keys.tiles.tiling.lists_empty = true;
@@ -164,17 +223,24 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, 
   return scratch;
 }
 
+void begin_backward_alone(const BackwardProblem& problem, const BackwardScratch& scratch,
+                          const Launch& launch) {
+  look_at_scores(problem, scratch, prepare_backward(scratch.split, {scratch.keys.tiles}, launch),
+                 launch);
+}
+
 void begin_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
                     const Launch& launch) {
   cuda::clear(scratch.buffers.semaphores, 2 * scratch.buffers.semaphore_rows * problem.heads,
               launch.stream);
   begin_sinks_gradient(problem, scratch.buffers, launch.stream);
+  open_bias_sink(problem, scratch.bias_sink, launch.stream);
   bound_gradients(problem, scratch.buffers, launch);
   const bool prepared =
       scratch.queries.schedule.list != nullptr
-          ? prepare_backward(problem, {scratch.keys.tiles, scratch.queries}, launch)
-          : prepare_backward(problem, {scratch.keys.tiles}, launch);
-  normalise_large_rows(problem, scratch.buffers, prepared && launch.overlaps, launch);
+          ? prepare_backward(scratch.split, {scratch.keys.tiles, scratch.queries}, launch)
+          : prepare_backward(scratch.split, {scratch.keys.tiles}, launch);
+  look_at_scores(problem, scratch, prepared, launch);
   const Params params{problem, scratch.queries.schedule, scratch.buffers};
   const cuda::Grid grid{params.schedule.tickets, kThreads, 0, launch.overlaps};
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
@@ -184,14 +250,22 @@ void begin_backward(const BackwardProblem& problem, const BackwardScratch& scrat
 
 void end_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
                   const Launch& launch) {
-  if (!scratch.buffers.are_all_direct(problem)) {
-    const Params params{problem, scratch.queries.schedule, scratch.buffers};
-    const cuda::Grid grid{params.schedule.tickets, kThreads, 0, scratch.overlapped};
-    cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
-      cuda::launch_kernel<end_kernel<T>>(grid, launch.stream, params);
-    });
+  Params params{problem, scratch.queries.schedule, scratch.buffers,
+                static_cast<const uint4*>(scratch.split.dk.data),
+                static_cast<const uint4*>(scratch.split.dv.data)};
+  if (scratch.buffers.are_all_direct(problem)) params.schedule.tickets = 0;
+  const int32_t adders =
+      scratch.buffers.parts > 1 ? ceil_div(2 * count_key_chunks(problem), kThreads) : 0;
+  const cuda::Grid grid{int64_t{params.schedule.tickets} + adders, kThreads, 0,
+                        scratch.kernel.hopper};
+  cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
+    cuda::launch_kernel<end_kernel<T>>(grid, launch.stream, params);
+  });
+  if (scratch.bias_sink.target.data != nullptr) {
+    close_bias_sink(problem, scratch.bias_sink, launch.stream);
+  } else {
+    bias_gradient_mma(problem, scratch.buffers, launch.stream);
   }
-  bias_gradient_mma(problem, scratch.buffers, launch.stream);
   end_sinks_gradient(problem, scratch.buffers, launch.stream);
 }
 

@@ -3,28 +3,48 @@
 
 #include "attention/cuda/common/gradient_buffers.h"
 #include "attention/cuda/common/prepare.h"
+#include "attention/cuda/common/tile_map.h"
 #include "core/launch.h"
 
 namespace fastattn::attention {
 
+// What the passes must know of the main kernel.
+struct BackwardKernel {
+  int32_t dim, resident;
+  TileSize tile;
+  int32_t keys;  // that a block takes: a tile's, or all of a sequence's
+  // The Hopper kernel is persistent, overlaps its neighbours, and writes dq itself where a sequence
+  // has no more than `keys`.
+  bool hopper;
+  bool has_maps;
+  Features instance;
+};
+
 // What the passes and the kernel between them share.
 struct BackwardScratch {
+  BackwardKernel kernel;
+  // The main kernel's problem. Where the key heads are too few to fill the card, each becomes
+  // buffers.parts of them that share its K and V, and the last pass adds up their dk and dv.
+  BackwardProblem split;
   OwnedTiles keys;        // the main kernel's
   TiledSchedule queries;  // the passes'
   GradientBuffers buffers;
-  bool overlapped;  // the kernels start early: see cuda::Grid
+  TileMap map;
+  BiasSink bias_sink;
 };
 
-// For a kernel whose blocks take `keys` keys at a time, of `dim` features. The Hopper kernel is
-// persistent, overlaps its neighbours and writes dq itself where a sequence has no more keys.
-BackwardScratch make_backward_scratch(const BackwardProblem& problem, int keys, int dim,
-                                      bool hopper, WorkspaceCutter& cutter);
+BackwardScratch make_backward_scratch(const BackwardProblem& problem, const BackwardKernel& kernel,
+                                      WorkspaceCutter& cutter);
+
+// Prepares the schedule, the map and the large rows, for a kernel that finds the statistics itself.
+void begin_backward_alone(const BackwardProblem& problem, const BackwardScratch& scratch,
+                          const Launch& launch);
 
 // Prepares the schedules and the statistics, and zeroes the sums of dq.
 void begin_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
                     const Launch& launch);
 
-// Scales and rounds the sums into dq, and finds the gradients of the bias and the sinks.
+// Rounds the sums into dq, dk and dv, and finds the gradients of the bias and the sinks.
 void end_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
                   const Launch& launch);
 
@@ -39,7 +59,7 @@ void bound_gradients(const BackwardProblem& problem, const GradientBuffers& buff
 // Where no row is large, it only reads lse. With `overlaps` it runs beside the previous kernel, and
 // ends no earlier. The next kernel may overlap it in turn.
 void normalise_large_rows(const BackwardProblem& problem, const GradientBuffers& buffers,
-                          bool overlaps, const Launch& launch);
+                          Features instance, bool overlaps, const Launch& launch);
 
 // The gradients of the bias and the sinks, from the statistics that backward has left in its
 // buffers. Each does nothing unless it is wanted, and each is deterministic.

@@ -15,11 +15,12 @@ __global__ void __launch_bounds__(Kernel::kThreads, kResident)
 
 template <template <class, class, Features> class Family, class Shape, int kSharedLimit,
           size_t kIndex = 0, class Params>
-void launch_instance(const Params& params, int64_t blocks, bool overlaps_previous, void* stream) {
+void launch_instance(Features features, const Params& params, int64_t blocks,
+                     bool overlaps_previous, void* stream) {
   constexpr Features kFeatures = Shape::kInstances[kIndex];
   if constexpr (kIndex + 1 < Shape::kInstances.size()) {
-    if (instance_for<Shape>(params.problem) != kFeatures)
-      return launch_instance<Family, Shape, kSharedLimit, kIndex + 1>(params, blocks,
+    if (features != kFeatures)
+      return launch_instance<Family, Shape, kSharedLimit, kIndex + 1>(features, params, blocks,
                                                                       overlaps_previous, stream);
   }
   cuda::with_16_bit_type(params.problem.dtype, [&]<class T>(T) {

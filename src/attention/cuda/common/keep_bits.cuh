@@ -36,6 +36,7 @@ class KeepBits {
         for (int word = 0; word < kWords; ++word) words_[word] = draw(dropout, key, site, word);
       }
       cuda::pin(words_);
+      drops_ = has_dropout<kFeatures>(dropout);
     }
   }
 
@@ -46,7 +47,7 @@ class KeepBits {
 
   // Zeroes what is dropped. Row by row of bits, the tests become a few wide moves to predicates.
   __device__ __forceinline__ void drop(Fragment<kColumns>& values) const {
-    if constexpr (may_drop(kFeatures)) {
+    if (drops_) {
 #pragma unroll
       for (int bit = 0; bit < 32 * kWords; ++bit) {
         const int place = 7 - bit % 8, word = place % 4;
@@ -63,7 +64,7 @@ class KeepBits {
   template <class T>
   [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<T, kColumns> kept(
       cuda::PackedFragment<T, kColumns> packed) const {
-    if constexpr (may_drop(kFeatures)) {
+    if (drops_) {
 #pragma unroll
       for (int i = 0; i < kColumns / 2; i += 2) {
         packed.block[i / 8].x[i / 2 % 4] &= cuda::pair_mask(shifted(i), byte(i));
@@ -117,6 +118,7 @@ class KeepBits {
   }
 
   uint32_t words_[kWords];
+  bool drops_ = false;
 };
 
 }  // namespace fastattn::attention

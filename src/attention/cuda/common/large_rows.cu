@@ -19,7 +19,7 @@ struct Params {
   BackwardProblem problem;
   GradientBuffers buffers;
   uint32_t units, runs;  // the second along the token axis
-  bool unscaled;         // the main kernel's scores lack the scale
+  float unit;            // the part of the scale that the main kernel's scores lack
 };
 
 // A block's units have rising tokens.
@@ -71,7 +71,7 @@ __device__ void normalise_tile(const Params& params, const Sequence& sequence, i
   }
   if (__syncthreads_or(is_large(lse[0], p.dtype) || is_large(lse[1], p.dtype) ? 1 : 0) == 0) return;
 
-  const float unit = params.unscaled ? p.scale : 1.0F;
+  const float unit = params.unit;
   OnlineSoftmax softmax(unit);
   const Range clear = clear_keys(p.band, sequence, site.row);
   const Range tiles = covering_tiles<kSide>(p.band.keys(sequence, query, query + kSide - 1));
@@ -84,20 +84,13 @@ __device__ void normalise_tile(const Params& params, const Sequence& sequence, i
     multiply_tiles<T, 1>(p, site, query, {{p.q, p.k}}, cuda::dynamic_shared<ProductTiles<T, 1>>(),
                          products);
     Fragment<kSide>& scores = products[0][0];
-    const auto mask = [&]<Features kFeatures>() {
-      mask_scores<T, kFeatures, false>(p, site, clear, scores, [](int, float) {}, NoStagedBias{});
-    };
-    if (params.unscaled) {
-      mask.template operator()<kPlain>();
-    } else {
-      mask.template operator()<kAllFeatures>();
-    }
+    mask_scores<T, kAllFeatures, false>(p, site, clear, scores, [](int, float) {}, NoStagedBias{});
     if (p.sparsity.layout.words != nullptr) hide_absent(p.sparsity, site, scores);
     softmax.exponentiate(scores);
   }
 
   const float sink = p.sinks.data != nullptr ? p.sinks[head] : -cuda::kInfinity;
-  const auto gain = static_cast<float>(params.buffers.gain(p, sequence, head / p.group));
+  const auto gain = static_cast<float>(params.buffers.gain(p, sequence, head));
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     RowNorm norm =
@@ -148,10 +141,11 @@ __global__ void __launch_bounds__(kProductThreads, kResident + 1)
 }  // namespace
 
 void normalise_large_rows(const BackwardProblem& problem, const GradientBuffers& buffers,
-                          bool overlaps, const Launch& launch) {
+                          Features instance, bool overlaps, const Launch& launch) {
   const auto runs = static_cast<uint32_t>(ceil_div(problem.queries.extent, kSide));
   const uint32_t units = runs * problem.heads * (problem.queries.ragged ? 1 : problem.batch);
-  const Params params{problem, buffers, units, runs, !scales_early(problem.features())};
+  Params params{problem, buffers, units, runs, 1};
+  if (!scales_early(instance)) std::swap(params.unit, params.problem.scale);
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
     const cuda::Grid grid{std::min<int64_t>(units, int64_t{kResident} * launch.parallelism),
                           kProductThreads, sizeof(ProductTiles<T, 1>), overlaps};

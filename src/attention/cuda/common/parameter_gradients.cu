@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kBiasThreads, 2)
         const RowNorm norm = params.buffers.norms[index];
         peak[half] = norm.peak, lse[half] = norm.rest * cuda::kLog2E;
       }
-      lse[half] += static_cast<float>(params.buffers.gain(p, sequence, head / p.group));
+      lse[half] += static_cast<float>(params.buffers.gain(p, sequence, head));
     }
     Fragment<kSide> products[2][1] = {};
     multiply_tiles<T, 2>(p, site, query, {{p.q, p.k}, {p.dout, p.v}},
@@ -90,10 +90,11 @@ __global__ void __launch_bounds__(kSinkThreads)
 
 void bias_gradient_mma(const BackwardProblem& problem, const GradientBuffers& buffers,
                        void* stream) {
-  cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
-    cuda::launch_kernel<bias_kernel<T>>(
-        {Owner::count(problem), kBiasThreads, sizeof(BiasShared<T>)}, stream,
-        Params{problem, buffers});
+  sum_bias_tiles(problem, buffers.bias_sums, stream, [&](const BackwardProblem& part) {
+    cuda::with_16_bit_type(part.dtype, [&]<class T>(T) {
+      cuda::launch_kernel<bias_kernel<T>>({Owner::count(part), kBiasThreads, sizeof(BiasShared<T>)},
+                                          stream, Params{part, buffers});
+    });
   });
 }
 

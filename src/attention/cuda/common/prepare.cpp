@@ -9,6 +9,10 @@ namespace fastattn::attention {
 
 namespace {
 
+bool may_skip_tiles(const ForwardProblem& p) {
+  return (p.features() & kMasks) != 0 || (p.bias.data != nullptr && p.bias.head_stride == 0);
+}
+
 Tiling tiling_of(const ForwardProblem& problem, Axis axis, int tile, bool persistent) {
   const bool keys = axis == Axis::kKeys;
   return {.axis = axis,
@@ -17,7 +21,7 @@ Tiling tiling_of(const ForwardProblem& problem, Axis axis, int tile, bool persis
           .sharing = keys ? 1 : std::max(problem.group, 1),
           // Q, dO and dQ, or K and V.
           .streamed_bytes = int64_t{problem.head_dim} * (keys ? 8 * problem.group : 4),
-          .uneven = problem.band.bounded(),
+          .uneven = problem.band.bounded() || may_skip_tiles(problem),
           .persistent = persistent,
           .batch_first = problem.bias.batch_stride == 0 && problem.bias.head_stride != 0,
           .least_length = problem.least_queries};

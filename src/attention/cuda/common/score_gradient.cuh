@@ -54,19 +54,6 @@ struct LargeRows {
   const Sequence& sequence;
 };
 
-// Calls body(i, value) with the value of each element's column.
-template <int kColumns, class Body>
-__device__ __forceinline__ void for_each_column_value(const float* values, const Body& body) {
-#pragma unroll
-  for (int i = 0; i < kColumns / 2; i += 4) {
-    const float2 pair = *reinterpret_cast<const float2*>(&values[column_of(i) + lane_column()]);
-    body(i, pair.x);
-    body(i + 1, pair.y);
-    body(i + 2, pair.x);
-    body(i + 3, pair.y);
-  }
-}
-
 // A large row's lse counts as 0, so its scores must lose all of it.
 template <int kTile, int kQueries, class Place>
 __device__ __forceinline__ void normalise_large_rows(const Place& site, const LargeRows& large,
@@ -136,11 +123,11 @@ __device__ __forceinline__ void differentiate_scores(
     centre_gradient(p, statistics, keep, gradient);
   };
   // The cap's slope goes straight into the gradient, so that it needs no registers of its own.
-  if constexpr (kFeatures == kAllFeatures) centre();
+  if constexpr ((kFeatures & kSoftcap) != 0) centre();
   recompute_weights<T, kFeatures>(
       p, site, clear, statistics, large, scores,
       [&](int i, float slope) { gradient.x[i] *= slope; }, staged);
-  if constexpr (kFeatures != kAllFeatures) {
+  if constexpr ((kFeatures & kSoftcap) == 0) {
     cuda::pin(scores.x);
     centre();
   }

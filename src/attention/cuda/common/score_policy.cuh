@@ -79,6 +79,46 @@ __device__ __forceinline__ void hide_blocks(const BlockMask& mask, const Places&
   visible = {{first, second}};
 }
 
+// scores = softcap * tanh(scale * scores / softcap). Most scores lie far below the cap, where a
+// polynomial serves. The other way takes two of the instructions that limit the exponentials too.
+template <class T, int kColumns>
+__device__ __forceinline__ void cap_scores(const ForwardProblem& p, Fragment<kColumns>& scores) {
+  if constexpr (std::is_same_v<T, float>) {
+#pragma unroll
+    for (float& score : scores.x) score = p.softcap * tanhf(score * p.scale / p.softcap);
+  } else {
+    const float ratio = fminf(fabsf(p.scale) * inverse_cap(p), std::numeric_limits<float>::max());
+    const auto near = [&](float score) {
+      return __fmul_rn(score * p.scale, cuda::small_tanh_ratio(score * ratio));
+    };
+    float largest[2] = {};
+#pragma unroll
+    for (int i = 0; i < kColumns / 2; ++i)
+      largest[i % 2] = fmaxf(largest[i % 2], fabsf(scores.x[i]));
+    const bool any_far = fmaxf(largest[0], largest[1]) * ratio > cuda::kSmallTanh;
+    if (kColumns < 16 || __any_sync(cuda::kAllLanes, any_far)) {
+      const float cap = copysignf(p.softcap, p.scale);
+#pragma unroll
+      for (float& score : scores.x) {
+        const float far = __fmul_rn(cap, cuda::large_tanh(score * ratio)), close = near(score);
+        score = fabsf(score * ratio) > cuda::kSmallTanh ? far : close;
+      }
+    } else {
+#pragma unroll
+      for (float& score : scores.x) score = near(score);
+    }
+  }
+}
+
+// What places are like unless a TileMap has looked through the bias.
+struct UnmappedPlaces {
+  static __device__ __forceinline__ bool reads_bias() { return true; }
+  template <int kColumns>
+  static __device__ __forceinline__ void scale(Fragment<kColumns>& scores, float factor) {
+    scores.scale(factor);
+  }
+};
+
 // Stands in for a StagedBias.
 struct NoStagedBias {
   static constexpr bool kExists = false;
@@ -92,18 +132,20 @@ struct NoStagedBias {
 // on_slope(i, x) gets its derivative.
 //
 // T is the call's type. `places` says where each element lies, as ScatteredPlaces does. Unless
-// `crosses_band`, all of them are within the lengths and the band.
+// `crosses_band`, all of them are in_band().
 template <class T, Features kFeatures, class Places, int kColumns, class OnSlope, class Staged>
 __device__ __forceinline__ void apply_options(const ForwardProblem& p, const Places& places,
                                               bool crosses_band, Fragment<kColumns>& scores,
                                               const OnSlope& on_slope, const Staged& staged) {
   const auto has = [&](Feature feature) { return uses<kFeatures>(p, feature); };
-  if constexpr ((kFeatures & ~Features{kDropout | kChunkedBias}) == 0) {
+  if constexpr ((kFeatures & ~Features{kDropout | kChunkedBias | kMapped}) == 0) {
     if constexpr (kFeatures == kChunkedBias) staged.add(scores, p.scale);
     if (crosses_band) places.in_band(p.band).hide(scores);
   } else {
-    const bool is_staged = Staged::kExists && has(kChunkedBias);
-    const bool reads_bias = (kFeatures & kOtherBias) != 0 && p.bias.data != nullptr && !is_staged;
+    const bool is_biased =
+        (kFeatures & kBiases) != 0 && p.bias.data != nullptr && places.reads_bias();
+    const bool is_staged = Staged::kExists && is_biased && p.has(kChunkedBias);
+    const bool reads_bias = is_biased && !is_staged;
     bool hides = crosses_band;
     hides |= has(kKeyMask) || has(kMask) || has(kBlockMask);
     Visibility visible{};
@@ -118,14 +160,14 @@ __device__ __forceinline__ void apply_options(const ForwardProblem& p, const Pla
 
     float factor = p.scale;
     if (has(kSoftcap)) {
+      cap_scores<T>(p, scores);
       const float inverse = inverse_cap(p);
 #pragma unroll
       for (int i = 0; i < kColumns / 2; ++i) {
-        scores.x[i] = std::is_same_v<T, float> ? tanhf(scores.x[i] * p.scale / p.softcap)
-                                               : cuda::fast_tanh(scores.x[i] * p.scale * inverse);
-        on_slope(i, fmaf(-scores.x[i], scores.x[i], 1));
+        const float ratio = scores.x[i] * inverse;
+        on_slope(i, fmaf(-ratio, ratio, 1));
       }
-      factor = p.softcap;
+      factor = 1;
     }
     const auto add = [&](int i, auto element) {
       scores.x[i] = fmaf(scores.x[i], factor, with_infinity(static_cast<float>(element)));
@@ -133,7 +175,7 @@ __device__ __forceinline__ void apply_options(const ForwardProblem& p, const Pla
     if (is_staged) {
       if constexpr (Staged::kExists) staged.add(scores, factor);
     } else if (!reads_bias) {
-      scores.scale(factor);
+      places.scale(scores, factor);
     } else if (p.bias.dtype == FASTATTN_DTYPE_FLOAT32) {
       places.template read<float>(p.bias, visible, add);
     } else {
@@ -152,7 +194,7 @@ __device__ __forceinline__ void apply_options(const ForwardProblem& p, const Pla
 
 // kCount scores of a sequence, of which element i lies at locate(i).
 template <int kCount, class Locate>
-struct ScatteredPlaces {
+struct ScatteredPlaces : UnmappedPlaces {
   const Sequence& sequence;
   const Locate& locate;
 
@@ -201,7 +243,7 @@ __device__ __forceinline__ void mask_scattered_scores(const ForwardProblem& p,
                                                       const Locate& locate,
                                                       Fragment<kColumns>& scores,
                                                       const OnSlope& on_slope) {
-  apply_options<T, kFeatures>(p, ScatteredPlaces<kColumns / 2, Locate>{sequence, locate}, true,
+  apply_options<T, kFeatures>(p, ScatteredPlaces<kColumns / 2, Locate>{{}, sequence, locate}, true,
                               scores, on_slope, NoStagedBias{});
 }
 

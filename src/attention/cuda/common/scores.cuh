@@ -118,9 +118,22 @@ __device__ __forceinline__ void for_each_element(const ScoreTensor& tensor, cons
   }
 }
 
+// Calls body(i, value) with the value of each element's column.
+template <int kColumns, class Body>
+__device__ __forceinline__ void for_each_column_value(const float* values, const Body& body) {
+#pragma unroll
+  for (int i = 0; i < kColumns / 2; i += 4) {
+    const float2 pair = *reinterpret_cast<const float2*>(&values[column_of(i) + lane_column()]);
+    body(i, pair.x);
+    body(i + 1, pair.y);
+    body(i + 2, pair.x);
+    body(i + 3, pair.y);
+  }
+}
+
 // A Site as the places of apply_options().
 template <bool kTransposed, int kColumns>
-struct TilePlaces {
+struct TilePlaces : UnmappedPlaces {
   const Site& site;
 
   [[nodiscard]] __device__ __forceinline__ int batch() const { return site.sequence.batch; }
@@ -154,7 +167,7 @@ __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const Site&
                                             Fragment<kColumns>& scores, const OnSlope& on_slope,
                                             const Staged& staged) {
   const bool crosses_band = site.column < clear.begin || site.column + kColumns > clear.end;
-  apply_options<T, kFeatures>(p, TilePlaces<kTransposed, kColumns>{site}, crosses_band, scores,
+  apply_options<T, kFeatures>(p, TilePlaces<kTransposed, kColumns>{{}, site}, crosses_band, scores,
                               on_slope, staged);
 }
 

@@ -330,9 +330,12 @@ void backward_general(const BackwardProblem& problem, const Launch& launch) {
   prepare_backward(problem, {scratch.queries, scratch.keys}, launch);
   launch_tiles<dq_kernel>({problem, scratch.queries.schedule, scratch.buffers}, launch);
   launch_tiles<dk_dv_kernel>({problem, scratch.keys.schedule, scratch.buffers}, launch);
-  cuda::launch_kernel<dbias_kernel>(
-      {BiasOwner::count(problem), kThreads, shared_bytes(problem.head_dim)}, launch.stream,
-      Params{problem, {}, scratch.buffers});
+  sum_bias_tiles(problem, scratch.buffers.bias_sums, launch.stream,
+                 [&](const BackwardProblem& part) {
+                   cuda::launch_kernel<dbias_kernel>(
+                       {BiasOwner::count(part), kThreads, shared_bytes(part.head_dim)},
+                       launch.stream, Params{part, {}, scratch.buffers});
+                 });
   end_sinks_gradient(problem, scratch.buffers, launch.stream);
 }
 

@@ -98,7 +98,7 @@ class BackwardSm80 {
       __syncthreads();
     }
 
-    const float factor = buffers_.without_gain(p_, sequence, work_.head);
+    const float factor = buffers_.without_gain(p_, sequence, work_.head * p_.group);
     dk[0].scale(p_.scale * factor);
     dv[0].scale(p_.dropout.keep_scale * factor);
     cuda::store_rows(key_rows<T>(p_, p_.dk, sequence, work_.head, site.row, column_), dk[0],
@@ -108,9 +108,9 @@ class BackwardSm80 {
   }
 
   __device__ __forceinline__ void load_keys(int index, const Rows& rows) {
-    load_walked_tile<kThreads, Shape>(shared_.k[index],
-                                      key_rows<T>(p_, rows, work_.sequence, work_.head, 0),
-                                      [&](int offset) { return walk_.owned(offset); });
+    load_walked_tile<kThreads, Shape>(
+        shared_.k[index], key_rows<T>(p_, rows, work_.sequence, work_.head / buffers_.parts, 0),
+        [&](int offset) { return walk_.owned(offset); });
   }
 
   __device__ __forceinline__ void load_queries(int stage, int head, int tile) {
@@ -128,7 +128,7 @@ class BackwardSm80 {
 
   __device__ __forceinline__ void load_values(int own_key) {
     if constexpr (kHoldsValues) {
-      const auto v = key_rows<T>(p_, p_.v, work_.sequence, work_.head, own_key);
+      const auto v = key_rows<T>(p_, p_.v, work_.sequence, work_.head / buffers_.parts, own_key);
 #pragma unroll
       for (int i = 0; i < kDim / 2; i += 2) {
         const int row = lane_row() + 8 * half_of(i), column = lane_column() + column_of(i);

@@ -6,6 +6,7 @@
 // products. The first is half a step ahead, so its share of dQ is always that of the step before.
 #pragma once
 
+#include "attention/cuda/common/bias_sink.cuh"
 #include "attention/cuda/common/score_gradient.cuh"
 #include "attention/cuda/sm90/dq_writer.cuh"
 #include "cuda/ptx/mma.cuh"
@@ -44,7 +45,8 @@ class NarrowBackwardSm90 {
   static constexpr int kDqColumns = kSplitsRows ? kDim : kDim / kGroups;
   static_assert(kGroups <= 2 && (kQueries == 64 || (kSplitsRows && kPingPongs)));
   // Short sequences spend much of their time on steps that they fill by half or less.
-  static constexpr bool kHalves = Shape::kTakesSequences && kDim == 64 && !scales_early(kFeatures);
+  static constexpr bool kHalves =
+      Shape::kTakesSequences && kDim == 64 && (kFeatures & ~Features{kDropout}) == 0;
   using Block = BackwardSm90Block<T, Shape, kFeatures, kGroups, kDqColumns, 128>;
   using Params = Block::Params;
   using Shared = Block::Shared;
@@ -81,31 +83,23 @@ class NarrowBackwardSm90 {
       // After a single step, the buffer would go back too late for the tile after this.
       if (kChains && pending.exists() && (walk.steps.end - walk.steps.begin) * p_.group < 2)
         drain(stage ^ 1, pending);
-      const int first_head = cuda::uniform(work.head) * p_.group;
 
       const int q_length = cuda::uniform(work.sequence.q_length);
-      auto site = walk.site(work.sequence, first_head, 16 * warp_);
+      auto site = Block::site_of(params_, walk, work, 16 * warp_);
       const Range clear = Block::unmasked_queries(p_.band, site.sequence, site.row);
       Fragment<kDim> dk{}, dv{};
       uint32_t pending_stage = kChains && pending.exists() ? stage ^ 1 : stage;
-#pragma unroll 1
-      for (; site.head < first_head + p_.group; ++site.head) {
-        if (walk.steps.begin < walk.steps.end)
-          shared_.bias[warp_].start(p_, site, walk.streamed(site.head, walk.steps.begin, 0));
-#pragma unroll 1
-        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step_) {
-          walk.move(site, tile);
-          const bool has_next = tile + 1 < walk.steps.end;
-          if (kHalves && q_length - site.column_at(0) <= kQueries / 2) {
-            step<kHalves ? kQueries / 2 : kQueries>(site, clear, stage, has_next, dk, dv, pending,
-                                                    pending_stage);
-          } else {
-            step<kQueries>(site, clear, stage, has_next, dk, dv, pending, pending_stage);
-          }
-          if (pending_stage != stage) release_keys(pending_stage);
-          pending_stage = stage;
+      auto steps = Block::steps_of(params_, shared_, site, warp_, step_);
+      steps.for_each(walk, stage, [&] {
+        if (kHalves && q_length - site.column_at(0) <= kQueries / 2) {
+          step<kHalves ? kQueries / 2 : kQueries>(site, clear, stage, steps, dk, dv, pending,
+                                                  pending_stage);
+        } else {
+          step<kQueries>(site, clear, stage, steps, dk, dv, pending, pending_stage);
         }
-      }
+        if (pending_stage != stage) release_keys(pending_stage);
+        pending_stage = stage;
+      });
       if (!leads()) pending = {};
       if (!kChains || !pending.exists()) drain(stage, pending);
 
@@ -127,10 +121,10 @@ class NarrowBackwardSm90 {
   //   follower   S, dP and exponentials (n)          publish dS(n); dV, dQ(n), dK
   //
   // Each publishes only when the other has, through may_publish().
-  template <int kColumns, class Place>
-  __device__ __forceinline__ void step(const Place& site, Range clear, uint32_t stage,
-                                       bool has_next, Fragment<kDim>& dk, Fragment<kDim>& dv,
-                                       DqPart& pending, uint32_t pending_stage) {
+  template <int kColumns, class Place, class Steps>
+  __device__ __forceinline__ void step(const Place& site, Range clear, uint32_t stage, Steps& steps,
+                                       Fragment<kDim>& dk, Fragment<kDim>& dv, DqPart& pending,
+                                       uint32_t pending_stage) {
     const auto& q = shared_.q[step_ % 2];
     const auto& dout = shared_.dout[step_ % 2];
     const auto own_part = [&] { return DqPart::of(site, dq_row() + 16 * (warp_ & 3)); };
@@ -160,9 +154,9 @@ class NarrowBackwardSm90 {
     };
     differentiate_scores<T>(p_, site, clear, shared_.statistics[step_ % 2], large, keep, scores,
                             gradient, shared_.bias[warp_], await_gradient);
-    if constexpr (scales_early(kFeatures)) {
-      if (has_next) shared_.bias[warp_].start(p_, site, site.column - kQueries);
-    }
+    steps.fetch_ahead();
+    if constexpr ((kFeatures & kBiasGradient) != 0)
+      sink_bias_gradient<T>(params_.bias_sink, site, gradient);
 
     auto weights = keep.template pack_kept<T>(scores);
     auto ds = cuda::pack<T>(gradient);
@@ -185,7 +179,7 @@ class NarrowBackwardSm90 {
     cuda::finish_products<1>(dv, dq);
     writer_.emit(pending_stage, part, dq_column(), dq);
     cuda::finish_products<0>(dk);
-    shared_.query_ring.release(step_);
+    steps.release();
   }
 
   // The first warpgroup computes them for both.

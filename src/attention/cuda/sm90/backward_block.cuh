@@ -6,9 +6,9 @@
 #pragma once
 
 #include "attention/cuda/common/score_gradient.cuh"
-#include "attention/cuda/common/walks.cuh"
 #include "attention/cuda/shapes.h"
 #include "attention/cuda/sm90/held_semaphores.cuh"
+#include "attention/cuda/sm90/mapped_walk.cuh"
 #include "attention/cuda/sm90/staged_bias.cuh"
 #include "cuda/ptx/barrier.cuh"
 #include "cuda/ptx/tma.cuh"
@@ -25,6 +25,18 @@ struct BackwardSm90Params {
   GatherTable table;
   GradientBuffers buffers;
   bool alone;  // no pass has computed the statistics: see may_work_alone()
+  TileMap map;
+  BiasSink bias_sink;
+};
+
+// With a map, the heads differ in their steps.
+struct alignas(8) HeadStep {
+  Step step;
+  int head;
+
+  [[nodiscard]] __device__ __forceinline__ HeadStep uniform() const {
+    return {step.uniform(), cuda::uniform(head)};
+  }
 };
 
 // Its kGroups warpgroups send dQ out kDqWidth columns at a time, and dK and dV kRowWidth.
@@ -34,11 +46,13 @@ struct BackwardSm90Block {
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
   static constexpr int kDqColumns = kDqWidth, kSlab = GradientBuffers::kSlab;
   static_assert(!(Shape::kTakesSequences && Shape::kGathers));
+  static constexpr bool kMaps = (kFeatures & kMapped) != 0;
   // Per-sequence kernels are bound by memory, unless L2 keeps their queries and sums between tiles.
   static constexpr cuda::Use kOnce = Shape::kTakesSequences ? cuda::Use::kLast : cuda::Use::kAny;
   using Roles = cuda::Roles<kGroups, Shape::kResident, Shape::kGathers ? 40 : 24>;
   using Params = BackwardSm90Params;
   using Walk = KeyWalk<Shape>;
+  using Bias = BiasStage<T, kDim <= 128 ? kFeatures : kPlain, true, kQueries>;  // as there is room
 
   // A warp's own way out to global memory.
   union Staging {
@@ -51,13 +65,14 @@ struct BackwardSm90Block {
     cuda::Tile<T, kQueries, kDim> q[2], dout[2];
     cuda::Tile<T, kKeys, kQueries> ds[2];
     Staging staging[Roles::kConsumerWarps];
-    BiasStage<T, kFeatures, true, kQueries> bias[Roles::kConsumerWarps];
+    Bias bias[Roles::kConsumerWarps];
     QueryStatistics<kQueries> statistics[2];
     HeldSemaphores<Roles::kShiftsRegisters> semaphores[kGroups];
     cuda::Ring<Shape::kStages> key_ring;
     cuda::Ring<2> query_ring;
     cuda::Barrier statistics_complete[2];
     Work work[Shape::kStages];  // travels with the keys; a negative tile ends the block
+    HeadStep first[Shape::kStages], next[2];  // with a map: travel with the keys and the queries
   };
 
   // Calls consume(shared, warp) in the consumers' warps.
@@ -120,6 +135,80 @@ struct BackwardSm90Block {
     return walk;
   }
 
+  static __device__ __forceinline__ auto site_of(const Params& params, const Walk& walk,
+                                                 const Work& work, int offset) {
+    const int first_head = cuda::uniform(work.head) * params.problem.group;
+    return with_map<kFeatures, true, kKeys, kQueries>(walk.site(work.sequence, first_head, offset),
+                                                      params.map);
+  }
+
+  // A consumer's way through the steps of a tile of keys, for each query head.
+  template <class Place>
+  class Steps {
+   public:
+    __device__ __forceinline__ Steps(const Params& params, Shared& shared, Place& site, Bias& bias,
+                                     uint32_t& step)
+        : p_(params.problem), shared_(shared), site_(site), bias_(bias), step_(step) {}
+
+    // Moves the site to each, and calls take(), which calls fetch_ahead() and then release().
+    template <class Take>
+    __device__ __forceinline__ void for_each(const Walk& walk, uint32_t stage, const Take& take) {
+      if constexpr (kMaps) {
+        next_ = shared_.first[stage].uniform();
+        site_.fetch(p_, next_.head, next_.step, bias_);
+#pragma unroll 1
+        for (; next_.step.exists(); ++step_) {
+          site_.head = next_.head;
+          site_.enter(next_.step);
+          take();
+        }
+      } else {
+#pragma unroll 1
+        for (const int end = site_.head + p_.group; site_.head < end; ++site_.head) {
+          if (walk.steps.begin < walk.steps.end)
+            bias_.start(p_, site_, walk.streamed(site_.head, walk.steps.begin, 0));
+#pragma unroll 1
+          for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step_) {
+            walk.move(site_, tile);
+            has_next_ = tile + 1 < walk.steps.end;
+            take();
+          }
+        }
+      }
+    }
+
+    // Once the step's bias has been read.
+    __device__ __forceinline__ void fetch_ahead() {
+      if constexpr (kMaps) {
+        const HeadStep next = shared_.next[step_ % 2].uniform();
+        site_.fetch(p_, next.head, next.step, bias_);
+      } else if constexpr (Bias::kExists) {
+        if (has_next_) bias_.start(p_, site_, site_.column - kQueries);
+      }
+    }
+
+    // Gives the step's queries back to the producer.
+    __device__ __forceinline__ void release() {
+      if constexpr (kMaps) next_ = shared_.next[step_ % 2].uniform();
+      shared_.query_ring.release(step_);
+    }
+
+   private:
+    const ForwardProblem& p_;
+    Shared& shared_;
+    Place& site_;
+    Bias& bias_;
+    uint32_t& step_;
+    HeadStep next_{};
+    bool has_next_ = false;
+  };
+
+  template <class Place>
+  static __device__ __forceinline__ auto steps_of(const Params& params, Shared& shared, Place& site,
+                                                  int warp, uint32_t& step) {
+    return Steps<Place>(params, shared, site, shared.bias[warp], step);
+  }
+
   static __device__ __forceinline__ LargeRows large_rows(const Params& params, const Shared& shared,
                                                          uint32_t step, uint32_t stage) {
     return {shared.statistics[step % 2].has_large_rows(), params.buffers,
@@ -129,7 +218,9 @@ struct BackwardSm90Block {
   static constexpr bool kMayGain = std::is_same_v<T, cuda::Half>;
   static __device__ __forceinline__ float without_gain(const Params& params,
                                                        const Sequence& sequence, int kv_head) {
-    return kMayGain ? params.buffers.without_gain(params.problem, sequence, kv_head) : 1.0F;
+    return kMayGain ? params.buffers.without_gain(params.problem, sequence,
+                                                  kv_head * params.problem.group)
+                    : 1.0F;
   }
 
   // Queries past the length are zeros, as are their dO and statistics, so they add nothing unless a
@@ -137,7 +228,8 @@ struct BackwardSm90Block {
   static __device__ __forceinline__ Range unmasked_queries(const Band& band,
                                                            const Sequence& sequence, int key) {
     Range clear = clear_queries(band, sequence, key);
-    if (!scales_early(kFeatures) && clear.end == sequence.q_length) clear.end = Band::kUnbounded;
+    if ((kFeatures & (kBiases | kAlibi)) == 0 && clear.end == sequence.q_length)
+      clear.end = Band::kUnbounded;
     return clear;
   }
 
@@ -159,6 +251,69 @@ struct BackwardSm90Block {
     return true;
   }
 
+  // The producer's way to the steps that a map leaves.
+  class HeadScout {
+   public:
+    __device__ __forceinline__ HeadScout(const Params& params, const Work& work, Range steps)
+        : scout_(steps), head_(work.head * params.problem.group) {}
+
+    // A direct sequence's dQ needs every step.
+    __device__ __forceinline__ HeadStep next(const Params& params, const Work& work, Range steps) {
+      for (;; scout_ = TileScout<true>(steps)) {
+        const Step step =
+            scout_.next(params.map, work, head_, steps.end, !is_direct(params, work.sequence));
+        if (step.exists() || ++head_ == (work.head + 1) * params.problem.group)
+          return {step, head_};
+      }
+    }
+
+   private:
+    TileScout<true> scout_;
+    int head_;
+  };
+
+  // The tile whose 16 queries from each offset are at query(offset). Lane 0 calls announce() first.
+  template <class Query, class Announce>
+  static __device__ __forceinline__ void load_queries(const Params& params, Shared& shared,
+                                                      const Work& work, int head, uint32_t step,
+                                                      const Query& query,
+                                                      const Announce& announce) {
+    const BackwardProblem& p = params.problem;
+    const Sequence& sequence = work.sequence;
+    const cuda::Use use = rounds_dq(params, work) ? kOnce : cuda::Use::kAny;
+    const cuda::SequenceSpan queries{sequence.batch, head, sequence.q_start, sequence.q_length};
+    cuda::Barrier& full = shared.query_ring.acquire(step);
+    const auto load_statistics = [&] {
+      auto& statistics = shared.statistics[step % 2];
+#pragma unroll
+      for (int first = 0; first < kQueries; first += 32) {
+        const int own = query(first + lane_index() / 16 * 16) + lane_index() % 16,
+                  slot = first + lane_index();
+        if (is_alone(params)) {
+          statistics.load_lse_async(p.lse, sequence, head, own, slot);
+        } else {
+          statistics.load_async(params.buffers, sequence, head, own, slot);
+        }
+      }
+      full.arrive_after_copies();
+    };
+    // A few statistics go first, or they would queue behind the tiles. More would hold those up.
+    constexpr bool kStatisticsFirst = kQueries == 64 && !Shape::kGathers;
+    if constexpr (kStatisticsFirst) load_statistics();
+    if (lane_index() == 0) {
+      announce();
+      full.arrive_expecting((is_alone(params) ? 3 : 2) * sizeof shared.q[0]);
+    }
+    const int run = Walk::run(p, kQueries);
+    cuda::load_tile(shared.q[step % 2], params.q, queries, run, query, full, use);
+    cuda::load_tile(shared.dout[step % 2], params.dout, queries, run, query, full, use);
+    if constexpr (kMayWorkAlone<Shape>) {
+      if (params.alone)
+        cuda::load_tile(out_tile(shared, step), params.out, queries, kQueries, query, full, use);
+    }
+    if constexpr (!kStatisticsFirst) load_statistics();
+  }
+
   static __device__ __forceinline__ void produce(const Params& params, Shared& shared) {
     const BackwardProblem& p = params.problem;
     const bool leader = lane_index() == 0;
@@ -167,9 +322,9 @@ struct BackwardSm90Block {
     bool found = begin_work(params, ticket, work);
     for (uint32_t key_step = 0;; ++key_step) {
       const uint32_t stage = shared.key_ring.stage(key_step);
-      cuda::Barrier& keys_full = shared.key_ring.acquire(key_step);
-      __syncwarp();
       if (!found) {
+        cuda::Barrier& keys_full = shared.key_ring.acquire(key_step);
+        __syncwarp();
         if (leader) {
           shared.work[stage].tile = -1;
           keys_full.arrive();
@@ -177,60 +332,53 @@ struct BackwardSm90Block {
         return;
       }
       const Sequence& sequence = work.sequence;
+      const Walk walk = walk_of(params, work);
+      HeadScout scout(params, work, walk.steps);
+      HeadStep own{};
+      if constexpr (kMaps) own = scout.next(params, work, walk.steps);
+      cuda::Barrier& keys_full = shared.key_ring.acquire(key_step);
+      __syncwarp();
       const bool goes_on = Shape::kTakesSequences && is_direct(params, sequence) && work.tile > 0;
       // Small tiles are over before a late draw would be.
       constexpr bool kDrawsEarly = kGroups == 1 && !Shape::kGathers;
       const NextTicket early(kDrawsEarly && !goes_on ? params.schedule : Schedule{}, ticket);
-      const Walk walk = walk_of(params, work);
       walk.prefetch(work.head * p.group, 0);
+      const bool needs_keys = !kMaps || own.step.exists();
       if (leader) {
         shared.work[stage] = work;
-        keys_full.arrive_expecting(2 * sizeof shared.k[0]);
+        if (kMaps) shared.first[stage] = own;
+        keys_full.arrive_expecting(needs_keys ? 2 * sizeof shared.k[0] : 0);
       }
-      const auto key = [&](int offset) { return walk.owned(offset); };
-      const cuda::SequenceSpan keys{sequence.batch, work.head, sequence.k_start, sequence.k_length};
-      cuda::load_tile(shared.k[stage], params.k, keys, Walk::run(p, kKeys), key, keys_full, kOnce);
-      cuda::load_tile(shared.v[stage], params.v, keys, Walk::run(p, kKeys), key, keys_full, kOnce);
+      if (needs_keys) {
+        const auto key = [&](int offset) { return walk.owned(offset); };
+        const cuda::SequenceSpan keys{sequence.batch, work.head / params.buffers.parts,
+                                      sequence.k_start, sequence.k_length};
+        cuda::load_tile(shared.k[stage], params.k, keys, Walk::run(p, kKeys), key, keys_full,
+                        kOnce);
+        cuda::load_tile(shared.v[stage], params.v, keys, Walk::run(p, kKeys), key, keys_full,
+                        kOnce);
+      }
 
-      const cuda::Use use = rounds_dq(params, work) ? kOnce : cuda::Use::kAny;
+      if constexpr (kMaps) {
 #pragma unroll 1
-      for (int head = work.head * p.group; head < (work.head + 1) * p.group; ++head) {
+        for (; own.step.exists(); ++step) {
+          const HeadStep next = scout.next(params, work, walk.steps);
+          load_queries(
+              params, shared, work, own.head, step,
+              [&](int offset) { return own.step.tile() * kQueries + offset; },
+              [&] { shared.next[step % 2] = next; });
+          own = next;
+        }
+      } else {
 #pragma unroll 1
-        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step) {
-          const auto query = [&](int offset) { return walk.streamed(head, tile, offset); };
-          walk.prefetch(head, tile + 1);
-          const cuda::SequenceSpan queries{sequence.batch, head, sequence.q_start,
-                                           sequence.q_length};
-          cuda::Barrier& full = shared.query_ring.acquire(step);
-          const auto load_statistics = [&] {
-            auto& statistics = shared.statistics[step % 2];
-#pragma unroll
-            for (int first = 0; first < kQueries; first += 32) {
-              const int own = query(first + lane_index() / 16 * 16) + lane_index() % 16,
-                        slot = first + lane_index();
-              if (is_alone(params)) {
-                statistics.load_lse_async(p.lse, sequence, head, own, slot);
-              } else {
-                statistics.load_async(params.buffers, sequence, head, own, slot);
-              }
-            }
-            full.arrive_after_copies();
-          };
-          // A few statistics go first, or they would queue behind the tiles. More would hold those
-          // up.
-          constexpr bool kStatisticsFirst = kQueries == 64 && !Shape::kGathers;
-          if constexpr (kStatisticsFirst) load_statistics();
-          if (leader) full.arrive_expecting((is_alone(params) ? 3 : 2) * sizeof shared.q[0]);
-          cuda::load_tile(shared.q[step % 2], params.q, queries, Walk::run(p, kQueries), query,
-                          full, use);
-          cuda::load_tile(shared.dout[step % 2], params.dout, queries, Walk::run(p, kQueries),
-                          query, full, use);
-          if constexpr (kMayWorkAlone<Shape>) {
-            if (params.alone)
-              cuda::load_tile(out_tile(shared, step), params.out, queries, kQueries, query, full,
-                              use);
+        for (int head = work.head * p.group; head < (work.head + 1) * p.group; ++head) {
+#pragma unroll 1
+          for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step) {
+            walk.prefetch(head, tile + 1);
+            load_queries(
+                params, shared, work, head, step,
+                [&](int offset) { return walk.streamed(head, tile, offset); }, [] {});
           }
-          if constexpr (!kStatisticsFirst) load_statistics();
         }
       }
       if (goes_on) {

@@ -17,7 +17,7 @@ class WideBackwardSm90 {
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries;
   static constexpr int kPiece = 64, kQuarter = 32;  // columns of dQ: computed at once, and sent
   static_assert(kDim == 4 * kPiece && kQueries == 64 && Shape::kKeys == 64 && Shape::kStages == 1);
-  static_assert(!Shape::kTakesSequences && !scales_early(kFeatures));
+  static_assert(!Shape::kTakesSequences);
   using Block = BackwardSm90Block<T, Shape, kFeatures, 2, kQuarter, kPiece>;
   using Params = Block::Params;
   using Shared = Block::Shared;
@@ -73,22 +73,15 @@ class WideBackwardSm90 {
       if (cuda::uniform(work.tile) < 0) break;
       auto walk = Block::walk_of(params_, work);
       walk.make_uniform();
-      const int first_head = cuda::uniform(work.head) * p_.group;
 
-      auto site = walk.site(work.sequence, first_head, row_);
+      auto site = Block::site_of(params_, walk, work, row_);
       const Range clear = Block::unmasked_queries(p_.band, site.sequence, site.row);
       Fragment<kDim> sums{};  // dV or dK
       PendingDq pending;
       const float without_gain = Block::without_gain(params_, site.sequence, work.head);
       passing_ = kLeads ? kPassedWeight * without_gain : 1 / (kPassedWeight * without_gain);
-#pragma unroll 1
-      for (; site.head < first_head + p_.group; ++site.head) {
-#pragma unroll 1
-        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step_) {
-          walk.move(site, tile);
-          step<kLeads>(site, clear, sums, pending);
-        }
-      }
+      auto steps = Block::steps_of(params_, shared_, site, 0, step_);
+      steps.for_each(walk, 0, [&] { step<kLeads>(site, clear, steps, sums, pending); });
       drain<kLeads>(pending);
       writer_.release(0);
       __syncwarp();
@@ -106,9 +99,9 @@ class WideBackwardSm90 {
   //
   //   leader     dQ(n - 2), S(n)    wait: dS(n - 1), publish P(n)    dQ(n - 1), dV(n)
   //   follower   dQ(n - 1), dP(n)   wait: P(n), publish dS(n)        dQ(n), dK(n)
-  template <bool kLeads>
-  __device__ __forceinline__ void step(const Site& site, Range clear, Fragment<kDim>& sums,
-                                       PendingDq& pending) {
+  template <bool kLeads, class Place, class Steps>
+  __device__ __forceinline__ void step(const Place& site, Range clear, Steps& steps,
+                                       Fragment<kDim>& sums, PendingDq& pending) {
     constexpr int kFirst = first_column(kLeads), kSecond = kFirst + kPiece;
     constexpr uint32_t kDelay = kLeads ? 1 : 0;
     const auto& q = shared_.q[step_ % 2];
@@ -128,6 +121,7 @@ class WideBackwardSm90 {
     Packed operand;
     if constexpr (kLeads) {
       operand = publish_weights(site, clear, keep, product, pending.unbegun.exists());
+      steps.fetch_ahead();
     } else {
       operand = publish_gradient(keep, product);
     }
@@ -143,21 +137,31 @@ class WideBackwardSm90 {
     cuda::finish_products<1>(piece);
     send(pending.half_sent, piece, kFirst, 0);
     cuda::finish_products<0>(sums);
-    shared_.query_ring.release(step_);
+    steps.release();
     send(pending.half_sent, piece, kFirst, 1);
   }
 
-  // Gives what is kept of P.
-  __device__ __forceinline__ Packed publish_weights(const Site& site, Range clear, const Keep& keep,
-                                                    Fragment<kQueries>& scores, bool follows_step) {
+  // Publishes P, times the cap's slope if there is one, and gives what is kept of P.
+  template <class Place>
+  __device__ __forceinline__ Packed publish_weights(const Place& site, Range clear,
+                                                    const Keep& keep, Fragment<kQueries>& scores,
+                                                    bool follows_step) {
+    Fragment<kQueries> slopes;
     recompute_weights<T, kFeatures>(
         p_, site, clear, shared_.statistics[step_ % 2],
-        Block::large_rows(params_, shared_, step_, 0), scores, [](int, float) {}, NoStagedBias{});
+        Block::large_rows(params_, shared_, step_, 0), scores,
+        [&](int i, float slope) { slopes.x[i] = slope; }, NoStagedBias{});
     if constexpr (kScalesWeights) scores.scale(passing_);
     const Packed weights = cuda::pack<T>(scores);
+    Packed published = weights;
+    if (uses<kFeatures>(p_, kSoftcap)) {
+#pragma unroll
+      for (int i = 0; i < kQueries / 2; ++i) slopes.x[i] *= scores.x[i];
+      published = cuda::pack<T>(slopes);
+    }
     // This also tells that both groups are done with the buffer's earlier dS.
     if (follows_step) gradient_ready().sync();
-    cuda::store_fragment(shared_.ds[step_ % 2], row_, 0, weights);
+    cuda::store_fragment(shared_.ds[step_ % 2], row_, 0, published);
     weights_ready().arrive();
     return keep.kept(weights);
   }

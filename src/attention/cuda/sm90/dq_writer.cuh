@@ -77,10 +77,7 @@ class DqWriter {
     int32_t* semaphore =
         params_.buffers.semaphore(sequence, part.head, part.query) + (column > 0 ? 1 : 0);
     semaphores().hold(warp_ & 3, semaphore);
-    cuda::acquire_semaphore(
-        semaphore, Shape::kGathers ? params_.table.rank(part.head, part.listed)
-                                   : earlier_visitors<Shape::kKeys>(
-                                         p_.band, sequence, part.query & -Shape::kQueries, tile));
+    cuda::acquire_semaphore(semaphore, rank(sequence, tile, part));
     cuda::fence_global_async_proxy();
   }
   // It waits for the part's additions, so it is best called some time after the last emit().
@@ -197,6 +194,22 @@ class DqWriter {
         cuda::bulk_write(sums(slab), cuda::shared_address(staging.sums[slab]),
                          rows * kSlab * sizeof(float), adds);
     }
+  }
+
+  // How many tiles of keys add to the part before this one.
+  [[nodiscard]] __device__ __forceinline__ int rank(const Sequence& sequence, int tile,
+                                                    DqPart part) const {
+    if (Shape::kGathers) return params_.table.rank(part.head, part.listed);
+    const int earlier =
+        earlier_visitors<Shape::kKeys>(p_.band, sequence, part.query & -Shape::kQueries, tile);
+    if (!Block::kMaps) return earlier;
+    int visitors = 0;
+#pragma unroll 1
+    for (int other = tile - earlier + lane_index(); other < tile; other += 32)
+      visitors +=
+          params_.map.kind(sequence.batch, part.head, part.query / Shape::kQueries, other) != 0 ? 1
+                                                                                                : 0;
+    return __reduce_add_sync(cuda::kAllLanes, visitors);
   }
 
   [[nodiscard]] __device__ __forceinline__ bool is_ordered(uint32_t stage) const {

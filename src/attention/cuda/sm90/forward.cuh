@@ -5,7 +5,7 @@
 #include "attention/cuda/common/keep_bits.cuh"
 #include "attention/cuda/common/online_softmax.cuh"
 #include "attention/cuda/common/paged_rows.cuh"
-#include "attention/cuda/common/walks.cuh"
+#include "attention/cuda/sm90/mapped_walk.cuh"
 #include "attention/cuda/sm90/staged_bias.cuh"
 #include "cuda/ptx/barrier.cuh"
 #include "cuda/ptx/tma.cuh"
@@ -19,6 +19,7 @@ struct ForwardSm90Params {
   ForwardProblem problem;
   Schedule schedule;
   GatherTable table;
+  TileMap map;
 };
 
 template <class T, class Shape, Features kFeatures>
@@ -26,6 +27,9 @@ class ForwardSm90 {
  public:
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
   static constexpr int kGroups = kQueries / 64;
+  static constexpr bool kMaps = (kFeatures & kMapped) != 0;
+  // Paged calls have no masks or bias.
+  static constexpr bool kMayBePaged = !Shape::kGathers && (!kMaps || (kFeatures & kSoftcap) != 0);
   // Four warpgroups on a multiprocessor hide each other's waits, and lack the registers to overlap.
   static constexpr bool kOverlaps = kGroups * Shape::kResident < 4;
   static constexpr bool kPingPongs = kOverlaps && kGroups > 1;
@@ -33,22 +37,30 @@ class ForwardSm90 {
   // back earlier, and the registers that it frees let the softmax do without maxima.
   static constexpr bool kWaitsEarly =
       (kFeatures == kDropout && kPingPongs) || kFeatures == kChunkedBias ||
-      (kFeatures == kPlain && (kGroups == 3 || (kDim == 128 && kPingPongs && !Shape::kGathers)));
+      (kFeatures != kDropout && (kFeatures & kMasks) == 0 &&
+       (kGroups == 3 || (kDim == 128 && kPingPongs && !Shape::kGathers)));
   // Short work goes on to its next scores while the last output leaves the queries' buffer.
   static constexpr bool kReleasesLate = kDim == 64 && kKeys == 64;
   // It also spends much of its time on tiles that the keys fill by half or less.
-  static constexpr bool kHalves = kReleasesLate && !Shape::kGathers && !scales_early(kFeatures);
+  static constexpr bool kHalves =
+      kReleasesLate && !Shape::kGathers && !kMaps && !scales_early(kFeatures);
   static_assert(!(kHalves && kPingPongs), "a half tile takes no part in the ping-pong");
   static constexpr int kQueryStages = kDim > 128 ? 1 : 2;
   using Roles = cuda::Roles<kGroups, Shape::kResident, kGroups * Shape::kResident == 2 ? 40 : 24>;
   static constexpr int kThreads = Roles::kThreads;
   // One warp cannot issue the copies of small pages fast enough, so a second takes the values.
-  static constexpr bool kSplitsPages = Roles::kShiftsRegisters && !Shape::kGathers;
+  static constexpr bool kSplitsPages = Roles::kShiftsRegisters && kMayBePaged;
   using Params = ForwardSm90Params;
   using Walk = QueryWalk<Shape>;
-  using Place = std::conditional_t<Shape::kGathers, GatheredSite, Site>;
+  using Place = std::conditional_t<kMaps, MappedSite<false, kQueries, kKeys>,
+                                   std::conditional_t<Shape::kGathers, GatheredSite, Site>>;
   template <int kColumns>
   using Keep = KeepBits<kFeatures, false, kColumns>;
+
+  struct Route {
+    int steps;
+    Step first;
+  };
 
   struct Shared {
     cuda::Tile<T, kQueries, kDim> q[kQueryStages];  // also stages the output
@@ -59,6 +71,9 @@ class ForwardSm90 {
     Work work[kQueryStages];  // travels with q; a negative tile ends the block
     cuda::Ring<2> value_work_ring;
     Work value_work[2];
+    // With a map, these travel with q and with k.
+    Route route[kQueryStages];
+    Step next[Shape::kStages];
   };
 
   static __device__ __forceinline__ void run(const Params& params) {
@@ -97,10 +112,17 @@ class ForwardSm90 {
       const Walk walk(p, params.table, work);
       walk.prefetch(work.head, 0);
       hand_to_values(params, shared, q_step, work);
+      TileScout<false> scout(walk.steps);
+      Route route{walk.steps.end - walk.steps.begin, {}};
+      if constexpr (kMaps) {
+        route = {scout.count(params.map, work, walk.steps),
+                 scout.next(params.map, work, work.head, walk.steps.end)};
+      }
       cuda::Barrier& q_full = shared.q_ring.acquire(q_step);
       __syncwarp();
       if (lane_index() == 0) {
         shared.work[q_step % kQueryStages] = work;
+        if (kMaps) shared.route[q_step % kQueryStages] = route;
         q_full.arrive_expecting(sizeof shared.q[0]);
       }
       cuda::load_tile(
@@ -108,12 +130,14 @@ class ForwardSm90 {
           {sequence.batch, work.head, sequence.q_start, sequence.q_length}, Walk::run(p, kQueries),
           [&](int offset) { return walk.owned(offset); }, q_full);
 
-      if (Shape::kGathers || p.pages.entries != nullptr) {
+      if (Shape::kGathers || is_paged(params)) {
         stream_runs<true, !kSplitsPages>(params, shared, work, walk, step);
+      } else if constexpr (kMaps) {
+        stream_mapped(params, shared, work, scout, route.first, walk.steps.end, step);
       } else {
         stream_tiles(params, shared, work, walk.steps, step);
       }
-      step += walk.steps.end - walk.steps.begin;
+      step += route.steps;
       __syncwarp();
       ticket = (kDrawsEarly ? early : NextTicket(params.schedule, ticket)).get();
     }
@@ -125,8 +149,11 @@ class ForwardSm90 {
     q_full.arrive();
   }
 
+  static __device__ __forceinline__ bool is_paged(const Params& params) {
+    return kMayBePaged && params.problem.pages.entries != nullptr;
+  }
   static __device__ __forceinline__ bool splits_pages(const Params& params) {
-    return kSplitsPages && params.problem.pages.entries != nullptr;
+    return kSplitsPages && is_paged(params);
   }
 
   static __device__ __forceinline__ void hand_to_values(const Params& params, Shared& shared,
@@ -153,28 +180,56 @@ class ForwardSm90 {
 
   // The warp shares a scheduler with two consumer warps, so every instruction here counts. All of
   // it waits: a lone lane would spin where a whole warp sleeps.
+  template <class Ring, class Stages, class Announce>
+  static __device__ __forceinline__ void load_stage(Ring& ring, Stages& stages, uint32_t step,
+                                                    const cuda::SequenceMap& map, cuda::Box box,
+                                                    const Announce& announce) {
+    cuda::Barrier& full = ring.acquire(step);
+    if (lane_index() == 0) {
+      announce();
+      full.arrive_expecting(sizeof stages[0]);
+      cuda::load_box(stages[ring.stage(step)], 0, map, box, full);
+    }
+    __syncwarp();
+  }
+
+  static __device__ __forceinline__ cuda::Box locate_keys(const Params& params,
+                                                          const cuda::SequenceMap& map,
+                                                          const Work& work, int tile) {
+    const Sequence& sequence = work.sequence;
+    return cuda::locate(
+        map,
+        {sequence.batch, work.head / params.problem.group, sequence.k_start, sequence.k_length},
+        tile * kKeys);
+  }
+
   static __device__ __forceinline__ void stream_tiles(const Params& params, Shared& shared,
                                                       const Work& work, Range tiles,
                                                       uint32_t step) {
-    const Sequence& sequence = work.sequence;
-    const cuda::SequenceSpan span{sequence.batch, work.head / params.problem.group,
-                                  sequence.k_start, sequence.k_length};
-    cuda::Box keys = cuda::locate(params.k, span, tiles.begin * kKeys),
-              values = cuda::locate(params.v, span, tiles.begin * kKeys);
+    cuda::Box keys = locate_keys(params, params.k, work, tiles.begin),
+              values = locate_keys(params, params.v, work, tiles.begin);
 #pragma unroll 1
     for (int tile = tiles.begin; tile < tiles.end; ++tile, ++step) {
-      const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map,
-                            cuda::Box& box) {
-        cuda::Barrier& full = ring.acquire(step);
-        if (lane_index() == 0) {
-          full.arrive_expecting(sizeof stages[0]);
-          cuda::load_box(stages[ring.stage(step)], 0, map, box, full);
-        }
-        __syncwarp();
-        box.row += kKeys;
-      };
-      load(shared.k_ring, shared.k, params.k, keys);
-      load(shared.v_ring, shared.v, params.v, values);
+      load_stage(shared.k_ring, shared.k, step, params.k, keys, [] {});
+      keys.row += kKeys;
+      load_stage(shared.v_ring, shared.v, step, params.v, values, [] {});
+      values.row += kKeys;
+    }
+  }
+
+  static __device__ __forceinline__ void stream_mapped(const Params& params, Shared& shared,
+                                                       const Work& work, TileScout<false> scout,
+                                                       Step own, int end, uint32_t step) {
+    const cuda::Box keys = locate_keys(params, params.k, work, 0),
+                    values = locate_keys(params, params.v, work, 0);
+#pragma unroll 1
+    for (; own.exists(); ++step) {
+      const Step next = scout.next(params.map, work, work.head, end);
+      const uint32_t row = keys.row + own.tile() * kKeys;
+      load_stage(shared.k_ring, shared.k, step, params.k, {row, keys.low, keys.high},
+                 [&] { shared.next[shared.k_ring.stage(step)] = next; });
+      load_stage(shared.v_ring, shared.v, step, params.v, {row, values.low, values.high}, [] {});
+      own = next;
     }
   }
 
@@ -246,6 +301,11 @@ class ForwardSm90 {
       const Work work = shared_.work[q_step % kQueryStages];
       if (cuda::uniform(work.tile) < 0) break;
       Walk walk(p_, table, work);
+      if constexpr (kMaps) {
+        const Route route = shared_.route[q_step % kQueryStages];
+        walk.steps = {0, route.steps};
+        next_ = route.first.uniform();
+      }
       walk.make_uniform();
       // A lone warpgroup has nobody to stand by, and the branch would hide its convergence.
       if (kGroups == 1 || cuda::uniform(work.sequence.q_length - walk.owned(64 * group())) > 0) {
@@ -280,7 +340,8 @@ class ForwardSm90 {
   };
 
   __device__ __forceinline__ void attend(const Work& work, const Walk& walk, uint32_t q_step) {
-    const Place first = walk.site(work.sequence, work.head, 16 * warp_);
+    const Place first = with_map<kFeatures, false, kQueries, kKeys>(
+        walk.site(work.sequence, work.head, 16 * warp_), params_.map);
     Progress at{walk,
                 q_step,
                 first,
@@ -290,7 +351,7 @@ class ForwardSm90 {
     Range tiles = walk.steps;
     bool halves = false;
     if (tiles.begin < tiles.end) {
-      shared_.bias[warp_].start(p_, at.site, tiles.begin * kKeys);
+      fetch_ahead(at, tiles.begin);
       halves = kHalves && cuda::uniform(work.sequence.k_length) <= tiles.end * kKeys - kKeys / 2;
     } else {
       release_previous(q_step);
@@ -344,7 +405,7 @@ class ForwardSm90 {
     auto weights = first_keep.template pack_kept<T>(scores);
     ++step_;
     for_each_key_tile<kKeys>({tiles.begin + 1, tiles.end}, &softmax, &at.out, [&](int tile) {
-      at.walk.move(at.site, tile);
+      move(at, tile);
       const Keep<kKeys> keep(p_.dropout, key_,
                              at.site);  // ahead of the ping-pong, which it would hold up
       shared_.k_ring.wait(step_);
@@ -375,7 +436,7 @@ class ForwardSm90 {
   template <int kColumns>
   __device__ __forceinline__ Keep<kColumns> score_alone(Progress& at, int tile,
                                                         Fragment<kColumns>& scores) {
-    at.walk.move(at.site, tile);
+    move(at, tile);
     shared_.k_ring.wait(step_);
     start_scores(at, scores);
     const Keep<kColumns> keep(p_.dropout, key_, at.site);
@@ -392,10 +453,28 @@ class ForwardSm90 {
   }
   template <int kColumns>
   __device__ __forceinline__ void mask(const Progress& at, int tile, Fragment<kColumns>& scores) {
-    auto& bias = shared_.bias[warp_];
+    if constexpr (kMaps) {
+      const Step told = shared_.next[shared_.k_ring.stage(step_)];
+      next_ = (is_paged(params_) ? Step{at.site.step.bits + Step::kTile} : told).uniform();
+    }
     shared_.k_ring.release(step_);
-    mask_scores<T, kFeatures, false>(p_, at.site, at.clear, scores, [](int, float) {}, bias);
-    if (tile + 1 < at.walk.steps.end) bias.start(p_, at.site, (tile + 1) * kKeys);
+    mask_scores<T, kFeatures, false>(
+        p_, at.site, at.clear, scores, [](int, float) {}, shared_.bias[warp_]);
+    if (kMaps || tile + 1 < at.walk.steps.end) fetch_ahead(at, tile + 1);
+  }
+  __device__ __forceinline__ void move(Progress& at, int tile) const {
+    if constexpr (kMaps) {
+      at.site.enter(next_);
+    } else {
+      at.walk.move(at.site, tile);
+    }
+  }
+  __device__ __forceinline__ void fetch_ahead(const Progress& at, int tile) {
+    if constexpr (kMaps) {
+      at.site.fetch(p_, at.site.head, next_, shared_.bias[warp_]);
+    } else {
+      shared_.bias[warp_].start(p_, at.site, tile * kKeys);
+    }
   }
   template <int kColumns>
   __device__ __forceinline__ void start_values(Progress& at,
@@ -443,6 +522,7 @@ class ForwardSm90 {
   int warp_;
   PhiloxKey key_;
   uint32_t step_ = 0;  // key tiles so far
+  Step next_{};        // with a map
 };
 
 }  // namespace fastattn::attention

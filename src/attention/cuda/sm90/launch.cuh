@@ -38,15 +38,20 @@ inline cuda::SequenceMap map_keys(const ForwardProblem& problem, const Rows& row
 template <class Shape, bool kLoadsEarly>
 int32_t persistent_blocks(const ForwardProblem& p, Schedule& schedule, const Launch& launch) {
   const bool triangular = !Shape::kGathers && p.band.bounded() && p.band.left == Band::kUnbounded &&
-                          p.queries.extent == p.keys.extent;
+                          p.queries.extent == p.keys.extent && !p.mask_axes.query &&
+                          !p.has(kBlockMask);
   return fit_blocks(schedule, launch.parallelism * Shape::kResident,
                     triangular && kLoadsEarly && Shape::kResident == 1);
 }
 
 template <class Shape>
+inline constexpr TileSize kTileSize{Shape::kQueries, Shape::kKeys};
+
+template <class Shape>
 uint64_t Sm90Forward<Shape>::workspace_size(const ForwardProblem& problem) {
   WorkspaceCutter cutter(nullptr);
   own_tiles(problem, cutter, Axis::kQueries, Shape::kQueries, true);
+  if (kHasMaps<Shape>) take_tile_map(problem, kTileSize<Shape>, cutter);
   return cutter.bytes();
 }
 
@@ -54,17 +59,21 @@ template <class Shape>
 void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   OwnedTiles owned = own_tiles(p, cutter, Axis::kQueries, Shape::kQueries, true);
+  const TileMap map = kHasMaps<Shape> ? take_tile_map(p, kTileSize<Shape>, cutter) : TileMap{};
   const int32_t blocks =
       persistent_blocks<Shape, Shape::kDim <= 128>(p, owned.tiles.schedule, launch);
   const ForwardSm90Params params{map_rows(p, p.q, p.queries.extent, Shape::kQueries),
                                  map_keys(p, p.k, Shape::kKeys),
                                  map_keys(p, p.v, Shape::kKeys),
                                  map_results(p, p.out, p.queries.extent),
-                                 p,
+                                 without_masks(p, map),
                                  owned.tiles.schedule,
-                                 masked_table(p, owned, launch)};
-  const bool prepared = prepare_forward(p, {owned.tiles}, launch);
-  launch_instance<ForwardSm90, Shape, kHopperSharedBytes>(params, blocks, prepared, launch.stream);
+                                 masked_table(p, owned, launch),
+                                 map};
+  bool prepared = prepare_forward(p, {owned.tiles}, launch);
+  prepared |= fill_tile_map(p, kTileSize<Shape>, false, map, prepared, launch);
+  launch_instance<ForwardSm90, Shape, kHopperSharedBytes>(*instance_for<Shape>(p), params, blocks,
+                                                          prepared, launch.stream);
 }
 
 // Whether the kernel needs no pass for its statistics. No sums then need zeroing, and no other
@@ -76,9 +85,20 @@ bool may_work_alone(const BackwardProblem& p, const GradientBuffers& buffers) {
 }
 
 template <class Shape>
+BackwardKernel sm90_backward_kernel(int32_t keys, Features instance) {
+  return {.dim = Shape::kDim,
+          .resident = Shape::kResident,
+          .tile = kTileSize<Shape>,
+          .keys = keys,
+          .hopper = true,
+          .has_maps = kHasMaps<Shape>,
+          .instance = instance};
+}
+
+template <class Shape>
 uint64_t Sm90Backward<Shape>::workspace_size(const BackwardProblem& problem) {
   WorkspaceCutter cutter(nullptr);
-  make_backward_scratch(problem, Shape::kKeys, Shape::kDim, true, cutter);
+  make_backward_scratch(problem, sm90_backward_kernel<Shape>(Shape::kKeys, kPlain), cutter);
   return cutter.bytes();
 }
 
@@ -86,7 +106,8 @@ template <class Shape>
 void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   const int keys = suits_per_sequence<Shape>(p) ? p.keys.max_length : Shape::kKeys;
-  BackwardScratch scratch = make_backward_scratch(p, keys, Shape::kDim, true, cutter);
+  BackwardScratch scratch =
+      make_backward_scratch(p, sm90_backward_kernel<Shape>(keys, *instance_for<Shape>(p)), cutter);
   Schedule& schedule = scratch.keys.tiles.schedule;
   // A persistent block could wait at a semaphore for one that has no room to start.
   const int32_t blocks = p.deterministic
@@ -101,21 +122,23 @@ void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch)
                                   map_keys(p, p.v, Shape::kKeys),
                                   map_queries(p.dout),
                                   map_results(p, p.dq, p.queries.extent),
-                                  map_results(p, p.dk, p.keys.extent),
-                                  map_results(p, p.dv, p.keys.extent),
+                                  map_results(p, scratch.split.dk, p.keys.extent),
+                                  map_results(p, scratch.split.dv, p.keys.extent),
                                   alone ? map_queries(p.out) : cuda::SequenceMap{},
-                                  p,
+                                  without_masks(scratch.split, scratch.map),
                                   schedule,
                                   masked_table(p, scratch.keys, launch),
                                   scratch.buffers,
-                                  alone};
+                                  alone,
+                                  scratch.map,
+                                  scratch.bias_sink};
   if (alone) {
-    const bool prepared = prepare_backward(p, {scratch.keys.tiles}, launch);
-    normalise_large_rows(p, scratch.buffers, prepared, launch);
+    begin_backward_alone(p, scratch, launch);
   } else {
     begin_backward(p, scratch, launch);
   }
-  launch_instance<BackwardSm90, Shape, kHopperSharedBytes>(params, blocks, true, launch.stream);
+  launch_instance<BackwardSm90, Shape, kHopperSharedBytes>(*instance_for<Shape>(p), params, blocks,
+                                                           true, launch.stream);
   end_backward(p, scratch, launch);
 }
 

@@ -89,7 +89,7 @@ class StagedBias {
 };
 
 template <class T, Features kFeatures, bool kTransposed, int kColumns>
-using BiasStage =
-    std::conditional_t<scales_early(kFeatures), StagedBias<T, kTransposed, kColumns>, NoStagedBias>;
+using BiasStage = std::conditional_t<(kFeatures & kChunkedBias) != 0,
+                                     StagedBias<T, kTransposed, kColumns>, NoStagedBias>;
 
 }  // namespace fastattn::attention
