@@ -125,8 +125,9 @@ fastattn_blocksparse_plan_coordinates(fastattn_plan plan, const fastattn_tensor*
 /* ---- Products ----
  *
  * They ignore the bit mask. The two dense tensors of a call have one type, and the sparse tensor
- * any. D is from 1 to 65536. Tensor cores take 16-bit inputs with D a multiple of 8, a last stride
- * of 1, and rows aligned to 16 bytes. Gradients are products too:
+ * any. D is from 1 to 65536. Tensor cores take 16-bit inputs, if the sparse tensor has a last
+ * stride of 1 and rows aligned to 16 bytes. A dense tensor is copied unless it has those too, and D
+ * is a multiple of 8. Gradients are products too:
  *
  *   W = nt(A, B)    dA = nn(dW, B)    dB = tn(dW, A)
  *   C = nn(W, B)    dW = nt(dC, B)    dB = tn(W, dC)

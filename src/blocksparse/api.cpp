@@ -6,13 +6,32 @@
 #include "blocksparse/plan.h"
 #include "core/operation.h"
 
+#if FASTATTN_HAS_CUDA
+#include "shared/repacking.h"
+#endif
+
 namespace fastattn::blocksparse {
 namespace {
+
+#if FASTATTN_HAS_CUDA
+// The sparse tensor stays where it is.
+ProductProblem with_copies(ProductProblem p, cuda::Copies& copies) {
+  if (!is_16_bit_float(p.dtype)) return p;
+  const auto shape = [&](int32_t blocks) {
+    return cuda::RowsShape{p.dtype, p.batch, blocks * p.layout.size(), p.heads, p.head_dim};
+  };
+  copies.replace(p.queries, shape(p.layout.rows), p.output == Axis::kQueries);
+  copies.replace(p.keys, shape(p.layout.columns), p.output == Axis::kKeys);
+  p.head_dim = cuda::padded_features(p.head_dim, p.dtype);
+  return p;
+}
+#endif
 
 KernelTable<ProductProblem> product_kernels() {
   static constexpr Kernel<ProductProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
       {"sm80", kSm80Needs, decline_mma, nullptr, product_mma},
+      Repacking<ProductProblem, product_kernels, with_copies, kSm80Needs>::kernel(),
       {"general", kGeneralNeeds, nullptr, nullptr, product_general},
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, product_cpu},

@@ -1,4 +1,4 @@
-// The entries of the staged operations' kernel tables. None needs a workspace.
+// The entries of the staged operations' kernel tables. None of these needs a workspace.
 #pragma once
 
 #include "blocksparse/problem.h"

@@ -14,6 +14,7 @@ struct Launch {
   // The whole card's, of which a green context has only some. The order of a sum depends on these.
   int multiprocessors = 0;
   FaultSink faults = {};  // GPU only: a CPU kernel finishes its work, then throws its first fault
+  void* pool = nullptr;   // GPU only: the context's cuda::Pool
 };
 
 }  // namespace fastattn

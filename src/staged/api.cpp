@@ -5,6 +5,10 @@
 #include "staged/check.h"
 #include "staged/kernels.h"
 
+#if FASTATTN_HAS_CUDA
+#include "shared/repacking.h"
+#endif
+
 namespace fastattn::staged {
 namespace {
 
@@ -23,11 +27,29 @@ class StagedPlan final : public PlanOf<fastattn_staged_desc> {
   }
 };
 
+#if FASTATTN_HAS_CUDA
+// The scores stay where they are.
+Problem with_copies(Problem p, cuda::Copies& copies) {
+  if (!is_16_bit_float(p.dtype)) return p;
+  const auto shape = [&](const SequenceAxis& axis) {
+    return cuda::RowsShape{p.dtype, axis.ragged ? 1 : p.batch.count, axis.extent, p.heads,
+                           p.head_dim};
+  };
+  for (Product& product : std::span(p.product_array, p.product_count)) {
+    copies.replace(product.queries, shape(p.batch.queries), product.output == Axis::kQueries);
+    copies.replace(product.keys, shape(p.batch.keys), product.output == Axis::kKeys);
+  }
+  p.head_dim = cuda::padded_features(p.head_dim, p.dtype);
+  return p;
+}
+#endif
+
 KernelTable<Problem> kernels() {
   static constexpr Kernel<Problem> kTable[] = {
 #if FASTATTN_HAS_CUDA
       {"sm80_cublas", kSm80Needs, decline_cublas, nullptr, products_cublas},
       {"sm80", kSm80Needs, decline_mma, mma_workspace, products_mma},
+      Repacking<Problem, kernels, with_copies, kSm80Needs>::kernel(),
       {"general", kGeneralNeeds, nullptr, general_workspace, products_general},
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, products_cpu},

@@ -21,9 +21,8 @@ Tensor make_tensor(Device& device, fastattn_dtype dtype, const Shape& shape, Sto
 
 // The backend whose kernel a product should get.
 fastattn_backend product_backend(const Device& device, const Case& c, bool reads_sparse) {
-  const bool aligned = c.dense_storage < Storage::kOdd && c.sparse_storage < Storage::kOdd;
-  const bool tuned =
-      aligned && c.dtype != kFloat && c.head_dim % 8 == 0 && !(reads_sparse && c.sparse == kFloat);
+  const bool tuned = c.sparse_storage < Storage::kOdd && c.dtype != kFloat &&
+                     !(reads_sparse && c.sparse == kFloat);
   return std::min<fastattn_backend>(device.backend(),
                                     tuned ? FASTATTN_BACKEND_SM80 : FASTATTN_BACKEND_GENERAL);
 }

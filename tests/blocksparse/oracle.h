@@ -11,7 +11,7 @@ namespace fastattn::test::blocksparse {
 enum class Storage : uint8_t {
   kContiguous,
   kGaps,     // aligned gaps, with the second and third axes swapped
-  kOdd,      // an odd start and odd gaps; this and the next are beyond the tuned kernels
+  kOdd,      // an odd start and odd gaps; this and the next are not aligned
   kStrided,  // the last axis has a stride of 2
 };
 

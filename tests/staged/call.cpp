@@ -56,7 +56,7 @@ bool is_right_kernel(fastattn_backend backend, const Case& c, const std::string&
   const Batch& batch = c.batch;
   if (c.heads == 0 || std::min<int64_t>({batch.queries.extent, batch.keys.extent, c.head_dim,
                                          element_count(c.score_shape())}) <= 1) {
-    return cublas || kernel == "sm80" || kernel == "general";
+    return kernel.starts_with("sm80") || kernel == "general";
   }
   const bool aligned = c.storage < Storage::kMisaligned;
   const int vector = 16 / fastattn_dtype_size(c.dtype);
@@ -71,9 +71,8 @@ bool is_right_kernel(fastattn_backend backend, const Case& c, const std::string&
       return (whole_vectors || c.dtype == kFloat) && (collapses || batch.size == 1 || c.heads == 1);
     }
   }
-  const bool tuned =
-      aligned && c.dtype != kFloat && c.head_dim % 8 == 0 && c.scores != Scores::kStrided;
-  return kernel == (tuned ? "sm80" : "general");
+  if (c.dtype == kFloat || c.scores == Scores::kStrided) return kernel == "general";
+  return kernel == (aligned && c.head_dim % 8 == 0 ? "sm80" : "sm80_repacked");
 }
 
 std::string run(Device& device, const Case& c, std::string& title) {

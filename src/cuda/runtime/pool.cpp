@@ -62,4 +62,13 @@ TemporaryMemory::~TemporaryMemory() {
   }
 }
 
+TemporaryMemory borrow(const Launch& launch, uint64_t bytes) {
+  const Queue queue{static_cast<cudaStream_t>(launch.stream), static_cast<Pool*>(launch.pool)};
+  try {
+    return {queue, bytes, TemporaryMemory::Waiting::kNever};
+  } catch (const Error& error) {
+    throw Declined(error.what());
+  }
+}
+
 }  // namespace fastattn::cuda

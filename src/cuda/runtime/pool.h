@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <mutex>
 
+#include "core/launch.h"
 #include "cuda/runtime/runtime.h"
 
 namespace fastattn::cuda {
@@ -50,5 +51,9 @@ class TemporaryMemory {
   void* data_ = nullptr;
   bool pooled_ = true;
 };
+
+// For a launcher that has queued nothing yet: memory beyond its workspace. Where the device has no
+// pools or too little memory, this throws Declined.
+TemporaryMemory borrow(const Launch& launch, uint64_t bytes);
 
 }  // namespace fastattn::cuda

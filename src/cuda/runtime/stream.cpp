@@ -89,7 +89,8 @@ void GpuStream::run(const char* operation, Workspace workspace,
        .workspace = workspace.data != nullptr ? workspace.data : pooled.data(),
        .overlaps = device().overlaps,
        .multiprocessors = device().parallelism,
-       .faults = {faults_.record, faults_.owner, operation}});
+       .faults = {faults_.record, faults_.owner, operation},
+       .pool = queue_.pool});
 }
 
 }  // namespace fastattn::cuda
