@@ -49,8 +49,8 @@ FASTATTN_API fastattn_status fastattn_attention_plan_create(fastattn_context con
                                                             const fastattn_attention_desc* desc,
                                                             fastattn_plan* plan);
 
-/* Any strides work. The tuned GPU kernels take 16-bit types with D a multiple of 8, a last stride
- * of 1, and rows aligned to 16 bytes. */
+/* Any strides work. The tuned GPU kernels take 16-bit types. They work on copies unless D is a
+ * multiple of 8, the last stride is 1, and rows are aligned to 16 bytes. */
 typedef struct fastattn_attention_forward_args {
   uint64_t struct_size;
 

@@ -5,6 +5,10 @@
 #include "attention/cuda/decode/decode.h"
 #include "attention/cuda/kernels.h"
 
+#if FASTATTN_HAS_CUDA
+#include "attention/cuda/repacked.h"
+#endif
+
 namespace fastattn::attention {
 namespace {
 
@@ -38,6 +42,10 @@ const char* has_many_short_sequences(const ForwardProblem& problem) {
 
 KernelTable<ForwardProblem> forward_kernels() {
   static constexpr Kernel<ForwardProblem> kTable[] = {
+#if FASTATTN_HAS_CUDA
+      {"sm80_decode", kSm80Needs, UnpagedDecode::decline, UnpagedDecode::workspace_size,
+       UnpagedDecode::launch},
+#endif
 #if FASTATTN_HAS_SM90
       Sm90Forwards::kernel<ForwardSm90Short64, longer_than<64>>("sm90_d64_short"),
       Sm90Forwards::kernel<ForwardSm90Medium64, suits_large_tiles>("sm90_d64_medium"),
@@ -51,6 +59,10 @@ KernelTable<ForwardProblem> forward_kernels() {
       Sm80Forwards::kernel<ForwardSm80Dim64>("sm80_d64"),
       Sm80Forwards::kernel<ForwardSm80Dim128>("sm80_d128"),
       Sm80Forwards::kernel<ForwardSm80Dim256>("sm80_d256"),
+#if FASTATTN_HAS_SM90
+      repacked<ForwardProblem, forward_kernels, kSm90Needs>(),
+#endif
+      repacked<ForwardProblem, forward_kernels, kSm80Needs>(),
       {"general", kGeneralNeeds, nullptr, forward_general_workspace, forward_general},
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, forward_cpu},
@@ -68,6 +80,10 @@ KernelTable<ForwardProblem> paged_kernels() {
       {"sm80_decode", kSm80Needs, decline_decode, decode_workspace, launch_decode},
       {"sm90_prefill", kSm90Needs, Sm90::decline, Sm90::workspace_size, Sm90::launch},
       {"sm80_prefill", kSm80Needs, Sm80::decline, Sm80::workspace_size, Sm80::launch},
+#if FASTATTN_HAS_SM90
+      repacked<ForwardProblem, paged_kernels, kSm90Needs>(),
+#endif
+      repacked<ForwardProblem, paged_kernels, kSm80Needs>(),
       {"general", kGeneralNeeds, nullptr, forward_general_workspace, paged_general},
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, forward_cpu},
@@ -95,6 +111,10 @@ KernelTable<BackwardProblem> backward_kernels() {
       Sm80Backwards::kernel<BackwardSm80Dim64>("sm80_d64"),
       Sm80Backwards::kernel<BackwardSm80Dim128>("sm80_d128"),
       Sm80Backwards::kernel<BackwardSm80Dim256>("sm80_d256"),
+#if FASTATTN_HAS_SM90
+      repacked<BackwardProblem, backward_kernels, kSm90Needs>(),
+#endif
+      repacked<BackwardProblem, backward_kernels, kSm80Needs>(),
       {"general", kGeneralNeeds, nullptr, backward_general_workspace, backward_general},
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, backward_cpu},

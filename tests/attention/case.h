@@ -85,7 +85,7 @@ enum class Storage : uint8_t {
   kGaps,        // aligned gaps after every axis
   kMixed,       // each tensor has a different one of the aligned layouts
   kBroadcast,   // k, v and dout have stride 0 over heads, and over a batch without lengths
-  kMisaligned,  // this and the next two are beyond the tuned kernels
+  kMisaligned,  // this and the next two are repacked for the tuned kernels
   kOddGaps,
   kStrided,  // features are not adjacent
 };

@@ -14,8 +14,10 @@ bool is_right_kernel(fastattn_backend backend, const Case& c, const std::string&
   if (empty || c.storage == Storage::kBroadcast || c.storage == Storage::kOddGaps) {
     return general || sm80 || is(backend);
   }
-  if (c.dtype == kFloat || c.head_dim % 8 != 0 || c.storage >= Storage::kMisaligned) return general;
-  return is(backend) || (sm80 && c.head_dim > 128);
+  if (c.dtype == kFloat) return general;
+  if (c.head_dim % 8 != 0 || c.storage >= Storage::kMisaligned)
+    return kernel == text(backend_name(backend), "_repacked");
+  return is(backend) || (sm80 && c.head_dim > 128) || kernel == "sm80_decode";
 }
 
 std::string run(Device& device, const Case& c, std::string& title) {

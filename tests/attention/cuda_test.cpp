@@ -58,6 +58,17 @@ TEST_P(AttentionCuda, GraphReplaysWithNewLengthsAndMask) {
   }
 }
 
+TEST_P(AttentionCuda, GraphReplaysSplitKeysAndRepacking) {
+  for (Case c : Cases{{}, {.head_dim = 44}, {.storage = Storage::kMisaligned}}) {
+    c.batch = padded(2, 900, {2, 1}, {900, 70});
+    const Call call(device(), c);
+    const OwnedGraph graph = capture_both_passes(call);
+    EXPECT_TRUE(succeeds(replay(graph, call, c)));
+    c.batch = padded(2, 900, {0, 2}, {5, 833});
+    EXPECT_TRUE(succeeds(replay(graph, call, c)));
+  }
+}
+
 TEST_P(AttentionCuda, GraphReportsEachReplaysFault) {
   const Case good{.batch = from_offsets(90, 90, {0, 20, 90}, {0, 70, 90})};
   const Case bad{.batch = from_offsets(90, 90, {0, 20, 91}, {0, 70, 90})};

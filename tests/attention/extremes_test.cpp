@@ -78,6 +78,9 @@ TEST_P(AttentionExtremes, SanitizeLongRows) {
                    {.head_dim = 72, .heads = 1, .batch = mixed, .dropout_p = 0.5},
                    {.head_dim = 136, .heads = 1, .batch = padded(1, 3, 33000), .deviation = 3},
                    {.head_dim = 8, .heads = 1, .batch = padded(1, 3, 33000), .score_rise = 5e-4},
+                   // Dropout keeps few queries from the split-K kernel.
+                   {.head_dim = 136, .heads = 1, .batch = padded(1, 3, 33000), .dropout_p = 0.1},
+                   {.head_dim = 8, .batch = mixed, .dropout_p = 0.1, .score_rise = 5e-4},
                    {.head_dim = 8, .batch = mixed, .tie = 0x1p14},
                    {.head_dim = 8,
                     .batch = padded(1, 5, 33000),

@@ -64,8 +64,9 @@ double draw_forward(Draw& d, bool with_lse, Forward& args) {
   const Heads heads = draw_plan(d);
   const bool ragged = d.chance(0.45);
   const int batch = d.count(3), most = longest_for(batch, heads);
-  const Tokens queries = d.tokens("table_q", ragged, d.chance(0.4), batch, most);
-  const Tokens keys = d.tokens("table_k", ragged, d.chance(0.4), batch, most);
+  const bool decodes = d.chance(0.25);
+  const Tokens queries = d.tokens("table_q", ragged, d.chance(0.4), batch, decodes ? 5 : most);
+  const Tokens keys = d.tokens("table_k", ragged, d.chance(0.4), batch, decodes ? 900 : most);
   const double rare = d.pick({0.0, 0.25});
   draw_queries(d, heads, queries, rare, args);
   args.k = d.input("k", heads.dtype, keys.rows(heads.keys, heads.dim));

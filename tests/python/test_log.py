@@ -45,7 +45,7 @@ def test_it_is_otherwise_silent(value):
 def test_faster_kernels_give_their_reasons():
     lines = log_of(ON_A_GPU, "1")
     assert [line for line in lines if " ran " in line] == [
-        "fastattn: attention_forward ran general"
+        "fastattn: attention_forward ran sm80_repacked"
     ]
     assert "  not sm90_d64: the device or max_backend does not allow its backend" in lines
     assert "  not sm80_d64: the head size is not a multiple of 8" in lines

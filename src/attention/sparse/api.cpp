@@ -8,6 +8,10 @@
 #include "core/operation.h"
 #include "core/tensor.h"
 
+#if FASTATTN_HAS_CUDA
+#include "attention/cuda/repacked.h"
+#endif
+
 namespace fastattn::blocksparse {
 namespace {
 
@@ -121,6 +125,10 @@ KernelTable<ForwardProblem> forward_kernels() {
       Sm80Forwards::kernel<Gathered<ForwardSm80Dim64>>("sm80_d64"),
       Sm80Forwards::kernel<Gathered<ForwardSm80Dim128>>("sm80_d128"),
       Sm80Forwards::kernel<Gathered<ForwardSm80Dim256>>("sm80_d256"),
+#if FASTATTN_HAS_SM90
+      repacked<ForwardProblem, forward_kernels, kSm90Needs>(),
+#endif
+      repacked<ForwardProblem, forward_kernels, kSm80Needs>(),
       {"general", kGeneralNeeds, nullptr, forward_general_workspace, forward_general},
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, forward_cpu},
@@ -140,6 +148,10 @@ KernelTable<BackwardProblem> backward_kernels() {
       Sm80Backwards::kernel<Gathered<BackwardSm80Dim64>>("sm80_d64"),
       Sm80Backwards::kernel<Gathered<BackwardSm80Dim128>>("sm80_d128"),
       Sm80Backwards::kernel<Gathered<BackwardSm80Dim256>>("sm80_d256"),
+#if FASTATTN_HAS_SM90
+      repacked<BackwardProblem, backward_kernels, kSm90Needs>(),
+#endif
+      repacked<BackwardProblem, backward_kernels, kSm80Needs>(),
       {"general", kGeneralNeeds, nullptr, backward_general_workspace, backward_general},
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, backward_cpu},

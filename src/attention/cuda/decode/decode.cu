@@ -346,10 +346,6 @@ __global__ void __launch_bounds__(kMergeThreads)
   cuda::wait_for_previous_kernel();  // so that this kernel's end implies its end
 }
 
-int padded_dim(const ForwardProblem& p) {
-  return p.head_dim <= 64 ? 64 : p.head_dim <= 128 ? 128 : 256;
-}
-
 // Half of the warps nearly saturate memory, and leave less to merge, which a short call notices.
 int32_t count_parts(const ForwardProblem& p, int multiprocessors) {
   const int32_t parts =

@@ -1,4 +1,4 @@
-// The kernels of paged calls, and their entries in the kernel table.
+// The kernels of paged calls and of others with few queries, and their entries in the kernel table.
 #pragma once
 
 #include "attention/problem.h"
@@ -7,7 +7,19 @@
 
 namespace fastattn::attention {
 
-// The decoding kernel takes the sequences with at most this many queries.
+// The head size that a decoding kernel is built for.
+inline int padded_dim(const ForwardProblem& p) {
+  return p.head_dim <= 64 ? 64 : p.head_dim <= 128 ? 128 : 256;
+}
+
+// For few queries whose keys are not paged.
+struct UnpagedDecode {
+  static const char* decline(const ForwardProblem& problem);
+  static uint64_t workspace_size(const ForwardProblem& problem);
+  static void launch(const ForwardProblem& problem, const Launch& launch);
+};
+
+// The paged decoding kernel takes the sequences with at most this many queries.
 inline int32_t most_decoded_queries(const ForwardProblem& problem) {
   return std::clamp(64 / std::max(problem.group, 1), 1, 16);
 }

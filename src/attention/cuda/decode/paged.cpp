@@ -3,6 +3,7 @@
 #include "attention/cuda/common/prepare.h"
 #include "attention/cuda/decode/decode.h"
 #include "attention/cuda/kernels.h"
+#include "attention/cuda/repacked.h"
 #include "attention/table.h"
 
 namespace fastattn::attention {
@@ -10,7 +11,8 @@ namespace {
 
 const Kernel<ForwardProblem>* find_forward(const ForwardProblem& problem, Capabilities needs) {
   for (const Kernel<ForwardProblem>& kernel : forward_kernels()) {
-    if (kernel.needs == needs && kernel.decline(problem) == nullptr) return &kernel;
+    if (kernel.needs == needs && !is_repacking(kernel) && kernel.decline(problem) == nullptr)
+      return &kernel;
   }
   return nullptr;
 }
