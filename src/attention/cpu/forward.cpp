@@ -56,6 +56,7 @@ class Forward {
     if (p.pages.entries != nullptr) return load_paged(tile, p, source, sequence, block);
     cpu::load(tile, cpu::matrix_of(source, p.dtype, block.batch,
                                    sequence.k_start + block.keys.begin, block.head / p.group));
+    clear_hidden_keys(tile, p.block_mask, block);
   }
 
   // q and out are [feature][query].

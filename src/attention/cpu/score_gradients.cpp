@@ -49,6 +49,8 @@ BlockGradients ScoreGradients::compute(const Sequence& sequence, const Block& bl
   const cpu::Tile k = k_.tile(keys, p.head_dim), v = v_.tile(keys, p.head_dim);
   cpu::load(k, cpu::matrix_of(p.k, p.dtype, block.batch, token, kv_head));
   cpu::load(v, cpu::matrix_of(p.v, p.dtype, block.batch, token, kv_head));
+  clear_hidden_keys(k, p.block_mask, block);
+  clear_hidden_keys(v, p.block_mask, block);
 
   const cpu::Tile slopes = slopes_.tile(keys, queries);
   const cpu::Tile weights =

@@ -7,6 +7,27 @@
 #include "cpu/half.h"
 
 namespace fastattn::attention {
+namespace {
+
+// Calls visit(part) for the parts into which the multiples of `step` cut `range`.
+template <class Visit>
+void for_each_part(Range range, int step, const Visit& visit) {
+  for (int first = range.begin; first < range.end;) {
+    const Range part{first, first + std::min(step - first % step, range.end - first)};
+    visit(part);
+    first = part.end;
+  }
+}
+
+}  // namespace
+
+void clear_hidden_keys(const cpu::Tile& rows, const BlockMask& mask, const Block& block) {
+  if (!mask.exists()) return;
+  for_each_part(block.keys, mask.keys, [&](Range keys) {
+    if (!mask.meets(block.batch, block.head, block.queries, keys))
+      cpu::fill(cpu::rows_of(rows, keys.begin - block.keys.begin, size(keys)), 0);
+  });
+}
 
 // Whatever is added to a large term is rounded to its last place, and the exponential makes that a
 // relative error. Only fp32 would show it, so there the features are summed in short runs.
@@ -30,6 +51,7 @@ cpu::Tile ScoreTile::compute(const Sequence& sequence, const Block& block, const
   if (problem_.alibi.data != nullptr) add_alibi(sequence, block, scores);
   if (problem_.bias.data != nullptr) add_bias(block, scores);
   if (problem_.mask.data != nullptr) hide_masked(block, scores);
+  if (problem_.block_mask.exists()) hide_blocks(block, scores);
   if (problem_.band.bounded() || problem_.key_mask.data != nullptr) hide(sequence, block, scores);
   if (problem_.sparsity.layout.words != nullptr) hide_sparse(block, scores);
   return scores;
@@ -96,6 +118,19 @@ void ScoreTile::hide(const Sequence& sequence, const Block& block, const cpu::Ti
     std::fill(row, row + column(seen_by.begin), kMinusInfinity);
     std::fill(row + column(seen_by.end), row + scores.columns, kMinusInfinity);
   }
+}
+
+void ScoreTile::hide_blocks(const Block& block, const cpu::Tile& scores) const {
+  const BlockMask& mask = problem_.block_mask;
+  for_each_part(block.keys, mask.keys, [&](Range keys) {
+    for_each_part(block.queries, mask.queries, [&](Range queries) {
+      if (mask.shows(block.batch, block.head, queries.begin, keys.begin)) return;
+      for (int key = keys.begin; key < keys.end; ++key) {
+        float* row = cpu::row_of(scores, key - block.keys.begin);
+        std::fill_n(row + (queries.begin - block.queries.begin), size(queries), kMinusInfinity);
+      }
+    });
+  });
 }
 
 // Scores past the block's edge may be written too: the buffer is made of whole squares.

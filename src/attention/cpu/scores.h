@@ -23,6 +23,7 @@ class ScoreTile {
   void add_bias(const Block& block, const cpu::Tile& scores);
   void hide_masked(const Block& block, const cpu::Tile& scores);
   void hide(const Sequence& sequence, const Block& block, const cpu::Tile& scores) const;
+  void hide_blocks(const Block& block, const cpu::Tile& scores) const;
   void hide_sparse(const Block& block, const cpu::Tile& scores) const;
 
   const ForwardProblem& problem_;
@@ -30,6 +31,10 @@ class ScoreTile {
   cpu::TileBuffer scores_{kBlockSize, kBlockSize};
   cpu::TileBuffer by_query_{kBlockSize, kBlockSize}, by_key_{kBlockSize, kBlockSize};  // for load()
 };
+
+// Zeroes the block's rows of k or v that the block mask hides from all its queries. They may hold
+// NaN, which a weight of 0 would not remove.
+void clear_hidden_keys(const cpu::Tile& rows, const BlockMask& mask, const Block& block);
 
 // The dropout mask of one block at a time.
 class DropoutTile {

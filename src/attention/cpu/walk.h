@@ -1,5 +1,5 @@
-// Which blocks of scores are computed: those within the band and, of a sparse layout, only the
-// squares that meet a present block.
+// Which blocks of scores are computed: those within the band that the block mask does not wholly
+// hide and, of a sparse layout, only the squares that meet a present block.
 #pragma once
 
 #include <algorithm>
@@ -84,8 +84,11 @@ void for_each_block(const ForwardProblem& problem, const Sequence& sequence, con
   };
   const BlockLayout& layout = problem.sparsity.layout;
   if (layout.words == nullptr) {
-    for_each_key_block(problem.band, sequence, strip.queries, strip.keys,
-                       [&](Range keys) { visit(with_keys(keys)); });
+    const BlockMask& mask = problem.block_mask;
+    for_each_key_block(problem.band, sequence, strip.queries, strip.keys, [&](Range keys) {
+      if (!mask.exists() || mask.meets(strip.batch, strip.head, strip.queries, keys))
+        visit(with_keys(keys));
+    });
     return;
   }
   const int word_keys = 32 * layout.size();
