@@ -1,5 +1,5 @@
-// Which blocks of scores are computed: those within the band that the block mask does not wholly
-// hide and, of a sparse layout, only the squares that meet a present block.
+// Which blocks of scores are computed: those within the band that is_hidden() does not rule out
+// and, of a sparse layout, only the squares that meet a present block.
 #pragma once
 
 #include <algorithm>
@@ -24,6 +24,18 @@ void for_each_key_block(const Band& band, const Sequence& sequence, Range querie
     visit(keys);
     first = keys.end;
   }
+}
+
+// Whether the block mask, or the key mask, hides all of a block.
+inline bool is_hidden(const ForwardProblem& problem, const Sequence& sequence, const Block& block) {
+  const BlockMask& blocks = problem.block_mask;
+  if (blocks.exists() && !blocks.meets(block.batch, block.head, block.queries, block.keys))
+    return true;
+  if (problem.key_mask.data == nullptr) return false;
+  for (int key = block.keys.begin; key < block.keys.end; ++key) {
+    if (*problem.key_mask.row<uint8_t>(block.batch, sequence.k_start + key, 0) != 0) return false;
+  }
+  return true;
 }
 
 // The squares of up to kBlockSize queries with the keys of one word of a layout's rows.
@@ -84,10 +96,8 @@ void for_each_block(const ForwardProblem& problem, const Sequence& sequence, con
   };
   const BlockLayout& layout = problem.sparsity.layout;
   if (layout.words == nullptr) {
-    const BlockMask& mask = problem.block_mask;
     for_each_key_block(problem.band, sequence, strip.queries, strip.keys, [&](Range keys) {
-      if (!mask.exists() || mask.meets(strip.batch, strip.head, strip.queries, keys))
-        visit(with_keys(keys));
+      if (!is_hidden(problem, sequence, with_keys(keys))) visit(with_keys(keys));
     });
     return;
   }
