@@ -30,6 +30,7 @@ add_executable(fastattn_tests
   attention/inputs.cpp
   attention/oracle.cpp
   attention/paged_call.cpp
+  attention/patterns.cpp
   softmax/call.cpp
   softmax/oracle.cpp
   staged/call.cpp
@@ -62,6 +63,9 @@ add_executable(fastattn_tests
   attention/shapes_test.cpp
   attention/options_test.cpp
   attention/features_test.cpp
+  attention/block_mask_test.cpp
+  attention/skipping_test.cpp
+  attention/gradients_test.cpp
   attention/deterministic_test.cpp
   attention/merge_test.cpp
   attention/paged_test.cpp

@@ -41,10 +41,10 @@ Layout lse_layout(const Case& c) {
   return {.order = c.batch.ragged ? std::vector{1, 0} : std::vector{2, 0, 1}};
 }
 
-// For a Bias or a Mask.
+// For a Bias, a Mask or a BlockMask.
 template <class Spread>
 Layout spread_layout(const Spread& spread) {
-  Layout layout;
+  Layout layout{.offset = spread.misaligned ? 1 : 0};
   if (spread.transposed) layout.order = {1, 0, 3, 2};
   for (int axis = 0; axis < 4; ++axis) {
     if (spread.zero_strides && (spread.broadcast >> axis & 1) != 0)
@@ -121,6 +121,11 @@ void Call::allocate(const Case& c) {
     score_mask = Tensor(device, bytes ? FASTATTN_DTYPE_UINT8 : FASTATTN_DTYPE_BOOL, c.mask_shape(),
                         spread_layout(c.mask));
   }
+  if (c.block_mask.values != BlockValues::kNone) {
+    const bool bytes = c.block_mask.values == BlockValues::kMany;
+    block_mask = Tensor(device, bytes ? FASTATTN_DTYPE_UINT8 : FASTATTN_DTYPE_BOOL,
+                        c.block_mask_shape(), spread_layout(c.block_mask));
+  }
   if (c.alibi != Alibi::kNone) alibi = Tensor(device, kFloat, c.alibi_shape(), small);
   if (c.sinks != Sinks::kNone) sinks = Tensor(device, kFloat, {c.heads}, small);
   // Under kMixed it is contiguous, and lse is not.
@@ -143,6 +148,7 @@ void Call::load(const Case& c, const Inputs& inputs) const {
   write(key_mask, inputs.key_mask);
   write(bias, inputs.bias);
   write(score_mask, inputs.mask);
+  write(block_mask, inputs.block_mask);
   write(alibi, inputs.alibi);
   write(sinks, inputs.sinks);
   write(dlse, inputs.dlse);
@@ -172,7 +178,10 @@ void Call::describe(const Case& c) {
              .window_right = c.window.value_or(Window{}).right,
              .softcap = c.softcap,
              .dropout_p = c.dropout_p,
-             .rng = rng_argument(rng_words, c.seed, c.rng_offset)};
+             .rng = rng_argument(rng_words, c.seed, c.rng_offset),
+             .block_mask = block_mask.view(),
+             .block_size_q = c.block_mask.size_q,
+             .block_size_k = c.block_mask.size_k};
   (c.batch.ragged ? forward.offsets_q : forward.lengths_q) = table_q.view();
   (c.batch.ragged ? forward.offsets_k : forward.lengths_k) = table_k.view();
   backward = {.struct_size = sizeof backward,
@@ -238,6 +247,7 @@ std::string Call::stray_writes() const {
                              {"key_mask", &key_mask},
                              {"bias", &bias},
                              {"mask", &score_mask},
+                             {"block_mask", &block_mask},
                              {"alibi", &alibi},
                              {"sinks", &sinks},
                              {"dlse", &dlse},

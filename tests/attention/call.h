@@ -37,7 +37,7 @@ struct Call {
   OwnedPlan plan;
   Tensor q, k, v, out, lse, dout, dq, dk, dv;
   Tensor table_q, table_k, key_mask, bias, rng_words;
-  Tensor score_mask, alibi, sinks, dlse, dbias, dsinks;
+  Tensor score_mask, block_mask, alibi, sinks, dlse, dbias, dsinks;
   Tensor forward_workspace, backward_workspace;
   fastattn_attention_forward_args forward{};
   fastattn_attention_backward_args backward{};

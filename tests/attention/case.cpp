@@ -21,15 +21,19 @@ Shape spread_shape(const Case& c, const Spread& spread) {
 }
 
 template <class Spread>
-std::string describe_spread(const Case& c, const Spread& spread) {
-  return text(shape_text(spread_shape(c, spread)),
-              spread.zero_strides ? text(":stride0=", spread.broadcast) : "",
-              spread.transposed ? ":transposed" : "");
+std::string describe_spread(const Shape& shape, const Spread& spread) {
+  return text(shape_text(shape), spread.zero_strides ? text(":stride0=", spread.broadcast) : "",
+              spread.transposed ? ":transposed" : "", spread.misaligned ? ":misaligned" : "");
 }
 
 template <class Enum>
 const char* name_of(Enum value, std::initializer_list<const char*> names) {
   return std::data(names)[static_cast<int>(value)];
+}
+
+const char* pattern_name(MaskValues values) {
+  return name_of(values, {"", "holes", "squares", "causal-padding", "chunks", "tiles", "rows",
+                          "ones", "zeros"});
 }
 
 }  // namespace
@@ -59,14 +63,27 @@ Shape Case::score_shape() const {
 Shape Case::bias_shape() const { return spread_shape(*this, bias); }
 Shape Case::mask_shape() const { return spread_shape(*this, mask); }
 
+Shape Case::block_mask_shape() const {
+  const BlockMask& m = block_mask;
+  const auto blocks = [](int64_t length, int size) { return (length + size - 1) / size; };
+  Shape shape = score_shape();
+  for (int axis = 0; axis < 2; ++axis) {
+    if ((m.broadcast >> axis & 1) != 0 && !m.zero_strides) shape[axis] = 1;
+  }
+  shape[2] = m.rows > 0 ? m.rows : blocks(shape[2], m.queries_per_block());
+  shape[3] = m.columns > 0 ? m.columns : blocks(shape[3], m.keys_per_block());
+  return shape;
+}
+
 Shape Case::alibi_shape() const {
   if (alibi == Alibi::kPerHead) return {heads};
   return {alibi == Alibi::kShared ? 1 : batch.size, heads};
 }
 
 std::string Case::describe() const {
-  constexpr std::array kMasks{"", "holes", "left-padding", "shared", "every-other"};
-  constexpr std::array kNans{"", "neighbours", "q", "k", "v", "dout"};
+  constexpr std::array kMasks{"",     "holes",         "left-padding", "shared", "every-other",
+                              "ones", "right-padding", "tile-holes",   "zeros"};
+  constexpr std::array kNans{"", "neighbours", "q", "k", "v", "dout", "hidden-blocks"};
   constexpr std::array kStorages{"",      "packed",    "head-major", "sequence-major", "gaps",
                                  "mixed", "broadcast", "misaligned", "odd-gaps",       "strided"};
   std::string line =
@@ -82,11 +99,15 @@ std::string Case::describe() const {
   add(dropout_p != 0, "p=", dropout_p);
   add(key_mask != KeyMask::kNone, "key-mask=", kMasks.at(static_cast<int>(key_mask)));
   add(bias.values != BiasValues::kNone, "bias=",
-      name_of(bias.values,
-              {"", "normal:", "hiding:", "lowest-rows:", "billion-rows:", "tied-rows:"}),
-      type_name(bias_dtype()), describe_spread(*this, bias));
-  add(mask.values != MaskValues::kNone, "mask=", name_of(mask.values, {"", "holes", "squares"}),
-      describe_spread(*this, mask));
+      name_of(bias.values, {"", "normal:", "hiding:", "lowest-rows:", "billion-rows:", "tied-rows:",
+                            "infinity-mask:", "lowest-mask:", "mixed-mask:"}),
+      bias.values >= BiasValues::kInfinityMask ? text(pattern_name(bias.pattern), ':') : "",
+      type_name(bias_dtype()), describe_spread(bias_shape(), bias));
+  add(mask.values != MaskValues::kNone, "mask=", pattern_name(mask.values),
+      describe_spread(mask_shape(), mask));
+  add(block_mask.values != BlockValues::kNone, "block-mask=",
+      name_of(block_mask.values, {"", "many:", "few:", "crossed:", "ones:", "zeros:"}),
+      block_mask.size_q, 'x', block_mask.size_k, describe_spread(block_mask_shape(), block_mask));
   add(alibi != Alibi::kNone, "alibi=", shape_text(alibi_shape()));
   add(sinks != Sinks::kNone, "sinks=", name_of(sinks, {"", "normal", "extreme"}));
   add(dlse, "dlse");
@@ -116,12 +137,18 @@ std::vector<Sequence> sequences_of(const Case& c) {
     return placed.faulty || (max_seqlen > 0 && length > max_seqlen) ||
            (bias_extent > 1 && length > bias_extent) || (mask_extent > 1 && length > mask_extent);
   };
+  const auto outgrows = [](const Placed& placed, int blocks, int size) {
+    return blocks > 0 && placed.span.length > blocks * size;
+  };
+  const BlockMask& blocks = c.block_mask;
   std::vector<Sequence> sequences;
   for (int b = 0; b < c.batch.size; ++b) {
     Sequence sequence{
         b, queries[b].span, keys[b].span,
         is_bad(queries[b], c.batch.queries.max_seqlen, c.bias.queries, c.mask.queries) ||
-            is_bad(keys[b], c.batch.keys.max_seqlen, c.bias.keys, c.mask.keys)};
+            is_bad(keys[b], c.batch.keys.max_seqlen, c.bias.keys, c.mask.keys) ||
+            outgrows(queries[b], blocks.rows, blocks.queries_per_block()) ||
+            outgrows(keys[b], blocks.columns, blocks.keys_per_block())};
     if (sequence.faulty) sequence.queries.length = sequence.keys.length = 0;
     sequences.push_back(sequence);
   }

@@ -26,15 +26,35 @@ enum class KeyMask : uint8_t {
   kLeftPadding,  // hides from none to all of a sequence's first keys
   kShared,       // holes, with a batch extent of 1 if padded
   kEveryOther,   // hides all the keys of every second sequence
+  kOnes,
+  kRightPadding,  // hides from none to all of a sequence's last keys
+  kTileHoles,     // as one row of MaskValues::kTiles
+  kZeros,
+};
+
+// All but kHoles are BOOL.
+enum class MaskValues : uint8_t {
+  kNone,
+  kHoles,          // UINT8: scattered zeros, and whole rows of them
+  kSquares,        // a chessboard of squares, which hides whole tiles
+  kCausalPadding,  // causal, and without the last keys of all sequences but the first
+  kChunks,         // causal within chunks
+  kTiles,          // tiles of 128 are hidden, visible, scattered, or uniform but for one score
+  kRows,           // hides runs of whole rows, one of them longer than a tile
+  kOnes,
+  kZeros,
 };
 
 enum class BiasValues : uint8_t {
   kNone,
   kNormal,
-  kHiding,       // scattered -inf and lowest values, and whole rows of -inf
-  kLowestRows,   // whole rows of the type's lowest value
-  kBillionRows,  // whole rows of -1e9, in a type that holds it
-  kTiedRows,     // whole rows of Case::tie
+  kHiding,        // scattered -inf and lowest values, and whole rows of -inf
+  kLowestRows,    // whole rows of the type's lowest value
+  kBillionRows,   // whole rows of -1e9, in a type that holds it
+  kTiedRows,      // whole rows of Case::tie
+  kInfinityMask,  // 0 where Bias::pattern is visible, and elsewhere -inf
+  kLowestMask,    // likewise with the type's lowest value, which in fp16 hides nothing
+  kMixedMask,     // either of those, and in some tiles other numbers than 0
 };
 
 struct Bias {
@@ -44,12 +64,8 @@ struct Bias {
   bool zero_strides = false;  // broadcasts by a stride of 0, not by an extent of 1
   bool transposed = false;    // queries are innermost
   int queries = 0, keys = 0;  // ragged: the extents, if they are not the longest lengths
-};
-
-enum class MaskValues : uint8_t {
-  kNone,
-  kHoles,    // UINT8: scattered zeros, and whole rows of them
-  kSquares,  // BOOL: a chessboard of squares, which hides whole tiles
+  bool misaligned = false;    // starts one element into its buffer
+  MaskValues pattern = MaskValues::kTiles;
 };
 
 // Laid out as a Bias is.
@@ -59,6 +75,29 @@ struct Mask {
   bool zero_strides = false;
   bool transposed = false;
   int queries = 0, keys = 0;
+  bool misaligned = false;
+};
+
+enum class BlockValues : uint8_t {
+  kNone,
+  kMany,     // UINT8, with about half of the blocks visible
+  kFew,      // this and the rest are BOOL
+  kCrossed,  // most are visible, but every third row and column is empty
+  kOnes,
+  kZeros,
+};
+
+struct BlockMask {
+  BlockValues values = BlockValues::kNone;
+  int size_q = 0, size_k = 0;  // 0 is the default size
+  int broadcast = 0;           // as a Bias's, of the first two axes
+  bool zero_strides = false;
+  bool transposed = false;
+  int rows = 0, columns = 0;  // ragged: the extents, if they are not those of the longest lengths
+  bool misaligned = false;
+
+  [[nodiscard]] int queries_per_block() const { return size_q > 0 ? size_q : 128; }
+  [[nodiscard]] int keys_per_block() const { return size_k > 0 ? size_k : 128; }
 };
 
 enum class Alibi : uint8_t {
@@ -97,6 +136,7 @@ enum class Nans : uint8_t {
   kInK,
   kInV,
   kInDout,
+  kHiddenBlocks,  // also in k and v, where the block mask has an empty column for a whole group
 };
 
 struct Case {
@@ -114,6 +154,7 @@ struct Case {
   KeyMask key_mask = KeyMask::kNone;
   Bias bias;
   Mask mask;
+  BlockMask block_mask;
   Alibi alibi = Alibi::kNone;
   Sinks sinks = Sinks::kNone;
   bool dlse = false;
@@ -154,6 +195,7 @@ struct Case {
   [[nodiscard]] Shape score_shape() const;
   [[nodiscard]] Shape bias_shape() const;
   [[nodiscard]] Shape mask_shape() const;
+  [[nodiscard]] Shape block_mask_shape() const;
   [[nodiscard]] Shape alibi_shape() const;
 
   // Names everything that differs from the defaults, so it also identifies the case.

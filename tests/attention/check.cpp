@@ -18,6 +18,20 @@ bool is_right_kernel(fastattn_backend backend, const Case& c, const std::string&
   return is(backend) || (sm80 && c.head_dim > 128);
 }
 
+bool is_tuned_kernel(fastattn_backend backend, const Case& c, const std::string& kernel) {
+  return backend <= FASTATTN_BACKEND_GENERAL || c.dtype == kFloat ||
+         !kernel.starts_with(backend_name(FASTATTN_BACKEND_GENERAL));
+}
+
+std::string run_tuned(Device& device, const Case& c, std::string& title) {
+  const auto reference = reference_for(c);
+  const Call call(device, c, reference->inputs);
+  const std::string errors =
+      run_passes(call, c, *reference, device.backend(), title, Kernels::kAnyTuned);
+  if (!errors.empty() || !c.deterministic) return errors;
+  return repeat_errors(call, device.is_gpu() ? 4 : 1);
+}
+
 std::string run(Device& device, const Case& c, std::string& title) {
   const auto reference = reference_for(c);
   return run_passes(Call(device, c, reference->inputs), c, *reference, device.backend(), title);
@@ -26,12 +40,13 @@ std::string run(Device& device, const Case& c, std::string& title) {
 }  // namespace
 
 std::string run_passes(const Call& call, const Case& c, const Reference& reference,
-                       fastattn_backend backend, std::string& title) {
+                       fastattn_backend backend, std::string& title, Kernels kernels) {
   Device& device = call.device;
   std::string errors;
   const auto note_kernel = [&](const std::string& kernel) {
     title += " | " + kernel;
-    if (!is_right_kernel(backend, c, kernel)) errors += "  unexpected kernel " + kernel + '\n';
+    const auto is_right = kernels == Kernels::kAnyTuned ? is_tuned_kernel : is_right_kernel;
+    if (!is_right(backend, c, kernel)) errors += "  unexpected kernel " + kernel + '\n';
   };
   const bool faulty = std::ranges::any_of(sequences_of(c), &Sequence::faulty);
   for (const Tensor* output : {&call.out, &call.lse, &call.dq, &call.dk, &call.dv}) {
@@ -123,5 +138,7 @@ std::shared_ptr<const Reference> reference_for(const Case& c) {
 }
 
 void check(Device& device, const Cases& cases) { check_cases(device, cases, run); }
+
+void check_tuned(Device& device, const Cases& cases) { check_cases(device, cases, run_tuned); }
 
 }  // namespace fastattn::test::attention

@@ -19,10 +19,16 @@ struct Reference {
 // Computed once for all the backends of the current test.
 std::shared_ptr<const Reference> reference_for(const Case& c);
 
+enum class Kernels : uint8_t {
+  kOfBackend,
+  kAnyTuned,  // on a tuned backend, a 16-bit case may have any kernel but the general one
+};
+
 // Runs forward and backward, and expects the kernels that `backend` has for the case. Appends their
 // names to `title`, and returns what is wrong.
 std::string run_passes(const Call& call, const Case& c, const Reference& reference,
-                       fastattn_backend backend, std::string& title);
+                       fastattn_backend backend, std::string& title,
+                       Kernels kernels = Kernels::kOfBackend);
 
 // Checks the results, the choice of kernels, the status (a fault where the case has one), and that
 // nothing else was written. Each failing case is reported in a few lines.
@@ -34,6 +40,8 @@ std::string repeat_errors(const Call& call, int repeats);
 std::string weight_errors(const Call& call, const Case& c, Inputs inputs);
 
 void check(Device& device, const Cases& cases);
+// With Kernels::kAnyTuned. A deterministic case must also repeat its bits.
+void check_tuned(Device& device, const Cases& cases);
 
 inline Cases in_every_type(const Cases& cases) { return test::in_every_type(cases); }
 

@@ -58,6 +58,48 @@ TEST_P(AttentionCuda, GraphReplaysWithNewLengthsAndMask) {
   }
 }
 
+// Each replay must find anew which tiles it can skip.
+TEST_P(AttentionCuda, GraphReplaysWithNewMasks) {
+  const auto replay_each = [](Case c, auto& field_of, const auto& values) {
+    const Call call(device(), c);
+    const OwnedGraph graph = capture_both_passes(call);
+    for (const auto value : values) {
+      field_of(c) = value;
+      ++c.seed;
+      EXPECT_TRUE(succeeds(replay(graph, call, c)));
+    }
+  };
+  const auto blocks = [](Case& c) -> BlockValues& { return c.block_mask.values; };
+  const auto keys = [](Case& c) -> KeyMask& { return c.key_mask; };
+  const auto pairs = [](Case& c) -> MaskValues& { return c.mask.values; };
+  const auto additive = [](Case& c) -> MaskValues& { return c.bias.pattern; };
+  const std::array patterns{MaskValues::kTiles, MaskValues::kZeros, MaskValues::kOnes,
+                            MaskValues::kChunks};
+  for (const bool pooled : {false, true}) {
+    const Case base{.dtype = kBfloat,
+                    .head_dim = pooled ? 128 : 64,
+                    .group = 2,
+                    .batch = pooled ? ragged({270, 9}, {390, 140}) : padded(1, 270, 390),
+                    .pooled = pooled};
+    Case c = base;
+    c.block_mask = {BlockValues::kFew, pooled ? 128 : 64, pooled ? 128 : 48};
+    replay_each(c, blocks,
+                std::array{BlockValues::kFew, BlockValues::kZeros, BlockValues::kOnes,
+                           BlockValues::kCrossed});
+    c = base;
+    c.key_mask = KeyMask::kOnes;
+    replay_each(
+        c, keys,
+        std::array{KeyMask::kTileHoles, KeyMask::kZeros, KeyMask::kOnes, KeyMask::kLeftPadding});
+    c = base;
+    c.mask = {MaskValues::kOnes, 0b0010};
+    replay_each(c, pairs, patterns);
+    c = base;
+    c.bias = {BiasValues::kLowestMask, false, 0b0010};
+    replay_each(c, additive, patterns);
+  }
+}
+
 TEST_P(AttentionCuda, GraphReportsEachReplaysFault) {
   const Case good{.batch = from_offsets(90, 90, {0, 20, 90}, {0, 70, 90})};
   const Case bad{.batch = from_offsets(90, 90, {0, 20, 91}, {0, 70, 90})};

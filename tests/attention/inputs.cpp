@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "attention/patterns.h"
 #include "support/plan.h"
 
 namespace fastattn::test::attention {
@@ -105,9 +106,15 @@ Values make_key_mask(const Case& c, Random& random) {
   }
   for (const Sequence& sequence : sequences_of(c)) {
     const int length = sequence.keys.length;
-    const int hidden = c.key_mask == KeyMask::kLeftPadding ? random.between(0, length)
-                                                           : sequence.index % 2 * length;
-    std::fill_n(mask.begin() + sequence.keys.first, hidden, 0);
+    const auto keys = mask.begin() + sequence.keys.first;
+    if (c.key_mask == KeyMask::kLeftPadding) std::fill_n(keys, random.between(0, length), 0);
+    if (c.key_mask == KeyMask::kRightPadding)
+      std::fill(keys + random.between(0, length), keys + length, 0);
+    if (c.key_mask == KeyMask::kEveryOther) std::fill_n(keys, sequence.index % 2 * length, 0);
+    if (c.key_mask == KeyMask::kZeros) std::fill_n(keys, length, 0);
+    if (c.key_mask != KeyMask::kTileHoles) continue;
+    const Pattern holes{MaskValues::kTiles, {c.batch.size, 1, 1, length}, c.seed};
+    for (int j = 0; j < length; ++j) keys[j] = holes.shows(sequence.index, 0, 0, j) ? 1 : 0;
   }
   return mask;
 }
@@ -123,6 +130,14 @@ double draw_bias(const Case& c, int query, Random& random) {
   if (whole_row && c.bias.values == BiasValues::kBillionRows) return format.round(-1e9);
   if (c.bias.values == BiasValues::kTiedRows && c.is_tied(query)) return format.round(c.tie);
   return format.round(random.normal());
+}
+
+double draw_additive_mask(const Case& c, bool visible, bool in_real_tile, Random& random) {
+  const Format format = Format::of(c.bias_dtype());
+  const bool mixed = c.bias.values == BiasValues::kMixedMask;
+  if (visible) return mixed && in_real_tile ? format.round(random.normal()) : 0;
+  const bool lowest = mixed ? random.chance(0.5) : c.bias.values == BiasValues::kLowestMask;
+  return lowest ? -format.largest : -kInfinity;
 }
 
 // Repeats values along the axes on which `shape` is larger.
@@ -141,11 +156,18 @@ Values make_bias(const Case& c, Random& random) {
   compact.bias.zero_strides = false;
   const Shape distinct = compact.bias_shape();
   Values drawn(element_count(distinct), kNan);
+  const Pattern pattern{c.bias.pattern, distinct, c.seed};
+  const auto draw = [&](int b, int h, int i, int j) {
+    if (c.bias.values < BiasValues::kInfinityMask) return draw_bias(c, i, random);
+    const bool in_real_tile = (i / Pattern::kTile + j / Pattern::kTile) % 3 == 1;
+    return draw_additive_mask(c, pattern.shows(distinct[0] == 1 ? 0 : b, h, i, j), in_real_tile,
+                              random);
+  };
   for (const Sequence& sequence : sequences_of(c)) {
     for (int h = 0; h < distinct[1]; ++h) {
       for (int i = 0; i < std::min<int64_t>(sequence.queries.length, distinct[2]); ++i) {
         for (int j = 0; j < std::min<int64_t>(sequence.keys.length, distinct[3]); ++j) {
-          drawn[score_index(distinct, sequence.index, h, i, j)] = draw_bias(c, i, random);
+          drawn[score_index(distinct, sequence.index, h, i, j)] = draw(sequence.index, h, i, j);
         }
       }
     }
@@ -155,13 +177,13 @@ Values make_bias(const Case& c, Random& random) {
 
 // What lies past a length is drawn like the rest, so much of it is visible.
 Values make_mask(const Case& c, Random& random) {
-  constexpr int kSquare = 96;
   Case compact = c;
   compact.mask.zero_strides = false;
+  const Pattern pattern{c.mask.values, compact.mask_shape(), c.seed};
   Values drawn;
   for_each_position(compact.mask_shape(), [&](int b, int h, int i, int j) {
-    if (c.mask.values == MaskValues::kSquares) {
-      drawn.push_back((b + h + i / kSquare + j / kSquare + 1) % 2);
+    if (c.mask.values != MaskValues::kHoles) {
+      drawn.push_back(pattern.shows(b, h, i, j) ? 1 : 0);
     } else {
       // The first is visible, in case it is the only one.
       const bool hidden = !drawn.empty() && (i % 7 == 5 || random.chance(0.3));
@@ -169,6 +191,50 @@ Values make_mask(const Case& c, Random& random) {
     }
   });
   return expand(drawn, compact.mask_shape(), c.mask_shape());
+}
+
+Values make_block_mask(const Case& c, Random& random) {
+  Case compact = c;
+  compact.block_mask.zero_strides = false;
+  const auto draw = [&](int b, int h, int row, int column) -> double {
+    switch (c.block_mask.values) {
+      case BlockValues::kMany:
+        return random.chance(0.55) ? random.pick({1, 2, 128, 255}) : 0;
+      case BlockValues::kFew:
+        return random.chance(0.2) ? 1 : 0;
+      case BlockValues::kCrossed:
+        return (row + h) % 3 != 1 && (column + b + h / c.group) % 3 != 1 && random.chance(0.9) ? 1
+                                                                                               : 0;
+      default:
+        return c.block_mask.values == BlockValues::kOnes ? 1 : 0;
+    }
+  };
+  Values drawn;
+  for_each_position(compact.block_mask_shape(),
+                    [&](int b, int h, int i, int j) { drawn.push_back(draw(b, h, i, j)); });
+  return expand(drawn, compact.block_mask_shape(), c.block_mask_shape());
+}
+
+void poison_hidden_blocks(const Case& c, Inputs& inputs) {
+  const Shape shape = c.block_mask_shape();
+  const auto is_seen = [&](int b, int kv_head, int column) {
+    for (int h = kv_head * c.group; h < (kv_head + 1) * c.group; ++h) {
+      for (int row = 0; row < shape[2]; ++row) {
+        if (inputs.block_mask[score_index(shape, b, h, row, column)] != 0) return true;
+      }
+    }
+    return false;
+  };
+  for (const Sequence& sequence : sequences_of(c)) {
+    for (int j = 0; j < sequence.keys.length; ++j) {
+      for (int kv_head = 0; kv_head < c.kv_heads(); ++kv_head) {
+        if (is_seen(sequence.index, kv_head, j / c.block_mask.keys_per_block())) continue;
+        const int64_t first = ((sequence.keys.first + j) * c.kv_heads() + kv_head) * c.head_dim;
+        std::fill_n(inputs.k.begin() + first, c.head_dim, kNan);
+        std::fill_n(inputs.v.begin() + first, c.head_dim, kNan);
+      }
+    }
+  }
 }
 
 Values make_alibi(const Case& c, Random& random) {
@@ -209,6 +275,8 @@ Inputs make_inputs(const Case& c) {
     inputs.dlse = random.normals(element_count(c.lse_shape()), kFloat, std::sqrt(c.head_dim));
     poison_unused_lse(c, inputs.dlse);
   }
+  if (c.block_mask.values != BlockValues::kNone) inputs.block_mask = make_block_mask(c, random);
+  if (c.nans == Nans::kHiddenBlocks) poison_hidden_blocks(c, inputs);
   if (c.dropout_p > 0) {
     inputs.kept = dropout_mask(Device::cpu(), c.score_shape(), c.dropout_p, {c.seed, c.rng_offset});
   }

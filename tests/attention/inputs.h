@@ -10,6 +10,7 @@ struct Inputs {
   Values key_mask, bias;  // empty if absent
   Values kept;            // the dropout mask, in the case's score_shape(); empty without dropout
   Values mask, alibi, sinks, dlse;  // empty if absent
+  Values block_mask;                // likewise
 };
 
 Inputs make_inputs(const Case& c);

@@ -79,6 +79,12 @@ class Evaluator {
   }
 
  private:
+  [[nodiscard]] bool is_in_visible_block(int b, int head, int i, int j) const {
+    const int row = i / c_.block_mask.queries_per_block(),
+              column = j / c_.block_mask.keys_per_block();
+    return in_.block_mask[score_index(block_mask_shape_, b, head, row, column)] != 0;
+  }
+
   void find_keys(const Sequence& sequence, int head, int i) {
     const int64_t length = sequence.keys.length;
     const int64_t diagonal = i + (c_.from_start ? 0 : length - sequence.queries.length);
@@ -98,6 +104,7 @@ class Evaluator {
       if (!in_.key_mask.empty() && in_.key_mask[shared_mask ? j : row] == 0) continue;
       if (!in_.mask.empty() && in_.mask[score_index(mask_shape_, sequence.index, head, i, j)] == 0)
         continue;
+      if (!in_.block_mask.empty() && !is_in_visible_block(sequence.index, head, i, j)) continue;
       Key key{.at = (row * c_.kv_heads() + head / c_.group) * dim_,
               .position = j,
               .alibi = slope * static_cast<double>(std::abs(diagonal - j)),
@@ -218,6 +225,7 @@ class Evaluator {
   double scale_ = c_.score_scale(), smallest_ = smallest_term(c_.dtype);
   Shape score_shape_ = c_.score_shape(), bias_shape_ = c_.bias_shape();
   Shape mask_shape_ = c_.mask_shape(), dbias_shape_ = unsummed_bias_shape(c_);
+  Shape block_mask_shape_ = c_.block_mask_shape();
   int64_t at_ = 0;  // of the current query's row in q, out and their gradients
   int64_t dbias_at_ = 0, dsinks_at_ = 0;
   double dlse_ = 0, sink_ = 0, sink_p_ = 0, sink_term_ = 0;

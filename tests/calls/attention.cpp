@@ -59,6 +59,33 @@ void draw_queries(Draw& d, const Heads& heads, const Tokens& queries, double rar
   if (d.chance(rare)) args.sinks = d.input("sinks", kFloat, {heads.queries}, with_holes(normal()));
 }
 
+// For a mask whose last two axes are `rows` and `columns`: each tile of 128 is wholly `hidden`,
+// wholly `visible`, or a scatter of both.
+Source in_tiles(Draw& d, int64_t rows, int64_t columns, double visible, double hidden) {
+  return [=, salt = d.random().bits(), index = int64_t{0}](Random& random) mutable {
+    const int64_t row = index / columns, column = index % columns;
+    ++index;
+    Random tile(salt + (row / rows << 32) + (row % rows / 128 << 16) + column / 128);
+    return random.chance(tile.pick({0.0, 0.0, 1.0, 1.0, 0.7})) ? visible : hidden;
+  };
+}
+
+void draw_block_mask(Draw& d, const Extents& scores, Forward& args) {
+  const auto size = [&] {
+    return d.tiny() ? d.between(0, 3) : d.pick({0, 1, 7, 16, 48, 64, 64, 128, 192});
+  };
+  const auto blocks = [](int64_t length, int64_t given) {
+    const int64_t step = given == 0 ? 128 : given;
+    return (length + step - 1) / step;
+  };
+  args.block_size_q = size();
+  args.block_size_k = d.chance(0.5) ? args.block_size_q : size();
+  Extents shape = d.broadcast({scores[0], scores[1]});
+  shape.push_back(blocks(scores[2], args.block_size_q));
+  shape.push_back(blocks(scores[3], args.block_size_k));
+  args.block_mask = d.input("block_mask", d.byte_type(), shape, flags(0.6));
+}
+
 // Returns the queries for each key of the sequence that has the most.
 double draw_forward(Draw& d, bool with_lse, Forward& args) {
   const Heads heads = draw_plan(d);
@@ -77,18 +104,25 @@ double draw_forward(Draw& d, bool with_lse, Forward& args) {
   if (d.chance(0.2)) {
     const Extents shape =
         ragged ? Extents{keys.extent} : Extents{d.chance(0.3) ? 1 : batch, keys.extent};
-    args.key_mask = d.input("key_mask", d.byte_type(), shape, flags(0.8));
+    const Source source = d.chance(0.5) ? in_tiles(d, 1, keys.extent, 1, 0) : flags(0.8);
+    args.key_mask = d.input("key_mask", d.byte_type(), shape, source);
   }
   const Extents scores{batch, heads.queries, ragged ? queries.longest : queries.extent,
                        ragged ? keys.longest : keys.extent};
   if (d.chance(0.25)) {
     const fastattn_dtype dtype = d.or_float(heads.dtype);
-    args.bias = d.input("bias", dtype, d.broadcast(scores), with_holes(normal()));
+    const Extents shape = d.broadcast(scores);
+    const Source source =
+        d.chance(0.4) ? in_tiles(d, shape[2], shape[3], 0, -kInfinity) : with_holes(normal());
+    args.bias = d.input("bias", dtype, shape, source);
   }
-  if (d.chance(rare)) {
+  if (d.chance(0.2)) {
     const fastattn_dtype dtype = d.byte_type();
-    args.mask = d.input("mask", dtype, d.broadcast(scores), flags(0.8));
+    const Extents shape = d.broadcast(scores);
+    const Source source = d.chance(0.5) ? in_tiles(d, shape[2], shape[3], 1, 0) : flags(0.8);
+    args.mask = d.input("mask", dtype, shape, source);
   }
+  if (d.chance(0.2)) draw_block_mask(d, scores, args);
   args.dropout_p = d.dropout();
   args.rng = d.rng();
   d.step(FASTATTN_STEP(attention_forward, args));
