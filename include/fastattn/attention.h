@@ -100,7 +100,7 @@ typedef struct fastattn_attention_forward_args {
    * queries of its key head may hold anything, even NaN. */
   fastattn_tensor block_mask;
   int64_t block_size_q; /* 0: 128. Any positive size works, and multiples of 64 are fast. */
-  int64_t block_size_k;
+  int64_t block_size_k; /* likewise */
 } fastattn_attention_forward_args;
 
 FASTATTN_API fastattn_status fastattn_attention_forward(

@@ -196,6 +196,8 @@ void check_numbers(const Args& args, ForwardProblem& problem) {
     problem.softcap = std::max(problem.softcap, std::numeric_limits<float>::min());
   }
   problem.dropout = make_dropout(args.dropout_p, args.rng);
+  problem.scale_waits = is_16_bit_float(problem.dtype) && problem.pages.page_size == 0 &&
+                        !scales_early(problem.features() & ~kMasks);
 }
 
 // Completes a problem that has its inputs. `results` is how the call uses out and lse.

@@ -90,7 +90,7 @@ inline constexpr Features kPlain = 0, kAllFeatures = 2 * kOddScale - 1;
 inline constexpr Features kBiases = kChunkedBias | kOtherBias,
                           kMasks = kKeyMask | kMask | kBlockMask;
 
-// Whether a kernel with these features applies the scale before the exponential.
+// Whether a kernel with these features can apply the scale before the exponential.
 FASTATTN_PORTABLE constexpr bool scales_early(Features features) {
   return (features & ~Features{kDropout | kMapped}) != 0;
 }
@@ -114,6 +114,9 @@ struct ForwardProblem {
   Rows alibi;                  // float by batch and head, optional
   Strided<const float> sinks;  // optional
   float scale, softcap;
+  // The GPU's kernels leave the scale to the exponential. All of a call's must agree on that, or
+  // large scores would round to other weights in backward than in forward.
+  bool scale_waits;
   Band band;
   Dropout dropout;
   // Block-sparse calls only, which are padded and have no lengths, masks, bias, ALiBi, sinks or
@@ -157,8 +160,9 @@ struct ForwardProblem {
         return block_mask.exists();
       case kOddScale:
         return (scale <= 0 || scale > 1e38F) && bias.data == nullptr;
+      default:
+        return false;
     }
-    return false;
   }
   [[nodiscard]] Features features() const {
     Features all = kPlain;

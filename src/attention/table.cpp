@@ -63,7 +63,7 @@ KernelTable<ForwardProblem> forward_kernels() {
       repacked<ForwardProblem, forward_kernels, kSm90Needs>(),
 #endif
       repacked<ForwardProblem, forward_kernels, kSm80Needs>(),
-      {"general", kGeneralNeeds, nullptr, forward_general_workspace, forward_general},
+      GeneralForward::kernel("general", kGeneralNeeds),
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, forward_cpu},
   };
@@ -115,7 +115,7 @@ KernelTable<BackwardProblem> backward_kernels() {
       repacked<BackwardProblem, backward_kernels, kSm90Needs>(),
 #endif
       repacked<BackwardProblem, backward_kernels, kSm80Needs>(),
-      {"general", kGeneralNeeds, nullptr, backward_general_workspace, backward_general},
+      GeneralBackward::kernel("general", kGeneralNeeds),
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, backward_cpu},
   };

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "attention/cuda/common/unseen_keys.h"
 #include "attention/cuda/shapes.h"
 #include "attention/problem.h"
 #include "core/kernel_table.h"
@@ -41,6 +42,9 @@ uint64_t backward_general_workspace(const BackwardProblem& problem);
 void backward_general(const BackwardProblem& problem, const Launch& launch);
 void dropout_mask_general(const DropoutMaskProblem& problem, const Launch& launch);
 
+using GeneralForward = WithSeenKeys<ForwardProblem, forward_general_workspace, forward_general>;
+using GeneralBackward = WithSeenKeys<BackwardProblem, backward_general_workspace, backward_general>;
+
 // Which problems the tuned kernels take. Each function gives a reason to decline, or null.
 
 // From the plan alone: a kernel for heads of `dim` serves the sizes above half of that.
@@ -58,19 +62,33 @@ struct Tuned {
   template <class Shape, auto kUnsuited = nullptr>
   static constexpr Kernel<Problem> kernel(const char* name) {
     const auto decline = [](const Problem& problem) -> const char* {
-      if (!instance_for<Shape>(problem)) return "the kernel is for other features";
       const char* reason = decline_plan(problem, Shape::kDim);
+      if (reason == nullptr && !instance_for<Shape>(problem))
+        return "the kernel is for other features";
       if (reason == nullptr) reason = decline_tensors(problem, kNeeds.has(kTma));
       if constexpr (!std::is_null_pointer_v<decltype(kUnsuited)>) {
         if (reason == nullptr) reason = kUnsuited(problem);
       }
       return reason;
     };
+    using Own = WithSeenKeys<Problem, Entry<Shape>::workspace_size, Entry<Shape>::launch,
+                             skips_unseen_keys<Shape>>;
     const auto workspace_size = [](const Problem& problem) -> uint64_t {
       if (decline_plan(problem, Shape::kDim) != nullptr) return 0;
-      return Entry<Shape>::workspace_size(problem);
+      return Own::workspace_size(problem);
     };
-    return {name, kNeeds, decline, workspace_size, Entry<Shape>::launch};
+    return {name, kNeeds, decline, workspace_size, Own::launch};
+  }
+
+ private:
+  // A tile must lie within one block of keys. The pass that recomputes dS for dbias skips none.
+  template <class Shape>
+  static bool skips_unseen_keys(const Problem& p) {
+    if constexpr (std::is_same_v<Problem, BackwardProblem>) {
+      if (p.dbias.data != nullptr) return false;
+    }
+    return kHasMaps<Shape> && p.block_mask.keys % Shape::kKeys == 0 &&
+           has_tile_map(p, {Shape::kQueries, Shape::kKeys});
   }
 };
 

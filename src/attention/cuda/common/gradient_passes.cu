@@ -183,8 +183,7 @@ void look_at_scores(const BackwardProblem& problem, const BackwardScratch& scrat
                     const Launch& launch) {
   prepared |= fill_tile_map(problem, scratch.kernel.tile, true, scratch.map,
                             prepared && launch.overlaps, launch);
-  normalise_large_rows(problem, scratch.buffers, scratch.kernel.instance,
-                       prepared && launch.overlaps, launch);
+  normalise_large_rows(problem, scratch.buffers, prepared && launch.overlaps, launch);
 }
 
 }  // namespace

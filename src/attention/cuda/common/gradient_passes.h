@@ -59,7 +59,7 @@ void bound_gradients(const BackwardProblem& problem, const GradientBuffers& buff
 // Where no row is large, it only reads lse. With `overlaps` it runs beside the previous kernel, and
 // ends no earlier. The next kernel may overlap it in turn.
 void normalise_large_rows(const BackwardProblem& problem, const GradientBuffers& buffers,
-                          Features instance, bool overlaps, const Launch& launch);
+                          bool overlaps, const Launch& launch);
 
 // The gradients of the bias and the sinks, from the statistics that backward has left in its
 // buffers. Each does nothing unless it is wanted, and each is deterministic.

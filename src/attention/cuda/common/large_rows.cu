@@ -19,7 +19,6 @@ struct Params {
   BackwardProblem problem;
   GradientBuffers buffers;
   uint32_t units, runs;  // the second along the token axis
-  float unit;            // the part of the scale that the main kernel's scores lack
 };
 
 // A block's units have rising tokens.
@@ -71,7 +70,7 @@ __device__ void normalise_tile(const Params& params, const Sequence& sequence, i
   }
   if (__syncthreads_or(is_large(lse[0], p.dtype) || is_large(lse[1], p.dtype) ? 1 : 0) == 0) return;
 
-  const float unit = params.unit;
+  const float unit = score_unit<kAllFeatures>(p);
   OnlineSoftmax softmax(unit);
   const Range clear = clear_keys(p.band, sequence, site.row);
   const Range tiles = covering_tiles<kSide>(p.band.keys(sequence, query, query + kSide - 1));
@@ -141,11 +140,10 @@ __global__ void __launch_bounds__(kProductThreads, kResident + 1)
 }  // namespace
 
 void normalise_large_rows(const BackwardProblem& problem, const GradientBuffers& buffers,
-                          Features instance, bool overlaps, const Launch& launch) {
+                          bool overlaps, const Launch& launch) {
   const auto runs = static_cast<uint32_t>(ceil_div(problem.queries.extent, kSide));
   const uint32_t units = runs * problem.heads * (problem.queries.ragged ? 1 : problem.batch);
-  Params params{problem, buffers, units, runs, 1};
-  if (!scales_early(instance)) std::swap(params.unit, params.problem.scale);
+  const Params params{problem, buffers, units, runs};
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
     const cuda::Grid grid{std::min<int64_t>(units, int64_t{kResident} * launch.parallelism),
                           kProductThreads, sizeof(ProductTiles<T, 1>), overlaps};

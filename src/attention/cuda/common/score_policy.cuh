@@ -41,10 +41,15 @@ struct Visibility {
   }
 };
 
+// A kernel with a single option gets only calls that have it.
+FASTATTN_PORTABLE constexpr bool may_leave_scale(Features features) {
+  return !std::has_single_bit(features & kAllFeatures);
+}
+
 // The factor that apply_options() leaves to the exponential.
 template <Features kFeatures>
 __device__ __forceinline__ float score_unit(const ForwardProblem& p) {
-  return scales_early(kFeatures) ? 1.0F : p.scale;
+  return !scales_early(kFeatures) || (may_leave_scale(kFeatures) && p.scale_waits) ? p.scale : 1.0F;
 }
 
 // In range for any cap.
@@ -158,7 +163,7 @@ __device__ __forceinline__ void apply_options(const ForwardProblem& p, const Pla
     }
     if (has(kBlockMask)) hide_blocks<kColumns / 2>(p.block_mask, places, visible);
 
-    float factor = p.scale;
+    float factor = may_leave_scale(kFeatures) && p.scale_waits ? 1.0F : p.scale;
     if (has(kSoftcap)) {
       cap_scores<T>(p, scores);
       const float inverse = inverse_cap(p);

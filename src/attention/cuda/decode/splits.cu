@@ -28,7 +28,7 @@ __device__ __forceinline__ bool find_sequence(const SplitParams& params, int tic
 }
 
 __device__ __forceinline__ float unit_of(const SplitParams& params) {
-  return params.scales_early ? 1.0F : params.problem.scale;
+  return score_unit<kRowFeatures>(params.problem);
 }
 
 // The same value. What follows from it is computed at each step, and holds no registers between.
@@ -287,7 +287,7 @@ class SplitBlock {
     const RowPlaces<kWarpKeys / 2, decltype(locate)> places{{sequence_, locate}, key, own};
     const bool hides = shown != kAll || key < clear_.begin || key + kWarpKeys > clear_.end;
     const auto no_slope = [](int, float) {};
-    if (params_.scales_early) {
+    if (params_.has_options) {
       apply_options<T, kRowFeatures>(p_, places, hides, scores, no_slope, NoStagedBias{});
     } else {
       apply_options<T, kPlain>(p_, places, hides, scores, no_slope, NoStagedBias{});

@@ -41,9 +41,9 @@ struct SplitParams {
   KeyMasks masks;
   Schedule schedule;  // a ticket for each sequence
   Splits splits;
-  float* out;         // [ticket][Hkv][row][split][D], not normalised
-  float* totals;      // for each of those, its softmax's peak and sum
-  bool scales_early;  // as backward will, or large scores would round to other weights
+  float* out;        // [ticket][Hkv][row][split][D], not normalised
+  float* totals;     // for each of those, its softmax's peak and sum
+  bool has_options;  // that change or hide scores, other than `masks`
 };
 
 // With `overlaps`, the previous kernel is prepare_forward()'s, and may still run.

@@ -147,14 +147,11 @@ uint64_t UnpagedDecode::workspace_size(const ForwardProblem& problem) {
 void UnpagedDecode::launch(const ForwardProblem& problem, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   const Buffers buffers = take_buffers(problem, cutter);
-  SplitParams params{problem,
-                     {},
-                     buffers.sequences.schedule,
-                     choose_splits(problem),
-                     buffers.out,
-                     buffers.totals,
-                     scales_early(problem.features())};
+  SplitParams params{
+      problem,        {},   buffers.sequences.schedule, choose_splits(problem), buffers.out,
+      buffers.totals, false};
   params.masks = take_key_masks(params.problem);
+  params.has_options = params.problem.features() != kPlain;
   const bool prepared = prepare_forward(problem, {buffers.sequences}, launch);
   launch_splits(params, prepared && launch.overlaps, launch);
 }

@@ -176,7 +176,7 @@ __device__ __noinline__ inline Score score_at(const ForwardProblem& p, Sequence 
   if (p.dtype == FASTATTN_DTYPE_FLOAT16) apply(cuda::Half{});
   if (p.dtype == FASTATTN_DTYPE_BFLOAT16) apply(cuda::Bfloat{});
   if (p.dtype == FASTATTN_DTYPE_FLOAT32) apply(float{});
-  score.value = value.x[0];
+  score.value = __fmul_rn(value.x[0], score_unit<kAllFeatures>(p));
   if (score.value == -kInfinity ||
       (p.sparsity.layout.words != nullptr &&
        (p.sparsity.visible_keys(head, query, key / 8 * 8) >> key % 8 & 1) == 0))
