@@ -26,10 +26,9 @@ bool is_tuned_kernel(fastattn_backend backend, const Case& c, const std::string&
 std::string run_tuned(Device& device, const Case& c, std::string& title) {
   const auto reference = reference_for(c);
   const Call call(device, c, reference->inputs);
-  const std::string errors =
-      run_passes(call, c, *reference, device.backend(), title, Kernels::kAnyTuned);
-  if (!errors.empty() || !c.deterministic) return errors;
-  return repeat_errors(call, device.is_gpu() ? 4 : 1);
+  std::string errors = run_passes(call, c, *reference, device.backend(), title, Kernels::kAnyTuned);
+  if (errors.empty() && c.deterministic) errors = repeat_errors(call, device.is_gpu() ? 4 : 1);
+  return errors;
 }
 
 std::string run(Device& device, const Case& c, std::string& title) {
