@@ -103,6 +103,12 @@ void plans_run_and_answer() {
   REQUIRE(std::abs(dv[0] - 4) < 1e-6F && std::abs(dv[1] - 4) < 1e-6F);
   const std::string kernel = plan.query(fastattn_attention_backward_kernel_name, backward);
   REQUIRE(kernel.rfind("cpu", 0) == 0);
+
+  const bool second_key[] = {false, true};
+  forward.block_mask = tensor(second_key, {1, 1, 1, 2});
+  forward.block_size_k = 1;
+  plan.run(fastattn_attention_forward, stream, forward);
+  REQUIRE(out[0] == 5 && out[1] == 5);
 }
 
 }  // namespace

@@ -34,6 +34,9 @@ tokens(values...) = reshape(Float32[values...], 1, 1, :, 1)
         @test attention(q, v, v; scale = 0, causal = true) ≈ tokens(1, 2, 4)
         @test attention(q, v, v; scale = 0, window = (0, 1)) ≈ tokens(2, 5.5, 8)
         @test attention(q, v, v; scale = 0, key_mask = Bool[1; 1; 0;;]) ≈ tokens(2, 2, 2)
+        blocks = (block_mask = reshape(Bool[1, 0, 0, 1], 2, 2, 1, 1), block_size_q = 2,
+            block_size_k = 2)
+        @test attention(q, v, v; scale = 0, blocks...) ≈ tokens(2, 2, 8)
         @test_throws "dropout_p" attention(q, v, v; dropout_p = 2)
         ragged, offsets = reshape(v, 1, 1, 3), Int32[0, 4]
         @test_throws "BAD_DATA" attention(

@@ -12,6 +12,11 @@ from .._runtime import abi, handles
 from .._runtime.errors import ArgumentError
 
 Array: TypeAlias = Any
+# An array's address, shape and strides.
+Place: TypeAlias = tuple[int, Sequence[int], Sequence[int]]
+# All that Python's checks of a call depend on, the places of the inputs that are present, and
+# whether autograd is recording.
+Fingerprint: TypeAlias = tuple[Hashable, list[Place], bool]
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -165,11 +170,6 @@ class Arrays(abc.ABC):
             *self._strides(array),
         )
 
-    def describe_new(self, shape: Sequence[int], dtype: int) -> bytes:
-        """The fastattn_tensor of what `empty` would give, less its address."""
-        head = (0, dtype, self.device_kind, self.device_ordinal, len(shape))
-        return _PACK_TENSOR[len(shape)](*head, *shape, *contiguous_strides(shape))
-
     def rows(self, name: str, array: Array) -> Array:
         """Accepts a matrix operand, and repacks it if only its layout bars the tuned kernels."""
         array = self.accept(name, array)
@@ -239,13 +239,13 @@ class Arrays(abc.ABC):
         """The gradients that `compute` makes of `sources`, which autograd may not differentiate."""
         return compute()
 
-    def fingerprint(self, inputs: Sequence[Array]) -> tuple[Hashable, list[int], bool] | None:
-        """None if a Shortcut cannot serve. Otherwise all that a call's checks depend on, the
-        addresses of the inputs that are present, and whether autograd is recording."""
+    def fingerprint(self, inputs: Sequence[Array], rows: int) -> Fingerprint | None:
+        """None if a Shortcut cannot serve. The first `rows` inputs are matrix operands, whose last
+        extents may choose the plan."""
         return None
 
-    def allocator(self, shape: Sequence[int], dtype: int) -> Callable[[], Array]:
-        return functools.partial(self.empty, shape, dtype)
+    def place(self, array: Array) -> Place:
+        return self.address(array), array.shape, self._strides(array)
 
     def with_rank(self, array: Array, rank: int) -> Array:
         """A view with leading axes of extent 1, if the array has fewer than `rank`."""

@@ -40,6 +40,8 @@ class Function:
     differentiable: ClassVar[int]  # how many leading inputs have a gradient
     inseparable: ClassVar[int] = 0  # how many of those backward computes, wanted or not
     lowered: ClassVar[int] = 0  # how many leading inputs autocast converts
+    # Optional inputs that a release added, each with the field that it precedes in the operators.
+    added: ClassVar[dict[str, str]] = {}
     opaque: ClassVar[Sequence[str]] = ()  # the outputs that forward may fill only in part
 
     def __init_subclass__(cls) -> None:

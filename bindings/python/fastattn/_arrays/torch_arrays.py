@@ -1,7 +1,8 @@
 """PyTorch tensors. torch.compile traces this adapter as far as the call of an operator."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
+from math import gcd
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch.autograd import forward_ad
 from .._runtime import abi
 from .._runtime.errors import ArgumentError
 from .._runtime.handles import context_for
-from .base import ADAPTERS, INT32_RANGE, Array, Arrays, Context, contiguous_strides
+from .base import ADAPTERS, INT32_RANGE, Array, Arrays, Context, Fingerprint, Place
 from .function import FUNCTIONS, Autograd, Function, Named
 from .torch_autograd import Tape
 from .torch_guards import guarded_backward, has_tangent, refuse_tangents
@@ -83,8 +84,7 @@ class TorchArrays(Arrays, Autograd):
         inputs = list(named.values())
         refuse_tangents(function.title, inputs)
         if _is_intercepted() or not _PLAIN_TYPES.issuperset(map(type, inputs)):
-            operators = _OPERATORS[function.name]
-            return operators.forward(*inputs, *operators.values(function))  # type: ignore[no-any-return]
+            return _OPERATORS[function.name].forward(function, named)  # type: ignore[no-any-return]
         context: Context = context_for(self)
         if not self.needs_gradient(*inputs[: function.differentiable]):
             return function.run(context, named, everything)
@@ -93,42 +93,49 @@ class TorchArrays(Arrays, Autograd):
 
     backward_pass: Any = staticmethod(guarded_backward)
 
-    def fingerprint(self, inputs: Sequence[Array]) -> tuple[Hashable, list[int], bool] | None:
+    def fingerprint(self, inputs: Sequence[Array], rows: int) -> Fingerprint | None:
         if _is_intercepted() or forward_ad._current_level >= 0:
             return None
-        layouts: list[object] = []
-        addresses, recording = [], False
+        kinds: list[object] = []
+        places, recording = [], False
         for array in inputs:
             if array is None:
-                layouts.append(None)
+                kinds.append(None)
                 continue
             if type(array) not in _PLAIN_TYPES or array.is_neg():
                 return None
             try:
-                address, needed = array.data_ptr(), array.requires_grad
-                layouts.append(
-                    (array.shape, array.stride(), array.dtype, array.device, address % 16, needed)
-                )
+                address, shape, strides = place = array.data_ptr(), array.shape, array.stride()
             except RuntimeError:  # it is sparse or nested
                 return None
-            addresses.append(address)
-            recording |= needed
+            width = None
+            if len(kinds) < rows and strides:
+                width = shape[-1]
+                # The first tests are quick, and pass nearly all that needs no repacking.
+                if (
+                    self.on_gpu
+                    and (address % 16 or strides[-1] != 1 or gcd(*strides[:-1]) % 8 or 0 in strides)
+                    and self.needs_repacking(array)
+                ):
+                    return None
+            if needed := array.requires_grad:
+                recording = True
+            kinds.append((array.dtype, array.device, len(strides), width, needed))
+            places.append(place)
         if torch.is_autocast_enabled(self._kind):
             # Only a call that autocast leaves as it is gets a shortcut.
-            layouts.append(torch.get_autocast_dtype(self._kind))
-        return tuple(layouts), addresses, recording and torch.is_grad_enabled()
+            kinds.append(torch.get_autocast_dtype(self._kind))
+        return tuple(kinds), places, recording and torch.is_grad_enabled()
 
     def recorder(self, function: Function, context: Context, inputs: Sequence[Array]) -> Any:
         return Tape(function, context, inputs).record
 
-    def allocator(self, shape: Sequence[int], dtype: int) -> Callable[[], Array]:
-        layout = tuple(shape), tuple(contiguous_strides([max(extent, 1) for extent in shape]))
-        return functools.partial(
-            torch.empty_strided, *layout, dtype=self._dtypes[dtype], device=self._device
-        )
+    def place(self, array: torch.Tensor) -> Place:
+        return array.data_ptr(), array.shape, array.stride()
 
     def empty(self, shape: Sequence[int], dtype: int) -> Array:
-        return torch.empty(shape, dtype=self._dtypes[dtype], device=self._device)
+        # By keyword, the shape is parsed in half the time.
+        return torch.empty(size=shape, dtype=self._dtypes[dtype], device=self._device)
 
     def zeros(self, shape: Sequence[int], dtype: int) -> Array:
         return torch.zeros(shape, dtype=self._dtypes[dtype], device=self._device)

@@ -16,16 +16,20 @@ def wanted_specs(function: Function, arrays: Arrays, inputs: Sequence[Array]) ->
 
 
 class Tape:
-    """Records calls whose inputs are like these. Autograd sees only those that are present."""
+    """Records calls whose inputs are like these. Autograd sees only those that are present.
+
+    If backward needs them all, their extents may differ from call to call.
+    """
 
     def __init__(self, function: Function, context: Context, inputs: Sequence[Array]) -> None:
         self._function, self._context = function, context
-        self._specs = wanted_specs(function, context.arrays, inputs)
+        self._wanted = [array is not None and array.requires_grad for array in inputs]
         self._given = [
             x for x, array in zip(function.inputs, inputs, strict=True) if array is not None
         ]
         self._names = [*self._given, *function.outputs]
         self.dropped = [index for index, x in enumerate(self._names) if x in function.unused()]
+        self._specs = wanted_specs(function, context.arrays, inputs) if self.dropped else None
 
     def backward(self, saved: Sequence[Array], gradients: Sequence[Array]) -> list[Array]:
         function, named = self._function, dict(zip(self._names, saved, strict=False))
@@ -35,7 +39,8 @@ class Tape:
             # A GPU keeps forward's cap on the backend; the CPU takes the present count of threads.
             arrays = self._context.arrays
             context = self._context if arrays.on_gpu else context_for(arrays)
-            computed = function.run_backward(context, kept, gradients, self._specs)
+            specs = self._specs or function.gradient_specs(arrays, kept, self._wanted)
+            computed = function.run_backward(context, kept, gradients, specs)
             results = dict(zip(function.inputs, computed, strict=False))
         return [results.get(name) for name in self._given]
 

@@ -67,9 +67,9 @@ class Operation:
         return getattr(library(), self._symbol)
 
     @functools.cached_property
-    def unchecked_launch(self) -> Any:
-        """The C function with no prototype, which takes any ctypes array for its struct."""
-        return library()[self._symbol]
+    def unchecked(self) -> tuple[Any, Any]:
+        """The C function and its query of the workspace. With no prototype they cost less."""
+        return library()[self._symbol], library()[f"{self._symbol}_workspace_size"]
 
     @functools.cached_property
     def _workspace_size(self) -> Any:

@@ -1,75 +1,127 @@
-"""Repeats a call from its packed arguments, when only the addresses have changed.
+"""Repeats a call from its packed arguments, when only addresses, extents and strides have changed.
 
 Checking, describing and packing take the host several times as long as a small kernel's launch.
+Python's checks depend on types, ranks and options; the library checks the extents in every call.
 """
 
 import ctypes
+import functools
 import operator
+import struct
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from .._arrays import Array, Arrays, Context
-from .._arrays.function import Autograd, Named
+from .._arrays.base import Place
+from .._arrays.function import ROWS, Autograd, Function, Named, Spec
 from .._runtime import abi
 from .._runtime.handles import context_for, current_setting
 from .._runtime.library import check
 from .operation import Operation, recorded_kernels
 
+# A shape -> a new array of the first output's type.
+Allocate: TypeAlias = Callable[[Sequence[int]], Array]
+# Rewrites an argument struct in which a tensor has a stride of 0.
+Collapse: TypeAlias = Callable[[Any], None]
+
 _CAPACITY = 512
-_WORD = 8  # bytes
+_BOUNDS = slice(3, 5)  # max_seqlen_q and max_seqlen_k, among a call's values
 
-
-def _address_word(args: ctypes.Structure, name: str) -> int:
-    """Where the address of the array `name` lies in the struct."""
-    fields: Any = type(args)
-    rng: Any = abi.Rng
-    if name.endswith("_array"):
-        pointer = getattr(rng, name.replace("_array", "_pointer"))
-        return int(fields.rng.offset + pointer.offset) // _WORD
-    return int(getattr(fields, name).offset) // _WORD
+# fastattn_tensor for each rank: the address, the fields that a shortcut keeps, shape and strides.
+_KEPT = slice(8, 32)
+_PACK_TENSOR = [
+    struct.Struct("=Q24s" + f"{rank}q{8 * (abi.MAX_RANK - rank)}x" * 2).pack_into
+    for rank in range(abi.MAX_RANK + 1)
+]
+_PACK_ADDRESS = struct.Struct("=Q").pack_into
 
 
 class Shortcut:
     """A function's forward pass as one C call. It keeps none of the arrays of `named`."""
 
     def __init__(
-        self, function: Any, context: Context, operation: Operation, named: Named, everything: bool
+        self,
+        function: Any,
+        context: Context,
+        operation: Operation,
+        named: Named,
+        everything: bool,
+        collapse: Collapse | None,
     ) -> None:
         self.record: Any = None  # from Autograd.recorder, if autograd records these calls
         self.context, arrays = context, context.arrays
-        allocator, specs = arrays.allocator, function.results(arrays, named, everything)
-        outputs = dict(zip(function.outputs, specs, strict=False))
+        self._function, self._everything, self._collapse = function, everything, collapse
         self._plan, args = function.pack(context, named)
-        self._launch = operation.unchecked_launch
-        for name, (shape, dtype) in outputs.items():
-            setattr(args, name, abi.Tensor.from_buffer_copy(arrays.describe_new(shape, dtype)))
-        self._inputs = [_address_word(args, x) for x in named if named[x] is not None]
-        self._outputs = [(_address_word(args, x), allocator(*spec)) for x, spec in outputs.items()]
-        args.workspace_bytes = size = operation.workspace_size(self._plan, args)
-        self._workspace = None
-        if size:
-            self._workspace = allocator((size + abi.WORKSPACE_ALIGNMENT,), abi.DTYPE_UINT8)
-        self._workspace_word = _address_word(args, "workspace")
-        self._packed = bytes(args)
-        self._copy = (ctypes.c_uint64 * (len(self._packed) // _WORD)).from_buffer_copy
+        self._launch, self._workspace_size = operation.unchecked
+        self._seeded = named.get("seed_array") is not None
+        present = [name for name in named if named[name] is not None and name != "seed_array"]
+        specs = function.results(arrays, named, everything)
+        self._last_results: tuple[Sequence[int], list[Spec]] = named[present[0]].shape, specs
+        for name, (shape, dtype) in zip(function.outputs, specs, strict=False):
+            tensor = getattr(args, name)
+            tensor.dtype, tensor.rank = dtype, len(shape)
+            tensor.device_kind, tensor.device_ordinal = arrays.device_kind, arrays.device_ordinal
+            present.append(name)
+        # For the inputs that are present and then the outputs: how and where to pack, and the kind.
+        self.tensors = [
+            (_PACK_TENSOR[x.rank], getattr(type(args), name).offset, bytes(x)[_KEPT])
+            for name in present
+            for x in [getattr(args, name)]
+        ]
+        # Each call fills a copy, because other threads may be here too.
+        self.new_args = functools.partial(type(args).from_buffer_copy, bytes(args))
 
-    def run(self, addresses: Sequence[int]) -> list[Array]:
-        """The outputs, given the addresses of the inputs that are present."""
-        # A copy, because other threads may be here too.
-        words, outputs, context = self._copy(self._packed), [], self.context
-        address_of = context.arrays.address
-        for index, word in enumerate(self._inputs):
-            words[word] = addresses[index]
-        for word, allocate in self._outputs:
-            outputs.append(output := allocate())
-            words[word] = address_of(output)
-        if self._workspace is not None:
-            workspace = self._workspace()
-            address = address_of(workspace)
-            words[self._workspace_word] = address + -address % abi.WORKSPACE_ALIGNMENT
-        if status := self._launch(self._plan, context.stream(), words):
+    def launch(self, args: Any) -> None:
+        """Runs a copy from `new_args`, all of whose `tensors` have been packed anew."""
+        context = self.context
+        pointer, needed = ctypes.byref(args), ctypes.c_uint64()
+        if status := self._workspace_size(self._plan, pointer, ctypes.byref(needed)):
             check(status)
+        if size := needed.value:
+            arrays, alignment = context.arrays, abi.WORKSPACE_ALIGNMENT
+            workspace = arrays.empty((size + alignment,), abi.DTYPE_UINT8)
+            address = arrays.address(workspace)
+            args.workspace, args.workspace_bytes = address + -address % alignment, size
+        if status := self._launch(self._plan, context.stream(), pointer):
+            check(status)
+
+    def run(
+        self, call: tuple[Sequence[Array], list[Place], Sequence[Any], Allocate | None]
+    ) -> list[Array]:
+        """The outputs, given the inputs, their places, the bounds and a way to allocate."""
+        inputs, places, bounds, allocate = call
+        function, arrays, outputs = self._function, self.context.arrays, []
+        seed = places.pop()[0] if self._seeded else 0
+        first, specs = self._last_results
+        if first != places[0][1]:
+            named = dict(zip(function.inputs, inputs, strict=False))
+            specs = function.results(arrays, named, self._everything)
+            self._last_results = places[0][1], specs
+        for shape, dtype in specs:
+            output = arrays.empty(shape, dtype) if allocate is None else allocate(shape)
+            outputs.append(output)
+            places.append(arrays.place(output))
+            allocate = None
+        args, broadcasts = self.new_args(), False
+        for index, (pack, offset, kept) in enumerate(self.tensors):
+            address, extents, strides = places[index]
+            pack(args, offset, address, kept, *extents, *strides)
+            if 0 in strides:
+                broadcasts = True
+        if broadcasts and self._collapse is not None:
+            self._collapse(args)
+        if seed:
+            _PACK_ADDRESS(args.rng, abi.Rng.seed_pointer.offset, seed)
+        if bounds:
+            args.max_seqlen_q, args.max_seqlen_k = bounds[0] or 0, bounds[1] or 0
+        self.launch(args)
         return outputs
+
+
+def remember(known: dict[Hashable, Shortcut], key: Hashable, shortcut: Shortcut) -> None:
+    if len(known) >= _CAPACITY:
+        known.clear()
+    known[key] = shortcut
 
 
 def _is_plain(value: Any) -> bool:
@@ -79,51 +131,86 @@ def _is_plain(value: Any) -> bool:
     return value is None or type(value) in (bool, int, float, str)
 
 
+def _is_bound(value: Any) -> bool:
+    return value is None or (type(value) is int and 0 <= value < 2**63)
+
+
 class Shortcuts:
     """The shortcuts of a Random function that has a method pack(context, named) -> (plan, args).
 
     `prepare(arrays, given, values)` gives the function and its inputs, where `given` lacks the
-    arrays of the seed and the offset, and `values` starts with seed, offset and dropout_p.
+    arrays of the seed and the offset, and `values` starts with seed, offset, dropout_p,
+    max_seqlen_q and max_seqlen_k. The matrix operands lead the inputs, and the outputs' shapes
+    follow from the first one's shape and the others' widths. Backward keeps every input.
     """
 
-    def __init__(self, operation: Operation, prepare: Callable[..., tuple[Any, Any]]) -> None:
-        self._operation, self._prepare = operation, prepare
+    def __init__(
+        self,
+        operation: Operation,
+        kind: type[Function],
+        prepare: Callable[..., tuple[Any, Any]],
+        collapse: Collapse | None = None,
+    ) -> None:
+        self._operation, self._prepare, self._collapse = operation, prepare, collapse
+        self._rows = list(kind.inputs.values()).count(ROWS)
         self._known: dict[Hashable, Shortcut] = {}
 
-    def call(
+    def create(
         self, arrays: Arrays, given: tuple[Array, ...], values: tuple[Any, ...], everything: bool
+    ) -> tuple[Shortcut | None, Function, Named]:
+        """Checks a call. It has no shortcut if one of its arrays had to be converted."""
+        function, inputs = self._prepare(arrays, given, values)
+        named = function.gather(arrays, function.autocast(arrays, inputs))
+        named = function.repacked(arrays, named)
+        as_given = all(map(operator.is_, named.values(), (*given, *inputs[len(given) :])))
+        if not (as_given and _is_plain(values[1:])):
+            return None, function, named
+        context = context_for(arrays)
+        shortcut = Shortcut(function, context, self._operation, named, everything, self._collapse)
+        return shortcut, function, named
+
+    def call(
+        self,
+        arrays: Arrays,
+        given: tuple[Array, ...],
+        values: tuple[Any, ...],
+        everything: bool,
+        allocate: Allocate | None = None,
     ) -> Sequence[Array]:
         """As Function.__call__."""
-        seed, seed_array, plain = values[0], None, values
+        seed, seed_array = values[0], None
         if seed is None and isinstance(values[2], float) and values[2] > 0:
             seed = arrays.draw_seed()
             values = (seed, *values[1:])
         if seed is not None and not isinstance(seed, int):
-            seed_array, plain = seed, (0, *values[1:])
+            seed_array = seed
         inputs = (*given, seed_array, None)
-        seen = arrays.fingerprint(inputs)
+        seen = arrays.fingerprint(inputs, self._rows)
         if seen is None or recorded_kernels() is not None:
             function, inputs = self._prepare(arrays, given, values)
             return function(arrays, inputs, everything)  # type: ignore[no-any-return]
-        layouts, addresses, recording = seen
+        kinds, places, recording = seen
         everything = recording or bool(everything)
-        key = (arrays, current_setting(arrays), everything, recording, layouts, plain)
+        plain = values if seed_array is None else (seed_array.shape, *values[1:])
+        bounds = values[_BOUNDS]
+        # They grow with the extents. Backward takes them from the function that forward made.
+        if not recording and _is_bound(bounds[0]) and _is_bound(bounds[1]):
+            plain = plain[: _BOUNDS.start] + plain[_BOUNDS.stop :]
+        else:
+            bounds = ()
+        key = (arrays, current_setting(arrays), everything, recording, kinds, plain)
         try:
             shortcut = self._known.get(key)
         except TypeError:  # an option is a list
             shortcut = None
         if shortcut is None:
-            function, prepared = self._prepare(arrays, given, values)
-            named = function.gather(arrays, function.autocast(arrays, prepared))
-            named = function.repacked(arrays, named)
-            if not (_is_plain(plain) and all(map(operator.is_, named.values(), inputs))):
-                return function.dispatch(arrays, named, everything)  # type: ignore[no-any-return]
-            if len(self._known) >= _CAPACITY:
-                self._known.clear()
-            shortcut = Shortcut(function, context_for(arrays), self._operation, named, everything)
+            shortcut, function, named = self.create(arrays, given, values, everything)
+            if shortcut is None:
+                return function.dispatch(arrays, named, everything)
             if recording and isinstance(arrays, Autograd):
                 shortcut.record = arrays.recorder(function, shortcut.context, inputs)
-            self._known[key] = shortcut
+            remember(self._known, key, shortcut)
+        call = (inputs, places, bounds, allocate)
         if recording:
-            return shortcut.record(shortcut.run, addresses, inputs)  # type: ignore[no-any-return]
-        return shortcut.run(addresses)
+            return shortcut.record(shortcut.run, call, inputs)  # type: ignore[no-any-return]
+        return shortcut.run(call)

@@ -1,5 +1,6 @@
 """Attention on tensors [B, H, S, D], the layout of PyTorch and of transformers."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -7,6 +8,16 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .. import attention
+from .._ops.attention.dense import attention_into
+from .._ops.shortcut import Allocate
+
+
+def unexpanded(x: Tensor, axes: Iterable[int]) -> Tensor:
+    """A view in which those of the axes that have a stride of 0 have an extent of 1."""
+    for axis in axes:
+        if x.shape[axis] > 1 and x.stride(axis) == 0:
+            x = x.narrow(axis, 0, 1)
+    return x
 
 
 def mask_options(mask: Tensor, keys: int) -> dict[str, Tensor]:
@@ -14,16 +25,23 @@ def mask_options(mask: Tensor, keys: int) -> dict[str, Tensor]:
     if mask.is_floating_point():
         return {"bias": mask}
     # A padding mask is often expanded over heads and queries.
-    for axis in (1, 2):
-        if mask.shape[axis] > 1 and mask.stride(axis) == 0:
-            mask = mask.narrow(axis, 0, 1)
+    mask = unexpanded(mask, (1, 2))
     if mask.shape[1] == 1 and mask.shape[2] == 1:
         return {"key_mask": mask[:, 0, 0].expand(-1, keys)}
     return {"mask": mask}
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any]) -> Tensor:
-    """[B, Sq, H, Dv] for the keywords of `attention`. Offsets count tokens through the batch."""
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    options: dict[str, Any],
+    allocate: Allocate | None = None,
+) -> Tensor:
+    """[B, Sq, H, Dv] for the keywords of `attention`. Offsets count tokens through the batch.
+
+    `allocate` may be asked for the result's memory.
+    """
     width, value_width = query.shape[-1], value.shape[-1]
     # The kernels have one head size. Columns of zeros change neither product.
     if value_width < width:
@@ -34,12 +52,17 @@ def attend(query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any]) -
             options = {**options, "scale": max(width, 1) ** -0.5}
     bias = options.get("bias")
     if bias is not None and bias.dtype not in (query.dtype, torch.float32):
-        options = {**options, "bias": bias.float()}
+        compact = bias if bias.requires_grad else unexpanded(bias, range(bias.ndim))
+        options = {**options, "bias": compact.float().expand(bias.shape)}
     q, k, v = (x.transpose(1, 2) for x in (query, key, value))
     ragged, shape = options.get("cu_seqlens_q") is not None, q.shape
     if ragged:
         q, k, v = (x.flatten(0, 1) for x in (q, k, v))
-    out: Tensor = attention(q, k, v, **options)
+    out: Tensor = (
+        attention(q, k, v, **options)
+        if allocate is None
+        else attention_into(allocate, q, k, v, **options)
+    )
     if ragged:
         out = out.view(shape)
     return out[..., :value_width] if value_width < width else out

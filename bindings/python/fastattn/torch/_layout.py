@@ -4,6 +4,7 @@ It depends on the kernel that PyTorch would choose. The plain formula's result i
 memory-efficient kernel's is [B, L, H, Ev], and the others order their axes as query's are.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -88,6 +89,21 @@ def result_order(call: Call) -> Order:
     if kernel == _MATH or (kernel == _FLASH and query.is_cuda and not _is_aligned(query)):
         return HEAD_MAJOR
     return TOKEN_MAJOR if kernel == _EFFICIENT else _order_like(query)
+
+
+def strides_in(order: Order, shape: Sequence[int]) -> list[int]:
+    """Those of a tensor [B, H, L, Ev] without gaps."""
+    strides, step = [0] * 4, 1
+    for axis in reversed(order):
+        strides[axis] = step
+        step *= shape[axis] or 1
+    return strides
+
+
+def empty_in(order: Order, like: Tensor, shape: Sequence[int]) -> Tensor:
+    """A new tensor [B, L, H, Ev], which `laid_out` need not copy."""
+    batch, head, token, column = strides_in(order, (shape[0], shape[2], shape[1], shape[3]))
+    return like.new_empty_strided(shape, (batch, token, head, column))
 
 
 def laid_out(out: Tensor, order: Order) -> Tensor:

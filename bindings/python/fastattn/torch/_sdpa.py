@@ -1,5 +1,6 @@
 """torch.nn.functional.scaled_dot_product_attention."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,14 +10,14 @@ from torch import Tensor
 
 from .. import ArgumentError
 from .._arrays import arrays_of
+from .._arrays.torch_arrays import _is_intercepted
 from .._ops.arguments import probability
+from ._direct import MOST_COLUMNS, attend_directly
 from ._head_major import attend, mask_options
-from ._layout import HEAD_MAJOR, Call, laid_out, result_order
+from ._layout import HEAD_MAJOR, TOKEN_MAJOR, Call, empty_in, laid_out, result_order
 
 # Not by its name in torch.nn.functional, to which a user may have assigned ours.
 _pytorch_attention = torch._C._nn.scaled_dot_product_attention
-
-_MOST_COLUMNS = 256
 
 
 def _is_for_pytorch(x: Any) -> bool:
@@ -25,7 +26,7 @@ def _is_for_pytorch(x: Any) -> bool:
         x.is_nested
         or x.dtype == torch.float64
         or not (x.is_cuda or x.is_cpu)
-        or (x.ndim > 1 and x.shape[-1] > _MOST_COLUMNS)
+        or (x.ndim > 1 and x.shape[-1] > MOST_COLUMNS)
     )
 
 
@@ -148,6 +149,11 @@ def scaled_dot_product_attention(
     Returns:
         [..., H, L, Ev], in PyTorch's memory layout. A row with no visible key is zero.
     """
+    if not _is_intercepted() and type(dropout_p) in (float, int) and dropout_p == 0:
+        causal, grouped = bool(is_causal), bool(enable_gqa)
+        direct = attend_directly(query, key, value, attn_mask, causal, scale, grouped)
+        if direct is not None:
+            return direct
     if _is_for_pytorch(query) or _is_for_pytorch(key) or _is_for_pytorch(value):
         # A CausalBias knows PyTorch's function only by its name in torch.nn.functional.
         mask: Any = attn_mask
@@ -181,7 +187,9 @@ def scaled_dot_product_attention(
         q, k, v = (x.flatten(0, 1)[:, None] for x in (query, key, value))
         out = attend(q, k, v, options).contiguous()
     else:
-        out = laid_out(attend(query, key, value, options), order)
+        usual = order == TOKEN_MAJOR or _is_intercepted()
+        allocate = None if usual else functools.partial(empty_in, order, query)
+        out = laid_out(attend(query, key, value, options, allocate), order)
         if rank == 4:
             return out
     return out.view((*batch, heads, query.shape[2], value.shape[3])[-rank:])

@@ -169,6 +169,26 @@ fn attention_takes_its_options() -> Outcome {
 }
 
 #[test]
+fn attention_takes_a_block_mask() -> Outcome {
+    let stream = stream();
+    let desc = with!(attention::Desc { dtype: Dtype::FLOAT32, head_dim: 1 });
+    let (zeros, v) = (input(&[0f32; 3], &[1, 3, 1, 1]), input(&[1f32, 3., 8.], &[1, 3, 1, 1]));
+    let mut out = [0f32; 3];
+    let args = with!(attention::ForwardArgs {
+        q: zeros,
+        k: zeros,
+        v: v,
+        out: output(&mut out, &[1, 3, 1, 1]),
+        block_mask: input(&[1u8, 0, 0, 1], &[1, 1, 2, 2]),
+        block_size_q: 2,
+        block_size_k: 2,
+    });
+    attention::Plan::new(stream.context(), &desc)?.forward(&stream, &args)?;
+    assert_close(&out, &[2., 2., 8.], 1e-6);
+    Ok(())
+}
+
+#[test]
 fn staged_products_write_interleaved_outputs() -> Outcome {
     let (stream, mut both) = (stream(), [0f32; 2]);
     let desc = with!(staged::Desc { dtype: Dtype::FLOAT32, head_dim: 1 });

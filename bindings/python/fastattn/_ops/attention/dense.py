@@ -17,8 +17,8 @@ from ..arguments import (
 )
 from ..dropout import RNG_INPUTS, Random, draw, require_seed
 from ..operation import Operation
-from ..shortcut import Shortcuts
-from .options import Options, OptionTable
+from ..shortcut import Allocate, Shortcut, Shortcuts
+from .options import BlockSize, Options, OptionTable
 
 _FORWARD = Operation("attention_forward")
 _BACKWARD = Operation("attention_backward")
@@ -30,6 +30,25 @@ def attention_results(arrays: Arrays, q: Array, with_lse: bool) -> list[Spec]:
     return [spec_of(arrays, q), (lse_shape, abi.DTYPE_FLOAT32)][: 2 if with_lse else 1]
 
 
+def collapse_broadcasts(args: Any, keep_bias: bool = False) -> None:
+    """Gives an extent of 1 to the masks' axes of stride 0, which kernels then classify only once.
+
+    An extent that is wrong is left for the library to refuse, as is one that bounds ragged lengths.
+    """
+    q, k = args.q.shape, args.k.shape
+    padded = args.q.rank == 4
+    full = (q[0], q[2], q[1], k[1]) if padded else (args.offsets_q.shape[0] - 1, q[1])
+    for tensor, rank, extents in (
+        (args.mask, 4, full),
+        (args.bias, 4, () if keep_bias else full),
+        (args.block_mask, 4, full[:2]),
+        (args.key_mask, 2, full[:1]),
+    ):
+        for axis, extent in enumerate(extents if tensor.rank == rank else ()):
+            if extent > 1 and tensor.strides[axis] == 0 and tensor.shape[axis] == extent:
+                tensor.shape[axis] = 1
+
+
 @dataclass
 class _Attention(Options, Random):
     name = "attention"
@@ -38,8 +57,10 @@ class _Attention(Options, Random):
         **dict.fromkeys(("bias", "sinks", "alibi"), OPTIONAL),
         **dict.fromkeys(("mask", "key_mask"), MASK),
         **dict.fromkeys(("offsets_q", "offsets_k", "lengths_q", "lengths_k"), INDICES),
+        "block_mask": MASK,
         **RNG_INPUTS,
     }
+    added: ClassVar = {"block_mask": "block_size"}
     outputs: ClassVar = {"out": ROWS, "lse": OPTIONAL}
     labels: ClassVar = {
         "offsets_q": "cu_seqlens_q",
@@ -48,6 +69,8 @@ class _Attention(Options, Random):
         "lengths_k": "seqlens_k",
     }
     differentiable, inseparable, lowered = 5, 3, 3
+
+    block_size: BlockSize = None
 
     def autocast(self, arrays: Arrays, given: Sequence[Array]) -> Sequence[Array]:
         q, k, v, bias, *rest = super().autocast(arrays, given)
@@ -76,7 +99,9 @@ class _Attention(Options, Random):
             diagonal=self.diagonal,
         )
         fields = _OPTIONS.fields(self) | self.dropout_fields(arrays, named)
-        return plan, _FORWARD.pack(arrays, named, **fields)
+        args = _FORWARD.pack(arrays, named, **fields)
+        collapse_broadcasts(args, keep_bias=named.get("dbias") is not None)
+        return plan, args
 
     def pack_backward(
         self, arrays: Arrays, named: Named, forward: ctypes.Structure
@@ -111,7 +136,7 @@ def _prepare(
     return _Attention(*dropout, *options), (*given, *rng)
 
 
-_SHORTCUTS = Shortcuts(_FORWARD, _prepare)
+_SHORTCUTS = Shortcuts(_FORWARD, _Attention, _prepare, collapse_broadcasts)
 
 
 def attention(
@@ -140,6 +165,8 @@ def attention(
     alibi: Array | None = None,
     sinks: Array | None = None,
     deterministic: bool | None = None,
+    block_mask: Array | None = None,
+    block_size: int | tuple[int, int] = 128,
 ) -> Any:
     """softmax(scale * q k^T + bias) v, without storing the scores.
 
@@ -168,16 +195,32 @@ def attention(
         sinks: float32 [H]. exp(sink) joins each row's denominator.
         deterministic: whether backward repeats bit for bit. None follows
             torch.use_deterministic_algorithms.
+        block_mask: booleans or integers [B, H, ceil(Sq / bq), ceil(Sk / bk)], where B and H may be
+            1; non-zero for a visible block. The others are skipped.
+        block_size: bq and bk, as one positive size or a pair. Multiples of 64 are fast.
 
     Returns:
         out, shaped as q; or (out, lse).
     """
     arrays = arrays_of("q", q)
     tables = (cu_seqlens_q, cu_seqlens_k, seqlens_q, seqlens_k)
-    given = (q, k, v, bias, sinks, alibi, mask, key_mask, *tables)
+    given = (q, k, v, bias, sinks, alibi, mask, key_mask, *tables, block_mask)
     values = (max_seqlen_q, max_seqlen_k, scale, causal, diagonal, window, softcap, deterministic)
-    outputs = _SHORTCUTS.call(arrays, given, (seed, offset, dropout_p, *values), return_lse)
+    dropout = (seed, offset, dropout_p)
+    outputs = _SHORTCUTS.call(arrays, given, (*dropout, *values, block_size), return_lse)
     return (outputs[0], outputs[1]) if return_lse else outputs[0]
+
+
+def attention_into(allocate: Allocate, q: Array, k: Array, v: Array, **options: Any) -> Array:
+    """As `attention`. If a shortcut serves the call, `allocate` gives out its memory layout."""
+    optional, values = _OPTIONS.parted(attention, options)
+    return _SHORTCUTS.call(arrays_of("q", q), (q, k, v, *optional), values, False, allocate)[0]
+
+
+def attention_shortcut(q: Array, k: Array, v: Array, **options: Any) -> Shortcut | None:
+    """For calls of `attention` like this one, with no dropout and no gradient."""
+    optional, values = _OPTIONS.parted(attention, options)
+    return _SHORTCUTS.create(arrays_of("q", q), (q, k, v, *optional), values, False)[0]
 
 
 @eager

@@ -17,7 +17,7 @@ from ..._runtime.errors import ArgumentError
 from ..arguments import integer, length_bound, optional_real, real, scale_fields
 from ..dropout import RNG_INPUTS
 
-# They lead a call's values, as Shortcuts needs.
+# They lead a call's values, and the bounds on the lengths follow, as Shortcuts needs.
 _DROPOUT = ("seed", "offset", "dropout_p")
 
 
@@ -55,6 +55,17 @@ def _window_fields(sides: Sequence[int]) -> dict[str, Any]:
     return {"has_window": 1, "window_left": sides[0], "window_right": sides[1]}
 
 
+def _block_sizes(name: str, value: Any) -> list[int]:
+    sizes = value if isinstance(value, Sequence) else (value, value)
+    if len(sizes) != 2:
+        raise ArgumentError(f"{name} is {value!r}, but must be a size or a pair (queries, keys)")
+    return [integer(name, size, low=1) for size in sizes]
+
+
+def _block_fields(sizes: Sequence[int]) -> dict[str, Any]:
+    return {"block_size_q": sizes[0], "block_size_k": sizes[1]}
+
+
 def _elsewhere(value: Any) -> dict[str, Any]:
     """For an option of the plan, or of the backward pass."""
     return {}
@@ -63,6 +74,7 @@ def _elsewhere(value: Any) -> dict[str, Any]:
 Scale: TypeAlias = Annotated[float | None, Option(optional_real, scale_fields)]
 Causal: TypeAlias = Annotated[bool, Option(_flag, _elsewhere)]
 Diagonal: TypeAlias = Annotated[int, Option(_diagonal_code, _elsewhere)]
+BlockSize: TypeAlias = Annotated[Sequence[int] | None, Option(_block_sizes, _block_fields)]
 Deterministic: TypeAlias = Annotated[bool | None, Option(_optional_flag, _elsewhere)]
 
 

@@ -87,7 +87,7 @@ def _prepare(
     return _Paged(*_OPTIONS.checked(values[len(_NO_DROPOUT) :])), given
 
 
-_SHORTCUTS = Shortcuts(_PAGED, _prepare)
+_SHORTCUTS = Shortcuts(_PAGED, _Paged, _prepare)
 
 
 @eager
