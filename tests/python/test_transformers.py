@@ -175,6 +175,35 @@ def test_latent_attention_has_narrower_values(build):
     compare(*pair, BATCHES["left_padded"])
 
 
+CHUNKED = {"attention_chunk_size": 5, "intermediate_size_mlp": 32, "moe_layers": []}
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_chunks_are_ragged_sequences(build, calls, device, batch):
+    compare(*build("llama4_text", device, **CHUNKED), BATCHES[batch])
+    assert [keywords & {"cu_seqlens_q", "mask"} for keywords in calls] == [{"cu_seqlens_q"}] * 2
+
+
+def test_chunks_compile_and_generate(build, calls):
+    ours, eager = build("llama4_text", num_hidden_layers=1, **CHUNKED)
+    assert_near(generate(ours, "dynamic"), generate(eager, "dynamic"), units=8)
+    torch.compiler.reset()
+    compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")
+    compare(ours, eager, BATCHES["left_padded"], compiled)
+    assert not any("mask" in keywords for keywords in calls)
+    marks = dict.fromkeys(("cu_seq_lens_q", "cu_seq_lens_k"), torch.tensor([0, 16]))
+    with pytest.raises(fastattn.ArgumentError, match="cannot be combined"):
+        ours(TOKENS[None], **marks)
+
+
+def test_a_shared_mask_stays_apart_from_padding(transformers):
+    function, _ = mask_functions(transformers.masking_utils)["prefix"]
+    padding = BATCHES["right_padded"]["attention_mask"]
+    mask = transformers.AttentionMaskInterface()["fastattn"](2, 16, 16, 0, 0, function, padding)
+    assert mask.structure.options["mask"].stride(0) == 0
+    assert torch.equal(mask.structure.options["key_mask"], padding)
+
+
 def test_offsets_from_a_collator(build):
     offsets = torch.tensor([0, 9, 16, 19, 20, 32], dtype=torch.int32)
     marks = {"cu_seq_lens_q": offsets, "cu_seq_lens_k": offsets, "max_length_q": 12}
@@ -206,6 +235,7 @@ def mask_functions(masks):
         return lambda b, h, i, j: function(b, h, POSITIONS[b, i], POSITIONS[b, j])
 
     sliding = by_position(masks.sliding_window_causal_mask_function(3))
+    chunked = masks.chunked_causal_mask_function(4, torch.tensor([0, 1]))
     two_sided = by_position(masks.sliding_window_bidirectional_mask_function(2))
     return {
         "causal": (masks.causal_mask_function, True),
@@ -221,7 +251,10 @@ def mask_functions(masks):
             False,
         ),
         "documents_unmarked": (sliding, False),
-        "chunked": (masks.chunked_causal_mask_function(4, torch.tensor([0, 1])), False),
+        "chunked": (chunked, True),
+        "chunked_both_ways": (masks.chunked_overlay(5, torch.tensor([7, 4])), True),
+        "chunked_twice": (masks.and_masks(chunked, masks.chunked_overlay(3, TOKENS)), False),
+        "documents_chunked": (masks.and_masks(chunked, packed), True),
         "prefix": (masks.or_masks(masks.causal_mask_function, lambda b, h, i, j: j < 3), False),
         "strict": (lambda b, h, i, j: i > j, False),
         "not_equal": (lambda b, h, i, j: (j <= i) & (i != j), False),
@@ -231,8 +264,15 @@ def mask_functions(masks):
 @pytest.mark.parametrize("biased", [False, True])
 @pytest.mark.parametrize(
     ("queries", "keys", "q_offset", "kv_offset"),
-    [(16, 16, 0, 0), (3, 9, 10, 4), (3, 16, 5, 0), (3, 16, torch.tensor(5), 0), (3, 5, 9, 0)],
-    ids=["whole", "sliding_cache", "static_cache", "static_cache_on_device", "past_the_keys"],
+    [
+        pytest.param(16, 16, 0, 0, id="whole"),
+        pytest.param(3, 9, 10, 4, id="sliding_cache"),
+        pytest.param(3, 16, 5, 0, id="static_cache"),
+        pytest.param(3, 16, torch.tensor(5), 0, id="static_cache_on_device"),
+        pytest.param(3, 5, 9, 0, id="past_the_keys"),
+        pytest.param(1, 7, 10, 4, id="one_query"),
+        pytest.param(1, 16, torch.tensor(9), 0, id="one_query_on_device"),
+    ],
 )
 def test_masks_are_exact(transformers, device, queries, keys, q_offset, kv_offset, biased):
     masks = transformers.masking_utils
@@ -246,7 +286,7 @@ def test_masks_are_exact(transformers, device, queries, keys, q_offset, kv_offse
             sizes = (2, queries, keys, q_offset, kv_offset, function, padding)
             visible = masks.sdpa_mask(*sizes, allow_is_causal_skip=False)
             mask = transformers.AttentionMaskInterface()["fastattn"](*sizes)
-            if queries == keys and padding is None:
+            if queries == keys:
                 assert ("mask" not in mask.structure.options) == structured, name
             expected = torch.nn.functional.scaled_dot_product_attention(
                 q.double(),

@@ -84,10 +84,11 @@ def _refuse_unknown(keywords: dict[str, Any], ignore: tuple[str, ...]) -> None:
 
 
 def _from_structure(mask: Structure, query: Tensor, key: Tensor, general: bool) -> dict[str, Any]:
-    """`general` says that the layer adds something of its own for each pair of tokens."""
+    """`general` says that the layer has offsets of its own, or something for each pair."""
     options = dict(mask.options)
     lengths = (query.shape[2], key.shape[2])
-    if ("causal" in options or "window" in options) and mask.shape[2:] != lengths:
+    by_position = "causal" in options or "window" in options or mask.documents is not None
+    if by_position and mask.shape[2:] != lengths:
         raise ArgumentError(
             f"the mask is for {mask.shape[2]} queries and {mask.shape[3]} keys, "
             f"but the layer has {lengths[0]} and {lengths[1]}: use attn_implementation='eager'"
@@ -99,7 +100,10 @@ def _from_structure(mask: Structure, query: Tensor, key: Tensor, general: bool) 
         options["mask"] = mask.documents[:, None, :, None] == mask.documents[:, None, None]
     elif mask.documents is not None:
         options["cu_seqlens_q"] = options["cu_seqlens_k"] = mask.offsets
-        options["max_seqlen_q"], options["max_seqlen_k"] = lengths
+        longest = lengths[0] if mask.chunk_size is None else mask.chunk_size
+        options["max_seqlen_q"] = options["max_seqlen_k"] = min(longest, lengths[0])
+        if "key_mask" in options:
+            options["key_mask"] = options["key_mask"].flatten()
     # The layers of one model may be on several devices.
     return {name: x.to(query.device) if isinstance(x, Tensor) else x for name, x in options.items()}
 
@@ -149,14 +153,12 @@ def _with_offsets(options: dict[str, Any], ragged: dict[str, Any]) -> dict[str, 
     """Adds the documents that a data collator marks."""
     if ragged["cu_seqlens_q"] is None or ragged["cu_seqlens_k"] is None:
         raise ArgumentError("cu_seq_lens_q and cu_seq_lens_k must be given together")
-    # Lengths that place the diagonal cannot be left to the key mask, as those of padding can.
-    static_cache = "seqlens_k" in options and "causal" in options and "diagonal" not in options
-    if static_cache or "mask" in options or "bias" in options:
+    if "seqlens_k" in options or "mask" in options or "bias" in options:
         raise ArgumentError(
             "cu_seq_lens_q cannot be combined with a general mask, a bias or a static cache: "
             "leave one of them out"
         )
-    options = {**options, **ragged, "seqlens_k": None}
+    options = {**options, **ragged}
     if "key_mask" in options:
         options["key_mask"] = options["key_mask"].flatten()
     return options
@@ -196,7 +198,8 @@ def attention_function(
     structure = None
     if isinstance(attention_mask, LazyMask) and attention_mask.structure.holds():
         structure = attention_mask.structure
-        general = position_bias is not None or indices is not None
+        chunked = structure.chunk_size is not None
+        general = position_bias is not None or indices is not None or (collated and chunked)
         options = _from_structure(structure, query, key, general)
     elif attention_mask is not None:
         options = _from_tensor(plain(attention_mask), key.shape[2])

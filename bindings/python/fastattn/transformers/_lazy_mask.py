@@ -20,12 +20,14 @@ class Structure:
         shift: int | Tensor = 0,
         documents: Tensor | None = None,
         offsets: Tensor | None = None,
+        chunk_size: int | None = None,
     ) -> None:
         self.shape = shape  # [B, 1, Sq, Sk]
         self.options = options
         self.shift = shift  # a band's diagonal joins query i to key i + shift
         self.documents = documents  # [B, S], a number for each token's document
         self.offsets = offsets  # where the documents start
+        self.chunk_size = chunk_size  # if chunks cut the documents, or stand in for them
         self._additive: Tensor | None = None
 
     def to(self, device: torch.device) -> "Structure":
@@ -33,7 +35,7 @@ class Structure:
             return x.to(device) if isinstance(x, Tensor) else x
 
         options = {name: move(x) for name, x in self.options.items()}
-        rest = (move(x) for x in (self.shift, self.documents, self.offsets))
+        rest = (move(x) for x in (self.shift, self.documents, self.offsets, self.chunk_size))
         return Structure(self.shape, options, *rest)
 
     def _window(self) -> tuple[int, int]:
@@ -43,21 +45,29 @@ class Structure:
     def empty_rows(self) -> Tensor | None:
         """[B, Sq], True for a query that sees no key. None if only an empty sequence has one."""
         if "mask" in self.options:
-            return ~torch.any(self.options["mask"][:, 0], -1)
+            return ~torch.any(self._visible(self.options["mask"].device)[:, 0], -1)
         (left, right), (queries, keys) = self._window(), self.shape[2:]
-        if (real := self.options.get("key_mask")) is None or (left < 0 and right < 0):
+        everywhere = left < 0 and right < 0 and self.offsets is None
+        if (real := self.options.get("key_mask")) is None or everywhere:
             return None
         diagonal = torch.arange(queries, device=real.device) + self.shift
         first = (diagonal - left).clamp(0, keys) if left >= 0 else torch.zeros_like(diagonal)
         end = (diagonal + right + 1).clamp(0, keys) if right >= 0 else torch.full_like(first, keys)
         real_before = torch.nn.functional.pad(real.cumsum(1), (1, 0))
-        return real_before[:, end] == real_before[:, first]
+        if self.offsets is None:
+            return real_before[:, end] == real_before[:, first]
+        tokens = torch.arange(real.numel(), dtype=torch.int32, device=real.device).view(real.shape)
+        following = torch.searchsorted(self.offsets, tokens, right=True)
+        first = torch.maximum(first, self.offsets[following - 1] - tokens[:, :1])
+        end = torch.minimum(end, self.offsets[following] - tokens[:, :1])
+        return real_before.gather(1, end) == real_before.gather(1, first)
 
     def _visible(self, device: torch.device) -> Tensor:
         options = self.options
         if "mask" in options:
             visible: Tensor = options["mask"]
-            return visible
+            padding = options.get("key_mask")
+            return visible if padding is None else visible & padding[:, None, None]
         queries, keys = (torch.arange(length, device=device) for length in self.shape[2:])
         ahead = keys - (queries + self.shift)[:, None]
         left, right = self._window()
