@@ -1,5 +1,6 @@
 """What a family gives to the benchmark, and the pieces that families share."""
 
+import contextlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ class Peer:
     # For a call too slow on the host to hide: add up the kernels with this word in their names.
     profiled_kernels: str | None = None
     waits: bool = False  # for the GPU, so that its time on the host cannot be hidden
+    context: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Trial:
     def rate(self, microseconds: float) -> str:
         if self.bytes_moved:
             return f"{self.bytes_moved / microseconds / 1e3:7.1f} GB/s   "
-        return f"{self.flops / microseconds / 1e6:7.2f} TFLOP/s"
+        return f"{self.flops / microseconds / 1e6:7.2f} TFLOP/s" if self.flops else " " * 15
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Case:
     prepare: Callable[[], Trial]
     max_backend: str | None = None
     peak_memory: bool = False  # reports MiB in place of microseconds
+    measure: Callable[[Call], float] | None = None  # in place of the GPU's time, for its peers too
 
 
 class WrongResult(Exception):
@@ -88,6 +91,14 @@ def require_finite(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> Non
     for name, tensor in zip(names, tensors, strict=True):
         if not tensor.isfinite().all():
             raise WrongResult(f"{name} has {int((~tensor.isfinite()).sum())} values not finite")
+
+
+def require_alike(name: str, actual: torch.Tensor, peer: torch.Tensor, tolerance: float) -> None:
+    """Compares with a peer's result, which has rounding errors of its own, as a whole."""
+    actual, peer = actual.detach().float(), peer.detach().float()
+    error = float((actual - peer).norm() / peer.norm())
+    if not error <= tolerance:
+        raise WrongResult(f"{name} differs from the peer's by {error:.2g}")
 
 
 def require_close(name: str, actual: torch.Tensor, expected: torch.Tensor, slack: int = 1) -> None:

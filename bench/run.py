@@ -15,11 +15,22 @@ import torch
 
 import fastattn
 from cases import Case, Peer, Trial
-from families import attention, blocksparse, decode, rwkv4, softmax, staged, transducer, wkv
+from families import (
+    attention,
+    blocksparse,
+    decode,
+    host,
+    models,
+    rwkv4,
+    softmax,
+    staged,
+    transducer,
+    wkv,
+)
 from timing import CpuTimer, GpuTimer, Timer, measure_waiting, peak_mib
 
 # Attention comes last, because its last peers attach the profiler.
-FAMILIES = [softmax, staged, transducer, rwkv4, wkv, blocksparse, decode, attention]
+FAMILIES = [softmax, staged, transducer, rwkv4, wkv, blocksparse, decode, host, models, attention]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -58,6 +69,8 @@ def measure_peer(case: Case, peer: Peer, timer: Timer) -> float:
     call = peer.prepare()
     if case.peak_memory:
         return peak_mib(call)
+    if case.measure is not None:
+        return case.measure(call)
     return measure_waiting(call) if peer.waits else timer.measure(call, peer.profiled_kernels)
 
 
@@ -67,7 +80,7 @@ def time_peers(case: Case, trial: Trial, timer: Timer, times: dict[str, float]) 
     for peer in trial.peers:
         try:
             # PyTorch warns about each backend that it passes over.
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), peer.context():
                 warnings.simplefilter("ignore")
                 times[peer.name] = round(measure_peer(case, peer, timer), 1)
             text += f"  {peer.name} {times[peer.name]:.1f}"
@@ -88,7 +101,8 @@ def run_case(
             result = trial.call()
             fastattn.synchronize()
             trial.check(result)
-            figure = peak_mib(trial.call) if case.peak_memory else timer.measure(trial.call)
+            measure = peak_mib if case.peak_memory else case.measure or timer.measure
+            figure = measure(trial.call)
     except Exception as error:
         return {}, f"{kernel:24} FAILED {summary(error)}"
     times = {"fastattn": round(figure, 1)}

@@ -2,7 +2,8 @@
 """Look for cliffs: dense attention by length, head size and batch, against PyTorch's best backend.
 
 Prints every case as it ends, and then a table. Each of its entries is this library's
-time over the best peer's. Exits with 1 if a case fails.
+time over the best peer's. With --random it draws calls instead, times the SDPA drop-in against
+PyTorch's default, and prints the distribution of those ratios. Exits with 1 if a case fails.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import functools
 import itertools
 import json
 import multiprocessing
+import random
 import sys
 import warnings
 from multiprocessing.queues import Queue
@@ -20,9 +22,11 @@ from typing import NamedTuple
 
 import torch
 
+import random_calls
 from cases import Case
 from families.attention import prepare
 from families.attention.workload import Workload
+from report import distribution
 from run import run_case
 from timing import GpuTimer
 
@@ -74,15 +78,33 @@ def entry(times: dict[str, float]) -> str:
     return f"{times['fastattn'] / min(peers):.2f}" if peers else "-"
 
 
+def sweep_random(count: int, seed: int, path: Path | None) -> int:
+    timer, device, generator = GpuTimer(REPEATS), torch.device("cuda"), random.Random(seed)
+    results = {}
+    for number in range(count):
+        for case in random_calls.cases(number, random_calls.draw(generator), device):
+            results[case.name], line = run_case(case, timer, with_peers=True)
+            print(f"{case.name:76} {line}", file=sys.stderr, flush=True)
+        if path:  # after every call, so that a run that is cut short keeps its results
+            report = {"device": timer.device_name, "seed": seed, "cases": results}
+            path.write_text(json.dumps(report, indent=2) + "\n")
+    print(distribution(results), end="")
+    return 0 if all(results.values()) else 1
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lengths", type=int, nargs="+", default=LENGTHS)
     parser.add_argument("--head-dims", type=int, nargs="+", default=HEAD_DIMS)
     parser.add_argument("--jobs", type=int, default=8, help="worker processes")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the times here")
+    parser.add_argument("--random", type=int, metavar="COUNT", help="draw this many calls")
+    parser.add_argument("--seed", type=int, default=0, help="of the drawn calls")
     args = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
+    if args.random:
+        return sweep_random(args.random, args.seed, args.json)
 
     grid = itertools.product(*[(False, True)] * 2, args.head_dims, args.lengths)
     points = [p for p in itertools.starmap(Point, grid) if not p.full or p.length <= FULL_TOKENS]

@@ -43,7 +43,7 @@ class CpuTimer:
         call()
 
 
-def measure_waiting(call: Call) -> float:
+def measure_waiting(call: Call, repeats: int = WAITING_REPEATS) -> float:
     """Wall-clock time, for a slow call that waits for the GPU."""
 
     def finish() -> None:
@@ -51,7 +51,7 @@ def measure_waiting(call: Call) -> float:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
 
-    return CpuTimer(WAITING_REPEATS).measure(finish)
+    return CpuTimer(repeats).measure(finish)
 
 
 def peak_mib(call: Call) -> float:

@@ -1,12 +1,14 @@
 """The attention/ cases."""
 
 import functools
+import itertools
 from dataclasses import replace
+from typing import Any
 
 import torch
 
 import fastattn
-from cases import LENGTHS, Case, Trial
+from cases import LENGTHS, Call, Case, Peer, Trial
 
 from .check import check_backward, check_forward
 from .peers import peers_for
@@ -27,6 +29,11 @@ def _gpu_workloads() -> dict[str, Workload]:
         result[f"{name}_causal"] = replace(workload, causal=True)
     for name in ("d128_4k", "d64_4k"):
         result[f"{name}_dropout"] = replace(result[name], dropout_p=0.1)
+    result["d128_4k_causal_key_mask"] = replace(result["d128_4k_causal"], key_mask=True)
+    for head_dim in (128, 256):
+        capped = replace(_dense(head_dim, 4096), causal=True, softcap=50.0)
+        result[f"d{head_dim}_4k_causal_softcap"] = capped
+    result["top_blocks"] = replace(result["d128_16k"], kept_share=1 / 8)
     result["bias"] = Workload([2048] * 8, 16, 16, 64, bias=True)
     result["sm80_d128_4k"] = replace(result["d128_4k"], max_backend="sm80")
     # Last, because their cuDNN peer attaches the profiler to the process.
@@ -37,22 +44,42 @@ def _gpu_workloads() -> dict[str, Workload]:
     return result
 
 
+def _call(batch: Batch, backward: bool) -> Call:
+    """Each call takes the next of the block masks."""
+    qkv, turns = (batch.q, batch.k, batch.v), []
+    for block_mask in batch.block_masks:
+        options = {**batch.options, "block_mask": block_mask}
+        call = functools.partial(fastattn.attention, *qkv, return_lse=True, **options)
+        if backward:
+            out, lse = call()
+            call = functools.partial(
+                fastattn.attention_backward, batch.dout, *qkv, out, lse, **options
+            )
+        turns.append((block_mask, call))
+    cycle = itertools.cycle(turns)
+
+    def take_turn() -> Any:
+        batch.block_mask, call = next(cycle)
+        return call()
+
+    return take_turn
+
+
 def prepare(workload: Workload, device: torch.device, backward: bool) -> Trial:
-    batch = Batch(workload, device)
-    q, k, v, options = batch.q, batch.k, batch.v, batch.options
-    call = functools.partial(fastattn.attention, q, k, v, return_lse=True, **options)
-    if backward:
-        out, lse = call()
-        call = functools.partial(
-            fastattn.attention_backward, batch.dout, q, k, v, out, lse, **options
-        )
+    batch, plain = Batch(workload, device), workload.plain()
+    q, k, v = batch.q, batch.k, batch.v
+    options = {**batch.options, "block_mask": batch.block_mask}
+    if workload == plain:
+        peers = peers_for(batch, backward)
+    else:
+        peers = [Peer("plain", lambda: _call(Batch(plain, device), backward))]
     return Trial(
         kernel=fastattn.attention_kernel(q, k, v, backward=backward, **options),
         # Backward has five matrix products to forward's two.
         flops=workload.forward_flops() * (2.5 if backward else 1),
-        call=call,
+        call=_call(batch, backward),
         check=functools.partial(check_backward if backward else check_forward, batch),
-        peers=peers_for(batch, backward),
+        peers=peers,
         least_bytes=(q.nbytes + k.nbytes) * (4 if backward else 2),
     )
 

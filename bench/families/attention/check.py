@@ -8,7 +8,7 @@ import torch
 import fastattn
 from cases import DROPOUT_SEED, WrongResult, require_close, require_finite
 
-from .workload import Batch, Workload
+from .workload import BLOCK_SIZE, Batch, Workload
 
 LSE_TOLERANCE = 0.02
 
@@ -50,6 +50,12 @@ def _formula(
     """The output and the scores, from fp32 [heads, length, D]."""
     workload, length = batch.workload, q.shape[1]
     scores = (q * workload.head_dim**-0.5) @ k.transpose(1, 2)
+    if workload.softcap:
+        scores = workload.softcap * (scores / workload.softcap).tanh()
+    if batch.block_mask is not None:
+        blocks = torch.arange(length, device=q.device) // BLOCK_SIZE
+        visible = batch.block_mask[sample.sequence, sample.heads][:, blocks][:, :, blocks]
+        scores = scores.masked_fill(~visible, -torch.inf)
     if batch.bias is not None:
         scores = scores + batch.bias[0, sample.heads, :length, :length]
     if workload.causal:

@@ -1,12 +1,15 @@
 """The shape of an attention case, and its data."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from cases import DROPOUT_SEED, normal_source
+
+BLOCK_SIZE = 128
+BLOCK_MASKS = 4  # which the calls take in turn
 
 
 @dataclass(frozen=True)
@@ -19,13 +22,20 @@ class Workload:
     causal: bool = False
     dropout_p: float = 0.0
     bias: bool = False  # [1, H, S, S]
+    key_mask: bool = False  # of ones
+    softcap: float = 0.0
+    kept_share: float = 1.0  # of each row of blocks; below 1 there is a block mask
     deterministic: bool = False
     dtype: torch.dtype = torch.bfloat16
     max_backend: str | None = None
 
     def forward_flops(self) -> float:
         scores = sum(length**2 for length in self.lengths) / (2 if self.causal else 1)
-        return 4 * scores * self.heads * self.head_dim
+        return 4 * scores * self.kept_share * self.heads * self.head_dim
+
+    def plain(self) -> "Workload":
+        """Without the options whose cost is measured against this library's own plain call."""
+        return replace(self, key_mask=False, softcap=0.0, kept_share=1.0)
 
 
 class Batch:
@@ -50,7 +60,16 @@ class Batch:
             "dropout_p": workload.dropout_p,
             "deterministic": workload.deterministic,
             "seed": DROPOUT_SEED,
+            "softcap": workload.softcap,
         }
+        if workload.key_mask:
+            self.options["key_mask"] = torch.ones(tokens, dtype=torch.bool, device=device)
+        self.block_masks: list[torch.Tensor | None] = [None]
+        if workload.kept_share < 1:
+            blocks = -(-self.longest // BLOCK_SIZE)
+            draws = normal(BLOCK_MASKS, len(workload.lengths), workload.heads, blocks, blocks)
+            self.block_masks = list(draws.argsort(-1) < blocks * workload.kept_share)
+        self.block_mask = self.block_masks[0]  # that of the latest call
         if workload.ragged:
             self.options.update(cu_seqlens_q=self.offsets, cu_seqlens_k=self.offsets)
             self.options.update(max_seqlen_q=self.longest, max_seqlen_k=self.longest)
