@@ -67,6 +67,7 @@ add_executable(fastattn_tests
   attention/paged_test.cpp
   attention/cache_append_test.cpp
   attention/variants_test.cpp
+  attention/float32_test.cpp
   attention/extremes_test.cpp
   attention/large_scores_test.cpp
   attention/dropout_test.cpp

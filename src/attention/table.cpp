@@ -3,6 +3,7 @@
 
 #include "attention/cpu/kernels.h"
 #include "attention/cuda/decode/decode.h"
+#include "attention/cuda/fp32/kernels.h"
 #include "attention/cuda/kernels.h"
 
 namespace fastattn::attention {
@@ -51,6 +52,9 @@ KernelTable<ForwardProblem> forward_kernels() {
       Sm80Forwards::kernel<ForwardSm80Dim64>("sm80_d64"),
       Sm80Forwards::kernel<ForwardSm80Dim128>("sm80_d128"),
       Sm80Forwards::kernel<ForwardSm80Dim256>("sm80_d256"),
+      fp32::kernel<fp32::Forward, 64>("sm80_fp32_d64"),
+      fp32::kernel<fp32::Forward, 128>("sm80_fp32_d128"),
+      fp32::kernel<fp32::Forward, 256>("sm80_fp32_d256"),
       {"general", kGeneralNeeds, nullptr, forward_general_workspace, forward_general},
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, forward_cpu},
@@ -65,6 +69,9 @@ KernelTable<ForwardProblem> paged_kernels() {
 #endif
   static constexpr Kernel<ForwardProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
+      // First, or the next three would take the float32 forward kernels for their own.
+      {"sm80_fp32_paged", kSm80Needs, fp32::Paged::decline, fp32::Paged::workspace_size,
+       fp32::Paged::launch},
       {"sm80_decode", kSm80Needs, decline_decode, decode_workspace, launch_decode},
       {"sm90_prefill", kSm90Needs, Sm90::decline, Sm90::workspace_size, Sm90::launch},
       {"sm80_prefill", kSm80Needs, Sm80::decline, Sm80::workspace_size, Sm80::launch},
@@ -95,6 +102,9 @@ KernelTable<BackwardProblem> backward_kernels() {
       Sm80Backwards::kernel<BackwardSm80Dim64>("sm80_d64"),
       Sm80Backwards::kernel<BackwardSm80Dim128>("sm80_d128"),
       Sm80Backwards::kernel<BackwardSm80Dim256>("sm80_d256"),
+      fp32::kernel<fp32::Backward, 64>("sm80_fp32_d64"),
+      fp32::kernel<fp32::Backward, 128>("sm80_fp32_d128"),
+      fp32::kernel<fp32::Backward, 256>("sm80_fp32_d256"),
       {"general", kGeneralNeeds, nullptr, backward_general_workspace, backward_general},
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, backward_cpu},

@@ -14,6 +14,8 @@ bool is_right_kernel(fastattn_backend backend, const Case& c, const std::string&
   if (empty || c.storage == Storage::kBroadcast || c.storage == Storage::kOddGaps) {
     return general || sm80 || is(backend);
   }
+  if (c.dtype == kFloat && c.head_dim % 4 == 0 && c.storage < Storage::kMisaligned)
+    return kernel.starts_with("sm80_fp32");
   if (c.dtype == kFloat || c.head_dim % 8 != 0 || c.storage >= Storage::kMisaligned) return general;
   return is(backend) || (sm80 && c.head_dim > 128);
 }

@@ -165,6 +165,8 @@ std::string expected_kernel(fastattn_backend backend, const PagedCase& paged) {
   const Axis& queries = c.batch.queries;
   const bool empty =
       element_count(c.q_shape()) == 0 || element_count(reference_for(paged)->table_shape) == 0;
+  if (!empty && c.dtype == kFloat && c.head_dim % 4 == 0 && c.storage < Storage::kMisaligned)
+    return "sm80_fp32_paged";
   if (empty || c.dtype == kFloat || c.head_dim % 8 != 0 || c.storage >= Storage::kMisaligned) {
     return "general";
   }

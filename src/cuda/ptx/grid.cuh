@@ -45,4 +45,18 @@ __device__ __forceinline__ void add_to(float* sum, float value) {
   asm volatile("red.global.add.f32 [%0], %1;" ::"l"(sum), "f"(value) : "memory");
 }
 
+// The same for four neighbours, aligned to 16 bytes.
+__device__ __forceinline__ void add_to(float* sums, float4 values) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(sums), "f"(values.x),
+               "f"(values.y), "f"(values.z), "f"(values.w)
+               : "memory");
+#else
+  add_to(sums, values.x);
+  add_to(sums + 1, values.y);
+  add_to(sums + 2, values.z);
+  add_to(sums + 3, values.w);
+#endif
+}
+
 }  // namespace fastattn::cuda

@@ -11,12 +11,13 @@ namespace {
 
 Tiling tiling_of(const ForwardProblem& problem, Axis axis, int tile, bool persistent) {
   const bool keys = axis == Axis::kKeys;
+  const int64_t row_bytes = int64_t{problem.head_dim} * (is_16_bit_float(problem.dtype) ? 2 : 4);
   return {.axis = axis,
           .tile = tile,
           .heads = keys ? problem.kv_heads : problem.heads,
           .sharing = keys ? 1 : std::max(problem.group, 1),
           // Q, dO and dQ, or K and V.
-          .streamed_bytes = int64_t{problem.head_dim} * (keys ? 8 * problem.group : 4),
+          .streamed_bytes = row_bytes * (keys ? 4 * problem.group : 2),
           .uneven = problem.band.bounded(),
           .persistent = persistent,
           .batch_first = problem.bias.batch_stride == 0 && problem.bias.head_stride != 0,

@@ -1,0 +1,52 @@
+// The entries in the kernel tables of float32 attention on the tensor cores.
+#pragma once
+
+#include <cstdint>
+
+#include "attention/problem.h"
+#include "core/kernel_table.h"
+#include "core/launch.h"
+
+namespace fastattn::attention::fp32 {
+
+// Each is instantiated for heads of up to 64, 128 and 256.
+template <int kDim>
+struct Forward {
+  using Problem = ForwardProblem;
+  static uint64_t workspace_size(const ForwardProblem& problem);
+  static void launch(const ForwardProblem& problem, const Launch& launch);
+};
+
+template <int kDim>
+struct Backward {
+  using Problem = BackwardProblem;
+  static uint64_t workspace_size(const BackwardProblem& problem);
+  static void launch(const BackwardProblem& problem, const Launch& launch);
+};
+
+// Each gives a reason to decline, or null. A kernel for heads of `dim` serves the sizes above half
+// of that.
+const char* decline_plan(const ForwardProblem& problem, int dim);
+const char* decline_tensors(const ForwardProblem& problem);
+const char* decline_tensors(const BackwardProblem& problem);
+
+template <template <int> class Pass, int kDim, class Problem = Pass<kDim>::Problem>
+constexpr Kernel<Problem> kernel(const char* name) {
+  const auto decline = [](const Problem& problem) {
+    const char* reason = fp32::decline_plan(problem, kDim);
+    return reason != nullptr ? reason : fp32::decline_tensors(problem);
+  };
+  const auto workspace_size = [](const Problem& problem) -> uint64_t {
+    return fp32::decline_plan(problem, kDim) == nullptr ? Pass<kDim>::workspace_size(problem) : 0;
+  };
+  return {name, kSm80Needs, decline, workspace_size, Pass<kDim>::launch};
+}
+
+// Forward for any head size, through a page table.
+struct Paged {
+  static const char* decline(const ForwardProblem& problem);
+  static uint64_t workspace_size(const ForwardProblem& problem);
+  static void launch(const ForwardProblem& problem, const Launch& launch);
+};
+
+}  // namespace fastattn::attention::fp32
