@@ -109,8 +109,13 @@ __device__ __forceinline__ void read_scores(const Row& row, const Share& share,
   }
 }
 
-template <int kChunks, class Row>
-__device__ __forceinline__ void softmax_row(const Team& team, const Row& row,
+// A Team whose row is part of a longer one. Its reductions cover all the parts, unless it is there
+// only to sum its own, and then it writes nothing.
+template <class RowTeam>
+concept SharesRow = requires(const RowTeam& team) { team.only_sums(); };
+
+template <int kChunks, class Row, class RowTeam>
+__device__ __forceinline__ void softmax_row(const RowTeam& team, const Row& row,
                                             const Dropout& dropout) {
   using Share = RowShare<kChunks, Row::kWholeChunks>;
   using cuda::kInfinity;
@@ -147,6 +152,9 @@ __device__ __forceinline__ void softmax_row(const Team& team, const Row& row,
     if (step <= last) total += sums[0] + sums[1];
     if (step < last) continue;
     if (step == last) total = team.sum(total);
+    if constexpr (SharesRow<RowTeam>) {
+      if (team.only_sums()) return;
+    }
 
     const float inverse = total == 0 ? 0.0F : cuda::fast_reciprocal(total);
     if (isnan(total)) {
@@ -172,8 +180,8 @@ __device__ __forceinline__ void softmax_row(const Team& team, const Row& row,
   }
 }
 
-template <int kChunks, class Row>
-__device__ __forceinline__ void softmax_gradient_row(const Team& team, const Row& row,
+template <int kChunks, class Row, class RowTeam>
+__device__ __forceinline__ void softmax_gradient_row(const RowTeam& team, const Row& row,
                                                      const Dropout& dropout) {
   using Share = RowShare<kChunks, Row::kWholeChunks>;
   const int last = Share::segments(team, row.length) - 1;
@@ -208,6 +216,9 @@ __device__ __forceinline__ void softmax_gradient_row(const Team& team, const Row
     }
     if (step < last) continue;
     if (step == last) mean = team.sum(mean);
+    if constexpr (SharesRow<RowTeam>) {
+      if (team.only_sums()) return;
+    }
     share.write(row.dx,
                 [&](int slot) { return p[slot] == 0 ? 0.0F : scale * p[slot] * (u[slot] - mean); });
   }

@@ -17,7 +17,42 @@ Case with_every_option(Case c) {
   return c;
 }
 
-// The kernel takes aligned chunks of 8, and up to 7 entries at each end.
+// A short row has a power of two of lanes, with four entries each. The last block is not full.
+TEST_P(Softmax, SanitizeShortRows) {
+  Cases cases;
+  for (const int length : {1, 2, 4, 5, 8, 9, 16, 17, 32, 33, 49, 64, 65, 124, 127, 128}) {
+    const Shape shape{4200 / length, length};
+    cases.push_back({.shape = shape, .infinities = true, .outputs = kY});
+    cases.push_back({.shape = shape, .outputs = kP, .in_place = kP, .storage = Storage::kShifted});
+    cases.push_back({.shape = {3, 11, length}, .causal = true, .bias = 0b011, .float_bias = true});
+    cases.push_back(with_every_option({.shape = shape, .stored = length % 3 == 1}));
+  }
+  check(device(), in_every_type(cases));
+}
+
+// A few rows of more than 32,768 entries are split over blocks, in parts of 8,192 or a multiple.
+TEST_P(Softmax, SanitizeSplitRows) {
+  Cases cases{{.shape = {2, 40960}, .outputs = kY, .in_place = kY},
+              {.shape = {5, 32771}, .causal = true, .storage = Storage::kMisaligned},
+              {.shape = {8, 33000}, .deviation = 30, .infinities = true},
+              with_every_option({.shape = {2, 41003}, .storage = Storage::kMixed})};
+  check(device(), in_every_type(cases));
+}
+
+TEST_P(Softmax, SplitRowsWithSeveralSegmentsInAPart) {
+  check(device(), Cases{{.shape = {110, 32769}, .dropout_p = 0.1, .outputs = kY}});
+}
+
+// Above 128 entries, the kernel takes aligned chunks of 8, and up to 7 entries at each end.
+TEST_P(Softmax, EveryLengthOfTheEnds) {
+  Cases cases;
+  for (int length = 129; length <= 145; ++length) {
+    cases.push_back({.shape = {9, length}});
+    cases.push_back(with_every_option({.shape = {9, length}, .storage = Storage::kMisaligned}));
+  }
+  check(device(), in_every_type(cases));
+}
+
 TEST_P(Softmax, ShortRowsAtEveryAlignment) {
   Cases cases;
   for (int length = 1; length <= 41; ++length) {

@@ -89,6 +89,12 @@ __device__ inline int64_t block_scan(int64_t value, int64_t& total) {
 __device__ __forceinline__ void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 __device__ __forceinline__ void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
 
+// Likewise for an address, without ordering any access.
+template <class T>
+__device__ __forceinline__ void pin_address(T*& address) {
+  asm volatile("" : "+l"(address));
+}
+
 template <class T, int kCount>
 __device__ __forceinline__ void pin(T (&values)[kCount]) {
 #pragma unroll

@@ -1,4 +1,4 @@
-#include "softmax/cuda/rows.cuh"
+#include "softmax/cuda/split_rows.cuh"
 
 namespace fastattn::softmax {
 namespace {
@@ -27,8 +27,8 @@ struct Forward {
 
   using Problem = BoundedProblem;
 
-  template <class Place>
-  static __device__ __forceinline__ void process(const Problem& p, const Team& team,
+  template <class RowTeam, class Place>
+  static __device__ __forceinline__ void process(const Problem& p, const RowTeam& team,
                                                  const Place& place) {
     SoftmaxRow<T> row{};
     static_cast<RowCommon&>(row) = {place.exists, place.length, place.flat_index, p.scale,
@@ -61,7 +61,10 @@ struct Forward {
 
 bool is_plain(const ForwardProblem& p) {
   const auto absent = [](const RowTensor& tensor) { return tensor.data == nullptr; };
-  return !p.dropout.enabled && p.x.step == 1 && p.out.step == 1 && absent(p.probabilities) &&
+  const auto contiguous = [&](const RowTensor& tensor) {
+    return !absent(tensor) && (tensor.step == 1 || p.space.length == 1);
+  };
+  return !p.dropout.enabled && contiguous(p.x) && contiguous(p.out) && absent(p.probabilities) &&
          absent(p.kept) && absent(p.mask) && absent(p.bias);
 }
 
@@ -73,8 +76,11 @@ void forward_gpu(const ForwardProblem& problem, const Launch& launch) {
   if (!p.dropout.enabled && p.out.data == nullptr) std::swap(p.out, p.probabilities);  // Y = P
   const Blank outputs[] = {blank_of(p.probabilities, p.dtype), blank_of(p.out, p.dtype),
                            blank_of(p.kept, FASTATTN_DTYPE_UINT8)};
+  if (has_short_rows(p.space)) return forward_short_rows(p, is_plain(p), launch);
   cuda::with_float_type(p.dtype, [&]<class T>(T) {
-    if (is_plain(p)) {
+    if (has_few_long_rows(p.space, launch)) {
+      launch_split_rows<Forward<T, false>>(p, launch);
+    } else if (is_plain(p)) {
       launch_rows<Forward<T, true>>(p, outputs, launch);
     } else {
       launch_rows<Forward<T, false>>(p, outputs, launch);

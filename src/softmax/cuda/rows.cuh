@@ -17,6 +17,10 @@ inline constexpr int kThreads = 256, kLargestTeam = 512;
 // A ragged block takes the rows that start in its stretch of the buffer, which balances the bytes.
 inline constexpr int kStretch = 16384;
 
+__device__ __forceinline__ float softmax_weight(float score, float peak) {
+  return cuda::fast_exp2((score - (peak == -cuda::kInfinity ? 0.0F : peak)) * cuda::kLog2E);
+}
+
 // A dense row's position on each leading axis, after reverse_axes().
 class DenseRow {
  public:
@@ -157,6 +161,17 @@ void launch_rows(const typename Pass::Problem& problem, std::span<const Blank> o
   cuda::launch_kernel<dense_kernel<Pass>>({ceil_div<int64_t>(space.rows, threads / team), threads},
                                           launch.stream, Params<Pass>{problem, nullptr, team});
 }
+
+// Shorter rows than a Team suits have kernels of their own, which come after reverse_axes(). A
+// plain call has only x and out, with contiguous rows.
+inline constexpr int kLongestShortRow = 128;
+
+inline bool has_short_rows(const RowSpace& space) {
+  return !space.ragged && space.length <= kLongestShortRow;
+}
+
+void forward_short_rows(const ForwardProblem& problem, bool is_plain, const Launch& launch);
+void backward_short_rows(const BackwardProblem& problem, const Launch& launch);
 
 // With the innermost axis first, the kernel's unrolled loops can stop at the last one.
 inline void reverse_axes(RowSpace& space, std::initializer_list<RowTensor*> tensors) {
