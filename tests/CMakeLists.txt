@@ -73,6 +73,7 @@ add_executable(fastattn_tests
   attention/variants_test.cpp
   attention/few_queries_test.cpp
   attention/repacked_test.cpp
+  attention/float32_test.cpp
   attention/extremes_test.cpp
   attention/large_scores_test.cpp
   attention/dropout_test.cpp

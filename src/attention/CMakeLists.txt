@@ -15,6 +15,8 @@ fastattn_add_sources(
     cuda/common/masked_slots.cu cuda/common/parameter_gradients.cu cuda/common/prepare.cpp
     cuda/decode/bad_pages.cu cuda/decode/decode.cu cuda/decode/paged.cpp
     cuda/decode/splits.cu cuda/decode/unpaged.cpp
+    cuda/fp32/backward.cu cuda/fp32/division.cu cuda/fp32/forward.cu cuda/fp32/kernels.cpp
+    cuda/fp32/ordered_dq.cu cuda/fp32/passes.cu
     cuda/general/kernels.cu
     cuda/sm80/backward.cu cuda/sm80/forward.cu
     merge/cuda.cu

@@ -14,14 +14,14 @@ bool is_right_kernel(fastattn_backend backend, const Case& c, const std::string&
   if (empty || c.storage == Storage::kBroadcast || c.storage == Storage::kOddGaps) {
     return general || sm80 || is(backend);
   }
-  if (c.dtype == kFloat) return general;
-  if (c.head_dim % 8 != 0 || c.storage >= Storage::kMisaligned)
+  if (c.head_dim % (c.dtype == kFloat ? 4 : 8) != 0 || c.storage >= Storage::kMisaligned)
     return kernel == text(backend_name(backend), "_repacked");
-  return is(backend) || (sm80 && c.head_dim > 128) || kernel == "sm80_decode";
+  if (c.dtype == kFloat) return kernel.starts_with("sm80_fp32");
+  return is(backend) || kernel == "sm80_decode";
 }
 
-bool is_tuned_kernel(fastattn_backend backend, const Case& c, const std::string& kernel) {
-  return backend <= FASTATTN_BACKEND_GENERAL || c.dtype == kFloat ||
+bool is_tuned_kernel(fastattn_backend backend, const Case& /*c*/, const std::string& kernel) {
+  return backend <= FASTATTN_BACKEND_GENERAL ||
          !kernel.starts_with(backend_name(FASTATTN_BACKEND_GENERAL));
 }
 

@@ -112,11 +112,7 @@ Base.@kwdef struct ForwardArgs
     block_mask::Tensor = nothing
     # 0: 128. Any positive size works, and multiples of 64 are fast.
     block_size_q::Int64 = 0
-    # Optional: BOOL or UINT8 [B, H, ceil(Sq / block_size_q), ceil(Sk / block_size_k)],
-    # non-zero for a visible block; B and H may be 1. For a ragged batch the blocks
-    # count within a sequence, and one that is longer than they cover is a fault. A
-    # block of keys that it hides from all the queries of its key head may hold
-    # anything, even NaN.
+    # likewise
     block_size_k::Int64 = 0
 end
 

@@ -188,11 +188,7 @@ pub mod attention {
         pub block_mask: Tensor<'a>,
         /// 0: 128. Any positive size works, and multiples of 64 are fast.
         pub block_size_q: i64,
-        /// Optional: BOOL or UINT8 [B, H, ceil(Sq / block_size_q), ceil(Sk /
-        /// block_size_k)], non-zero for a visible block; B and H may be 1. For a ragged
-        /// batch the blocks count within a sequence, and one that is longer than they cover
-        /// is a fault. A block of keys that it hides from all the queries of its key head
-        /// may hold anything, even NaN.
+        /// likewise
         pub block_size_k: i64,
     }
 

@@ -284,7 +284,7 @@ class SplitBlock {
     const auto locate = [&](int i) {
       return ScorePlace{head[half_of(i)], query[half_of(i)], key + lane_column() + column_of(i)};
     };
-    const RowPlaces<kWarpKeys / 2, decltype(locate)> places{{sequence_, locate}, key, own};
+    const RowPlaces<kWarpKeys / 2, decltype(locate)> places{{{}, sequence_, locate}, key, own};
     const bool hides = shown != kAll || key < clear_.begin || key + kWarpKeys > clear_.end;
     const auto no_slope = [](int, float) {};
     if (params_.has_options) {
