@@ -67,6 +67,8 @@ struct BlockMask {
 
 inline constexpr int kMaxHeadDim = 256;
 inline constexpr float kHiddenBias = -1e30F;  // a bias at or below this hides its key
+inline constexpr float kMostCapRatio =
+    0x1p100F;  // of the scale to the cap, that the GPU tells apart
 
 // What a GPU kernel must be compiled with to take a call. Every one has lengths, the band and
 // sinks.
@@ -84,7 +86,8 @@ enum Feature : uint16_t {
 
   // These are ways of a kernel, and no options of a call.
   kMapped = 1 << 9,         // it takes the masks from a TileMap
-  kBiasGradient = 1 << 10,  // backward gives dbias from its own dS
+  kKeyBias = 1 << 10,       // and a bias, which that holds as a float for each key
+  kBiasGradient = 1 << 11,  // backward gives dbias from its own dS
 };
 inline constexpr Features kPlain = 0, kAllFeatures = 2 * kOddScale - 1;
 inline constexpr Features kBiases = kChunkedBias | kOtherBias,
@@ -92,7 +95,7 @@ inline constexpr Features kBiases = kChunkedBias | kOtherBias,
 
 // Whether a kernel with these features can apply the scale before the exponential.
 FASTATTN_PORTABLE constexpr bool scales_early(Features features) {
-  return (features & ~Features{kDropout | kMapped}) != 0;
+  return (features & ~Features{kDropout | kSoftcap | kMapped}) != 0;
 }
 
 // The axes along which some masks may vary, by their extents alone.
@@ -159,7 +162,9 @@ struct ForwardProblem {
       case kBlockMask:
         return block_mask.exists();
       case kOddScale:
-        return (scale <= 0 || scale > 1e38F) && bias.data == nullptr;
+        return (scale <= 0 || scale > 1e38F ||
+                (softcap > 0 && 2 * scale > softcap * kMostCapRatio)) &&
+               bias.data == nullptr;
       default:
         return false;
     }

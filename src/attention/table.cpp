@@ -34,6 +34,15 @@ const char* has_many_short_sequences(const ForwardProblem& problem) {
   return many && longer_than<32>(problem) == nullptr ? "the sequences are short" : nullptr;
 }
 
+// Whether tiles of 64 cover so many fewer scores than tiles of 128 that they are faster.
+[[maybe_unused]] const char* gains_from_small_tiles(const ForwardProblem& problem) {
+  const auto covered = [&](int32_t tile) {
+    return double{1} * round_up(problem.queries.max_length, tile) *
+           round_up(problem.keys.max_length, tile);
+  };
+  return covered(64) <= 0.75 * covered(128) ? nullptr : "large tiles waste little";
+}
+
 // Smaller tiles waste less at a sequence's end, and on the diagonal of a band.
 [[maybe_unused]] const char* suits_large_tiles(const ForwardProblem& problem) {
   return problem.band.bounded() ? longer_than<2048>(problem) : longer_than<512>(problem);
@@ -53,16 +62,18 @@ KernelTable<ForwardProblem> forward_kernels() {
       Sm90Forwards::kernel<ForwardSm90Long64>("sm90_d64"),
       Sm90Forwards::kernel<ForwardSm90Bias64>("sm90_d64_bias"),
       Sm90Forwards::kernel<ForwardSm90Full64>("sm90_d64_full"),
+      Sm90Forwards::kernel<ForwardSm90Short128, gains_from_small_tiles>("sm90_d128_short"),
       Sm90Forwards::kernel<ForwardSm90Long128>("sm90_d128"),
+      Sm90Forwards::kernel<ForwardSm90Long192, fills_large_tiles>("sm90_d192"),
       Sm90Forwards::kernel<ForwardSm90Long256, fills_large_tiles>("sm90_d256"),
 #endif
 #if FASTATTN_HAS_CUDA
       Sm80Forwards::kernel<ForwardSm80Dim64>("sm80_d64"),
       Sm80Forwards::kernel<ForwardSm80Dim128>("sm80_d128"),
       Sm80Forwards::kernel<ForwardSm80Dim256>("sm80_d256"),
-      fp32::kernel<fp32::Forward, 64>("sm80_fp32_d64"),
-      fp32::kernel<fp32::Forward, 128>("sm80_fp32_d128"),
-      fp32::kernel<fp32::Forward, 256>("sm80_fp32_d256"),
+      fp32::kernel<fp32::Forward<64>>("sm80_fp32_d64"),
+      fp32::kernel<fp32::Forward<128>>("sm80_fp32_d128"),
+      fp32::kernel<fp32::Forward<256>>("sm80_fp32_d256"),
 #if FASTATTN_HAS_SM90
       repacked<ForwardProblem, forward_kernels, kSm90Needs>(),
 #endif
@@ -105,6 +116,7 @@ KernelTable<BackwardProblem> backward_kernels() {
       Sm90Backwards::kernel<PerSequence<BackwardSm90Long64>,
                             has_many_short_sequences<PerSequence<BackwardSm90Long64>>>(
           "sm90_d64_per_sequence"),
+      Sm90Backwards::kernel<BackwardSm90Short64, gains_from_small_tiles>("sm90_d64_short"),
       Sm90Backwards::kernel<BackwardSm90Long64>("sm90_d64"),
       Sm90Backwards::kernel<BackwardSm90Bias64>("sm90_d64_bias"),
       Sm90Backwards::kernel<BackwardSm90Short64>("sm90_d64_short"),
@@ -118,9 +130,12 @@ KernelTable<BackwardProblem> backward_kernels() {
       Sm80Backwards::kernel<BackwardSm80Dim64>("sm80_d64"),
       Sm80Backwards::kernel<BackwardSm80Dim128>("sm80_d128"),
       Sm80Backwards::kernel<BackwardSm80Dim256>("sm80_d256"),
-      fp32::kernel<fp32::Backward, 64>("sm80_fp32_d64"),
-      fp32::kernel<fp32::Backward, 128>("sm80_fp32_d128"),
-      fp32::kernel<fp32::Backward, 256>("sm80_fp32_d256"),
+      fp32::kernel<fp32::Backward<64>>("sm80_fp32_d64"),
+      fp32::kernel<fp32::Backward<128>>("sm80_fp32_d128"),
+#if FASTATTN_HAS_SM90
+      fp32::kernel<fp32::Backward<256, true>>("sm90_fp32_d256", kSm90Needs),
+#endif
+      fp32::kernel<fp32::Backward<256>>("sm80_fp32_d256"),
 #if FASTATTN_HAS_SM90
       repacked<BackwardProblem, backward_kernels, kSm90Needs>(),
 #endif

@@ -16,8 +16,13 @@ bool is_right_kernel(fastattn_backend backend, const Case& c, const std::string&
   }
   if (c.head_dim % (c.dtype == kFloat ? 4 : 8) != 0 || c.storage >= Storage::kMisaligned)
     return kernel == text(backend_name(backend), "_repacked");
-  if (c.dtype == kFloat) return kernel.starts_with("sm80_fp32");
+  if (c.dtype == kFloat) return (sm80 || is(backend)) && kernel.substr(4).starts_with("_fp32");
   return is(backend) || kernel == "sm80_decode";
+}
+
+bool is_gathering_kernel(fastattn_backend backend, const Case& c, const std::string& kernel) {
+  return is_right_kernel(backend, c, kernel) ||
+         (backend == FASTATTN_BACKEND_SM90 && c.head_dim > 128 && kernel == "sm80_d256");
 }
 
 bool is_tuned_kernel(fastattn_backend backend, const Case& /*c*/, const std::string& kernel) {
@@ -46,7 +51,9 @@ std::string run_passes(const Call& call, const Case& c, const Reference& referen
   std::string errors;
   const auto note_kernel = [&](const std::string& kernel) {
     title += " | " + kernel;
-    const auto is_right = kernels == Kernels::kAnyTuned ? is_tuned_kernel : is_right_kernel;
+    const auto is_right = kernels == Kernels::kAnyTuned   ? is_tuned_kernel
+                          : kernels == Kernels::kGathered ? is_gathering_kernel
+                                                          : is_right_kernel;
     if (!is_right(backend, c, kernel)) errors += "  unexpected kernel " + kernel + '\n';
   };
   const bool faulty = std::ranges::any_of(sequences_of(c), &Sequence::faulty);

@@ -21,7 +21,8 @@ std::shared_ptr<const Reference> reference_for(const Case& c);
 
 enum class Kernels : uint8_t {
   kOfBackend,
-  kAnyTuned,  // on a tuned backend, a 16-bit case may have any kernel but the general one
+  kAnyTuned,  // on a tuned backend, any kernel but the general one
+  kGathered,  // as kOfBackend, but Hopper has none for wide heads
 };
 
 // Runs forward and backward, and expects the kernels that `backend` has for the case. Appends their

@@ -166,6 +166,8 @@ TEST_P(AttentionFewQueries, SanitizeHiddenBlocksMayHoldNan) {
     block_mask.write(blocks);
     call.forward.block_mask = block_mask.view();
     call.forward.block_size_k = kBlock;
+    call.forward.workspace = nullptr;  // it was sized without the block mask
+    call.forward.workspace_bytes = 0;
 
     // The oracle gets the same keys as a key mask.
     c.key_mask = KeyMask::kHoles;

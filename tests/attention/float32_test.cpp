@@ -50,7 +50,8 @@ TEST_P(AttentionFloat32, KernelsFollowTheHeadSize) {
                                        {256, "sm80_fp32_d256"}}) {
     const Call call(device(), {.dtype = kFloat, .head_dim = head_dim, .batch = padded(1, 70, 70)});
     EXPECT_EQ(call.forward_kernel(), name);
-    EXPECT_EQ(call.backward_kernel(), name);
+    const bool roomy = head_dim > 128 && device().backend() == FASTATTN_BACKEND_SM90;
+    EXPECT_EQ(call.backward_kernel(), roomy ? "sm90_fp32_d256" : name);
   }
 }
 

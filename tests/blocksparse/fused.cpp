@@ -124,10 +124,11 @@ std::string FusedCall::kernels() const {
 std::string run_fused(Device& device, const FusedCase& c, std::string& title) {
   const auto reference = reference_for(c);
   fastattn_backend backend = device.backend();
-  // The tuned kernels need a positive scale.
-  if (device.is_gpu() && c.dense.score_scale() <= 0) backend = FASTATTN_BACKEND_GENERAL;
+  // The tuned 16-bit kernels need a positive scale.
+  if (device.is_gpu() && c.dense.dtype != kFloat && c.dense.score_scale() <= 0)
+    backend = FASTATTN_BACKEND_GENERAL;
   const FusedCall call(device, c, reference->blocks, reference->inputs);
-  return run_passes(call, c.dense, *reference, backend, title);
+  return run_passes(call, c.dense, *reference, backend, title, attention::Kernels::kGathered);
 }
 
 }  // namespace fastattn::test::blocksparse

@@ -84,7 +84,8 @@ TEST_P(BlocksparseFused, DeterministicRepeatsBitForBit) {
   check_cases<FusedCase>(device(), cases, [](Device& on, const FusedCase& c, std::string& title) {
     const auto reference = reference_for(c);
     const FusedCall call(on, c, reference->blocks, reference->inputs);
-    const std::string errors = run_passes(call, c.dense, *reference, on.backend(), title);
+    const std::string errors =
+        run_passes(call, c.dense, *reference, on.backend(), title, attention::Kernels::kGathered);
     return errors.empty() ? repeat_errors(call, on.is_gpu() ? 10 : 1) : errors;
   });
 }

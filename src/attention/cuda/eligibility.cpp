@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <initializer_list>
 
 #include "attention/cuda/kernels.h"
@@ -31,7 +32,8 @@ bool are_keys_mappable(const ForwardProblem& p) {
 const char* decline_plan(const ForwardProblem& problem, int dim) {
   if (!is_16_bit_float(problem.dtype)) return "the type is not 16 bits wide";
   if (problem.head_dim % 8 != 0) return "the head size is not a multiple of 8";
-  if (problem.head_dim > dim || (dim > kSmallestDim && problem.head_dim <= dim / 2)) {
+  if (problem.head_dim > dim ||
+      (dim > kSmallestDim && problem.head_dim <= static_cast<int>(std::bit_floor(dim - 1U)))) {
     return "the kernel is for another head size";
   }
   return nullptr;

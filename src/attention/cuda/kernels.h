@@ -47,7 +47,8 @@ using GeneralBackward = WithSeenKeys<BackwardProblem, backward_general_workspace
 
 // Which problems the tuned kernels take. Each function gives a reason to decline, or null.
 
-// From the plan alone: a kernel for heads of `dim` serves the sizes above half of that.
+// From the plan alone: a kernel for heads of `dim` serves the sizes above the power of two below
+// that.
 const char* decline_plan(const ForwardProblem& problem, int dim);
 
 // `tma`: the inputs are read through tensor maps.

@@ -12,9 +12,9 @@
 namespace fastattn::attention {
 
 // The sets of features that kernels are built with.
-inline constexpr Features kMappedSoftcap = kMapped | kSoftcap,
-                          kMappedBias = kMapped | kBiases | kDropout | kBiasGradient,
-                          kMappedFull = kMapped | kAllFeatures;
+inline constexpr Features kMappedSoftcap = kMapped | kSoftcap, kMappedKeyBias = kMapped | kKeyBias,
+                          kMappedBias = kMappedKeyBias | kBiases | kDropout | kBiasGradient,
+                          kMappedFull = kMappedKeyBias | kAllFeatures;
 template <Features... kFeatures>
 inline constexpr std::array<Features, sizeof...(kFeatures)> kBuilt{kFeatures...};
 
@@ -34,8 +34,10 @@ inline constexpr bool kHasMaps = (Shape::kInstances.back() & kMapped) != 0;
 template <class Shape, class Problem>
 std::optional<Features> instance_for(const Problem& p) {
   Features needed = p.features();
-  if (kHasMaps<Shape> && has_tile_map(p, {Shape::kQueries, Shape::kKeys}))
+  if (kHasMaps<Shape> && has_tile_map(p, {Shape::kQueries, Shape::kKeys})) {
     needed = (needed & ~kMasks) | kMapped;
+    if (has_key_bias(p)) needed = (needed & ~kBiases) | kKeyBias;
+  }
   if constexpr (kHasMaps<Shape> && Shape::kDim <= 128 && std::is_same_v<Problem, BackwardProblem>) {
     if ((needed & ~kMappedBias) == 0 && suits_bias_sink(p)) needed |= kBiasGradient;
   }
@@ -84,11 +86,11 @@ struct ForwardSm90Short64 : TileShape {
 };
 struct ForwardSm90Medium64 : TileShape {
   static constexpr int kDim = 64, kQueries = 128, kKeys = 64, kStages = 4, kResident = 2;
-  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kMapped>;
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kMapped, kMappedKeyBias>;
 };
 struct ForwardSm90Long64 : TileShape {
   static constexpr int kDim = 64, kQueries = 192, kKeys = 128, kStages = 4;
-  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kMapped>;
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kMapped, kMappedKeyBias>;
 };
 struct ForwardSm90Bias64 : TileShape {
   static constexpr int kDim = 64, kQueries = 192, kKeys = 128, kStages = 2;
@@ -98,10 +100,18 @@ struct ForwardSm90Full64 : TileShape {
   static constexpr int kDim = 64, kQueries = 128, kKeys = 128, kStages = 4;
   static constexpr auto kInstances = kBuilt<kMappedFull>;
 };
+struct ForwardSm90Short128 : TileShape {
+  static constexpr int kDim = 128, kQueries = 64, kKeys = 64, kStages = 2, kResident = 2;
+  static constexpr auto kInstances = kBuilt<kPlain, kMapped, kMappedKeyBias>;
+};
 struct ForwardSm90Long128 : TileShape {
   static constexpr int kDim = 128, kQueries = 128, kKeys = 128, kStages = 2;
   static constexpr auto kInstances =
       kBuilt<kPlain, kDropout, kMapped, kMappedSoftcap, kMappedBias, kMappedFull>;
+};
+struct ForwardSm90Long192 : TileShape {
+  static constexpr int kDim = 192, kQueries = 128, kKeys = 64, kStages = 2;
+  static constexpr auto kInstances = kBuilt<kPlain, kMapped>;
 };
 struct ForwardSm90Long256 : TileShape {
   static constexpr int kDim = 256, kQueries = 128, kKeys = 64, kStages = 2;
@@ -116,7 +126,7 @@ struct BackwardSm90Short64 : TileShape {
 };
 struct BackwardSm90Long64 : TileShape {
   static constexpr int kDim = 64, kQueries = 128, kKeys = 128, kStages = 2;
-  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kMapped>;
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kMapped, kMappedKeyBias>;
 };
 struct BackwardSm90Bias64 : TileShape {
   static constexpr int kDim = 64, kQueries = 128, kKeys = 128;

@@ -3,6 +3,7 @@
 
 #include "attention/check.h"
 #include "attention/cpu/kernels.h"
+#include "attention/cuda/fp32/kernels.h"
 #include "attention/cuda/kernels.h"
 #include "blocksparse/plan.h"
 #include "core/operation.h"
@@ -125,6 +126,9 @@ KernelTable<ForwardProblem> forward_kernels() {
       Sm80Forwards::kernel<Gathered<ForwardSm80Dim64>>("sm80_d64"),
       Sm80Forwards::kernel<Gathered<ForwardSm80Dim128>>("sm80_d128"),
       Sm80Forwards::kernel<Gathered<ForwardSm80Dim256>>("sm80_d256"),
+      fp32::kernel<fp32::Forward<64>>("sm80_fp32_d64"),
+      fp32::kernel<fp32::Forward<128>>("sm80_fp32_d128"),
+      fp32::kernel<fp32::Forward<256>>("sm80_fp32_d256"),
 #if FASTATTN_HAS_SM90
       repacked<ForwardProblem, forward_kernels, kSm90Needs>(),
 #endif
@@ -148,6 +152,9 @@ KernelTable<BackwardProblem> backward_kernels() {
       Sm80Backwards::kernel<Gathered<BackwardSm80Dim64>>("sm80_d64"),
       Sm80Backwards::kernel<Gathered<BackwardSm80Dim128>>("sm80_d128"),
       Sm80Backwards::kernel<Gathered<BackwardSm80Dim256>>("sm80_d256"),
+      fp32::kernel<fp32::Backward<64>>("sm80_fp32_d64"),
+      fp32::kernel<fp32::Backward<128>>("sm80_fp32_d128"),
+      fp32::kernel<fp32::Backward<256>>("sm80_fp32_d256"),
 #if FASTATTN_HAS_SM90
       repacked<BackwardProblem, backward_kernels, kSm90Needs>(),
 #endif

@@ -154,15 +154,28 @@ __device__ __forceinline__ float fast_reciprocal(float x) {
   return y;
 }
 
-// tanh(x) / x up to kSmallTanh in size, and tanh(x) from there on, within 3e-6 relative. The tanh
-// instruction's 5e-4 would show in scores under a cap of 50.
-inline constexpr float kSmallTanh = 0.6F;
+// tanh(y) / y for y = x * ratio up to kMost in size, within 3e-6 relative. The tanh instruction's
+// 5e-4 would show in scores under a cap of 50.
+class SmallTanh {
+ public:
+  static constexpr float kMost = 0.6F;
 
-__device__ __forceinline__ float small_tanh_ratio(float x) {
-  const float square = x * x;
-  return fmaf(fmaf(fmaf(-0.04138725F, square, 0.13086396F), square, -0.33319074F), square, 1);
-}
+  __device__ __forceinline__ explicit SmallTanh(float ratio) {
+    const float square = __fmul_rn(ratio, ratio), fourth = __fmul_rn(square, square);
+    terms_[0] = __fmul_rn(-0.33319074F, square);
+    terms_[1] = __fmul_rn(0.13086396F, fourth);
+    terms_[2] = __fmul_rn(-0.04138725F, __fmul_rn(fourth, square));
+  }
+  [[nodiscard]] __device__ __forceinline__ float over_x(float x) const {
+    const float square = __fmul_rn(x, x);
+    return fmaf(fmaf(fmaf(terms_[2], square, terms_[1]), square, terms_[0]), square, 1);
+  }
 
+ private:
+  float terms_[3];
+};
+
+// As accurate from there on.
 __device__ __forceinline__ float large_tanh(float x) {
   return fmaf(-2, fast_reciprocal(1 + fast_exp2(2 * kLog2E * x)), 1);
 }

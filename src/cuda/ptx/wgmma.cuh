@@ -63,17 +63,18 @@ __device__ __forceinline__ auto down_rows(const Shared& tile, int first_column =
 #define FASTATTN_NAMES_128 FASTATTN_NAMES_64 \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
   ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define FASTATTN_NAMES_256 FASTATTN_NAMES_128 \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76" \
-  ", %77, %78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89" \
-  ", %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102" \
-  ", %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115" \
-  ", %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define FASTATTN_NAMES_192 FASTATTN_NAMES_128 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define FASTATTN_NAMES_256 FASTATTN_NAMES_192 \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define FASTATTN_SUMS_8(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define FASTATTN_SUMS_32(i) FASTATTN_SUMS_8(i), FASTATTN_SUMS_8((i) + 4), \
   FASTATTN_SUMS_8((i) + 8), FASTATTN_SUMS_8((i) + 12)
 #define FASTATTN_SUMS_64(i) FASTATTN_SUMS_32(i), FASTATTN_SUMS_32((i) + 16)
 #define FASTATTN_SUMS_128(i) FASTATTN_SUMS_64(i), FASTATTN_SUMS_64((i) + 32)
+#define FASTATTN_SUMS_192(i) FASTATTN_SUMS_128(i), FASTATTN_SUMS_64((i) + 64)
 #define FASTATTN_SUMS_256(i) FASTATTN_SUMS_128(i), FASTATTN_SUMS_128((i) + 64)
 #define FASTATTN_WGMMA_TYPED(width, type, operands, ...) \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type \
@@ -99,11 +100,12 @@ __device__ __forceinline__ void wgmma(Fragment<kColumns>& sum, uint64_t a, uint6
 
 template <Float16Bit T, int kTransposeB, int kColumns>
 __device__ __forceinline__ void wgmma(Fragment<kColumns>& sum, const Block& a, uint64_t b) {
-  static_assert(kColumns == 64 || kColumns == 128 || kColumns == 256);
+  static_assert(kColumns == 64 || kColumns == 128 || kColumns == 192 || kColumns == 256);
   auto& d = sum.x;
 #define FASTATTN_INPUTS "r"(a.x[0]), "r"(a.x[1]), "r"(a.x[2]), "r"(a.x[3]), "l"(b), "n"(kTransposeB)
   FASTATTN_WGMMA(64, "{%32, %33, %34, %35}, %36, 1, 1, 1, %37", FASTATTN_INPUTS)
   FASTATTN_WGMMA(128, "{%64, %65, %66, %67}, %68, 1, 1, 1, %69", FASTATTN_INPUTS)
+  FASTATTN_WGMMA(192, "{%96, %97, %98, %99}, %100, 1, 1, 1, %101", FASTATTN_INPUTS)
   FASTATTN_WGMMA(256, "{%128, %129, %130, %131}, %132, 1, 1, 1, %133", FASTATTN_INPUTS)
 #undef FASTATTN_INPUTS
 }

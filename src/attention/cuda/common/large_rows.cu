@@ -45,17 +45,6 @@ struct Unit {
   }
 };
 
-__device__ void hide_absent(const Sparsity& sparsity, const Site& site, Fragment<kSide>& scores) {
-#pragma unroll
-  for (int i = 0; i < kSide / 2; i += 2) {
-    const uint32_t keys = sparsity.visible_keys(site.head, site.row + lane_row() + 8 * half_of(i),
-                                                site.column + column_of(i)) >>
-                          lane_column();
-    if ((keys & 1) == 0) scores.x[i] = -cuda::kInfinity;
-    if ((keys & 2) == 0) scores.x[i + 1] = -cuda::kInfinity;
-  }
-}
-
 template <class T>
 __device__ void normalise_tile(const Params& params, const Sequence& sequence, int head,
                                int query) {
@@ -84,7 +73,7 @@ __device__ void normalise_tile(const Params& params, const Sequence& sequence, i
                          products);
     Fragment<kSide>& scores = products[0][0];
     mask_scores<T, kAllFeatures, false>(p, site, clear, scores, [](int, float) {}, NoStagedBias{});
-    if (p.sparsity.layout.words != nullptr) hide_absent(p.sparsity, site, scores);
+    hide_absent<false>(p.sparsity, site, scores);
     softmax.exponentiate(scores);
   }
 

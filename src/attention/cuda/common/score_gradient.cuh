@@ -87,9 +87,15 @@ __device__ __forceinline__ void recompute_weights(const ForwardProblem& p, const
                                                   const LargeRows& large,
                                                   Fragment<kQueries>& scores,
                                                   const OnSlope& on_slope, const Staged& staged) {
-  mask_scores<T, kFeatures, true>(p, site, clear, scores, on_slope, staged);
-  if (large.any) [[unlikely]]
-    normalise_large_rows(site, large, statistics, scores);
+  // Most steps of the leanest kernels need neither, and each jump over code costs them a percent.
+  bool is_plain = false;
+  if constexpr ((kFeatures & ~Features{kDropout | kMapped}) == 0 && std::is_base_of_v<Site, Place>)
+    is_plain = !(site.template hides<kFeatures>(clear, kQueries) | large.any);
+  if (!is_plain) {
+    mask_scores<T, kFeatures, true>(p, site, clear, scores, on_slope, staged);
+    if (large.any) [[unlikely]]
+      normalise_large_rows(site, large, statistics, scores);
+  }
   const float scale = score_unit<kFeatures>(p) * cuda::kLog2E;
   for_each_column_value<kQueries>(statistics.lse, [&](int i, float lse) {
     scores.x[i] = cuda::fast_exp2(fmaf(scores.x[i], scale, -lse));

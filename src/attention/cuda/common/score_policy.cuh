@@ -41,15 +41,18 @@ struct Visibility {
   }
 };
 
-// A kernel with a single option gets only calls that have it.
-FASTATTN_PORTABLE constexpr bool may_leave_scale(Features features) {
-  return !std::has_single_bit(features & kAllFeatures);
+// Whether the scale is left to the exponential. A kernel with a single option gets only calls that
+// have it.
+template <Features kFeatures>
+__device__ __forceinline__ bool scale_waits(const ForwardProblem& p) {
+  return !scales_early(kFeatures) ||
+         (!std::has_single_bit(kFeatures & ~Features{kMapped}) && p.scale_waits);
 }
 
 // The factor that apply_options() leaves to the exponential.
 template <Features kFeatures>
 __device__ __forceinline__ float score_unit(const ForwardProblem& p) {
-  return !scales_early(kFeatures) || (may_leave_scale(kFeatures) && p.scale_waits) ? p.scale : 1.0F;
+  return scale_waits<kFeatures>(p) ? p.scale : 1.0F;
 }
 
 // In range for any cap.
@@ -84,34 +87,33 @@ __device__ __forceinline__ void hide_blocks(const BlockMask& mask, const Places&
   visible = {{first, second}};
 }
 
-// scores = softcap * tanh(scale * scores / softcap). Most scores lie far below the cap, where a
-// polynomial serves. The other way takes two of the instructions that limit the exponentials too.
-template <class T, int kColumns>
-__device__ __forceinline__ void cap_scores(const ForwardProblem& p, Fragment<kColumns>& scores) {
-  if constexpr (std::is_same_v<T, float>) {
+// The cap as it acts on scores that lack the scale: x becomes tanh(x * ratio) / ratio.
+__device__ __forceinline__ float cap_ratio(const ForwardProblem& p) {
+  return fminf(fabsf(p.scale) * inverse_cap(p), kMostCapRatio);
+}
+
+// Most scores lie far below the cap, where a polynomial serves. The other way takes two of the
+// instructions that limit the exponentials too.
+template <int kColumns>
+__device__ __forceinline__ void cap_scores(float ratio, Fragment<kColumns>& scores) {
+  // The polynomial's coefficients take the ratio in, unless its powers would leave fp32's range.
+  const bool folds = ratio > 0x1p-18F && ratio < 0x1p18F;
+  const cuda::SmallTanh near(folds ? ratio : 1.0F);
+  float largest[2] = {};
 #pragma unroll
-    for (float& score : scores.x) score = p.softcap * tanhf(score * p.scale / p.softcap);
-  } else {
-    const float ratio = fminf(fabsf(p.scale) * inverse_cap(p), std::numeric_limits<float>::max());
-    const auto near = [&](float score) {
-      return __fmul_rn(score * p.scale, cuda::small_tanh_ratio(score * ratio));
-    };
-    float largest[2] = {};
+  for (int i = 0; i < kColumns / 2; ++i) largest[i % 2] = fmaxf(largest[i % 2], fabsf(scores.x[i]));
+  const bool any_far = !folds || fmaxf(largest[0], largest[1]) * ratio > cuda::SmallTanh::kMost;
+  if (kColumns >= 16 && !__any_sync(cuda::kAllLanes, any_far)) [[likely]] {
 #pragma unroll
-    for (int i = 0; i < kColumns / 2; ++i)
-      largest[i % 2] = fmaxf(largest[i % 2], fabsf(scores.x[i]));
-    const bool any_far = fmaxf(largest[0], largest[1]) * ratio > cuda::kSmallTanh;
-    if (kColumns < 16 || __any_sync(cuda::kAllLanes, any_far)) {
-      const float cap = copysignf(p.softcap, p.scale);
+    for (float& score : scores.x) score = __fmul_rn(score, near.over_x(score));
+    return;
+  }
+  const float rest = folds ? 1.0F : ratio, cap = cuda::fast_reciprocal(ratio);
 #pragma unroll
-      for (float& score : scores.x) {
-        const float far = __fmul_rn(cap, cuda::large_tanh(score * ratio)), close = near(score);
-        score = fabsf(score * ratio) > cuda::kSmallTanh ? far : close;
-      }
-    } else {
-#pragma unroll
-      for (float& score : scores.x) score = near(score);
-    }
+  for (float& score : scores.x) {
+    const float far = __fmul_rn(cap, cuda::large_tanh(score * ratio));
+    const float close = __fmul_rn(score, near.over_x(__fmul_rn(score, rest)));
+    score = fabsf(score * ratio) > cuda::SmallTanh::kMost ? far : close;
   }
 }
 
@@ -163,16 +165,26 @@ __device__ __forceinline__ void apply_options(const ForwardProblem& p, const Pla
     }
     if (has(kBlockMask)) hide_blocks<kColumns / 2>(p.block_mask, places, visible);
 
-    float factor = may_leave_scale(kFeatures) && p.scale_waits ? 1.0F : p.scale;
+    float factor = scale_waits<kFeatures>(p) ? 1.0F : p.scale;
     if (has(kSoftcap)) {
-      cap_scores<T>(p, scores);
-      const float inverse = inverse_cap(p);
+      if constexpr (std::is_same_v<T, float>) {
 #pragma unroll
-      for (int i = 0; i < kColumns / 2; ++i) {
-        const float ratio = scores.x[i] * inverse;
-        on_slope(i, fmaf(-ratio, ratio, 1));
+        for (int i = 0; i < kColumns / 2; ++i) {
+          scores.x[i] = tanhf(scores.x[i] * p.scale / p.softcap);
+          on_slope(i, fmaf(-scores.x[i], scores.x[i], 1));
+        }
+        factor = p.softcap;
+      } else {
+        const float ratio = cap_ratio(p);
+        cap_scores(ratio, scores);
+#pragma unroll
+        for (int i = 0; i < kColumns / 2; ++i) {
+          const float tanh = scores.x[i] * ratio;
+          on_slope(i, __saturatef(fmaf(-tanh, tanh, 1)));
+        }
+        if (!scale_waits<kFeatures>(p) && ratio == kMostCapRatio)
+          factor = copysignf(p.softcap * ratio, p.scale);
       }
-      factor = 1;
     }
     const auto add = [&](int i, auto element) {
       scores.x[i] = fmaf(scores.x[i], factor, with_infinity(static_cast<float>(element)));

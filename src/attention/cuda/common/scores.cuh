@@ -37,6 +37,16 @@ struct Site {
     return column + offset;
   }
   static __device__ __forceinline__ int listed_at(int /*offset*/) { return 0; }
+
+  // `clear` is from clear_keys() or clear_queries().
+  [[nodiscard]] __device__ __forceinline__ bool crosses(Range clear, int columns) const {
+    return column < clear.begin || column + columns > clear.end;
+  }
+  // Whether a kernel that reads no mask itself may have a score to hide.
+  template <Features kFeatures>
+  [[nodiscard]] __device__ __forceinline__ bool hides(Range clear, int columns) const {
+    return crosses(clear, columns);
+  }
 };
 
 // The columns that all 16 queries from `row` see, as far as lengths and the band go. Queries past
@@ -161,14 +171,32 @@ struct TilePlaces : UnmappedPlaces {
   }
 };
 
-// apply_options() for a Site. `clear` is from clear_keys() or clear_queries().
+// Applies a block layout, if there is one, in a kernel that does not gather its tiles.
+template <bool kTransposed, int kColumns>
+__device__ __forceinline__ void hide_absent(const Sparsity& sparsity, const Site& site,
+                                            Fragment<kColumns>& scores) {
+  if (sparsity.layout.words == nullptr) return;
+  const TilePlaces<kTransposed, kColumns> places{{}, site};
+  uint32_t first = 0, second = 0;
+#pragma unroll 1
+  for (int i = 0; i < kColumns / 2; i += 2) {
+    const auto shows = [&](ScorePlace at) {
+      return sparsity.visible_keys(at.head, at.query, at.key & -8) >> (at.key & 7) & 1;
+    };
+    const uint32_t bits = (shows(places.at(i)) + 2 * shows(places.at(i + 1))) * Visibility::bit(i);
+    first |= half_of(i) == 0 ? bits : 0;
+    second |= half_of(i) == 0 ? 0 : bits;
+  }
+  Visibility{{first, second}}.hide(scores);
+}
+
+// apply_options() for a Site.
 template <class T, Features kFeatures, bool kTransposed, int kColumns, class OnSlope, class Staged>
 __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const Site& site, Range clear,
                                             Fragment<kColumns>& scores, const OnSlope& on_slope,
                                             const Staged& staged) {
-  const bool crosses_band = site.column < clear.begin || site.column + kColumns > clear.end;
-  apply_options<T, kFeatures>(p, TilePlaces<kTransposed, kColumns>{{}, site}, crosses_band, scores,
-                              on_slope, staged);
+  apply_options<T, kFeatures>(p, TilePlaces<kTransposed, kColumns>{{}, site},
+                              site.crosses(clear, kColumns), scores, on_slope, staged);
 }
 
 }  // namespace fastattn::attention

@@ -299,6 +299,11 @@ bool has_tile_map(const ForwardProblem& problem, TileSize tile) {
   return bytes > 0 && bytes <= static_cast<double>(room_for(problem, tile));
 }
 
+bool has_key_bias(const ForwardProblem& problem) {
+  return looks_through_bias(problem) && problem.bias.query_stride == 0 &&
+         !has_masks_by_query(problem);
+}
+
 TileMap take_tile_map(const ForwardProblem& problem, TileSize tile, WorkspaceCutter& cutter) {
   auto* const memory = cutter.take<uint8_t>(room_for(problem, tile));
   TileMap map{};
@@ -312,8 +317,7 @@ TileMap take_tile_map(const ForwardProblem& problem, TileSize tile, WorkspaceCut
   uint8_t* const bytes = memory + kinds * (tile.queries * tile.keys / 8);
   map.kinds = layout.kinds.table(bytes);
   map.cells = layout.cells.table(bytes + kinds);
-  map.biases_keys =
-      looks_through_bias(problem) && problem.bias.query_stride == 0 && !has_masks_by_query(problem);
+  map.biases_keys = has_key_bias(problem);
   return map;
 }
 

@@ -57,6 +57,9 @@ struct TileMap {
 // Whether the call has masks, or a bias that may be one, and their map fits in the workspace.
 bool has_tile_map(const ForwardProblem& problem, TileSize tile);
 
+// Whether that map holds the bias itself.
+bool has_key_bias(const ForwardProblem& problem);
+
 // Takes the map's memory. Without has_tile_map(), every tile is visible.
 TileMap take_tile_map(const ForwardProblem& problem, TileSize tile, WorkspaceCutter& cutter);
 

@@ -19,14 +19,21 @@ struct WideTiles {
   float4 exchange[2][Scores::kSize / 4][kThreads];
 };
 
-template <int kDim>
+// For a card with room for K and V too.
+struct RoomyTiles : WideTiles {
+  Tile<kOwned, kMaxHeadDim> owned[2];
+};
+
+template <int kDim, bool kRoomy = false>
 class BackwardBlock {
  public:
   static constexpr bool kWide = kDim > 128;
   static constexpr int kSides = kWide ? 2 : 1, kBlockThreads = kSides * kThreads;
   static constexpr int kResident = kWide ? 1 : kDim == 64 ? 3 : 2;
-  using Shared = std::conditional_t<kWide, WideTiles, Tiles<kDim, 2>>;
-  static_assert(sizeof(Shared) <= kPortableSharedBytes);
+  static constexpr bool kHoldsKeys = kRoomy || !kWide;
+  using Shared =
+      std::conditional_t<kRoomy, RoomyTiles, std::conditional_t<kWide, WideTiles, Tiles<kDim, 2>>>;
+  static_assert(sizeof(Shared) <= (kRoomy ? kHopperSharedBytes : kPortableSharedBytes));
 
   __device__ __forceinline__ BackwardBlock(const BackwardParams& params, const Work& work)
       : params_(params),
@@ -48,9 +55,9 @@ class BackwardBlock {
   __device__ __forceinline__ void run() {
     const int splits = params_.division.splits;
     auto& [q, dout] = shared_.streamed;
-    if constexpr (!kWide) {
-      shared_.owned[0].load_async(keys(p_.k));
-      shared_.owned[1].load_async(keys(p_.v));
+    if constexpr (kHoldsKeys) {
+      shared_.owned[0].template load_async<kBlockThreads>(keys(p_.k));
+      shared_.owned[1].template load_async<kBlockThreads>(keys(p_.v));
     }
     Steps<true> steps(p_, work_, static_cast<int>(blockIdx.x % splits), splits);
     const auto site_of_step = [&] {
@@ -120,13 +127,21 @@ class BackwardBlock {
     if constexpr (kWide) load_q(site);
   }
 
+  // With two sides: this one's rows of K or V.
+  [[nodiscard]] __device__ __forceinline__ auto owned_rows() const {
+    if constexpr (kHoldsKeys) {
+      return SharedOwned<kDim>(shared_.owned[side_], first_row_);
+    } else {
+      return GlobalOwned(keys(side_ == 0 ? p_.k : p_.v), first_row_);
+    }
+  }
+
   // K.Qt and V.dOt, over `features`. The whole block calls it.
   __device__ __forceinline__ void multiply(const Site& site, int features, Scores& scores,
                                            Scores& gradient) {
     cuda::finish_copies();
     if constexpr (kWide) {
-      const GlobalOwned owned(keys(side_ == 0 ? p_.k : p_.v), first_row_);
-      const Scores own = dot_rows<true>(owned, shared_.streamed[side_], features);
+      const Scores own = dot_rows<true>(owned_rows(), shared_.streamed[side_], features);
       const uint32_t thread = threadIdx.x % kThreads;
 #pragma unroll
       for (int i = 0; i < Scores::kSize; i += 4)
@@ -168,7 +183,7 @@ class BackwardBlock {
   // Gives a function that reads four features of every fourth owned key in turn. A key past the
   // length has no dS, so an earlier one may stand for it.
   [[nodiscard]] __device__ __forceinline__ auto read_keys(int first, int feature) const {
-    if constexpr (kWide) {
+    if constexpr (!kHoldsKeys) {
       const GlobalRows k = keys(p_.k);
       return [at = k.from(min(first, k.rows - 1), min(feature, k.columns - 4))]() mutable {
         const float4 chunk = __ldg(reinterpret_cast<const float4*>(at.data));
@@ -257,16 +272,16 @@ Scratch make_scratch(const BackwardProblem& p, WorkspaceCutter& cutter) {
 
 }  // namespace
 
-template <int kDim>
-uint64_t Backward<kDim>::workspace_size(const BackwardProblem& problem) {
+template <int kDim, bool kRoomy>
+uint64_t Backward<kDim, kRoomy>::workspace_size(const BackwardProblem& problem) {
   WorkspaceCutter cutter(nullptr);
   make_scratch<kDim>(problem, cutter);
   return cutter.bytes();
 }
 
-template <int kDim>
-void Backward<kDim>::launch(const BackwardProblem& problem, const Launch& launch) {
-  using Block = BackwardBlock<kDim>;
+template <int kDim, bool kRoomy>
+void Backward<kDim, kRoomy>::launch(const BackwardProblem& problem, const Launch& launch) {
+  using Block = BackwardBlock<kDim, kRoomy>;
   WorkspaceCutter cutter(launch.workspace);
   const auto [queries, keys, buffers] = make_scratch<kDim>(problem, cutter);
   begin_sinks_gradient(problem, buffers, launch.stream);
@@ -285,5 +300,8 @@ void Backward<kDim>::launch(const BackwardProblem& problem, const Launch& launch
 template struct Backward<64>;
 template struct Backward<128>;
 template struct Backward<256>;
+#if FASTATTN_HAS_SM90
+template struct Backward<256, true>;
+#endif
 
 }  // namespace fastattn::attention::fp32

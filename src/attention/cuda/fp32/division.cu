@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kMostSplits = 32;  // one to a lane, when they are combined
 constexpr int kLeastSteps = 4;   // of a split
+constexpr int kMostWaves = 3;    // of blocks that hold splits
 constexpr int kCombinedRows = 8, kRowGroups = kOwned / kCombinedRows;
 
 struct Params {
@@ -80,20 +81,32 @@ DividedTiles divide(const ForwardProblem& p, Result result, int resident, Worksp
       of_keys ? schedule_keys(p, cutter, kOwned) : schedule_queries(p, cutter, kOwned);
   const SequenceAxis& owned = of_keys ? p.keys : p.queries;
   const SequenceAxis& streamed = of_keys ? p.queries : p.keys;
+  const auto steps_over = [&](int32_t length) {
+    return int64_t{ceil_div(length, kStreamed)} * (of_keys ? p.group : 1);
+  };
   const auto most_splits = [&](int32_t length) {
-    const int64_t steps = int64_t{ceil_div(length, kStreamed)} * (of_keys ? p.group : 1);
-    return std::min<int64_t>(steps / kLeastSteps, kMostSplits);
+    return std::min<int64_t>(steps_over(length) / kLeastSteps, kMostSplits);
   };
 
-  // Under a band tiles differ in cost, which a second wave of blocks evens out.
-  const int64_t wave = int64_t{p.multiprocessors} * resident;
-  const int64_t wanted = (p.band.bounded() ? 2 : 1) * wave / std::max(tiles.schedule.tickets, 1);
-  const int64_t splits = std::max<int64_t>(std::min(wanted, most_splits(streamed.max_length)), 1);
+  const int64_t wave = int64_t{p.multiprocessors} * resident,
+                count = std::max(tiles.schedule.tickets, 1);
+  const int64_t steps = steps_over(streamed.max_length);
+  // In steps. Under a band tiles differ in cost, which a second wave of blocks evens out.
+  const auto time = [&](int64_t parts) {
+    const int64_t waves = ceil_div(count * parts, wave);
+    return (p.band.bounded() ? std::max<int64_t>(waves, 2) : waves) *
+           (ceil_div(steps, parts) + (parts > 1 ? 3 : 2));
+  };
+  int64_t splits = 1;
+  for (int64_t other = 2;
+       other <= most_splits(streamed.max_length) && count * other <= kMostWaves * wave; ++other) {
+    if (time(other) < time(splits)) splits = other;
+  }
 
   // A bound on the slots that grows with the extents.
   const int64_t tickets = (owned.total_rows(p.batch) / kOwned + p.batch) * tiles.tiling.heads;
   const int64_t most = most_splits(streamed.extent);
-  const int64_t slots = most > 1 ? std::min(tickets * most, 2 * wave) : 0;
+  const int64_t slots = most > 1 ? std::min(tickets * most, kMostWaves * wave) : 0;
 
   Division division{tiles.schedule, static_cast<int32_t>(splits), of_keys ? 2 : 1, nullptr,
                     nullptr};

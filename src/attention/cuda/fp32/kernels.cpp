@@ -21,8 +21,8 @@ const char* decline_rows(std::initializer_list<Rows> tensors) {
 }
 
 Kernel<ForwardProblem> forward_for(const ForwardProblem& problem) {
-  if (problem.head_dim <= 64) return kernel<Forward, 64>("");
-  return problem.head_dim <= 128 ? kernel<Forward, 128>("") : kernel<Forward, 256>("");
+  if (problem.head_dim <= 64) return kernel<Forward<64>>("");
+  return problem.head_dim <= 128 ? kernel<Forward<128>>("") : kernel<Forward<256>>("");
 }
 
 }  // namespace

@@ -11,15 +11,18 @@
 namespace fastattn::attention::fp32 {
 
 // Each is instantiated for heads of up to 64, 128 and 256.
-template <int kDim>
+template <int kHeadDim>
 struct Forward {
+  static constexpr int kDim = kHeadDim;
   using Problem = ForwardProblem;
   static uint64_t workspace_size(const ForwardProblem& problem);
   static void launch(const ForwardProblem& problem, const Launch& launch);
 };
 
-template <int kDim>
+// With kRoomy it needs Hopper's shared memory.
+template <int kHeadDim, bool kRoomy = false>
 struct Backward {
+  static constexpr int kDim = kHeadDim;
   using Problem = BackwardProblem;
   static uint64_t workspace_size(const BackwardProblem& problem);
   static void launch(const BackwardProblem& problem, const Launch& launch);
@@ -31,17 +34,17 @@ const char* decline_plan(const ForwardProblem& problem, int dim);
 const char* decline_tensors(const ForwardProblem& problem);
 const char* decline_tensors(const BackwardProblem& problem);
 
-template <template <int> class Pass, int kDim, class Problem = Pass<kDim>::Problem>
-constexpr Kernel<Problem> kernel(const char* name) {
+template <class Pass, class Problem = Pass::Problem>
+constexpr Kernel<Problem> kernel(const char* name, Capabilities needs = kSm80Needs) {
   const auto decline = [](const Problem& problem) {
-    const char* reason = fp32::decline_plan(problem, kDim);
+    const char* reason = fp32::decline_plan(problem, Pass::kDim);
     return reason != nullptr ? reason : fp32::decline_tensors(problem);
   };
-  using Own = WithSeenKeys<Problem, Pass<kDim>::workspace_size, Pass<kDim>::launch>;
+  using Own = WithSeenKeys<Problem, Pass::workspace_size, Pass::launch>;
   const auto workspace_size = [](const Problem& problem) -> uint64_t {
-    return fp32::decline_plan(problem, kDim) == nullptr ? Own::workspace_size(problem) : 0;
+    return fp32::decline_plan(problem, Pass::kDim) == nullptr ? Own::workspace_size(problem) : 0;
   };
-  return {name, kSm80Needs, decline, workspace_size, Own::launch};
+  return {name, needs, decline, workspace_size, Own::launch};
 }
 
 // Forward for any head size, through a page table.

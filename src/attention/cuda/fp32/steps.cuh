@@ -7,8 +7,8 @@
 
 namespace fastattn::attention::fp32 {
 
-// One split of the tiles that an owned tile meets, less those that the block mask hides. A tile of
-// keys meets the queries of each head of its group in turn.
+// One split of the tiles that an owned tile meets, less those that a block mask or layout hides. A
+// tile of keys meets the queries of each head of its group in turn.
 template <bool kOwnsKeys>
 class Steps {
  public:
@@ -46,7 +46,7 @@ class Steps {
   }
 
   __device__ __forceinline__ void skip_hidden(const ForwardProblem& p, const Work& work) {
-    if (!p.block_mask.exists()) return;
+    if (!p.block_mask.exists() && p.sparsity.layout.words == nullptr) return;
     const Sequence& sequence = work.sequence;
 #pragma unroll 1
     for (; any(); move()) {
@@ -54,7 +54,9 @@ class Steps {
       const int key = kOwnsKeys ? work.tile * kOwned : column();
       const Range queries{query, min(query + (kOwnsKeys ? kStreamed : kOwned), sequence.q_length)};
       const Range keys{key, min(key + (kOwnsKeys ? kOwned : kStreamed), sequence.k_length)};
-      if (p.block_mask.meets(sequence.batch, head_, queries, keys)) return;
+      if (p.block_mask.exists() ? p.block_mask.meets(sequence.batch, head_, queries, keys)
+                                : p.sparsity.layout.meets(head_, queries, keys))
+        return;
     }
   }
 
@@ -95,6 +97,7 @@ __device__ __forceinline__ bool finish_scores(const ForwardProblem& p, const Sit
   const Range clear = kOwnsKeys ? clear_queries(p.band, site.sequence, site.row)
                                 : clear_keys(p.band, site.sequence, site.row);
   mask_scores<float, kAllFeatures, kOwnsKeys>(p, site, clear, scores, on_slope, NoStagedBias{});
+  hide_absent<kOwnsKeys>(p.sparsity, site, scores);
   bool visible = false;
 #pragma unroll
   for (const float score : scores.x) visible |= score != kMinusInfinity;

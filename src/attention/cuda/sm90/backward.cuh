@@ -174,7 +174,6 @@ class NarrowBackwardSm90 {
     if constexpr (kPingPongs) may_publish(1 - group()).arrive();
     const DqPart part = leads() ? pending : own_part();
     pending = own_part();
-    writer_.release(pending_stage);
     writer_.acquire(pending_stage, part, dq_column());
     cuda::finish_products<1>(dv, dq);
     writer_.emit(pending_stage, part, dq_column(), dq);
@@ -203,7 +202,6 @@ class NarrowBackwardSm90 {
       writer_.fetch_sums(stage, pending, dq_column());
       may_publish(group()).sync();
       start_dq(dq, stage);
-      writer_.release(stage);
       writer_.acquire(stage, pending, dq_column());
       cuda::finish_products<0>(dq);
       writer_.emit(stage, pending, dq_column(), dq);

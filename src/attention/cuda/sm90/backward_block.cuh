@@ -228,7 +228,7 @@ struct BackwardSm90Block {
   static __device__ __forceinline__ Range unmasked_queries(const Band& band,
                                                            const Sequence& sequence, int key) {
     Range clear = clear_queries(band, sequence, key);
-    if ((kFeatures & (kBiases | kAlibi)) == 0 && clear.end == sequence.q_length)
+    if ((kFeatures & (kBiases | kKeyBias | kAlibi)) == 0 && clear.end == sequence.q_length)
       clear.end = Band::kUnbounded;
     return clear;
   }

@@ -132,7 +132,6 @@ class WideBackwardSm90 {
     if constexpr (!kLeads) follower_published().sync();
     start_piece(piece, step_ - kDelay, kFirst);
     cuda::start_accumulate(sums, operand, Block::down_rows(kLeads ? dout : q));
-    writer_.release(0);
     writer_.acquire(0, pending.half_sent, kFirst);
     cuda::finish_products<1>(piece);
     send(pending.half_sent, piece, kFirst, 0);
@@ -205,7 +204,6 @@ class WideBackwardSm90 {
       send_piece(pending.half_sent, step_ - (kLeads ? 2 : 1), kFirst + kPiece);
     if (!kLeads || !pending.unbegun.exists()) return;
     gradient_ready().sync();
-    writer_.release(0);
     writer_.acquire(0, pending.unbegun, kFirst);
 #pragma unroll 1
     for (int column = kFirst; column < kFirst + 2 * kPiece; column += kPiece)

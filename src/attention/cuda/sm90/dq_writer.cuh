@@ -68,10 +68,11 @@ class DqWriter {
     }
   }
 
-  // Before a part's first emit(), and after release() for the part before. The columns from 0 have
-  // one semaphore, and the others another.
+  // Before a part's first emit(), it releases the semaphore of the part before and acquires this
+  // one's. The columns from 0 have one semaphore, and the others another.
   __device__ __forceinline__ void acquire(uint32_t stage, DqPart part, int column) {
     if (!is_ordered(stage)) return;
+    semaphores().end(warp_ & 3);
     const auto [sequence, head, tile] = shared_.work[stage];
     if (part.query >= sequence.q_length) return;
     int32_t* semaphore =
@@ -80,7 +81,7 @@ class DqWriter {
     cuda::acquire_semaphore(semaphore, rank(sequence, tile, part));
     cuda::fence_global_async_proxy();
   }
-  // It waits for the part's additions, so it is best called some time after the last emit().
+  // After a tile's last emit().
   __device__ __forceinline__ void release(uint32_t stage) {
     if (is_ordered(stage)) semaphores().end(warp_ & 3);
   }

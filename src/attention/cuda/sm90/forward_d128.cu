@@ -4,6 +4,8 @@
 namespace fastattn::attention {
 
 template struct Sm90Forward<ForwardSm90Long128>;
+template struct Sm90Forward<ForwardSm90Short128>;
+template struct Sm90Forward<ForwardSm90Long192>;
 template struct Sm90Forward<ForwardSm90Long256>;
 
 }  // namespace fastattn::attention

@@ -86,6 +86,12 @@ struct MappedSite : Site {
     column = own.tile() * kStreamed;
   }
 
+  template <Features kFeatures>
+  [[nodiscard]] __device__ __forceinline__ bool hides(Range clear, int columns) const {
+    const uint32_t hiding = (kFeatures & kKeyBias) != 0 && map.biases_keys ? 0 : kHasPayload;
+    return crosses(clear, columns) || (step.bits & (kAllCells | hiding)) != kAllCells;
+  }
+
   // Starts to fetch what a later step will read.
   template <class Staged>
   __device__ __forceinline__ void fetch(const ForwardProblem& p, int its_head, Step later,
@@ -144,7 +150,7 @@ struct MappedSite : Site {
 
 template <Features kFeatures, bool kTransposed, int kOwned, int kColumns>
 struct MappedPlaces : TilePlaces<kTransposed, kColumns> {
-  static constexpr bool kMayBias = (kFeatures & kBiases) != 0;
+  static constexpr bool kMayBiasKeys = (kFeatures & kKeyBias) != 0;
 
   const MappedSite<kTransposed, kOwned, kColumns>& mapped;
   bool crosses_band;
@@ -154,15 +160,15 @@ struct MappedPlaces : TilePlaces<kTransposed, kColumns> {
   }
   // The band also keeps the reads of other tensors in bounds.
   [[nodiscard]] __device__ __forceinline__ Visibility in_band(const Band& band) const {
-    Visibility visible = mapped.visibility(kMayBias);
-    if (crosses_band || (kMayBias && reads_bias()) || (kFeatures & kMasks) != 0) {
+    Visibility visible = mapped.visibility(kMayBiasKeys);
+    if (crosses_band || ((kFeatures & kBiases) != 0 && reads_bias()) || (kFeatures & kMasks) != 0) {
       const Visibility inside = band_visibility<kTransposed, kColumns>(band, mapped);
       visible.rows[0] &= inside.rows[0], visible.rows[1] &= inside.rows[1];
     }
     return visible;
   }
   __device__ __forceinline__ void scale(Fragment<kColumns>& scores, float factor) const {
-    if (kMayBias && mapped.map.biases_keys && mapped.step.has(kHasPayload)) {
+    if (kMayBiasKeys && mapped.map.biases_keys && mapped.step.has(kHasPayload)) {
       mapped.add_key_bias(scores, factor);
     } else {
       scores.scale(factor);
@@ -177,12 +183,11 @@ __device__ __forceinline__ void mask_scores(const ForwardProblem& p,
                                             const MappedSite<kTransposed, kOwned, kColumns>& site,
                                             Range clear, Fragment<kColumns>& scores,
                                             const OnSlope& on_slope, const Staged& staged) {
-  const bool crosses_band = site.column < clear.begin || site.column + kColumns > clear.end;
-  const uint32_t hiding = (kFeatures & kBiases) != 0 && site.map.biases_keys ? 0 : kHasPayload;
-  const bool is_mixed = (site.step.bits & (kAllCells | hiding)) != kAllCells;
-  apply_options<T, kFeatures>(
-      p, MappedPlaces<kFeatures, kTransposed, kOwned, kColumns>{{{}, site}, site, crosses_band},
-      crosses_band || is_mixed, scores, on_slope, staged);
+  apply_options<T, kFeatures>(p,
+                              MappedPlaces<kFeatures, kTransposed, kOwned, kColumns>{
+                                  {{}, site}, site, site.crosses(clear, kColumns)},
+                              site.template hides<kFeatures>(clear, kColumns), scores, on_slope,
+                              staged);
 }
 
 // The site of a warp's rows, for a kernel with these features.
