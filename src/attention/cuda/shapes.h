@@ -82,7 +82,8 @@ bool suits_per_sequence(const ForwardProblem& p) {
 
 struct ForwardSm90Short64 : TileShape {
   static constexpr int kDim = 64, kQueries = 64, kKeys = 64, kStages = 2, kResident = 3;
-  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kMapped, kMappedBias, kMappedFull>;
+  static constexpr auto kInstances =
+      kBuilt<kPlain, kDropout, kMapped, kMappedKeyBias, kMappedBias, kMappedFull>;
 };
 struct ForwardSm90Medium64 : TileShape {
   static constexpr int kDim = 64, kQueries = 128, kKeys = 64, kStages = 4, kResident = 2;
@@ -107,21 +108,22 @@ struct ForwardSm90Short128 : TileShape {
 struct ForwardSm90Long128 : TileShape {
   static constexpr int kDim = 128, kQueries = 128, kKeys = 128, kStages = 2;
   static constexpr auto kInstances =
-      kBuilt<kPlain, kDropout, kMapped, kMappedSoftcap, kMappedBias, kMappedFull>;
+      kBuilt<kPlain, kDropout, kMapped, kMappedKeyBias, kMappedSoftcap, kMappedBias, kMappedFull>;
 };
 struct ForwardSm90Long192 : TileShape {
   static constexpr int kDim = 192, kQueries = 128, kKeys = 64, kStages = 2;
-  static constexpr auto kInstances = kBuilt<kPlain, kMapped>;
+  static constexpr auto kInstances = kBuilt<kPlain, kMapped, kMappedKeyBias>;
 };
 struct ForwardSm90Long256 : TileShape {
   static constexpr int kDim = 256, kQueries = 128, kKeys = 64, kStages = 2;
   static constexpr auto kInstances =
-      kBuilt<kPlain, kDropout, kMapped, kMappedSoftcap, kMappedBias, kMappedFull>;
+      kBuilt<kPlain, kDropout, kMapped, kMappedKeyBias, kMappedSoftcap, kMappedBias, kMappedFull>;
 };
 
 struct BackwardSm90Short64 : TileShape {
   static constexpr int kDim = 64, kQueries = 64, kKeys = 64, kStages = 2, kResident = 2;
-  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kMapped, kMappedBias, kMappedFull>;
+  static constexpr auto kInstances =
+      kBuilt<kPlain, kDropout, kMapped, kMappedKeyBias, kMappedBias, kMappedFull>;
   static constexpr bool kTakesSequences = true;
 };
 struct BackwardSm90Long64 : TileShape {
@@ -135,7 +137,7 @@ struct BackwardSm90Bias64 : TileShape {
 struct BackwardSm90Long128 : TileShape {
   static constexpr int kDim = 128, kQueries = 64, kKeys = 128;
   static constexpr auto kInstances =
-      kBuilt<kPlain, kDropout, kMapped, kMappedSoftcap, kMappedBias, kMappedFull>;
+      kBuilt<kPlain, kDropout, kMapped, kMappedKeyBias, kMappedSoftcap, kMappedBias, kMappedFull>;
 };
 struct BackwardSm90Long256 : TileShape {
   static constexpr int kDim = 256, kQueries = 64, kKeys = 64;

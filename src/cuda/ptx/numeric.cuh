@@ -160,19 +160,26 @@ class SmallTanh {
  public:
   static constexpr float kMost = 0.6F;
 
-  __device__ __forceinline__ explicit SmallTanh(float ratio) {
+  // Whether the ratio's powers stay within fp32's range.
+  static __device__ __forceinline__ bool takes(float ratio) {
+    return ratio > 0x1p-15F && ratio <= 1;
+  }
+
+  // The results are `factor` times as large.
+  __device__ __forceinline__ explicit SmallTanh(float ratio, float factor = 1) {
     const float square = __fmul_rn(ratio, ratio), fourth = __fmul_rn(square, square);
-    terms_[0] = __fmul_rn(-0.33319074F, square);
-    terms_[1] = __fmul_rn(0.13086396F, fourth);
-    terms_[2] = __fmul_rn(-0.04138725F, __fmul_rn(fourth, square));
+    terms_[0] = factor;
+    terms_[1] = __fmul_rn(-0.33319074F * factor, square);
+    terms_[2] = __fmul_rn(0.13086396F * factor, fourth);
+    terms_[3] = __fmul_rn(-0.04138725F * factor, __fmul_rn(fourth, square));
   }
   [[nodiscard]] __device__ __forceinline__ float over_x(float x) const {
     const float square = __fmul_rn(x, x);
-    return fmaf(fmaf(fmaf(terms_[2], square, terms_[1]), square, terms_[0]), square, 1);
+    return fmaf(fmaf(fmaf(terms_[3], square, terms_[2]), square, terms_[1]), square, terms_[0]);
   }
 
  private:
-  float terms_[3];
+  float terms_[4];
 };
 
 // As accurate from there on.

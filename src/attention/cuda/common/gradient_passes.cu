@@ -178,11 +178,14 @@ Schedule over_all_tokens(const BackwardProblem& problem) {
   return schedule;
 }
 
-// `prepared`: the previous kernel is the call's own.
-void look_at_scores(const BackwardProblem& problem, const BackwardScratch& scratch, bool prepared,
-                    const Launch& launch) {
-  prepared |= fill_tile_map(problem, scratch.kernel.tile, true, scratch.map,
-                            prepared && launch.overlaps, launch);
+// The kernels before the one that finds the statistics.
+void prepare_scores(const BackwardProblem& problem, const BackwardScratch& scratch,
+                    std::initializer_list<TiledSchedule> schedules, const Launch& launch) {
+  bool prepared =
+      !map_prepares(problem, scratch.map) && prepare_backward(scratch.split, schedules, launch);
+  prepared |=
+      fill_tile_map(problem, scratch.kernel.tile, true, scratch.map,
+                    scratch.keys.tiles.schedule.header, prepared && launch.overlaps, launch);
   normalise_large_rows(problem, scratch.buffers, prepared && launch.overlaps, launch);
 }
 
@@ -224,8 +227,7 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, const Back
 
 void begin_backward_alone(const BackwardProblem& problem, const BackwardScratch& scratch,
                           const Launch& launch) {
-  look_at_scores(problem, scratch, prepare_backward(scratch.split, {scratch.keys.tiles}, launch),
-                 launch);
+  prepare_scores(problem, scratch, {scratch.keys.tiles}, launch);
 }
 
 void begin_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
@@ -235,11 +237,11 @@ void begin_backward(const BackwardProblem& problem, const BackwardScratch& scrat
   begin_sinks_gradient(problem, scratch.buffers, launch.stream);
   open_bias_sink(problem, scratch.bias_sink, launch.stream);
   bound_gradients(problem, scratch.buffers, launch);
-  const bool prepared =
-      scratch.queries.schedule.list != nullptr
-          ? prepare_backward(scratch.split, {scratch.keys.tiles, scratch.queries}, launch)
-          : prepare_backward(scratch.split, {scratch.keys.tiles}, launch);
-  look_at_scores(problem, scratch, prepared, launch);
+  if (scratch.queries.schedule.list != nullptr) {
+    prepare_scores(problem, scratch, {scratch.keys.tiles, scratch.queries}, launch);
+  } else {
+    prepare_scores(problem, scratch, {scratch.keys.tiles}, launch);
+  }
   const Params params{problem, scratch.queries.schedule, scratch.buffers};
   const cuda::Grid grid{params.schedule.tickets, kThreads, 0, launch.overlaps};
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {

@@ -11,6 +11,45 @@ struct RowTotal {
   float lse, factor;  // the second normalises the row
 };
 
+// For weigh(): scores that are ready for the exponential.
+struct ReadyScores {
+  static __device__ __forceinline__ bool may_try() { return true; }
+  static __device__ __forceinline__ float exponent(float score, float scale, float shift) {
+    return fmaf(score, scale, -shift);
+  }
+  static __device__ __forceinline__ bool held() { return true; }
+  static __device__ __forceinline__ void make_ready() {}
+};
+
+// And products that only lack the cap, unless `hides`. Its polynomial then runs between the
+// exponentials, which leave time for it. Otherwise apply() must apply the options.
+template <class Apply>
+class UncappedScores {
+ public:
+  __device__ __forceinline__ UncappedScores(const ForwardProblem& p, bool hides, const Apply& apply)
+      : ratio_(cap_ratio(p)), near_(ratio_, p.scale * cuda::kLog2E), hides_(hides), apply_(apply) {}
+
+  [[nodiscard]] __device__ __forceinline__ bool may_try() const {
+    return !hides_ && cuda::SmallTanh::takes(ratio_);
+  }
+  __device__ __forceinline__ float exponent(float score, float /*scale*/, float shift) {
+    largest_ = max(largest_, __float_as_int(__fmul_rn(score, score)));
+    return fmaf(score, near_.over_x(score), -shift);
+  }
+  [[nodiscard]] __device__ __forceinline__ bool held() const {
+    return __int_as_float(largest_) * (ratio_ * ratio_) <=
+           cuda::SmallTanh::kMost * cuda::SmallTanh::kMost;
+  }
+  __device__ __forceinline__ void make_ready() const { apply_(); }
+
+ private:
+  float ratio_;
+  cuda::SmallTanh near_;
+  bool hides_;
+  const Apply& apply_;
+  int largest_ = 0;  // the bits of a square, which have its order
+};
+
 class OnlineSoftmax {
  public:
   // `unit` is from score_unit().
@@ -65,9 +104,10 @@ class OnlineSoftmax {
 
   // As exponentiate() and rescale(), and gives the weights rounded. Few tiles have a score far
   // above all earlier ones, so this first tries the present peaks, which needs no maxima.
-  template <class T, int kColumns, int kDim>
+  template <class T, int kColumns, int kDim, class Kind = ReadyScores>
   __device__ __forceinline__ cuda::PackedFragment<T, kColumns> weigh(Fragment<kColumns>& scores,
-                                                                     Fragment<kDim>& out) {
+                                                                     Fragment<kDim>& out,
+                                                                     Kind kind = {}) {
     // The first block is rounded last, when it can take the scores' registers.
     cuda::PackedFragment<T, kColumns> weights;
     Fragment<16> first;
@@ -77,20 +117,21 @@ class OnlineSoftmax {
     };
     float sum[2];
     bool fits = false;
-    if (small_peaks_) {
+    if (small_peaks_ && kind.may_try()) {
       const float scale = unit_ * cuda::kLog2E;
       const float shift[2] = {peak_[0] * scale, peak_[1] * scale};
       Fragment<kColumns> powers;
 #pragma unroll
       for (int i = 0; i < kColumns / 2; ++i) {
-        powers.x[i] = cuda::fast_exp2(fmaf(scores.x[i], scale, -shift[half_of(i)]));
+        powers.x[i] = cuda::fast_exp2(kind.exponent(scores.x[i], scale, shift[half_of(i)]));
         sum[half_of(i)] = i == 0 || i == 2 ? powers.x[i] : sum[half_of(i)] + powers.x[i];
       }
       keep(powers);
-      fits = __all_sync(cuda::kAllLanes, sum[0] + sum[1] <= kMostWeight);
+      fits = __all_sync(cuda::kAllLanes, sum[0] + sum[1] <= kMostWeight && kind.held());
       if (fits) sum_[0] += sum[0], sum_[1] += sum[1];
     }
     if (!fits) {
+      kind.make_ready();
       exponentiate(scores);
       rescale(out);
       keep(scores);

@@ -97,12 +97,14 @@ __device__ __forceinline__ float cap_ratio(const ForwardProblem& p) {
 template <int kColumns>
 __device__ __forceinline__ void cap_scores(float ratio, Fragment<kColumns>& scores) {
   // The polynomial's coefficients take the ratio in, unless its powers would leave fp32's range.
-  const bool folds = ratio > 0x1p-18F && ratio < 0x1p18F;
+  const bool folds = cuda::SmallTanh::takes(ratio);
   const cuda::SmallTanh near(folds ? ratio : 1.0F);
-  float largest[2] = {};
+  float largest[4] = {};
 #pragma unroll
-  for (int i = 0; i < kColumns / 2; ++i) largest[i % 2] = fmaxf(largest[i % 2], fabsf(scores.x[i]));
-  const bool any_far = !folds || fmaxf(largest[0], largest[1]) * ratio > cuda::SmallTanh::kMost;
+  for (int i = 0; i < kColumns / 2; ++i) largest[i % 4] = fmaxf(largest[i % 4], fabsf(scores.x[i]));
+  const bool any_far =
+      !folds || fmaxf(fmaxf(largest[0], largest[1]), fmaxf(largest[2], largest[3])) * ratio >
+                    cuda::SmallTanh::kMost;
   if (kColumns >= 16 && !__any_sync(cuda::kAllLanes, any_far)) [[likely]] {
 #pragma unroll
     for (float& score : scores.x) score = __fmul_rn(score, near.over_x(score));

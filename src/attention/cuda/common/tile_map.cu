@@ -1,3 +1,5 @@
+// A block looks at one tile. A thread takes one key and 32 queries, and makes a word of their bits.
+// Fetching code is most of a small call's time, so little is unrolled.
 #include <algorithm>
 
 #include "attention/cuda/common/tile_map.h"
@@ -8,9 +10,8 @@
 namespace fastattn::attention {
 namespace {
 
-constexpr int kThreads = 512, kWarps = kThreads / 32;
 constexpr int kMostQueries = 3 * kCell, kMostKeys = 2 * kCell;
-constexpr int kRows = kCell / kWarps;  // that a warp has in flight
+constexpr int kAtOnce = 16;  // loads in flight
 
 // The extents of a TileTable. They are all 0 if it is absent.
 struct Extents {
@@ -106,8 +107,13 @@ struct Params {
   Layout layout;
   TileSize tile;
   uint32_t kind_count, cell_count;
-  bool transposed;
+  bool transposed, by_query;
+  ScheduleHeader* header;  // to clear, if any
 };
+
+__device__ __noinline__ Sequence placed(const ForwardProblem& p, int batch) {
+  return place_alone(p.layout(), batch).sequence(batch);
+}
 
 // The part of a tile that lies within the lengths.
 struct Window {
@@ -126,15 +132,14 @@ struct Window {
     query = take(extents.queries) * params.tile.queries;
     head = take(extents.heads);
     const auto batch = static_cast<int>(index);
-    sequence = extents.batch == p.batch
-                   ? place_alone(p.layout(), batch).sequence(batch)
-                   : Sequence{0, 0, p.queries.max_length, 0, p.keys.max_length};
+    sequence = {batch, 0, p.queries.max_length, 0, p.keys.max_length};
+    if (extents.batch == p.batch && p.layout().has_tables()) sequence = placed(p, batch);
     queries = min(sequence.q_length - query, params.tile.queries);
     keys = min(sequence.k_length - key, params.tile.keys);
   }
 };
 
-__device__ void find_cells(const Params& params, uint32_t index) {
+__device__ __noinline__ void find_cells(const Params& params, uint32_t index) {
   const Window at(params, params.layout.cells, index);
   uint32_t shown = 0, hidden = 0;
   for (int i = 0; i * kCell < at.queries; ++i) {
@@ -147,87 +152,60 @@ __device__ void find_cells(const Params& params, uint32_t index) {
   params.map.cells.data[index] = shown != 0 ? kAllCells & ~hidden : 0;
 }
 
-// What the scores that a thread has looked at are like.
-struct Findings {
-  bool shown = false, hidden = false, biased = false;
+// A thread's scores.
+struct Strip {
+  int batch, head, query, key;
+  int count;  // of its queries that exist
 
-  __device__ void add(bool exists, bool visible, float bias) {
-    shown |= visible;
-    hidden |= exists && !visible;
-    biased |= visible && bias != 0;
+  // Calls body(bit, value) for each of those. It may repeat the last with bits beyond them.
+  template <class Element, class Body>
+  __device__ __forceinline__ void read(const ScoreTensor& tensor, const Body& body) const {
+    const Element* from =
+        static_cast<const Element*>(tensor.data) + tensor.offset(batch, head, query, key);
+    if (tensor.query_stride == 0) return body(~0U, *from);
+#pragma unroll 1
+    for (int first = 0; first < count; first += kAtOnce) {
+      Element values[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        values[i] = *from;
+        if (first + i + 1 < count) from += tensor.query_stride;
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) body(1U << i << first, values[i]);
+    }
   }
 };
 
-using Bits = uint32_t[kMostQueries][kMostKeys / 32];  // of the keys, for each query
-
-__device__ bool passes_key_mask(const ForwardProblem& p, const Window& at, int key) {
-  return key < at.keys &&
-         (!p.has(kKeyMask) ||
-          *p.key_mask.row<uint8_t>(at.sequence.batch, at.sequence.k_start + at.key + key, 0) != 0);
+__device__ __noinline__ uint32_t shown_by_blocks(const BlockMask& mask, Strip strip) {
+  uint32_t shown = 0;
+#pragma unroll 1
+  for (int i = 0; i < strip.count; ++i)
+    shown |= (mask.shows(strip.batch, strip.head, strip.query + i, strip.key) ? 1U : 0U) << i;
+  return shown;
 }
 
-// Loads the elements of kCount rows that lie kWarps apart, for every 32nd key. What lies outside
-// the window repeats its edge, so that no load waits for a branch.
-template <class Element, int kCount, int kWords>
-__device__ __forceinline__ void load_rows(const ScoreTensor& tensor, const Window& at, int row,
-                                          Element (&values)[kCount][kWords]) {
-  const Element* first = static_cast<const Element*>(tensor.data) +
-                         tensor.offset(at.sequence.batch, at.head, at.query, at.key);
-#pragma unroll
-  for (int r = 0; r < kCount; ++r) {
-    const Element* line = first + min(row + r * kWarps, at.queries - 1) * tensor.query_stride;
-#pragma unroll
-    for (int word = 0; word < kWords; ++word)
-      values[r][word] = line[min(32 * word + cuda::lane_index(), at.keys - 1) * tensor.key_stride];
-  }
-}
+using Bits = uint32_t[kMostQueries / 32][kMostKeys];
 
-// A warp looks at those rows. Calls found(row, word, visible, bias) in each lane.
-template <class Bias, int kCount, int kWords, class Found>
-__device__ __forceinline__ void look_at_rows(const ForwardProblem& p, const Window& at, int row,
-                                             const Found& found) {
-  uint8_t mask[kCount][kWords] = {};
-  Bias bias[kCount][kWords] = {};
-  if (p.has(kMask)) load_rows(p.mask, at, row, mask);
-  if (p.bias.data != nullptr) load_rows(p.bias, at, row, bias);
-  bool passes[kWords];
-#pragma unroll
-  for (int word = 0; word < kWords; ++word)
-    passes[word] = passes_key_mask(p, at, 32 * word + cuda::lane_index());
-#pragma unroll
-  for (int r = 0; r < kCount; ++r) {
-#pragma unroll
-    for (int word = 0; word < kWords; ++word) {
-      const int query = row + r * kWarps, key = 32 * word + cuda::lane_index();
-      const auto value = static_cast<float>(bias[r][word]);
-      const bool visible =
-          passes[word] && query < at.queries && (!p.has(kMask) || mask[r][word] != 0) &&
-          !(value <= kHiddenBias) &&
-          (!p.has(kBlockMask) ||
-           p.block_mask.shows(at.sequence.batch, at.head, at.query + query, at.key + key));
-      found(query, word, visible, value);
-    }
-  }
-}
-
-// Rearranges the bits in the order of fragments. Unless `by_query`, all queries have the first's.
-__device__ void write_bits(const Params& params, const Bits& bits, bool by_query,
-                           uint8_t* payload) {
+// Rearranges the bits in the order of fragments.
+__device__ void write_bits(const Params& params, const Bits& bits, uint8_t* payload) {
   const auto [queries, keys] = params.tile;
   const int rows = params.transposed ? keys : queries, columns = params.transposed ? queries : keys;
-  for (auto i = static_cast<int>(threadIdx.x); i < 4 * rows; i += kThreads) {
+#pragma unroll 1
+  for (auto i = static_cast<int>(threadIdx.x); i < 4 * rows; i += static_cast<int>(blockDim.x)) {
     const int lane = i / 2 % 32, row = i / 64 * 16 + i % 2 * 8 + lane / 4, first = lane % 4 * 2;
     uint32_t word = 0;
     if (params.transposed) {
-#pragma unroll 16
-      for (int j = 0; j < columns / 4; ++j) {
-        const int query = by_query ? j / 2 * 8 + first + j % 2 : 0;
-        word |= (bits[query][row / 32] >> row % 32 & 1) << j;
+#pragma unroll 1
+      for (int j = 0; j < columns / 32; ++j) {
+        const uint32_t pairs = bits[j][row] >> first & 0x03030303;
+        word |= pairs * 0x01041040 >> 24 << 8 * j;  // gathers the four in the top byte
       }
     } else {
-      for (int j = 0; j < columns / 32; ++j) {
-        const uint32_t pairs = bits[by_query ? row : 0][j] >> first & 0x03030303;
-        word |= pairs * 0x01041040 >> 24 << 8 * j;  // gathers the four in the top byte
+#pragma unroll 2
+      for (int j = 0; j < columns / 8; ++j) {
+        const uint2 pair = *reinterpret_cast<const uint2*>(&bits[row / 32][8 * j + first]);
+        word |= ((pair.x >> row % 32 & 1) + 2 * (pair.y >> row % 32 & 1)) << 2 * j;
       }
     }
     if (columns > kCell) {
@@ -238,58 +216,69 @@ __device__ void write_bits(const Params& params, const Bits& bits, bool by_query
   }
 }
 
-template <class Bias, int kWords>
+template <class Bias>
 __device__ void find_kind(const Params& params, uint32_t index) {
-  __shared__ Bits bits;
+  __shared__ alignas(8) Bits bits;
   const ForwardProblem& p = params.problem;
   const TileMap& map = params.map;
   const Window at(params, params.layout.kinds, index);
-  if (at.queries <= 0 || at.keys <= 0) {
-    if (threadIdx.x == 0) map.kinds.data[index] = 0;
-    return;
+  const auto thread = static_cast<int>(threadIdx.x);
+  const int key = thread & (params.tile.keys - 1),
+            word = thread / kCell >> params.tile.keys / kMostKeys;
+  // Without a query axis, the tile stands for all that have its keys.
+  const int count = key >= at.keys    ? 0
+                    : params.by_query ? min(max(at.queries - 32 * word, 0), 32)
+                                      : 32;
+  const Strip strip{at.sequence.batch, at.head, at.query + 32 * word, at.key + key, count};
+  const uint32_t existing = __funnelshift_lc(~0U, 0, count);
+
+  uint32_t visible = existing, biased = 0;
+  float bias = 0;
+  if (count > 0) {
+    uint8_t passes = 1;
+    if (p.has(kKeyMask))
+      passes = *p.key_mask.row<uint8_t>(strip.batch, at.sequence.k_start + strip.key, 0);
+    if (p.has(kMask))
+      strip.read<uint8_t>(p.mask,
+                          [&](uint32_t bit, uint8_t value) { visible &= value == 0 ? ~bit : ~0U; });
+    if (p.bias.data != nullptr) {
+      strip.read<Bias>(p.bias, [&](uint32_t bit, Bias value) {
+        bias = static_cast<float>(value);
+        visible &= bias <= kHiddenBias ? ~bit : ~0U;
+        biased |= bias != 0 ? bit : 0;
+      });
+    }
+    if (p.has(kBlockMask)) visible &= shown_by_blocks(p.block_mask, strip);
+    if (passes == 0) visible = 0;
   }
-  uint8_t* const payload = map.payloads + size_t{index} * (params.tile.queries * kWords * 4);
-  const bool by_query =
-      p.mask.query_stride != 0 || p.bias.query_stride != 0 || p.block_mask.blocks.query_stride != 0;
-  Findings findings;
-  const auto found = [&](int query, int word, bool visible, float bias) {
-    findings.add(query < at.queries && 32 * word + cuda::lane_index() < at.keys, visible, bias);
-    const uint32_t keys = __ballot_sync(cuda::kAllLanes, visible);
-    if (cuda::lane_index() == 0) bits[query][word] = keys;
-  };
-  if (by_query) {
-#pragma unroll 1
-    for (int row = cuda::warp_index(); row < params.tile.queries; row += kCell)
-      look_at_rows<Bias, kRows, kWords>(p, at, row, found);
-  } else if (threadIdx.x < 32) {
-    look_at_rows<Bias, 1, kWords>(p, at, 0, [&](int query, int word, bool visible, float bias) {
-      found(query, word, visible, bias);
-      if (map.biases_keys)
-        reinterpret_cast<float*>(payload)[32 * word + threadIdx.x] =
-            visible ? bias : -cuda::kInfinity;
-    });
-  }
-  const auto any = [](bool own) { return __syncthreads_or(own ? 1 : 0) != 0; };
-  const bool shown = any(findings.shown), hidden = any(findings.hidden),
-             biased = any(findings.biased);
+  bits[word][key] = visible;
+
+  const auto any = [](uint32_t own) { return __syncthreads_or(own != 0 ? 1 : 0) != 0; };
+  const bool shows = any(visible), hides = any(existing & ~visible), biases = any(visible & biased);
   uint32_t kind = kAllCells;
-  if (hidden || (biased && map.biases_keys)) kind |= kHasPayload;
-  if (biased && !map.biases_keys) kind |= kReadsBias;
-  if (threadIdx.x == 0) map.kinds.data[index] = shown ? kind : 0;
-  if (shown && hidden && !map.biases_keys) write_bits(params, bits, by_query, payload);
+  if (hides || (biases && map.biases_keys)) kind |= kHasPayload;
+  if (biases && !map.biases_keys) kind |= kReadsBias;
+  if (thread == 0) map.kinds.data[index] = shows ? kind : 0;
+  if (!shows || (kind & kHasPayload) == 0) return;
+  uint8_t* const payload = map.payloads + size_t{index} * blockDim.x * sizeof(uint32_t);
+  if (!map.biases_keys) return write_bits(params, bits, payload);
+  if (word == 0) reinterpret_cast<float*>(payload)[key] = visible != 0 ? bias : -cuda::kInfinity;
 }
 
-// A block finds a kind, and after those a thread finds a tile's cells.
-template <class Bias, int kWords>
-__global__ void __launch_bounds__(kThreads, 2) map_kernel(const __grid_constant__ Params params) {
+// After the blocks that find kinds, a thread finds a tile's cells.
+template <class Bias>
+__global__ void __launch_bounds__(kMostQueries* kMostKeys / 32, 2)
+    map_kernel(const __grid_constant__ Params params) {
   cuda::release_next_kernel();
   if (blockIdx.x < params.kind_count) {
-    find_kind<Bias, kWords>(params, blockIdx.x);
-  } else if (const uint32_t index = (blockIdx.x - params.kind_count) * kThreads + threadIdx.x;
+    find_kind<Bias>(params, blockIdx.x);
+  } else if (const uint32_t index = (blockIdx.x - params.kind_count) * blockDim.x + threadIdx.x;
              index < params.cell_count) {
     find_cells(params, index);
   }
-  if (blockIdx.x == gridDim.x - 1) cuda::wait_for_previous_kernel();
+  if (blockIdx.x != gridDim.x - 1) return;
+  if (params.header != nullptr && threadIdx.x == 0) *params.header = {};
+  cuda::wait_for_previous_kernel();
 }
 
 }  // namespace
@@ -322,7 +311,8 @@ TileMap take_tile_map(const ForwardProblem& problem, TileSize tile, WorkspaceCut
 }
 
 bool fill_tile_map(const ForwardProblem& problem, TileSize tile, bool transposed,
-                   const TileMap& map, bool overlaps, const Launch& launch) {
+                   const TileMap& map, ScheduleHeader* header, bool overlaps,
+                   const Launch& launch) {
   if (map.payloads == nullptr) return false;
   const Layout layout = layout_of(problem, tile);
   Params params{problem,
@@ -332,17 +322,20 @@ bool fill_tile_map(const ForwardProblem& problem, TileSize tile, bool transposed
                 tile,
                 static_cast<uint32_t>(layout.kinds.count()),
                 static_cast<uint32_t>(layout.cells.count()),
-                transposed};
+                transposed,
+                false,
+                map_prepares(problem, map) ? header : nullptr};
   if (has_whole_cells(problem)) std::swap(params.cell_mask, params.problem.block_mask);
   if (!looks_through_bias(problem)) params.problem.bias = {};
-  const cuda::Grid grid{params.kind_count + ceil_div<int64_t>(params.cell_count, kThreads),
-                        kThreads, 0, overlaps};
-  const ScoreTensor& bias = params.problem.bias;
-  cuda::with_float_type(bias.data != nullptr ? bias.dtype : problem.dtype, [&]<class Bias>(Bias) {
-    if (tile.keys == kCell)
-      return cuda::launch_kernel<map_kernel<Bias, kCell / 32>>(grid, launch.stream, params);
-    cuda::launch_kernel<map_kernel<Bias, kMostKeys / 32>>(grid, launch.stream, params);
-  });
+  const ForwardProblem& own = params.problem;
+  params.by_query = has_masks_by_query(problem) || own.bias.query_stride != 0;
+  const int threads = tile.queries * tile.keys / 32;
+  const cuda::Grid grid{params.kind_count + ceil_div<int64_t>(params.cell_count, threads), threads,
+                        0, overlaps};
+  cuda::with_float_type(own.bias.data != nullptr ? own.bias.dtype : own.dtype,
+                        [&]<class Bias>(Bias) {
+                          cuda::launch_kernel<map_kernel<Bias>>(grid, launch.stream, params);
+                        });
   return true;
 }
 

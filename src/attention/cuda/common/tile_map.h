@@ -8,6 +8,7 @@
 #include "attention/problem.h"
 #include "core/launch.h"
 #include "core/workspace.h"
+#include "shared/schedule.h"
 
 namespace fastattn::attention {
 
@@ -64,9 +65,16 @@ bool has_key_bias(const ForwardProblem& problem);
 TileMap take_tile_map(const ForwardProblem& problem, TileSize tile, WorkspaceCutter& cutter);
 
 // Returns whether a kernel had to be launched. With `overlaps` it runs beside the previous kernel,
-// and ends no earlier. With `transposed`, the fragments' rows are keys.
+// and ends no earlier. With `transposed`, the fragments' rows are keys. See map_prepares() for
+// `header`.
 bool fill_tile_map(const ForwardProblem& problem, TileSize tile, bool transposed,
-                   const TileMap& map, bool overlaps, const Launch& launch);
+                   const TileMap& map, ScheduleHeader* header, bool overlaps, const Launch& launch);
+
+// A batch without tables needs nothing prepared but its schedule's header, which the map's kernel
+// can clear.
+inline bool map_prepares(const ForwardProblem& p, const TileMap& map) {
+  return map.payloads != nullptr && !p.layout().has_tables();
+}
 
 // The problem for a kernel that reads the map.
 template <class Problem>

@@ -414,8 +414,17 @@ class ForwardSm90 {
       start_values(at, weights);
       let_next_issue();
       cuda::finish_products<1>(scores);
-      mask(at, tile, scores);
-      if constexpr (kWaitsEarly) {
+      constexpr bool kCapsLate = kWaitsEarly && kFeatures == (kMapped | kSoftcap);
+      if constexpr (!kCapsLate) mask(at, tile, scores);
+      if constexpr (kCapsLate) {
+        release_keys(at);
+        fetch_ahead(at, tile + 1);
+        finish_values(at);
+        const auto apply = [&] { apply_options(at, scores); };
+        weights = softmax.weigh<T>(
+            scores, at.out,
+            UncappedScores(p_, at.site.template hides<kFeatures>(at.clear, kKeys), apply));
+      } else if constexpr (kWaitsEarly) {
         finish_values(at);
         weights = keep.kept(softmax.weigh<T>(scores, at.out));
       } else {
@@ -453,14 +462,21 @@ class ForwardSm90 {
   }
   template <int kColumns>
   __device__ __forceinline__ void mask(const Progress& at, int tile, Fragment<kColumns>& scores) {
+    release_keys(at);
+    apply_options(at, scores);
+    if (kMaps || tile + 1 < at.walk.steps.end) fetch_ahead(at, tile + 1);
+  }
+  template <int kColumns>
+  __device__ __forceinline__ void apply_options(const Progress& at, Fragment<kColumns>& scores) {
+    mask_scores<T, kFeatures, false>(
+        p_, at.site, at.clear, scores, [](int, float) {}, shared_.bias[warp_]);
+  }
+  __device__ __forceinline__ void release_keys(const Progress& at) {
     if constexpr (kMaps) {
       const Step told = shared_.next[shared_.k_ring.stage(step_)];
       next_ = (is_paged(params_) ? Step{at.site.step.bits + Step::kTile} : told).uniform();
     }
     shared_.k_ring.release(step_);
-    mask_scores<T, kFeatures, false>(
-        p_, at.site, at.clear, scores, [](int, float) {}, shared_.bias[warp_]);
-    if (kMaps || tile + 1 < at.walk.steps.end) fetch_ahead(at, tile + 1);
   }
   __device__ __forceinline__ void move(Progress& at, int tile) const {
     if constexpr (kMaps) {

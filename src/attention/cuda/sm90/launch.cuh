@@ -70,8 +70,9 @@ void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
                                  owned.tiles.schedule,
                                  masked_table(p, owned, launch),
                                  map};
-  bool prepared = prepare_forward(p, {owned.tiles}, launch);
-  prepared |= fill_tile_map(p, kTileSize<Shape>, false, map, prepared, launch);
+  bool prepared = !map_prepares(p, map) && prepare_forward(p, {owned.tiles}, launch);
+  prepared |=
+      fill_tile_map(p, kTileSize<Shape>, false, map, params.schedule.header, prepared, launch);
   launch_instance<ForwardSm90, Shape, kHopperSharedBytes>(*instance_for<Shape>(p), params, blocks,
                                                           prepared, launch.stream);
 }
