@@ -14,7 +14,7 @@ from cases import LENGTHS, Call, Case, Peer, Trial, kernels_of, normal_source, r
 from timing import measure_waiting
 
 VOCABULARY = 16384
-STEP_REPEATS = 5
+STEP_REPEATS = 15
 COMPARED_ROWS = 2048  # of the output
 GENERATIONS, WARM_TOKENS, TIMED_TOKENS = 3, 8, 48
 # Both sides round in every layer, so these catch a wrong kernel and no more.

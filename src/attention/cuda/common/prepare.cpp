@@ -22,7 +22,9 @@ Tiling tiling_of(const ForwardProblem& problem, Axis axis, int tile, bool persis
           .sharing = keys ? 1 : std::max(problem.group, 1),
           // Q, dO and dQ, or K and V.
           .streamed_bytes = row_bytes * (keys ? 4 * problem.group : 2),
-          .uneven = problem.band.bounded() || may_skip_tiles(problem),
+          .uneven = (problem.band.bounded() &&
+                     (keys ? problem.keys : problem.queries).max_length > tile) ||
+                    may_skip_tiles(problem),
           .persistent = persistent,
           .batch_first = problem.bias.batch_stride == 0 && problem.bias.head_stride != 0,
           .least_length = problem.least_queries};

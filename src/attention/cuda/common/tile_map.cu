@@ -165,14 +165,20 @@ struct Strip {
     if (tensor.query_stride == 0) return body(~0U, *from);
 #pragma unroll 1
     for (int first = 0; first < count; first += kAtOnce) {
-      Element values[kAtOnce];
+      // In whole registers, or each load would wait to be packed with the one before.
+      using Raw = std::conditional_t<sizeof(Element) == 1, uint8_t,
+                                     std::conditional_t<sizeof(Element) == 2, uint16_t, uint32_t>>;
+      uint32_t values[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i)
+        values[i] =
+            *reinterpret_cast<const Raw*>(from + min(first + i, count - 1) * tensor.query_stride);
+      cuda::pin(values);
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        values[i] = *from;
-        if (first + i + 1 < count) from += tensor.query_stride;
+        const auto raw = static_cast<Raw>(values[i]);
+        body(1U << i << first, *reinterpret_cast<const Element*>(&raw));
       }
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) body(1U << i << first, values[i]);
     }
   }
 };

@@ -81,7 +81,9 @@ class NarrowBackwardSm90 {
       auto walk = Block::walk_of(params_, work);
       walk.make_uniform();
       // After a single step, the buffer would go back too late for the tile after this.
-      if (kChains && pending.exists() && (walk.steps.end - walk.steps.begin) * p_.group < 2)
+      // Without uniform(), ptxas takes the whole loop for divergent, which costs a tenth.
+      const int count = (walk.steps.end - walk.steps.begin) * p_.group;
+      if (kChains && cuda::uniform(pending.exists() && count < 2 ? 1 : 0) != 0)
         drain(stage ^ 1, pending);
 
       const int q_length = cuda::uniform(work.sequence.q_length);

@@ -94,6 +94,8 @@ struct BackwardSm90Block {
       cuda::prefetch(params.k);
       cuda::prefetch(params.v);
       cuda::prefetch(params.dout);
+      cuda::prefetch(params.dk);
+      cuda::prefetch(params.dv);
     }
     __syncthreads();
     cuda::wait_for_previous_kernel();

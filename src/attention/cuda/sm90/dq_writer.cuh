@@ -118,7 +118,7 @@ class DqWriter {
   // In a direct sequence, the warp's earlier sums must have arrived before it reads or adds to
   // them.
   __device__ __forceinline__ Staging& staging_for_sums() {
-    if (Shape::kTakesSequences && sending_) cuda::wait_for_bulk_writes();
+    if (takes_sequence() && sending_) cuda::wait_for_bulk_writes();
     sending_ = false;
     return free_staging();
   }

@@ -45,7 +45,7 @@ class ForwardSm90 {
   static constexpr bool kHalves =
       kReleasesLate && !Shape::kGathers && !kMaps && !scales_early(kFeatures);
   static_assert(!(kHalves && kPingPongs), "a half tile takes no part in the ping-pong");
-  static constexpr int kQueryStages = kDim > 128 ? 1 : 2;
+  static constexpr int kQueryStages = kDim > 192 ? 1 : 2;
   using Roles = cuda::Roles<kGroups, Shape::kResident, kGroups * Shape::kResident == 2 ? 40 : 24>;
   static constexpr int kThreads = Roles::kThreads;
   // One warp cannot issue the copies of small pages fast enough, so a second takes the values.
@@ -87,6 +87,7 @@ class ForwardSm90 {
       cuda::prefetch(params.q);
       cuda::prefetch(params.k);
       cuda::prefetch(params.v);
+      cuda::prefetch(params.out);
     }
     __syncthreads();
     cuda::wait_for_previous_kernel();

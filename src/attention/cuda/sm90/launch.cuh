@@ -61,7 +61,7 @@ void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   OwnedTiles owned = own_tiles(p, cutter, Axis::kQueries, Shape::kQueries, true);
   const TileMap map = kHasMaps<Shape> ? take_tile_map(p, kTileSize<Shape>, cutter) : TileMap{};
   const int32_t blocks =
-      persistent_blocks<Shape, Shape::kDim <= 128>(p, owned.tiles.schedule, launch);
+      persistent_blocks<Shape, Shape::kDim <= 192>(p, owned.tiles.schedule, launch);
   const ForwardSm90Params params{map_rows(p, p.q, p.queries.extent, Shape::kQueries),
                                  map_keys(p, p.k, Shape::kKeys),
                                  map_keys(p, p.v, Shape::kKeys),
