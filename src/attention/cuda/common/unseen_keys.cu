@@ -30,7 +30,7 @@ __device__ bool is_seen(const ForwardProblem& p, const Sequence& sequence, int k
 // A warp copies a few keys of one head, a Piece of elements in each lane at a time.
 template <class Element, class Piece>
 __global__ void __launch_bounds__(kThreads) copy_kernel(const __grid_constant__ Params params) {
-  constexpr int kPiece = sizeof(Piece) / sizeof(Element);
+  constexpr int kPiece = std::is_same_v<Piece, Element> ? 1 : 16 / sizeof(Element);
   const ForwardProblem& p = params.problem;
   const uint32_t tiles = ceil_div(p.keys.max_length, kKeys), line = blockIdx.x / p.kv_heads;
   const auto kv_head = static_cast<int>(blockIdx.x % p.kv_heads),
