@@ -29,7 +29,9 @@ TiledSchedule make_schedule(const BatchLayout& batch, const Tiling& tiling,
   if (tiling.persistent && tiling.uneven) schedule.header = header;
   const int32_t streamed = over_keys ? batch.queries.extent : batch.keys.extent;
   // Where all tiles cost the same, the smallest sections use the cache best.
-  const int32_t section = tiling.uneven ? tiling.section(streamed, batch.count * tiling.heads) : 1;
+  const int32_t section = tiling.uneven    ? tiling.section(streamed, batch.count * tiling.heads)
+                          : tiling.ordered ? Tiling::kOrderedSection
+                                           : 1;
   schedule.alike = {
       {batch.count, 0, batch.queries.extent, 0, batch.keys.extent}, 0, tiles, section};
   return {tiling, schedule};
@@ -66,7 +68,7 @@ TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const Gat
   // The table ranks the shortest lists first, so that few wait for a long one.
   schedule.last_tile_first = tiling.ordered;
   if (tiling.ordered) {
-    schedule.alike.section = 32;  // many heads side by side leave few groups of each waiting
+    schedule.alike.section = Tiling::kOrderedSection;
     return result;
   }
   // Tiles that stream the same tokens differ in cost, so only small sections keep them together.

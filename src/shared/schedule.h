@@ -54,7 +54,10 @@ struct Tiling {
   bool persistent = false;
   bool batch_first = false;  // as in Schedule, for data that the sequences share
 
-  bool ordered = false;  // a table's groups add to dq in the order of their ranks
+  // A head's tiles add to dq in a fixed order. With so many heads side by side, few tiles of each
+  // run at a time, and so few wait.
+  static constexpr int32_t kOrderedSection = 32;
+  bool ordered = false;
 
   bool lists_empty = false;  // with a list: an empty sequence gets a tile
   int32_t least_length = 0;  // with a list: shorter sequences are left out
@@ -65,7 +68,8 @@ struct Tiling {
     const int64_t bytes = length * streamed_bytes;
     const int32_t sources = std::max(all / sharing, 1);
     if (bytes <= kCacheBytes / sources) return sources * sharing;
-    const auto fitting = static_cast<int32_t>(std::max<int64_t>(kCacheBytes / bytes, 1));
+    const auto fitting =
+        static_cast<int32_t>(std::max<int64_t>(kCacheBytes / bytes, ordered ? kOrderedSection : 1));
     return ceil_div(sources, ceil_div(sources, fitting)) * sharing;
   }
 };

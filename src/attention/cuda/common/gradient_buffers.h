@@ -73,6 +73,12 @@ struct GradientBuffers {
     return buffers;
   }
 
+  // The first query head of a key head of the main kernel. Parts may differ by one head.
+  [[nodiscard]] FASTATTN_PORTABLE int first_head(int key_head) const {
+    return parts == 1 ? key_head * group
+                      : static_cast<int>(static_cast<uint32_t>(key_head * group) / parts);
+  }
+
   // `head` is the query's.
   [[nodiscard]] FASTATTN_PORTABLE int gain(const ForwardProblem& p, const Sequence& sequence,
                                            int head) const {

@@ -93,7 +93,7 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
         *chunk<T>(p.dq, work, query, feature) = {};
       }
     } else if (!buffers.is_direct(sequence)) {
-      for (int slab = 0; slab < buffers.slabs; ++slab) {
+      for (int slab = 0; slab * kSlab < p.head_dim; ++slab) {
         reinterpret_cast<float4*>(buffers.dq_row(sequence, work.head, slab, query))[own_row] = {};
       }
     }

@@ -12,6 +12,8 @@ int64_t most_rows(const BackwardProblem& p) {
   return std::min(p.keys.total_rows(p.batch) * p.heads, kRowsEach * p.multiprocessors);
 }
 
+constexpr int32_t kMostParts = 64;
+
 // In the time that a block takes for one query.
 constexpr double kTileCost = 200;   // to load a tile of keys, and to send its results
 constexpr double kPartCost = 120;   // to read those again
@@ -37,14 +39,16 @@ int32_t count_group_parts(const BackwardProblem& p, int queries, int keys, int r
 
   const auto time = [&](int32_t parts) {
     const double heads = static_cast<double>(p.group) / parts, waves = tiles * parts / room;
-    const double slowest = heads * longest + kTileCost;
-    const double mean = is_triangular ? heads * (longest + queries) / 2 + kTileCost : slowest;
-    return (is_uneven ? std::max(slowest, (waves + 0.5) * mean) : std::ceil(waves) * mean) +
+    const double slowest = std::ceil(heads) * longest + kTileCost;
+    const double mean = heads * (is_triangular ? (longest + queries) / 2 : longest) + kTileCost;
+    return (is_uneven || p.group % parts != 0 ? std::max(slowest, (waves + 0.5) * mean)
+                                              : std::ceil(waves) * mean) +
            (parts > 1 ? kSplitCost + waves * kPartCost : 0);
   };
+  const int32_t most = std::min({p.group, kMostParts, INT32_MAX / p.heads});
   int32_t best = 1;
-  for (int32_t parts = 2; parts <= p.group && rows * parts <= most_rows(p); ++parts) {
-    if (p.group % parts == 0 && time(parts) < time(best)) best = parts;
+  for (int32_t parts = 2; parts <= most && rows * parts <= most_rows(p); ++parts) {
+    if (time(parts) < time(best)) best = parts;
   }
   return best;
 }
@@ -53,7 +57,7 @@ BackwardProblem split_groups(const BackwardProblem& problem, int32_t parts,
                              WorkspaceCutter& cutter) {
   BackwardProblem split = problem;
   split.kv_heads *= parts;
-  split.group /= parts;
+  split.group /= parts;  // the fewest
   const int64_t token_stride = int64_t{split.kv_heads} * split.head_dim;
   // The room is taken whatever the parts, or the workspace would shrink as key heads are added.
   for (Rows* rows : {&split.dk, &split.dv}) {

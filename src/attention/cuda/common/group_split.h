@@ -7,7 +7,7 @@
 
 namespace fastattn::attention {
 
-// The divisor of the group that should be fastest, for blocks that take `keys` keys, in steps of
+// The count of parts that should be fastest, for blocks that take `keys` keys, in steps of
 // `queries`, and of which `resident` share a multiprocessor.
 int32_t count_group_parts(const BackwardProblem& problem, int queries, int keys, int resident);
 

@@ -44,6 +44,7 @@ OwnedTiles own_tiles(const ForwardProblem& problem, WorkspaceCutter& cutter, Axi
                      bool persistent, bool ordered) {
   Tiling tiling = tiling_of(problem, axis, tile, persistent);
   tiling.ordered = ordered;
+  tiling.uneven |= axis == Axis::kKeys && problem.kv_heads * problem.group != problem.heads;
   if (problem.gather == nullptr)
     return {make_schedule(problem.layout(), tiling, cutter), {}, nullptr};
   const GatherTable& table = problem.gather->find(axis == Axis::kKeys, tile);

@@ -17,7 +17,7 @@ __device__ bool is_seen(const ForwardProblem& p, const Sequence& sequence, int k
                         int column) {
   const BlockMask& mask = p.block_mask;
   const int rows = ceil_div(sequence.q_length, mask.queries);
-  const int count = rows * (mask.blocks.head_stride != 0 ? p.group : 1);
+  const int count = rows * (mask.blocks.head_stride != 0 ? p.group : min(p.group, 1));
 #pragma unroll 1
   for (int first = 0; first < count; first += 32) {
     const int own = min(first + cuda::lane_index(), count - 1);

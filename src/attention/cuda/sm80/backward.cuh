@@ -65,8 +65,8 @@ class BackwardSm80 {
   __device__ __forceinline__ void attend() {
     const Sequence& sequence = work_.sequence;
     const Range tiles = walk_.steps;
-    const int end_head = (work_.head + 1) * p_.group;
-    auto site = walk_.site(sequence, work_.head * p_.group, row_);
+    const int end_head = buffers_.first_head(work_.head + 1);
+    auto site = walk_.site(sequence, buffers_.first_head(work_.head), row_);
     const Range clear = clear_queries(p_.band, sequence, site.row);
     const PhiloxKey key = dropout_key<kFeatures>(p_.dropout);
     Fragment<kOwnColumns> dk[1] = {}, dv[1] = {};
@@ -98,7 +98,7 @@ class BackwardSm80 {
       __syncthreads();
     }
 
-    const float factor = buffers_.without_gain(p_, sequence, work_.head * p_.group);
+    const float factor = buffers_.without_gain(p_, sequence, buffers_.first_head(work_.head));
     dk[0].scale(p_.scale * factor);
     dv[0].scale(p_.dropout.keep_scale * factor);
     cuda::store_rows(key_rows<T>(p_, p_.dk, sequence, work_.head, site.row, column_), dk[0],

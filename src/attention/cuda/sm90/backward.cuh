@@ -92,7 +92,7 @@ class NarrowBackwardSm90 {
       Fragment<kDim> dk{}, dv{};
       uint32_t pending_stage = kChains && pending.exists() ? stage ^ 1 : stage;
       auto steps = Block::steps_of(params_, shared_, site, warp_, step_);
-      steps.for_each(walk, stage, [&] {
+      steps.for_each(walk, stage, Block::end_head(params_, work), [&] {
         if (kHalves && q_length - site.column_at(0) <= kQueries / 2) {
           step<kHalves ? kQueries / 2 : kQueries>(site, clear, stage, steps, dk, dv, pending,
                                                   pending_stage);

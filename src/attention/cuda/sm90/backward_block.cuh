@@ -139,9 +139,13 @@ struct BackwardSm90Block {
 
   static __device__ __forceinline__ auto site_of(const Params& params, const Walk& walk,
                                                  const Work& work, int offset) {
-    const int first_head = cuda::uniform(work.head) * params.problem.group;
+    const int first_head = cuda::uniform(params.buffers.first_head(work.head));
     return with_map<kFeatures, true, kKeys, kQueries>(walk.site(work.sequence, first_head, offset),
                                                       params.map);
+  }
+
+  static __device__ __forceinline__ int end_head(const Params& params, const Work& work) {
+    return cuda::uniform(params.buffers.first_head(work.head + 1));
   }
 
   // A consumer's way through the steps of a tile of keys, for each query head.
@@ -154,7 +158,8 @@ struct BackwardSm90Block {
 
     // Moves the site to each, and calls take(), which calls fetch_ahead() and then release().
     template <class Take>
-    __device__ __forceinline__ void for_each(const Walk& walk, uint32_t stage, const Take& take) {
+    __device__ __forceinline__ void for_each(const Walk& walk, uint32_t stage, int end_head,
+                                             const Take& take) {
       if constexpr (kMaps) {
         next_ = shared_.first[stage].uniform();
         site_.fetch(p_, next_.head, next_.step, bias_);
@@ -166,7 +171,7 @@ struct BackwardSm90Block {
         }
       } else {
 #pragma unroll 1
-        for (const int end = site_.head + p_.group; site_.head < end; ++site_.head) {
+        for (; site_.head < end_head; ++site_.head) {
           if (walk.steps.begin < walk.steps.end)
             bias_.start(p_, site_, walk.streamed(site_.head, walk.steps.begin, 0));
 #pragma unroll 1
@@ -221,7 +226,7 @@ struct BackwardSm90Block {
   static __device__ __forceinline__ float without_gain(const Params& params,
                                                        const Sequence& sequence, int kv_head) {
     return kMayGain ? params.buffers.without_gain(params.problem, sequence,
-                                                  kv_head * params.problem.group)
+                                                  params.buffers.first_head(kv_head))
                     : 1.0F;
   }
 
@@ -257,14 +262,14 @@ struct BackwardSm90Block {
   class HeadScout {
    public:
     __device__ __forceinline__ HeadScout(const Params& params, const Work& work, Range steps)
-        : scout_(steps), head_(work.head * params.problem.group) {}
+        : scout_(steps), head_(params.buffers.first_head(work.head)) {}
 
     // A direct sequence's dQ needs every step.
     __device__ __forceinline__ HeadStep next(const Params& params, const Work& work, Range steps) {
       for (;; scout_ = TileScout<true>(steps)) {
         const Step step =
             scout_.next(params.map, work, head_, steps.end, !is_direct(params, work.sequence));
-        if (step.exists() || ++head_ == (work.head + 1) * params.problem.group)
+        if (step.exists() || ++head_ == params.buffers.first_head(work.head + 1))
           return {step, head_};
       }
     }
@@ -373,7 +378,9 @@ struct BackwardSm90Block {
         }
       } else {
 #pragma unroll 1
-        for (int head = work.head * p.group; head < (work.head + 1) * p.group; ++head) {
+        for (int head = params.buffers.first_head(work.head),
+                 end = params.buffers.first_head(work.head + 1);
+             head < end; ++head) {
 #pragma unroll 1
           for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step) {
             walk.prefetch(head, tile + 1);

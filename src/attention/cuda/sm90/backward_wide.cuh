@@ -81,7 +81,8 @@ class WideBackwardSm90 {
       const float without_gain = Block::without_gain(params_, site.sequence, work.head);
       passing_ = kLeads ? kPassedWeight * without_gain : 1 / (kPassedWeight * without_gain);
       auto steps = Block::steps_of(params_, shared_, site, 0, step_);
-      steps.for_each(walk, 0, [&] { step<kLeads>(site, clear, steps, sums, pending); });
+      steps.for_each(walk, 0, Block::end_head(params_, work),
+                     [&] { step<kLeads>(site, clear, steps, sums, pending); });
       drain<kLeads>(pending);
       writer_.release(0);
       __syncwarp();

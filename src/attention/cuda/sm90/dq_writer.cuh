@@ -38,7 +38,7 @@ class DqWriter {
     if (!takes_sequence()) return;
     const Work& work = shared_.work[stage];
     const int rows = work.sequence.q_length - part.query;
-    if (work.tile != 0 || rows <= 0 || !has_sums(work, part.query)) return;
+    if (work.tile != 0 || rows <= 0 || column >= p_.head_dim || !has_sums(work, part.query)) return;
     Staging& staging = staging_for_sums();
 #pragma unroll
     for (int slab = 0; slab < kColumns / kSlab; ++slab) {
@@ -57,14 +57,14 @@ class DqWriter {
                                        const Fragment<kColumns>& dq) {
     const Work work = shared_.work[stage];
     const int rows = min(work.sequence.q_length - part.query, 16);
-    if (rows <= 0) return;
+    if (rows <= 0 || column >= p_.head_dim) return;
     const auto sums = [&](int slab) {
       return params_.buffers.dq_row(work.sequence, part.head, column / kSlab + slab, part.query);
     };
     if (Block::rounds_dq(params_, work)) {
       round(work, part, column, dq);
     } else {
-      send(sums, rows, dq, !takes_sequence() || has_sums(work, part.query));
+      send(sums, rows, p_.head_dim - column, dq, !takes_sequence() || has_sums(work, part.query));
     }
   }
 
@@ -180,8 +180,8 @@ class DqWriter {
   }
 
   template <class Sums>
-  __device__ __forceinline__ void send(const Sums& sums, int rows, const Fragment<kColumns>& dq,
-                                       bool adds) {
+  __device__ __forceinline__ void send(const Sums& sums, int rows, int columns,
+                                       const Fragment<kColumns>& dq, bool adds) {
     Staging& staging = staging_for_sums();
     sending_ = true;
 #pragma unroll
@@ -191,9 +191,11 @@ class DqWriter {
     __syncwarp();
     if (lane_index() == 0) {
 #pragma unroll
-      for (int slab = 0; slab < kColumns / kSlab; ++slab)
-        cuda::bulk_write(sums(slab), cuda::shared_address(staging.sums[slab]),
-                         rows * kSlab * sizeof(float), adds);
+      for (int slab = 0; slab < kColumns / kSlab; ++slab) {
+        if (slab == 0 || slab * kSlab < columns)
+          cuda::bulk_write(sums(slab), cuda::shared_address(staging.sums[slab]),
+                           rows * kSlab * sizeof(float), adds);
+      }
     }
   }
 
