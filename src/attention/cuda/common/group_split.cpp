@@ -41,7 +41,9 @@ int32_t count_group_parts(const BackwardProblem& p, int queries, int keys, int r
     const double heads = static_cast<double>(p.group) / parts, waves = tiles * parts / room;
     const double slowest = std::ceil(heads) * longest + kTileCost;
     const double mean = heads * (is_triangular ? (longest + queries) / 2 : longest) + kTileCost;
-    return (is_uneven || p.group % parts != 0 ? std::max(slowest, (waves + 0.5) * mean)
+    // Unequal parts come in no order of cost, so the slowest may start late.
+    const double late = p.group % parts != 0 && waves > 1 ? slowest : mean;
+    return (is_uneven || p.group % parts != 0 ? std::max(slowest, waves * mean + late / 2)
                                               : std::ceil(waves) * mean) +
            (parts > 1 ? kSplitCost + waves * kPartCost : 0);
   };
