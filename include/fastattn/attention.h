@@ -40,24 +40,26 @@ enum {
 typedef struct fastattn_attention_desc {
   uint64_t struct_size;
   fastattn_dtype dtype; /* FLOAT16, BFLOAT16 or FLOAT32: q, k, v, out and their gradients */
-  int32_t head_dim;     /* D, from 1 to 256 */
+  int32_t head_dim;     /* D, from 1 to 576 */
   int32_t causal;       /* 0 or 1 */
   fastattn_diagonal diagonal;
+  int32_t head_dim_v; /* Dv, of v and out: from 1 to 512, or 0 for D */
+  int32_t reserved;   /* zero */
 } fastattn_attention_desc;
 
 FASTATTN_API fastattn_status fastattn_attention_plan_create(fastattn_context context,
                                                             const fastattn_attention_desc* desc,
                                                             fastattn_plan* plan);
 
-/* Any strides work. The tuned GPU kernels take 16-bit types. They work on copies unless D is a
- * multiple of 8, the last stride is 1, and rows are aligned to 16 bytes. */
+/* Any strides work. The tuned GPU kernels work on copies unless the last stride is 1, and rows
+ * begin and end at multiples of 16 bytes. */
 typedef struct fastattn_attention_forward_args {
   uint64_t struct_size;
 
   fastattn_tensor q;                /* [B, Sq, H, D], or ragged [Tq, H, D] */
   fastattn_tensor k;                /* [B, Sk, Hkv, D], or ragged [Tk, Hkv, D] */
-  fastattn_tensor v;                /* as k */
-  FASTATTN_OUT fastattn_tensor out; /* as q */
+  fastattn_tensor v;                /* as k, with Dv for D */
+  FASTATTN_OUT fastattn_tensor out; /* as q, with Dv for D */
   FASTATTN_OUT fastattn_tensor lse; /* FLOAT32 [B, H, Sq] or ragged [H, Tq], for backward */
 
   /* Ragged only, and required: INT32 [B + 1]. Sequence b is rows offsets[b] to offsets[b + 1].
@@ -129,7 +131,7 @@ typedef struct fastattn_attention_backward_args {
   FASTATTN_OUT fastattn_tensor dsinks;
 
   /* 1: the same call on the same kind of device gives the same bits. With 0, on the sm80 and sm90
-   * backends, the order of dq's sums and so its last bit may vary. */
+   * backends, the last bits of dq and of a summed dbias may vary. */
   int32_t deterministic;
   int32_t reserved; /* zero */
 
@@ -149,11 +151,11 @@ FASTATTN_API fastattn_status fastattn_attention_backward_kernel_name(
  *
  *   lse = log(exp(lse_a) + exp(lse_b));   out = exp(lse_a - lse) * out_a + exp(lse_b - lse) * out_b
  *
- * A part whose lse is -inf is ignored, whatever its out holds. Only the plan's head_dim matters:
+ * A part whose lse is -inf is ignored, whatever its out holds. Only the plan's Dv matters:
  * each out has any of the three types, so that a running result can stay in FLOAT32. */
 typedef struct fastattn_attention_merge_args {
   uint64_t struct_size;
-  fastattn_tensor out_a;            /* [B, Sq, H, D], or ragged [Tq, H, D] */
+  fastattn_tensor out_a;            /* [B, Sq, H, Dv], or ragged [Tq, H, Dv] */
   fastattn_tensor lse_a;            /* FLOAT32 [B, H, Sq], or ragged [H, Tq] */
   fastattn_tensor out_b;            /* shaped as out_a */
   fastattn_tensor lse_b;            /* as lse_a */
@@ -196,15 +198,18 @@ FASTATTN_API fastattn_status fastattn_attention_merge_backward_kernel_name(
  * call serves single tokens and chunks of prompts together.
  *
  * An entry of the table is read only if some query of its sequence sees one of its keys; if it is
- * then no page, that is a fault. What lies past a length in a page never changes a result. The
- * split of the keys, and so the last bits, can depend on the other sequences' lengths. */
+ * then no page, that is a fault. What lies past a length in a page never changes a result.
+ *
+ * The caches both have the plan's type, or both FLOAT8_E4M3. For latent attention, make v_cache a
+ * view of the first Dv channels of k_cache. To choose keys for each query, make each query a
+ * sequence over pages of 1. */
 typedef struct fastattn_attention_paged_args {
   uint64_t struct_size;
 
   fastattn_tensor q;                /* [B, Sq, H, D], or ragged [Tq, H, D] */
   fastattn_tensor k_cache;          /* [pages, page_size, Hkv, D], with page_size from 1 up */
-  fastattn_tensor v_cache;          /* as k_cache */
-  FASTATTN_OUT fastattn_tensor out; /* as q */
+  fastattn_tensor v_cache;          /* as k_cache, with Dv for D */
+  FASTATTN_OUT fastattn_tensor out; /* as q, with Dv for D */
   FASTATTN_OUT fastattn_tensor lse; /* optional, FLOAT32 [B, H, Sq] or ragged [H, Tq] */
 
   fastattn_tensor page_table; /* INT32 [B, max_pages] */
@@ -228,6 +233,18 @@ typedef struct fastattn_attention_paged_args {
 
   void* workspace; /* optional: see core.h */
   uint64_t workspace_bytes;
+
+  /* Optional, for FLOAT8_E4M3 caches: FLOAT32 [1] or [Hkv]. A key is its stored value times
+   * k_scale, and a value times v_scale. */
+  fastattn_tensor k_scale;
+  fastattn_tensor v_scale;
+  /* Optional, for drafts: BOOL or UINT8 [B, Q, Q]; B may be 1. Where mask[b, i, j] is 0, query i
+   * does not see key Lk - Lq + j. A sequence with more than Q queries is a fault. */
+  fastattn_tensor mask;
+  /* 1: a token's results have the same bits whatever else the batch holds, whatever the extents,
+   * and whether its prompt came whole or in chunks of more than 16 tokens. */
+  int32_t batch_invariant;
+  int32_t reserved; /* zero */
 } fastattn_attention_paged_args;
 
 FASTATTN_API fastattn_status fastattn_attention_paged(fastattn_plan plan, fastattn_stream stream,

@@ -91,7 +91,9 @@ enum {
   FASTATTN_DTYPE_INT16 = 10,
   FASTATTN_DTYPE_UINT16 = 11,
   FASTATTN_DTYPE_UINT32 = 12,
-  FASTATTN_DTYPE_UINT64 = 13
+  FASTATTN_DTYPE_UINT64 = 13,
+  /* For paged caches: PyTorch's float8_e4m3fn, which reaches 448 and has NaN but no infinity. */
+  FASTATTN_DTYPE_FLOAT8_E4M3 = 14
 };
 
 typedef int32_t fastattn_device_kind;

@@ -13,12 +13,18 @@ namespace {
 
 using Args = fastattn_attention_forward_args;
 
+void check_head_size(const Operand& tensor, const char* name, int32_t size) {
+  const int64_t given = tensor.extent(tensor.rank() - 1);
+  if (given != size) {
+    refuse(tensor.name(), " has head size ", given, ", but the plan's ", name, " is ", size);
+  }
+}
+
 // Fills in q, k, v, the queries' axis and all the sizes.
 void check_inputs(const fastattn_attention_desc& desc, const Args& args, const Operand& q,
                   const Operand& k, const Operand& v, Operands& operands, ForwardProblem& problem) {
   check_features(desc, q);
-  check_features(desc, k);
-  v.require_like(k);
+  check_keys_and_values(desc, k, v, problem.float8_cache);
   const int64_t heads = q.extent(q.rank() - 2), kv_heads = k.extent(k.rank() - 2);
   if (kv_heads > 0 ? heads % kv_heads != 0 : heads != 0) {
     refuse(k.name(), " has ", kv_heads, " heads, which does not divide q's ", heads);
@@ -35,6 +41,7 @@ void check_inputs(const fastattn_attention_desc& desc, const Args& args, const O
   problem.kv_heads = limited(kv_heads, kMaxHeadRows, k.name(), "heads");
   problem.group = kv_heads > 0 ? problem.heads / problem.kv_heads : 0;
   problem.head_dim = desc.head_dim;
+  problem.value_dim = value_dim_of(desc);
   problem.q = rows_of(q);
   problem.k = rows_of(k);
   problem.v = rows_of(v);
@@ -204,7 +211,7 @@ void check_numbers(const Args& args, ForwardProblem& problem) {
 ForwardProblem check_rest(const fastattn_attention_desc& desc, const Args& args, Operands& operands,
                           Access results, ForwardProblem problem) {
   const Operand out = operands.add("out", args.out, results);
-  out.require_like({"q", args.q});
+  check_values(desc, out, {"q", args.q});
   problem.out = rows_of(out);
   problem.lse =
       check_lse(results == Access::kRead ? operands.add("lse", args.lse, results)
@@ -241,6 +248,23 @@ Args as_forward(const fastattn_attention_paged_args& paged) {
   return args;
 }
 
+ScoreTensor check_drafts(const Operand& mask, ForwardProblem& problem) {
+  if (!mask) return {};
+  mask.require_dtype({FASTATTN_DTYPE_BOOL, FASTATTN_DTYPE_UINT8});
+  mask.require_rank(3, "[B, Q, Q]");
+  const int64_t most = mask.extent(1);
+  mask.require_shape({mask.extent(0) == 1 ? 1 : problem.batch, most, most}, "[B, Q, Q]");
+  SequenceAxis& queries = problem.queries;
+  if (most < queries.max_length) {
+    if (queries.table == nullptr) {
+      refuse("mask covers ", most, " queries, but q has ", queries.extent);
+    }
+    queries.max_length = static_cast<int32_t>(most);
+    queries.max_length_name = "the queries that mask covers";
+  }
+  return {mask.data(), mask.tensor().dtype, mask.stride(0), 0, mask.stride(1), mask.stride(2)};
+}
+
 void check_dbias(const Operand& dbias, const Operand& bias, BackwardProblem& problem) {
   if (!dbias) return;
   if (!bias) dbias.require_absent("forward has no bias");
@@ -265,11 +289,41 @@ Strided<float> check_dsinks(const Operand& dsinks, const Operand& sinks) {
 
 void check_features(const fastattn_attention_desc& desc, const Operand& tensor) {
   tensor.require_dtype({desc.dtype});
-  const int64_t head_dim = tensor.extent(tensor.rank() - 1);
-  if (head_dim != desc.head_dim) {
-    refuse(tensor.name(), " has head size ", head_dim, ", but the plan's head_dim is ",
-           desc.head_dim);
+  check_head_size(tensor, "head_dim", desc.head_dim);
+}
+
+void check_value_dim(const fastattn_attention_desc& desc, const Operand& tensor) {
+  check_head_size(tensor, desc.head_dim_v == 0 ? "head_dim" : "head_dim_v", value_dim_of(desc));
+}
+
+void check_values(const fastattn_attention_desc& desc, const Operand& values, const Operand& like) {
+  if (!values) return;
+  if (value_dim_of(desc) == desc.head_dim) return values.require_like(like);
+  values.require_dtype({like.tensor().dtype});
+  if (values.rank() != like.rank()) values.require_shape_of(like);
+  check_value_dim(desc, values);
+  for (int axis = 0; axis < like.rank() - 1; ++axis) {
+    if (values.extent(axis) != like.extent(axis)) {
+      refuse(values.name(), " has extent ", values.extent(axis), " on axis ", axis, ", but ",
+             like.name(), " has ", like.extent(axis));
+    }
   }
+}
+
+void check_keys_and_values(const fastattn_attention_desc& desc, const Operand& k, const Operand& v,
+                           bool float8) {
+  if (!float8) k.require_dtype({desc.dtype});
+  check_head_size(k, "head_dim", desc.head_dim);
+  check_values(desc, v, k);
+}
+
+Strided<const float> check_cache_scale(const Operand& scale, const Operand& cache) {
+  if (!scale) return {};
+  if (cache.tensor().dtype != FASTATTN_DTYPE_FLOAT8_E4M3)
+    scale.require_absent("its cache is not float8_e4m3");
+  scale.require_dtype({FASTATTN_DTYPE_FLOAT32});
+  scale.require_shape({scale.rank() == 1 && scale.extent(0) == 1 ? 1 : cache.extent(2)}, "[Hkv]");
+  return strided_of<const float>(scale);
 }
 
 CacheExtents check_cache(const Operand& cache) {
@@ -302,7 +356,15 @@ ForwardProblem check_paged(const fastattn_attention_desc& desc,
   const Operand v = operands.add("v_cache", paged.v_cache, Access::kRead);
   const auto [page_count, page_size] = check_cache(k);
   ForwardProblem problem{};
+  problem.float8_cache = paged.k_cache.dtype == FASTATTN_DTYPE_FLOAT8_E4M3;
   check_inputs(desc, args, q, k, v, operands, problem);
+  problem.k_scale =
+      check_cache_scale(operands.add_optional("k_scale", paged.k_scale, Access::kRead), k);
+  problem.v_scale =
+      check_cache_scale(operands.add_optional("v_scale", paged.v_scale, Access::kRead), v);
+  problem.drafts = check_drafts(operands.add_optional("mask", paged.mask, Access::kRead), problem);
+  problem.batch_invariant = load_flag(paged.batch_invariant, "batch_invariant");
+  check_reserved(paged.reserved);
 
   const Operand table = operands.add("page_table", paged.page_table, Access::kRead);
   table.require_dtype({FASTATTN_DTYPE_INT32});
@@ -367,6 +429,13 @@ AttentionPlan::AttentionPlan(std::shared_ptr<Context> context, const fastattn_at
   if (desc.head_dim < 1 || desc.head_dim > kMaxHeadDim) {
     refuse("head_dim is ", desc.head_dim, ", outside 1 to ", kMaxHeadDim);
   }
+  if (value_dim_of(desc) < 1 || value_dim_of(desc) > kMaxValueDim) {
+    if (desc.head_dim_v != 0)
+      refuse("head_dim_v is ", desc.head_dim_v, ", outside 0 to ", kMaxValueDim);
+    refuse("head_dim_v is 0, which means head_dim's ", desc.head_dim, ", but values have at most ",
+           kMaxValueDim, " channels");
+  }
+  check_reserved(desc.reserved);
   load_flag(desc.causal, "causal");
   if (desc.diagonal != FASTATTN_DIAGONAL_END && desc.diagonal != FASTATTN_DIAGONAL_START) {
     refuse("diagonal is ", desc.diagonal, ", but must be FASTATTN_DIAGONAL_END or _START");

@@ -25,6 +25,21 @@ struct CacheExtents {
 // A tensor whose type and last axis the plan sets.
 void check_features(const fastattn_attention_desc& desc, const Operand& tensor);
 
+inline int32_t value_dim_of(const fastattn_attention_desc& desc) {
+  return desc.head_dim_v != 0 ? desc.head_dim_v : desc.head_dim;
+}
+void check_value_dim(const fastattn_attention_desc& desc, const Operand& tensor);
+
+// A tensor, which may be absent, with the type and shape of `like` but for Dv in place of D.
+void check_values(const fastattn_attention_desc& desc, const Operand& values, const Operand& like);
+
+// They have the plan's type, unless they are `float8` caches.
+void check_keys_and_values(const fastattn_attention_desc& desc, const Operand& k, const Operand& v,
+                           bool float8);
+
+// k_scale or v_scale, which may be absent.
+Strided<const float> check_cache_scale(const Operand& scale, const Operand& cache);
+
 // The rank and the first two axes of k_cache.
 CacheExtents check_cache(const Operand& cache);
 

@@ -65,7 +65,8 @@ struct BlockMask {
   }
 };
 
-inline constexpr int kMaxHeadDim = 256;
+inline constexpr int kMaxHeadDim = 576, kMaxValueDim = 512;
+inline constexpr int kNarrowDim = 256;        // a head with a larger D or Dv is wide
 inline constexpr float kHiddenBias = -1e30F;  // a bias at or below this hides its key
 inline constexpr float kMostCapRatio =
     0x1p100F;  // of the scale to the cap, that the GPU tells apart
@@ -84,12 +85,20 @@ enum Feature : uint16_t {
   kBlockMask = 1 << 7,
   kOddScale = 1 << 8,  // one that cannot wait for the exponential
 
+  // Paged calls only.
+  kFloat8Cache = 1 << 9,
+  kDrafts = 1 << 10,
+  kBatchInvariant = 1 << 11,
+
   // These are ways of a kernel, and no options of a call.
-  kMapped = 1 << 9,         // it takes the masks from a TileMap
-  kKeyBias = 1 << 10,       // and a bias, which that holds as a float for each key
-  kBiasGradient = 1 << 11,  // backward gives dbias from its own dS
+  kMapped = 1 << 12,        // it takes the masks from a TileMap
+  kKeyBias = 1 << 13,       // and a bias, which that holds as a float for each key
+  kBiasGradient = 1 << 14,  // backward gives dbias from its own dS
 };
-inline constexpr Features kPlain = 0, kAllFeatures = 2 * kOddScale - 1;
+inline constexpr Features kPlain = 0, kAllFeatures = 2 * kOddScale - 1;  // of a call not paged
+inline constexpr Features kPagedFeatures =
+    kAlibi | kSoftcap | kOddScale | kFloat8Cache | kDrafts | kBatchInvariant;
+inline constexpr Features kOptions = kAllFeatures | kPagedFeatures;
 inline constexpr Features kBiases = kChunkedBias | kOtherBias,
                           kMasks = kKeyMask | kMask | kBlockMask;
 
@@ -105,8 +114,9 @@ struct MaskAxes {
 
 struct ForwardProblem {
   fastattn_dtype dtype;
-  int32_t batch, heads, kv_heads, head_dim;
-  int32_t group;  // query heads per key head
+  int32_t batch, heads, kv_heads;
+  int32_t head_dim, value_dim;  // of q and k, and of v and out
+  int32_t group;                // query heads per key head
   SequenceAxis queries, keys;
   Rows q, k, v, out;
   Rows lse;       // float, optional in forward
@@ -130,11 +140,34 @@ struct ForwardProblem {
   // Paged calls only, which have no masks, bias or dropout. `keys` is padded, with lengths.
   PageTable pages;
   int32_t least_queries;  // shorter sequences are left to another kernel
+  bool float8_cache, batch_invariant;
+  Strided<const float> k_scale, v_scale;  // by key head, optional
+  ScoreTensor drafts;                     // bytes, optional: the mask of the last q_length keys
 
   int32_t multiprocessors;  // of the GPU
   MaskAxes mask_axes;       // of key_mask, mask and bias, but for the heads of the last
   MaskAxes block_axes;      // of block_mask
 
+  [[nodiscard]] FASTATTN_PORTABLE int32_t widest_dim() const {
+    return std::max(head_dim, value_dim);
+  }
+  // Of k and v.
+  [[nodiscard]] FASTATTN_PORTABLE fastattn_dtype key_dtype() const {
+    return float8_cache ? FASTATTN_DTYPE_FLOAT8_E4M3 : dtype;
+  }
+  [[nodiscard]] FASTATTN_PORTABLE float key_scale(int kv_head) const {
+    return k_scale.data != nullptr ? k_scale[kv_head] : 1.0F;
+  }
+  [[nodiscard]] FASTATTN_PORTABLE float value_scale(int kv_head) const {
+    return v_scale.data != nullptr ? v_scale[kv_head] : 1.0F;
+  }
+  // For a query and a key within the lengths, in a call with drafts.
+  [[nodiscard]] FASTATTN_PORTABLE bool draft_shows(const Sequence& sequence, int query,
+                                                   int key) const {
+    const int draft = key - (sequence.k_length - sequence.q_length);
+    return draft < 0 || static_cast<const uint8_t*>(
+                            drafts.data)[drafts.offset(sequence.batch, 0, query, draft)] != 0;
+  }
   // The keys that any query of the sequence sees.
   [[nodiscard]] FASTATTN_PORTABLE Range seen_keys(const Sequence& sequence) const {
     return sequence.q_length > 0 ? band.keys(sequence, 0, sequence.q_length - 1) : Range{0, 0};
@@ -165,13 +198,19 @@ struct ForwardProblem {
         return (scale <= 0 || scale > 1e38F ||
                 (softcap > 0 && 2 * scale > softcap * kMostCapRatio)) &&
                bias.data == nullptr;
+      case kFloat8Cache:
+        return float8_cache;
+      case kDrafts:
+        return drafts.data != nullptr;
+      case kBatchInvariant:
+        return batch_invariant;
       default:
         return false;
     }
   }
   [[nodiscard]] Features features() const {
     Features all = kPlain;
-    for (Features bit = 1; bit < kAllFeatures; bit *= 2)
+    for (Features bit = 1; bit < kOptions; bit *= 2)
       all |= has(static_cast<Feature>(bit)) ? bit : 0;
     return all;
   }
@@ -182,7 +221,7 @@ struct ForwardProblem {
 // it.
 template <Features kFeatures>
 FASTATTN_PORTABLE bool uses(const ForwardProblem& p, Feature feature) {
-  return (kFeatures & kAllFeatures) == feature || ((kFeatures & feature) != 0 && p.has(feature));
+  return (kFeatures & kOptions) == feature || ((kFeatures & feature) != 0 && p.has(feature));
 }
 
 struct BackwardProblem : ForwardProblem {

@@ -15,7 +15,7 @@ struct TypeInfo {
 };
 
 // Indexed by fastattn_dtype.
-constexpr std::array<TypeInfo, 14> kTypes{{{"absent", 0, false},
+constexpr std::array<TypeInfo, 15> kTypes{{{"absent", 0, false},
                                            {"float16", 2, true},
                                            {"bfloat16", 2, true},
                                            {"float32", 4, true},
@@ -28,7 +28,8 @@ constexpr std::array<TypeInfo, 14> kTypes{{{"absent", 0, false},
                                            {"int16", 2, false},
                                            {"uint16", 2, false},
                                            {"uint32", 4, false},
-                                           {"uint64", 8, false}}};
+                                           {"uint64", 8, false},
+                                           {"float8_e4m3", 1, false}}};
 
 bool is_known(fastattn_dtype dtype) { return dtype >= 0 && dtype < std::ssize(kTypes); }
 

@@ -41,6 +41,13 @@ static inline uint16_t to_fp16(float value) {
                                (bits_of(value) & kSignBit) >> 16);
 }
 
+// E4M3 has a bias of 7, no infinity, and one NaN of each sign.
+static inline float from_e4m3(uint8_t bits) {
+  const uint32_t magnitude = bits & 0x7FU;
+  const float value = from_fp16(static_cast<uint16_t>(magnitude << 7 | (bits & 0x80U) << 8)) * 256;
+  return magnitude == 0x7F ? __builtin_nanf("") : value;
+}
+
 // Bytes are read centred, which keeps the partial sums of their products small.
 inline constexpr int kByteCentre = 128;
 static inline float from_uint8(uint8_t byte) { return static_cast<float>(byte - kByteCentre); }

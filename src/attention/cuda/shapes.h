@@ -42,7 +42,7 @@ std::optional<Features> instance_for(const Problem& p) {
     if ((needed & ~kMappedBias) == 0 && suits_bias_sink(p)) needed |= kBiasGradient;
   }
   for (const Features built : Shape::kInstances) {
-    const Features options = built & kAllFeatures;
+    const Features options = built & kOptions;
     if ((needed & ~built) == 0 && (!std::has_single_bit(options) || (needed & options) != 0))
       return built;
   }

@@ -8,15 +8,12 @@
 namespace fastattn::attention {
 namespace {
 
-QueryExtents check_extents(const Operand& out, int32_t head_dim) {
+QueryExtents check_extents(const fastattn_attention_desc& desc, const Operand& out) {
   const int rank = out.rank();
   if (rank != 3 && rank != 4) {
-    refuse(out.name(), " has rank ", rank, ", but must be [B, Sq, H, D] or ragged [Tq, H, D]");
+    refuse(out.name(), " has rank ", rank, ", but must be [B, Sq, H, Dv] or ragged [Tq, H, Dv]");
   }
-  if (out.extent(rank - 1) != head_dim) {
-    refuse(out.name(), " has head size ", out.extent(rank - 1), ", but the plan's head_dim is ",
-           head_dim);
-  }
+  check_value_dim(desc, out);
   const QueryExtents extents{
       rank == 3, rank == 3 ? 1 : limited(out.extent(0), kMaxHeadRows, out.name(), "sequences"),
       limited(out.extent(rank - 3), kMaxTokens, out.name(), "tokens"),
@@ -35,11 +32,11 @@ class MergeChecker {
   MergeChecker(const fastattn_attention_desc& desc, const fastattn_attention_merge_args& args,
                Operands& operands)
       : out_a_(operands.add("out_a", args.out_a, Access::kRead)),
-        extents_(check_extents(out_a_, desc.head_dim)),
+        extents_(check_extents(desc, out_a_)),
         inputs_{extents_.batch,
                 extents_.tokens,
                 extents_.heads,
-                desc.head_dim,
+                value_dim_of(desc),
                 partial(out_a_, operands.add("lse_a", args.lse_a, Access::kRead)),
                 {}} {
     const Operand out_b = operands.add("out_b", args.out_b, Access::kRead);

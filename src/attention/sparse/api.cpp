@@ -30,7 +30,7 @@ fastattn_attention_desc describe_fused(const FusedArgs& args) {
   k.require_rank(4, "[B, Sk, Hkv, D]");
   fastattn_attention_desc desc{};
   desc.dtype = args.q.dtype;
-  desc.head_dim = check_head_dim(q, kMaxHeadDim);
+  desc.head_dim = check_head_dim(q, kNarrowDim);
   if (k.extent(3) != desc.head_dim) {
     refuse("k has head size ", k.extent(3), ", but q has ", desc.head_dim);
   }

@@ -35,11 +35,13 @@ end
 Base.@kwdef struct Desc
     # FLOAT16, BFLOAT16 or FLOAT32: q, k, v, out and their gradients
     dtype::Dtype = Dtype(0)
-    # D, from 1 to 256
+    # D, from 1 to 576
     head_dim::Int32 = 0
     # 0 or 1
     causal::Bool = false
     diagonal::Diagonal = Diagonal(0)
+    # Dv, of v and out: from 1 to 512, or 0 for D
+    head_dim_v::Int32 = 0
 end
 
 lower(call::Call, args::Desc) =
@@ -48,6 +50,7 @@ lower(call::Call, args::Desc) =
         head_dim = args.head_dim,
         causal = args.causal,
         diagonal = args.diagonal,
+        head_dim_v = args.head_dim_v,
     )
 
 "`fastattn_attention_forward_args`, made from keywords."
@@ -56,9 +59,9 @@ Base.@kwdef struct ForwardArgs
     q::Tensor = nothing
     # [B, Sk, Hkv, D], or ragged [Tk, Hkv, D]
     k::Tensor = nothing
-    # as k
+    # as k, with Dv for D
     v::Tensor = nothing
-    # output: as q
+    # output: as q, with Dv for D
     out::Tensor = nothing
     # output: FLOAT32 [B, H, Sq] or ragged [H, Tq], for backward
     lse::Tensor = nothing
@@ -170,7 +173,7 @@ Base.@kwdef struct BackwardArgs
     # Optional output, as sinks. Rows outside every sequence add nothing to it.
     dsinks::Tensor = nothing
     # 1: the same call on the same kind of device gives the same bits. With 0, on the
-    # sm80 and sm90 backends, the order of dq's sums and so its last bit may vary.
+    # sm80 and sm90 backends, the last bits of dq and of a summed dbias may vary.
     deterministic::Bool = false
     # as in forward
     workspace::Tensor = nothing
@@ -193,7 +196,7 @@ lower(call::Call, args::BackwardArgs) =
 
 "`fastattn_attention_merge_args`, made from keywords."
 Base.@kwdef struct MergeArgs
-    # [B, Sq, H, D], or ragged [Tq, H, D]
+    # [B, Sq, H, Dv], or ragged [Tq, H, Dv]
     out_a::Tensor = nothing
     # FLOAT32 [B, H, Sq], or ragged [H, Tq]
     lse_a::Tensor = nothing
@@ -263,9 +266,9 @@ Base.@kwdef struct PagedArgs
     q::Tensor = nothing
     # [pages, page_size, Hkv, D], with page_size from 1 up
     k_cache::Tensor = nothing
-    # as k_cache
+    # as k_cache, with Dv for D
     v_cache::Tensor = nothing
-    # output: as q
+    # output: as q, with Dv for D
     out::Tensor = nothing
     # output: optional, FLOAT32 [B, H, Sq] or ragged [H, Tq]
     lse::Tensor = nothing
@@ -294,6 +297,20 @@ Base.@kwdef struct PagedArgs
     softcap::Float64 = 0
     # optional: see core.h
     workspace::Tensor = nothing
+    # Optional, for FLOAT8_E4M3 caches: FLOAT32 [1] or [Hkv]. A key is its stored value
+    # times k_scale, and a value times v_scale.
+    k_scale::Tensor = nothing
+    # Optional, for FLOAT8_E4M3 caches: FLOAT32 [1] or [Hkv]. A key is its stored value
+    # times k_scale, and a value times v_scale.
+    v_scale::Tensor = nothing
+    # Optional, for drafts: BOOL or UINT8 [B, Q, Q]; B may be 1. Where mask[b, i, j] is
+    # 0, query i does not see key Lk - Lq + j. A sequence with more than Q queries is a
+    # fault.
+    mask::Tensor = nothing
+    # 1: a token's results have the same bits whatever else the batch holds, whatever
+    # the extents, and whether its prompt came whole or in chunks of more than 16
+    # tokens.
+    batch_invariant::Bool = false
 end
 
 lower(call::Call, args::PagedArgs) =
@@ -319,6 +336,10 @@ lower(call::Call, args::PagedArgs) =
         softcap = args.softcap,
         workspace = lower_memory(call, :workspace, args.workspace),
         workspace_bytes = byte_count(args.workspace),
+        k_scale = lower_tensor(call, :k_scale, args.k_scale),
+        v_scale = lower_tensor(call, :v_scale, args.v_scale),
+        mask = lower_tensor(call, :mask, args.mask),
+        batch_invariant = args.batch_invariant,
     )
 
 "`fastattn_attention_cache_append_args`, made from keywords."

@@ -35,10 +35,11 @@ export Status, SUCCESS, ERROR_INVALID_HANDLE, ERROR_INVALID_ARGUMENT, ERROR_UNSU
     DTYPE_UINT16 = 11
     DTYPE_UINT32 = 12
     DTYPE_UINT64 = 13
+    DTYPE_FLOAT8_E4M3 = 14
 end
 export Dtype, DTYPE_ABSENT, DTYPE_FLOAT16, DTYPE_BFLOAT16, DTYPE_FLOAT32, DTYPE_FLOAT64,
     DTYPE_INT32, DTYPE_INT64, DTYPE_UINT8, DTYPE_BOOL, DTYPE_INT8, DTYPE_INT16, DTYPE_UINT16,
-    DTYPE_UINT32, DTYPE_UINT64
+    DTYPE_UINT32, DTYPE_UINT64, DTYPE_FLOAT8_E4M3
 
 @enum DeviceKind::Int32 begin
     DEVICE_DEFAULT = 0
@@ -97,11 +98,13 @@ Base.@kwdef struct fastattn_context_desc
 end
 
 Base.@kwdef struct fastattn_attention_desc
-    struct_size::UInt64 = 24
+    struct_size::UInt64 = 32
     dtype::Dtype = Dtype(0)
     head_dim::Int32 = 0
     causal::Int32 = 0
     diagonal::Diagonal = Diagonal(0)
+    head_dim_v::Int32 = 0
+    reserved::Int32 = 0
 end
 
 Base.@kwdef struct fastattn_attention_forward_args
@@ -179,7 +182,7 @@ Base.@kwdef struct fastattn_attention_merge_backward_args
 end
 
 Base.@kwdef struct fastattn_attention_paged_args
-    struct_size::UInt64 = 1488
+    struct_size::UInt64 = 1880
     q::fastattn_tensor = fastattn_tensor()
     k_cache::fastattn_tensor = fastattn_tensor()
     v_cache::fastattn_tensor = fastattn_tensor()
@@ -201,6 +204,11 @@ Base.@kwdef struct fastattn_attention_paged_args
     softcap::Float64 = 0
     workspace::Ptr{Cvoid} = C_NULL
     workspace_bytes::UInt64 = 0
+    k_scale::fastattn_tensor = fastattn_tensor()
+    v_scale::fastattn_tensor = fastattn_tensor()
+    mask::fastattn_tensor = fastattn_tensor()
+    batch_invariant::Int32 = 0
+    reserved::Int32 = 0
 end
 
 Base.@kwdef struct fastattn_attention_cache_append_args

@@ -38,6 +38,7 @@ DTYPE_INT16 = 10
 DTYPE_UINT16 = 11
 DTYPE_UINT32 = 12
 DTYPE_UINT64 = 13
+DTYPE_FLOAT8_E4M3 = 14
 
 DEVICE_DEFAULT = 0
 DEVICE_CPU = 1
@@ -186,6 +187,8 @@ class AttentionDesc(ctypes.Structure):
         ("head_dim", ctypes.c_int32),
         ("causal", ctypes.c_int32),
         ("diagonal", ctypes.c_int32),
+        ("head_dim_v", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
     )
 
 
@@ -196,6 +199,8 @@ _ATTENTION_DESC = struct.Struct(
     "i"  # head_dim
     "i"  # causal
     "i"  # diagonal
+    "i"  # head_dim_v
+    "i"  # reserved
 )
 
 
@@ -205,13 +210,17 @@ def pack_attention_desc(
     head_dim: int = 0,
     causal: int = 0,
     diagonal: int = 0,
+    head_dim_v: int = 0,
+    reserved: int = 0,
 ) -> AttentionDesc:
     packed = _ATTENTION_DESC.pack(
-        24,
+        32,
         dtype,
         head_dim,
         causal,
         diagonal,
+        head_dim_v,
+        reserved,
     )
     return AttentionDesc.from_buffer_copy(packed)
 
@@ -556,6 +565,11 @@ class AttentionPagedArgs(ctypes.Structure):
         ("softcap", ctypes.c_double),
         ("workspace", ctypes.c_void_p),
         ("workspace_bytes", ctypes.c_uint64),
+        ("k_scale", Tensor),
+        ("v_scale", Tensor),
+        ("mask", Tensor),
+        ("batch_invariant", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
     )
 
 
@@ -583,6 +597,11 @@ _ATTENTION_PAGED_ARGS = struct.Struct(
     "d"  # softcap
     "Q"  # workspace
     "Q"  # workspace_bytes
+    "128s"  # k_scale
+    "128s"  # v_scale
+    "128s"  # mask
+    "i"  # batch_invariant
+    "i"  # reserved
 )
 
 
@@ -609,9 +628,14 @@ def pack_attention_paged_args(
     softcap: float = 0.0,
     workspace: int = 0,
     workspace_bytes: int = 0,
+    k_scale: bytes = b"",
+    v_scale: bytes = b"",
+    mask: bytes = b"",
+    batch_invariant: int = 0,
+    reserved: int = 0,
 ) -> AttentionPagedArgs:
     packed = _ATTENTION_PAGED_ARGS.pack(
-        1488,
+        1880,
         q,
         k_cache,
         v_cache,
@@ -633,6 +657,11 @@ def pack_attention_paged_args(
         softcap,
         workspace,
         workspace_bytes,
+        k_scale,
+        v_scale,
+        mask,
+        batch_invariant,
+        reserved,
     )
     return AttentionPagedArgs.from_buffer_copy(packed)
 

@@ -34,6 +34,7 @@ pub const FASTATTN_DTYPE_INT16: fastattn_dtype = 10;
 pub const FASTATTN_DTYPE_UINT16: fastattn_dtype = 11;
 pub const FASTATTN_DTYPE_UINT32: fastattn_dtype = 12;
 pub const FASTATTN_DTYPE_UINT64: fastattn_dtype = 13;
+pub const FASTATTN_DTYPE_FLOAT8_E4M3: fastattn_dtype = 14;
 
 pub type fastattn_device_kind = i32;
 pub const FASTATTN_DEVICE_DEFAULT: fastattn_device_kind = 0;
@@ -115,8 +116,10 @@ pub struct fastattn_attention_desc {
     pub head_dim: i32,
     pub causal: i32,
     pub diagonal: fastattn_diagonal,
+    pub head_dim_v: i32,
+    pub reserved: i32,
 }
-zero_default!(fastattn_attention_desc, 24, struct_size);
+zero_default!(fastattn_attention_desc, 32, struct_size);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -229,8 +232,13 @@ pub struct fastattn_attention_paged_args {
     pub softcap: f64,
     pub workspace: *mut c_void,
     pub workspace_bytes: u64,
+    pub k_scale: fastattn_tensor,
+    pub v_scale: fastattn_tensor,
+    pub mask: fastattn_tensor,
+    pub batch_invariant: i32,
+    pub reserved: i32,
 }
-zero_default!(fastattn_attention_paged_args, 1488, struct_size);
+zero_default!(fastattn_attention_paged_args, 1880, struct_size);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]

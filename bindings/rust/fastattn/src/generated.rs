@@ -35,6 +35,7 @@ open_enum! {
         UINT16 = FASTATTN_DTYPE_UINT16,
         UINT32 = FASTATTN_DTYPE_UINT32,
         UINT64 = FASTATTN_DTYPE_UINT64,
+        FLOAT8_E4M3 = FASTATTN_DTYPE_FLOAT8_E4M3,
     }
 }
 
@@ -105,11 +106,13 @@ pub mod attention {
     pub struct Desc {
         /// FLOAT16, BFLOAT16 or FLOAT32: q, k, v, out and their gradients
         pub dtype: Dtype,
-        /// D, from 1 to 256
+        /// D, from 1 to 576
         pub head_dim: i32,
         /// 0 or 1
         pub causal: bool,
         pub diagonal: Diagonal,
+        /// Dv, of v and out: from 1 to 512, or 0 for D
+        pub head_dim_v: i32,
     }
 
     impl Lower for Desc {
@@ -121,6 +124,7 @@ pub mod attention {
             raw.head_dim = self.head_dim;
             raw.causal = self.causal.into();
             raw.diagonal = self.diagonal.0;
+            raw.head_dim_v = self.head_dim_v;
             Ok(raw)
         }
     }
@@ -132,9 +136,9 @@ pub mod attention {
         pub q: Tensor<'a>,
         /// [B, Sk, Hkv, D], or ragged [Tk, Hkv, D]
         pub k: Tensor<'a>,
-        /// as k
+        /// as k, with Dv for D
         pub v: Tensor<'a>,
-        /// output: as q
+        /// output: as q, with Dv for D
         pub out: TensorMut<'a>,
         /// output: FLOAT32 [B, H, Sq] or ragged [H, Tq], for backward
         pub lse: TensorMut<'a>,
@@ -256,7 +260,7 @@ pub mod attention {
         /// Optional output, as sinks. Rows outside every sequence add nothing to it.
         pub dsinks: TensorMut<'a>,
         /// 1: the same call on the same kind of device gives the same bits. With 0, on the
-        /// sm80 and sm90 backends, the order of dq's sums and so its last bit may vary.
+        /// sm80 and sm90 backends, the last bits of dq and of a summed dbias may vary.
         pub deterministic: bool,
         /// as in forward
         pub workspace: TensorMut<'a>,
@@ -285,7 +289,7 @@ pub mod attention {
     /// `fastattn_attention_merge_args`.
     #[derive(Clone, Copy, Debug, Default)]
     pub struct MergeArgs<'a> {
-        /// [B, Sq, H, D], or ragged [Tq, H, D]
+        /// [B, Sq, H, Dv], or ragged [Tq, H, Dv]
         pub out_a: Tensor<'a>,
         /// FLOAT32 [B, H, Sq], or ragged [H, Tq]
         pub lse_a: Tensor<'a>,
@@ -368,9 +372,9 @@ pub mod attention {
         pub q: Tensor<'a>,
         /// [pages, page_size, Hkv, D], with page_size from 1 up
         pub k_cache: Tensor<'a>,
-        /// as k_cache
+        /// as k_cache, with Dv for D
         pub v_cache: Tensor<'a>,
-        /// output: as q
+        /// output: as q, with Dv for D
         pub out: TensorMut<'a>,
         /// output: optional, FLOAT32 [B, H, Sq] or ragged [H, Tq]
         pub lse: TensorMut<'a>,
@@ -399,6 +403,20 @@ pub mod attention {
         pub softcap: f64,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
+        /// Optional, for FLOAT8_E4M3 caches: FLOAT32 [1] or [Hkv]. A key is its stored
+        /// value times k_scale, and a value times v_scale.
+        pub k_scale: Tensor<'a>,
+        /// Optional, for FLOAT8_E4M3 caches: FLOAT32 [1] or [Hkv]. A key is its stored
+        /// value times k_scale, and a value times v_scale.
+        pub v_scale: Tensor<'a>,
+        /// Optional, for drafts: BOOL or UINT8 [B, Q, Q]; B may be 1. Where mask[b, i, j]
+        /// is 0, query i does not see key Lk - Lq + j. A sequence with more than Q queries
+        /// is a fault.
+        pub mask: Tensor<'a>,
+        /// 1: a token's results have the same bits whatever else the batch holds, whatever
+        /// the extents, and whether its prompt came whole or in chunks of more than 16
+        /// tokens.
+        pub batch_invariant: bool,
     }
 
     impl Lower for PagedArgs<'_> {
@@ -431,6 +449,10 @@ pub mod attention {
             raw.softcap = self.softcap;
             (raw.workspace, raw.workspace_bytes) =
                 call.memory("workspace", self.workspace)?;
+            raw.k_scale = call.tensor("k_scale", self.k_scale)?;
+            raw.v_scale = call.tensor("v_scale", self.v_scale)?;
+            raw.mask = call.tensor("mask", self.mask)?;
+            raw.batch_invariant = self.batch_invariant.into();
             Ok(raw)
         }
     }

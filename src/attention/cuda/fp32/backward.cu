@@ -14,14 +14,14 @@ namespace fastattn::attention::fp32 {
 namespace {
 
 struct WideTiles {
-  StreamedTile<kMaxHeadDim> streamed[2];
+  StreamedTile<kNarrowDim> streamed[2];
   Tile<kStreamed, kOwned> ds;
   float4 exchange[2][Scores::kSize / 4][kThreads];
 };
 
 // For a card with room for K and V too.
 struct RoomyTiles : WideTiles {
-  Tile<kOwned, kMaxHeadDim> owned[2];
+  Tile<kOwned, kNarrowDim> owned[2];
 };
 
 template <int kDim, bool kRoomy = false>

@@ -6,7 +6,7 @@
 namespace fastattn::attention::fp32 {
 namespace {
 
-using WideTile = StreamedTile<kMaxHeadDim>;
+using WideTile = StreamedTile<kNarrowDim>;
 using BiasOwner = BiasTile<kOwned, kStreamed>;
 
 struct Params {

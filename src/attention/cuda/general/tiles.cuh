@@ -18,7 +18,7 @@ using cuda::kInfinity;
 
 constexpr int kWarps = 4, kThreads = 32 * kWarps;
 constexpr int kWarpRows = 4, kOwned = kWarps * kWarpRows, kStreamed = 32;
-constexpr int kLaneFeatures = kMaxHeadDim / 32, kFeatureRun = 32;
+constexpr int kLaneFeatures = kNarrowDim / 32, kFeatureRun = 32;
 
 using RowValues = float[kWarpRows];
 using RowSums = float[kLaneFeatures][kWarpRows];
@@ -28,7 +28,7 @@ __host__ __device__ constexpr int pitch(int head_dim) { return head_dim | 1; }
 constexpr int shared_bytes(int head_dim) {
   return (2 * (kOwned + kStreamed) * pitch(head_dim) + kOwned * kStreamed) * sizeof(float);
 }
-static_assert(shared_bytes(kMaxHeadDim) <= kPortableSharedBytes);
+static_assert(shared_bytes(kNarrowDim) <= kPortableSharedBytes);
 
 // One side of a sequence, for one head.
 struct Side {
