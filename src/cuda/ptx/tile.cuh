@@ -50,6 +50,9 @@ struct GlobalTile {
   [[nodiscard]] __device__ __forceinline__ GlobalTile from(int row, int column) const {
     return {data + row * stride + column, stride, rows - row, columns - column};
   }
+  [[nodiscard]] __device__ __forceinline__ GlobalTile with_columns(int count) const {
+    return {data, stride, rows, count};
+  }
 };
 
 template <class Shared, class T>

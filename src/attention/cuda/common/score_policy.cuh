@@ -70,17 +70,15 @@ struct ScorePlace {
   int head, query, key;
 };
 
-template <int kCount, class Places>
-__device__ __forceinline__ void hide_blocks(const BlockMask& mask, const Places& places,
-                                            Visibility& visible) {
+// Asks shows(place) of each element that is still visible.
+template <int kCount, class Places, class Shows>
+__device__ __forceinline__ void hide_unless(const Places& places, Visibility& visible,
+                                            const Shows& shows) {
   uint32_t first = visible.rows[0], second = visible.rows[1];
 #pragma unroll 1
   for (int i = 0; i < kCount; ++i) {
-    const ScorePlace at = places.at(i);
     const uint32_t bit = Visibility::bit(i);
-    if (((half_of(i) == 0 ? first : second) & bit) == 0 ||
-        mask.shows(places.batch(), at.head, at.query, at.key))
-      continue;
+    if (((half_of(i) == 0 ? first : second) & bit) == 0 || shows(places.at(i))) continue;
     first &= half_of(i) == 0 ? ~bit : ~0U;
     second &= half_of(i) == 0 ? ~0U : ~bit;
   }
@@ -141,7 +139,8 @@ struct NoStagedBias {
 // on_slope(i, x) gets its derivative.
 //
 // T is the call's type. `places` says where each element lies, as ScatteredPlaces does. Unless
-// `crosses_band`, all of them are in_band().
+// `crosses_band`, all of them are in_band(). They belong to one key head, and the last has the last
+// key.
 template <class T, Features kFeatures, class Places, int kColumns, class OnSlope, class Staged>
 __device__ __forceinline__ void apply_options(const ForwardProblem& p, const Places& places,
                                               bool crosses_band, Fragment<kColumns>& scores,
@@ -155,7 +154,12 @@ __device__ __forceinline__ void apply_options(const ForwardProblem& p, const Pla
         (kFeatures & kBiases) != 0 && p.bias.data != nullptr && places.reads_bias();
     const bool is_staged = Staged::kExists && is_biased && p.has(kChunkedBias);
     const bool reads_bias = is_biased && !is_staged;
-    bool hides = crosses_band;
+    bool meets_drafts = false;
+    if constexpr ((kFeatures & kDrafts) != 0) {
+      meets_drafts = has(kDrafts) && places.at(kColumns / 2 - 1).key >=
+                                         places.lengths().k_length - places.lengths().q_length;
+    }
+    bool hides = crosses_band || meets_drafts;
     hides |= has(kKeyMask) || has(kMask) || has(kBlockMask);
     Visibility visible{};
     if (hides || reads_bias) visible = places.in_band(p.band);
@@ -165,7 +169,17 @@ __device__ __forceinline__ void apply_options(const ForwardProblem& p, const Pla
         if (value == 0) visible.clear(i);
       });
     }
-    if (has(kBlockMask)) hide_blocks<kColumns / 2>(p.block_mask, places, visible);
+    if (has(kBlockMask)) {
+      hide_unless<kColumns / 2>(places, visible, [&](ScorePlace at) {
+        return p.block_mask.shows(places.batch(), at.head, at.query, at.key);
+      });
+    }
+    if (meets_drafts) {
+      hide_unless<kColumns / 2>(places, visible, [&](ScorePlace at) {
+        return p.draft_shows(places.lengths(), at.query, at.key);
+      });
+    }
+    if (has(kFloat8Cache)) scores.scale(p.key_scale(places.at(0).head / p.group));
 
     float factor = scale_waits<kFeatures>(p) ? 1.0F : p.scale;
     if (has(kSoftcap)) {
@@ -218,6 +232,7 @@ struct ScatteredPlaces : UnmappedPlaces {
   const Locate& locate;
 
   [[nodiscard]] __device__ __forceinline__ int batch() const { return sequence.batch; }
+  [[nodiscard]] __device__ __forceinline__ const Sequence& lengths() const { return sequence; }
   [[nodiscard]] __device__ __forceinline__ ScorePlace at(int i) const { return locate(i); }
   // From the diagonal.
   [[nodiscard]] __device__ __forceinline__ float distance(const Band& band, int i) const {

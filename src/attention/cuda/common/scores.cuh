@@ -27,6 +27,22 @@ __device__ __forceinline__ cuda::GlobalTile<T> key_rows(const ForwardProblem& p,
           sequence.k_length - row, p.head_dim - column};
 }
 
+// The same for out and its gradient, and for v and its gradient.
+template <class T>
+__device__ __forceinline__ cuda::GlobalTile<T> output_rows(const ForwardProblem& p,
+                                                           const Rows& rows,
+                                                           const Sequence& sequence, int head,
+                                                           int row, int column = 0) {
+  return query_rows<T>(p, rows, sequence, head, row, column).with_columns(p.value_dim - column);
+}
+
+template <class T>
+__device__ __forceinline__ cuda::GlobalTile<T> value_rows(const ForwardProblem& p, const Rows& rows,
+                                                          const Sequence& sequence, int head,
+                                                          int row, int column = 0) {
+  return key_rows<T>(p, rows, sequence, head, row, column).with_columns(p.value_dim - column);
+}
+
 // Where a fragment lies. `head` is the query's; row and column are multiples of 16.
 struct Site {
   Sequence sequence;
@@ -147,6 +163,7 @@ struct TilePlaces : UnmappedPlaces {
   const Site& site;
 
   [[nodiscard]] __device__ __forceinline__ int batch() const { return site.sequence.batch; }
+  [[nodiscard]] __device__ __forceinline__ const Sequence& lengths() const { return site.sequence; }
   [[nodiscard]] __device__ __forceinline__ ScorePlace at(int i) const {
     const int row = site.row + lane_row() + 8 * half_of(i),
               column = site.column + lane_column() + column_of(i);
