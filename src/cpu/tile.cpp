@@ -80,6 +80,8 @@ void load(const Tile& destination, const Matrix& source) {
     load_as<from_bf16>(destination, source, vector_kernels().widen_bf16);
   } else if (source.dtype == FASTATTN_DTYPE_UINT8) {
     load_as<from_uint8>(destination, source, vector_kernels().widen_uint8);
+  } else if (source.dtype == FASTATTN_DTYPE_FLOAT8_E4M3) {
+    load_as<from_e4m3>(destination, source, vector_kernels().widen_e4m3);
   } else {
     load_as<unchanged>(destination, source, copy_floats);
   }

@@ -12,7 +12,7 @@
 
 namespace fastattn::cpu {
 
-// The functions here take fp16, bf16 and fp32. load() also takes uint8: see from_uint8.
+// The functions here take fp16, bf16 and fp32. load() also takes e4m3, and uint8: see from_uint8.
 using Matrix = StridedMatrix;
 
 inline Matrix transposed(const Matrix& matrix) { return matrix.transposed(); }

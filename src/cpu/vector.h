@@ -108,6 +108,7 @@ struct VectorKernels {
   void (*narrow_fp16)(const float* source, int count, uint16_t* destination);
   void (*narrow_bf16)(const float* source, int count, uint16_t* destination);
   void (*widen_uint8)(const uint8_t* source, int count, float* destination);
+  void (*widen_e4m3)(const uint8_t* source, int count, float* destination);
   // y[i] = the sum of x[j] lines[i][j], and y[j] += the sum of x[i] lines[i][j].
   void (*dot_lines)(const Lines& lines, const float* x, float* y);
   void (*add_lines)(const Lines& lines, const float* x, float* y);

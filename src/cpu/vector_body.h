@@ -29,7 +29,8 @@ void product_block(const Tile& c, const Scalars& a, const Tile& b, int row, int 
       const float factor = left[i * a.row_stride + k * a.column_stride];
 #pragma GCC unroll 8
       for (int j = 0; j < kVectors; ++j) {
-        sums[i][j] += factor * load(right + k * b.stride + j * kWidth);
+        sums[i][j] =
+            multiply_add(splat(factor), load(right + k * b.stride + j * kWidth), sums[i][j]);
       }
     }
   }
@@ -339,6 +340,7 @@ constexpr VectorKernels kKernels{.product = product<false>,
                                  .narrow_fp16 = convert<to_fp16>,
                                  .narrow_bf16 = convert<to_bf16>,
                                  .widen_uint8 = convert<from_uint8>,
+                                 .widen_e4m3 = convert<from_e4m3>,
                                  .dot_lines = dot_lines,
                                  .add_lines = add_lines,
                                  .wkv_forward = wkv_forward,

@@ -5,6 +5,10 @@
 
 #include "cpu/vector.h"
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 namespace fastattn::cpu {
 namespace {
 
@@ -35,6 +39,17 @@ void store(float* destination, Floats value) {
 }
 
 Floats splat(float value) { return value - Floats{}; }
+
+// a b + c, rounded alike wherever it stands. Left to itself, GCC may not fuse a loop's only sum.
+Floats multiply_add(Floats a, Floats b, Floats c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
 
 // Both give x if either argument is NaN.
 Floats at_least(Floats x, Floats bound) { return bound > x ? bound : x; }

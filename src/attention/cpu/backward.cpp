@@ -52,12 +52,12 @@ class Backward {
       : problem_(problem),
         gradients_(problem, norms),
         dk_(most_keys, problem.head_dim),
-        dv_(most_keys, problem.head_dim) {}
+        dv_(most_keys, problem.value_dim) {}
 
   void run(const Rectangle& task, int kv_head) {
     const BackwardProblem& p = problem_;
     const int key_count = task.gives_dk_dv ? size(task.keys) : 0;
-    const cpu::Tile dk = dk_.tile(key_count, p.head_dim), dv = dv_.tile(key_count, p.head_dim);
+    const cpu::Tile dk = dk_.tile(key_count, p.head_dim), dv = dv_.tile(key_count, p.value_dim);
     cpu::fill(dk, 0);
     cpu::fill(dv, 0);
     for (int head = kv_head * p.group; head < (kv_head + 1) * p.group; ++head) {
@@ -96,13 +96,13 @@ class Backward {
       kernels_.add_product(dq, cpu::transposed(tiles.k), tiles.dscores);
     }
     if (task.gives_dk_dv) {
-      const auto part = [&](const cpu::TileBuffer& sums) {
-        return cpu::rows_of(sums.tile(size(task.keys), p.head_dim),
+      const auto part = [&](const cpu::TileBuffer& sums, int features) {
+        return cpu::rows_of(sums.tile(size(task.keys), features),
                             block.keys.begin - task.keys.begin, size(block.keys));
       };
       if (p.dropout.enabled) cpu::multiply(tiles.weights, tiles.kept);
-      kernels_.add_product(part(dv_), cpu::as_is(tiles.weights), tiles.dout);
-      kernels_.add_product(part(dk_), cpu::as_is(tiles.dscores), tiles.q);
+      kernels_.add_product(part(dv_, p.value_dim), cpu::as_is(tiles.weights), tiles.dout);
+      kernels_.add_product(part(dk_, p.head_dim), cpu::as_is(tiles.dscores), tiles.q);
     }
   }
 
@@ -133,9 +133,10 @@ void backward_cpu(const BackwardProblem& problem, const Launch& launch) {
 
   cpu::fill_gaps({problem.dq, problem.dtype, problem.heads, problem.head_dim, 0}, batch.query_gaps,
                  threads);
-  for (const Rows& rows : {problem.dk, problem.dv}) {
-    cpu::fill_gaps({rows, problem.dtype, kv_heads, problem.head_dim, 0}, batch.key_gaps, threads);
-  }
+  cpu::fill_gaps({problem.dk, problem.dtype, kv_heads, problem.head_dim, 0}, batch.key_gaps,
+                 threads);
+  cpu::fill_gaps({problem.dv, problem.dtype, kv_heads, problem.value_dim, 0}, batch.key_gaps,
+                 threads);
   if (problem.dbias.data != nullptr) write_dbias(problem, batch, norms, threads);
   if (problem.dsinks.data != nullptr) write_dsinks(problem, batch, norms, threads);
   cpu::report_fault(batch);

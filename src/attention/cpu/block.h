@@ -3,6 +3,9 @@
 // A block's tile is stored as [key][query], so a vector holds several queries: the softmax needs
 // no sum across lanes, and k and v are used as they lie. Blocks depend only on the sequence, the
 // band and the layout, never on the threads, and so do the results.
+//
+// Keys are cut at fixed positions, no column depends on another, and a hidden key adds exactly 0.
+// So a query's bits do not depend on which queries share its block: every call is batch invariant.
 #pragma once
 
 #include <algorithm>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <tuple>
 
 #include "attention/cpu/kernels.h"
 #include "attention/cpu/scores.h"
@@ -13,6 +14,15 @@
 namespace fastattn::attention {
 namespace {
 
+// Whether v is a view of k's first channels.
+bool values_are_in_keys(const ForwardProblem& p) {
+  const auto layout = [](const Rows& rows) {
+    return std::tie(rows.data, rows.batch_stride, rows.token_stride, rows.head_stride,
+                    rows.feature_stride);
+  };
+  return p.value_dim <= p.head_dim && layout(p.v) == layout(p.k);
+}
+
 // One thread's tiles.
 class Forward {
  public:
@@ -21,11 +31,11 @@ class Forward {
   void run(const Sequence& sequence, int head, Range queries) {
     const ForwardProblem& p = problem_;
     const int batch = sequence.batch, token = sequence.q_start + queries.begin;
-    const cpu::Tile rows = rows_.tile(size(queries), p.head_dim);
+    const cpu::Tile q_rows = rows_.tile(size(queries), p.head_dim);
     const cpu::Tile q = q_transposed_.tile(p.head_dim, size(queries));
-    const cpu::Tile out = out_transposed_.tile(p.head_dim, size(queries));
-    cpu::load(rows, cpu::matrix_of(p.q, p.dtype, batch, token, head));
-    cpu::transpose(q, rows);
+    const cpu::Tile out = out_transposed_.tile(p.value_dim, size(queries));
+    cpu::load(q_rows, cpu::matrix_of(p.q, p.dtype, batch, token, head));
+    cpu::transpose(q, q_rows);
     cpu::fill(out, 0);
     // A sink is a first key, whose value is 0.
     const float sink = p.sinks.data != nullptr ? p.sinks[head] : kMinusInfinity;
@@ -39,8 +49,9 @@ class Forward {
 
     for (int i = 0; i < out.columns; ++i) factors_[i] = sums_[i] == 0 ? 0 : 1 / sums_[i];
     kernels_.scale_columns(out, factors_.data());
-    cpu::transpose(rows, out);
-    cpu::store(cpu::matrix_of(p.out, p.dtype, batch, token, head), rows);
+    const cpu::Tile out_rows = rows_.tile(size(queries), p.value_dim);
+    cpu::transpose(out_rows, out);
+    cpu::store(cpu::matrix_of(p.out, p.dtype, batch, token, head), out_rows);
     if (p.lse.data == nullptr) return;
     for (int i = 0; i < out.columns; ++i) {
       *p.lse.row<float>(batch, token + i, head) =
@@ -50,10 +61,10 @@ class Forward {
 
  private:
   // The block's rows of k or v.
-  void load_keys(const cpu::Tile& tile, const Rows& source, const Sequence& sequence,
+  void load_keys(const cpu::Tile& tile, const Rows& source, float scale, const Sequence& sequence,
                  const Block& block) const {
     const ForwardProblem& p = problem_;
-    if (p.pages.entries != nullptr) return load_paged(tile, p, source, sequence, block);
+    if (p.pages.entries != nullptr) return load_paged(tile, p, source, scale, sequence, block);
     cpu::load(tile, cpu::matrix_of(source, p.dtype, block.batch,
                                    sequence.k_start + block.keys.begin, block.head / p.group));
     clear_hidden_keys(tile, p.block_mask, block);
@@ -63,25 +74,29 @@ class Forward {
   void attend(const Sequence& sequence, const Block& block, const cpu::Tile& q,
               const cpu::Tile& out) {
     const ForwardProblem& p = problem_;
-    const cpu::Tile rows = rows_.tile(size(block.keys), p.head_dim);
-    load_keys(rows, p.k, sequence, block);
-    const cpu::Tile weights = scores_.compute(sequence, block, rows, q, nullptr);
+    const int kv_head = block.head / p.group;
+    const float k_scale = p.key_scale(kv_head), v_scale = p.value_scale(kv_head);
+    const cpu::Tile k = rows_.tile(size(block.keys), p.head_dim);
+    load_keys(k, p.k, k_scale, sequence, block);
+    const cpu::Tile weights = scores_.compute(sequence, block, k, q, nullptr);
     const int column = column_of(block);
     kernels_.softmax_step(weights, &maxima_[column], &sums_[column], factors_.data());
     if (p.dropout.enabled) cpu::multiply(weights, dropout_.draw(block));
 
-    load_keys(rows, p.v, sequence, block);
+    const cpu::Tile v = rows_.tile(size(block.keys), p.value_dim);
+    if (!latent_ || v_scale != k_scale) load_keys(v, p.v, v_scale, sequence, block);
     kernels_.scale_columns(out, factors_.data());
-    kernels_.add_product(out, cpu::transposed(rows), weights);
+    kernels_.add_product(out, cpu::transposed(v), weights);
   }
 
   const ForwardProblem& problem_;
+  const bool latent_ = values_are_in_keys(problem_);
   const cpu::VectorKernels& kernels_ = cpu::vector_kernels();
   ScoreTile scores_{problem_};
   DropoutTile dropout_{problem_.dropout, problem_.dropout.keep_scale};
-  cpu::TileBuffer rows_{kBlockSize, problem_.head_dim};  // q, k, v and out in turn
+  cpu::TileBuffer rows_{kBlockSize, problem_.widest_dim()};  // q, k, v and out in turn
   cpu::TileBuffer q_transposed_{problem_.head_dim, kBlockSize};
-  cpu::TileBuffer out_transposed_{problem_.head_dim, kBlockSize};
+  cpu::TileBuffer out_transposed_{problem_.value_dim, kBlockSize};
   std::array<float, kBlockSize> maxima_{}, sums_{}, factors_{};
 };
 
@@ -104,8 +119,8 @@ void forward_cpu(const ForwardProblem& problem, const Launch& launch) {
   const int threads = launch.parallelism;
   cpu::parallel_for(threads, tasks.size(), [&] { return Forward(problem); }, run_task);
 
-  cpu::fill_gaps({problem.out, problem.dtype, problem.heads, problem.head_dim, 0}, batch.query_gaps,
-                 threads);
+  cpu::fill_gaps({problem.out, problem.dtype, problem.heads, problem.value_dim, 0},
+                 batch.query_gaps, threads);
   cpu::fill_gaps(
       {problem.lse, FASTATTN_DTYPE_FLOAT32, problem.heads, 1, kMinusInfinity, problem.sinks},
       batch.query_gaps, threads);

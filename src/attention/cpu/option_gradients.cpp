@@ -123,14 +123,14 @@ class SinkGradient {
     const BackwardProblem& p = problem_;
     if (p.sinks[head] == kMinusInfinity) return 0;
     const int batch = sequence.batch, token = sequence.q_start + queries.begin;
-    const cpu::Tile out = out_.tile(size(queries), p.head_dim);
-    const cpu::Tile dout = dout_.tile(size(queries), p.head_dim);
+    const cpu::Tile out = out_.tile(size(queries), p.value_dim);
+    const cpu::Tile dout = dout_.tile(size(queries), p.value_dim);
     cpu::load(out, cpu::matrix_of(p.out, p.dtype, batch, token, head));
     cpu::load(dout, cpu::matrix_of(p.dout, p.dtype, batch, token, head));
     double total = 0;
     for (int i = 0; i < out.rows; ++i) {
       const double delta =
-          kernels_.weighted_sum(cpu::row_of(dout, i), p.head_dim, cpu::row_of(out, i));
+          kernels_.weighted_sum(cpu::row_of(dout, i), p.value_dim, cpu::row_of(out, i));
       const double dlse = p.dlse.data != nullptr ? *p.dlse.row<float>(batch, token + i, head) : 0;
       total += norms[queries.begin + i].sink_weight * (dlse - delta);
     }
@@ -140,7 +140,7 @@ class SinkGradient {
  private:
   const BackwardProblem& problem_;
   const cpu::VectorKernels& kernels_ = cpu::vector_kernels();
-  cpu::TileBuffer out_{kBlockSize, problem_.head_dim}, dout_{kBlockSize, problem_.head_dim};
+  cpu::TileBuffer out_{kBlockSize, problem_.value_dim}, dout_{kBlockSize, problem_.value_dim};
 };
 
 }  // namespace

@@ -33,7 +33,7 @@ void set_aside_bad_pages(const ForwardProblem& problem, cpu::Batch& batch) {
 }
 
 void load_paged(const cpu::Tile& tile, const ForwardProblem& problem, const Rows& cache,
-                const Sequence& sequence, const Block& block) {
+                float scale, const Sequence& sequence, const Block& block) {
   const PageTable& pages = problem.pages;
   // A block never ends past the keys that are seen, but may begin before them.
   int key = std::max(block.keys.begin, problem.seen_keys(sequence).begin);
@@ -41,8 +41,10 @@ void load_paged(const cpu::Tile& tile, const ForwardProblem& problem, const Rows
   while (key < block.keys.end) {
     const int page = pages.entry(block.batch, key / pages.page_size), row = key % pages.page_size;
     const int count = std::min(pages.page_size - row, block.keys.end - key);
-    cpu::load(cpu::rows_of(tile, key - block.keys.begin, count),
-              cpu::matrix_of(cache, problem.dtype, page, row, block.head / problem.group));
+    const cpu::Tile rows = cpu::rows_of(tile, key - block.keys.begin, count);
+    cpu::load(rows,
+              cpu::matrix_of(cache, problem.key_dtype(), page, row, block.head / problem.group));
+    if (scale != 1) cpu::multiply(rows, scale);
     key += count;
   }
 }

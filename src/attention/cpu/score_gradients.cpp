@@ -9,8 +9,9 @@ namespace fastattn::attention {
 void ScoreGradients::load_queries(const Sequence& sequence, int head, Range queries) {
   const BackwardProblem& p = problem_;
   const int batch = sequence.batch, token = sequence.q_start + queries.begin, rows = size(queries);
-  const cpu::Tile q = q_.tile(rows, p.head_dim), dout = dout_.tile(rows, p.head_dim);
-  const cpu::Tile out = v_.tile(rows, p.head_dim), dout_t = dout_transposed_.tile(p.head_dim, rows);
+  const cpu::Tile q = q_.tile(rows, p.head_dim), dout = dout_.tile(rows, p.value_dim);
+  const cpu::Tile out = v_.tile(rows, p.value_dim);
+  const cpu::Tile dout_t = dout_transposed_.tile(p.value_dim, rows);
   cpu::load(q, cpu::matrix_of(p.q, p.dtype, batch, token, head));
   cpu::load(dout, cpu::matrix_of(p.dout, p.dtype, batch, token, head));
   cpu::load(out, cpu::matrix_of(p.out, p.dtype, batch, token, head));
@@ -40,13 +41,13 @@ BlockGradients ScoreGradients::compute(const Sequence& sequence, const Block& bl
   const int token = sequence.k_start + block.keys.begin, kv_head = block.head / p.group;
   const int keys = size(block.keys), queries = size(block.queries), column = column_of(block);
   // The block's part of what load_queries() prepared.
-  const auto by_token = [&](const cpu::TileBuffer& buffer) {
-    return cpu::rows_of(buffer.tile(kBlockSize, p.head_dim), column, queries);
+  const auto by_token = [&](const cpu::TileBuffer& buffer, int features) {
+    return cpu::rows_of(buffer.tile(kBlockSize, features), column, queries);
   };
-  const auto by_feature = [&](const cpu::TileBuffer& buffer) {
-    return columns_for(block, buffer.tile(p.head_dim, kBlockSize));
+  const auto by_feature = [&](const cpu::TileBuffer& buffer, int features) {
+    return columns_for(block, buffer.tile(features, kBlockSize));
   };
-  const cpu::Tile k = k_.tile(keys, p.head_dim), v = v_.tile(keys, p.head_dim);
+  const cpu::Tile k = k_.tile(keys, p.head_dim), v = v_.tile(keys, p.value_dim);
   cpu::load(k, cpu::matrix_of(p.k, p.dtype, block.batch, token, kv_head));
   cpu::load(v, cpu::matrix_of(p.v, p.dtype, block.batch, token, kv_head));
   clear_hidden_keys(k, p.block_mask, block);
@@ -54,16 +55,17 @@ BlockGradients ScoreGradients::compute(const Sequence& sequence, const Block& bl
 
   const cpu::Tile slopes = slopes_.tile(keys, queries);
   const cpu::Tile weights =
-      scores_.compute(sequence, block, k, by_feature(q_transposed_), slopes.data);
+      scores_.compute(sequence, block, k, by_feature(q_transposed_, p.head_dim), slopes.data);
   kernels_.exponentiate(weights, &peaks_[column], &rests_[column]);
 
   // The gradient of the dropped weights, then of the weights, then of the scores.
   const cpu::Tile gradients = gradients_.tile(keys, queries);
-  kernels_.product(gradients, cpu::as_is(v), by_feature(dout_transposed_));
+  kernels_.product(gradients, cpu::as_is(v), by_feature(dout_transposed_, p.value_dim));
   const cpu::Tile kept = p.dropout.enabled ? dropout_.draw(block) : cpu::Tile{};
   if (p.dropout.enabled) cpu::multiply(gradients, kept);
   kernels_.softmax_gradient(gradients, weights, &delta_[column]);
-  return {by_token(q_), by_token(dout_), k, weights, gradients, kept, slopes};
+  return {
+      by_token(q_, p.head_dim), by_token(dout_, p.value_dim), k, weights, gradients, kept, slopes};
 }
 
 }  // namespace fastattn::attention

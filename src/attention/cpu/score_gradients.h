@@ -43,10 +43,10 @@ class ScoreGradients {
   const cpu::VectorKernels& kernels_ = cpu::vector_kernels();
   ScoreTile scores_{problem_};
   DropoutTile dropout_{problem_.dropout, problem_.dropout.keep_scale};
-  cpu::TileBuffer q_{kBlockSize, problem_.head_dim}, dout_{kBlockSize, problem_.head_dim};
-  cpu::TileBuffer k_{kBlockSize, problem_.head_dim}, v_{kBlockSize, problem_.head_dim};
+  cpu::TileBuffer q_{kBlockSize, problem_.head_dim}, dout_{kBlockSize, problem_.value_dim};
+  cpu::TileBuffer k_{kBlockSize, problem_.head_dim}, v_{kBlockSize, problem_.value_dim};
   cpu::TileBuffer q_transposed_{problem_.head_dim, kBlockSize};
-  cpu::TileBuffer dout_transposed_{problem_.head_dim, kBlockSize};
+  cpu::TileBuffer dout_transposed_{problem_.value_dim, kBlockSize};
   cpu::TileBuffer gradients_{kBlockSize, kBlockSize}, slopes_{kBlockSize, kBlockSize};
   std::array<float, kBlockSize> peaks_{}, rests_{}, delta_{};
 };

@@ -53,6 +53,7 @@ cpu::Tile ScoreTile::compute(const Sequence& sequence, const Block& block, const
   if (problem_.mask.data != nullptr) hide_masked(block, scores);
   if (problem_.block_mask.exists()) hide_blocks(block, scores);
   if (problem_.band.bounded() || problem_.key_mask.data != nullptr) hide(sequence, block, scores);
+  if (problem_.has(kDrafts)) hide_drafts(sequence, block, scores);
   if (problem_.sparsity.layout.words != nullptr) hide_sparse(block, scores);
   return scores;
 }
@@ -117,6 +118,17 @@ void ScoreTile::hide(const Sequence& sequence, const Block& block, const cpu::Ti
     float* row = cpu::row_of(scores, j);
     std::fill(row, row + column(seen_by.begin), kMinusInfinity);
     std::fill(row + column(seen_by.end), row + scores.columns, kMinusInfinity);
+  }
+}
+
+void ScoreTile::hide_drafts(const Sequence& sequence, const Block& block,
+                            const cpu::Tile& scores) const {
+  const int first = std::max(block.keys.begin, sequence.k_length - sequence.q_length);
+  for (int key = first; key < block.keys.end; ++key) {
+    float* row = cpu::row_of(scores, key - block.keys.begin);
+    for (int i = 0; i < scores.columns; ++i) {
+      if (!problem_.draft_shows(sequence, block.queries.begin + i, key)) row[i] = kMinusInfinity;
+    }
   }
 }
 

@@ -23,6 +23,7 @@ class ScoreTile {
   void add_bias(const Block& block, const cpu::Tile& scores);
   void hide_masked(const Block& block, const cpu::Tile& scores);
   void hide(const Sequence& sequence, const Block& block, const cpu::Tile& scores) const;
+  void hide_drafts(const Sequence& sequence, const Block& block, const cpu::Tile& scores) const;
   void hide_blocks(const Block& block, const cpu::Tile& scores) const;
   void hide_sparse(const Block& block, const cpu::Tile& scores) const;
 
@@ -57,8 +58,8 @@ class DropoutTile {
 // Turns each sequence that has a bad page into a faulty gap.
 void set_aside_bad_pages(const ForwardProblem& problem, cpu::Batch& batch);
 
-// The block's rows of a cache, as [key][feature]. A key that no query sees is 0.
+// The block's rows of a cache times `scale`, as [key][feature]. A key that no query sees is 0.
 void load_paged(const cpu::Tile& tile, const ForwardProblem& problem, const Rows& cache,
-                const Sequence& sequence, const Block& block);
+                float scale, const Sequence& sequence, const Block& block);
 
 }  // namespace fastattn::attention
