@@ -256,16 +256,29 @@ FASTATTN_API fastattn_status fastattn_attention_paged_kernel_name(
 
 /* Writes token t of k and v to row slots[t] % page_size of page slots[t] / page_size. A negative
  * slot is skipped. One past the cache is a fault, and is skipped too. Of tokens with one slot, the
- * last is written, whole. */
+ * last is written, whole. For a latent cache, v and v_cache are both absent.
+ *
+ * The caches both have the plan's type, or both FLOAT8_E4M3. Those get k / k_scale and v / v_scale,
+ * saturated at 448 and rounded to nearest even. NaN stays NaN. */
 typedef struct fastattn_attention_cache_append_args {
   uint64_t struct_size;
   fastattn_tensor k;                    /* [T, Hkv, D] */
-  fastattn_tensor v;                    /* as k */
+  fastattn_tensor v;                    /* [T, Hkv, Dv] */
   FASTATTN_OUT fastattn_tensor k_cache; /* input and output: [pages, page_size, Hkv, D] */
-  FASTATTN_OUT fastattn_tensor v_cache; /* input and output, as k_cache */
+  FASTATTN_OUT fastattn_tensor v_cache; /* input and output: as k_cache, with Dv for D */
   fastattn_tensor slots;                /* INT32 or INT64 [T] */
   void* workspace;                      /* optional: see core.h */
   uint64_t workspace_bytes;
+
+  fastattn_tensor k_scale; /* optional, as in fastattn_attention_paged_args */
+  fastattn_tensor v_scale;
+  /* Optional, all three or none: k is first rotated, to the bits that fastattn_attention_rotary
+   * gives, for FLOAT8_E4M3 caches too. The position of a skipped token is ignored. */
+  fastattn_tensor cos;
+  fastattn_tensor sin;
+  fastattn_tensor positions;
+  int32_t interleaved;
+  int32_t reserved; /* zero */
 } fastattn_attention_cache_append_args;
 
 FASTATTN_API fastattn_status fastattn_attention_cache_append(
@@ -274,6 +287,36 @@ FASTATTN_API fastattn_status fastattn_attention_cache_append_workspace_size(
     fastattn_plan plan, const fastattn_attention_cache_append_args* args, uint64_t* bytes);
 FASTATTN_API fastattn_status fastattn_attention_cache_append_kernel_name(
     fastattn_plan plan, const fastattn_attention_cache_append_args* args, const char** name);
+
+/* Rotates the first R channels of each head, and copies the others. For c below R / 2, with
+ * (x1, x2) = (x[c], x[c + R / 2]), or (x[2c], x[2c + 1]) if interleaved, and p the position:
+ *
+ *   y1 = x1 * cos[p, c] - x2 * sin[p, c];   y2 = x1 * sin[p, c] + x2 * cos[p, c]
+ *
+ * The gradient of x is the same call on the gradient of out, with inverse = 1. Only the plan's type
+ * and D matter, though a plan with D above 512 must have a head_dim_v. */
+typedef struct fastattn_attention_rotary_args {
+  uint64_t struct_size;
+  fastattn_tensor x;                /* [B, S, H, D], or ragged [T, H, D] */
+  FASTATTN_OUT fastattn_tensor out; /* as x; may be the same view */
+  fastattn_tensor cos;              /* x's type or FLOAT32: [P, R / 2], with R at most D */
+  fastattn_tensor sin;              /* as cos */
+  /* INT32 or INT64, [B, S] or ragged [T]; B may be 1. In a padded batch it is optional, and a
+   * token's position is then its index. One outside 0 to P - 1 is a fault, and the token's
+   * rotated channels become NaN. */
+  fastattn_tensor positions;
+  int32_t interleaved; /* 0 or 1 */
+  int32_t inverse;     /* 1 negates sin */
+  void* workspace;     /* optional: see core.h */
+  uint64_t workspace_bytes;
+} fastattn_attention_rotary_args;
+
+FASTATTN_API fastattn_status fastattn_attention_rotary(fastattn_plan plan, fastattn_stream stream,
+                                                       const fastattn_attention_rotary_args* args);
+FASTATTN_API fastattn_status fastattn_attention_rotary_workspace_size(
+    fastattn_plan plan, const fastattn_attention_rotary_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_attention_rotary_kernel_name(
+    fastattn_plan plan, const fastattn_attention_rotary_args* args, const char** name);
 
 typedef struct fastattn_attention_dropout_mask_args {
   uint64_t struct_size;

@@ -234,9 +234,9 @@ FASTATTN_API fastattn_status fastattn_free(fastattn_context context, void* data)
 
 /* Copies between tensors of one shape and any strides, in stream order. Each is on the CPU or on
  * the stream's device. Floating types convert to each other, rounding to nearest, and so do the
- * integer types and BOOL, saturating. A host source is reusable on return; a host destination is
- * valid after synchronising. A copy with a host side may wait for the stream, and cannot be
- * captured in a graph. */
+ * integer types and BOOL, saturating. FLOAT8_E4M3 is floating, and saturates too. A host source is
+ * reusable on return; a host destination is valid after synchronising. A copy with a host side may
+ * wait for the stream, and cannot be captured in a graph. */
 FASTATTN_API fastattn_status fastattn_copy(fastattn_stream stream,
                                            const fastattn_tensor* destination,
                                            const fastattn_tensor* source);

@@ -5,6 +5,7 @@ fastattn_add_sources(
     cpu/backward.cpp cpu/dropout.cpp cpu/forward.cpp cpu/option_gradients.cpp cpu/pages.cpp
     cpu/row_norms.cpp cpu/score_gradients.cpp cpu/scores.cpp
     merge/check.cpp merge/cpu.cpp
+    rotary/check.cpp rotary/cpu.cpp
     sparse/api.cpp
   CUDA
     cache/cuda.cu
@@ -20,6 +21,7 @@ fastattn_add_sources(
     cuda/general/kernels.cu
     cuda/sm80/backward.cu cuda/sm80/forward.cu
     merge/cuda.cu
+    rotary/cuda.cu
     sparse/backward_sm80.cu sparse/forward_sm80.cu
   SM90
     cuda/sm90/backward_d128.cu cuda/sm90/backward_d64.cu cuda/sm90/forward_d128.cu

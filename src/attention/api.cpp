@@ -4,6 +4,7 @@
 #include "attention/cache/append.h"
 #include "attention/check.h"
 #include "attention/merge/merge.h"
+#include "attention/rotary/rotary.h"
 #include "attention/table.h"
 #include "core/arguments.h"
 #include "core/operation.h"
@@ -31,6 +32,9 @@ using CacheAppend =
     Operation<AttentionPlan, fastattn_attention_cache_append_args, check_cache_append,
               FASTATTN_SINGLE_TIER(CacheAppendProblem, cache_append_cpu, cache_append_workspace,
                                    cache_append_gpu)>;
+
+using Rotary = Operation<AttentionPlan, fastattn_attention_rotary_args, check_rotary,
+                         FASTATTN_SINGLE_TIER(RotaryProblem, rotary_cpu, nullptr, rotary_gpu)>;
 
 struct DropoutMask {
   using PlanType = AttentionPlan;
@@ -63,6 +67,7 @@ FASTATTN_DEFINE_OPERATION(attention_merge, Merge)
 FASTATTN_DEFINE_OPERATION(attention_merge_backward, MergeBackward)
 FASTATTN_DEFINE_OPERATION(attention_paged, Paged)
 FASTATTN_DEFINE_OPERATION(attention_cache_append, CacheAppend)
+FASTATTN_DEFINE_OPERATION(attention_rotary, Rotary)
 
 fastattn_status fastattn_attention_dropout_mask(fastattn_plan plan, fastattn_stream stream,
                                                 const fastattn_attention_dropout_mask_args* args) {

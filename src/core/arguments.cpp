@@ -54,7 +54,8 @@ void check_reserved(int32_t reserved) {
 }
 
 void check_plan_dtype(int32_t dtype) {
-  if (!is_floating(dtype) || dtype == FASTATTN_DTYPE_FLOAT64) {
+  if (!is_floating(dtype) || dtype == FASTATTN_DTYPE_FLOAT64 ||
+      dtype == FASTATTN_DTYPE_FLOAT8_E4M3) {
     refuse("dtype is ", dtype_name(dtype), ", but must be float16, bfloat16 or float32");
   }
 }

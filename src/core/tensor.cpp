@@ -29,7 +29,7 @@ constexpr std::array<TypeInfo, 15> kTypes{{{"absent", 0, false},
                                            {"uint16", 2, false},
                                            {"uint32", 4, false},
                                            {"uint64", 8, false},
-                                           {"float8_e4m3", 1, false}}};
+                                           {"float8_e4m3", 1, true}}};
 
 bool is_known(fastattn_dtype dtype) { return dtype >= 0 && dtype < std::ssize(kTypes); }
 

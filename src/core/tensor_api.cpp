@@ -26,11 +26,12 @@ fastattn_dtype dtype_of(const DlTensor& source) {
     uint8_t code;
     fastattn_dtype dtype;
   };
-  constexpr uint8_t kInt = 0, kUnsigned = 1, kFloat = 2, kBfloat = 4, kBool = 6;
-  constexpr std::array<Match, 13> kMatches{{{kFloat, FASTATTN_DTYPE_FLOAT16},
+  constexpr uint8_t kInt = 0, kUnsigned = 1, kFloat = 2, kBfloat = 4, kBool = 6, kE4m3fn = 10;
+  constexpr std::array<Match, 14> kMatches{{{kFloat, FASTATTN_DTYPE_FLOAT16},
                                             {kBfloat, FASTATTN_DTYPE_BFLOAT16},
                                             {kFloat, FASTATTN_DTYPE_FLOAT32},
                                             {kFloat, FASTATTN_DTYPE_FLOAT64},
+                                            {kE4m3fn, FASTATTN_DTYPE_FLOAT8_E4M3},
                                             {kInt, FASTATTN_DTYPE_INT8},
                                             {kInt, FASTATTN_DTYPE_INT16},
                                             {kInt, FASTATTN_DTYPE_INT32},

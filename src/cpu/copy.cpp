@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/float8.h"
 #include "core/integers.h"
 #include "core/tensor.h"
 #include "cpu/half.h"
@@ -37,7 +38,9 @@ void copy_floating(const Run& to, const Run& from, int count) {
   }
   float values[kRunLength];
   const Tile tile{values, 1, count, kRunLength};
-  if (!from_double) {
+  if (from.tensor.dtype == FASTATTN_DTYPE_FLOAT8_E4M3) {
+    for (int i = 0; i < count; ++i) values[i] = from_e4m3(from.at<uint8_t>(i));
+  } else if (!from_double) {
     load(tile, from.matrix());
   } else if (to.tensor.dtype == FASTATTN_DTYPE_FLOAT32) {
     for (int i = 0; i < count; ++i) values[i] = static_cast<float>(from.at<double>(i));
@@ -46,6 +49,8 @@ void copy_floating(const Run& to, const Run& from, int count) {
   }
   if (to_double) {
     for (int i = 0; i < count; ++i) to.at<double>(i) = values[i];
+  } else if (to.tensor.dtype == FASTATTN_DTYPE_FLOAT8_E4M3) {
+    for (int i = 0; i < count; ++i) to.at<uint8_t>(i) = to_e4m3(values[i]);
   } else {
     store(to.matrix(), tile);
   }
@@ -66,8 +71,9 @@ void copy_integers(const Run& to, const Run& from, int count) {
 }
 
 // A copy between equal types keeps every bit, a NaN's payload included.
-void copy_halves(const Run& to, const Run& from, int count) {
-  for (int i = 0; i < count; ++i) to.at<uint16_t>(i) = from.at<uint16_t>(i);
+template <class Bits>
+void copy_bits(const Run& to, const Run& from, int count) {
+  for (int i = 0; i < count; ++i) to.at<Bits>(i) = from.at<Bits>(i);
 }
 
 struct Axis {
@@ -100,7 +106,9 @@ void copy(const fastattn_tensor& destination, const fastattn_tensor& source) {
   if (elements == 0) return;
   auto* copy_run = is_floating(source.dtype) ? copy_floating : copy_integers;
   if (destination.dtype == source.dtype && fastattn_dtype_size(source.dtype) == 2) {
-    copy_run = copy_halves;
+    copy_run = copy_bits<uint16_t>;
+  } else if (destination.dtype == source.dtype && source.dtype == FASTATTN_DTYPE_FLOAT8_E4M3) {
+    copy_run = copy_bits<uint8_t>;
   }
 
   const std::vector<Axis> axes = simplify_axes(destination, source);

@@ -17,8 +17,9 @@ class TransducerPlan final : public PlanOf<Desc> {
 
   TransducerPlan(std::shared_ptr<Context> context, const Desc& desc)
       : PlanOf(std::move(context), desc) {
-    if (!is_floating(desc.dtype))
-      refuse("dtype is ", dtype_name(desc.dtype), ", but must be a floating type");
+    if (!is_floating(desc.dtype) || desc.dtype == FASTATTN_DTYPE_FLOAT8_E4M3)
+      refuse("dtype is ", dtype_name(desc.dtype),
+             ", but must be a floating type of 16 bits or more");
     if (desc.activation < FASTATTN_ACTIVATION_NONE ||
         desc.activation > FASTATTN_ACTIVATION_SIGMOID) {
       refuse("activation is ", desc.activation, ", which is not an activation");

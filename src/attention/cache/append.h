@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "attention/indices.h"
+#include "attention/rotary/rotary.h"
 #include "core/fault.h"
 #include "core/launch.h"
 #include "core/operands.h"
@@ -16,29 +18,30 @@ namespace fastattn::attention {
 // Either k or v. The cache has a page in place of a sequence, and a row of it for a token.
 struct CacheCopy {
   Rows tokens, cache;
-};
+  int32_t head_dim;            // 0 if absent
+  Strided<const float> scale;  // of each head
 
-struct Slots {
-  const void* data;
-  int64_t stride;
-  bool wide;      // int64, else int32
-  int64_t count;  // that the cache has
-  const char* name;
-
-  FASTATTN_PORTABLE int64_t operator[](int token) const {
-    return wide ? static_cast<const int64_t*>(data)[token * stride]
-                : static_cast<const int32_t*>(data)[token * stride];
-  }
-  [[nodiscard]] FASTATTN_PORTABLE Fault fault(int token) const {
-    return {Rule::kOutOfRange, name, token, (*this)[token], count - 1};
+  [[nodiscard]] FASTATTN_PORTABLE float scale_of(int head) const {
+    return scale.data != nullptr ? scale[head] : 1;
   }
 };
 
 struct CacheAppendProblem {
-  int32_t tokens, kv_heads, head_dim, page_size;
-  int32_t element_bytes;
+  fastattn_dtype dtype;  // of k and v
+  bool float8_cache;
+  int32_t tokens, kv_heads, page_size;
   CacheCopy k, v;
-  Slots slots;
+  Indices slots;
+  Rotation rotation;  // of k
+
+  // Its rule is kNone if the token has none.
+  [[nodiscard]] FASTATTN_PORTABLE Fault fault(int token) const {
+    const int64_t slot = slots[token];
+    if (slot >= slots.count) return slots.fault(0, token);
+    const Indices& positions = rotation.positions;
+    if (slot < 0 || positions.data == nullptr || positions.allows(positions[token])) return {};
+    return positions.fault(0, token);
+  }
 };
 
 void cache_append_cpu(const CacheAppendProblem& problem, const Launch& launch);

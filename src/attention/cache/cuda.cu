@@ -1,4 +1,4 @@
-// cache_append on the GPU: a block takes a token, and a thread one unit of k and one of v.
+// cache_append on the GPU: a block takes a token, and one of the writers of writers.cuh stores it.
 //
 // A token gives way to a later one with its slot. Among few tokens, its block looks for one. Among
 // many, all are written while they enter a hash table, and a second kernel writes the last token of
@@ -8,6 +8,7 @@
 #include <initializer_list>
 
 #include "attention/cache/append.h"
+#include "attention/cache/writers.cuh"
 #include "core/workspace.h"
 #include "cuda/ptx/fault.cuh"
 #include "cuda/ptx/warp.cuh"
@@ -33,7 +34,7 @@ struct Claims {
 };
 
 struct Params {
-  CacheAppendProblem problem;  // its strides and head_dim count units
+  CacheAppendProblem problem;
   Claims claims;
   FaultSink faults;
 };
@@ -64,22 +65,18 @@ __device__ bool has_later_token(const CacheAppendProblem& p, int token, int64_t 
 }
 
 // By `threads` threads, of which this is number `thread`.
-template <class Unit>
-__device__ void copy_token(const CacheAppendProblem& p, int token, int64_t slot, uint32_t thread,
-                           uint32_t threads) {
+template <class Writer>
+__device__ void write_token(const CacheAppendProblem& p, int token, int64_t slot, uint32_t thread,
+                            uint32_t threads) {
   const auto page = static_cast<int>(slot / p.page_size),
              row = static_cast<int>(slot % p.page_size);
-  for (int64_t unit = thread; unit < int64_t{p.kv_heads} * p.head_dim; unit += threads) {
-    const auto head = static_cast<int>(unit / p.head_dim), d = static_cast<int>(unit % p.head_dim);
-    const Unit k = p.k.tokens.row<Unit>(0, token, head)[d * p.k.tokens.feature_stride];
-    const Unit v = p.v.tokens.row<Unit>(0, token, head)[d * p.v.tokens.feature_stride];
-    p.k.cache.row<Unit>(page, row, head)[d * p.k.cache.feature_stride] = k;
-    p.v.cache.row<Unit>(page, row, head)[d * p.v.cache.feature_stride] = v;
+  for (int64_t item = thread; item < Writer::items(p); item += threads) {
+    Writer::write(p, token, page, row, item);
   }
 }
 
 // With a table, the first blocks make the claims, a token to a thread, and the others copy.
-template <class Unit>
+template <class Writer>
 __global__ void __launch_bounds__(kMostThreads)
     cache_append_kernel(const __grid_constant__ Params params) {
   cuda::release_next_kernel();
@@ -88,20 +85,21 @@ __global__ void __launch_bounds__(kMostThreads)
   if (token < 0) {
     const auto own = static_cast<int>(cuda::grid_thread());
     const int64_t slot = own < p.tokens ? p.slots[own] : -1;
-    if (slot >= 0 && slot < p.slots.count) claim(params, own, slot);
+    if (p.slots.allows(slot)) claim(params, own, slot);
     return;
   }
   const int64_t slot = p.slots[token];
-  if ((params.claims.table == nullptr && has_later_token(p, token, slot)) || slot < 0) return;
-  if (slot < p.slots.count) {
-    copy_token<Unit>(p, token, slot, threadIdx.x, blockDim.x);
-  } else if (threadIdx.x == 0) {
-    cuda::record_fault(params.faults, p.slots.fault(token));
+  const bool gives_way = params.claims.table == nullptr && has_later_token(p, token, slot);
+  const bool writes = p.slots.allows(slot);
+  if (threadIdx.x == 0 && (!writes || p.rotation.positions.data != nullptr)) {
+    const Fault fault = p.fault(token);
+    if (fault.rule != Rule::kNone) cuda::record_fault(params.faults, fault);
   }
+  if (writes && !gives_way) write_token<Writer>(p, token, slot, threadIdx.x, blockDim.x);
 }
 
 // A lane takes an entry of the table, and its warp copies the tokens.
-template <class Unit>
+template <class Writer>
 __global__ void __launch_bounds__(kMostThreads)
     contested_slots_kernel(const __grid_constant__ Params params) {
   cuda::wait_for_previous_kernel();
@@ -110,11 +108,11 @@ __global__ void __launch_bounds__(kMostThreads)
   for (uint32_t lanes = __ballot_sync(cuda::kAllLanes, contested); lanes != 0; lanes &= lanes - 1) {
     const int64_t entry = index - cuda::lane_index() + __ffs(static_cast<int>(lanes)) - 1;
     const int token = __ldcg(&params.claims.table[entry]) - 1;
-    copy_token<Unit>(params.problem, token, params.problem.slots[token], cuda::lane_index(), 32);
+    write_token<Writer>(params.problem, token, params.problem.slots[token], cuda::lane_index(), 32);
   }
 }
 
-template <class Unit>
+template <class Writer>
 void launch_as(const CacheAppendProblem& problem, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   const Params params{problem, Claims(problem, cutter), launch.faults};
@@ -122,23 +120,24 @@ void launch_as(const CacheAppendProblem& problem, const Launch& launch) {
   cuda::clear(static_cast<uint8_t*>(launch.workspace), static_cast<int64_t>(cutter.bytes()),
               launch.stream);
   static_assert(kMostSearched <= kSearchedEach * kMostThreads);
-  const int64_t wanted = std::max<int64_t>(int64_t{problem.kv_heads} * problem.head_dim,
+  const int64_t wanted = std::max<int64_t>(Writer::items(problem),
                                            hashed ? 0 : ceil_div(problem.tokens, kSearchedEach));
   const auto threads =
       static_cast<int>(std::clamp<int64_t>(round_up<int64_t>(wanted, 32), 32, kMostThreads));
-  cuda::launch_kernel<cache_append_kernel<Unit>>(
+  cuda::launch_kernel<cache_append_kernel<Writer>>(
       {problem.tokens + (hashed ? ceil_div(problem.tokens, threads) : 0), threads}, launch.stream,
       params);
   if (!hashed) return;
-  cuda::launch_kernel<contested_slots_kernel<Unit>>(
+  cuda::launch_kernel<contested_slots_kernel<Writer>>(
       {(int64_t{1} << params.claims.bits) / kMostThreads, kMostThreads, 0, launch.overlaps},
       launch.stream, params);
 }
 
-// Recounts the problem in units of 16 bytes. It is spoilt if that is not possible.
-bool widen_units(CacheAppendProblem& p) {
-  const int elements = static_cast<int>(sizeof(uint4)) / p.element_bytes;
-  for (Rows* rows : {&p.k.tokens, &p.k.cache, &p.v.tokens, &p.v.cache}) {
+// Recounts k or v in units of 16 bytes. It is spoilt if that is not possible.
+bool widen_units(CacheCopy& copy, fastattn_dtype dtype) {
+  if (copy.head_dim == 0) return true;
+  const int elements = is_16_bit_float(dtype) ? 8 : 4;
+  for (Rows* rows : {&copy.tokens, &copy.cache}) {
     if (rows->feature_stride != 1 || reinterpret_cast<uintptr_t>(rows->data) % sizeof(uint4) != 0) {
       return false;
     }
@@ -147,9 +146,29 @@ bool widen_units(CacheAppendProblem& p) {
       *stride /= elements;
     }
   }
-  if (p.head_dim % elements != 0) return false;
-  p.head_dim /= elements;
+  if (copy.head_dim % elements != 0) return false;
+  copy.head_dim /= elements;
   return true;
+}
+
+void launch_copies(const CacheAppendProblem& p, const Launch& launch) {
+  if (CacheAppendProblem wide = p; widen_units(wide.k, p.dtype) && widen_units(wide.v, p.dtype)) {
+    launch_as<Copier<uint4>>(wide, launch);
+  } else if (is_16_bit_float(p.dtype)) {
+    launch_as<Copier<uint16_t>>(p, launch);
+  } else {
+    launch_as<Copier<uint32_t>>(p, launch);
+  }
+}
+
+void launch_conversions(const CacheAppendProblem& p, const Launch& launch) {
+  const auto aligned = [](const CacheCopy& copy) {
+    return copy.head_dim == 0 || can_take_chunks(copy.tokens, copy.cache, copy.head_dim);
+  };
+  const bool chunks = aligned(p.k) && aligned(p.v) && can_take_chunks(p.rotation);
+  cuda::with_float_type(p.dtype, [&]<class T>(T) {
+    (chunks ? launch_as<Converter<T, 8>> : launch_as<Converter<T, 1>>)(p, launch);
+  });
 }
 
 }  // namespace
@@ -161,13 +180,8 @@ uint64_t cache_append_workspace(const CacheAppendProblem& problem) {
 }
 
 void cache_append_gpu(const CacheAppendProblem& problem, const Launch& launch) {
-  if (CacheAppendProblem wide = problem; widen_units(wide)) {
-    launch_as<uint4>(wide, launch);
-  } else if (problem.element_bytes == 4) {
-    launch_as<uint32_t>(problem, launch);
-  } else {
-    launch_as<uint16_t>(problem, launch);
-  }
+  const bool converts = problem.float8_cache || problem.rotation.pairs > 0;
+  (converts ? launch_conversions : launch_copies)(problem, launch);
 }
 
 }  // namespace fastattn::attention

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "core/float8.h"
 #include "cuda/ptx/numeric.cuh"
 
 namespace fastattn::cuda {
@@ -34,6 +35,17 @@ __device__ __forceinline__ uint32_t float8_to_pair(uint16_t two) {
 
 __device__ __forceinline__ float float8_to_float(uint8_t bits) {
   return unpack_pair<Half>(float8_to_halves(bits)).x;
+}
+
+// The bits that to_e4m3() gives.
+__device__ __forceinline__ uint8_t float_to_float8(float value) {
+#if __CUDA_ARCH__ >= 890
+  uint16_t two = 0;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(two) : "f"(0.0F), "f"(value));
+  return static_cast<uint8_t>(two);
+#else
+  return to_e4m3(value);
+#endif
 }
 
 }  // namespace fastattn::cuda

@@ -4,6 +4,7 @@
 
 #include "core/integers.h"
 #include "core/tensor.h"
+#include "cuda/ptx/float8.cuh"
 #include "cuda/ptx/numeric.cuh"
 #include "cuda/runtime/launch.cuh"
 #include "cuda/runtime/transfer.h"
@@ -24,17 +25,32 @@ __device__ T& at(const fastattn_tensor& tensor, int64_t offset) {
   return static_cast<T*>(tensor.data)[offset];
 }
 
+__device__ double load_floating(const fastattn_tensor& tensor, int64_t offset) {
+  if (tensor.dtype == FASTATTN_DTYPE_FLOAT64) return at<double>(tensor, offset);
+  if (tensor.dtype == FASTATTN_DTYPE_FLOAT8_E4M3)
+    return float8_to_float(at<uint8_t>(tensor, offset));
+  return load_float(tensor.data, tensor.dtype, offset);
+}
+
+// By way of a float whose last bit records what truncation lost, so that there is one rounding.
+__device__ uint8_t double_to_float8(double value) {
+  const float truncated = __double2float_rz(value);
+  return float_to_float8(
+      __uint_as_float(__float_as_uint(truncated) | (truncated != value ? 1 : 0)));
+}
+
 // Through double, which holds every floating type exactly, so there is one rounding.
 __device__ void convert_floating(const Params& p, int64_t to, int64_t from) {
-  const double value = p.source.dtype == FASTATTN_DTYPE_FLOAT64
-                           ? at<double>(p.source, from)
-                           : load_float(p.source.data, p.source.dtype, from);
+  const double value = load_floating(p.source, from);
   switch (p.destination.dtype) {
     case FASTATTN_DTYPE_FLOAT16:
       at<Half>(p.destination, to) = __double2half(value);
       break;
     case FASTATTN_DTYPE_BFLOAT16:
       at<Bfloat>(p.destination, to) = __double2bfloat16(value);
+      break;
+    case FASTATTN_DTYPE_FLOAT8_E4M3:
+      at<uint8_t>(p.destination, to) = double_to_float8(value);
       break;
     case FASTATTN_DTYPE_FLOAT32:
       at<float>(p.destination, to) = static_cast<float>(value);
@@ -78,7 +94,12 @@ __global__ void convert_kernel(const __grid_constant__ Params p) {
 
 void convert(const fastattn_tensor& destination, const fastattn_tensor& source,
              cudaStream_t stream) {
-  const Params params{destination, source, element_count(source), is_floating(source.dtype)};
+  Params params{destination, source, element_count(source), is_floating(source.dtype)};
+  if (destination.dtype == source.dtype && source.dtype == FASTATTN_DTYPE_FLOAT8_E4M3) {
+    // As bytes, which keeps the sign of a NaN.
+    params.destination.dtype = params.source.dtype = FASTATTN_DTYPE_UINT8;
+    params.floating = false;
+  }
   launch_kernel<convert_kernel>(strided_grid(params.count, kThreads), stream, params);
 }
 

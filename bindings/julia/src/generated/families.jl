@@ -346,16 +346,35 @@ lower(call::Call, args::PagedArgs) =
 Base.@kwdef struct CacheAppendArgs
     # [T, Hkv, D]
     k::Tensor = nothing
-    # as k
+    # [T, Hkv, Dv]
     v::Tensor = nothing
     # input and output: [pages, page_size, Hkv, D]
     k_cache::Tensor = nothing
-    # input and output, as k_cache
+    # input and output: as k_cache, with Dv for D
     v_cache::Tensor = nothing
     # INT32 or INT64 [T]
     slots::Tensor = nothing
     # optional: see core.h
     workspace::Tensor = nothing
+    # optional, as in fastattn_attention_paged_args
+    k_scale::Tensor = nothing
+    v_scale::Tensor = nothing
+    # Optional, all three or none: k is first rotated, to the bits that
+    # fastattn_attention_rotary gives, for FLOAT8_E4M3 caches too. The position of a
+    # skipped token is ignored.
+    cos::Tensor = nothing
+    # Optional, all three or none: k is first rotated, to the bits that
+    # fastattn_attention_rotary gives, for FLOAT8_E4M3 caches too. The position of a
+    # skipped token is ignored.
+    sin::Tensor = nothing
+    # Optional, all three or none: k is first rotated, to the bits that
+    # fastattn_attention_rotary gives, for FLOAT8_E4M3 caches too. The position of a
+    # skipped token is ignored.
+    positions::Tensor = nothing
+    # Optional, all three or none: k is first rotated, to the bits that
+    # fastattn_attention_rotary gives, for FLOAT8_E4M3 caches too. The position of a
+    # skipped token is ignored.
+    interleaved::Bool = false
 end
 
 lower(call::Call, args::CacheAppendArgs) =
@@ -365,6 +384,47 @@ lower(call::Call, args::CacheAppendArgs) =
         k_cache = lower_tensor(call, :k_cache, args.k_cache),
         v_cache = lower_tensor(call, :v_cache, args.v_cache),
         slots = lower_tensor(call, :slots, args.slots),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+        k_scale = lower_tensor(call, :k_scale, args.k_scale),
+        v_scale = lower_tensor(call, :v_scale, args.v_scale),
+        cos = lower_tensor(call, :cos, args.cos),
+        sin = lower_tensor(call, :sin, args.sin),
+        positions = lower_tensor(call, :positions, args.positions),
+        interleaved = args.interleaved,
+    )
+
+"`fastattn_attention_rotary_args`, made from keywords."
+Base.@kwdef struct RotaryArgs
+    # [B, S, H, D], or ragged [T, H, D]
+    x::Tensor = nothing
+    # output: as x; may be the same view
+    out::Tensor = nothing
+    # x's type or FLOAT32: [P, R / 2], with R at most D
+    cos::Tensor = nothing
+    # as cos
+    sin::Tensor = nothing
+    # INT32 or INT64, [B, S] or ragged [T]; B may be 1. In a padded batch it is
+    # optional, and a token's position is then its index. One outside 0 to P - 1 is a
+    # fault, and the token's rotated channels become NaN.
+    positions::Tensor = nothing
+    # 0 or 1
+    interleaved::Bool = false
+    # 1 negates sin
+    inverse::Int32 = 0
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::RotaryArgs) =
+    Raw.fastattn_attention_rotary_args(;
+        x = lower_tensor(call, :x, args.x),
+        out = lower_tensor(call, :out, args.out),
+        cos = lower_tensor(call, :cos, args.cos),
+        sin = lower_tensor(call, :sin, args.sin),
+        positions = lower_tensor(call, :positions, args.positions),
+        interleaved = args.interleaved,
+        inverse = args.inverse,
         workspace = lower_memory(call, :workspace, args.workspace),
         workspace_bytes = byte_count(args.workspace),
     )
@@ -648,6 +708,44 @@ function cache_append_kernel_name(plan::Plan, args::CacheAppendArgs)
 end
 cache_append_kernel_name(plan::Plan; fields...) =
     cache_append_kernel_name(plan, CacheAppendArgs(; fields...))
+
+"`fastattn_attention_rotary`."
+function rotary!(plan::Plan, stream::Stream, args::RotaryArgs)
+    call = Call("attention_rotary", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_rotary(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+rotary!(plan::Plan, stream::Stream; fields...) =
+    rotary!(plan, stream, RotaryArgs(; fields...))
+
+"`fastattn_attention_rotary_workspace_size`."
+function rotary_workspace_size(plan::Plan, args::RotaryArgs)
+    call = Call("attention_rotary_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_rotary_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+rotary_workspace_size(plan::Plan; fields...) =
+    rotary_workspace_size(plan, RotaryArgs(; fields...))
+
+"`fastattn_attention_rotary_kernel_name`."
+function rotary_kernel_name(plan::Plan, args::RotaryArgs)
+    call = Call("attention_rotary_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_attention_rotary_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+rotary_kernel_name(plan::Plan; fields...) =
+    rotary_kernel_name(plan, RotaryArgs(; fields...))
 
 "`fastattn_attention_dropout_mask`."
 function dropout_mask!(plan::Plan, stream::Stream, args::DropoutMaskArgs)

@@ -212,12 +212,32 @@ Base.@kwdef struct fastattn_attention_paged_args
 end
 
 Base.@kwdef struct fastattn_attention_cache_append_args
-    struct_size::UInt64 = 664
+    struct_size::UInt64 = 1312
     k::fastattn_tensor = fastattn_tensor()
     v::fastattn_tensor = fastattn_tensor()
     k_cache::fastattn_tensor = fastattn_tensor()
     v_cache::fastattn_tensor = fastattn_tensor()
     slots::fastattn_tensor = fastattn_tensor()
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+    k_scale::fastattn_tensor = fastattn_tensor()
+    v_scale::fastattn_tensor = fastattn_tensor()
+    cos::fastattn_tensor = fastattn_tensor()
+    sin::fastattn_tensor = fastattn_tensor()
+    positions::fastattn_tensor = fastattn_tensor()
+    interleaved::Int32 = 0
+    reserved::Int32 = 0
+end
+
+Base.@kwdef struct fastattn_attention_rotary_args
+    struct_size::UInt64 = 672
+    x::fastattn_tensor = fastattn_tensor()
+    out::fastattn_tensor = fastattn_tensor()
+    cos::fastattn_tensor = fastattn_tensor()
+    sin::fastattn_tensor = fastattn_tensor()
+    positions::fastattn_tensor = fastattn_tensor()
+    interleaved::Int32 = 0
+    inverse::Int32 = 0
     workspace::Ptr{Cvoid} = C_NULL
     workspace_bytes::UInt64 = 0
 end
@@ -1077,6 +1097,30 @@ function fastattn_attention_cache_append_kernel_name(plan, args, name)
     @ccall libfastattn.fastattn_attention_cache_append_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_cache_append_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_attention_rotary(plan, stream, args)
+    @ccall libfastattn.fastattn_attention_rotary(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_attention_rotary_args},
+    )::Status
+end
+
+function fastattn_attention_rotary_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_attention_rotary_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_attention_rotary_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_attention_rotary_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_attention_rotary_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_attention_rotary_args},
         name::Ptr{Ptr{UInt8}},
     )::Status
 end

@@ -676,6 +676,13 @@ class AttentionCacheAppendArgs(ctypes.Structure):
         ("slots", Tensor),
         ("workspace", ctypes.c_void_p),
         ("workspace_bytes", ctypes.c_uint64),
+        ("k_scale", Tensor),
+        ("v_scale", Tensor),
+        ("cos", Tensor),
+        ("sin", Tensor),
+        ("positions", Tensor),
+        ("interleaved", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
     )
 
 
@@ -689,6 +696,13 @@ _ATTENTION_CACHE_APPEND_ARGS = struct.Struct(
     "128s"  # slots
     "Q"  # workspace
     "Q"  # workspace_bytes
+    "128s"  # k_scale
+    "128s"  # v_scale
+    "128s"  # cos
+    "128s"  # sin
+    "128s"  # positions
+    "i"  # interleaved
+    "i"  # reserved
 )
 
 
@@ -701,9 +715,16 @@ def pack_attention_cache_append_args(
     slots: bytes = b"",
     workspace: int = 0,
     workspace_bytes: int = 0,
+    k_scale: bytes = b"",
+    v_scale: bytes = b"",
+    cos: bytes = b"",
+    sin: bytes = b"",
+    positions: bytes = b"",
+    interleaved: int = 0,
+    reserved: int = 0,
 ) -> AttentionCacheAppendArgs:
     packed = _ATTENTION_CACHE_APPEND_ARGS.pack(
-        664,
+        1312,
         k,
         v,
         k_cache,
@@ -711,8 +732,72 @@ def pack_attention_cache_append_args(
         slots,
         workspace,
         workspace_bytes,
+        k_scale,
+        v_scale,
+        cos,
+        sin,
+        positions,
+        interleaved,
+        reserved,
     )
     return AttentionCacheAppendArgs.from_buffer_copy(packed)
+
+
+class AttentionRotaryArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("x", Tensor),
+        ("out", Tensor),
+        ("cos", Tensor),
+        ("sin", Tensor),
+        ("positions", Tensor),
+        ("interleaved", ctypes.c_int32),
+        ("inverse", ctypes.c_int32),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_ATTENTION_ROTARY_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # x
+    "128s"  # out
+    "128s"  # cos
+    "128s"  # sin
+    "128s"  # positions
+    "i"  # interleaved
+    "i"  # inverse
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_attention_rotary_args(
+    *,
+    x: bytes = b"",
+    out: bytes = b"",
+    cos: bytes = b"",
+    sin: bytes = b"",
+    positions: bytes = b"",
+    interleaved: int = 0,
+    inverse: int = 0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> AttentionRotaryArgs:
+    packed = _ATTENTION_ROTARY_ARGS.pack(
+        672,
+        x,
+        out,
+        cos,
+        sin,
+        positions,
+        interleaved,
+        inverse,
+        workspace,
+        workspace_bytes,
+    )
+    return AttentionRotaryArgs.from_buffer_copy(packed)
 
 
 class AttentionDropoutMaskArgs(ctypes.Structure):
@@ -3422,6 +3507,24 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.c_int32,  # the result
         ctypes.c_void_p,  # plan
         ctypes.POINTER(AttentionCacheAppendArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_attention_rotary": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(AttentionRotaryArgs),  # args
+    ),
+    "fastattn_attention_rotary_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(AttentionRotaryArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_attention_rotary_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(AttentionRotaryArgs),  # args
         ctypes.POINTER(ctypes.c_char_p),  # name
     ),
     "fastattn_attention_dropout_mask": (

@@ -251,8 +251,31 @@ pub struct fastattn_attention_cache_append_args {
     pub slots: fastattn_tensor,
     pub workspace: *mut c_void,
     pub workspace_bytes: u64,
+    pub k_scale: fastattn_tensor,
+    pub v_scale: fastattn_tensor,
+    pub cos: fastattn_tensor,
+    pub sin: fastattn_tensor,
+    pub positions: fastattn_tensor,
+    pub interleaved: i32,
+    pub reserved: i32,
 }
-zero_default!(fastattn_attention_cache_append_args, 664, struct_size);
+zero_default!(fastattn_attention_cache_append_args, 1312, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastattn_attention_rotary_args {
+    pub struct_size: u64,
+    pub x: fastattn_tensor,
+    pub out: fastattn_tensor,
+    pub cos: fastattn_tensor,
+    pub sin: fastattn_tensor,
+    pub positions: fastattn_tensor,
+    pub interleaved: i32,
+    pub inverse: i32,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_attention_rotary_args, 672, struct_size);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -1116,6 +1139,21 @@ unsafe extern "C" {
     pub fn fastattn_attention_cache_append_kernel_name(
         plan: fastattn_plan,
         args: *const fastattn_attention_cache_append_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_attention_rotary(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_attention_rotary_args,
+    ) -> fastattn_status;
+    pub fn fastattn_attention_rotary_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_attention_rotary_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_attention_rotary_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_attention_rotary_args,
         name: *mut *const c_char,
     ) -> fastattn_status;
     pub fn fastattn_attention_dropout_mask(

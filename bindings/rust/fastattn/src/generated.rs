@@ -462,16 +462,35 @@ pub mod attention {
     pub struct CacheAppendArgs<'a> {
         /// [T, Hkv, D]
         pub k: Tensor<'a>,
-        /// as k
+        /// [T, Hkv, Dv]
         pub v: Tensor<'a>,
         /// input and output: [pages, page_size, Hkv, D]
         pub k_cache: TensorMut<'a>,
-        /// input and output, as k_cache
+        /// input and output: as k_cache, with Dv for D
         pub v_cache: TensorMut<'a>,
         /// INT32 or INT64 [T]
         pub slots: Tensor<'a>,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
+        /// optional, as in fastattn_attention_paged_args
+        pub k_scale: Tensor<'a>,
+        pub v_scale: Tensor<'a>,
+        /// Optional, all three or none: k is first rotated, to the bits that
+        /// fastattn_attention_rotary gives, for FLOAT8_E4M3 caches too. The position of a
+        /// skipped token is ignored.
+        pub cos: Tensor<'a>,
+        /// Optional, all three or none: k is first rotated, to the bits that
+        /// fastattn_attention_rotary gives, for FLOAT8_E4M3 caches too. The position of a
+        /// skipped token is ignored.
+        pub sin: Tensor<'a>,
+        /// Optional, all three or none: k is first rotated, to the bits that
+        /// fastattn_attention_rotary gives, for FLOAT8_E4M3 caches too. The position of a
+        /// skipped token is ignored.
+        pub positions: Tensor<'a>,
+        /// Optional, all three or none: k is first rotated, to the bits that
+        /// fastattn_attention_rotary gives, for FLOAT8_E4M3 caches too. The position of a
+        /// skipped token is ignored.
+        pub interleaved: bool,
     }
 
     impl Lower for CacheAppendArgs<'_> {
@@ -484,6 +503,53 @@ pub mod attention {
             raw.k_cache = call.tensor("k_cache", self.k_cache)?;
             raw.v_cache = call.tensor("v_cache", self.v_cache)?;
             raw.slots = call.tensor("slots", self.slots)?;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            raw.k_scale = call.tensor("k_scale", self.k_scale)?;
+            raw.v_scale = call.tensor("v_scale", self.v_scale)?;
+            raw.cos = call.tensor("cos", self.cos)?;
+            raw.sin = call.tensor("sin", self.sin)?;
+            raw.positions = call.tensor("positions", self.positions)?;
+            raw.interleaved = self.interleaved.into();
+            Ok(raw)
+        }
+    }
+
+    /// `fastattn_attention_rotary_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct RotaryArgs<'a> {
+        /// [B, S, H, D], or ragged [T, H, D]
+        pub x: Tensor<'a>,
+        /// output: as x; may be the same view
+        pub out: TensorMut<'a>,
+        /// x's type or FLOAT32: [P, R / 2], with R at most D
+        pub cos: Tensor<'a>,
+        /// as cos
+        pub sin: Tensor<'a>,
+        /// INT32 or INT64, [B, S] or ragged [T]; B may be 1. In a padded batch it is
+        /// optional, and a token's position is then its index. One outside 0 to P - 1 is a
+        /// fault, and the token's rotated channels become NaN.
+        pub positions: Tensor<'a>,
+        /// 0 or 1
+        pub interleaved: bool,
+        /// 1 negates sin
+        pub inverse: i32,
+        /// optional: see core.h
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for RotaryArgs<'_> {
+        type Raw = sys::fastattn_attention_rotary_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.x = call.tensor("x", self.x)?;
+            raw.out = call.tensor("out", self.out)?;
+            raw.cos = call.tensor("cos", self.cos)?;
+            raw.sin = call.tensor("sin", self.sin)?;
+            raw.positions = call.tensor("positions", self.positions)?;
+            raw.interleaved = self.interleaved.into();
+            raw.inverse = self.inverse;
             (raw.workspace, raw.workspace_bytes) =
                 call.memory("workspace", self.workspace)?;
             Ok(raw)
@@ -794,6 +860,47 @@ pub mod attention {
             let mut answer = std::ptr::null();
             check(unsafe {
                 sys::fastattn_attention_cache_append_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_attention_rotary`.
+        pub fn rotary(&self, stream: &Stream, args: &RotaryArgs) -> Result<()> {
+            let mut call = Call::new("attention_rotary", Some(stream));
+            check(unsafe {
+                sys::fastattn_attention_rotary(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_attention_rotary_workspace_size`.
+        pub fn rotary_workspace_size(&self, args: &RotaryArgs) -> Result<u64> {
+            let mut call = Call::new("attention_rotary_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_attention_rotary_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_attention_rotary_kernel_name`.
+        pub fn rotary_kernel_name(&self, args: &RotaryArgs) -> Result<&'static str> {
+            let mut call = Call::new("attention_rotary_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_attention_rotary_kernel_name(
                     self.as_raw(),
                     &args.lower(&mut call)?,
                     &mut answer,
