@@ -306,7 +306,7 @@ typedef struct fastattn_attention_rotary_args {
    * rotated channels become NaN. */
   fastattn_tensor positions;
   int32_t interleaved; /* 0 or 1 */
-  int32_t inverse;     /* 1 negates sin */
+  int32_t inverse;     /* 1: sin is negated */
   void* workspace;     /* optional: see core.h */
   uint64_t workspace_bytes;
 } fastattn_attention_rotary_args;

@@ -189,7 +189,8 @@ class Session {
 
   void describe_contiguous() {
     const int32_t rank = usually(choices_.between(0, FASTATTN_MAX_RANK));
-    const int32_t dtype = usually(choices_.between(1, 13)), kind = usually(choices_.between(1, 2));
+    const int32_t dtype = usually(choices_.between(1, kFloat8)),
+                  kind = usually(choices_.between(1, 2));
     const int32_t ordinal = usually(0);
     const Block shape = draw_axes(rank);
     fastattn_tensor tensor{};
@@ -229,7 +230,7 @@ class Session {
     holds("version", fastattn_version() / 10000 == FASTATTN_VERSION_MAJOR);
     holds("status_name", std::strlen(fastattn_status_name(value)) > 0);
     holds("last_error", std::strlen(fastattn_last_error()) < 1024);
-    holds("dtype_size", (fastattn_dtype_size(value) > 0) == (value > 0 && value <= 13));
+    holds("dtype_size", (fastattn_dtype_size(value) > 0) == (value > 0 && value <= kFloat8));
     monitor_.expect(false, {"cuda_device_count"}, fastattn_cuda_device_count(nullptr));
   }
 

@@ -82,7 +82,7 @@ void Mutant::change_description(Choices& choices) {
   const size_t axis = choices.index(std::max(known_axes(own), 1));
   switch (choices.between(0, 11)) {
     case 0:
-      own.dtype = choices.chance(0.8) ? choices.between(0, 14) : wild_int32(choices);
+      own.dtype = choices.chance(0.8) ? choices.between(0, kFloat8 + 1) : wild_int32(choices);
       break;
     case 1:
       own.rank = choices.chance(0.8) ? choices.between(0, 7) : wild_int32(choices);
@@ -139,7 +139,7 @@ void Mutant::change_extent_everywhere(Choices& choices) {
 
 void Mutant::change_type_everywhere(Choices& choices) {
   const fastattn_dtype before = tensor(pick_tensor(choices)).dtype;
-  const fastattn_dtype after = choices.between(1, choices.chance(0.6) ? 4 : 13);
+  const fastattn_dtype after = choices.between(1, choices.chance(0.6) ? kDouble : kFloat8);
   if (before == FASTATTN_DTYPE_ABSENT) return;
   for (const Reference& reference : tensors) {
     if (tensor(reference).dtype == before) tensor(reference).dtype = after;

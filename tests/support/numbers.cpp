@@ -19,6 +19,20 @@ double half_value(uint16_t bits) {
   return std::copysign(magnitude, static_cast<int16_t>(bits));
 }
 
+uint8_t float8_bits(double rounded) {
+  if (std::isnan(rounded)) return 0x7F;
+  const uint16_t half = half_bits(rounded / 256);
+  return (half >> 8 & 0x80) | (half >> 7 & 0x7F);
+}
+
+double float8_value(uint8_t bits) {
+  const int exponent = bits >> 3 & 15, fraction = bits & 7;
+  if (exponent == 15 && fraction == 7) return kNan;
+  const double magnitude =
+      exponent == 0 ? fraction / 512.0 : (8 + fraction) * (1 << exponent) / 1024.0;
+  return bits >= 0x80 ? -magnitude : magnitude;
+}
+
 }  // namespace
 
 Format Format::of(fastattn_dtype dtype) {
@@ -27,6 +41,8 @@ Format Format::of(fastattn_dtype dtype) {
       return {10, -14, 65504};
     case kBfloat:
       return {7, -126, 0x1.FEp127};
+    case kFloat8:
+      return {3, -6, 448, 448};
     case kFloat:
       return {23, -126, std::numeric_limits<float>::max()};
     default:
@@ -41,8 +57,9 @@ void round_all(fastattn_dtype dtype, Values& values) {
 }
 
 const char* type_name(fastattn_dtype dtype) {
-  constexpr std::array kNames{"absent", "fp16", "bf16", "fp32",  "fp64",   "int32",  "int64",
-                              "uint8",  "bool", "int8", "int16", "uint16", "uint32", "uint64"};
+  constexpr std::array kNames{"absent", "fp16",   "bf16",   "fp32",   "fp64",
+                              "int32",  "int64",  "uint8",  "bool",   "int8",
+                              "int16",  "uint16", "uint32", "uint64", "fp8"};
   return kNames.at(dtype);
 }
 
@@ -60,6 +77,8 @@ void encode(fastattn_dtype dtype, const double* values, int64_t count, int64_t s
       return store([](double x) {
         return static_cast<uint16_t>(std::bit_cast<uint32_t>(static_cast<float>(x)) >> 16);
       });
+    case kFloat8:
+      return store([](double x) { return float8_bits(x); });
     case kFloat:
       return store([](double x) { return static_cast<float>(x); });
     case kDouble:
@@ -95,6 +114,8 @@ void decode(fastattn_dtype dtype, const void* data, int64_t count, int64_t strid
       return load(uint16_t{}, [](uint16_t bits) { return half_value(bits); });
     case kBfloat:
       return load(uint16_t{}, [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
+    case kFloat8:
+      return load(uint8_t{}, [](uint8_t bits) { return float8_value(bits); });
     case kFloat:
       return load(float{}, widen);
     case kDouble:

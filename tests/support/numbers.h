@@ -22,6 +22,7 @@ inline constexpr fastattn_dtype kHalf = FASTATTN_DTYPE_FLOAT16;
 inline constexpr fastattn_dtype kBfloat = FASTATTN_DTYPE_BFLOAT16;
 inline constexpr fastattn_dtype kFloat = FASTATTN_DTYPE_FLOAT32;
 inline constexpr fastattn_dtype kDouble = FASTATTN_DTYPE_FLOAT64;
+inline constexpr fastattn_dtype kFloat8 = FASTATTN_DTYPE_FLOAT8_E4M3;
 inline constexpr std::array kShortTypes{kHalf, kBfloat};
 inline constexpr std::array kComputeTypes{kHalf, kBfloat, kFloat};
 
@@ -32,12 +33,13 @@ inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 struct Format {
   int fraction_bits, min_exponent;
   double largest;
+  double overflow = kInfinity;  // what lies beyond the largest becomes this
 
   static Format of(fastattn_dtype dtype);
 
   [[nodiscard]] double epsilon() const { return std::ldexp(1.0, -fraction_bits); }
 
-  // To nearest, ties to even, with denormals and overflow to infinity.
+  // To nearest, ties to even, with denormals.
   [[nodiscard]] double round(double value) const {
     if (fraction_bits == 52) return value;
     const auto power = [](int exponent) {
@@ -48,7 +50,7 @@ struct Format {
     const double pusher =
         std::min(std::max(leading, power(min_exponent)), 0x1p200) * power(52 - fraction_bits);
     const double magnitude = (std::abs(value) + pusher) - pusher;
-    return std::copysign(magnitude > largest ? kInfinity : magnitude, value);
+    return std::copysign(magnitude > largest ? overflow : magnitude, value);
   }
 };
 

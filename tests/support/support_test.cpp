@@ -32,6 +32,20 @@ TEST(Support, EveryShortNumberSurvivesDecodingAndEncoding) {
   }
 }
 
+TEST(Support, Float8SaturatesAndSurvivesDecodingAndEncoding) {
+  Values values{500, -kInfinity, 0.3, 17, 0x1p-10, 0x1.8p-9};
+  round_all(kFloat8, values);
+  EXPECT_EQ(values, (Values{448, -448, 0.3125, 16, 0, 0x1p-8}));
+  for (int pattern = 0; pattern <= 0xFF; ++pattern) {
+    auto bits = static_cast<uint8_t>(pattern);
+    double value = 0;
+    decode(kFloat8, &bits, 1, 1, &value);
+    encode(kFloat8, &value, 1, 1, &bits);
+    ASSERT_EQ(std::isnan(value), (pattern & 0x7F) == 0x7F) << pattern;
+    ASSERT_TRUE(std::isnan(value) || bits == pattern) << pattern;
+  }
+}
+
 TEST(Support, TensorsNoticeStrayWrites) {
   // Bytes 0 and 2 are elements, and 1 is a gap. Exact allocations have no guards.
   for (const int stray : {1, -1, 3}) {

@@ -410,8 +410,8 @@ Base.@kwdef struct RotaryArgs
     positions::Tensor = nothing
     # 0 or 1
     interleaved::Bool = false
-    # 1 negates sin
-    inverse::Int32 = 0
+    # 1: sin is negated
+    inverse::Bool = false
     # optional: see core.h
     workspace::Tensor = nothing
 end

@@ -532,8 +532,8 @@ pub mod attention {
         pub positions: Tensor<'a>,
         /// 0 or 1
         pub interleaved: bool,
-        /// 1 negates sin
-        pub inverse: i32,
+        /// 1: sin is negated
+        pub inverse: bool,
         /// optional: see core.h
         pub workspace: TensorMut<'a>,
     }
@@ -549,7 +549,7 @@ pub mod attention {
             raw.sin = call.tensor("sin", self.sin)?;
             raw.positions = call.tensor("positions", self.positions)?;
             raw.interleaved = self.interleaved.into();
-            raw.inverse = self.inverse;
+            raw.inverse = self.inverse.into();
             (raw.workspace, raw.workspace_bytes) =
                 call.memory("workspace", self.workspace)?;
             Ok(raw)
