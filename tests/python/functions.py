@@ -8,19 +8,19 @@ import torch
 
 import fastattn
 from fastattn import blocksparse
-from reference import normal
+from reference import angles, normal
 
 LAYOUT = blocksparse.Layout(np.array([[1, 0], [1, 1]]), 8)
 
 
 class Case(NamedTuple):
-    function: Callable  # of the floating arrays and then the integer ones
+    function: Callable  # of the arrays that have a gradient, and then the others
     shapes: list
-    integers: tuple = ()
+    constants: tuple = ()
 
     def arguments(self, device="cpu"):
         floating = [normal(*shape, device=device).requires_grad_() for shape in self.shapes]
-        return [*floating, *(torch.tensor(x, device=device) for x in self.integers)]
+        return [*floating, *(torch.tensor(x, device=device) for x in self.constants)]
 
     def __call__(self, *arguments):
         results = self.function(*arguments)
@@ -46,6 +46,7 @@ def _ragged(table):
 
 DROPOUT = {"dropout_p": 0.25, "seed": 2**63 + 5}
 TOKENS, BLOCKS = (2, 16, 2, 8), (2, 2, 3, 8, 8)
+ANGLES = [table.tolist() for table in angles(20, 3)]
 TARGETS = ([[1, 2], [3, 1]], [5, 3], [2, 1])
 
 # By the name of the operator.
@@ -66,6 +67,11 @@ CASES = {
         ([9, 4],),
     ),
     "attention_merge": Case(fastattn.attention_merge, [TOKENS, (2, 2, 16)] * 2),
+    "rotary": Case(
+        lambda *given: fastattn.rotary(*given, interleaved=True),
+        [TOKENS],
+        (*ANGLES, [list(range(19, 3, -1))]),
+    ),
     "softmax": Case(
         lambda x, bias, mask: fastattn.softmax(
             x, bias=bias, mask=mask, scale=0.5, return_probabilities=True, **DROPOUT

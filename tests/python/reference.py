@@ -11,9 +11,28 @@ def normal(*shape, dtype=torch.float32, device="cpu"):
     return torch.randn(shape).to(dtype).to(device)
 
 
-def inputs(q_shape, k_shape=None, *, dtype=torch.float32, device="cpu"):
-    shapes = (q_shape, k_shape or q_shape, k_shape or q_shape)
+def inputs(q_shape, k_shape=None, *, width=None, dtype=torch.float32, device="cpu"):
+    """q, k and v, whose head size is `width` if that is given."""
+    k_shape = k_shape or q_shape
+    shapes = (q_shape, k_shape, (*k_shape[:-1], width or k_shape[-1]))
     return [normal(*shape, dtype=dtype, device=device).requires_grad_() for shape in shapes]
+
+
+def angles(positions, pairs, device="cpu"):
+    """cos and sin, in float32."""
+    rates = 0.9 ** torch.arange(pairs, device=device)
+    turns = torch.arange(positions, device=device)[:, None] * rates
+    return turns.cos(), turns.sin()
+
+
+def rotated(x, cos, sin, positions, interleaved=False):
+    """By complex multiplication, in float64 on the CPU. `positions` has x's axes of tokens."""
+    x, pairs = x.cpu().double(), cos.shape[1]
+    turn = torch.complex(cos.cpu().double(), sin.cpu().double())[positions.cpu().long()]
+    first = torch.arange(pairs) * (2 if interleaved else 1)
+    second = first + (1 if interleaved else pairs)
+    turned = torch.complex(x[..., first], x[..., second]) * turn[..., None, :]
+    return x.index_copy(-1, first, turned.real).index_copy(-1, second, turned.imag)
 
 
 def assert_near(actual, exact, units=2):
@@ -80,7 +99,7 @@ def formula(q, k, v, dout, options, precision=torch.float64):
 
     options = {name: x.cpu() if torch.is_tensor(x) else x for name, x in options.items()}
     q, k, v = exact_leaves(q, k, v)
-    out, lse = torch.zeros_like(q), torch.full_like(q[..., 0], -torch.inf)
+    out, lse = q.new_zeros(*q.shape[:-1], v.shape[-1]), torch.full_like(q[..., 0], -torch.inf)
     rows, keys = (
         _spans(x.shape[-3], len(x), options.get(f"cu_seqlens_{n}"), options.get(f"seqlens_{n}"))
         for n, x in (("q", q), ("k", k))
@@ -117,5 +136,5 @@ def run(q, k, v, dout, options):
 
 
 def check(q, k, v, **options):
-    dout = normal(*q.shape, dtype=q.dtype, device=q.device)
+    dout = normal(*q.shape[:-1], v.shape[-1], dtype=q.dtype, device=q.device)
     assert_accurate(run(q, k, v, dout, options), q, k, v, dout, options)

@@ -28,6 +28,7 @@ class Case(NamedTuple):
     keys: tuple = (24, 24, 24)
     dtype: torch.dtype = torch.float32
     tie: float = 0.0  # the first feature of every key, and the only one of every third query
+    width: int = 16  # of the values
 
 
 CASES = {
@@ -37,6 +38,10 @@ CASES = {
     "uneven": Case({}, (5, 1, 30), (17, 0, 40)),
     "uneven_causal": Case({"causal": True}, (7, 33, 0), (7, 33, 0)),
     "zigzag": Case({"causal": True, "layout": "zigzag"}, (24, 10, 16), (24, 10, 16)),
+    "narrow_values": Case(
+        {"causal": True, "layout": "zigzag"}, (24, 10, 16), (24, 10, 16), width=8
+    ),
+    "wide_values": Case({}, (5, 1, 30), (17, 0, 40), width=21),
     "large": Case({}, (5, 1, 30), (17, 0, 40), tie=2.0**16),
     "large_causal": Case({"causal": True, "scale": 0.3}, (7, 33, 0), (7, 33, 0), tie=2.0**8),
     "large_zigzag": Case(
@@ -48,8 +53,9 @@ CASES = {
 def whole_tensors(case, size):
     """q, k, v and dout, with four heads on two."""
     torch.manual_seed(size)
-    rows, keys = (2, sum(case.queries[:size]), 4, 16), (2, sum(case.keys[:size]), 2, 16)
-    q, k, v, dout = (reference.normal(*x, dtype=case.dtype) for x in (rows, keys, keys, rows))
+    rows, keys = (2, sum(case.queries[:size]), 4), (2, sum(case.keys[:size]), 2)
+    shapes = (*rows, 16), (*keys, 16), (*keys, case.width), (*rows, case.width)
+    q, k, v, dout = (reference.normal(*shape, dtype=case.dtype) for shape in shapes)
     if case.tie:
         q[..., 0], q[:, ::3] = 0, 0
         q[:, ::3, :, 0], k[..., 0] = abs(case.tie), case.tie

@@ -31,7 +31,7 @@ def test_each_keyword_reaches_its_own_place(
         monkeypatch.setattr(module, "_prepare", hand_on)
     else:
         monkeypatch.setattr(module._SHORTCUTS, "_prepare", hand_on)
-    names = set(inspect.signature(public).parameters) - {"q", "return_lse"}
+    names = set(inspect.signature(public).parameters) - {"q", "return_lse", "out"}
     with pytest.raises(HandedOn) as caught:
         public(np.ones(1), **{name: name for name in names})
     given, values = caught.value.args
@@ -41,7 +41,7 @@ def test_each_keyword_reaches_its_own_place(
     assert names - {"layout"} <= {*given[1:], *values}
 
 
-@pytest.mark.parametrize("name", ["casual", "return_lse", "offsets_q"])
+@pytest.mark.parametrize("name", ["casual", "return_lse", "out", "offsets_q"])
 def test_only_a_forward_option_is_taken(name: str) -> None:
     q = np.ones((1, 2, 1, 4), "f")
     with pytest.raises(TypeError, match=f"unexpected keyword argument '{name}'"):

@@ -6,7 +6,7 @@ import torch
 
 import fastattn
 from fastattn import blocksparse
-from functions import CASES, DROPOUT, Case, with_gradients
+from functions import ANGLES, CASES, DROPOUT, Case, with_gradients
 from reference import assert_near
 
 RUNS = 4
@@ -32,14 +32,15 @@ def _fused_loss(f, g, weight, *others):
     return fastattn.rnnt_joint_loss(f, g, weight / 16, *others, blank=0, **DROPOUT)
 
 
-def _larger(name, shapes, *integers):
-    return Case(CASES[name].function, shapes, integers)
+def _larger(name, shapes, *constants):
+    return Case(CASES[name].function, shapes, constants)
 
 
 # Many blocks add to each sum, and so many sums are rounded to 16 bits that a change of order shows.
 LARGE = {
     "attention": Case(_attention, [TOKENS, *[(2, 2048, 2, 64)] * 2, (1, 4, 1, 2048), (4,)]),
     "attention_merge": _larger("attention_merge", [TOKENS, (2, 4, 2048)] * 2),
+    "rotary": _larger("rotary", [TOKENS], *ANGLES, [[token % 20 for token in range(2048)]]),
     "softmax": Case(_ragged_softmax, [(2 * sum(np.diff(OFFSETS) ** 2),), (2048,)], (OFFSETS,)),
     "attention_scores": Case(fastattn.attention_scores, [(2, 2048, 4, 64), (2, 256, 4, 64)]),
     "attention_values": _larger("attention_values", [(2, 4, 256, 2048), TOKENS]),

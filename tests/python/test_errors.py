@@ -19,7 +19,7 @@ BAD_ARGUMENTS = [
     (lambda q: {"q": q.double()}, "float64"),
     (lambda q: {"q": q.to(torch.complex64)}, "q has the unsupported type torch.complex64"),
     (lambda q: {"v": q.half()}, "v has type float16"),
-    (lambda q: {"q": q.new_zeros(2, 8, 4, 257)}, "257"),
+    (lambda q: {"q": q.new_zeros(2, 8, 4, 577)}, "577"),
     (lambda q: {"k": q[:, :, :3], "v": q[:, :, :3]}, "k has 3 heads, which does not divide q's 4"),
     (lambda q: {"v": q[:, :7]}, r"v has shape \[2, 7, 4, 16\]"),
     (lambda q: {"q": q[0], "k": q[0], "v": q[0]}, "cu_seqlens_q and cu_seqlens_k are required"),

@@ -42,7 +42,7 @@ class Calls(TorchDispatchMode):
 
 
 def test_every_function_has_a_case():
-    assert set(CASES) == set(FUNCTIONS)
+    assert set(CASES) == {name for name, kind in FUNCTIONS.items() if kind.differentiable}
 
 
 @every_function
@@ -52,7 +52,7 @@ def test_opcheck(name):
     assert list(calls.seen) == [name, f"{name}_backward"]
     for operator, args in calls.seen.items():
         leaves = [
-            x.detach().requires_grad_(operator == name and x.is_floating_point())
+            x.detach().requires_grad_(operator == name and x.requires_grad)
             if torch.is_tensor(x)
             else x
             for x in args
@@ -94,7 +94,7 @@ def test_autocast(name):
         results = case(*arguments)
         with Calls() as calls:
             close(case(*arguments), results)
-    keeps_type = name in ("attention_merge", "softmax", "blocksparse_softmax") or "loss" in name
+    keeps_type = name in ("attention_merge", "rotary") or name.endswith(("softmax", "loss"))
     assert results[0].dtype == (torch.float32 if keeps_type else torch.bfloat16)
     results[0].sum().backward()
     assert all(x.grad.isfinite().all() for x in arguments if x.requires_grad)

@@ -25,6 +25,7 @@ CASES = {
     "rank_5": ((3, *Q), (3, 1, *K[1:]), K, {}),
     "narrow_values": (Q, K, (2, 4, 13, 8), {}),
     "wide_values": (Q, K, (2, 4, 13, 24), {}),
+    "one_query_with_narrow_values": ((2, 4, 1, 16), K, (2, 4, 13, 8), {}),
 }
 
 
@@ -50,6 +51,22 @@ def check(shapes, device, dtype, mask=None, function=scaled_dot_product_attentio
 def test_shapes(device, name):
     *shapes, options = CASES[name]
     check(shapes, device, torch.float16, **options)
+
+
+@pytest.mark.parametrize(("columns", "width"), [(192, 128), (512, 512), (576, 512)])
+def test_wide_heads_reach_the_kernels(device, columns, width):
+    shapes = (1, 2, 9, columns), (1, 2, 13, columns), (1, 2, 13, width)
+    with fastattn.record_kernels() as kernels:
+        check(shapes, device, torch.float16, is_causal=True)
+    assert kernels
+
+
+@pytest.mark.parametrize("queries", [1, 9])
+def test_a_new_width_of_values_is_not_taken_for_the_last(device, queries):
+    q, k = (normal(*x, dtype=torch.float16, device=device) for x in ((2, 4, queries, 16), K))
+    for width in (16, 8, 24, 8):
+        v = normal(2, 4, 13, width, dtype=torch.float16, device=device)
+        assert_near(scaled_dot_product_attention(q, k, v), original(*exact_leaves(q, k, v)))
 
 
 @pytest.mark.parametrize("shape", [(9, 13), (2, 1, 1, 13), (4, 9, 13), (2, 4, 9, 1)], ids=str)
@@ -218,7 +235,7 @@ def drop_in(request, monkeypatch):
     return scaled_dot_product_attention
 
 
-@pytest.mark.parametrize(("dtype", "columns"), [(torch.float64, 16), (torch.float32, 264)], ids=str)
+@pytest.mark.parametrize(("dtype", "columns"), [(torch.float64, 16), (torch.float32, 520)], ids=str)
 def test_pytorch_takes_what_has_no_kernel(drop_in, device, dtype, columns):
     from torch.nn.attention.bias import causal_lower_right
 

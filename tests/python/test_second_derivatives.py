@@ -23,6 +23,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 SPARSE = BlocksparseTransformer(np.ones((2, 2)), 8, heads=2)
 OTHER_CASES = {
     "shortcut": Case(fastattn.attention, [TOKENS] * 3),
+    # It is linear, so the second derivative of its plain sum is rightly zero.
+    "rotary": CASES["rotary"]._replace(function=lambda *given: CASES["rotary"](*given)[0].square()),
     # Its backward pass keeps only the result.
     "plain_softmax": Case(fastattn.softmax, [(3, 4)]),
     "loss_in_place": Case(

@@ -2,6 +2,7 @@
 
 from . import blocksparse, rwkv
 from ._arrays import register_torch_operators
+from ._ops.attention.cache import cache_append
 from ._ops.attention.dense import (
     attention,
     attention_backward,
@@ -9,7 +10,8 @@ from ._ops.attention.dense import (
     attention_kernel,
 )
 from ._ops.attention.merge import attention_merge, attention_merge_backward
-from ._ops.attention.paged import attention_paged, cache_append
+from ._ops.attention.paged import attention_paged
+from ._ops.attention.rotary import rotary
 from ._ops.operation import get_num_threads, record_kernels, set_num_threads
 from ._ops.recurrence import wkv6, wkv6_backward, wkv7, wkv7_backward
 from ._ops.softmax import softmax, softmax_backward, softmax_dropout_mask
@@ -55,6 +57,7 @@ __all__ = [
     "rnnt_joint_loss_and_gradients",
     "rnnt_loss",
     "rnnt_loss_and_gradient",
+    "rotary",
     "rwkv",
     "set_num_threads",
     "softmax",

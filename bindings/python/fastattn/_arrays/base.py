@@ -131,7 +131,7 @@ class Arrays(abc.ABC):
 
     def output(self, name: str, array: Array) -> Array:
         """Accepts an array to write into, for which no copy can stand in."""
-        if self.accept(name, array) is not array or not self._begin_writing(array):
+        if self.accept(name, array) is not array or not self.begin_writing(array):
             raise ArgumentError(f"{name} is read-only, or has a layout that cannot be written")
         return array
 
@@ -240,8 +240,8 @@ class Arrays(abc.ABC):
         return compute()
 
     def fingerprint(self, inputs: Sequence[Array], rows: int) -> Fingerprint | None:
-        """None if a Shortcut cannot serve. The first `rows` inputs are matrix operands, whose last
-        extents may choose the plan."""
+        """None if a Shortcut cannot serve. The first `rows` inputs are matrix operands, and the
+        last extents of the first three may choose the plan."""
         return None
 
     def place(self, array: Array) -> Place:
@@ -279,6 +279,10 @@ class Arrays(abc.ABC):
         """A new contiguous array."""
 
     @abc.abstractmethod
+    def scalar(self, value: float) -> Array:
+        """A new float32 array [1]."""
+
+    @abc.abstractmethod
     def cast(self, array: Array, dtype: int) -> Array:
         """The array itself if it has this type, and otherwise a contiguous copy."""
 
@@ -290,12 +294,12 @@ class Arrays(abc.ABC):
         """A number, or one int64 on the device, from the framework's generator."""
 
     @abc.abstractmethod
-    def _usable(self, name: str, array: Array) -> Array:
-        """The framework's own part of accept."""
+    def begin_writing(self, array: Array) -> bool:
+        """Tells the framework that the array will change; False if it may not."""
 
     @abc.abstractmethod
-    def _begin_writing(self, array: Array) -> bool:
-        """Tells the framework that the array will change; False if it may not."""
+    def _usable(self, name: str, array: Array) -> Array:
+        """The framework's own part of accept."""
 
     @abc.abstractmethod
     def _strides(self, array: Array) -> Sequence[int]:

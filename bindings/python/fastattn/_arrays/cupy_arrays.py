@@ -32,6 +32,10 @@ class CupyArrays(NumpyArrays):
         with cupy.cuda.Device(self.device_ordinal):
             return cupy.zeros(tuple(shape), self._dtypes[dtype])
 
+    def scalar(self, value: float) -> Array:
+        with cupy.cuda.Device(self.device_ordinal):
+            return cupy.full(1, value, cupy.float32)
+
     def cast(self, array: Array, dtype: int) -> Array:
         with cupy.cuda.Device(self.device_ordinal):
             return super().cast(array, dtype)
@@ -50,7 +54,7 @@ class CupyArrays(NumpyArrays):
         self._learn(array.dtype)
         return array if min(array.strides, default=0) >= 0 else self._contiguous_copy(array)
 
-    def _begin_writing(self, array: Array) -> bool:
+    def begin_writing(self, array: Array) -> bool:
         return True
 
     def _contiguous_copy(self, array: Array) -> Array:

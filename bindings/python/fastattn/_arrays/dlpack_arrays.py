@@ -24,6 +24,7 @@ from .numpy_arrays import DTYPES, NUMPY
 
 _STORED_AS = {code: dtype for dtype, code in DTYPES.items()}
 _STORED_AS[abi.DTYPE_BFLOAT16] = np.dtype(np.uint16)
+_STORED_AS[abi.DTYPE_FLOAT8_E4M3] = np.dtype(np.uint8)
 
 
 @runtime_checkable
@@ -140,6 +141,11 @@ class DlpackArrays(Arrays):
         self.copy(self.describe(result), NUMPY.describe(host))
         return result
 
+    def scalar(self, value: float) -> View:
+        host, result = NUMPY.scalar(value), self.empty((1,), abi.DTYPE_FLOAT32)
+        self.copy(self.describe(result), NUMPY.describe(host))
+        return result
+
     def cast(self, array: View, dtype: int) -> Array:
         return array if array.dtype == dtype else self.converted(array, dtype)
 
@@ -185,7 +191,7 @@ class DlpackArrays(Arrays):
         shape, strides = tuple(tensor.shape[: tensor.rank]), tensor.strides[: tensor.rank]
         return View(self, capsule, tensor.data or 0, tensor.dtype, shape, strides, writable)
 
-    def _begin_writing(self, array: View) -> bool:
+    def begin_writing(self, array: View) -> bool:
         return array.writable
 
     def _strides(self, array: View) -> Sequence[int]:

@@ -1,7 +1,7 @@
-"""A differentiable function, described once for every kind of array and every way to call it.
+"""A function, described once for every kind of array and every way to call it.
 
 A family subclasses Function. From that description come the eager call, the backward pass with or
-without autograd, and PyTorch's two operators with their schemas and shape functions.
+without autograd, and PyTorch's operators with their schemas and shape functions.
 """
 
 import functools
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
+from .._runtime.errors import ArgumentError
 from .._runtime.handles import context_for
 from .base import Array, Arrays, Context, eager
 
@@ -20,6 +21,7 @@ Spec: TypeAlias = tuple[Sequence[int], int]
 # An array's role is the method of Arrays that accepts it.
 ROWS, SCORES, REQUIRED = "rows", "scores", "accept"
 OPTIONAL, INDICES, MASK = "optional", "indices", "mask"
+WRITTEN = "output"  # an optional input that the call changes
 
 # By the operator's name.
 FUNCTIONS: dict[str, type["Function"]] = {}
@@ -47,7 +49,7 @@ class Function:
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             FUNCTIONS[cls.name] = cls
-            cls.title = cls.name.replace("blocksparse_", "blocksparse.")
+            cls.title = vars(cls).get("title", cls.name.replace("blocksparse_", "blocksparse."))
 
     def check(self, arrays: Arrays, named: Named) -> None:
         """Refuses what `results` could not handle. The library checks the rest."""
@@ -95,6 +97,30 @@ class Function:
         if isinstance(arrays, Autograd):
             return arrays.call(self, named, everything)
         return self.run_eagerly(arrays, named, everything)
+
+    def call_into(
+        self, out: Array, arrays: Arrays, given: Sequence[Array], everything: bool
+    ) -> Sequence[Array]:
+        """As a call without autograd, whose first output is the caller's array."""
+        named = self.gather(arrays, self.autocast(arrays, given))
+        target = arrays.output("out", out)
+        refuse_gradients(arrays, {**named, "out": target}, "out=")
+        require_result(arrays, target, self.results(arrays, named, everything)[0])
+        if isinstance(arrays, Autograd) and arrays.needs_operator([*named.values(), out]):
+            result, *others = arrays.call(self, named, everything)
+            out.copy_(result)
+            return out, *others
+        return out, *self._run_into(target, arrays, named, everything)
+
+    @eager
+    def _run_into(
+        self, out: Array, arrays: Arrays, named: Named, everything: bool
+    ) -> Sequence[Array]:
+        others = [arrays.empty(*spec) for spec in self.results(arrays, named, everything)[1:]]
+        named = self.repacked(arrays, named)
+        named.update(zip(self.outputs, (out, *others), strict=False))
+        self.forward(context_for(arrays), named)
+        return tuple(others)
 
     def repacked(self, arrays: Arrays, named: Named) -> Named:
         """A copy of `named`, without layouts that would bar the tuned kernels."""
@@ -186,8 +212,28 @@ class Function:
         return self.run_backward(context_for(arrays), kept, gradients, specs)
 
 
+@dataclass
+class Inference(Function):
+    """A function without a gradient. Only such a one may have WRITTEN inputs."""
+
+    differentiable = 0
+
+    def inference_only(self, named: Named) -> str:
+        """What the refusal of a gradient blames."""
+        return self.title
+
+    def gather(self, arrays: Arrays, given: Sequence[Array]) -> Named:
+        named = super().gather(arrays, given)
+        refuse_gradients(arrays, named, self.inference_only(named))
+        return named
+
+
 class Autograd:
     """A second base of the Arrays whose framework differentiates, and so runs a Function itself."""
+
+    def needs_operator(self, given: Sequence[Array]) -> bool:
+        """Whether a call with these arrays must go through the framework's dispatcher."""
+        raise NotImplementedError
 
     def call(self, function: Function, named: Named, everything: bool) -> Sequence[Array]:
         """The outputs of gathered inputs."""
@@ -200,3 +246,21 @@ class Autograd:
 
 def spec_of(arrays: Arrays, array: Array) -> Spec:
     return array.shape, arrays.dtype(array)
+
+
+def refuse_gradients(arrays: Arrays, named: Named, what: str) -> None:
+    if arrays.needs_gradient(*named.values()):
+        name = next(name for name, array in named.items() if arrays.needs_gradient(array))
+        raise ArgumentError(
+            f"{name} requires a gradient, but {what} is for inference: "
+            f"call it under torch.no_grad(), or detach {name}"
+        )
+
+
+def require_result(arrays: Arrays, out: Array, spec: Spec) -> None:
+    """Refuses an accepted `out` that cannot hold a result."""
+    shape, dtype = spec
+    if tuple(out.shape) != tuple(shape):
+        raise ArgumentError(f"out has shape {list(out.shape)}, but must have {list(shape)}")
+    if arrays.dtype(out) != dtype:
+        raise ArgumentError(f"out has type {out.dtype}, but must have the first argument's")

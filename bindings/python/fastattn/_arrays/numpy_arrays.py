@@ -22,6 +22,8 @@ DTYPES: dict[np.dtype[Any], int] = {
     np.dtype(np.uint64): abi.DTYPE_UINT64,
     np.dtype(np.bool_): abi.DTYPE_BOOL,
 }
+# By name, since they come from the package ml_dtypes, which only the caller imports.
+_ML_DTYPES = {"bfloat16": abi.DTYPE_BFLOAT16, "float8_e4m3fn": abi.DTYPE_FLOAT8_E4M3}
 
 
 class NumpyArrays(Arrays):
@@ -29,16 +31,18 @@ class NumpyArrays(Arrays):
         super().__init__(kind, array_type, dict(DTYPES), gpu)
 
     def _learn(self, dtype: Any) -> None:
-        """bfloat16 comes from the package ml_dtypes, which only the caller imports."""
-        if dtype not in self._codes and dtype.name == "bfloat16":
-            self._dtypes[abi.DTYPE_BFLOAT16] = dtype
-            self._codes[dtype] = abi.DTYPE_BFLOAT16
+        if dtype not in self._codes and (code := _ML_DTYPES.get(dtype.name)):
+            self._dtypes[code] = dtype
+            self._codes[dtype] = code
 
     def zeros(self, shape: Sequence[int], dtype: int) -> Array:
         return np.zeros(shape, self._dtypes[dtype])
 
     def empty(self, shape: Sequence[int], dtype: int) -> Array:
         return np.empty(shape, self._dtypes[dtype])
+
+    def scalar(self, value: float) -> Array:
+        return np.full(1, value, np.float32)
 
     def cast(self, array: Array, dtype: int) -> Array:
         return array if self.dtype(array) == dtype else array.astype(self._dtypes[dtype], order="C")
@@ -56,7 +60,7 @@ class NumpyArrays(Arrays):
             return array
         return self._contiguous_copy(array)
 
-    def _begin_writing(self, array: Array) -> bool:
+    def begin_writing(self, array: Array) -> bool:
         return bool(array.flags.writeable)
 
     def _strides(self, array: Array) -> Sequence[int]:

@@ -15,13 +15,14 @@ from .base import ADAPTERS, INT32_RANGE, Array, Arrays, Context, Fingerprint, Pl
 from .function import FUNCTIONS, Autograd, Function, Named
 from .torch_autograd import Tape
 from .torch_guards import guarded_backward, has_tangent, refuse_tangents
-from .torch_operators import Operators
+from .torch_operators import define_operators
 
 _DTYPES = {
     torch.float16: abi.DTYPE_FLOAT16,
     torch.bfloat16: abi.DTYPE_BFLOAT16,
     torch.float32: abi.DTYPE_FLOAT32,
     torch.float64: abi.DTYPE_FLOAT64,
+    torch.float8_e4m3fn: abi.DTYPE_FLOAT8_E4M3,
     torch.int8: abi.DTYPE_INT8,
     torch.int16: abi.DTYPE_INT16,
     torch.int32: abi.DTYPE_INT32,
@@ -80,10 +81,13 @@ class TorchArrays(Arrays, Autograd):
         recorded = any(array is not None and array.requires_grad for array in arrays)
         return (recorded and torch.is_grad_enabled()) or has_tangent(arrays)
 
+    def needs_operator(self, given: Sequence[Array]) -> bool:
+        return _is_intercepted() or not _PLAIN_TYPES.issuperset(map(type, given))
+
     def call(self, function: Function, named: Named, everything: bool) -> Sequence[Array]:
         inputs = list(named.values())
         refuse_tangents(function.title, inputs)
-        if _is_intercepted() or not _PLAIN_TYPES.issuperset(map(type, inputs)):
+        if self.needs_operator(inputs):
             return _OPERATORS[function.name].forward(function, named)  # type: ignore[no-any-return]
         context: Context = context_for(self)
         if not self.needs_gradient(*inputs[: function.differentiable]):
@@ -109,12 +113,13 @@ class TorchArrays(Arrays, Autograd):
             except RuntimeError:  # it is sparse or nested
                 return None
             width = None
-            if len(kinds) < rows and strides:
+            if len(kinds) < 3 and strides:
                 width = shape[-1]
                 # The first tests are quick, and pass nearly all that needs no repacking.
                 if (
                     self.on_gpu
                     and (address % 16 or strides[-1] != 1 or gcd(*strides[:-1]) % 8 or 0 in strides)
+                    and len(kinds) < rows
                     and self.needs_repacking(array)
                 ):
                     return None
@@ -139,6 +144,9 @@ class TorchArrays(Arrays, Autograd):
 
     def zeros(self, shape: Sequence[int], dtype: int) -> Array:
         return torch.zeros(shape, dtype=self._dtypes[dtype], device=self._device)
+
+    def scalar(self, value: float) -> Array:
+        return torch.full((1,), value, dtype=torch.float32, device=self._device)
 
     def cast(self, array: torch.Tensor, dtype: int) -> Array:
         if self.dtype(array) == dtype:
@@ -168,9 +176,10 @@ class TorchArrays(Arrays, Autograd):
             raise ArgumentError(f"{name} is sparse or nested, but must be a plain strided tensor")
         return array.resolve_neg() if not _is_compiling() and array.is_neg() else array
 
-    def _begin_writing(self, array: torch.Tensor) -> bool:
+    def begin_writing(self, array: torch.Tensor) -> bool:
         # So that autograd refuses a backward pass which needs the old contents.
-        torch.autograd.graph.increment_version(array)
+        if not _is_compiling():
+            torch.autograd.graph.increment_version(array)
         return True
 
     def _strides(self, array: torch.Tensor) -> Sequence[int]:
@@ -190,4 +199,4 @@ def arrays_on(name: str, device: Any) -> Arrays:
 
 
 # Defined on import, which torch.compile runs and does not trace.
-_OPERATORS = {name: Operators(kind, arrays_on) for name, kind in FUNCTIONS.items()}
+_OPERATORS = {name: define_operators(kind, arrays_on) for name, kind in FUNCTIONS.items()}

@@ -4,6 +4,9 @@ Forward takes the function's inputs and then its fields, and returns all its out
 what was kept, the outputs' gradients, the fields, and the shapes and types of its own results.
 A field or an input that a release adds has a default, and comes last in both, so stored programs
 still run.
+
+An Inference function has only the first. It declares the inputs that it changes, and returns a
+tuple, since PyTorch cannot compile an operator that changes an input and returns a list.
 """
 
 import dataclasses
@@ -17,7 +20,7 @@ from .._runtime import abi
 from .._runtime.errors import on_behalf_of
 from .._runtime.handles import context_for
 from .base import Array, Arrays, eager
-from .function import REQUIRED, ROWS, SCORES, Function, Named, Spec
+from .function import REQUIRED, ROWS, SCORES, WRITTEN, Function, Inference, Named, Spec
 from .torch_autograd import wanted_specs
 from .torch_guards import refuse_second_derivative, refuse_tangents
 
@@ -55,60 +58,44 @@ def _parameter(field: "dataclasses.Field[Any]") -> str:
     return f"{_SCHEMA_TYPES[kind]} {field.name}{default}"
 
 
+def _input(name: str, role: str) -> str:
+    if role == WRITTEN:
+        return f"Tensor({name.replace('_', '')}!)? {name}"
+    return f"Tensor{'' if role in (ROWS, SCORES, REQUIRED) else '?'} {name}"
+
+
+def _define(name: str, parameters: dict[str, str], returns: str, run: Any, allocate: Any) -> Any:
+    _library.define(
+        f"{name}({', '.join(parameters.values())}) -> {returns}",
+        tags=[torch.Tag.pt2_compliant_tag],
+    )
+    _library.impl(name, eager(run), "CompositeExplicitAutograd")
+    operator = getattr(torch.ops.fastattn, name).default
+    torch.library.register_fake(operator, allocate, lib=_library)
+    return operator
+
+
 class Operators:
-    """Defines the two operators of `kind`. `arrays_on` gives the adapter for a device."""
+    """What every forward operator has. `arrays_on` gives the adapter for a device."""
+
+    _forward: Any
 
     def __init__(self, kind: type[Function], arrays_on: Callable[[str, Any], Arrays]) -> None:
         self._kind, self._arrays_on = kind, arrays_on
         fields = [field for field in dataclasses.fields(kind) if not field.kw_only]
         self._fields = [field.name for field in fields]
-        inputs = [name for name in kind.inputs if name not in kind.added]
-        required = {x.name: _parameter(x) for x in fields if x.default is dataclasses.MISSING}
-        later: dict[str, str] = {}
-        for field in fields[len(required) :]:
-            later |= {x: f"Tensor? {x}=None" for x in kind.added if kind.added[x] == field.name}
-            later[field.name] = _parameter(field)
-        # The declarations of each operator's parameters, by name.
-        forward = {
-            name: f"Tensor{'' if kind.inputs[name] in (ROWS, SCORES, REQUIRED) else '?'} {name}"
-            for name in inputs
+        # The declarations of the parameters, by name.
+        self._inputs = {
+            x: _input(x, role) for x, role in kind.inputs.items() if x not in kind.added
         }
-        forward |= required | later
-        self._gradients = [f"d{name}" for name in kind.outputs]
-        backward = {x: f"Tensor? {x}" for x in (*inputs, *kind.outputs, *self._gradients)}
-        backward |= required | _SPECS | later
-        self._names, self._backward_names = list(forward), list(backward)
-        self._forward = self._define(
-            kind.name, forward, self._run, self._allocate, self._differentiate, self._save
-        )
-        for key in ("AutocastCPU", "AutocastCUDA"):
-            _library.impl(kind.name, self._autocast, key)
-        self._backward = self._define(
-            f"{kind.name}_backward",
-            backward,
-            self._run_backward,
-            self._allocate_backward,
-            lambda ctx, gradients: refuse_second_derivative(kind.title),
-        )
-
-    @staticmethod
-    def _define(
-        name: str,
-        parameters: dict[str, str],
-        run: Any,
-        allocate: Any,
-        derivative: Any,
-        setup: Any = None,
-    ) -> Any:
-        _library.define(
-            f"{name}({', '.join(parameters.values())}) -> Tensor[]",
-            tags=[torch.Tag.pt2_compliant_tag],
-        )
-        _library.impl(name, eager(run), "CompositeExplicitAutograd")
-        operator = getattr(torch.ops.fastattn, name).default
-        torch.library.register_fake(operator, allocate, lib=_library)
-        torch.library.register_autograd(operator, derivative, setup_context=setup, lib=_library)
-        return operator
+        self._required = {x.name: _parameter(x) for x in fields if x.default is dataclasses.MISSING}
+        self._later: dict[str, str] = {}
+        for field in fields[len(self._required) :]:
+            added = [x for x in kind.added if kind.added[x] == field.name]
+            self._later |= {x: f"Tensor? {x}=None" for x in added}
+            self._later[field.name] = _parameter(field)
+        self._parameters = self._inputs | self._required | self._later
+        self._names = list(self._parameters)
 
     def _values(self, function: Function) -> dict[str, Any]:
         return {name: getattr(function, name) for name in self._fields}
@@ -143,6 +130,52 @@ class Operators:
         named = dict(zip(function.inputs, inputs, strict=True))
         function.check(arrays, named)
         return [arrays.empty(*spec) for spec in function.results(arrays, named, True)]
+
+
+class _InferenceOperator(Operators):
+    def __init__(self, kind: type[Function], arrays_on: Callable[[str, Any], Arrays]) -> None:
+        super().__init__(kind, arrays_on)
+        self._forward = _define(
+            kind.name,
+            self._parameters,
+            f"({', '.join(['Tensor'] * len(kind.outputs))})",
+            lambda *arguments: self._returned(self._run(*arguments)),
+            lambda *arguments: self._returned(self._allocate(*arguments)),
+        )
+
+    @staticmethod
+    def _returned(outputs: Sequence[Array]) -> Any:
+        """The dispatcher has no tuple of fewer than two."""
+        return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+
+    def forward(self, function: Function, named: Named) -> Any:
+        result = super().forward(function, named)
+        return (result,) if isinstance(result, torch.Tensor) else result or ()
+
+
+class _DifferentiableOperators(Operators):
+    def __init__(self, kind: type[Function], arrays_on: Callable[[str, Any], Arrays]) -> None:
+        super().__init__(kind, arrays_on)
+        self._forward = _define(kind.name, self._parameters, "Tensor[]", self._run, self._allocate)
+        torch.library.register_autograd(
+            self._forward, self._differentiate, setup_context=self._save, lib=_library
+        )
+        for key in ("AutocastCPU", "AutocastCUDA"):
+            _library.impl(kind.name, self._autocast, key)
+        self._gradients = [f"d{name}" for name in kind.outputs]
+        backward = {x: f"Tensor? {x}" for x in (*self._inputs, *kind.outputs, *self._gradients)}
+        backward |= self._required | _SPECS | self._later
+        self._backward_names = list(backward)
+        self._backward = _define(
+            f"{kind.name}_backward",
+            backward,
+            "Tensor[]",
+            self._run_backward,
+            self._allocate_backward,
+        )
+        torch.library.register_autograd(
+            self._backward, lambda *given: refuse_second_derivative(kind.title), lib=_library
+        )
 
     def _autocast(self, *arguments: Any) -> Any:
         function, arrays, inputs = self._unpack(arguments)
@@ -190,3 +223,8 @@ class Operators:
     def _allocate_backward(self, *arguments: Any) -> list[Array]:
         arrays = self._arrays_among(arguments)
         return [arrays.empty(*spec) for spec in self._unpack_backward(arguments)[1] if spec]
+
+
+def define_operators(kind: type[Function], arrays_on: Callable[[str, Any], Arrays]) -> Operators:
+    operators = _InferenceOperator if issubclass(kind, Inference) else _DifferentiableOperators
+    return operators(kind, arrays_on)

@@ -6,15 +6,28 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from .._arrays import Array, Arrays, Context, arrays_of, eager
-from .._arrays.function import INDICES, OPTIONAL, REQUIRED, ROWS, Function, Named, Spec, spec_of
+from .._arrays.function import (
+    INDICES,
+    OPTIONAL,
+    REQUIRED,
+    ROWS,
+    WRITTEN,
+    Function,
+    Inference,
+    Named,
+    Spec,
+    refuse_gradients,
+    spec_of,
+)
 from .._runtime import abi
 from .._runtime.errors import ArgumentError
-from .._runtime.handles import Handle, context_for
+from .._runtime.handles import Handle
 from .arguments import require_rank
 from .operation import Operation
 
 _STREAMS = dict.fromkeys(("r", "k", "v", "log_decay"), ROWS)
 _BATCH = {"state": OPTIONAL, "offsets": INDICES, "lengths": INDICES}
+_SERVING = {"slots": INDICES, "state_out": WRITTEN}
 
 # In float32 these suit streams of every type, and keep a float32 gradient.
 _WIDE = ("log_decay", "u")
@@ -75,41 +88,36 @@ class _Multihead(Function):
         args = operation.pack(arrays, named, forward=ctypes.addressof(forward))
         operation.run(context, plan, args)
 
-    def evaluate(
-        self, given: Sequence[Array], state_out: Array | None, slots: Array | None
-    ) -> tuple[Array, Array]:
-        if state_out is not None or slots is not None:
-            return self._serve(given, state_out, slots)
+    def evaluate(self, given: Sequence[Array]) -> tuple[Array, Array]:
         y, state = self(arrays_of("r", given[0]), given)
         return y, state
 
-    @eager
-    def _serve(
+
+@dataclass
+class _InPlace(Inference, _Multihead):
+    """Writes the new state into the caller's array, where autograd cannot follow."""
+
+    outputs: ClassVar = {"y": ROWS}
+
+    def inference_only(self, named: Named) -> str:
+        return "state_out" if named["slots"] is None else "slots"
+
+    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
+        return [spec_of(arrays, named["r"])]
+
+    def serve(
         self, given: Sequence[Array], state_out: Array | None, slots: Array | None
     ) -> tuple[Array, Array]:
-        """Writes the new state into the caller's array, where autograd cannot follow."""
         arrays = arrays_of("r", given[0])
-        named = self.gather(arrays, self.autocast(arrays, given))
-        if slots is None:
-            target, keyword = "state_out", "state_out"
-        elif state_out is None and named["state"] is not None:
-            target, keyword = "state", "slots"
-            # The pool as it was given, since `gather` may have copied it.
-            state_out, named["state"] = given[self.differentiable - 1], None
-        else:
-            raise ArgumentError("with slots, state is the pool and state_out must be None")
-        for name, array in (*named.items(), (target, arrays.accept(target, state_out))):
-            if arrays.needs_gradient(array):
-                raise ArgumentError(
-                    f"{name} requires a gradient, but {keyword} is for inference: "
-                    "call it under torch.no_grad()"
-                )
-        named = self.repacked(arrays, named)
-        named["slots"] = arrays.indices("slots", slots)
-        named["state_out"] = arrays.output(target, state_out)
-        named["y"] = arrays.empty_like(named["r"])
-        self.forward(context_for(arrays), named)
-        return named["y"], state_out
+        *streams, state, offsets, lengths = given
+        if slots is not None:
+            if state_out is not None or state is None:
+                raise ArgumentError("with slots, state is the pool and state_out must be None")
+            # Accepted here too, so that a refusal names the argument that the caller gave.
+            refuse_gradients(arrays, {"state": arrays.output("state", state)}, "slots")
+            state, state_out = None, state
+        (y,) = self(arrays, (*streams, state, offsets, lengths, slots, state_out))
+        return y, state_out
 
 
 @dataclass
@@ -128,6 +136,18 @@ class _Wkv7(_Multihead):
     differentiable, inseparable, lowered = 7, 6, 6
     forward_operation = Operation("rwkv_wkv7_forward")
     backward_operation = Operation("rwkv_wkv7_backward")
+
+
+@dataclass
+class _Wkv6InPlace(_InPlace, _Wkv6):
+    name, title = "wkv6_in_place", "wkv6"
+    inputs: ClassVar = {**_Wkv6.inputs, **_SERVING}
+
+
+@dataclass
+class _Wkv7InPlace(_InPlace, _Wkv7):
+    name, title = "wkv7_in_place", "wkv7"
+    inputs: ClassVar = {**_Wkv7.inputs, **_SERVING}
 
 
 def wkv6(
@@ -155,7 +175,10 @@ def wkv6(
 
     The other arguments and the results are those of `wkv7`.
     """
-    return _Wkv6().evaluate((r, k, v, log_decay, u, state, cu_seqlens, lengths), state_out, slots)
+    given = (r, k, v, log_decay, u, state, cu_seqlens, lengths)
+    if state_out is None and slots is None:
+        return _Wkv6().evaluate(given)
+    return _Wkv6InPlace().serve(given, state_out, slots)
 
 
 def wkv7(
@@ -192,7 +215,9 @@ def wkv7(
         y, as r, and the new state or the pool.
     """
     given = (r, k, v, log_decay, a, b, state, cu_seqlens, lengths)
-    return _Wkv7().evaluate(given, state_out, slots)
+    if state_out is None and slots is None:
+        return _Wkv7().evaluate(given)
+    return _Wkv7InPlace().serve(given, state_out, slots)
 
 
 @eager

@@ -5,6 +5,7 @@ Python's checks depend on types, ranks and options; the library checks the exten
 """
 
 import ctypes
+import dataclasses
 import functools
 import operator
 import struct
@@ -13,7 +14,7 @@ from typing import Any, TypeAlias
 
 from .._arrays import Array, Arrays, Context
 from .._arrays.base import Place
-from .._arrays.function import ROWS, Autograd, Function, Named, Spec
+from .._arrays.function import ROWS, WRITTEN, Autograd, Function, Named, Spec, require_result
 from .._runtime import abi
 from .._runtime.handles import context_for, current_setting
 from .._runtime.library import check
@@ -23,6 +24,9 @@ from .operation import Operation, recorded_kernels
 Allocate: TypeAlias = Callable[[Sequence[int]], Array]
 # Rewrites an argument struct in which a tensor has a stride of 0.
 Collapse: TypeAlias = Callable[[Any], None]
+
+# The seed, offset and dropout_p that lead the values of a function without dropout.
+NO_DROPOUT = (None, 0, 0.0)
 
 _CAPACITY = 512
 _BOUNDS = slice(3, 5)  # max_seqlen_q and max_seqlen_k, among a call's values
@@ -54,6 +58,11 @@ class Shortcut:
         self._plan, args = function.pack(context, named)
         self._launch, self._workspace_size = operation.unchecked
         self._seeded = named.get("seed_array") is not None
+        self._written = [
+            index
+            for index, (name, role) in enumerate(function.inputs.items())
+            if role == WRITTEN and named[name] is not None
+        ]
         present = [name for name in named if named[name] is not None and name != "seed_array"]
         specs = function.results(arrays, named, everything)
         self._last_results: tuple[Sequence[int], list[Spec]] = named[present[0]].shape, specs
@@ -114,6 +123,8 @@ class Shortcut:
             _PACK_ADDRESS(args.rng, abi.Rng.seed_pointer.offset, seed)
         if bounds:
             args.max_seqlen_q, args.max_seqlen_k = bounds[0] or 0, bounds[1] or 0
+        for index in self._written:
+            arrays.begin_writing(inputs[index])
         self.launch(args)
         return outputs
 
@@ -135,13 +146,20 @@ def _is_bound(value: Any) -> bool:
     return value is None or (type(value) is int and 0 <= value < 2**63)
 
 
+def _lend(arrays: Arrays, out: Array, first: Array, shape: Sequence[int]) -> Array:
+    """The caller's `out`, as an Allocate."""
+    require_result(arrays, arrays.output("out", out), (shape, arrays.dtype(first)))
+    return out
+
+
 class Shortcuts:
-    """The shortcuts of a Random function that has a method pack(context, named) -> (plan, args).
+    """The shortcuts of a Function that has a method pack(context, named) -> (plan, args).
 
     `prepare(arrays, given, values)` gives the function and its inputs, where `given` lacks the
-    arrays of the seed and the offset, and `values` starts with seed, offset, dropout_p,
-    max_seqlen_q and max_seqlen_k. The matrix operands lead the inputs, and the outputs' shapes
-    follow from the first one's shape and the others' widths. Backward keeps every input.
+    arrays of the seed and the offset, and `values` starts with seed, offset and dropout_p, and then
+    max_seqlen_q and max_seqlen_k if the function has them. The matrix operands lead the inputs, and
+    the outputs' shapes follow from the first input's shape and the next two's widths. The first
+    output has the first input's type.
     """
 
     def __init__(
@@ -153,6 +171,7 @@ class Shortcuts:
     ) -> None:
         self._operation, self._prepare, self._collapse = operation, prepare, collapse
         self._rows = list(kind.inputs.values()).count(ROWS)
+        self._bounded = any(field.name == "max_seqlen_q" for field in dataclasses.fields(kind))
         self._known: dict[Hashable, Shortcut] = {}
 
     def create(
@@ -169,15 +188,33 @@ class Shortcuts:
         shortcut = Shortcut(function, context, self._operation, named, everything, self._collapse)
         return shortcut, function, named
 
+    def call_in_full(
+        self,
+        arrays: Arrays,
+        given: tuple[Array, ...],
+        values: tuple[Any, ...],
+        everything: bool,
+        out: Array | None,
+    ) -> Sequence[Array]:
+        """As `call`, without a shortcut."""
+        function, inputs = self._prepare(arrays, given, values)
+        outputs: Sequence[Array] = (
+            function(arrays, inputs, everything)
+            if out is None
+            else function.call_into(out, arrays, inputs, everything)
+        )
+        return outputs
+
     def call(
         self,
         arrays: Arrays,
         given: tuple[Array, ...],
         values: tuple[Any, ...],
         everything: bool,
+        out: Array | None = None,
         allocate: Allocate | None = None,
     ) -> Sequence[Array]:
-        """As Function.__call__."""
+        """As Function.__call__, or call_into. If autograd records, backward keeps every input."""
         seed, seed_array = values[0], None
         if seed is None and isinstance(values[2], float) and values[2] > 0:
             seed = arrays.draw_seed()
@@ -187,14 +224,18 @@ class Shortcuts:
         inputs = (*given, seed_array, None)
         seen = arrays.fingerprint(inputs, self._rows)
         if seen is None or recorded_kernels() is not None:
-            function, inputs = self._prepare(arrays, given, values)
-            return function(arrays, inputs, everything)  # type: ignore[no-any-return]
+            return self.call_in_full(arrays, given, values, everything, out)
         kinds, places, recording = seen
+        if out is not None:
+            target = arrays.fingerprint((out,), 0)
+            if recording or target is None or target[2]:
+                return self.call_in_full(arrays, given, values, everything, out)
+            allocate = functools.partial(_lend, arrays, out, given[0])
         everything = recording or bool(everything)
         plain = values if seed_array is None else (seed_array.shape, *values[1:])
         bounds = values[_BOUNDS]
         # They grow with the extents. Backward takes them from the function that forward made.
-        if not recording and _is_bound(bounds[0]) and _is_bound(bounds[1]):
+        if self._bounded and not recording and _is_bound(bounds[0]) and _is_bound(bounds[1]):
             plain = plain[: _BOUNDS.start] + plain[_BOUNDS.stop :]
         else:
             bounds = ()
@@ -206,6 +247,8 @@ class Shortcuts:
         if shortcut is None:
             shortcut, function, named = self.create(arrays, given, values, everything)
             if shortcut is None:
+                if out is not None:
+                    return function.call_into(out, arrays, list(named.values()), everything)
                 return function.dispatch(arrays, named, everything)
             if recording and isinstance(arrays, Autograd):
                 shortcut.record = arrays.recorder(function, shortcut.context, inputs)

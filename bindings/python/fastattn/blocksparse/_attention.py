@@ -30,7 +30,7 @@ class _Attention(Sparse, Random):
             require_rank(name, named[name], (4,), "[B, tokens, heads, D]")
 
     def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
-        return attention_results(arrays, named["q"], everything)
+        return attention_results(arrays, named["q"], named["q"], everything)
 
     def _pack(self, arrays: Arrays, named: Named) -> ctypes.Structure:
         fields = _OPTIONS.fields(self) | self.dropout_fields(arrays, named)

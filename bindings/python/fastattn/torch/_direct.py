@@ -21,7 +21,7 @@ from .._runtime.handles import current_setting
 from ._head_major import mask_options
 from ._layout import Call, result_order, strides_in
 
-MOST_COLUMNS = 256
+MOST_COLUMNS, MOST_VALUE_COLUMNS = 576, 512
 
 # q, k, v and out lie side by side. Each has its address, its kind, and four extents and strides.
 _PACK_OPERANDS = struct.Struct("=" + f"Q24s{f'4q{8 * (abi.MAX_RANK - 4)}x' * 2}" * 4).pack_into
@@ -60,8 +60,9 @@ def attend_directly(
     if (recording and torch.is_grad_enabled()) or recorded_kernels() is not None:
         return None
     try:
-        batch, heads, queries, columns = shape = query.shape
-        key_batch, key_heads, keys, key_columns = key_shape = key.shape
+        batch, heads, queries, columns = query.shape
+        key_batch, key_heads, keys, key_columns = key.shape
+        value_batch, value_heads, values, width = value.shape
         (q0, q1, q2, q3), (k0, k1, k2, k3) = query.stride(), key.stride()
         v0, v1, v2, v3 = value.stride()
         q, k, v = query.data_ptr(), key.data_ptr(), value.data_ptr()
@@ -69,10 +70,12 @@ def attend_directly(
         return None
     dtype, device, on_gpu = query.dtype, query.device, query.is_cuda
     if not (
-        batch == key_batch
-        and columns == key_columns <= MOST_COLUMNS
+        batch == key_batch == value_batch
+        and 0 < columns == key_columns <= MOST_COLUMNS
+        and 0 < width <= MOST_VALUE_COLUMNS
         and (heads == key_heads or (enable_gqa and key_heads > 0 and heads % key_heads == 0))
-        and key_shape == value.shape
+        and key_heads == value_heads
+        and keys == values
         and dtype is key.dtype is value.dtype is not torch.float64
         and device == key.device == value.device
         and (on_gpu or query.is_cpu)
@@ -94,7 +97,7 @@ def attend_directly(
     if on_gpu and not tidy and any(map(arrays.needs_repacking, (query, key, value))):
         return None
 
-    name: Hashable = (arrays, current_setting(arrays), dtype, columns, causal, scale)
+    name: Hashable = (arrays, current_setting(arrays), dtype, columns, width, causal, scale)
     masks = {}
     if mask is not None:
         if not _is_usable(mask, query, (batch, heads, queries, keys)):
@@ -109,8 +112,12 @@ def attend_directly(
         remember(_known, name, shortcut)
 
     if queries == 1 and query.is_contiguous():  # the layouts are all one
-        out, o0, o1, o2 = torch.empty_like(query), heads * columns, columns, heads * columns
+        out = (
+            torch.empty_like(query) if width == columns else query.new_empty(batch, heads, 1, width)
+        )
+        o0, o1, o2 = heads * width, width, heads * width
     else:
+        shape = batch, heads, queries, width
         order = result_order(Call(query, key, value, mask, 0.0, causal, enable_gqa))
         o0, o1, o2, _ = strides = strides_in(order, shape)
         out = query.new_empty_strided(shape, strides)
@@ -120,8 +127,8 @@ def attend_directly(
         args, _OPERANDS_OFFSET,
         q, kept, batch, queries, heads, columns, q0, q2, q1, q3,
         k, kept, batch, keys, key_heads, columns, k0, k2, k1, k3,
-        v, kept, batch, keys, key_heads, columns, v0, v2, v1, v3,
-        out.data_ptr(), kept, batch, queries, heads, columns, o0, o2, o1, 1,
+        v, kept, batch, keys, key_heads, width, v0, v2, v1, v3,
+        out.data_ptr(), kept, batch, queries, heads, width, o0, o2, o1, 1,
     )
     # fmt: on
     for view in masks.values():

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from .. import attention
 from .._ops.attention.dense import attention_into
@@ -42,14 +41,6 @@ def attend(
 
     `allocate` may be asked for the result's memory.
     """
-    width, value_width = query.shape[-1], value.shape[-1]
-    # The kernels have one head size. Columns of zeros change neither product.
-    if value_width < width:
-        value = pad(value, (0, width - value_width))
-    elif value_width > width:
-        query, key = (pad(x, (0, value_width - width)) for x in (query, key))
-        if options.get("scale") is None:
-            options = {**options, "scale": max(width, 1) ** -0.5}
     bias = options.get("bias")
     if bias is not None and bias.dtype not in (query.dtype, torch.float32):
         compact = bias if bias.requires_grad else unexpanded(bias, range(bias.ndim))
@@ -63,6 +54,4 @@ def attend(
         if allocate is None
         else attention_into(allocate, q, k, v, **options)
     )
-    if ragged:
-        out = out.view(shape)
-    return out[..., :value_width] if value_width < width else out
+    return out.view(*shape[:3], value.shape[-1]) if ragged else out

@@ -18,6 +18,7 @@ HEAD_MAJOR, TOKEN_MAJOR = (0, 1, 2, 3), (0, 2, 1, 3)
 
 _MATH, _FLASH, _EFFICIENT, _CUDNN = range(4)  # the values of torch.nn.attention.SDPBackend
 _ROW_ALIGNMENT = 16  # bytes
+_MOST_COLUMNS = 256  # of the flash kernel and of cuDNN
 
 
 class Call(NamedTuple):
@@ -51,7 +52,8 @@ def _default_kernel(call: Call) -> int:
         fused = one_group and one_width and simple_mask and call.dropout_p == 0
         return _FLASH if fused else _MATH
     aligned = _is_aligned(query) and _is_aligned(value)
-    if query.dtype != torch.float32:
+    narrow = query.shape[3] <= _MOST_COLUMNS and value.shape[3] <= _MOST_COLUMNS
+    if narrow and query.dtype != torch.float32:
         prefers_cudnn = torch.cuda.get_device_properties(query.device).major in (9, 10)
         if prefers_cudnn and aligned and simple_mask and key.shape[2] > 1:
             return _CUDNN

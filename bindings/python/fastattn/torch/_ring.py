@@ -13,7 +13,7 @@ from .. import ArgumentError, attention, attention_backward, attention_kernel, a
 from .._arrays import eager
 from .._arrays.torch_guards import guarded_backward
 
-_SHARED = ("B", "H", "Hkv", "D", "the type", "causal", "layout", "the need for a gradient")
+_SHARED = ("B", "H", "Hkv", "D", "Dv", "the type", "causal", "layout", "the need for a gradient")
 _TYPES = (torch.float16, torch.bfloat16, torch.float32)
 # Up to these scores, a float32 lse holds a part's share of a row as exactly as the type needs.
 _ORDINARY_SCORES = {torch.float16: 1000.0, torch.bfloat16: 1000.0, torch.float32: 100.0}
@@ -40,6 +40,9 @@ class _Ring:
     group: Any
     rank: int
     lengths: Sequence[int]  # each rank's count of keys
+    batch: int
+    key_heads: int
+    widths: tuple[int, int]  # D and Dv
     causal: bool
     zigzag: bool
     large: bool  # the lengths of this rank's queries and of any keys allow large scores
@@ -48,12 +51,21 @@ class _Ring:
     def size(self) -> int:
         return len(self.lengths)
 
+    def _shapes(self, step: int) -> list[tuple[int, ...]]:
+        length = self.lengths[(self.rank - step) % self.size]
+        return [(self.batch, length, self.key_heads, width) for width in self.widths]
+
+    def unpack(self, held: Tensor, step: int) -> list[Tensor]:
+        """A step's keys and values, or their gradients, which lie end to end in one message."""
+        shapes = self._shapes(step)
+        parts = held.split([math.prod(shape) for shape in shapes])
+        return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+
     def pass_on(self, held: Tensor, step: int, tag: int) -> _Transfer:
-        """Sends this step's [2, B, Sk, Hkv, D] to the next rank, and receives the next step's."""
+        """Sends this step's message to the next rank, and receives the next step's."""
         if self.size == 1:
             return _Transfer(held)
-        length = self.lengths[(self.rank - step - 1) % self.size]
-        incoming = held.new_empty((*held.shape[:2], length, *held.shape[3:]))
+        incoming = held.new_empty(sum(map(math.prod, self._shapes(step + 1))))
         operations = [
             dist.P2POp(op, x, group=self.group, tag=tag, group_peer=(self.rank + way) % self.size)
             for op, x, way in ((dist.isend, held, 1), (dist.irecv, incoming, -1))
@@ -70,6 +82,10 @@ class _Ring:
         if source < self.rank:
             return whole, slice(self.lengths[source] // 2)
         return slice(self.lengths[self.rank] // 2, None), whole
+
+
+def _message(k: Tensor, v: Tensor) -> _Transfer:
+    return _Transfer(torch.cat((k.flatten(), v.flatten())))
 
 
 def _fine_lse(qkv: Sequence[Tensor], lse: Tensor, options: dict[str, Any]) -> Tensor:
@@ -90,11 +106,11 @@ def _forward(
     ring: _Ring, q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]
 ) -> tuple[Tensor, Tensor]:
     """out and lse. If scores may be large, the second has each step's own lse, in float64."""
-    out = torch.zeros_like(q, dtype=torch.float32)
+    out = q.new_zeros((*q.shape[:3], v.shape[3]), dtype=torch.float32)
     lse = out.new_full((q.shape[0], q.shape[2], q.shape[1]), -torch.inf)
     if ring.large:
         lse = lse.double().repeat(ring.size, 1, 1, 1)
-    arriving = _Transfer(torch.stack((k, v)))
+    arriving = _message(k, v)
     for step in range(ring.size):
         held = arriving.wait()
         if step + 1 < ring.size:
@@ -102,7 +118,7 @@ def _forward(
         if (visible := ring.visible(step)) is None:
             continue
         rows, keys = visible
-        qkv = (q[:, rows], *held[:, :, keys])
+        qkv = (q[:, rows], *(x[:, keys] for x in ring.unpack(held, step)))
         own: dict[str, Any] = options | {"causal": ring.causal and step == 0}
         part = attention(*qkv, return_lse=True, **own)
         if ring.large:
@@ -120,7 +136,7 @@ def _backward(
     """The float32 sums of dk and dv follow their keys, and take one more step to get home."""
     q, k, v, out, lse = saved
     dq = torch.zeros_like(q, dtype=torch.float32)
-    arriving, sums = _Transfer(torch.stack((k, v))), _Transfer(dq.new_zeros((2, *k.shape)))
+    arriving, sums = _message(k, v), _Transfer(dq.new_zeros(k.numel() + v.numel()))
     for step in range(ring.size):
         held = arriving.wait()
         if step + 1 < ring.size:
@@ -133,22 +149,24 @@ def _backward(
             if ring.large:
                 own_dout = (own_dout * _share(own_lse, step)).to(dout.dtype)
                 own_lse = own_lse[step].float()
+            held_k, held_v = ring.unpack(held, step)
             terms = attention_backward(
                 own_dout,
                 q[:, rows],
-                held[0, :, keys],
-                held[1, :, keys],
+                held_k[:, keys],
+                held_v[:, keys],
                 out[:, rows],
                 own_lse,
                 causal=ring.causal and step == 0,
                 **options,
             )
             dq[:, rows].add_(terms[0])
-            sums.wait()[0, :, keys].add_(terms[1])
-            sums.wait()[1, :, keys].add_(terms[2])
-            del terms
+            dk, dv = ring.unpack(sums.wait(), step)
+            dk[:, keys].add_(terms[1])
+            dv[:, keys].add_(terms[2])
+            del terms, held_k, held_v, dk, dv
         sums = ring.pass_on(sums.wait(), step, _GRADIENTS_TAG)
-    dk, dv = sums.wait().to(k.dtype)
+    dk, dv = ring.unpack(sums.wait().to(k.dtype), 0)
     return dq.to(q.dtype), dk, dv
 
 
@@ -198,6 +216,7 @@ def _describe(
         heads,
         key_heads,
         head_dim,
+        v.shape[3],
         _TYPES.index(q.dtype),
         causal,
         zigzag,
@@ -242,7 +261,10 @@ def _join(
                 raise ArgumentError(f"{name} differs on rank {rank}, but all ranks must agree")
     rank, lengths = dist.get_rank(group), [int(entry[2]) for entry in table]
     large = any(_may_be_large(q, table[rank][0] * entry[1], options) for entry in table)
-    return _Ring(group, rank, lengths, causal, layout == "zigzag", large)
+    widths = k.shape[3], v.shape[3]
+    return _Ring(
+        group, rank, lengths, len(k), k.shape[2], widths, causal, layout == "zigzag", large
+    )
 
 
 @eager
@@ -265,7 +287,7 @@ def ring_attention(
 
     Args:
         q: this rank's queries [B, Sq, H, D].
-        k, v: its keys and values [B, Sk, Hkv, D]. Sq and Sk may differ from rank to rank.
+        k, v: its keys and values [B, Sk, Hkv, D or Dv]. Sq and Sk may differ from rank to rank.
         group: the default group if None.
         causal: a token sees itself and those before it in the whole sequence. Sq must equal Sk.
         layout: where the shards lie, which matters only if causal. "contiguous": in rank order.
@@ -274,7 +296,7 @@ def ring_attention(
         scale, softcap, deterministic: as in `fastattn.attention`.
 
     Returns:
-        This rank's rows of the result, shaped as q.
+        This rank's rows of the result, shaped as q with Dv for D.
     """
     if not all(isinstance(x, Tensor) for x in (q, k, v)):
         raise ArgumentError("q, k and v must be PyTorch tensors")

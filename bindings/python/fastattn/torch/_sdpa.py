@@ -12,7 +12,7 @@ from .. import ArgumentError
 from .._arrays import arrays_of
 from .._arrays.torch_arrays import _is_intercepted
 from .._ops.arguments import probability
-from ._direct import MOST_COLUMNS, attend_directly
+from ._direct import MOST_COLUMNS, MOST_VALUE_COLUMNS, attend_directly
 from ._head_major import attend, mask_options
 from ._layout import HEAD_MAJOR, TOKEN_MAJOR, Call, empty_in, laid_out, result_order
 
@@ -20,13 +20,13 @@ from ._layout import HEAD_MAJOR, TOKEN_MAJOR, Call, empty_in, laid_out, result_o
 _pytorch_attention = torch._C._nn.scaled_dot_product_attention
 
 
-def _is_for_pytorch(x: Any) -> bool:
+def _is_for_pytorch(x: Any, most_columns: int = MOST_COLUMNS) -> bool:
     """Whether x is a tensor that PyTorch has a kernel for, and this library none."""
     return isinstance(x, Tensor) and (
         x.is_nested
         or x.dtype == torch.float64
         or not (x.is_cuda or x.is_cpu)
-        or (x.ndim > 1 and x.shape[-1] > MOST_COLUMNS)
+        or (x.ndim > 1 and not 0 < x.shape[-1] <= most_columns)
     )
 
 
@@ -133,8 +133,8 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """PyTorch's function of this name.
 
-    PyTorch itself is given float64, nested tensors, other devices than the CPU and CUDA, and E or
-    Ev above 256.
+    PyTorch itself is given float64, nested tensors, other devices than the CPU and CUDA, E above
+    576 and Ev above 512.
 
     Args:
         query, key, value: [..., H, L, E], [..., H, S, E] and [..., H, S, Ev]. The leading axes
@@ -154,7 +154,7 @@ def scaled_dot_product_attention(
         direct = attend_directly(query, key, value, attn_mask, causal, scale, grouped)
         if direct is not None:
             return direct
-    if _is_for_pytorch(query) or _is_for_pytorch(key) or _is_for_pytorch(value):
+    if _is_for_pytorch(query) or _is_for_pytorch(key) or _is_for_pytorch(value, MOST_VALUE_COLUMNS):
         # A CausalBias knows PyTorch's function only by its name in torch.nn.functional.
         mask: Any = attn_mask
         function = mask._dispatch if _is_causal_bias(mask) else _pytorch_attention

@@ -18,16 +18,28 @@ from ..arguments import (
 from ..dropout import RNG_INPUTS, Random, draw, require_seed
 from ..operation import Operation
 from ..shortcut import Allocate, Shortcut, Shortcuts
-from .options import BlockSize, Options, OptionTable
+from .options import BlockSize, Deterministic, Options, OptionTable
 
 _FORWARD = Operation("attention_forward")
 _BACKWARD = Operation("attention_backward")
 _DROPOUT_MASK = Operation("attention_dropout_mask")
 
 
-def attention_results(arrays: Arrays, q: Array, with_lse: bool) -> list[Spec]:
-    lse_shape = (*q.shape[:-3], q.shape[-2], q.shape[-3])
-    return [spec_of(arrays, q), (lse_shape, abi.DTYPE_FLOAT32)][: 2 if with_lse else 1]
+def attention_plan(context: Context, keys: Array, values: Array | None, **modes: int) -> Handle:
+    """For the type and width of queries or keys, and the width of values if the call has any."""
+    return context.plan(
+        "attention",
+        dtype=context.arrays.dtype(keys),
+        head_dim=head_dim_of(keys),
+        head_dim_v=1 if values is None else head_dim_of(values),
+        **modes,
+    )
+
+
+def attention_results(arrays: Arrays, q: Array, v: Array, with_lse: bool) -> list[Spec]:
+    out = (*q.shape[:-1], v.shape[-1]), arrays.dtype(q)
+    lse = (*q.shape[:-3], q.shape[-2], q.shape[-3]), abi.DTYPE_FLOAT32
+    return [out, lse] if with_lse else [out]
 
 
 def collapse_broadcasts(args: Any, keep_bias: bool = False) -> None:
@@ -70,6 +82,7 @@ class _Attention(Options, Random):
     }
     differentiable, inseparable, lowered = 5, 3, 3
 
+    deterministic: Deterministic
     block_size: BlockSize = None
 
     def autocast(self, arrays: Arrays, given: Sequence[Array]) -> Sequence[Array]:
@@ -81,23 +94,18 @@ class _Attention(Options, Random):
 
     def check(self, arrays: Arrays, named: Named) -> None:
         require_rank("q", named["q"], (3, 4), "[B, Sq, H, D] or ragged [Tq, H, D]")
+        require_rank("v", named["v"], (3, 4), "[B, Sk, Hkv, Dv] or ragged [Tk, Hkv, Dv]")
         if named["q"].ndim == 3 and (named["offsets_q"] is None or named["offsets_k"] is None):
             raise ArgumentError("q has rank 3, so cu_seqlens_q and cu_seqlens_k are required")
         if named["alibi"] is not None and arrays.needs_gradient(named["alibi"]):
             raise ArgumentError("alibi requires a gradient, which is not supported: detach alibi")
 
     def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
-        return attention_results(arrays, named["q"], everything)
+        return attention_results(arrays, named["q"], named["v"], everything)
 
     def pack(self, context: Context, named: Named) -> tuple[Handle, ctypes.Structure]:
-        arrays, q = context.arrays, named["q"]
-        plan = context.plan(
-            "attention",
-            dtype=arrays.dtype(q),
-            head_dim=head_dim_of(q),
-            causal=self.causal,
-            diagonal=self.diagonal,
-        )
+        arrays, q, v = context.arrays, named["q"], named["v"]
+        plan = attention_plan(context, q, v, causal=self.causal, diagonal=self.diagonal)
         fields = _OPTIONS.fields(self) | self.dropout_fields(arrays, named)
         args = _FORWARD.pack(arrays, named, **fields)
         collapse_broadcasts(args, keep_bias=named.get("dbias") is not None)
@@ -167,6 +175,7 @@ def attention(
     deterministic: bool | None = None,
     block_mask: Array | None = None,
     block_size: int | tuple[int, int] = 128,
+    out: Array | None = None,
 ) -> Any:
     """softmax(scale * q k^T + bias) v, without storing the scores.
 
@@ -174,8 +183,9 @@ def attention(
     differentiable in q, k, v, bias and sinks. A row with no visible key gives zeros.
 
     Args:
-        q: [B, Sq, H, D], or ragged [Tq, H, D]; float16, bfloat16 or float32; D up to 256.
-        k, v: [B, Sk, Hkv, D], or ragged [Tk, Hkv, D]. Hkv divides H.
+        q: [B, Sq, H, D], or ragged [Tq, H, D]; float16, bfloat16 or float32; D up to 576.
+        k: [B, Sk, Hkv, D], or ragged [Tk, Hkv, D]. Hkv divides H.
+        v: as k, with a head size Dv of its own, up to 512.
         cu_seqlens_q, cu_seqlens_k: ragged only, and required: int32 or int64 offsets [B + 1].
         max_seqlen_q, max_seqlen_k: bounds on the lengths, which help to choose a kernel.
         scale: 1 / sqrt(D) if None.
@@ -198,23 +208,25 @@ def attention(
         block_mask: booleans or integers [B, H, ceil(Sq / bq), ceil(Sk / bk)], where B and H may be
             1; non-zero for a visible block. The others are skipped.
         block_size: bq and bk, as one positive size or a pair. Multiples of 64 are fast.
+        out: receives the result. For inference only.
 
     Returns:
-        out, shaped as q; or (out, lse).
+        out, shaped as q with Dv for D; or (out, lse).
     """
     arrays = arrays_of("q", q)
     tables = (cu_seqlens_q, cu_seqlens_k, seqlens_q, seqlens_k)
     given = (q, k, v, bias, sinks, alibi, mask, key_mask, *tables, block_mask)
     values = (max_seqlen_q, max_seqlen_k, scale, causal, diagonal, window, softcap, deterministic)
     dropout = (seed, offset, dropout_p)
-    outputs = _SHORTCUTS.call(arrays, given, (*dropout, *values, block_size), return_lse)
+    outputs = _SHORTCUTS.call(arrays, given, (*dropout, *values, block_size), return_lse, out)
     return (outputs[0], outputs[1]) if return_lse else outputs[0]
 
 
 def attention_into(allocate: Allocate, q: Array, k: Array, v: Array, **options: Any) -> Array:
     """As `attention`. If a shortcut serves the call, `allocate` gives out its memory layout."""
     optional, values = _OPTIONS.parted(attention, options)
-    return _SHORTCUTS.call(arrays_of("q", q), (q, k, v, *optional), values, False, allocate)[0]
+    given = (q, k, v, *optional)
+    return _SHORTCUTS.call(arrays_of("q", q), given, values, False, allocate=allocate)[0]
 
 
 def attention_shortcut(q: Array, k: Array, v: Array, **options: Any) -> Shortcut | None:
@@ -240,7 +252,7 @@ def attention_backward(
     """(dq, dk, dv) without autograd, then dbias and dsinks if they are asked for.
 
     `out` and `lse` are what `attention` returned, and `options` are the keywords that it was
-    given, less return_lse. With dropout, both calls need the same explicit seed.
+    given, less return_lse and out. With dropout, both calls need the same explicit seed.
     dout and the optional dlse are their gradients.
     """
     (optional, values), arrays = _OPTIONS.parted(attention, options), arrays_of("q", q)

@@ -17,8 +17,8 @@ _BACKWARD = Operation("attention_merge_backward")
 
 
 def _plan(context: Context, named: Named) -> Handle:
-    head_dim = head_dim_of(named["out_a"])
-    return context.plan("attention", dtype=abi.DTYPE_FLOAT32, head_dim=head_dim)
+    size = head_dim_of(named["out_a"])
+    return context.plan("attention", dtype=abi.DTYPE_FLOAT32, head_dim=size, head_dim_v=size)
 
 
 @dataclass
@@ -29,7 +29,7 @@ class _Merge(Function):
     differentiable = inseparable = 4
 
     def check(self, arrays: Arrays, named: Named) -> None:
-        require_rank("out_a", named["out_a"], (3, 4), "[B, Sq, H, D] or ragged [Tq, H, D]")
+        require_rank("out_a", named["out_a"], (3, 4), "[B, Sq, H, Dv] or ragged [Tq, H, Dv]")
 
     def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
         return [spec_of(arrays, named["out_a"]), spec_of(arrays, named["lse_a"])]
@@ -56,7 +56,7 @@ def attention_merge(out_a: Array, lse_a: Array, out_b: Array, lse_b: Array) -> t
     part only. A part whose lse is -inf is ignored.
 
     Args:
-        out_a, out_b: [B, Sq, H, D], or ragged [Tq, H, D]; each float16, bfloat16 or float32.
+        out_a, out_b: [B, Sq, H, Dv], or ragged [Tq, H, Dv]; each float16, bfloat16 or float32.
         lse_a, lse_b: float32 [B, H, Sq], or ragged [H, Tq].
 
     Returns:

@@ -72,6 +72,7 @@ def _elsewhere(value: Any) -> dict[str, Any]:
 
 
 Scale: TypeAlias = Annotated[float | None, Option(optional_real, scale_fields)]
+Flag: TypeAlias = Annotated[bool, Option(_flag)]
 Causal: TypeAlias = Annotated[bool, Option(_flag, _elsewhere)]
 Diagonal: TypeAlias = Annotated[int, Option(_diagonal_code, _elsewhere)]
 BlockSize: TypeAlias = Annotated[Sequence[int] | None, Option(_block_sizes, _block_fields)]
@@ -80,7 +81,7 @@ Deterministic: TypeAlias = Annotated[bool | None, Option(_optional_flag, _elsewh
 
 @dataclasses.dataclass
 class Options(Function):
-    """Of dense and paged attention. A new one comes last and has a default, as operators need."""
+    """Of dense and paged attention. A new one comes last in each, with a default, for operators."""
 
     max_seqlen_q: Annotated[int, Option(length_bound)]
     max_seqlen_k: Annotated[int, Option(length_bound)]
@@ -89,7 +90,6 @@ class Options(Function):
     diagonal: Diagonal
     window: Annotated[Sequence[int] | None, Option(_window_sides, _window_fields)]
     softcap: Annotated[float, Option(real)]
-    deterministic: Deterministic
 
 
 class OptionTable:
@@ -129,7 +129,7 @@ class OptionTable:
         """The optional arrays and the values that the function `public` would hand on."""
         defaults = public.__kwdefaults__
         for name in keywords:
-            if name not in defaults or name == "return_lse":
+            if name not in defaults or name in ("return_lse", "out"):
                 raise TypeError(f"got an unexpected keyword argument {name!r}")
         given = {**defaults, **keywords}
         arrays = [given[name] for name in self._arrays if name in given]
