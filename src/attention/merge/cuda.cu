@@ -1,10 +1,12 @@
 // Merge on the GPU. A row belongs to a few neighbouring lanes, each of which holds eight features:
-// adjacent ones where every tensor's rows are aligned, and otherwise interleaved ones.
+// adjacent ones where every tensor's rows are aligned, and otherwise interleaved ones. A row that
+// is too wide for a warp takes a second pass.
 #include <algorithm>
 #include <bit>
 #include <initializer_list>
 
 #include "attention/merge/merge.h"
+#include "attention/problem.h"
 #include "cuda/ptx/chunk.cuh"
 #include "cuda/ptx/warp.cuh"
 #include "cuda/runtime/launch.cuh"
@@ -12,7 +14,8 @@
 namespace fastattn::attention {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kThreads = 128, kPassFeatures = 32 * 8;
+static_assert(kMaxValueDim <= 2 * kPassFeatures);
 
 template <class Problem>
 struct Params {
@@ -25,7 +28,8 @@ struct Params {
 struct Place {
   int batch, token, head;
   int lane, lanes;
-  int head_dim;  // 0 if idle
+  int first = 0;  // feature of this pass
+  int head_dim;   // the features from there on, or none if idle
 
   template <class Problem>
   __device__ explicit Place(const Params<Problem>& params) {
@@ -40,6 +44,12 @@ struct Place {
     head_dim = row < params.rows ? p.head_dim : 0;
   }
 
+  [[nodiscard]] __device__ Place second_pass() const {
+    Place next = *this;
+    next.first = kPassFeatures;
+    next.head_dim -= kPassFeatures;
+    return next;
+  }
   [[nodiscard]] __device__ bool leads() const { return lane == 0 && head_dim > 0; }
   [[nodiscard]] __device__ float& lse(const Partial& partial) const {
     return *partial.lse.row<float>(batch, token, head);
@@ -48,7 +58,7 @@ struct Place {
     return head_dim > 0 ? merge_row(lse(p.a), lse(p.b)) : MergedRow{};
   }
   [[nodiscard]] __device__ int64_t offset(const Partial& partial, int feature) const {
-    return partial.out.offset(batch, token, head) + feature * partial.out.feature_stride;
+    return partial.out.offset(batch, token, head) + (first + feature) * partial.out.feature_stride;
   }
 };
 
@@ -111,7 +121,12 @@ __global__ void __launch_bounds__(kThreads)
   const Place place(params);
   const Features a(p.a, place), b(p.b, place);
   const MergedRow row = place.merge(p);
-  Features::store(p.merged, place, [&](int i) { return row.a.of(a[i]) + row.b.of(b[i]); });
+  const auto finish = [&](const Place& pass, const Features& x, const Features& y) {
+    Features::store(p.merged, pass, [&](int i) { return row.a.of(x[i]) + row.b.of(y[i]); });
+  };
+  finish(place, a, b);
+  if (const Place rest = place.second_pass(); p.head_dim > kPassFeatures)
+    finish(rest, {p.a, rest}, {p.b, rest});
   __syncwarp();  // in place, all of a row's lanes must have read lse_a
   if (place.leads() && p.merged.lse.data != nullptr) place.lse(p.merged) = row.lse;
 }
@@ -124,12 +139,18 @@ __global__ void __launch_bounds__(kThreads)
   const Features a(p.a, place), b(p.b, place), dout(p.dmerged, place);
   const float dlse = place.leads() && p.dmerged.lse.data != nullptr ? place.lse(p.dmerged) : 0;
   const MergedRow row = place.merge(p);
-  Features::store(p.da, place, [&](int i) { return row.a.of(dout[i]); });
-  Features::store(p.db, place, [&](int i) { return row.b.of(dout[i]); });
-
   float difference = 0;
+  const auto finish = [&](const Place& pass, const Features& x, const Features& y,
+                          const Features& gradient) {
+    Features::store(p.da, pass, [&](int i) { return row.a.of(gradient[i]); });
+    Features::store(p.db, pass, [&](int i) { return row.b.of(gradient[i]); });
 #pragma unroll
-  for (int i = 0; i < 8; ++i) difference += dout[i] * (a[i] - b[i]);
+    for (int i = 0; i < 8; ++i) difference += gradient[i] * (x[i] - y[i]);
+  };
+  finish(place, a, b, dout);
+  if (const Place rest = place.second_pass(); p.head_dim > kPassFeatures)
+    finish(rest, {p.a, rest}, {p.b, rest}, {p.dmerged, rest});
+
   for (int step = 1; step < place.lanes; step *= 2) {
     difference += __shfl_xor_sync(cuda::kAllLanes, difference, step);
   }
@@ -142,7 +163,8 @@ __global__ void __launch_bounds__(kThreads)
 template <auto kAdjacent, auto kInterleaved, class Problem>
 void launch_rows(const Problem& problem, std::initializer_list<Partial> partials, void* stream) {
   const int64_t rows = int64_t{problem.batch} * problem.tokens * problem.heads;
-  const int lane_shift = std::bit_width(static_cast<uint32_t>(problem.head_dim - 1) / 8);
+  const int lane_shift =
+      std::bit_width(static_cast<uint32_t>(std::min(problem.head_dim, kPassFeatures) - 1) / 8);
   const cuda::Grid grid{ceil_div<int64_t>(rows << lane_shift, kThreads), kThreads};
   const Params<Problem> params{problem, static_cast<uint32_t>(rows), lane_shift};
   const auto is_aligned = [](const Partial& partial) { return has_aligned_rows(partial.out); };

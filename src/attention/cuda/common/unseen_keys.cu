@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kThreads) copy_kernel(const __grid_constant__ 
              batch = static_cast<int>(line / tiles);
   const Sequence sequence = place_alone(p.layout(), batch).sequence(batch);
   const int first = static_cast<int>(line % tiles) * kKeys + cuda::warp_index() * kWarpKeys;
-  const int keys = min(sequence.k_length - first, kWarpKeys), across = p.head_dim / kPiece;
+  const int keys = min(sequence.k_length - first, kWarpKeys), across = p.widest_dim() / kPiece;
 
   uint32_t seen = 0;
   bool shows = false;
@@ -54,9 +54,13 @@ __global__ void __launch_bounds__(kThreads) copy_kernel(const __grid_constant__ 
           rows.row<Element>(batch, sequence.k_start + first + key, kv_head) +
           feature * rows.feature_stride);
     };
+    const bool reads = (seen >> key & 1) != 0;
+    const bool in_k = feature < p.head_dim, in_v = feature < p.value_dim;
     Piece k{}, v{};
-    if ((seen >> key & 1) != 0) k = *at(p.k), v = *at(p.v);
-    *at(params.copies.k) = k, *at(params.copies.v) = v;
+    if (reads && in_k) k = *at(p.k);
+    if (reads && in_v) v = *at(p.v);
+    if (in_k) *at(params.copies.k) = k;
+    if (in_v) *at(params.copies.v) = v;
   }
 }
 
@@ -65,7 +69,7 @@ void launch_copy(const Params& params, void* stream) {
   const ForwardProblem& p = params.problem;
   const cuda::Grid grid{int64_t{p.batch} * ceil_div(p.keys.max_length, kKeys) * p.kv_heads,
                         kThreads};
-  if (p.head_dim % 8 == 0 && has_aligned_rows(p.k) && has_aligned_rows(p.v))
+  if (p.head_dim % 8 == 0 && p.value_dim % 8 == 0 && has_aligned_rows(p.k) && has_aligned_rows(p.v))
     return cuda::launch_kernel<copy_kernel<Element, uint4>>(grid, stream, params);
   cuda::launch_kernel<copy_kernel<Element, Element>>(grid, stream, params);
 }
@@ -74,14 +78,14 @@ void launch_copy(const Params& params, void* stream) {
 
 KeyCopies take_key_copies(const ForwardProblem& p, WorkspaceCutter& cutter) {
   if (!p.has(kBlockMask)) return {};
-  const int64_t token_stride = int64_t{p.kv_heads} * p.head_dim;
-  const auto take = [&] {
+  const auto take = [&](int32_t features) {
+    const int64_t token_stride = int64_t{p.kv_heads} * features;
     const int64_t bytes = p.keys.total_rows(p.batch) * token_stride *
                           static_cast<int64_t>(fastattn_dtype_size(p.dtype));
     return Rows{cutter.take<char>(bytes), p.keys.ragged ? 0 : p.keys.extent * token_stride,
-                token_stride, p.head_dim, 1};
+                token_stride, features, 1};
   };
-  return {take(), take()};
+  return {take(p.head_dim), take(p.value_dim)};
 }
 
 void copy_seen_keys(const ForwardProblem& problem, const KeyCopies& copies, void* stream) {

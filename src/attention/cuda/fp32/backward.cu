@@ -57,7 +57,7 @@ class BackwardBlock {
     auto& [q, dout] = shared_.streamed;
     if constexpr (kHoldsKeys) {
       shared_.owned[0].template load_async<kBlockThreads>(keys(p_.k));
-      shared_.owned[1].template load_async<kBlockThreads>(keys(p_.v));
+      shared_.owned[1].template load_async<kBlockThreads>(values(p_.v));
     }
     Steps<true> steps(p_, work_, static_cast<int>(blockIdx.x % splits), splits);
     const auto site_of_step = [&] {
@@ -72,12 +72,12 @@ class BackwardBlock {
       const Site site = site_of_step();
       bool works = meets_band<true>(p_.band, site);
       Scores scores, gradient;
-      multiply(site, works ? p_.head_dim : 0, scores, gradient);
+      multiply(site, works, scores, gradient);
       works = works &&
               differentiate<true, true>(p_, site, key, ColumnStatistics<kDim>{q}, scores, gradient);
       if (works) {
-        dv.add(scores, dout, first_column(), columns());
-        dk.add(gradient, q, first_column(), columns());
+        dv.add(scores, dout, first_column(p_.value_dim), columns(p_.value_dim));
+        dk.add(gradient, q, first_column(p_.head_dim), columns(p_.head_dim));
       }
 
       steps.advance(p_, work_);
@@ -89,33 +89,37 @@ class BackwardBlock {
       add_dq(site);
     }
     cuda::wait_for_own_copies();
-    dk.store(result(0, p_.dk), {p_.scale, p_.scale});
-    dv.store(result(1, p_.dv), {p_.dropout.keep_scale, p_.dropout.keep_scale});
+    dk.store(result(0, keys(p_.dk)), {p_.scale, p_.scale});
+    dv.store(result(1, values(p_.dv)), {p_.dropout.keep_scale, p_.dropout.keep_scale});
   }
 
  private:
   [[nodiscard]] __device__ __forceinline__ GlobalRows keys(const Rows& rows) const {
     return key_rows<float>(p_, rows, work_.sequence, work_.head, work_.tile * kOwned);
   }
+  [[nodiscard]] __device__ __forceinline__ GlobalRows values(const Rows& rows) const {
+    return keys(rows).with_columns(p_.value_dim);
+  }
   [[nodiscard]] __device__ __forceinline__ GlobalRows queries(const Rows& rows,
                                                               const Site& site) const {
     return query_rows<float>(p_, rows, work_.sequence, site.head, site.column);
   }
 
-  // This warp's features of dK and dV.
-  [[nodiscard]] __device__ __forceinline__ int side_columns() const {
-    return kWide ? ceil_div(p_.head_dim, 2 * kRun) * kRun : p_.head_dim;
+  // This warp's share of the features of dK or dV. It may be empty.
+  static __device__ __forceinline__ int side_columns(int features) {
+    return kWide ? ceil_div(features, 2 * kRun) * kRun : features;
   }
-  [[nodiscard]] __device__ __forceinline__ int first_column() const {
-    return side_ * side_columns();
+  [[nodiscard]] __device__ __forceinline__ int first_column(int features) const {
+    return side_ * side_columns(features);
   }
-  [[nodiscard]] __device__ __forceinline__ int columns() const {
-    return min(side_columns(), p_.head_dim - first_column());
+  [[nodiscard]] __device__ __forceinline__ int columns(int features) const {
+    return min(side_columns(features), features - first_column(features));
   }
-  [[nodiscard]] __device__ __forceinline__ GlobalRows result(int index, const Rows& rows) const {
+  [[nodiscard]] __device__ __forceinline__ GlobalRows result(int index,
+                                                             const GlobalRows& rows) const {
     const GlobalRows all = destination(params_.division, static_cast<int>(blockIdx.x), index,
-                                       first_row_, keys(rows).from(first_row_, 0));
-    return {all.data + first_column(), all.stride, all.rows, columns()};
+                                       first_row_, rows.from(first_row_, 0));
+    return {all.data + first_column(all.columns), all.stride, all.rows, columns(all.columns)};
   }
 
   __device__ __forceinline__ void load_q(const Site& site) {
@@ -123,7 +127,8 @@ class BackwardBlock {
     ColumnStatistics<kDim>{shared_.streamed[0]}.load_async(params_.buffers, site);
   }
   __device__ __forceinline__ void load_ahead(const Site& site) {
-    shared_.streamed[1].template load_async<kBlockThreads>(queries(p_.dout, site));
+    shared_.streamed[1].template load_async<kBlockThreads>(
+        queries(p_.dout, site).with_columns(p_.value_dim));
     if constexpr (kWide) load_q(site);
   }
 
@@ -132,16 +137,20 @@ class BackwardBlock {
     if constexpr (kHoldsKeys) {
       return SharedOwned<kDim>(shared_.owned[side_], first_row_);
     } else {
-      return GlobalOwned(keys(side_ == 0 ? p_.k : p_.v), first_row_);
+      return GlobalOwned(
+          keys(side_ == 0 ? p_.k : p_.v).with_columns(side_ == 0 ? p_.head_dim : p_.value_dim),
+          first_row_);
     }
   }
 
-  // K.Qt and V.dOt, over `features`. The whole block calls it.
-  __device__ __forceinline__ void multiply(const Site& site, int features, Scores& scores,
+  // K.Qt and V.dOt, if the warp `works`. The whole block calls it.
+  __device__ __forceinline__ void multiply(const Site& site, bool works, Scores& scores,
                                            Scores& gradient) {
+    const int head_dim = works ? p_.head_dim : 0, value_dim = works ? p_.value_dim : 0;
     cuda::finish_copies();
     if constexpr (kWide) {
-      const Scores own = dot_rows<true>(owned_rows(), shared_.streamed[side_], features);
+      const Scores own =
+          dot_rows<true>(owned_rows(), shared_.streamed[side_], side_ == 0 ? head_dim : value_dim);
       const uint32_t thread = threadIdx.x % kThreads;
 #pragma unroll
       for (int i = 0; i < Scores::kSize; i += 4)
@@ -156,10 +165,10 @@ class BackwardBlock {
     } else {
       load_q(site);
       gradient = dot_rows<true>(SharedOwned<kDim>(shared_.owned[1], first_row_),
-                                shared_.streamed[1], features);
+                                shared_.streamed[1], value_dim);
       cuda::finish_copies();
       scores = dot_rows<true>(SharedOwned<kDim>(shared_.owned[0], first_row_), shared_.streamed[0],
-                              features);
+                              head_dim);
     }
   }
 

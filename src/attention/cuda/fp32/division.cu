@@ -57,19 +57,20 @@ __global__ void __launch_bounds__(32 * kCombinedRows)
       division.weights != nullptr ? weigh_splits(params, work, first_slot, row) : 1.0F;
   float* const to = results[result].row<float>(
       sequence.batch, (of_keys ? sequence.k_start : sequence.q_start) + position, work.head);
-  for (int first = 0; first < p.head_dim; first += 4 * 32) {
+  const int features = division.features[result];
+  for (int first = 0; first < features; first += 4 * 32) {
     const int feature = first + 4 * cuda::lane_index();
-    const int read = min(feature, p.head_dim - 4);
+    const int read = min(feature, features - 4);
     float4 sum{};
 #pragma unroll 8
     for (int split = 0; split < division.splits; ++split) {
       const float4 part = *reinterpret_cast<const float4*>(
-          division.sums_of(first_slot + split, result, row, p.head_dim) + read);
+          division.sums_of(first_slot + split, result, row) + read);
       const float weight = __shfl_sync(cuda::kAllLanes, factor, split);
       sum = {fmaf(part.x, weight, sum.x), fmaf(part.y, weight, sum.y), fmaf(part.z, weight, sum.z),
              fmaf(part.w, weight, sum.w)};
     }
-    if (feature < p.head_dim) *reinterpret_cast<float4*>(to + feature) = sum;
+    if (feature < features) *reinterpret_cast<float4*>(to + feature) = sum;
   }
 }
 
@@ -97,9 +98,9 @@ DividedTiles divide(const ForwardProblem& p, Result result, int resident, Worksp
     return (p.band.bounded() ? std::max<int64_t>(waves, 2) : waves) *
            (ceil_div(steps, parts) + (parts > 1 ? 3 : 2));
   };
+  const int64_t allowed = p.batch_invariant ? 1 : most_splits(streamed.max_length);
   int64_t splits = 1;
-  for (int64_t other = 2;
-       other <= most_splits(streamed.max_length) && count * other <= kMostWaves * wave; ++other) {
+  for (int64_t other = 2; other <= allowed && count * other <= kMostWaves * wave; ++other) {
     if (time(other) < time(splits)) splits = other;
   }
 
@@ -108,9 +109,12 @@ DividedTiles divide(const ForwardProblem& p, Result result, int resident, Worksp
   const int64_t most = most_splits(streamed.extent);
   const int64_t slots = most > 1 ? std::min(tickets * most, kMostWaves * wave) : 0;
 
-  Division division{tiles.schedule, static_cast<int32_t>(splits), of_keys ? 2 : 1, nullptr,
+  const int32_t first = result == Result::kOut ? p.value_dim : p.head_dim;
+  const int32_t second = of_keys ? p.value_dim : 0;
+  Division division{tiles.schedule,  static_cast<int32_t>(splits), of_keys ? 2 : 1,
+                    {first, second}, std::max(first, second),      nullptr,
                     nullptr};
-  division.sums = cutter.take<float>(slots * division.results * kOwned * p.head_dim);
+  division.sums = cutter.take<float>(slots * division.results * kOwned * division.pitch);
   if (result == Result::kOut) division.weights = cutter.take<RowWeight>(slots * kOwned);
   return {tiles, division};
 }

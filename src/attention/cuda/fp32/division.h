@@ -23,14 +23,15 @@ struct alignas(8) RowWeight {
 struct Division {
   Schedule schedule;
   int32_t splits;
-  int32_t results;     // out, or dq, or dk and dv
-  float* sums;         // [slots][results][kOwned][D], if there are several splits
-  RowWeight* weights;  // [slots][kOwned], likewise; forward only
+  int32_t results;      // out, or dq, or dk and dv
+  int32_t features[2];  // of each of those
+  int32_t pitch;        // the larger of the two
+  float* sums;          // [slots][results][kOwned][pitch], if there are several splits
+  RowWeight* weights;   // [slots][kOwned], likewise; forward only
 
   [[nodiscard]] int64_t slots() const { return int64_t{schedule.tickets} * splits; }
-  [[nodiscard]] FASTATTN_PORTABLE float* sums_of(int64_t slot, int result, int row,
-                                                 int head_dim) const {
-    return sums + ((slot * results + result) * kOwned + row) * head_dim;
+  [[nodiscard]] FASTATTN_PORTABLE float* sums_of(int64_t slot, int result, int row) const {
+    return sums + ((slot * results + result) * kOwned + row) * pitch;
   }
 };
 

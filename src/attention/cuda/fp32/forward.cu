@@ -18,16 +18,22 @@ struct Params {
   Division division;
 };
 
-template <int kDim>
+// Of k, or of v. An FP8 cache is scaled here.
+template <bool kValues, int kDim>
 __device__ __forceinline__ void load_keys(StreamedTile<kDim>& tile, const ForwardProblem& p,
-                                          const Rows& rows, const Sequence& sequence, int head,
-                                          int first) {
+                                          const Sequence& sequence, int head, int first) {
+  const Rows& rows = kValues ? p.v : p.k;
+  const int features = kValues ? p.value_dim : p.head_dim;
   if (p.pages.entries == nullptr)
-    return tile.load_async(key_rows<float>(p, rows, sequence, head, first));
-  tile.gather_async([&](int row) {
+    return tile.load_async(key_rows<float>(p, rows, sequence, head, first).with_columns(features));
+  const auto cached = [&]<class T>(T, int row) {
     const CacheRow at = find_cache_row(p.pages, sequence.batch, p.seen_keys(sequence), first + row);
-    return GlobalRows{rows.row<float>(at.page, at.row, head), 0, at.row >= 0 ? 1 : 0, p.head_dim};
-  });
+    return cuda::GlobalTile<T>{rows.row<T>(at.page, at.row, head), 0, at.row >= 0 ? 1 : 0,
+                               features};
+  };
+  if (!p.float8_cache) return tile.gather_async([&](int row) { return cached(float{}, row); });
+  tile.gather_float8([&](int row) { return cached(uint8_t{}, row); },
+                     kValues ? p.value_scale(head) : p.key_scale(head));
 }
 
 // Gives the factors of the warp's sums. It writes lse, or a split's weights.
@@ -67,7 +73,7 @@ __global__ void __launch_bounds__(kThreads, kResident<kDim>)
   const auto q =
       tiles.own(0, query_rows<float>(p, p.q, sequence, work.head, work.tile * kOwned), first_row);
   Steps<false> steps(p, work, slot % division.splits, division.splits);
-  if (steps.any()) load_keys(k, p, p.k, sequence, kv_head, steps.column());
+  if (steps.any()) load_keys<false>(k, p, sequence, kv_head, steps.column());
   const PhiloxKey key = dropout_key<kAllFeatures>(p.dropout);
   Site site{sequence, work.head, work.tile * kOwned + first_row, 0};
   RunningSoftmax softmax;
@@ -81,25 +87,26 @@ __global__ void __launch_bounds__(kThreads, kResident<kDim>)
     site.column = steps.column();
     steps.advance(p, work);
     cuda::finish_copies();
-    load_keys(v, p, p.v, sequence, kv_head, site.column);
+    load_keys<true>(v, p, sequence, kv_head, site.column);
     const bool works = meets_band<false>(p.band, site);
     Scores scores = dot_rows<false>(q, k, works ? p.head_dim : 0);
 
     cuda::finish_copies();
-    if (steps.any()) load_keys(k, p, p.k, sequence, kv_head, steps.column());
-    if (!works || !finish_scores<false>(p, site, scores, [](int, float) {})) continue;
+    if (steps.any()) load_keys<false>(k, p, sequence, kv_head, steps.column());
+    if (!works || !finish_scores<false, kAllFeatures | kDrafts>(p, site, scores, [](int, float) {}))
+      continue;
     float factors[2];
     softmax.add(scores, factors);
     if (p.dropout.enabled) KeepBits<kDropout, false, kStreamed>(p.dropout, key, site).drop(scores);
     out.scale_rows(factors);
-    out.add(scores, v, 0, p.head_dim);
+    out.add(scores, v, 0, p.value_dim);
   }
   cuda::wait_for_own_copies();
 
   float factors[2];
   finish_rows(params, site, softmax, factors);
   out.store(destination(division, slot, 0, first_row,
-                        query_rows<float>(p, p.out, sequence, work.head, site.row)),
+                        output_rows<float>(p, p.out, sequence, work.head, site.row)),
             factors);
 }
 

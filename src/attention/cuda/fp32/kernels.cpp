@@ -21,16 +21,17 @@ const char* decline_rows(std::initializer_list<Rows> tensors) {
 }
 
 Kernel<ForwardProblem> forward_for(const ForwardProblem& problem) {
-  if (problem.head_dim <= 64) return kernel<Forward<64>>("");
-  return problem.head_dim <= 128 ? kernel<Forward<128>>("") : kernel<Forward<256>>("");
+  if (problem.widest_dim() <= 64) return kernel<Forward<64>>("");
+  return problem.widest_dim() <= 128 ? kernel<Forward<128>>("") : kernel<Forward<256>>("");
 }
 
 }  // namespace
 
 const char* decline_plan(const ForwardProblem& problem, int dim) {
   if (problem.dtype != FASTATTN_DTYPE_FLOAT32) return "the type is not float32";
-  if (problem.head_dim % 4 != 0) return "the head size is not a multiple of 4";
-  if (problem.head_dim > dim || (dim > kSmallestDim && problem.head_dim <= dim / 2))
+  if (problem.head_dim % 4 != 0 || problem.value_dim % 4 != 0)
+    return "the head size is not a multiple of 4";
+  if (problem.widest_dim() > dim || (dim > kSmallestDim && problem.widest_dim() <= dim / 2))
     return "the kernel is for another head size";
   return nullptr;
 }

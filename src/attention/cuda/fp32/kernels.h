@@ -28,8 +28,8 @@ struct Backward {
   static void launch(const BackwardProblem& problem, const Launch& launch);
 };
 
-// Each gives a reason to decline, or null. A kernel for heads of `dim` serves the sizes above half
-// of that.
+// Each gives a reason to decline, or null. A kernel for heads of `dim` serves the calls whose
+// larger head size is above half of that.
 const char* decline_plan(const ForwardProblem& problem, int dim);
 const char* decline_tensors(const ForwardProblem& problem);
 const char* decline_tensors(const BackwardProblem& problem);
@@ -47,7 +47,7 @@ constexpr Kernel<Problem> kernel(const char* name, Capabilities needs = kSm80Nee
   return {name, needs, decline, workspace_size, Own::launch};
 }
 
-// Forward for any head size, through a page table.
+// Forward for any of those head sizes, through a page table.
 struct Paged {
   static const char* decline(const ForwardProblem& problem);
   static uint64_t workspace_size(const ForwardProblem& problem);

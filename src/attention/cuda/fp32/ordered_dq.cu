@@ -19,16 +19,16 @@ __global__ void __launch_bounds__(kThreads, kDqResident<kDim>)
   const auto queries = [&](const Rows& rows) {
     return query_rows<float>(p, rows, sequence, work.head, work.tile * kOwned);
   };
-  const auto keys = [&](const Rows& rows, int first) {
-    return key_rows<float>(p, rows, sequence, kv_head, first);
+  const auto values = [&](int first) {
+    return value_rows<float>(p, p.v, sequence, kv_head, first);
   };
   auto& tiles = cuda::dynamic_shared<Tiles<kDim, 2>>();
   auto& [k, v] = tiles.streamed;
 
-  const auto dout = tiles.own(0, queries(p.dout), first_row);
+  const auto dout = tiles.own(0, queries(p.dout).with_columns(p.value_dim), first_row);
   const auto q = tiles.own(1, queries(p.q), first_row);
   Steps<false> steps(p, work, slot % division.splits, division.splits);
-  if (steps.any()) v.load_async(keys(p.v, steps.column()));
+  if (steps.any()) v.load_async(values(steps.column()));
   const PhiloxKey key = dropout_key<kAllFeatures>(p.dropout);
   Site site{sequence, work.head, work.tile * kOwned + first_row, 0};
   const RowStatistics statistics(params.buffers, site);
@@ -42,12 +42,12 @@ __global__ void __launch_bounds__(kThreads, kDqResident<kDim>)
     site.column = steps.column();
     steps.advance(p, work);
     cuda::finish_copies();
-    k.load_async(keys(p.k, site.column));
+    k.load_async(key_rows<float>(p, p.k, sequence, kv_head, site.column));
     const bool works = meets_band<false>(p.band, site);
-    Scores gradient = dot_rows<false>(dout, v, works ? p.head_dim : 0);
+    Scores gradient = dot_rows<false>(dout, v, works ? p.value_dim : 0);
 
     cuda::finish_copies();
-    if (steps.any()) v.load_async(keys(p.v, steps.column()));
+    if (steps.any()) v.load_async(values(steps.column()));
     if (!works) continue;
     Scores scores = dot_rows<false>(q, k, p.head_dim);
     if (differentiate<false, true>(p, site, key, statistics, scores, gradient))

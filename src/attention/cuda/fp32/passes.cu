@@ -19,12 +19,12 @@ struct Params {
 __device__ __forceinline__ void dot_out_dout(const BackwardProblem& p, const Work& work,
                                              int first_row, float (&sums)[2]) {
   const auto owned = [&](const Rows& rows) {
-    return GlobalOwned(query_rows<float>(p, rows, work.sequence, work.head, work.tile * kOwned),
+    return GlobalOwned(output_rows<float>(p, rows, work.sequence, work.head, work.tile * kOwned),
                        first_row);
   };
   const GlobalOwned out = owned(p.out), dout = owned(p.dout);
   sums[0] = sums[1] = 0;
-  for (int run = 0; run < p.head_dim; run += kRun) {
+  for (int run = 0; run < p.value_dim; run += kRun) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int feature = run + i % 2 * 4;
@@ -121,15 +121,14 @@ __global__ void __launch_bounds__(kThreads, 3) bias_kernel(const __grid_constant
     const Site site{sequence, head, query + first_row, column};
     __syncthreads();
     k.load_async(key_rows<float>(p, p.k, sequence, head / p.group, column));
-    v.load_async(key_rows<float>(p, p.v, sequence, head / p.group, column));
+    v.load_async(value_rows<float>(p, p.v, sequence, head / p.group, column));
     const RowStatistics statistics(params.buffers, site);
     cuda::finish_copies();
     if (!meets_band<false>(p.band, site)) return;
-    const auto owned = [&](const Rows& rows) {
-      return GlobalOwned(query_rows<float>(p, rows, sequence, head, query), first_row);
-    };
-    Scores gradient = dot_rows<false>(owned(p.dout), v, p.head_dim);
-    Scores scores = dot_rows<false>(owned(p.q), k, p.head_dim);
+    const GlobalOwned dout(output_rows<float>(p, p.dout, sequence, head, query), first_row);
+    Scores gradient = dot_rows<false>(dout, v, p.value_dim);
+    const GlobalOwned q(query_rows<float>(p, p.q, sequence, head, query), first_row);
+    Scores scores = dot_rows<false>(q, k, p.head_dim);
     if (!differentiate<false, false>(p, site, key, statistics, scores, gradient)) return;
 #pragma unroll
     for (int i = 0; i < Scores::kSize; ++i) {

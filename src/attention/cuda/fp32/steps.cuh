@@ -76,8 +76,7 @@ __device__ __forceinline__ int first_warp_row(const ForwardProblem& p) {
 __device__ __forceinline__ GlobalRows destination(const Division& division, int slot, int index,
                                                   int first_row, const GlobalRows& result) {
   if (division.splits == 1) return result;
-  return {division.sums_of(slot, index, first_row, result.columns), result.columns, result.rows,
-          result.columns};
+  return {division.sums_of(slot, index, first_row), division.pitch, result.rows, result.columns};
 }
 
 // Whether the lengths and the band leave the warp any score.
@@ -91,12 +90,12 @@ __device__ __forceinline__ bool meets_band(const Band& band, const Site& site) {
 }
 
 // mask_scores() with every option. Gives whether any of the warp's scores is visible.
-template <bool kOwnsKeys, class OnSlope>
+template <bool kOwnsKeys, Features kFeatures = kAllFeatures, class OnSlope>
 __device__ __forceinline__ bool finish_scores(const ForwardProblem& p, const Site& site,
                                               Scores& scores, const OnSlope& on_slope) {
   const Range clear = kOwnsKeys ? clear_queries(p.band, site.sequence, site.row)
                                 : clear_keys(p.band, site.sequence, site.row);
-  mask_scores<float, kAllFeatures, kOwnsKeys>(p, site, clear, scores, on_slope, NoStagedBias{});
+  mask_scores<float, kFeatures, kOwnsKeys>(p, site, clear, scores, on_slope, NoStagedBias{});
   hide_absent<kOwnsKeys>(p.sparsity, site, scores);
   bool visible = false;
 #pragma unroll

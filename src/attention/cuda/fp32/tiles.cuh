@@ -7,6 +7,7 @@
 #include "attention/cuda/fp32/division.h"
 #include "core/capabilities.h"
 #include "cuda/ptx/chunk.cuh"
+#include "cuda/ptx/float8.cuh"
 #include "cuda/ptx/split_tf32.cuh"
 
 namespace fastattn::attention::fp32 {
@@ -50,6 +51,23 @@ struct Tile {
 #pragma unroll
       for (int c = 0; c < kDim; c += kRun)
         cuda::copy_async<16>(to + 4 * c, from.data + c, from.rows > 0 && c < from.columns);
+    }
+  }
+  // As gather_async(), from FP8 values that are multiplied by `scale`.
+  template <class Source>
+  __device__ __forceinline__ void gather_float8(const Source& source, float scale) {
+#pragma unroll 1
+    for (auto row = static_cast<int>(threadIdx.x / 8); row < kRows; row += kThreads / 8) {
+      const cuda::GlobalTile<uint8_t> from = source(row);
+#pragma unroll 2
+      for (auto chunk = static_cast<int>(threadIdx.x % 8); chunk < kDim / 4; chunk += 8) {
+        const bool exists = from.rows > 0 && 4 * chunk < from.columns;
+        const uint32_t four = exists ? reinterpret_cast<const uint32_t*>(from.data)[chunk] : 0;
+        const auto at = [&](int i) {
+          return cuda::float8_to_float(static_cast<uint8_t>(four >> 8 * i)) * scale;
+        };
+        rows[row].chunks[chunk] = {at(0), at(1), at(2), at(3)};
+      }
     }
   }
   template <int kCopiers = kThreads>

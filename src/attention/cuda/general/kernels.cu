@@ -41,6 +41,7 @@ __device__ float sink_of(const ForwardProblem& p, int head) {
   return p.sinks.data != nullptr ? p.sinks[head] : -kInfinity;
 }
 
+template <bool kWide>
 __global__ void __launch_bounds__(kThreads) forward_kernel(const __grid_constant__ Params params) {
   const ForwardProblem& p = params.problem;
   Work work;
@@ -48,27 +49,21 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(const __grid_constant
   const Side queries = queries_of(work.sequence, work.head);
   const Side keys = keys_of(work.sequence, work.head / p.group);
   const PhiloxKey stream = stream_of(p.dropout);
-  const Tiles tiles(p);
+  const Tiles<kWide> tiles(p);
   const int first = work.tile * kOwned + tiles.first_warp_row();
-  tiles.load_owned(0, p.q, queries, work.tile * kOwned);
+  tiles.load_owned(kScored, p.q, queries, work.tile * kOwned);
 
+  const Sequence* paged = p.pages.entries != nullptr ? &work.sequence : nullptr;
   RunningRow running[kWarpRows];
-  RowSums out = {};
+  typename Tiles<kWide>::RowSums out = {};
   const Range range = key_tiles<kOwned, kStreamed>(p.band, work);
   for (int tile = range.begin; tile < range.end; ++tile) {
     if (!is_present<kOwned, kStreamed>(p, work.head, work.tile, tile)) continue;
-    __syncthreads();
-    for (int which = 0; which < 2; ++which) {
-      const Rows& rows = which == 0 ? p.k : p.v;
-      if (p.pages.entries != nullptr) {
-        tiles.load_paged(which, rows, work.sequence, keys.head, tile * kStreamed);
-      } else {
-        tiles.load_streamed(which, rows, keys, tile * kStreamed);
-      }
-    }
-    __syncthreads();
+    const Streamed k{kScored, p.k, keys, tile * kStreamed, paged};
+    const Streamed v{kValued, p.v, keys, tile * kStreamed, paged};
+    tiles.stream(k, v);
     RowValues weights;
-    tiles.dots(0, weights);
+    tiles.dots(k, weights);
 #pragma unroll
     for (int r = 0; r < kWarpRows; ++r) {
       Score score = score_at(p, work.sequence, stream, work.head, first + r,
@@ -78,7 +73,7 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(const __grid_constant
 #pragma unroll
       for (auto& sums : out) sums[r] *= factor;
     }
-    tiles.accumulate(1, weights, out);
+    tiles.accumulate(v, weights, out);
   }
 
   RowValues inverse;
@@ -91,7 +86,7 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(const __grid_constant
       *p.lse.row<float>(queries.batch, queries.start + first + r, work.head) = row.lse;
     }
   }
-  tiles.store(p.out, queries, first, out, inverse);
+  tiles.store(kValued, p.out, queries, first, out, inverse);
 }
 
 __device__ int64_t index_of(const Params& params, Side queries, int query) {
@@ -111,8 +106,9 @@ __device__ Statistics statistics_at(const Params& params, Side queries, int quer
 }
 
 // Replaces the norms of the warp's large rows. The whole block calls it.
-__device__ void renormalise_rows(const BackwardProblem& p, const Work& work, const Tiles& tiles,
-                                 Statistics (&rows)[kWarpRows]) {
+template <bool kWide>
+__device__ void renormalise_rows(const BackwardProblem& p, const Work& work,
+                                 const Tiles<kWide>& tiles, Statistics (&rows)[kWarpRows]) {
   bool any = false;
   for (const Statistics& row : rows) any |= is_large(row.norm.peak, p.dtype);
   if (__syncthreads_or(any ? 1 : 0) == 0) return;
@@ -122,11 +118,10 @@ __device__ void renormalise_rows(const BackwardProblem& p, const Work& work, con
   const Range range = key_tiles<kOwned, kStreamed>(p.band, work);
   for (int tile = range.begin; tile < range.end; ++tile) {
     if (!is_present<kOwned, kStreamed>(p, work.head, work.tile, tile)) continue;
-    __syncthreads();
-    tiles.load_streamed(0, p.k, keys_of(work.sequence, work.head / p.group), tile * kStreamed);
-    __syncthreads();
+    const Streamed k{kScored, p.k, keys_of(work.sequence, work.head / p.group), tile * kStreamed};
+    tiles.stream(k);
     RowValues products;
-    tiles.dots(0, products);
+    tiles.dots(k, products);
 #pragma unroll
     for (int r = 0; r < kWarpRows; ++r) {
       Score score = score_at(p, work.sequence, {}, work.head, first + r,
@@ -152,6 +147,7 @@ __device__ void differentiate(Score score, const Statistics& row, float& weight,
   gradient = hidden ? 0 : probability * (gradient * score.keep - row.delta) * score.slope;
 }
 
+template <bool kWide>
 __global__ void __launch_bounds__(kThreads) dq_kernel(const __grid_constant__ Params params) {
   const BackwardProblem& p = params.problem;
   Work work;
@@ -159,16 +155,16 @@ __global__ void __launch_bounds__(kThreads) dq_kernel(const __grid_constant__ Pa
   const Side queries = queries_of(work.sequence, work.head);
   const Side keys = keys_of(work.sequence, work.head / p.group);
   const PhiloxKey stream = stream_of(p.dropout);
-  const Tiles tiles(p);
+  const Tiles<kWide> tiles(p);
   const int first = work.tile * kOwned + tiles.first_warp_row();
-  tiles.load_owned(0, p.q, queries, work.tile * kOwned);
-  tiles.load_owned(1, p.dout, queries, work.tile * kOwned);
+  tiles.load_owned(kScored, p.q, queries, work.tile * kOwned);
+  tiles.load_owned(kValued, p.dout, queries, work.tile * kOwned);
 
   Statistics rows[kWarpRows] = {};
 #pragma unroll
   for (int r = 0; r < kWarpRows; ++r) {
     float& delta = rows[r].delta;
-    for (int d = lane_index(); d < p.head_dim; d += 32) {
+    for (int d = lane_index(); d < p.value_dim; d += 32) {
       delta += tiles.element(p.out, queries, first + r, d) *
                tiles.element(p.dout, queries, first + r, d);
     }
@@ -189,83 +185,81 @@ __global__ void __launch_bounds__(kThreads) dq_kernel(const __grid_constant__ Pa
     params.buffers.delta[index] = rows[r].delta;
   }
 
-  RowSums dq = {};
+  typename Tiles<kWide>::RowSums dq = {};
   const Range range = key_tiles<kOwned, kStreamed>(p.band, work);
   for (int tile = range.begin; tile < range.end; ++tile) {
     if (!is_present<kOwned, kStreamed>(p, work.head, work.tile, tile)) continue;
-    __syncthreads();
-    tiles.load_streamed(0, p.k, keys, tile * kStreamed);
-    tiles.load_streamed(1, p.v, keys, tile * kStreamed);
-    __syncthreads();
+    const Streamed k{kScored, p.k, keys, tile * kStreamed}, v{kValued, p.v, keys, tile * kStreamed};
+    tiles.stream(k, v);
     RowValues weights, gradients;
-    tiles.dots(0, weights);
-    tiles.dots(1, gradients);
+    tiles.dots(k, weights);
+    tiles.dots(v, gradients);
 #pragma unroll
     for (int r = 0; r < kWarpRows; ++r) {
       differentiate(score_at(p, work.sequence, stream, work.head, first + r,
                              tile * kStreamed + lane_index(), weights[r]),
                     rows[r], weights[r], gradients[r]);
     }
-    tiles.accumulate(0, gradients, dq);
+    tiles.accumulate(k, gradients, dq);
   }
-  tiles.store(p.dq, queries, first, dq, {p.scale, p.scale, p.scale, p.scale});
+  tiles.store(kScored, p.dq, queries, first, dq, {p.scale, p.scale, p.scale, p.scale});
 }
 
+template <bool kWide>
 __global__ void __launch_bounds__(kThreads) dk_dv_kernel(const __grid_constant__ Params params) {
   const BackwardProblem& p = params.problem;
   Work work;
   if (!find_work(params.schedule, blockIdx.x, work)) return;
   const Side keys = keys_of(work.sequence, work.head);
   const PhiloxKey stream = stream_of(p.dropout);
-  const Tiles tiles(p);
+  const Tiles<kWide> tiles(p);
   const int first = work.tile * kOwned + tiles.first_warp_row();
-  tiles.load_owned(0, p.k, keys, work.tile * kOwned);
-  tiles.load_owned(1, p.v, keys, work.tile * kOwned);
+  tiles.load_owned(kScored, p.k, keys, work.tile * kOwned);
+  tiles.load_owned(kValued, p.v, keys, work.tile * kOwned);
 
-  RowSums dk = {}, dv = {};
+  typename Tiles<kWide>::RowSums dk = {}, dv = {};
   const Range range = query_tiles<kStreamed, kOwned>(p.band, work);
   for (int head = work.head * p.group; head < (work.head + 1) * p.group; ++head) {
     const Side queries = queries_of(work.sequence, head);
     for (int tile = range.begin; tile < range.end; ++tile) {
       if (!is_present<kStreamed, kOwned>(p, head, tile, work.tile)) continue;
-      __syncthreads();
-      tiles.load_streamed(0, p.q, queries, tile * kStreamed);
-      tiles.load_streamed(1, p.dout, queries, tile * kStreamed);
       const int query = tile * kStreamed + lane_index();
       const Statistics row = statistics_at(params, queries, query);
-      __syncthreads();
+      const Streamed q{kScored, p.q, queries, tile * kStreamed};
+      const Streamed dout{kValued, p.dout, queries, tile * kStreamed};
+      tiles.stream(q, dout);
       RowValues weights, gradients;
-      tiles.dots(0, weights);
-      tiles.dots(1, gradients);
+      tiles.dots(q, weights);
+      tiles.dots(dout, gradients);
 #pragma unroll
       for (int r = 0; r < kWarpRows; ++r) {
         differentiate(score_at(p, work.sequence, stream, head, query, first + r, weights[r]), row,
                       weights[r], gradients[r]);
       }
-      tiles.accumulate(0, gradients, dk);
-      tiles.accumulate(1, weights, dv);
+      tiles.accumulate(q, gradients, dk);
+      tiles.accumulate(dout, weights, dv);
     }
   }
-  tiles.store(p.dk, keys, first, dk, {p.scale, p.scale, p.scale, p.scale});
-  tiles.store(p.dv, keys, first, dv, {1, 1, 1, 1});
+  tiles.store(kScored, p.dk, keys, first, dk, {p.scale, p.scale, p.scale, p.scale});
+  tiles.store(kValued, p.dv, keys, first, dv, {1, 1, 1, 1});
 }
 
+template <bool kWide>
 __global__ void __launch_bounds__(kThreads) dbias_kernel(const __grid_constant__ Params params) {
   const BackwardProblem& p = params.problem;
   const PhiloxKey stream = stream_of(p.dropout);
-  const Tiles tiles(p);
+  const Tiles<kWide> tiles(p);
   const BiasOwner owner(p);
   RowValues sums = {};
   owner.for_each_source([&](const Sequence& sequence, int head, int first_query, int first_key) {
     const Side queries = queries_of(sequence, head), keys = keys_of(sequence, head / p.group);
-    tiles.load_owned(0, p.q, queries, first_query);
-    tiles.load_owned(1, p.dout, queries, first_query);
-    tiles.load_streamed(0, p.k, keys, first_key);
-    tiles.load_streamed(1, p.v, keys, first_key);
-    __syncthreads();
+    tiles.load_owned(kScored, p.q, queries, first_query);
+    tiles.load_owned(kValued, p.dout, queries, first_query);
+    const Streamed k{kScored, p.k, keys, first_key}, v{kValued, p.v, keys, first_key};
+    tiles.stream(k, v);
     RowValues weights, gradients;
-    tiles.dots(0, weights);
-    tiles.dots(1, gradients);
+    tiles.dots(k, weights);
+    tiles.dots(v, gradients);
 #pragma unroll
     for (int r = 0; r < kWarpRows; ++r) {
       const int query = first_query + tiles.first_warp_row() + r;
@@ -283,13 +277,18 @@ __global__ void __launch_bounds__(kThreads) dbias_kernel(const __grid_constant__
   for (int r = 0; r < kWarpRows; ++r) tile[tiles.first_warp_row() + r][lane_index()] = sums[r];
   owner.store(tile);
 }
-static_assert(sizeof(BiasOwner::Sums) <= shared_bytes(1));
+static_assert(sizeof(BiasOwner::Sums) <= Tiles<false>::shared_bytes(1));
 
-template <auto kKernel>
-void launch_tiles(const Params& params, const Launch& launch) {
-  cuda::launch_kernel<kKernel>(
-      {params.schedule.tickets, kThreads, shared_bytes(params.problem.head_dim)}, launch.stream,
-      params);
+template <auto kNarrowKernel, auto kWideKernel>
+void launch_tiles(int64_t blocks, const Params& params, const Launch& launch) {
+  const int dim = params.problem.widest_dim();
+  if (dim <= kNarrowDim) {
+    cuda::launch_kernel<kNarrowKernel>({blocks, kThreads, Tiles<false>::shared_bytes(dim)},
+                                       launch.stream, params);
+  } else {
+    cuda::launch_kernel<kWideKernel>({blocks, kThreads, Tiles<true>::shared_bytes(dim)},
+                                     launch.stream, params);
+  }
 }
 
 struct Scratch {
@@ -314,7 +313,8 @@ void forward_general(const ForwardProblem& problem, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   const TiledSchedule tiles = schedule_queries(problem, cutter, kOwned);
   prepare_forward(problem, {tiles}, launch);
-  launch_tiles<forward_kernel>({{problem, {}, {}, {}, {}}, tiles.schedule, {}}, launch);
+  launch_tiles<forward_kernel<false>, forward_kernel<true>>(
+      tiles.schedule.tickets, {{problem, {}, {}, {}, {}}, tiles.schedule, {}}, launch);
 }
 
 uint64_t backward_general_workspace(const BackwardProblem& problem) {
@@ -328,13 +328,15 @@ void backward_general(const BackwardProblem& problem, const Launch& launch) {
   const Scratch scratch = make_scratch(problem, cutter);
   begin_sinks_gradient(problem, scratch.buffers, launch.stream);
   prepare_backward(problem, {scratch.queries, scratch.keys}, launch);
-  launch_tiles<dq_kernel>({problem, scratch.queries.schedule, scratch.buffers}, launch);
-  launch_tiles<dk_dv_kernel>({problem, scratch.keys.schedule, scratch.buffers}, launch);
+  const Schedule &queries = scratch.queries.schedule, &keys = scratch.keys.schedule;
+  launch_tiles<dq_kernel<false>, dq_kernel<true>>(queries.tickets,
+                                                  {problem, queries, scratch.buffers}, launch);
+  launch_tiles<dk_dv_kernel<false>, dk_dv_kernel<true>>(keys.tickets,
+                                                        {problem, keys, scratch.buffers}, launch);
   sum_bias_tiles(problem, scratch.buffers.bias_sums, launch.stream,
                  [&](const BackwardProblem& part) {
-                   cuda::launch_kernel<dbias_kernel>(
-                       {BiasOwner::count(part), kThreads, shared_bytes(part.head_dim)},
-                       launch.stream, Params{part, {}, scratch.buffers});
+                   launch_tiles<dbias_kernel<false>, dbias_kernel<true>>(
+                       BiasOwner::count(part), {part, {}, scratch.buffers}, launch);
                  });
   end_sinks_gradient(problem, scratch.buffers, launch.stream);
 }
