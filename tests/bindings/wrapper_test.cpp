@@ -111,6 +111,56 @@ void plans_run_and_answer() {
   REQUIRE(out[0] == 5 && out[1] == 5);
 }
 
+void a_latent_fp8_cache_serves_drafts() {
+  const Context context = Context::on({});
+  const Stream stream(context);
+  fastattn_attention_desc desc{};
+  desc.dtype = FASTATTN_DTYPE_FLOAT32;
+  desc.head_dim = 2;
+  desc.head_dim_v = 1;
+  const Plan plan(fastattn_attention_plan_create, context, desc);
+
+  // Two quarter turns make the keys (2, 0), (4, 0) and (8, 0), and the scale halves those.
+  float k[] = {-2, 0, -4, 0, -8, 0}, out[3];
+  const float zeros[6] = {}, one = 1, two = 2;
+  const int32_t counting[] = {0, 1, 2, 3}, positions[3] = {};
+  fastattn_attention_rotary_args rotary{};
+  rotary.x = rotary.out = tensor(k, {3, 1, 2});
+  rotary.cos = tensor(zeros, {1, 1});
+  rotary.sin = tensor(&one, {1, 1});
+  rotary.positions = tensor(positions, {3});
+  plan.run(fastattn_attention_rotary, stream, rotary);
+  REQUIRE(k[0] == 0 && k[1] == -2);
+
+  const Buffer cache(context, FASTATTN_DTYPE_FLOAT8_E4M3, {1, 3, 1, 2});
+  REQUIRE(cache.bytes() == 6);
+  fastattn_attention_cache_append_args append{};
+  append.k = rotary.out;
+  append.k_cache = cache.tensor();
+  append.slots = tensor(counting, {3});
+  append.k_scale = tensor(&two, {1});
+  append.cos = rotary.cos;
+  append.sin = rotary.sin;
+  append.positions = rotary.positions;
+  plan.run(fastattn_attention_cache_append, stream, append);
+  stream.copy(tensor(k, {1, 3, 1, 2}), cache.tensor());
+  REQUIRE(k[0] == 1 && k[2] == 2 && k[4] == 4);
+
+  const bool tree[] = {true, false, false, true, true, false, true, false, true};
+  fastattn_attention_paged_args paged{};
+  paged.q = tensor(zeros, {1, 3, 1, 2});
+  paged.k_cache = paged.v_cache = cache.tensor();
+  paged.v_cache.shape[3] = 1;
+  paged.out = tensor(out, {1, 3, 1, 1});
+  paged.page_table = tensor(counting, {1, 1});
+  paged.lengths_k = tensor(&counting[3], {1});
+  paged.k_scale = paged.v_scale = append.k_scale;
+  paged.mask = tensor(tree, {1, 3, 3});
+  paged.batch_invariant = 1;
+  plan.run(fastattn_attention_paged, stream, paged);
+  REQUIRE(out[0] == 2 && out[1] == 3 && out[2] == 5);
+}
+
 }  // namespace
 
 int main() {
@@ -119,6 +169,7 @@ int main() {
     buffers_move_and_free();
     types_are_deduced();
     plans_run_and_answer();
+    a_latent_fp8_cache_serves_drafts();
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return 1;

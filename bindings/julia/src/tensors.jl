@@ -41,6 +41,21 @@ function Tensor(array::AbstractArray)
     return Tensor(raw, array)
 end
 
+"""
+    channels(array, count)
+
+A view of the first `count` entries of the first axis, such as the values of a latent cache.
+"""
+function channels(array, count::Integer)
+    whole = Tensor(array)
+    raw, dims = whole.raw, size(whole)
+    0 <= count <= get(dims, 1, -1) || refuse("count is $count, but the array's size is $dims")
+    steps = reverse(raw.strides[1:raw.rank])
+    part = (count, dims[2:end]...)
+    return Tensor(describe(raw.data, raw.dtype, raw.device_kind, raw.device_ordinal, part, steps),
+        whole.parent)
+end
+
 "Takes Julia's order of axes."
 function describe(data, dtype, device_kind, device_ordinal, dims, steps)
     rank, limit = length(dims), Raw.FASTATTN_MAX_RANK
@@ -92,9 +107,10 @@ Base.show(io::IO, array::DeviceArray) = print(io, "DeviceArray(", array.raw.dtyp
 is_live(array::DeviceArray) =
     array.handle.pointer == array.raw.data && is_live(array.stream.context)
 
-"Julia cannot compute with bfloat16 on its own, so that type is read as Float32."
+"Julia cannot compute with bfloat16 or FP8 on its own, so those types are read as Float32."
 function Base.eltype(array::DeviceArray)
-    return array.raw.dtype == DTYPE_BFLOAT16 ? Float32 : findfirst(==(array.raw.dtype), DTYPES)
+    dtype = array.raw.dtype
+    return dtype in (DTYPE_BFLOAT16, DTYPE_FLOAT8_E4M3) ? Float32 : findfirst(==(dtype), DTYPES)
 end
 
 Base.Array(array::DeviceArray) = Array{eltype(array)}(array)

@@ -43,6 +43,44 @@ tokens(values...) = reshape(Float32[values...], 1, 1, :, 1)
             ragged, ragged, ragged; offsets_q = offsets, offsets_k = offsets)
     end
 
+    @testset "values have their own head size" begin
+        q, v = tokens(0, 0), reshape(Float32[1, 2, 5, 8], 2, 1, 2, 1)
+        @test attention(q, q, v) ≈ reshape([3, 5, 3, 5], 2, 1, 2, 1)
+        @test size(attention((DeviceArray(stream, x) for x in (q, q, v))...)) == (2, 1, 2, 1)
+    end
+
+    @testset "rotary" begin
+        plan = Attention.Plan(context; dtype = Float32, head_dim = 4)
+        x = reshape(Float32[1, 0, 0, 2], 4, 1, 1, 1)
+        function rotate(; flags...)
+            cos, sin = zeros(Float32, 2, 1), ones(Float32, 2, 1)
+            Attention.rotary!(plan, stream; x, out = x, cos, sin, flags...)
+            return vec(x)
+        end
+        @test rotate() == [0, -2, 1, 0]
+        @test rotate(inverse = true) == [1, 0, 0, 2]
+        @test rotate(interleaved = true) == [0, 1, -2, 0]
+    end
+
+    @testset "a latent FP8 cache serves drafts" begin
+        plan = Attention.Plan(context; dtype = Float32, head_dim = 2, head_dim_v = 1)
+        k_cache, k_scale = DeviceArray(stream, Raw.DTYPE_FLOAT8_E4M3, (2, 1, 3, 1)), Float32[2]
+        # A quarter turn makes the keys (2, 0), (4, 0) and (8, 0), and the scale halves those.
+        Attention.cache_append!(plan, stream; k = reshape(Float32[0, -2, 0, -4, 0, -8], 2, 1, 3),
+            k_cache, slots = Int32[0, 1, 2], k_scale, cos = Float32[0;;], sin = Float32[1;;],
+            positions = zeros(Int32, 3))
+        @test vec(Array(k_cache)) == [1, 0, 2, 0, 4, 0]
+        out, v_cache = tokens(0, 0, 0), FastAttn.channels(k_cache, 1)
+        fields = (; q = zeros(Float32, 2, 1, 3, 1), k_cache, v_cache, out, page_table = Int32[0;;],
+            lengths_k = Int32[3], k_scale, v_scale = k_scale, batch_invariant = true,
+            mask = reshape(Bool[1, 0, 0, 1, 1, 0, 1, 0, 1], 3, 3, 1))
+        Attention.paged!(plan, stream; fields...)
+        @test out ≈ tokens(2, 3, 5)
+        @test_throws "count is 3" FastAttn.channels(k_cache, 3)
+        finalize(k_cache)
+        @test_throws "finalized" copy!(stream, out, v_cache)
+    end
+
     @testset "strides" begin
         whole = rand(Float32, 4, 6, 2, 1)
         x = PermutedDimsArray(view(whole, :, 2:2:6, :, :), (1, 3, 2, 4))

@@ -10,6 +10,11 @@ pub struct F16(pub u16);
 #[repr(transparent)]
 pub struct Bf16(pub u16);
 
+/// The bits of an E4M3 number, for paged caches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct F8E4M3(pub u8);
+
 /// A type that a slice may hold to be a tensor. Masks are `u8`.
 ///
 /// # Safety
@@ -27,7 +32,7 @@ macro_rules! elements {
     };
 }
 
-elements!(F16 => FLOAT16, Bf16 => BFLOAT16, f32 => FLOAT32, f64 => FLOAT64);
+elements!(F8E4M3 => FLOAT8_E4M3, F16 => FLOAT16, Bf16 => BFLOAT16, f32 => FLOAT32, f64 => FLOAT64);
 elements!(i8 => INT8, i16 => INT16, i32 => INT32, i64 => INT64);
 elements!(u8 => UINT8, u16 => UINT16, u32 => UINT32, u64 => UINT64);
 

@@ -24,8 +24,8 @@ pub struct AttentionOptions<'a> {
     pub rng: Rng<'a>,
 }
 
-/// Fused attention of `q`, `[B, Sq, H, D]`, over `k` and `v`, `[B, Sk, Hkv, D]`. A ragged batch
-/// has no B axis. The result is shaped as `q`.
+/// Fused attention of `q`, `[B, Sq, H, D]`, over `k`, `[B, Sk, Hkv, D]`, and `v`, which has its own
+/// head size Dv. A ragged batch has no B axis. The result is shaped as `q`, with Dv for D.
 pub fn attention(
     stream: &Stream,
     q: Tensor,
@@ -33,10 +33,15 @@ pub fn attention(
     v: Tensor,
     options: &AttentionOptions,
 ) -> Result<Buffer> {
-    let shape = q.shape();
+    let head_size = |x: Tensor| x.shape().last().map_or(0, |&last| last.min(i32::MAX as usize));
+    let mut shape = q.shape();
+    if let Some(last) = shape.last_mut() {
+        *last = head_size(v);
+    }
     let desc = Desc {
         dtype: q.dtype(),
-        head_dim: shape.last().map_or(0, |&last| last.min(i32::MAX as usize)) as i32,
+        head_dim: head_size(q) as i32,
+        head_dim_v: head_size(v) as i32,
         causal: options.causal,
         ..Default::default()
     };

@@ -27,7 +27,7 @@ mod handles;
 mod tensor;
 
 pub use buffer::Buffer;
-pub use element::{Bf16, Element, F16};
+pub use element::{Bf16, Element, F8E4M3, F16};
 pub use error::{Error, Result};
 pub use fastattn_sys as sys;
 pub use functions::{AttentionOptions, attention};

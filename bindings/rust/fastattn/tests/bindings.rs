@@ -189,6 +189,73 @@ fn attention_takes_a_block_mask() -> Outcome {
 }
 
 #[test]
+fn values_have_their_own_head_size() -> Outcome {
+    let (zeros, v) = (input(&[0f32; 2], &[1, 2, 1, 1]), input(&[1f32, 2., 5., 8.], &[1, 2, 1, 2]));
+    let out = attention(&stream(), zeros, zeros, v, &AttentionOptions::default())?;
+    assert_eq!(out.view().shape(), [1, 2, 1, 2]);
+    assert_close(&out.to_vec::<f32>()?, &[3., 5., 3., 5.], 1e-6);
+    Ok(())
+}
+
+#[test]
+fn rotary_turns_in_place_and_back() -> Outcome {
+    let (stream, mut data) = (stream(), [1f32, 0., 0., 2.]);
+    let desc = with!(attention::Desc { dtype: Dtype::FLOAT32, head_dim: 4 });
+    let plan = attention::Plan::new(stream.context(), &desc)?;
+    let mut rotate = |interleaved, inverse| {
+        let out = output(&mut data, &[1, 1, 1, 4]);
+        let args = with!(attention::RotaryArgs {
+            x: out.as_input(),
+            out: out,
+            cos: input(&[0f32; 2], &[1, 2]),
+            sin: input(&[1f32; 2], &[1, 2]),
+            interleaved: interleaved,
+            inverse: inverse,
+        });
+        plan.rotary(&stream, &args).map(|()| data)
+    };
+    assert_eq!(rotate(false, false)?, [0., -2., 1., 0.]);
+    assert_eq!(rotate(false, true)?, [1., 0., 0., 2.]);
+    assert_eq!(rotate(true, false)?, [0., 1., -2., 0.]);
+    Ok(())
+}
+
+#[test]
+fn a_latent_fp8_cache_serves_drafts() -> Outcome {
+    let (stream, mut stored, mut out) = (stream(), [F8E4M3(0x7f); 6], [0f32; 3]);
+    let desc = with!(attention::Desc { dtype: Dtype::FLOAT32, head_dim: 2, head_dim_v: 1 });
+    let plan = attention::Plan::new(stream.context(), &desc)?;
+    let (cache, scale) = (output(&mut stored, &[1, 3, 1, 2]), input(&[2f32], &[1]));
+    // A quarter turn makes the keys (2, 0), (4, 0) and (8, 0), and the scale halves those.
+    let append = with!(attention::CacheAppendArgs {
+        k: input(&[0f32, -2., 0., -4., 0., -8.], &[3, 1, 2]),
+        k_cache: cache,
+        slots: input(&[0, 1, 2], &[3]),
+        k_scale: scale,
+        cos: input(&[0f32], &[1, 1]),
+        sin: input(&[1f32], &[1, 1]),
+        positions: input(&[0; 3], &[3]),
+    });
+    plan.cache_append(&stream, &append)?;
+    let paged = with!(attention::PagedArgs {
+        q: input(&[0f32; 6], &[1, 3, 1, 2]),
+        k_cache: cache.as_input(),
+        v_cache: cache.as_input().strided(0, &[1, 3, 1, 1], &[6, 2, 2, 1])?,
+        out: output(&mut out, &[1, 3, 1, 1]),
+        page_table: input(&[0], &[1, 1]),
+        lengths_k: input(&[3], &[1]),
+        k_scale: scale,
+        v_scale: scale,
+        mask: input(&[1u8, 0, 0, 1, 1, 0, 1, 0, 1], &[1, 3, 3]),
+        batch_invariant: true,
+    });
+    plan.paged(&stream, &paged)?;
+    assert_close(&out, &[2., 3., 5.], 1e-6);
+    assert_eq!([stored[0], stored[2], stored[4]], [0x38, 0x40, 0x48].map(F8E4M3));
+    Ok(())
+}
+
+#[test]
 fn staged_products_write_interleaved_outputs() -> Outcome {
     let (stream, mut both) = (stream(), [0f32; 2]);
     let desc = with!(staged::Desc { dtype: Dtype::FLOAT32, head_dim: 1 });
