@@ -70,6 +70,7 @@ add_executable(fastattn_tests
   attention/merge_test.cpp
   attention/paged_test.cpp
   attention/cache_append_test.cpp
+  attention/rotary_test.cpp
   attention/variants_test.cpp
   attention/few_queries_test.cpp
   attention/repacked_test.cpp
@@ -113,8 +114,8 @@ if(FASTATTN_HAS_CUDA)
 endif()
 
 # The catalogue of calls, and the tests that run each of its operations.
-set(catalogue calls/attention.cpp calls/blocksparse.cpp calls/catalogue.cpp calls/rwkv.cpp
-  calls/staged.cpp calls/transducer.cpp calls/wkv.cpp)
+set(catalogue calls/attention.cpp calls/blocksparse.cpp calls/cache.cpp calls/catalogue.cpp
+  calls/rwkv.cpp calls/staged.cpp calls/transducer.cpp calls/wkv.cpp)
 set(fuzzing fuzz/core.cpp fuzz/embodied.cpp fuzz/monitor.cpp fuzz/mutant.cpp fuzz/target.cpp)
 target_sources(fastattn_tests PRIVATE ${catalogue} ${fuzzing}
   fuzz/findings_test.cpp fuzz/seeded_test.cpp

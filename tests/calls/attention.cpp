@@ -1,4 +1,4 @@
-// Calls of attention.h.
+// Calls of attention.h, but for those in cache.cpp.
 #include <fastattn/attention.h>
 
 #include "calls/catalogue.h"
@@ -196,20 +196,6 @@ void paged(Draw& d) {
   d.step(FASTATTN_STEP(attention_paged, args));
 }
 
-void cache_append(Draw& d) {
-  const Heads heads = draw_plan(d);
-  const Extents rows{d.length(40), heads.keys, heads.dim};
-  const Extents cache{d.length(8), d.length(16) + 1, heads.keys, heads.dim};
-  const fastattn_dtype index_type = d.pick({FASTATTN_DTYPE_INT32, FASTATTN_DTYPE_INT64});
-  const auto& args = d.keep(fastattn_attention_cache_append_args{
-      .k = d.input("k", heads.dtype, rows),
-      .v = d.input("v", heads.dtype, rows),
-      .k_cache = d.updated("k_cache", heads.dtype, cache, {0, 0}),
-      .v_cache = d.updated("v_cache", heads.dtype, cache, {0, 0}),
-      .slots = d.slots(rows[0], cache[0] * cache[1], index_type)});
-  d.step(FASTATTN_STEP(attention_cache_append, args));
-}
-
 Merge& draw_parts(Draw& d) {
   const Heads heads = draw_plan(d);
   const Tokens rows{d.chance(0.5), d.count(3), d.length(70)};
@@ -259,7 +245,6 @@ Entries attention_entries() {
   return {{"attention_forward", forward},
           {"attention_backward", backward},
           {"attention_paged", paged},
-          {"attention_cache_append", cache_append},
           {"attention_merge", merge},
           {"attention_merge_backward", merge_backward},
           {"attention_dropout_mask", dropout_mask}};

@@ -12,7 +12,7 @@ void draw_copy(Draw& d) {
   for (int64_t& extent : shape) extent = d.length(shape.size() > 2 ? 5 : 150);
   const bool floating = d.chance(0.5);
   const auto type = [&] {
-    return floating ? d.between(FASTATTN_DTYPE_FLOAT16, FASTATTN_DTYPE_FLOAT64)
+    return floating ? d.pick({kHalf, kBfloat, kFloat, kDouble, kFloat8})
                     : d.between(FASTATTN_DTYPE_INT32, FASTATTN_DTYPE_UINT64);
   };
   const fastattn_dtype from = type(), to = type();
@@ -33,8 +33,9 @@ void draw_copy(Draw& d) {
 const Entries& catalogue() {
   static const Entries all = [] {
     Entries joined{{"copy", draw_copy}};
-    for (const Entries& family : {attention_entries(), staged_entries(), blocksparse_entries(),
-                                  transducer_entries(), rwkv_entries(), wkv_entries()}) {
+    for (const Entries& family :
+         {attention_entries(), cache_entries(), staged_entries(), blocksparse_entries(),
+          transducer_entries(), rwkv_entries(), wkv_entries()}) {
       joined.insert(joined.end(), family.begin(), family.end());
     }
     return joined;

@@ -18,6 +18,7 @@ const Entries& catalogue();
 Call draw_call(const Entry& entry, const Choices& choices, Size size);
 
 Entries attention_entries();
+Entries cache_entries();   // with rotary
 Entries staged_entries();  // with softmax
 Entries blocksparse_entries();
 Entries transducer_entries();

@@ -97,6 +97,15 @@ TEST_P(HugeTensors, Attention) {
   check(forward.q);
 }
 
+TEST_P(HugeTensors, Rotary) {
+  d.plan<fastattn_attention_plan_create>(fastattn_attention_desc{0, kHalf, 128});
+  const Extents shape{kBatch, 24, 6, 128};
+  const auto& args = d.keep(fastattn_attention_rotary_args{
+      0, in("x", shape), out("out", shape, {0, 0}), in("cos", {24, 32}), in("sin", {24, 32})});
+  d.step(FASTATTN_STEP(attention_rotary, args));
+  check(args.x);
+}
+
 TEST_P(HugeTensors, Staged) {
   d.plan<fastattn_staged_plan_create>(fastattn_staged_desc{0, kHalf, 16});
   const Extents rows{kBatch, 96, 2, 16}, scores{kBatch, 2, 96, 96};

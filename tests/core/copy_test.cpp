@@ -1,6 +1,7 @@
 // fastattn_copy in every direction.
 #include <array>
 #include <cstring>
+#include <numeric>
 
 #include "support/accuracy.h"
 #include "support/fixture.h"
@@ -67,13 +68,18 @@ TEST_P(Copy, SanitizeFloatingTypesRoundToNearest) {
                 1e-300,
                 1 + 0x1p-11 + 0x1p-40,
                 1 + 0x1p-8 + 0x1p-40,
+                1 + 0x1p-4 + 0x1p-40,
+                0x1p-10,
+                0x1p-10 + 0x1p-50,
+                17,
+                464,
                 0.1,
                 kInfinity,
                 kNan};
   for (const double value : Values(values)) values.push_back(-value);
   for (const double value : Random(1).normals(1500, kDouble, 100)) values.push_back(value);
-  for (const fastattn_dtype from : {kHalf, kBfloat, kFloat, kDouble}) {
-    for (const fastattn_dtype to : {kHalf, kBfloat, kFloat, kDouble}) {
+  for (const fastattn_dtype from : {kHalf, kBfloat, kFloat, kDouble, kFloat8}) {
+    for (const fastattn_dtype to : {kHalf, kBfloat, kFloat, kDouble, kFloat8}) {
       expect_copies({std::ssize(values)}, {from}, values, {to}, rounded(rounded(values, from), to));
     }
   }
@@ -129,6 +135,19 @@ TEST_P(Copy, WordsOf64BitsKeepEveryBit) {
   EXPECT_EQ(copied(kInt64, kInt64), words);
   EXPECT_EQ(copied(kUint64, kInt64), (Words{INT64_MAX, INT64_MAX, words[2]}));
   EXPECT_EQ(copied(kInt64, kUint64), (Words{0, 0, words[2]}));
+}
+
+TEST_P(Copy, Float8KeepsEveryBitAndIsNoInteger) {
+  const Tensor source(device(), kByte, {256}), destination(device(), kByte, {256}, {.step = 2});
+  Values bytes(256);
+  std::iota(bytes.begin(), bytes.end(), 0);
+  source.write(bytes);
+  fastattn_tensor from = source.view(), to = destination.view();
+  from.dtype = kFloat8;
+  EXPECT_TRUE(refused(copy(to, from), "float8_e4m3, which does not convert to uint8"));
+  to.dtype = kFloat8;
+  require(copy(to, from));
+  EXPECT_EQ(destination.read(), bytes);
 }
 
 TEST_P(Copy, SanitizeAnyStrides) {

@@ -101,6 +101,7 @@ TEST(Dlpack, MapsEveryType) {
   EXPECT_EQ(converted({.code = 4, .bits = 16}).dtype, kBfloat);
   EXPECT_EQ(converted({.code = 2, .bits = 32}).dtype, kFloat);
   EXPECT_EQ(converted({.code = 2, .bits = 64}).dtype, kDouble);
+  EXPECT_EQ(converted({.code = 10, .bits = 8}).dtype, kFloat8);
   EXPECT_EQ(converted({.code = 0, .bits = 32}).dtype, FASTATTN_DTYPE_INT32);
   EXPECT_EQ(converted({.code = 0, .bits = 64}).dtype, FASTATTN_DTYPE_INT64);
   EXPECT_EQ(converted({.code = 1, .bits = 8}).dtype, FASTATTN_DTYPE_UINT8);

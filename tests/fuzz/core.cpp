@@ -34,6 +34,12 @@ class Session {
     }
   }
 
+  // Steps alone seldom come to a live stream.
+  void open() {
+    create_context();
+    create_stream();
+  }
+
   void step() {
     constexpr std::array kWays{&Session::create_context,  &Session::create_context,
                                &Session::create_stream,   &Session::ask_context,
@@ -208,7 +214,7 @@ class Session {
                     usually(choices_.pick({1, 2, 3, 13})),
                     usually(0),
                     rank,
-                    static_cast<uint8_t>(usually(choices_.pick({0, 1, 2, 4, 6}))),
+                    static_cast<uint8_t>(usually(choices_.pick({0, 1, 2, 4, 6, 10}))),
                     static_cast<uint8_t>(usually(8 << choices_.between(0, 3))),
                     static_cast<uint16_t>(usually(1)),
                     shape.get(),
@@ -243,6 +249,7 @@ class Session {
 
 void call_core(Choices& choices, Monitor& monitor) {
   Session session(choices, monitor);
+  if (choices.chance(0.5)) session.open();
   for (int step = 0; step < 12; ++step) session.step();
 }
 

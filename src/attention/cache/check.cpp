@@ -45,10 +45,10 @@ CacheAppendProblem check_cache_append(const fastattn_attention_desc& desc, const
   const auto [page_count, page_size] = check_cache(k_cache);
   k_cache.require_dtype({desc.dtype, FASTATTN_DTYPE_FLOAT8_E4M3});
   const bool float8 = args.k_cache.dtype == FASTATTN_DTYPE_FLOAT8_E4M3;
-  check_keys_and_values(desc, k_cache, v_cache, float8);
   if (k_cache.extent(2) != k.extent(1)) {
     refuse("k_cache has ", k_cache.extent(2), " heads, but k has ", k.extent(1));
   }
+  check_keys_and_values(desc, k_cache, v_cache, float8);
   slots.require_shape({k.extent(0)}, "[T]");
   check_reserved(args.reserved);
   return {.dtype = desc.dtype,
