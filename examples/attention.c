@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "helpers.h"
+
 enum { BATCH = 6, TOKENS = 877, HEADS = 4, HEAD_DIM = 64, REPEATS = 10 };
 static int32_t offsets[BATCH + 1] = {0, 384, 535, 572, 573, 797, TOKENS};
 
@@ -20,30 +22,6 @@ static const char* const NAMES[TENSORS] = {"q", "k", "v", "dout", "out", "dq", "
 static const int64_t SHAPE[] = {TOKENS, HEADS, HEAD_DIM};
 static double expected[TENSORS][TOKENS][HEADS][HEAD_DIM];
 static double actual[TOKENS][HEADS][HEAD_DIM];
-
-static void check(fastattn_status status) {
-  if (status == FASTATTN_SUCCESS) return;
-  fprintf(stderr, "%s: %s\n", fastattn_status_name(status), fastattn_last_error());
-  exit(EXIT_FAILURE);
-}
-
-static fastattn_tensor on_host(void* data, fastattn_dtype dtype, int32_t rank,
-                               const int64_t* shape) {
-  fastattn_tensor tensor;
-  check(fastattn_tensor_contiguous(data, dtype, FASTATTN_DEVICE_CPU, 0, rank, shape, &tensor));
-  return tensor;
-}
-
-/* The memory is released with the context. */
-static fastattn_tensor on_device(fastattn_context context, fastattn_dtype dtype, int32_t rank,
-                                 const int64_t* shape) {
-  fastattn_tensor tensor = on_host(NULL, dtype, rank, shape);
-  uint64_t bytes = fastattn_dtype_size(dtype);
-  for (int axis = 0; axis < rank; ++axis) bytes *= shape[axis];
-  check(fastattn_context_device(context, &tensor.device_kind, &tensor.device_ordinal));
-  check(fastattn_allocate(context, bytes, &tensor.data));
-  return tensor;
-}
 
 /* Multiples of 1/256 from -2 to 2, which fp16 holds exactly. */
 static void draw_inputs(void) {
