@@ -87,6 +87,17 @@ def normal_source(dtype: torch.dtype, device: torch.device) -> Callable[..., tor
     return lambda *shape: torch.randn(shape, dtype=dtype, device=device, generator=generator)
 
 
+def fp8_scales(heads: int, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    """For keys and for values. They differ by head, and keep normal data within e4m3's range."""
+    scales = torch.linspace(0.02, 0.05, 2 * heads, device=device)
+    return scales[:heads], scales[heads:]
+
+
+def to_fp8(x: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    """What a cache stores of x [..., Hkv, D]."""
+    return (x / scale[:, None]).to(torch.float8_e4m3fn)
+
+
 def require_finite(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> None:
     for name, tensor in zip(names, tensors, strict=True):
         if not tensor.isfinite().all():

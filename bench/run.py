@@ -8,16 +8,18 @@ Exits with 1 if one of the library's cases fails.
 import argparse
 import json
 import sys
+import traceback
 import warnings
 from pathlib import Path
 
 import torch
 
 import fastattn
-from cases import Case, Peer, Trial
+from cases import Case, Peer, Trial, WrongResult
 from families import (
     attention,
     blocksparse,
+    cache,
     decode,
     host,
     models,
@@ -30,7 +32,19 @@ from families import (
 from timing import CpuTimer, GpuTimer, Timer, measure_waiting, peak_mib
 
 # Attention comes last, because its last peers attach the profiler.
-FAMILIES = [softmax, staged, transducer, rwkv4, wkv, blocksparse, decode, host, models, attention]
+FAMILIES = [
+    softmax,
+    staged,
+    transducer,
+    rwkv4,
+    wkv,
+    blocksparse,
+    cache,
+    decode,
+    host,
+    models,
+    attention,
+]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -104,6 +118,8 @@ def run_case(
             measure = peak_mib if case.peak_memory else case.measure or timer.measure
             figure = measure(trial.call)
     except Exception as error:
+        if not isinstance(error, WrongResult):
+            traceback.print_exc()
         return {}, f"{kernel:24} FAILED {summary(error)}"
     times = {"fastattn": round(figure, 1)}
     if floors is not None and not case.peak_memory:

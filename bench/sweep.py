@@ -28,7 +28,7 @@ from families.attention import prepare
 from families.attention.workload import Workload
 from report import distribution
 from run import run_case
-from timing import GpuTimer
+from timing import GpuTimer, Timer
 
 LENGTHS = [16, 128, 512, 2048, 8192, 32768]
 HEAD_DIMS = [32, 64, 80, 96, 128, 256]
@@ -78,9 +78,10 @@ def entry(times: dict[str, float]) -> str:
     return f"{times['fastattn'] / min(peers):.2f}" if peers else "-"
 
 
-def sweep_random(count: int, seed: int, path: Path | None) -> int:
-    timer, device, generator = GpuTimer(REPEATS), torch.device("cuda"), random.Random(seed)
-    results = {}
+def sweep_random(
+    count: int, seed: int, path: Path | None, timer: Timer, device: torch.device
+) -> int:
+    generator, results = random.Random(seed), {}
     for number in range(count):
         for case in random_calls.cases(number, random_calls.draw(generator), device):
             results[case.name], line = run_case(case, timer, with_peers=True)
@@ -104,7 +105,8 @@ def main() -> int:
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
     if args.random:
-        return sweep_random(args.random, args.seed, args.json)
+        timer = GpuTimer(REPEATS)
+        return sweep_random(args.random, args.seed, args.json, timer, torch.device("cuda"))
 
     grid = itertools.product(*[(False, True)] * 2, args.head_dims, args.lengths)
     points = [p for p in itertools.starmap(Point, grid) if not p.full or p.length <= FULL_TOKENS]

@@ -14,7 +14,6 @@ from cases import LENGTHS, Call, Case, Peer, Trial, kernels_of, normal_source, r
 from timing import measure_waiting
 
 VOCABULARY = 16384
-STEP_REPEATS = 15
 COMPARED_ROWS = 2048  # of the output
 GENERATIONS, WARM_TOKENS, TIMED_TOKENS = 3, 8, 48
 # Both sides round in every layer, so these catch a wrong kernel and no more.
@@ -32,6 +31,8 @@ class Model:
     batch: int
     length: int  # tokens, frames or pixels on a side
     dtype: torch.dtype = torch.bfloat16
+    repeats: int = 15  # of a training step
+    adjust: Callable[[Any], None] | None = None  # the random weights
 
     def build(self, device: torch.device) -> tuple[Any, Any]:
         """With our attention, and with "sdpa" and the same weights."""
@@ -46,6 +47,8 @@ class Model:
             ours = kind._from_config(
                 kind.config_class(**self.config), attn_implementation="fastattn", dtype=self.dtype
             )
+        if self.adjust is not None:
+            self.adjust(ours)
         theirs = copy.deepcopy(ours)
         theirs.set_attn_implementation("sdpa")
         if theirs.config._attn_implementation != "sdpa":
@@ -78,6 +81,13 @@ def _speech(model: Any, batch: int, frames: int) -> Inputs:
     return {"input_features": features, "attention_mask": mask}
 
 
+def _scale_keys(model: Any) -> None:
+    """Gemma 4 leaves the scale of its scores to the weights of a norm. At their first value, 1,
+    attention is so peaked that rounding sends any two implementations different ways."""
+    for layer in model.model.layers:
+        torch.nn.init.constant_(layer.self_attn.k_norm.weight, layer.self_attn.head_dim**-0.5)
+
+
 LLAMA = Model(
     "LlamaForCausalLM",
     {
@@ -97,6 +107,33 @@ LLAMA = Model(
 )
 TRAINED = {
     "llama_32k": LLAMA,
+    "deepseek_8k": Model(
+        "DeepseekV3ForCausalLM",
+        {
+            "vocab_size": VOCABULARY,
+            "num_hidden_layers": 2,  # the first three have no experts
+            "max_position_embeddings": 8192,
+            "use_cache": False,
+        },
+        _text,
+        batch=1,
+        length=8192,
+        repeats=7,
+    ),
+    "gemma4_8k": Model(
+        "Gemma4ForCausalLM",
+        {
+            "vocab_size": VOCABULARY,
+            "vocab_size_per_layer_input": VOCABULARY,
+            "num_hidden_layers": 6,  # five with a window and heads of 256, one with heads of 512
+            "use_cache": False,
+        },
+        _text,
+        batch=1,
+        length=8192,
+        repeats=7,
+        adjust=_scale_keys,
+    ),
     "swin": Model(
         "SwinForImageClassification", {"num_labels": 1000, "drop_path_rate": 0.0}, _images, 128, 224
     ),
@@ -230,9 +267,12 @@ def time_of_a_token(call: Call) -> float:
 def cases(device: torch.device) -> list[Case]:
     if device.type == "cpu":
         return []
-    step_time = functools.partial(measure_waiting, repeats=STEP_REPEATS)
     result = [
-        Case(f"model/{name}", functools.partial(training, model, device), measure=step_time)
+        Case(
+            f"model/{name}",
+            functools.partial(training, model, device),
+            measure=functools.partial(measure_waiting, repeats=model.repeats),
+        )
         for name, model in TRAINED.items()
     ]
     generate = functools.partial(generation, LLAMA, device)

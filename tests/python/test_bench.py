@@ -12,8 +12,8 @@ from torch.nn.attention import SDPBackend
 import compare
 import report
 import run as bench
-from cases import Case, Peer, WrongResult
-from families import attention, blocksparse, softmax, staged, transducer
+from cases import Case, Peer, WrongResult, require_alike
+from families import attention, blocksparse, cache, decode, softmax, staged, transducer
 from families.attention import peers
 from families.attention.workload import Batch, Workload
 from families.blocksparse import flex
@@ -25,6 +25,7 @@ WORKLOADS = {
     "dense": Workload([96] * 3, 4, 4, 64, causal=True),
     "bias": Workload([96] * 2, 2, 2, 64, bias=True),
     "ragged": Workload([70, 130, 6, 41], 8, 2, 32, ragged=True, causal=True, dropout_p=0.1),
+    "narrow_values": Workload([96] * 2, 2, 2, 48, head_dim_v=32, causal=True),
     "fp32": Workload([70, 130, 6], 2, 2, 32, ragged=True, dtype=torch.float32),
 }
 
@@ -45,7 +46,7 @@ def assert_check_is_strict(trial):
                 trial.check([*result[:index], wrong, *result[index + 1 :]])
 
 
-@pytest.mark.parametrize("name", ["dense", "bias"])
+@pytest.mark.parametrize("name", ["dense", "bias", "narrow_values"])
 def test_dense_peer_computes_the_same(name):
     batch = Batch(WORKLOADS[name], CPU)
     forward, backward = (peers.dense(batch, flag, SDPBackend.MATH) for flag in (False, True))
@@ -54,7 +55,47 @@ def test_dense_peer_computes_the_same(name):
     attention.check_backward(batch, [x.transpose(1, 2) for x in backward()])
 
 
+def test_unfused_peer_computes_the_same():
+    batch = Batch(Workload([40], 2, 2, 512), CPU)
+    attention.check_backward(batch, [x.transpose(1, 2) for x in peers.unfused(batch, True)()])
+
+
+LATENT = {"heads": 4, "kv_heads": 1, "head_dim": 576, "latent": 512}
+PAGED = {
+    "single": decode.Workload(3, 64),
+    "mixed": decode.Workload(3, 64, chunks=2, chunk=20),
+    "chunks": decode.Workload(0, 64, chunks=3, chunk=16),
+    "pages_of_1": decode.Workload(0, 128, chunks=2, chunk=80, page_size=1),
+    "invariant": decode.Workload(3, 64, invariant=True),
+    "fp8": decode.Workload(3, 64, fp8=True),
+    "latent": decode.Workload(3, 128, page_size=64, **LATENT),
+    "chosen": decode.Workload(5, 128, page_size=1, chosen=16, **LATENT),
+}
+
+
+@pytest.mark.parametrize("name", PAGED)
+def test_paged_case(name):
+    one = decode.prepare(PAGED[name], CPU)
+    assert one.floor > 0
+    assert_check_is_strict(replace(one, call=lambda: [one.call()], check=lambda x: one.check(*x)))
+    plain = [peer.prepare()() for peer in one.peers if peer.name == "plain"]
+    assert len(plain) == (name in ("pages_of_1", "invariant", "fp8"))
+    for out in plain:
+        require_alike("out", one.call(), out, 0.06 if name == "fp8" else 0.01)
+
+
+def test_append_case():
+    trial = cache.append(48, CPU)
+    trial.check(trial.peers[0].prepare()())
+    k_cache, v_cache = trial.call()
+    trial.check([k_cache, v_cache])
+    for wrong in ([v_cache, v_cache], [k_cache, (v_cache.float() * 1.1).to(v_cache.dtype)]):
+        with pytest.raises(WrongResult):
+            trial.check(wrong)
+
+
 MEMORY_BOUND = {
+    "rotary": functools.partial(cache.rotary, 2, 20),
     "plain": functools.partial(softmax.plain, 300, 50),
     "mask_dropout/fwd": functools.partial(softmax.mask_dropout, (3, 2, 40, 40), False),
     "mask_dropout/bwd": functools.partial(softmax.mask_dropout, (3, 2, 40, 40), True),
@@ -151,6 +192,7 @@ def test_failures_do_not_stop_the_run(monkeypatch, tmp_path, capsys):
     wrong = replace(good, call=lambda: [-x for x in good.call()])
     broken_peer = replace(good, peers=[Peer("absent", lambda: 1 / 0), *good.peers])
     cases = [Case("a/1", lambda: wrong), Case("a/2", lambda: broken_peer), Case("b", lambda: good)]
+    cases.insert(0, Case("a/0", lambda: replace(good, call=lambda: [][0])))
     path = tmp_path / "times.json"
     monkeypatch.setattr(attention, "cases", lambda device: cases)
     monkeypatch.setattr(sys, "argv", ["run.py", "a/", "--device", "cpu", "--json", str(path)])
@@ -158,11 +200,13 @@ def test_failures_do_not_stop_the_run(monkeypatch, tmp_path, capsys):
     assert bench.main() == 1
     times = json.loads(path.read_text())["cases"]
     assert {name: list(row) for name, row in times.items()} == {
+        "a/0": [],
         "a/1": [],
         "a/2": ["fastattn", "PyTorch per sequence"],
     }
     printed = capsys.readouterr().out
     assert "FAILED WrongResult" in printed
+    assert "FAILED IndexError" in printed
     assert "absent skipped (ZeroDivisionError" in printed
 
 

@@ -14,6 +14,7 @@ import torch
 import random_calls
 import report
 import run as bench
+import sweep
 from cases import Case, Trial, WrongResult
 from families import attention, host, models
 from families.attention.workload import Batch, Workload
@@ -25,6 +26,8 @@ TEXT = NARROW | {"vocab_size": 100, "num_attention_heads": 4, "initializer_range
 # Changes to the configuration, and the length.
 SHRUNKEN: dict[str, tuple[dict[str, Any], int]] = {
     "llama_32k": (TEXT | {"num_key_value_heads": 2}, 40),
+    "deepseek_8k": (TEXT | {"num_key_value_heads": 4, "q_lora_rank": 8, "kv_lora_rank": 8}, 40),
+    "gemma4_8k": (TEXT | {"num_hidden_layers": 2, "vocab_size_per_layer_input": 100}, 40),
     "bert_fp32": (TEXT, 40),
     "swin": ({"embed_dim": 16, "depths": [2], "num_heads": [2], "image_size": 56}, 56),
     "parakeet": (NARROW | {"subsampling_conv_channels": 8}, 81),
@@ -89,6 +92,20 @@ def test_random_calls_agree_with_pytorch() -> None:
         queries = 30 if shape.queries == shape.keys else min(shape.queries, 5)
         for case in random_calls.cases(0, replace(shape, batch=2, queries=queries, keys=30), CPU):
             assert_runs(case.prepare(), "PyTorch")
+
+
+def test_a_sweep_goes_into_the_report(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    for name in ("LONGEST", "LONGEST_CACHE", "LONGEST_LEARNED"):
+        monkeypatch.setattr(random_calls, name, 50)
+    draw = random_calls.draw
+    monkeypatch.setattr(random_calls, "draw", lambda source: replace(draw(source), batch=1))
+    page, results = tmp_path / "performance.md", tmp_path / "sweep.json"
+    assert sweep.sweep_random(3, 5, results, CpuTimer(1), CPU) == 0
+    shutil.copy(report.DOCS / page.name, page)
+    monkeypatch.setattr(sys, "argv", ["", "--sweep", str(results), "--docs", str(tmp_path)])
+    report.main()
+    assert "On one CPU, with seed 5:" in page.read_text()
+    assert "| Forward | 3 |" in page.read_text()
 
 
 def test_report_writes_the_distribution(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:

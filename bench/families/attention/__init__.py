@@ -36,6 +36,8 @@ def _gpu_workloads() -> dict[str, Workload]:
     result["top_blocks"] = replace(result["d128_16k"], kept_share=1 / 8)
     result["bias"] = Workload([2048] * 8, 16, 16, 64, bias=True)
     result["sm80_d128_4k"] = replace(result["d128_4k"], max_backend="sm80")
+    result["mla_4k_causal"] = Workload([4096] * 4, 16, 16, 192, head_dim_v=128, causal=True)
+    result["d512_4k"] = Workload([4096], 8, 8, 512)
     # Last, because their cuDNN peer attaches the profiler to the process.
     result["bert"] = Workload(LENGTHS["bert"], 16, 16, 64, ragged=True)
     result["bert_dropout"] = replace(result["bert"], dropout_p=0.1)
@@ -75,12 +77,11 @@ def prepare(workload: Workload, device: torch.device, backward: bool) -> Trial:
         peers = [Peer("plain", lambda: _call(Batch(plain, device), backward))]
     return Trial(
         kernel=fastattn.attention_kernel(q, k, v, backward=backward, **options),
-        # Backward has five matrix products to forward's two.
-        flops=workload.forward_flops() * (2.5 if backward else 1),
+        flops=workload.flops(backward),
         call=_call(batch, backward),
         check=functools.partial(check_backward if backward else check_forward, batch),
         peers=peers,
-        least_bytes=(q.nbytes + k.nbytes) * (4 if backward else 2),
+        least_bytes=sum(x.nbytes for x in (q, k, v, batch.dout)) * (2 if backward else 1),
     )
 
 

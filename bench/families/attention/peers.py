@@ -1,6 +1,7 @@
 """The attention kernels that ship with PyTorch."""
 
 import functools
+from collections.abc import Callable
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -10,22 +11,39 @@ from cases import Call, Peer
 
 from .workload import Batch
 
+WIDEST_FUSED_HEAD = 256
 
-def dense(batch: Batch, backward: bool, backend: SDPBackend) -> Call:
+
+def _head_major(batch: Batch, backward: bool, attend: Callable[..., torch.Tensor]) -> Call:
     # Leaves that require a gradient: forward then writes lse, and backward adds no kernel.
     q, k, v = (x.transpose(1, 2).detach().requires_grad_() for x in (batch.q, batch.k, batch.v))
+    forward = functools.partial(attend, q, k, v)
+    if not backward:
+        return forward
+    out, dout = forward(), batch.dout.transpose(1, 2)
+    return lambda: torch.autograd.grad(out, (q, k, v), dout, retain_graph=True)
+
+
+def dense(batch: Batch, backward: bool, backend: SDPBackend) -> Call:
     workload = batch.workload
 
-    def forward() -> torch.Tensor:
+    def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         with sdpa_kernel(backend):
             return scaled_dot_product_attention(
                 q, k, v, batch.bias, workload.dropout_p, is_causal=workload.causal
             )
 
-    if not backward:
-        return forward
-    out, dout = forward(), batch.dout.transpose(1, 2)
-    return lambda: torch.autograd.grad(out, (q, k, v), dout, retain_graph=True)
+    return _head_major(batch, backward, attend)
+
+
+def unfused(batch: Batch, backward: bool) -> Call:
+    """Two products and a softmax in the inputs' type, for a workload with no option."""
+
+    def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        scaled: torch.Tensor = q * q.shape[-1] ** -0.5
+        return (scaled @ k.mT).softmax(-1) @ v
+
+    return _head_major(batch, backward, attend)
 
 
 def ragged_flash(batch: Batch, backward: bool) -> Call:
@@ -82,9 +100,11 @@ def peers_for(batch: Batch, backward: bool) -> list[Peer]:
             # It spends about 50 ms a call on the host.
             Peer("cuDNN", lambda: ragged_cudnn(batch, backward), profiled_kernels="cudnn"),
         ]
+    if workload.head_dim > WIDEST_FUSED_HEAD and not workload.causal:
+        return [Peer("PyTorch unfused", lambda: unfused(batch, backward))]
     flash = Peer("FlashAttention-2", lambda: dense(batch, backward, SDPBackend.FLASH_ATTENTION))
     cudnn = Peer("cuDNN", lambda: dense(batch, backward, SDPBackend.CUDNN_ATTENTION))
-    if workload.bias:  # FlashAttention-2 takes none
+    if workload.bias or workload.head_dim_v:  # FlashAttention-2 takes neither
         return [cudnn]
     # cuDNN cannot be held to Ampere's instructions.
     return [flash] if workload.max_backend else [flash, cudnn]

@@ -18,6 +18,7 @@ class Workload:
     heads: int
     kv_heads: int
     head_dim: int
+    head_dim_v: int | None = None  # if it differs
     ragged: bool = False
     causal: bool = False
     dropout_p: float = 0.0
@@ -29,9 +30,16 @@ class Workload:
     dtype: torch.dtype = torch.bfloat16
     max_backend: str | None = None
 
-    def forward_flops(self) -> float:
+    @property
+    def value_dim(self) -> int:
+        return self.head_dim_v or self.head_dim
+
+    def flops(self, backward: bool) -> float:
+        """Forward has a product over each head size, and backward three over D and two over Dv."""
+        over_keys, over_values = (3, 2) if backward else (1, 1)
+        width = over_keys * self.head_dim + over_values * self.value_dim
         scores = sum(length**2 for length in self.lengths) / (2 if self.causal else 1)
-        return 4 * scores * self.kept_share * self.heads * self.head_dim
+        return 2 * scores * self.kept_share * self.heads * width
 
     def plain(self) -> "Workload":
         """Without the options whose cost is measured against this library's own plain call."""
@@ -49,8 +57,8 @@ class Batch:
         tokens = [self.starts[-1]] if workload.ragged else [len(workload.lengths), self.longest]
         self.q = normal(*tokens, workload.heads, workload.head_dim)
         self.k = normal(*tokens, workload.kv_heads, workload.head_dim)
-        self.v = normal(*self.k.shape)
-        self.dout = normal(*self.q.shape)
+        self.v = normal(*tokens, workload.kv_heads, workload.value_dim)
+        self.dout = normal(*tokens, workload.heads, workload.value_dim)
         self.offsets = torch.tensor(self.starts, dtype=torch.int32, device=device)
         self.bias = normal(1, workload.heads, self.longest, self.longest) if workload.bias else None
 
