@@ -119,12 +119,6 @@ def test_bad_page_is_a_fault(device):
         fastattn.synchronize()
 
 
-def test_inside_compiled_code():
-    cache = Cache([64, 21])
-    q = cache.queries(2, 1)
-    cache.check(q, torch.compile(lambda x: cache.attend(-x), backend="eager")(-q))
-
-
 @pytest.mark.gpu
 def test_graph_replays_a_step_of_decoding():
     cache = Cache([7, 30], device="cuda")

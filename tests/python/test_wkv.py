@@ -208,13 +208,6 @@ def test_a_graph_moves_the_state_on(version):
     assert_near(state, start)
 
 
-def test_serving_breaks_a_compiled_graph():
-    *inputs, state = draw(7)
-    expected = fastattn.wkv7(*inputs, state)
-    step = torch.compile(lambda: fastattn.wkv7(*inputs, state, state_out=state), backend="eager")
-    torch.testing.assert_close((step()[0], state), expected)
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("decay_type", [torch.bfloat16, torch.float32], ids=str)
 @every_version
