@@ -30,6 +30,7 @@ add_executable(fastattn_tests
   attention/inputs.cpp
   attention/oracle.cpp
   attention/paged_call.cpp
+  attention/paged_case.cpp
   attention/patterns.cpp
   softmax/call.cpp
   softmax/oracle.cpp
@@ -69,6 +70,9 @@ add_executable(fastattn_tests
   attention/deterministic_test.cpp
   attention/merge_test.cpp
   attention/paged_test.cpp
+  attention/serving_test.cpp
+  attention/invariance_test.cpp
+  attention/wide_test.cpp
   attention/cache_append_test.cpp
   attention/rotary_test.cpp
   attention/variants_test.cpp

@@ -66,17 +66,20 @@ std::tuple<Tensor, Tensor, Tensor> make_three(Device& device, const Case& c, boo
   if (c.storage != Storage::kPacked) {
     return {Tensor(device, c.dtype, c.q_shape(), token_layout(c, turn)),
             Tensor(device, c.dtype, c.k_shape(), token_layout(c, turn + 1, inputs)),
-            Tensor(device, c.dtype, c.k_shape(), token_layout(c, turn + 2, inputs))};
+            Tensor(device, c.dtype, c.v_shape(), token_layout(c, turn + 2, inputs))};
   }
   const int token = c.batch.ragged ? 0 : 1, head = token + 1;
   const int queries = c.batch.queries.extent, keys = c.batch.keys.extent;
   Shape shape = c.q_shape();
   shape[token] = std::max(queries, keys);
   shape[head] = c.heads + 2 * c.kv_heads();
+  shape.back() = c.widest_dim();
   const Tensor all(device, c.dtype, shape);
-  return {all.slice(token, 0, queries).slice(head, 0, c.heads),
-          all.slice(token, 0, keys).slice(head, c.heads, c.kv_heads()),
-          all.slice(token, 0, keys).slice(head, c.heads + c.kv_heads(), c.kv_heads())};
+  const auto part = [&](int tokens, int first_head, int heads, int features) {
+    return all.slice(token, 0, tokens).slice(head, first_head, heads).slice(head + 1, 0, features);
+  };
+  return {part(queries, 0, c.heads, c.head_dim), part(keys, c.heads, c.kv_heads(), c.head_dim),
+          part(keys, c.heads + c.kv_heads(), c.kv_heads(), c.v_dim())};
 }
 
 }  // namespace
@@ -99,10 +102,10 @@ Call::Call(Device& on, const Case& c, const Inputs& inputs, fastattn_context con
 
 void Call::allocate(const Case& c) {
   std::tie(q, k, v) = make_three(device, c, true);
-  out = Tensor(device, c.dtype, c.q_shape(), token_layout(c, 3));
+  out = Tensor(device, c.dtype, c.out_shape(), token_layout(c, 3));
   if (c.backward) {
     lse = Tensor(device, kFloat, c.lse_shape(), lse_layout(c));
-    dout = Tensor(device, c.dtype, c.q_shape(), token_layout(c, 4, true));
+    dout = Tensor(device, c.dtype, c.out_shape(), token_layout(c, 4, true));
     std::tie(dq, dk, dv) = make_three(device, c, false);
   }
   const Layout small = c.strided_tables ? Layout{.step = 3, .gap = 1, .offset = 1} : Layout{};

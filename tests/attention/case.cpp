@@ -3,9 +3,9 @@
 namespace fastattn::test::attention {
 namespace {
 
-Shape token_shape(const Case& c, const Axis& axis, int heads) {
-  if (c.batch.ragged) return {axis.extent, heads, c.head_dim};
-  return {c.batch.size, axis.extent, heads, c.head_dim};
+Shape token_shape(const Case& c, const Axis& axis, int heads, int features) {
+  if (c.batch.ragged) return {axis.extent, heads, features};
+  return {c.batch.size, axis.extent, heads, features};
 }
 
 // A Spread is a Bias or a Mask.
@@ -42,8 +42,10 @@ bool Case::broadcasts_batch() const {
   return !batch.ragged && batch.queries.table.empty() && batch.keys.table.empty();
 }
 
-Shape Case::q_shape() const { return token_shape(*this, batch.queries, heads); }
-Shape Case::k_shape() const { return token_shape(*this, batch.keys, kv_heads()); }
+Shape Case::q_shape() const { return token_shape(*this, batch.queries, heads, head_dim); }
+Shape Case::k_shape() const { return token_shape(*this, batch.keys, kv_heads(), head_dim); }
+Shape Case::v_shape() const { return token_shape(*this, batch.keys, kv_heads(), v_dim()); }
+Shape Case::out_shape() const { return token_shape(*this, batch.queries, heads, v_dim()); }
 
 Shape Case::lse_shape() const {
   if (batch.ragged) return {heads, batch.queries.extent};
@@ -87,7 +89,8 @@ std::string Case::describe() const {
   constexpr std::array kStorages{"",      "packed",    "head-major", "sequence-major", "gaps",
                                  "mixed", "broadcast", "misaligned", "odd-gaps",       "strided"};
   std::string line =
-      text(type_name(dtype), " D=", head_dim, " H=", heads, '/', kv_heads(), ' ', batch.describe());
+      text(type_name(dtype), " D=", head_dim, value_dim > 0 ? text(" Dv=", value_dim) : "",
+           " H=", heads, '/', kv_heads(), ' ', batch.describe());
   const auto add = [&](bool present, const auto&... parts) {
     if (present) line += text(' ', parts...);
   };

@@ -3,6 +3,7 @@
 
 #include <fastattn/attention.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
@@ -142,6 +143,7 @@ enum class Nans : uint8_t {
 struct Case {
   fastattn_dtype dtype = kHalf;
   int head_dim = 64;
+  int value_dim = 0;  // 0: as head_dim
   int heads = 2;
   int group = 1;  // query heads for each key head
   Batch batch;
@@ -178,6 +180,12 @@ struct Case {
   bool pooled = false;   // no workspace is given
   bool backward = true;  // otherwise there is no lse either
 
+  [[nodiscard]] int v_dim() const { return value_dim > 0 ? value_dim : head_dim; }
+  [[nodiscard]] int widest_dim() const { return std::max(head_dim, v_dim()); }
+  [[nodiscard]] bool is_wide() const { return widest_dim() > 256; }
+  [[nodiscard]] bool has_dims_of(int multiple) const {
+    return head_dim % multiple == 0 && v_dim() % multiple == 0;
+  }
   [[nodiscard]] int kv_heads() const { return heads / group; }
   [[nodiscard]] double score_scale() const { return scale.value_or(1 / std::sqrt(head_dim)); }
   [[nodiscard]] fastattn_dtype bias_dtype() const { return bias.float32 ? kFloat : dtype; }
@@ -189,6 +197,8 @@ struct Case {
 
   [[nodiscard]] Shape q_shape() const;
   [[nodiscard]] Shape k_shape() const;
+  [[nodiscard]] Shape v_shape() const;
+  [[nodiscard]] Shape out_shape() const;
   [[nodiscard]] Shape lse_shape() const;
   [[nodiscard]] Shape key_mask_shape() const;
   // [B, H, Sq, Sk], with the longest lengths if ragged.

@@ -14,7 +14,8 @@ bool is_right_kernel(fastattn_backend backend, const Case& c, const std::string&
   if (empty || c.storage == Storage::kBroadcast || c.storage == Storage::kOddGaps) {
     return general || sm80 || is(backend);
   }
-  if (c.head_dim % (c.dtype == kFloat ? 4 : 8) != 0 || c.storage >= Storage::kMisaligned)
+  if (c.dtype == kFloat && c.is_wide()) return general;
+  if (!c.has_dims_of(c.dtype == kFloat ? 4 : 8) || c.storage >= Storage::kMisaligned)
     return kernel == text(backend_name(backend), "_repacked");
   if (c.dtype == kFloat) return (sm80 || is(backend)) && kernel.substr(4).starts_with("_fp32");
   return is(backend) || kernel == "sm80_decode";
@@ -102,8 +103,9 @@ std::string repeat_errors(const Call& call, int repeats) {
 // With a first feature of 1 in v, that of out is the sum of a row's weights. Each feature of dv is
 // the transposed weights times dout's, so dot(dv, v) = dot(dout, out).
 std::string weight_errors(const Call& call, const Case& c, Inputs inputs) {
+  const int dim = c.v_dim();
   for (Values* values : {&inputs.v, &inputs.dout}) {
-    for (size_t i = 0; i < values->size(); i += c.head_dim) (*values)[i] = 1;
+    for (size_t i = 0; i < values->size(); i += dim) (*values)[i] = 1;
   }
   call.v.write(inputs.v);
   call.dout.write(inputs.dout);
@@ -111,10 +113,10 @@ std::string weight_errors(const Call& call, const Case& c, Inputs inputs) {
   require(call.run_backward());
   const Values out = call.out.read(), lse = call.lse.read(), dv = call.dv.read();
   const double unit = relative_allowance(c.dtype);
-  Values difference(c.head_dim), squares(c.head_dim);
+  Values difference(dim), squares(dim);
   const auto add = [&](int64_t row, const Values& left, const Values& right, double sign) {
-    for (int d = 0; d < c.head_dim; ++d) {
-      const double term = left[row * c.head_dim + d] * right[row * c.head_dim + d];
+    for (int d = 0; d < dim; ++d) {
+      const double term = left[row * dim + d] * right[row * dim + d];
       difference[d] += sign * term;
       squares[d] += term * term;
     }
@@ -123,14 +125,14 @@ std::string weight_errors(const Call& call, const Case& c, Inputs inputs) {
     for (int i = 0; i < sequence.queries.length * c.heads; ++i) {
       const int64_t row = sequence.queries.first * c.heads + i;
       const bool empty = lse[lse_index(c, sequence, i % c.heads, i / c.heads)] == -kInfinity;
-      if (const double sum = out[row * c.head_dim]; !(std::abs(sum - (empty ? 0 : 1)) <= unit))
+      if (const double sum = out[row * dim]; !(std::abs(sum - (empty ? 0 : 1)) <= unit))
         return text("  the weights of row ", row, " sum to ", sum, '\n');
       add(row, out, inputs.dout, 1);
     }
     for (int j = 0; j < sequence.keys.length * c.kv_heads(); ++j)
       add(sequence.keys.first * c.kv_heads() + j, dv, inputs.v, -1);
   }
-  for (int d = 0; d < c.head_dim; ++d) {
+  for (int d = 0; d < dim; ++d) {
     if (!(std::abs(difference[d]) <= 2 * unit * std::sqrt(squares[d])))
       return text("  backward has other weights: feature ", d, " is off by ", difference[d], '\n');
   }

@@ -59,7 +59,11 @@ TEST_P(AttentionCuda, GraphReplaysWithNewLengthsAndMask) {
 }
 
 TEST_P(AttentionCuda, GraphReplaysSplitKeysAndRepacking) {
-  for (Case c : Cases{{}, {.head_dim = 44}, {.storage = Storage::kMisaligned}}) {
+  for (Case c : Cases{{},
+                      {.head_dim = 44},
+                      {.storage = Storage::kMisaligned},
+                      {.head_dim = 192, .value_dim = 128},
+                      {.head_dim = 320, .value_dim = 264}}) {
     c.batch = padded(2, 900, {2, 1}, {900, 70});
     const Call call(device(), c);
     const OwnedGraph graph = capture_both_passes(call);

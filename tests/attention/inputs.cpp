@@ -10,8 +10,8 @@ namespace {
 
 using Side = Span Sequence::*;
 
-void poison_unused(const Case& c, Side side, int heads, Values& values) {
-  const int64_t width = int64_t{heads} * c.head_dim;
+// A token has `width` elements.
+void poison_unused(const Case& c, Side side, int64_t width, Values& values) {
   auto unused = values.begin();
   for (const Sequence& sequence : sequences_of(c)) {
     const Span span = sequence.*side;
@@ -22,11 +22,11 @@ void poison_unused(const Case& c, Side side, int heads, Values& values) {
 }
 
 // Makes the values agree with the zero strides of Storage::kBroadcast.
-void repeat(const Case& c, const Axis& axis, int heads, Values& values) {
-  const int64_t width = int64_t{heads} * c.head_dim;
+void repeat(const Case& c, const Axis& axis, int heads, int features, Values& values) {
+  const int64_t width = int64_t{heads} * features;
   for (int64_t i = 0; i < std::ssize(values); ++i) {
     const int64_t row = c.broadcasts_batch() ? i / width % axis.extent : i / width;
-    values[i] = values[row * width + i % c.head_dim];
+    values[i] = values[row * width + i % features];
   }
 }
 
@@ -68,8 +68,8 @@ Values make_tokens(const Case& c, Nans which, Random& random) {
   const bool scored = which == Nans::kInQ || which == Nans::kInK;
   const Axis& axis = of_keys ? c.batch.keys : c.batch.queries;
   const Side side = of_keys ? &Sequence::keys : &Sequence::queries;
-  const int heads = of_keys ? c.kv_heads() : c.heads;
-  const int64_t width = int64_t{heads} * c.head_dim;
+  const int heads = of_keys ? c.kv_heads() : c.heads, features = scored ? c.head_dim : c.v_dim();
+  const int64_t width = int64_t{heads} * features;
 
   Values values = random.normals(c.batch.rows(axis) * width, c.dtype, scored ? c.deviation : 1);
   if (scored && c.score_shift != 0) {
@@ -81,14 +81,15 @@ Values make_tokens(const Case& c, Nans which, Random& random) {
   }
   if (scored && c.score_rise != 0) add_rise(c, side, heads, values);
   if (scored && c.tie != 0) add_ties(c, side, heads, values);
-  if (c.storage == Storage::kBroadcast && which != Nans::kInQ) repeat(c, axis, heads, values);
-  poison_unused(c, side, heads, values);
+  if (c.storage == Storage::kBroadcast && which != Nans::kInQ)
+    repeat(c, axis, heads, features, values);
+  poison_unused(c, side, width, values);
   for (const Sequence& sequence : sequences_of(c)) {
     const Span span = sequence.*side;
     if (c.nans == Nans::kNeighbours && sequence.index % 2 == 1) {
       std::fill_n(values.begin() + span.first * width, span.length * width, kNan);
     } else if (c.nans == which && sequence.index == 0) {
-      values.at((span.first + span.length / 2) * width + c.head_dim / 2) = kNan;
+      values.at((span.first + span.length / 2) * width + features / 2) = kNan;
     }
   }
   return values;
@@ -229,9 +230,9 @@ void poison_hidden_blocks(const Case& c, Inputs& inputs) {
     for (int j = 0; j < sequence.keys.length; ++j) {
       for (int kv_head = 0; kv_head < c.kv_heads(); ++kv_head) {
         if (is_seen(sequence.index, kv_head, j / c.block_mask.keys_per_block())) continue;
-        const int64_t first = ((sequence.keys.first + j) * c.kv_heads() + kv_head) * c.head_dim;
-        std::fill_n(inputs.k.begin() + first, c.head_dim, kNan);
-        std::fill_n(inputs.v.begin() + first, c.head_dim, kNan);
+        const int64_t row = (sequence.keys.first + j) * c.kv_heads() + kv_head;
+        std::fill_n(inputs.k.begin() + row * c.head_dim, c.head_dim, kNan);
+        std::fill_n(inputs.v.begin() + row * c.v_dim(), c.v_dim(), kNan);
       }
     }
   }
@@ -272,7 +273,7 @@ Inputs make_inputs(const Case& c) {
   if (c.sinks != Sinks::kNone) inputs.sinks = make_sinks(c, random);
   if (c.dlse) {
     // As large as dot(dout, v), from which it is subtracted.
-    inputs.dlse = random.normals(element_count(c.lse_shape()), kFloat, std::sqrt(c.head_dim));
+    inputs.dlse = random.normals(element_count(c.lse_shape()), kFloat, std::sqrt(c.v_dim()));
     poison_unused_lse(c, inputs.dlse);
   }
   if (c.block_mask.values != BlockValues::kNone) inputs.block_mask = make_block_mask(c, random);
@@ -284,7 +285,7 @@ Inputs make_inputs(const Case& c) {
 }
 
 void poison_unused_queries(const Case& c, Values& values) {
-  poison_unused(c, &Sequence::queries, c.heads, values);
+  poison_unused(c, &Sequence::queries, int64_t{c.heads} * c.v_dim(), values);
 }
 
 void poison_unused_lse(const Case& c, Values& lse) {
@@ -299,9 +300,12 @@ void poison_unused_lse(const Case& c, Values& lse) {
 }
 
 OwnedPlan create_plan(fastattn_context context, const Case& c) {
-  const fastattn_attention_desc desc{
-      sizeof desc, c.dtype, c.head_dim, c.causal ? 1 : 0,
-      c.from_start ? FASTATTN_DIAGONAL_START : FASTATTN_DIAGONAL_END};
+  const fastattn_attention_desc desc{sizeof desc,
+                                     c.dtype,
+                                     c.head_dim,
+                                     c.causal ? 1 : 0,
+                                     c.from_start ? FASTATTN_DIAGONAL_START : FASTATTN_DIAGONAL_END,
+                                     c.value_dim};
   return owned_plan(fastattn_attention_plan_create, context, desc);
 }
 

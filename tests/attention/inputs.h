@@ -15,7 +15,7 @@ struct Inputs {
 
 Inputs make_inputs(const Case& c);
 
-// Sets to NaN what no sequence's tokens cover, in a tensor shaped like q or like lse.
+// Sets to NaN what no sequence's tokens cover, in a tensor shaped like out or like lse.
 void poison_unused_queries(const Case& c, Values& values);
 void poison_unused_lse(const Case& c, Values& lse);
 

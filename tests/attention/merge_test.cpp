@@ -192,7 +192,7 @@ TEST_P(AttentionMerge, SanitizeShapesAndTypes) {
   std::vector<MergeCase> cases;
   Random random(2);
   const auto type = [&] { return random.pick({kHalf, kBfloat, kFloat}); };
-  for (const int dim : {1, 8, 9, 24, 37, 64, 72, 128, 255, 256}) {
+  for (const int dim : {1, 8, 9, 24, 37, 64, 72, 128, 255, 256, 257, 264, 511, 512}) {
     cases.push_back({{2, 67, 3, dim}, type(), type(), type(), type()});
     cases.push_back({{35, 2, dim}, type(), type(), type(), type(), {.gap = 8, .offset = 8}});
     cases.push_back({.shape = {2, 9, 3, dim}, .a = type(), .b = type(), .in_place = true});

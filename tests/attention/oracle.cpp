@@ -35,9 +35,9 @@ void accumulate(double* sum, double weight, const double* x, int count, Map map 
 
 // A key that the current query sees.
 struct Key {
-  int64_t at;    // of its row in k and v
-  double dot;    // with the query
-  int position;  // within the sequence
+  int64_t at, value_at;  // of its row in k, and in v
+  double dot;            // with the query
+  int position;          // within the sequence
   double bias, alibi;
   double keep;  // M / (1 - p)
   double score, tanh, p, dp;
@@ -59,7 +59,9 @@ class Evaluator {
       : c_(c), in_(inputs), format_(Format::of(dtype)), results_(results), terms_(terms) {}
 
   FASTATTN_TEST_VECTORISED void run(const Sequence& sequence, int head, int i) {
-    at_ = ((sequence.queries.first + i) * c_.heads + head) * dim_;
+    const int64_t row = (sequence.queries.first + i) * c_.heads + head;
+    at_ = row * dim_;
+    out_at_ = row * value_dim_;
     find_keys(sequence, head, i);
     const int64_t lse_at = lse_index(c_, sequence, head, i);
     sink_ = in_.sinks.empty() ? -kInfinity : in_.sinks[head];
@@ -105,7 +107,9 @@ class Evaluator {
       if (!in_.mask.empty() && in_.mask[score_index(mask_shape_, sequence.index, head, i, j)] == 0)
         continue;
       if (!in_.block_mask.empty() && !is_in_visible_block(sequence.index, head, i, j)) continue;
-      Key key{.at = (row * c_.kv_heads() + head / c_.group) * dim_,
+      const int64_t head_row = row * c_.kv_heads() + head / c_.group;
+      Key key{.at = head_row * dim_,
+              .value_at = head_row * value_dim_,
               .position = j,
               .alibi = slope * static_cast<double>(std::abs(diagonal - j)),
               .keep = 1};
@@ -142,15 +146,16 @@ class Evaluator {
 
   void forward() {
     for (const Key& key : keys_) {
-      accumulate(&results_.out[at_], format_.round(key.p * key.keep), &in_.v[key.at], dim_);
+      accumulate(&results_.out[out_at_], format_.round(key.p * key.keep), &in_.v[key.value_at],
+                 value_dim_);
     }
   }
 
   void backward() {
-    const double* dout = &in_.dout[at_];
+    const double* dout = &in_.dout[out_at_];
     double delta = -dlse_;
     for (Key& key : keys_) {
-      key.dp = format_.round(format_.round(dot(dout, &in_.v[key.at], dim_)) * key.keep);
+      key.dp = format_.round(format_.round(dot(dout, &in_.v[key.value_at], value_dim_)) * key.keep);
       delta += key.p * key.dp;
     }
     if (c_.dsinks) results_.dsinks[dsinks_at_] -= format_.round(sink_p_ * delta);
@@ -160,7 +165,7 @@ class Evaluator {
       ds = format_.round(scale_ * format_.round(ds * (1 - key.tanh * key.tanh)));
       accumulate(&results_.dq[at_], ds, &in_.k[key.at], dim_);
       accumulate(&results_.dk[key.at], ds, &in_.q[at_], dim_);
-      accumulate(&results_.dv[key.at], format_.round(key.p * key.keep), dout, dim_);
+      accumulate(&results_.dv[key.value_at], format_.round(key.p * key.keep), dout, value_dim_);
     }
   }
 
@@ -181,7 +186,8 @@ class Evaluator {
       lse_terms += key.p * score_terms;
       key.p_term = std::max(key.p * (1 + growth * (score_terms + std::abs(lse))), smallest_);
       if (!accurate) key.p_term = kOnlyFinite * kOnlyFinite;
-      accumulate(&terms_->out[at_], key.p_term * key.keep, &in_.v[key.at], dim_, Magnitude());
+      accumulate(&terms_->out[out_at_], key.p_term * key.keep, &in_.v[key.value_at], value_dim_,
+                 Magnitude());
     }
     sink_term_ = 0;
     if (sink_ != -kInfinity) {
@@ -194,11 +200,11 @@ class Evaluator {
   // dS = P (dP - delta) cancels, so its terms are those of dP and of delta. The latter is the sum
   // of P dP over keys, which fused kernels take as the sum of dout times the rounded out.
   void backward_terms() {
-    const double* dout = &in_.dout[at_];
+    const double* dout = &in_.dout[out_at_];
     double delta_terms = std::abs(dlse_);
     for (const Key& key : keys_) delta_terms += key.p * std::abs(key.dp);
-    for (int d = 0; d < dim_; ++d) {
-      delta_terms += std::abs(dout[d]) * std::max(std::abs(results_.out[at_ + d]), smallest_);
+    for (int d = 0; d < value_dim_; ++d) {
+      delta_terms += std::abs(dout[d]) * std::max(std::abs(results_.out[out_at_ + d]), smallest_);
     }
     if (c_.dsinks) terms_->dsinks[dsinks_at_] += sink_term_ * delta_terms;
     for (const Key& key : keys_) {
@@ -208,7 +214,7 @@ class Evaluator {
       const double ds = std::max(std::abs(scale_) * unscaled, smallest_);
       accumulate(&terms_->dq[at_], ds, &in_.k[key.at], dim_, Magnitude());
       accumulate(&terms_->dk[key.at], ds, &in_.q[at_], dim_, Magnitude());
-      accumulate(&terms_->dv[key.at], key.p_term * key.keep, dout, dim_, Magnitude());
+      accumulate(&terms_->dv[key.value_at], key.p_term * key.keep, dout, value_dim_, Magnitude());
     }
   }
 
@@ -221,24 +227,23 @@ class Evaluator {
   Format format_, float_ = Format::of(kFloat);
   Outputs<Values>& results_;
   Outputs<Values>* terms_;
-  int dim_ = c_.head_dim;
+  int dim_ = c_.head_dim, value_dim_ = c_.v_dim();
   double scale_ = c_.score_scale(), smallest_ = smallest_term(c_.dtype);
   Shape score_shape_ = c_.score_shape(), bias_shape_ = c_.bias_shape();
   Shape mask_shape_ = c_.mask_shape(), dbias_shape_ = unsummed_bias_shape(c_);
   Shape block_mask_shape_ = c_.block_mask_shape();
-  int64_t at_ = 0;  // of the current query's row in q, out and their gradients
+  int64_t at_ = 0, out_at_ = 0;  // of the current query's row in q and dq, and in out and dout
   int64_t dbias_at_ = 0, dsinks_at_ = 0;
   double dlse_ = 0, sink_ = 0, sink_p_ = 0, sink_term_ = 0;
   std::vector<Key> keys_;
 };
 
 Outputs<Values> blank_outputs(const Case& c, double lse) {
-  const int64_t queries = element_count(c.q_shape()), keys = element_count(c.k_shape());
-  return {Values(queries),
+  return {Values(element_count(c.out_shape())),
           Values(element_count(c.lse_shape()), lse),
-          Values(queries),
-          Values(keys),
-          Values(keys),
+          Values(element_count(c.q_shape())),
+          Values(element_count(c.k_shape())),
+          Values(element_count(c.v_shape())),
           Values(c.dbias != Dbias::kNone ? element_count(unsummed_bias_shape(c)) : 0),
           Values(c.dsinks ? element_count(unsummed_sinks_shape(c)) : 0)};
 }
@@ -262,14 +267,14 @@ void sum_shared_gradients(const Case& c, Outputs<Values>& outputs) {
 // Sets all that a sequence owns of out, lse, dq, dk and dv: its tokens, or all its rows.
 void fill(const Case& c, const Sequence& sequence, int Span::* count, double value,
           Outputs<Values>& outputs) {
-  const auto fill_rows = [&](Values& values, const Span& span, int heads) {
-    const int64_t width = int64_t{heads} * c.head_dim;
+  const auto fill_rows = [&](Values& values, const Span& span, int heads, int features) {
+    const int64_t width = int64_t{heads} * features;
     std::fill_n(values.begin() + span.first * width, span.*count * width, value);
   };
-  fill_rows(outputs.out, sequence.queries, c.heads);
-  fill_rows(outputs.dq, sequence.queries, c.heads);
-  fill_rows(outputs.dk, sequence.keys, c.kv_heads());
-  fill_rows(outputs.dv, sequence.keys, c.kv_heads());
+  fill_rows(outputs.out, sequence.queries, c.heads, c.v_dim());
+  fill_rows(outputs.dq, sequence.queries, c.heads, c.head_dim);
+  fill_rows(outputs.dk, sequence.keys, c.kv_heads(), c.head_dim);
+  fill_rows(outputs.dv, sequence.keys, c.kv_heads(), c.v_dim());
   for (int head = 0; head < c.heads; ++head) {
     std::fill_n(outputs.lse.begin() + lse_index(c, sequence, head, 0), sequence.queries.*count,
                 value);
@@ -303,7 +308,7 @@ Outputs<Values> evaluate(const Case& c, const Inputs& inputs, fastattn_dtype dty
   // Only the query heads of one key head add to the same gradients.
   const int64_t groups = std::ssize(sound) * c.kv_heads();
   const Shape scores = c.score_shape();
-  parallel_ranges(groups, scores[2] * scores[3] * c.head_dim, [&](int64_t begin, int64_t end) {
+  parallel_ranges(groups, scores[2] * scores[3] * c.widest_dim(), [&](int64_t begin, int64_t end) {
     Evaluator evaluator(c, inputs, dtype, results, terms);
     for (int64_t item = begin * c.group; item < end * c.group; ++item) {
       const Sequence& sequence = sound[item / c.heads];

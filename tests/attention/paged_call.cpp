@@ -1,106 +1,11 @@
 #include "attention/paged_call.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "support/arguments.h"
 
 namespace fastattn::test::attention {
 namespace {
-
-constexpr int kUnused = -1;
-
-int pages_for(int tokens, int page_size) { return (tokens + page_size - 1) / page_size; }
-
-// Whether any query sees any of the keys from `first` to `last`.
-bool sees(const Case& c, const Sequence& sequence, int64_t first, int64_t last) {
-  const auto [left, right] = c.window.value_or(Window{-1, -1});
-  for (int i = 0; i < sequence.queries.length; ++i) {
-    const int64_t diagonal =
-        i + (c.from_start ? 0 : sequence.keys.length - sequence.queries.length);
-    int64_t high = std::min<int64_t>(last, sequence.keys.length - 1);
-    if (c.causal || right >= 0) high = std::min(high, diagonal + (c.causal ? 0 : right));
-    if ((left >= 0 ? std::max(first, diagonal - left) : first) <= high) return true;
-  }
-  return false;
-}
-
-// The tokens that a page holds.
-struct Page {
-  int64_t first_row;  // of the unpaged k and v
-  int tokens;
-};
-
-struct Paging {
-  std::vector<Page> pages;
-  std::vector<int> table;  // [B, max_pages]: an index of `pages`, or kUnused
-};
-
-Paging cut_into_pages(const PagedCase& c, int max_pages) {
-  const std::vector<Sequence> sequences = sequences_of(c.plain);
-  const int size = c.page_size;
-  Paging paging{{}, std::vector(sequences.size() * max_pages, kUnused)};
-  std::vector shared(c.shared_pages, kUnused);
-  for (const Sequence& sequence : sequences) {
-    const int sharable = std::min(sequence.keys.length, sequences[0].keys.length) / size;
-    for (int index = 0; index < pages_for(sequence.keys.length, size); ++index) {
-      const int first = index * size;
-      if (!sees(c.plain, sequence, first, first + size - 1)) continue;
-      int own = kUnused;
-      int& page = index < std::min(sharable, c.shared_pages) ? shared[index] : own;
-      if (page == kUnused) {
-        page = static_cast<int>(paging.pages.size());
-        paging.pages.push_back(
-            {sequence.keys.first + first, std::min(size, sequence.keys.length - first)});
-      }
-      paging.table.at(sequence.index * max_pages + index) = page;
-    }
-  }
-  return paging;
-}
-
-// Makes the unpaged k or v agree with the pages that are shared.
-void share_prefix(const PagedCase& c, Values& values) {
-  const std::vector<Sequence> sequences = sequences_of(c.plain);
-  const int64_t width = int64_t{c.plain.kv_heads()} * c.plain.head_dim;
-  for (size_t b = 1; b < sequences.size(); ++b) {
-    const Span from = sequences[0].keys, to = sequences[b].keys;
-    const int pages = std::min(std::min(from.length, to.length) / c.page_size, c.shared_pages);
-    std::copy_n(values.begin() + from.first * width, width * pages * c.page_size,
-                values.begin() + to.first * width);
-  }
-}
-
-void fill_cache(const PagedCase& c, const Inputs& inputs, PagedReference& reference) {
-  const Batch& batch = c.plain.batch;
-  const int max_pages =
-      c.max_pages > 0 ? c.max_pages : pages_for(longest(batch, batch.keys), c.page_size);
-  const Paging paging = cut_into_pages(c, max_pages);
-  const int count = c.pages > 0 ? c.pages : static_cast<int>(paging.pages.size()) + 1;
-  std::vector<int> places(count);
-  std::iota(places.begin(), places.end(), 0);
-  Random random(c.plain.seed);
-  for (int i = 1; i < count; ++i) std::swap(places[i], places[random.between(0, i)]);
-
-  reference.cache_shape = {count, c.page_size, c.plain.kv_heads(), c.plain.head_dim};
-  reference.k_cache = reference.v_cache = Values(element_count(reference.cache_shape), kNan);
-  const int64_t width = int64_t{c.plain.kv_heads()} * c.plain.head_dim;
-  for (size_t i = 0; i < paging.pages.size(); ++i) {
-    const auto [first_row, tokens] = paging.pages[i];
-    const int64_t from = first_row * width, to = width * places.at(i) * c.page_size;
-    std::copy_n(inputs.k.begin() + from, tokens * width, reference.k_cache.begin() + to);
-    std::copy_n(inputs.v.begin() + from, tokens * width, reference.v_cache.begin() + to);
-  }
-  reference.table_shape = {batch.size, max_pages};
-  const int page_of_nan = places.at(paging.pages.size());
-  for (const int page : paging.table) {
-    reference.page_table.push_back(
-        page != kUnused ? places[page]
-                        : random.pick({-1, count, INT32_MAX, INT32_MIN, page_of_nan}));
-  }
-  for (const Placed& keys : place(batch, batch.keys))
-    reference.lengths_k.push_back(keys.span.length);
-}
 
 // A bad page spoils a sequence's queries, and a bad length their padding too.
 void apply_damage(const PagedCase& c, const Damage& damage, PagedReference& reference) {
@@ -112,7 +17,7 @@ void apply_damage(const PagedCase& c, const Damage& damage, PagedReference& refe
   }
   const Sequence sequence = sequences_of(c.plain).at(b);
   const int rows = key ? sequence.queries.length : sequence.queries.rows;
-  const int64_t width = int64_t{c.plain.heads} * c.plain.head_dim;
+  const int64_t width = int64_t{c.plain.heads} * c.plain.v_dim();
   std::fill_n(reference.out.want.begin() + sequence.queries.first * width, rows * width, kNan);
   for (int head = 0; head < c.plain.heads; ++head) {
     std::fill_n(reference.lse.want.begin() + lse_index(c.plain, sequence, head, 0), rows, kNan);
@@ -121,25 +26,19 @@ void apply_damage(const PagedCase& c, const Damage& damage, PagedReference& refe
 }
 
 PagedReference make_reference(const PagedCase& c) {
-  Case forward_only = c.plain;
-  forward_only.backward = false;
-  Inputs inputs = make_inputs(forward_only);
-  share_prefix(c, inputs.k);
-  share_prefix(c, inputs.v);
-  Outputs<Expected> expected = expect(forward_only, inputs);
-  PagedReference reference{.q = inputs.q,
-                           .alibi = inputs.alibi,
-                           .sinks = inputs.sinks,
-                           .out = std::move(expected.out),
-                           .lse = std::move(expected.lse),
-                           .faulty = std::ranges::any_of(sequences_of(c.plain), &Sequence::faulty)};
-  fill_cache(c, inputs, reference);
+  const Case unpaged = unpaged_case(c);
+  Inputs inputs = make_inputs(unpaged);
+  PagedReference reference{put_into_pages(c, inputs)};
+  Outputs<Expected> expected = expect(unpaged, inputs);
+  reference.out = std::move(expected.out);
+  reference.lse = std::move(expected.lse);
+  reference.faulty = std::ranges::any_of(sequences_of(unpaged), &Sequence::faulty);
   for (const Damage& damage : c.damage) apply_damage(c, damage, reference);
   return reference;
 }
 
-// For a tensor of queries or a cache. `turn` makes the tensors of a call differ under kMixed.
-Layout layout_of(Storage storage, const Shape& shape, int turn) {
+// `turn` makes the tensors of a call differ under kMixed. Gaps of `unit` keep rows aligned.
+Layout layout_of(Storage storage, const Shape& shape, int turn, int64_t unit) {
   const std::vector head_major = shape.size() == 3 ? std::vector{1, 0, 2} : std::vector{0, 2, 1, 3};
   switch (storage) {
     case Storage::kHeadMajor:
@@ -147,9 +46,9 @@ Layout layout_of(Storage storage, const Shape& shape, int turn) {
     case Storage::kSequenceMajor:
       return {.order = shape.size() == 3 ? std::vector<int>{} : std::vector{1, 0, 2, 3}};
     case Storage::kGaps:
-      return {.gap = 8, .offset = 8};
+      return {.gap = unit, .offset = unit};
     case Storage::kMixed:
-      return {.order = turn % 2 == 0 ? head_major : std::vector<int>{}, .gap = int64_t{8} * turn};
+      return {.order = turn % 2 == 0 ? head_major : std::vector<int>{}, .gap = unit * turn};
     case Storage::kMisaligned:
       return {.offset = 1};
     case Storage::kStrided:
@@ -159,77 +58,68 @@ Layout layout_of(Storage storage, const Shape& shape, int turn) {
   }
 }
 
-std::string expected_kernel(fastattn_backend backend, const PagedCase& paged) {
-  if (backend <= FASTATTN_BACKEND_GENERAL) return backend_name(backend);
+// A tensor of queries, or a cache.
+Tensor make_tokens(Device& device, fastattn_dtype dtype, const Shape& shape, Storage storage,
+                   int turn) {
+  return {device, dtype, shape, layout_of(storage, shape, turn, dtype == kFloat8 ? 16 : 8)};
+}
+
+bool is_right_kernel(fastattn_backend backend, const PagedCase& paged, const std::string& kernel) {
+  if (backend <= FASTATTN_BACKEND_GENERAL) return kernel == backend_name(backend);
   const Case& c = paged.plain;
-  const Axis& queries = c.batch.queries;
   const bool empty =
       element_count(c.q_shape()) == 0 || element_count(reference_for(paged)->table_shape) == 0;
-  if (!empty && c.dtype == kFloat && c.head_dim % 4 == 0 && c.storage < Storage::kMisaligned)
-    return "sm80_fp32_paged";
-  if (empty || c.dtype == kFloat || c.head_dim % 8 != 0 || c.storage >= Storage::kMisaligned) {
-    return "general";
-  }
-  const int most =
-      queries.max_seqlen > 0 ? std::min(queries.max_seqlen, queries.extent) : queries.extent;
-  if (most == 1 || (most <= 16 && most * c.group <= 64)) return "sm80_decode";
-  const bool hopper = backend == FASTATTN_BACKEND_SM90 && paged.page_size % 8 == 0;
-  return hopper ? "sm90_prefill" : "sm80_prefill";
+  const bool suits = c.dtype == kFloat ? c.has_dims_of(4) && !c.is_wide() : c.has_dims_of(8);
+  if (empty || !suits || c.storage >= Storage::kMisaligned) return kernel == "general";
+  if (paged.float8 != Float8::kNone && !c.has_dims_of(16) && kernel == "general") return true;
+  if (c.dtype == kFloat) return kernel == "sm80_fp32_paged";
+  if (c.batch.queries.extent == 1 && c.group <= 8 && !c.is_wide())
+    return kernel.ends_with("_decode");
+  return kernel == "sm80_decode" ||
+         (kernel.starts_with(backend_name(backend)) && !kernel.ends_with("_repacked"));
 }
 
 std::string run_case(Device& device, const PagedCase& c, std::string& title) {
   const PagedCall call(device, c);
-  const std::string kernel = call.kernel(), wanted = expected_kernel(device.backend(), c);
+  const std::string kernel = call.kernel();
   title += " | " + kernel;
-  std::string errors = kernel == wanted ? "" : text("  the kernel should be ", wanted, '\n');
+  std::string errors = is_right_kernel(device.backend(), c, kernel) ? "" : "  unexpected kernel\n";
   errors += status_errors(device, "attention_paged", call.run(), reference_for(c)->faulty);
   return errors + call.errors(c);
 }
 
 }  // namespace
 
-std::string PagedCase::describe() const {
-  std::string line = text(plain.describe(), " page=", page_size);
-  if (shared_pages > 0) line += text(" shared=", shared_pages);
-  if (max_pages > 0) line += text(" max-pages=", max_pages);
-  if (pages > 0) line += text(" pages=", pages);
-  for (const auto& [b, key, value] : damage) {
-    line +=
-        key ? text(" page-of-key[", b, ',', *key, "]=", value) : text(" length[", b, "]=", value);
-  }
-  return workspace ? line + " workspace" : line;
-}
-
 std::shared_ptr<const PagedReference> reference_for(const PagedCase& c) {
   return cached<PagedReference>(c.describe(), [&] { return make_reference(c); });
 }
 
 PagedCall::PagedCall(Device& on, const PagedCase& paged)
+    : PagedCall(on, paged, *reference_for(paged)) {}
+
+PagedCall::PagedCall(Device& on, const PagedCase& paged, const PagedInputs& inputs)
     : device(on), plan(create_plan(on.context(), paged.plain)) {
   const Case& c = paged.plain;
-  const auto reference = reference_for(paged);
-  const auto tokens = [&](const Shape& shape, int turn) {
-    return Tensor(device, c.dtype, shape, layout_of(c.storage, shape, turn));
-  };
-  q = tokens(c.q_shape(), 0);
-  out = tokens(c.q_shape(), 3);
-  if (Shape shape = reference->cache_shape; c.storage == Storage::kPacked) {
-    shape[1] *= 2;
-    const Tensor both = tokens(shape, 1);
-    k_cache = both.slice(1, 0, paged.page_size);
-    v_cache = both.slice(1, paged.page_size, paged.page_size);
-  } else {
-    k_cache = tokens(shape, 1);
-    v_cache = tokens(shape, 2);
-  }
+  q = make_tokens(device, c.dtype, c.q_shape(), c.storage, 0);
+  out = make_tokens(device, c.dtype, c.out_shape(), c.storage, 3);
+  allocate_caches(paged, inputs);
   const Layout small = c.strided_tables ? Layout{.step = 3, .gap = 1, .offset = 1} : Layout{};
   if (c.backward) lse = Tensor(device, kFloat, c.lse_shape(), small);
-  page_table = Tensor(device, FASTATTN_DTYPE_INT32, reference->table_shape, small);
+  page_table = Tensor(device, FASTATTN_DTYPE_INT32, inputs.table_shape, small);
   lengths_k = Tensor(device, FASTATTN_DTYPE_INT32, {c.batch.size}, small);
   table_q = make_table(device, c.batch.queries, small);
   if (c.alibi != Alibi::kNone) alibi = Tensor(device, kFloat, c.alibi_shape(), small);
   if (c.sinks != Sinks::kNone) sinks = Tensor(device, kFloat, {c.heads}, small);
-  load(paged);
+  if (paged.float8 >= Float8::kOneScale) {
+    k_scale = Tensor(device, kFloat, {std::ssize(inputs.k_scale)}, small);
+    v_scale = Tensor(device, kFloat, {std::ssize(inputs.v_scale)}, small);
+  }
+  if (paged.drafts != Drafts::kNone) {
+    const bool bytes = paged.drafts == Drafts::kScattered;
+    mask = Tensor(device, bytes ? FASTATTN_DTYPE_UINT8 : FASTATTN_DTYPE_BOOL, inputs.mask_shape,
+                  small);
+  }
+  load(paged, inputs);
 
   args = {.struct_size = sizeof args,
           .q = q.view(),
@@ -248,23 +138,51 @@ PagedCall::PagedCall(Device& on, const PagedCase& paged)
           .scale = c.scale.value_or(0),
           .window_left = c.window.value_or(Window{}).left,
           .window_right = c.window.value_or(Window{}).right,
-          .softcap = c.softcap};
+          .softcap = c.softcap,
+          .k_scale = k_scale.view(),
+          .v_scale = v_scale.view(),
+          .mask = mask.view(),
+          .batch_invariant = paged.batch_invariant ? 1 : 0};
   (c.batch.ragged ? args.offsets_q : args.lengths_q) = table_q.view();
   if (paged.workspace) {
     workspace = give_workspace(device, fastattn_attention_paged_workspace_size, plan, args);
   }
 }
 
-void PagedCall::load(const PagedCase& c) const {
-  const auto reference = reference_for(c);
-  q.write(reference->q);
-  k_cache.write(reference->k_cache);
-  v_cache.write(reference->v_cache);
-  page_table.write(reference->page_table);
-  lengths_k.write(reference->lengths_k);
+void PagedCall::allocate_caches(const PagedCase& c, const PagedInputs& inputs) {
+  const Storage storage = c.plain.storage;
+  const fastattn_dtype dtype = c.float8 != Float8::kNone ? kFloat8 : c.plain.dtype;
+  Shape shape = inputs.cache_shape;
+  if (storage == Storage::kPacked && !c.latent) {
+    shape[1] *= 2;
+    shape[3] = c.plain.widest_dim();
+    const Tensor both = make_tokens(device, dtype, shape, storage, 1);
+    k_cache = both.slice(1, 0, c.page_size).slice(3, 0, c.plain.head_dim);
+    v_cache = both.slice(1, c.page_size, c.page_size).slice(3, 0, c.plain.v_dim());
+    return;
+  }
+  k_cache = make_tokens(device, dtype, shape, storage, 1);
+  shape[3] = c.plain.v_dim();
+  v_cache =
+      c.latent ? k_cache.slice(3, 0, shape[3]) : make_tokens(device, dtype, shape, storage, 2);
+}
+
+void PagedCall::load(const PagedCase& c) const { load(c, *reference_for(c)); }
+
+void PagedCall::load(const PagedCase& c, const PagedInputs& inputs) const {
+  for (const auto& [tensor, values] : {std::pair{&q, &inputs.q},
+                                       {&k_cache, &inputs.k_cache},
+                                       {&page_table, &inputs.page_table},
+                                       {&lengths_k, &inputs.lengths_k},
+                                       {&alibi, &inputs.alibi},
+                                       {&sinks, &inputs.sinks},
+                                       {&k_scale, &inputs.k_scale},
+                                       {&v_scale, &inputs.v_scale},
+                                       {&mask, &inputs.mask}}) {
+    if (*tensor) tensor->write(*values);
+  }
+  if (!c.latent) v_cache.write(inputs.v_cache);
   write_table(table_q, c.plain.batch.queries);
-  if (alibi) alibi.write(reference->alibi);
-  if (sinks) sinks.write(reference->sinks);
   out.fill(kStale);
   if (lse) lse.fill(kStale);
 }
@@ -296,6 +214,9 @@ std::string PagedCall::stray_writes() const {
                              {"table_q", &table_q},
                              {"alibi", &alibi},
                              {"sinks", &sinks},
+                             {"k_scale", &k_scale},
+                             {"v_scale", &v_scale},
+                             {"mask", &mask},
                              {"workspace", &workspace}});
 }
 

@@ -1,44 +1,14 @@
-// A case of attention with its keys scattered over the pages of a cache, and its call.
-//
-// Pages are shuffled. Whatever lies past a length or in an unused page is NaN, and a table entry
-// that holds no key which a query sees is never the right page.
+// A paged case's tensors and arguments on one device, and the check of its results.
 #pragma once
 
-#include <optional>
 #include <string>
-#include <vector>
 
 #include "attention/check.h"
+#include "attention/paged_case.h"
 
 namespace fastattn::test::attention {
 
-// Replaces a sequence's length, or the entry of its table for one key.
-struct Damage {
-  int sequence;
-  std::optional<int> key;
-  int value;
-};
-
-struct PagedCase {
-  // Without masks, bias or dropout. `backward` says only whether there is an lse, and `pooled` is
-  // ignored.
-  Case plain;
-  int page_size = 16;
-  int shared_pages = 0;  // so many first pages, where full, are those of sequence 0
-  int max_pages = 0;     // 0: as many as the longest sequence needs
-  int pages = 0;         // 0: one more than are used
-  std::vector<Damage> damage;
-  // Whether one is given. That of the tuned kernels is slow to poison and read, so few cases do.
-  bool workspace = false;
-
-  [[nodiscard]] std::string describe() const;
-};
-
-using PagedCases = std::vector<PagedCase>;
-
-struct PagedReference {
-  Shape cache_shape, table_shape;
-  Values q, k_cache, v_cache, page_table, lengths_k, alibi, sinks;
+struct PagedReference : PagedInputs {
   Expected out, lse;
   bool faulty;
 };
@@ -48,9 +18,11 @@ std::shared_ptr<const PagedReference> reference_for(const PagedCase& c);
 
 struct PagedCall {
   PagedCall(Device& on, const PagedCase& paged);
+  PagedCall(Device& on, const PagedCase& paged, const PagedInputs& inputs);
 
   // Writes the inputs of a case with this call's shapes, and makes the outputs stale.
   void load(const PagedCase& c) const;
+  void load(const PagedCase& c, const PagedInputs& inputs) const;
   [[nodiscard]] fastattn_status run() const;
   [[nodiscard]] std::string kernel() const;
   // One line for each output that is wrong, and for stray writes.
@@ -60,7 +32,11 @@ struct PagedCall {
   Device& device;
   OwnedPlan plan;
   Tensor q, k_cache, v_cache, out, lse, page_table, lengths_k, table_q, alibi, sinks, workspace;
+  Tensor k_scale, v_scale, mask;
   fastattn_attention_paged_args args{};
+
+ private:
+  void allocate_caches(const PagedCase& c, const PagedInputs& inputs);
 };
 
 // Checks the results, the choice of kernel, the status, and that nothing else was written.

@@ -8,14 +8,26 @@ namespace {
 using AttentionPagedCuda = BackendTest;
 FASTATTN_TEST_ON(AttentionPagedCuda, kGpuBackends);
 
+const PagedCases kKinds{{},
+                        {.plain = {.head_dim = 576, .value_dim = 512}, .latent = true},
+                        {.plain = {.dtype = kBfloat, .head_dim = 128, .value_dim = 64},
+                         .float8 = Float8::kScalePerHead,
+                         .drafts = Drafts::kTrees,
+                         .draft_extent = 98},
+                        {.plain = {.value_dim = 128}, .batch_invariant = true}};
+
 // Replays one graph on each batch, then on the last with a bad page, and again without.
-void check_replays(Device& device, const std::vector<Batch>& batches, bool workspace) {
+void check_replays(Device& device, const std::vector<Batch>& batches, PagedCase base) {
   PagedCases cases;
+  base.plain.heads = 4;
+  base.plain.group = 2;
+  base.plain.causal = true;
+  base.max_pages = 32;
+  base.pages = 64;
   for (const Batch& batch : batches) {
-    cases.push_back({.plain = {.heads = 4, .group = 2, .batch = batch, .causal = true},
-                     .max_pages = 32,
-                     .pages = 64,
-                     .workspace = workspace});
+    base.plain.batch = batch;
+    ++base.plain.seed;
+    cases.push_back(base);
   }
   const PagedCase last = cases.back();
   cases.insert(cases.end(), 2, last);
@@ -35,15 +47,20 @@ void check_replays(Device& device, const std::vector<Batch>& batches, bool works
 }
 
 TEST_P(AttentionPagedCuda, GraphOfSingleTokensReplaysWithNewLengths) {
-  check_replays(device(), {padded(1, 500, {}, {500, 3, 100}), padded(1, 500, {}, {0, 400, 17})},
-                false);
+  for (const PagedCase& base : kKinds) {
+    check_replays(device(), {padded(1, 500, {}, {500, 3, 100}), padded(1, 500, {}, {0, 400, 17})},
+                  base);
+  }
 }
 
 TEST_P(AttentionPagedCuda, GraphOfAMixedBatchReplaysWithNewLengths) {
-  check_replays(device(),
-                {ragged({1, 98, 1}, {500, 130, 9}), ragged({40, 2, 58}, {40, 300, 200}),
-                 ragged({1, 1, 0}, {7, 450, 0}, 49)},
-                true);
+  for (PagedCase base : kKinds) {
+    base.workspace = base.plain.value_dim == 0;
+    check_replays(device(),
+                  {ragged({1, 98, 1}, {500, 130, 9}), ragged({40, 2, 58}, {40, 300, 200}),
+                   ragged({1, 1, 0}, {7, 450, 0}, 49)},
+                  base);
+  }
 }
 
 }  // namespace

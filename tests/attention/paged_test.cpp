@@ -14,15 +14,6 @@ using Args = fastattn_attention_paged_args;
 
 const Lengths kEdges{0, 1, 15, 16, 17, 63, 64, 65, 127, 128, 129};
 
-// Every sequence has this many queries, and there are no lengths_q.
-Batch uniform(int queries, const Lengths& keys) {
-  return padded(queries, std::ranges::max(keys), {}, keys);
-}
-
-Batch with_lengths(const Lengths& queries, const Lengths& keys) {
-  return padded(std::ranges::max(queries), std::ranges::max(keys), queries, keys);
-}
-
 // Three sequences, in each form that leads to other launches on a GPU.
 std::vector<Batch> every_form(const Lengths& keys) {
   return {uniform(1, keys),
@@ -31,12 +22,6 @@ std::vector<Batch> every_form(const Lengths& keys) {
           uniform(18, keys),
           ragged({1, 70, 2}, keys),
           with_lengths({20, 2, 17}, keys)};
-}
-
-// The tuned kernels matter most, so fp32 has cases of its own.
-PagedCases in_short_types(PagedCases cases) {
-  for (size_t i = 0; i < cases.size(); ++i) cases[i].plain.dtype = i % 5 < 3 ? kHalf : kBfloat;
-  return cases;
 }
 
 TEST_P(AttentionPaged, PageSizes) {
@@ -300,6 +285,24 @@ TEST_P(AttentionPaged, TableWithFarMoreRoomThanIsUsed) {
   }
 }
 
+void draw_serving_options(Random& random, PagedCase& paged) {
+  Case& c = paged.plain;
+  if (random.chance(0.4)) {
+    paged.float8 = static_cast<Float8>(random.between(1, 3));
+    if (random.chance(0.8)) c.head_dim = (c.head_dim + 15) / 16 * 16;
+  }
+  if (random.chance(0.4)) c.value_dim = random.pick({16, 32, 64, 128, 8 * random.between(1, 32)});
+  if (random.chance(0.2)) {
+    c.head_dim = random.pick({64, 272, 512, 576});
+    c.value_dim = random.pick({64, 272, 512, 512});
+  }
+  paged.latent = c.v_dim() <= c.head_dim && random.chance(0.4);
+  if (random.chance(0.3)) paged.drafts = static_cast<Drafts>(random.between(1, 3));
+  // A mask that covers no queries would make the batch an empty one.
+  if (longest(c.batch, c.batch.queries) == 0) paged.drafts = Drafts::kNone;
+  paged.batch_invariant = random.chance(0.3);
+}
+
 PagedCase draw_case(uint64_t seed) {
   Random random(seed);
   Case c{.seed = seed};
@@ -333,11 +336,13 @@ PagedCase draw_case(uint64_t seed) {
     c.storage = static_cast<Storage>(random.between(1, static_cast<int>(Storage::kMixed)));
   c.strided_tables = random.chance(0.2);
   c.backward = random.chance(0.8);
-  return {.plain = c,
-          .page_size =
-              random.pick({1, 8, 16, 16, 64, 8 * random.between(1, 20), random.between(1, 50)}),
-          .shared_pages = random.pick({0, 0, 1, 5}),
-          .workspace = random.chance(0.02)};
+  PagedCase paged{.plain = c,
+                  .page_size = random.pick(
+                      {1, 8, 16, 16, 64, 8 * random.between(1, 20), random.between(1, 50)}),
+                  .shared_pages = random.pick({0, 0, 1, 5}),
+                  .workspace = random.chance(0.02)};
+  if (random.chance(0.5)) draw_serving_options(random, paged);
+  return paged;
 }
 
 TEST_P(AttentionPaged, RandomCases) { check_paged(device(), random_cases(draw_case)); }

@@ -22,6 +22,16 @@ Batch draw_batch(Random& random, int longest) {
   return batch;
 }
 
+// A wide head gets few scores, which keeps the oracle quick.
+void draw_value_dim(Case& c) {
+  Random random(~c.seed);
+  if (random.chance(0.25))
+    c.value_dim = random.chance(0.9) ? 8 * random.between(1, 32) : random.between(1, 256);
+  if (element_count(c.score_shape()) > 60000 || !random.chance(0.15)) return;
+  c.head_dim = random.pick({512, 576, 8 * random.between(1, 72), random.between(257, 576)});
+  c.value_dim = random.pick({512, 8 * random.between(1, 64), 8 * random.between(33, 64)});
+}
+
 Case draw_case(uint64_t seed) {
   Random random(seed);
   Case c{.seed = seed};
@@ -63,6 +73,7 @@ Case draw_case(uint64_t seed) {
   }
   if (random.chance(0.15)) c.alibi = static_cast<Alibi>(random.between(1, 3));
   if (random.chance(0.25)) c.sinks = random.pick({Sinks::kNormal, Sinks::kNormal, Sinks::kExtreme});
+  draw_value_dim(c);
   if (!c.backward) return c;
   c.dlse = random.chance(0.3);
   if (c.bias.values != BiasValues::kNone) c.dbias = static_cast<Dbias>(random.between(0, 2));

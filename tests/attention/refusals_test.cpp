@@ -270,13 +270,36 @@ TEST_P(AttentionRefusals, DropoutMaskArguments) {
   EXPECT_TRUE(mask.intact());
 }
 
+TEST_P(AttentionRefusals, ValueHeadSize) {
+  const Case c{.head_dim = 16, .value_dim = 24, .batch = padded(2, 5, 7)};
+  expect_refused(
+      device(), c,
+      {
+          {"v has head size 16, but the plan's head_dim_v is 24", [](Forward& a) { a.v = a.k; }},
+          {"k has head size 24, but the plan's head_dim is 16", [](Forward& a) { a.k = a.v; }},
+          {"out has head size 16", [](Forward& a) { a.out.shape[3] = 16; }},
+          {"v has extent 6 on axis 1, but k has 7", [](Forward& a) { a.v.shape[1] = 6; }},
+          {"out has extent 1 on axis 2, but q has 2", [](Forward& a) { a.out.shape[2] = 1; }},
+          {"v has type bfloat16", [](Forward& a) { a.v.dtype = kBfloat; }},
+          {"k has type float8_e4m3", [](Forward& a) { a.k.dtype = a.v.dtype = kFloat8; }},
+      });
+  const Call call(device(), c);
+  expect_refusals(fastattn_attention_backward, call.plan, stream(), call.backward,
+                  {{"dout has shape", [](Backward& a) { a.dout.shape[3] = 16; }},
+                   {"dv has shape", [](Backward& a) { a.dv.shape[3] = 16; }}});
+}
+
 TEST_P(AttentionRefusals, PlanDescriptors) {
   using Desc = fastattn_attention_desc;
   const std::initializer_list<Mistake<Desc>> mistakes{
       {"dtype is absent", [](Desc& d) { d.dtype = FASTATTN_DTYPE_ABSENT; }},
       {"dtype is float64", [](Desc& d) { d.dtype = kDouble; }},
       {"head_dim is 0", [](Desc& d) { d.head_dim = 0; }},
-      {"head_dim is 257", [](Desc& d) { d.head_dim = 257; }},
+      {"head_dim is 577, outside 1 to 576", [](Desc& d) { d.head_dim = 577; }},
+      {"head_dim_v is 513, outside 0 to 512", [](Desc& d) { d.head_dim_v = 513; }},
+      {"head_dim_v is -1", [](Desc& d) { d.head_dim_v = -1; }},
+      {"head_dim_v is 0, which means head_dim's 513", [](Desc& d) { d.head_dim = 513; }},
+      {"reserved is 1", [](Desc& d) { d.reserved = 1; }},
       {"causal is 2", [](Desc& d) { d.causal = 2; }},
       {"diagonal is 2", [](Desc& d) { d.diagonal = 2; }}};
   const Desc valid{sizeof valid, kHalf, 64};

@@ -11,20 +11,28 @@ using Merge = fastattn_attention_merge_args;
 
 struct Heads {
   fastattn_dtype dtype;
-  int dim, keys, queries;
+  int dim, value_dim, keys, queries;
 };
 
 Heads draw_plan(Draw& d) {
-  Heads heads{d.type(), d.width(256), d.count(2)};
+  const auto width = [&](int most) {
+    return d.chance(0.1) && !d.tiny() ? d.pick({most, 512, d.width(most - 256) + 256})
+                                      : d.width(256);
+  };
+  Heads heads{d.type(), width(576), 0, d.count(2)};
+  const int given = heads.dim > 512 || d.chance(0.3) ? width(512) : 0;
+  heads.value_dim = given > 0 ? given : heads.dim;
   heads.queries = heads.keys * (d.chance(0.4) ? d.count(heads.keys > 1 ? 2 : 5) : 1);
-  d.plan<fastattn_attention_plan_create>(fastattn_attention_desc{
-      0, heads.dtype, heads.dim, d.chance(0.4), d.chance(0.25) ? FASTATTN_DIAGONAL_START : 0});
+  d.plan<fastattn_attention_plan_create>(
+      fastattn_attention_desc{0, heads.dtype, heads.dim, d.chance(0.4),
+                              d.chance(0.25) ? FASTATTN_DIAGONAL_START : 0, given});
   return heads;
 }
 
 // A batch is usually short, so that its cost is bounded, or else has one long sequence.
 int longest_for(int batch, const Heads& heads) {
-  return batch * heads.queries * heads.dim <= 128 ? 600 : heads.dim <= 128 ? 160 : 80;
+  const int dim = std::max(heads.dim, heads.value_dim);
+  return batch * heads.queries * dim <= 128 ? 600 : dim <= 128 ? 160 : 80;
 }
 
 int64_t draw_bound(Draw& d, const Tokens& axis) {
@@ -35,9 +43,9 @@ int64_t draw_bound(Draw& d, const Tokens& axis) {
 // What forward and paged share. Half the calls have no rare option, which suits the most kernels.
 template <class Args>
 void draw_queries(Draw& d, const Heads& heads, const Tokens& queries, double rare, Args& args) {
-  const Extents shape = queries.rows(heads.queries, heads.dim);
-  args.q = d.input("q", heads.dtype, shape);
-  args.out = d.output("out", heads.dtype, shape, kAttentionOut);
+  args.q = d.input("q", heads.dtype, queries.rows(heads.queries, heads.dim));
+  args.out =
+      d.output("out", heads.dtype, queries.rows(heads.queries, heads.value_dim), kAttentionOut);
   args.offsets_q = queries.offsets;
   args.lengths_q = queries.lengths;
   args.max_seqlen_q = draw_bound(d, queries);
@@ -97,7 +105,7 @@ double draw_forward(Draw& d, bool with_lse, Forward& args) {
   const double rare = d.pick({0.0, 0.25});
   draw_queries(d, heads, queries, rare, args);
   args.k = d.input("k", heads.dtype, keys.rows(heads.keys, heads.dim));
-  args.v = d.input("v", heads.dtype, keys.rows(heads.keys, heads.dim));
+  args.v = d.input("v", heads.dtype, keys.rows(heads.keys, heads.value_dim));
   if (with_lse) args.lse = d.output("lse", kFloat, queries.per_row(heads.queries), kAttentionLse);
   args.offsets_k = keys.offsets;
   args.lengths_k = keys.lengths;
@@ -143,17 +151,21 @@ void backward(Draw& d) {
   Forward& first = d.keep(Forward{});
   const double sharing = draw_forward(d, true, first);
   const fastattn_dtype dtype = first.q.dtype;
+  // The scale makes up for the Dv terms of dP only as far as D goes.
+  const double excess = std::max(
+      static_cast<double>(shape_of(first.v).back()) / static_cast<double>(shape_of(first.k).back()),
+      1.0);
   auto& args = d.keep(fastattn_attention_backward_args{
       .forward = &first,
-      .dout = d.input("dout", dtype, shape_of(first.q)),
-      .dq = d.output("dq", dtype, shape_of(first.q), attention_gradient(dtype)),
-      .dk = d.output("dk", dtype, shape_of(first.k), attention_gradient(dtype, sharing)),
-      .dv = d.output("dv", dtype, shape_of(first.k), attention_gradient(dtype, sharing)),
+      .dout = d.input("dout", dtype, shape_of(first.out)),
+      .dq = d.output("dq", dtype, shape_of(first.q), attention_gradient(dtype, excess)),
+      .dk = d.output("dk", dtype, shape_of(first.k), attention_gradient(dtype, sharing * excess)),
+      .dv = d.output("dv", dtype, shape_of(first.v), attention_gradient(dtype, sharing)),
       .deterministic = d.chance(0.25)});
   if (d.chance(0.2)) args.dlse = d.input("dlse", kFloat, shape_of(first.lse));
-  // Each row gives a sum the error of its delta, which has D terms.
+  // Each row gives a sum the error of its delta, which has Dv terms.
   const auto summed_over_rows = [&](int64_t sums) {
-    return attention_gradient(dtype, static_cast<double>(count_elements(first.q)) /
+    return attention_gradient(dtype, static_cast<double>(count_elements(first.out)) /
                                          std::max(static_cast<double>(sums), 1.0));
   };
   if (first.bias.dtype != FASTATTN_DTYPE_ABSENT && d.chance(0.6)) {
@@ -168,6 +180,24 @@ void backward(Draw& d) {
   d.step(FASTATTN_STEP(attention_backward, args));
 }
 
+void draw_caches(Draw& d, const Heads& heads, int pages, int page_size,
+                 fastattn_attention_paged_args& args) {
+  const fastattn_dtype dtype = d.chance(0.3) ? kFloat8 : heads.dtype;
+  args.k_cache = d.input("k_cache", dtype, {pages, page_size, heads.keys, heads.dim});
+  if (heads.value_dim <= heads.dim && d.chance(0.25)) {
+    args.v_cache = args.k_cache;
+    args.v_cache.shape[3] = heads.value_dim;
+  } else {
+    args.v_cache = d.input("v_cache", dtype, {pages, page_size, heads.keys, heads.value_dim});
+  }
+  const auto scale = [&](const char* name) {
+    if (dtype != kFloat8 || d.chance(0.3)) return kAbsent;
+    return d.input(name, kFloat, {d.chance(0.5) ? 1 : heads.keys}, normal(0.2, 0.8));
+  };
+  args.k_scale = scale("k_scale");
+  args.v_scale = scale("v_scale");
+}
+
 void paged(Draw& d) {
   const Heads heads = draw_plan(d);
   const int batch = d.count(5);
@@ -178,8 +208,13 @@ void paged(Draw& d) {
   const int room = pages > 0 ? d.length(700 / page_size + 1) : 0;
   auto& args = d.keep(fastattn_attention_paged_args{});
   draw_queries(d, heads, queries, d.pick({0.0, 0.3}), args);
-  args.k_cache = d.input("k_cache", heads.dtype, {pages, page_size, heads.keys, heads.dim});
-  args.v_cache = d.input("v_cache", heads.dtype, shape_of(args.k_cache));
+  draw_caches(d, heads, pages, page_size, args);
+  if (d.chance(0.25)) {
+    const int64_t most =
+        (ragged || with_lengths ? queries.longest : queries.extent) + d.between(0, 2);
+    args.mask = d.input("mask", d.byte_type(), {d.chance(0.3) ? 1 : batch, most, most}, flags(0.6));
+  }
+  args.batch_invariant = d.chance(0.25) ? 1 : 0;
   if (d.chance(0.5)) {
     args.lse = d.output("lse", kFloat, queries.per_row(heads.queries), kAttentionLse);
   }
@@ -199,7 +234,7 @@ void paged(Draw& d) {
 Merge& draw_parts(Draw& d) {
   const Heads heads = draw_plan(d);
   const Tokens rows{d.chance(0.5), d.count(3), d.length(70)};
-  const Extents shape = rows.rows(heads.queries, heads.dim);
+  const Extents shape = rows.rows(heads.queries, heads.value_dim);
   const Source lse = with_holes(normal(2));
   return d.keep(Merge{.out_a = d.input("out_a", d.type(), shape),
                       .lse_a = d.input("lse_a", kFloat, rows.per_row(heads.queries), lse),
