@@ -48,13 +48,17 @@ const char* has_many_short_sequences(const ForwardProblem& problem) {
   return problem.band.bounded() ? longer_than<2048>(problem) : longer_than<512>(problem);
 }
 
+[[maybe_unused]] const char* has_pages(const ForwardProblem& problem) {
+  return problem.pages.page_size > 0 ? nullptr : "the keys are not paged";
+}
+
 }  // namespace
 
 KernelTable<ForwardProblem> forward_kernels() {
   static constexpr Kernel<ForwardProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      {"sm80_decode", kSm80Needs, UnpagedDecode::decline, UnpagedDecode::workspace_size,
-       UnpagedDecode::launch},
+      {"sm80_decode", kSm80Needs, SplitDecode::decline_unpaged, SplitDecode::workspace_size,
+       SplitDecode::launch},
 #endif
 #if FASTATTN_HAS_SM90
       Sm90Forwards::kernel<ForwardSm90Short64, longer_than<64>>("sm90_d64_short"),
@@ -64,13 +68,19 @@ KernelTable<ForwardProblem> forward_kernels() {
       Sm90Forwards::kernel<ForwardSm90Full64>("sm90_d64_full"),
       Sm90Forwards::kernel<ForwardSm90Short128, gains_from_small_tiles>("sm90_d128_short"),
       Sm90Forwards::kernel<ForwardSm90Long128>("sm90_d128"),
+      Sm90Forwards::kernel<ForwardSm90Long192By128, fills_large_tiles>("sm90_d192_v128"),
       Sm90Forwards::kernel<ForwardSm90Long192, fills_large_tiles>("sm90_d192"),
       Sm90Forwards::kernel<ForwardSm90Long256, fills_large_tiles>("sm90_d256"),
+      Sm90Forwards::kernel<Copied<ForwardSm90Full64>, has_pages>("sm90_d64_paged"),
+      Sm90Forwards::kernel<Copied<ForwardSm90Long128>, has_pages>("sm90_d128_paged"),
+      Sm90Forwards::kernel<Copied<ForwardSm90Long256>, has_pages>("sm90_d256_paged"),
+      Tuned<ForwardProblem, kSm90Needs, WideForward>::kernel<ForwardSm90Wide>("sm90_wide"),
 #endif
 #if FASTATTN_HAS_CUDA
       Sm80Forwards::kernel<ForwardSm80Dim64>("sm80_d64"),
       Sm80Forwards::kernel<ForwardSm80Dim128>("sm80_d128"),
       Sm80Forwards::kernel<ForwardSm80Dim256>("sm80_d256"),
+      Tuned<ForwardProblem, kSm80Needs, WideForward>::kernel<ForwardSm80Wide>("sm80_wide"),
       fp32::kernel<fp32::Forward<64>>("sm80_fp32_d64"),
       fp32::kernel<fp32::Forward<128>>("sm80_fp32_d128"),
       fp32::kernel<fp32::Forward<256>>("sm80_fp32_d256"),
@@ -92,9 +102,13 @@ KernelTable<ForwardProblem> paged_kernels() {
 #endif
   static constexpr Kernel<ForwardProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      // First, or the next three would take the float32 forward kernels for their own.
+      // First, or the next ones would take the float32 forward kernels for their own.
       {"sm80_fp32_paged", kSm80Needs, fp32::Paged::decline, fp32::Paged::workspace_size,
        fp32::Paged::launch},
+      {"sm90_wide", kSm90Needs, Sm90::decline_narrow, Sm90::workspace_size, Sm90::launch},
+      {"sm80_wide", kSm80Needs, Sm80::decline_narrow, Sm80::workspace_size, Sm80::launch},
+      {"sm80_decode", kSm80Needs, SplitDecode::decline_paged, SplitDecode::workspace_size,
+       SplitDecode::launch},
       {"sm80_decode", kSm80Needs, decline_decode, decode_workspace, launch_decode},
       {"sm90_prefill", kSm90Needs, Sm90::decline, Sm90::workspace_size, Sm90::launch},
       {"sm80_prefill", kSm80Needs, Sm80::decline, Sm80::workspace_size, Sm80::launch},
@@ -124,12 +138,16 @@ KernelTable<BackwardProblem> backward_kernels() {
                             has_many_short_sequences<PerSequence<BackwardSm90Long128>>>(
           "sm90_d128_per_sequence"),
       Sm90Backwards::kernel<BackwardSm90Long128>("sm90_d128"),
+      Sm90Backwards::kernel<BackwardSm90Long192By128>("sm90_d192_v128"),
+      Sm90Backwards::kernel<BackwardSm90Long192>("sm90_d192"),
       Sm90Backwards::kernel<BackwardSm90Long256>("sm90_d256"),
+      Tuned<BackwardProblem, kSm90Needs, WideBackward>::kernel<BackwardSm90Wide>("sm90_wide"),
 #endif
 #if FASTATTN_HAS_CUDA
       Sm80Backwards::kernel<BackwardSm80Dim64>("sm80_d64"),
       Sm80Backwards::kernel<BackwardSm80Dim128>("sm80_d128"),
       Sm80Backwards::kernel<BackwardSm80Dim256>("sm80_d256"),
+      Tuned<BackwardProblem, kSm80Needs, WideBackward>::kernel<BackwardSm80Wide>("sm80_wide"),
       fp32::kernel<fp32::Backward<64>>("sm80_fp32_d64"),
       fp32::kernel<fp32::Backward<128>>("sm80_fp32_d128"),
 #if FASTATTN_HAS_SM90

@@ -15,7 +15,7 @@ constexpr int kBuckets = 128;  // four for each power of two
 // The first `lists` blocks each build a schedule, the next the spans if any, and the rest fill.
 struct Params {
   BatchLayout batch;
-  TiledSchedule schedules[2];
+  TiledSchedule schedules[3];
   int lists;
   ScoreSpan* spans;
   Blank blanks[3];

@@ -35,7 +35,7 @@ struct alignas(16) ScoreSpan {
 
 struct Preparation {
   BatchLayout batch;
-  std::span<const TiledSchedule> schedules;  // up to two
+  std::span<const TiledSchedule> schedules;  // up to three
   std::span<const Blank> blanks;             // up to three
   ScoreSpan* spans = nullptr;                // for a batch with flat scores
 };

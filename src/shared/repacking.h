@@ -19,7 +19,15 @@ bool is_repacking(const Kernel<Problem>& kernel) {
   return std::string_view(kernel.name).ends_with("_repacked");
 }
 
-// A Problem has `dtype` and `head_dim`. kPack(problem, copies) hands its tensors to `copies`, and
+// A Problem has `dtype` and `head_dim`, and may have `value_dim`.
+template <class Problem>
+bool needs_padding(const Problem& problem) {
+  int32_t widths = problem.head_dim;
+  if constexpr (requires { problem.value_dim; }) widths |= problem.value_dim;
+  return cuda::padded_features(widths, problem.dtype) != widths;
+}
+
+// kPack(problem, copies) hands its tensors to `copies`, and
 // returns the problem that results. The entry uses the tuned kernels whose needs kNeeds covers.
 template <class Problem, KernelTable<Problem> (&kTable)(), Problem (&kPack)(Problem, cuda::Copies&),
           Capabilities kNeeds>
@@ -31,10 +39,6 @@ class Repacking {
   }
 
  private:
-  static bool needs_padding(const Problem& problem) {
-    return cuda::padded_features(problem.head_dim, problem.dtype) != problem.head_dim;
-  }
-
   static bool is_tuned(const Kernel<Problem>& kernel) {
     return kernel.needs.has(kMmaSync) && kNeeds.covers(kernel.needs) && !is_repacking(kernel);
   }

@@ -36,6 +36,19 @@ struct Sm80Backward {
   static void launch(const BackwardProblem& problem, const Launch& launch);
 };
 
+// These two are instantiated in wide/.
+template <class Shape>
+struct WideForward {
+  static uint64_t workspace_size(const ForwardProblem& problem);
+  static void launch(const ForwardProblem& problem, const Launch& launch);
+};
+
+template <class Shape>
+struct WideBackward {
+  static uint64_t workspace_size(const BackwardProblem& problem);
+  static void launch(const BackwardProblem& problem, const Launch& launch);
+};
+
 uint64_t forward_general_workspace(const ForwardProblem& problem);
 void forward_general(const ForwardProblem& problem, const Launch& launch);
 uint64_t backward_general_workspace(const BackwardProblem& problem);
@@ -48,12 +61,14 @@ using GeneralBackward = WithSeenKeys<BackwardProblem, backward_general_workspace
 // Which problems the tuned kernels take. Each function gives a reason to decline, or null.
 
 // From the plan alone: a kernel for heads of `dim` serves the sizes above the power of two below
-// that.
-const char* decline_plan(const ForwardProblem& problem, int dim);
+// that, or all wide heads.
+const char* decline_plan(const ForwardProblem& problem, int dim, int value_dim = kMaxValueDim);
 
-// `tma`: the inputs are read through tensor maps.
-const char* decline_tensors(const ForwardProblem& problem, bool tma);
-const char* decline_tensors(const BackwardProblem& problem, bool tma);
+// What a kernel reads and writes through tensor maps.
+enum class Tma : uint8_t { kNothing, kQueries, kAll };
+
+const char* decline_tensors(const ForwardProblem& problem, Tma tma);
+const char* decline_tensors(const BackwardProblem& problem, Tma tma);
 
 // A tuned kernel's entry in a kernel table.
 
@@ -63,10 +78,10 @@ struct Tuned {
   template <class Shape, auto kUnsuited = nullptr>
   static constexpr Kernel<Problem> kernel(const char* name) {
     const auto decline = [](const Problem& problem) -> const char* {
-      const char* reason = decline_plan(problem, Shape::kDim);
+      const char* reason = decline_plan(problem, Shape::kDim, kValueDimOf<Shape>);
       if (reason == nullptr && !instance_for<Shape>(problem))
         return "the kernel is for other features";
-      if (reason == nullptr) reason = decline_tensors(problem, kNeeds.has(kTma));
+      if (reason == nullptr) reason = decline_tensors(problem, kTmaOf<Shape>);
       if constexpr (!std::is_null_pointer_v<decltype(kUnsuited)>) {
         if (reason == nullptr) reason = kUnsuited(problem);
       }
@@ -75,13 +90,18 @@ struct Tuned {
     using Own = WithSeenKeys<Problem, Entry<Shape>::workspace_size, Entry<Shape>::launch,
                              skips_unseen_keys<Shape>>;
     const auto workspace_size = [](const Problem& problem) -> uint64_t {
-      if (decline_plan(problem, Shape::kDim) != nullptr) return 0;
+      if (decline_plan(problem, Shape::kDim, kValueDimOf<Shape>) != nullptr) return 0;
       return Own::workspace_size(problem);
     };
     return {name, kNeeds, decline, workspace_size, Own::launch};
   }
 
  private:
+  template <class Shape>
+  static constexpr Tma kTmaOf = !kNeeds.has(kTma) || Shape::kDim > kNarrowDim ? Tma::kNothing
+                                : Shape::kCopiesKeys                          ? Tma::kQueries
+                                                                              : Tma::kAll;
+
   // A tile must lie within one block of keys. The pass that recomputes dS for dbias skips none.
   template <class Shape>
   static bool skips_unseen_keys(const Problem& p) {

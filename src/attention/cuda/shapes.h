@@ -25,7 +25,15 @@ struct TileShape {
   // From the fastest. A shape with few has no registers or shared memory for the others.
   static constexpr auto kInstances = kBuilt<kPlain, kDropout, kAllFeatures>;
   static constexpr bool kGathers = false, kTakesSequences = false;
+  static constexpr bool kCopiesKeys = false;  // on Hopper: row by row, in place of TMA
 };
+
+// That of v and out is kDim, unless the shape has its own.
+template <class Shape>
+inline constexpr int kValueDimOf = Shape::kDim;
+template <class Shape>
+  requires(Shape::kValueDim > 0)
+inline constexpr int kValueDimOf<Shape> = Shape::kValueDim;
 
 template <class Shape>
 inline constexpr bool kHasMaps = (Shape::kInstances.back() & kMapped) != 0;
@@ -54,6 +62,13 @@ template <class Shape>
 struct Gathered : Shape {
   static constexpr auto kInstances = kBuilt<kPlain, kDropout>;
   static constexpr bool kGathers = true, kTakesSequences = false;
+};
+
+// The same tiles, for the paged calls that TMA cannot serve or that have options of their own.
+template <class Shape>
+struct Copied : Shape {
+  static constexpr auto kInstances = kBuilt<kPlain, kPagedFeatures>;
+  static constexpr bool kCopiesKeys = true;
 };
 
 // The same tiles, for a backward kernel in which one block may take all of a sequence's keys. The
@@ -110,6 +125,10 @@ struct ForwardSm90Long128 : TileShape {
   static constexpr auto kInstances =
       kBuilt<kPlain, kDropout, kMapped, kMappedKeyBias, kMappedSoftcap, kMappedBias, kMappedFull>;
 };
+struct ForwardSm90Long192By128 : TileShape {
+  static constexpr int kDim = 192, kValueDim = 128, kQueries = 128, kKeys = 128, kStages = 2;
+  static constexpr auto kInstances = kBuilt<kPlain, kMapped>;
+};
 struct ForwardSm90Long192 : TileShape {
   static constexpr int kDim = 192, kQueries = 128, kKeys = 64, kStages = 2;
   static constexpr auto kInstances = kBuilt<kPlain, kMapped, kMappedKeyBias>;
@@ -139,19 +158,29 @@ struct BackwardSm90Long128 : TileShape {
   static constexpr auto kInstances =
       kBuilt<kPlain, kDropout, kMapped, kMappedKeyBias, kMappedSoftcap, kMappedBias, kMappedFull>;
 };
+struct BackwardSm90Long192 : TileShape {
+  static constexpr int kDim = 192, kQueries = 64, kKeys = 64;
+  static constexpr auto kInstances = kBuilt<kPlain, kMapped>;
+};
+struct BackwardSm90Long192By128 : BackwardSm90Long192 {
+  static constexpr int kValueDim = 128;
+};
 struct BackwardSm90Long256 : TileShape {
   static constexpr int kDim = 256, kQueries = 64, kKeys = 64;
   static constexpr auto kInstances =
       kBuilt<kPlain, kDropout, kMapped, kMappedSoftcap, kMappedBias, kMappedFull>;
 };
 
-struct ForwardSm80Dim64 : TileShape {
+struct ForwardSm80Shape : TileShape {
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kOptions>;
+};
+struct ForwardSm80Dim64 : ForwardSm80Shape {
   static constexpr int kDim = 64, kQueries = 128, kKeys = 64, kResident = 2;
 };
-struct ForwardSm80Dim128 : TileShape {
+struct ForwardSm80Dim128 : ForwardSm80Shape {
   static constexpr int kDim = 128, kQueries = 128, kKeys = 64, kResident = 2;
 };
-struct ForwardSm80Dim256 : TileShape {
+struct ForwardSm80Dim256 : ForwardSm80Shape {
   static constexpr int kDim = 256, kQueries = 64, kKeys = 64, kResident = 2;
 };
 
@@ -164,5 +193,22 @@ struct BackwardSm80Dim128 : TileShape {
 struct BackwardSm80Dim256 : TileShape {
   static constexpr int kDim = 256, kQueries = 16, kKeys = 64;
 };
+
+// For wide heads. Forward's kQueries are rows, which may belong to several heads.
+struct WideShape : TileShape {
+  static constexpr int kDim = kMaxHeadDim;
+  static constexpr auto kInstances = kBuilt<kOptions>;
+  static constexpr bool kCopiesKeys = true;
+};
+struct ForwardSm90Wide : WideShape {
+  static constexpr int kQueries = 64, kKeys = 64;
+};
+struct ForwardSm80Wide : WideShape {
+  static constexpr int kQueries = 32, kKeys = 16;
+};
+struct BackwardSm90Wide : WideShape {
+  static constexpr int kQueries = 128, kKeys = 128;
+};
+struct BackwardSm80Wide : BackwardSm90Wide {};
 
 }  // namespace fastattn::attention

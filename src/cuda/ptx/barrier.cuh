@@ -9,6 +9,11 @@
 
 namespace fastattn::cuda {
 
+// Orders this thread's ordinary accesses to shared memory before those of TMA and wgmma.
+__device__ __forceinline__ void fence_async_proxy() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 // An mbarrier in shared memory.
 class Barrier {
  public:
@@ -29,6 +34,12 @@ class Barrier {
   __device__ __forceinline__ void arrive_after_copies() {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address())
                  : "memory");
+  }
+  // That, or if the thread has `stored` its data itself, an arrival that wgmma may rely on.
+  __device__ __forceinline__ void arrive_after_loads(bool stored) {
+    if (!stored) return arrive_after_copies();
+    fence_async_proxy();
+    arrive();
   }
   __device__ __forceinline__ void wait(uint32_t parity) const {
     asm volatile(
@@ -88,11 +99,6 @@ struct NamedBarrier {
   }
 };
 
-// Orders this thread's ordinary accesses to shared memory before those of TMA and wgmma.
-__device__ __forceinline__ void fence_async_proxy() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
 // Orders this thread's ordinary accesses to global memory with its bulk copies, both ways.
 __device__ __forceinline__ void fence_global_async_proxy() {
   asm volatile("fence.proxy.async.global;" ::: "memory");
@@ -121,6 +127,16 @@ __device__ __forceinline__ void store_in_first_block(const float& own, float val
 
 // Warp specialisation on Hopper.
 
+// By a whole warpgroup, which then has this many registers for each thread.
+template <int kRegisters>
+__device__ __forceinline__ void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+template <int kRegisters>
+__device__ __forceinline__ void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
 // A block of one producer warp and kConsumers warpgroups, of which kResident share an SM.
 template <int kConsumers, int kResident, int kLeastProducerRegisters = 24>
 struct Roles {
@@ -142,15 +158,11 @@ struct Roles {
                                              const Assist&... assist) {
     const int warp = warp_index();
     if (warp >= kConsumerWarps) {
-      if constexpr (kShiftsRegisters) {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kProducerRegisters));
-      }
+      if constexpr (kShiftsRegisters) give_up_registers<kProducerRegisters>();
       if (warp == kConsumerWarps) produce();
       if (kShiftsRegisters && warp > kConsumerWarps) (assist(warp - kConsumerWarps - 1), ...);
     } else {
-      if constexpr (kShiftsRegisters) {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumerRegisters));
-      }
+      if constexpr (kShiftsRegisters) take_registers<kConsumerRegisters>();
       consume(warp);
     }
   }

@@ -45,7 +45,17 @@ __device__ __forceinline__ void add_to(float* sum, float value) {
   asm volatile("red.global.add.f32 [%0], %1;" ::"l"(sum), "f"(value) : "memory");
 }
 
-// The same for four neighbours, aligned to 16 bytes.
+// The same for two neighbours or four, aligned to their size.
+__device__ __forceinline__ void add_to(float* sums, float2 values) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(sums), "f"(values.x), "f"(values.y)
+               : "memory");
+#else
+  add_to(sums, values.x);
+  add_to(sums + 1, values.y);
+#endif
+}
+
 __device__ __forceinline__ void add_to(float* sums, float4 values) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(sums), "f"(values.x),

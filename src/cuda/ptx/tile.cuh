@@ -34,6 +34,10 @@ struct alignas(1024) Tile {
     return shared_address(elements) + column / kSlabColumns * kSlabBytes + row * kRowBytes +
            (inner ^ column % kSlabColumns * 2);
   }
+
+  [[nodiscard]] __device__ __forceinline__ auto& slab(int index) const {
+    return reinterpret_cast<const Tile<T, kRows, kSlabColumns>*>(elements)[index];
+  }
 };
 
 // Which axis of a tile a product sums over: along its rows (K in Q.Kt) or down them (V in P.V).

@@ -46,7 +46,7 @@ __device__ void bound_sequence(const Params& params, const Sequence& sequence) {
       const auto* row =
           reinterpret_cast<const uint4*>(rows.row<cuda::Half>(sequence.batch, token, head));
       float square = 0;
-      for (auto chunk = static_cast<int>(threadIdx.x % kRowLanes); chunk < p.head_dim / 8;
+      for (auto chunk = static_cast<int>(threadIdx.x % kRowLanes); chunk < p.value_dim / 8;
            chunk += kRowLanes)
         square = cuda::add_dot<cuda::Half>(square, row[chunk], row[chunk]);
       return factor * sqrtf(cuda::lanes_sum<kRowLanes>(square));

@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
       reports ? *p.lse.row<float>(sequence.batch, sequence.q_start + own_query, work.head) : 0;
 
   float sums[kRowsEach] = {};
-  for (int feature = first_feature(); feature < p.head_dim; feature += 64) {
+  for (int feature = first_feature(); feature < p.value_dim; feature += 64) {
     uint4 out[kRowsEach] = {}, dout[kRowsEach] = {};
 #pragma unroll
     for (int r = 0; r < kRowsEach; ++r) {
@@ -100,18 +100,19 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
   }
 }
 
-__host__ __device__ int32_t count_key_chunks(const BackwardProblem& p) {
-  return static_cast<int32_t>(p.keys.total_rows(p.batch)) * p.kv_heads * (p.head_dim / 8);
+__host__ __device__ int32_t count_key_chunks(const BackwardProblem& p, int32_t width) {
+  return static_cast<int32_t>(p.keys.total_rows(p.batch)) * p.kv_heads * (width / 8);
 }
 
 // A thread adds up the parts of 8 features of dk or of dv.
 template <class T>
 __device__ void add_parts(const Params& params, int index) {
   const BackwardProblem& p = params.problem;
-  const int count = count_key_chunks(p), across = p.head_dim / 8, parts = params.buffers.parts;
-  if (index >= 2 * count) return;
+  if (index >= count_key_chunks(p, p.head_dim + p.value_dim)) return;
+  const int count = count_key_chunks(p, p.head_dim), parts = params.buffers.parts;
   const bool is_dk = index < count;
-  const int own = index % count, line = own / across, row = line / p.kv_heads;
+  const int own = is_dk ? index : index - count, across = (is_dk ? p.head_dim : p.value_dim) / 8;
+  const int line = own / across, row = line / p.kv_heads;
   const uint4* from =
       (is_dk ? params.dk_parts : params.dv_parts) + line * parts * across + own % across;
   float sums[8] = {};
@@ -195,12 +196,14 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, const Back
                                       WorkspaceCutter& cutter) {
   BackwardScratch scratch{};
   scratch.kernel = kernel;
+  const bool is_wide = kernel.dim > kNarrowDim;
   const int32_t parts =
-      count_group_parts(problem, kernel.tile.queries, kernel.keys, kernel.resident);
-  scratch.split = split_groups(problem, parts, cutter);
+      is_wide ? 1 : count_group_parts(problem, kernel.tile.queries, kernel.keys, kernel.resident);
+  scratch.split = is_wide ? problem : split_groups(problem, parts, cutter);
   scratch.keys = own_tiles(scratch.split, cutter, Axis::kKeys, kernel.keys, kernel.hopper,
                            problem.deterministic);
   scratch.queries = schedule_queries(problem, cutter, kTile);
+  if (is_wide) scratch.own_queries = schedule_queries(problem, cutter, kernel.tile.queries);
   if (kernel.has_maps) scratch.map = take_tile_map(problem, kernel.tile, cutter);
   GradientBuffers& buffers = scratch.buffers = GradientBuffers::by_query(problem, cutter);
   buffers.parts = parts;
@@ -237,7 +240,10 @@ void begin_backward(const BackwardProblem& problem, const BackwardScratch& scrat
   begin_sinks_gradient(problem, scratch.buffers, launch.stream);
   open_bias_sink(problem, scratch.bias_sink, launch.stream);
   bound_gradients(problem, scratch.buffers, launch);
-  if (scratch.queries.schedule.list != nullptr) {
+  if (scratch.own_queries.schedule.list != nullptr) {
+    prepare_scores(problem, scratch, {scratch.keys.tiles, scratch.queries, scratch.own_queries},
+                   launch);
+  } else if (scratch.queries.schedule.list != nullptr) {
     prepare_scores(problem, scratch, {scratch.keys.tiles, scratch.queries}, launch);
   } else {
     prepare_scores(problem, scratch, {scratch.keys.tiles}, launch);
@@ -256,7 +262,9 @@ void end_backward(const BackwardProblem& problem, const BackwardScratch& scratch
                 static_cast<const uint4*>(scratch.split.dv.data)};
   if (scratch.buffers.are_all_direct(problem)) params.schedule.tickets = 0;
   const int32_t adders =
-      scratch.buffers.parts > 1 ? ceil_div(2 * count_key_chunks(problem), kThreads) : 0;
+      scratch.buffers.parts > 1
+          ? ceil_div(count_key_chunks(problem, problem.head_dim + problem.value_dim), kThreads)
+          : 0;
   const cuda::Grid grid{int64_t{params.schedule.tickets} + adders, kThreads, 0,
                         scratch.kernel.hopper};
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {

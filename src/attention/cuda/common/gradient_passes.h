@@ -26,8 +26,9 @@ struct BackwardScratch {
   // The main kernel's problem. Where the key heads are too few to fill the card, each becomes
   // buffers.parts of them that share its K and V, and the last pass adds up their dk and dv.
   BackwardProblem split;
-  OwnedTiles keys;        // the main kernel's
-  TiledSchedule queries;  // the passes'
+  OwnedTiles keys;            // the main kernel's
+  TiledSchedule queries;      // the passes'
+  TiledSchedule own_queries;  // for wide heads, the main kernels'
   GradientBuffers buffers;
   TileMap map;
   BiasSink bias_sink;

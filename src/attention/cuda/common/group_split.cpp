@@ -60,14 +60,16 @@ BackwardProblem split_groups(const BackwardProblem& problem, int32_t parts,
   BackwardProblem split = problem;
   split.kv_heads *= parts;
   split.group /= parts;  // the fewest
-  const int64_t token_stride = int64_t{split.kv_heads} * split.head_dim;
   // The room is taken whatever the parts, or the workspace would shrink as key heads are added.
-  for (Rows* rows : {&split.dk, &split.dv}) {
-    void* const data = cutter.take<uint16_t>(most_rows(problem) * split.head_dim);
+  const auto take = [&](Rows& rows, int32_t width) {
+    void* const data = cutter.take<uint16_t>(most_rows(problem) * width);
+    const int64_t token_stride = int64_t{split.kv_heads} * width;
     if (parts > 1)
-      *rows = {data, split.keys.ragged ? 0 : split.keys.extent * token_stride, token_stride,
-               split.head_dim, 1};
-  }
+      rows = {data, split.keys.ragged ? 0 : split.keys.extent * token_stride, token_stride, width,
+              1};
+  };
+  take(split.dk, split.head_dim);
+  take(split.dv, split.value_dim);
   return split;
 }
 

@@ -69,8 +69,8 @@ __device__ void normalise_tile(const Params& params, const Sequence& sequence, i
     if (!p.sparsity.layout.meets(head, {query, query + kSide}, {site.column, site.column + kSide}))
       continue;
     Fragment<kSide> products[1][1] = {};
-    multiply_tiles<T, 1>(p, site, query, {{p.q, p.k}}, cuda::dynamic_shared<ProductTiles<T, 1>>(),
-                         products);
+    multiply_tiles<T, 1>(p, site, query, {{p.q, p.k, p.head_dim}},
+                         cuda::dynamic_shared<ProductTiles<T, 1>>(), products);
     Fragment<kSide>& scores = products[0][0];
     mask_scores<T, kAllFeatures, false>(p, site, clear, scores, [](int, float) {}, NoStagedBias{});
     hide_absent<false>(p.sparsity, site, scores);

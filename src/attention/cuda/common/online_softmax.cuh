@@ -11,6 +11,11 @@ struct RowTotal {
   float lse, factor;  // the second normalises the row
 };
 
+// What brings sums from one peak to a higher one.
+__device__ __forceinline__ float peak_decay(float from, float to, float unit) {
+  return from == to ? 1.0F : cuda::fast_exp2((from - to) * (unit * cuda::kLog2E));
+}
+
 // For weigh(): scores that are ready for the exponential.
 struct ReadyScores {
   static __device__ __forceinline__ bool may_try() { return true; }
@@ -140,6 +145,12 @@ class OnlineSoftmax {
     return weights;
   }
 
+  // In a warp that only sums P.V: moves to the peaks of the warp that made P.
+  __device__ __forceinline__ void follow(float2 peaks) {
+    factor_[0] = decay(peak_[0], peaks.x), factor_[1] = decay(peak_[1], peaks.y);
+    peak_[0] = peaks.x, peak_[1] = peaks.y;
+  }
+
   // Brings what earlier tiles summed to the latest peak.
   template <int kColumns>
   __device__ __forceinline__ void rescale(Fragment<kColumns>& out) const {
@@ -149,7 +160,7 @@ class OnlineSoftmax {
   // These four are of one of this thread's two rows. The whole warp calls the last two.
   [[nodiscard]] __device__ __forceinline__ float peak(int half) const { return peak_[half]; }
   [[nodiscard]] __device__ __forceinline__ float decay_since(int half, float peak) const {
-    return peak == peak_[half] ? 1 : cuda::fast_exp2((peak - peak_[half]) * (unit_ * cuda::kLog2E));
+    return decay(peak, peak_[half]);
   }
   [[nodiscard]] __device__ __forceinline__ float sum(int half) const {
     return cuda::lanes_sum<4>(sum_[half]);
@@ -164,13 +175,13 @@ class OnlineSoftmax {
   // Normalises `out`, and writes the lse of the 16 queries from site.row.
   template <class Place, int kColumns>
   __device__ __forceinline__ void finish(const ForwardProblem& p, const Place& site,
-                                         Fragment<kColumns>& out) const {
+                                         Fragment<kColumns>& out, float value_scale = 1) const {
     const float sink = p.sinks.data != nullptr ? p.sinks[site.head] : -cuda::kInfinity;
     float inverse[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const auto [lse, factor] = total(half, sink);
-      inverse[half] = factor * p.dropout.keep_scale;
+      inverse[half] = factor * (p.dropout.keep_scale * value_scale);
       const Sequence& sequence = site.sequence;
       const int row = site.row + lane_row() + 8 * half;
       if (p.lse.data != nullptr && lane_column() == 0 && row < sequence.q_length)
@@ -180,6 +191,10 @@ class OnlineSoftmax {
   }
 
  private:
+  [[nodiscard]] __device__ __forceinline__ float decay(float from, float to) const {
+    return peak_decay(from, to, unit_);
+  }
+
   template <int kColumns>
   __device__ __forceinline__ void follow_peak(const Fragment<kColumns>& scores) {
     // Two chains a row, here and for the sum, hide the arithmetic's latency.
@@ -247,20 +262,23 @@ class EarlierParts {
 
 // Calls take(tile) for tiles of kKeys keys. Each call leaves the kCount fragments of `out` at the
 // peaks of their softmaxes, with no product under way.
-template <int kKeys, int kCount = 1, int kDim, class Take>
+// With kFixedParts, parts end at the same keys wherever the tiles begin.
+template <int kKeys, int kCount = 1, bool kFixedParts = false, int kDim, class Take>
 __device__ __forceinline__ void for_each_key_tile(Range tiles, const OnlineSoftmax* softmax,
                                                   Fragment<kDim>* out, const Take& take) {
   constexpr int kPart = 16384 / kKeys;
+  const int origin = kFixedParts ? tiles.begin & -kPart : tiles.begin;
   EarlierParts<kDim> earlier[kCount];
 #pragma unroll 1
   for (int tile = tiles.begin;;) {
 #pragma unroll 1
-    for (const int end = min(tile + kPart, tiles.end); tile < end; ++tile) take(tile);
-    if (tiles.end - tiles.begin <= kPart) return;
+    for (const int end = min((kFixedParts ? tile & -kPart : tile) + kPart, tiles.end); tile < end;
+         ++tile)
+      take(tile);
+    if (tiles.end - origin <= kPart) return;
     if (tile == tiles.end) break;
 #pragma unroll
-    for (int f = 0; f < kCount; ++f)
-      earlier[f].take(tile == tiles.begin + kPart, softmax[f], out[f]);
+    for (int f = 0; f < kCount; ++f) earlier[f].take(tile == origin + kPart, softmax[f], out[f]);
   }
 #pragma unroll
   for (int f = 0; f < kCount; ++f) earlier[f].add_to(softmax[f], out[f]);

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "attention/problem.h"
-#include "cuda/ptx/tile.cuh"
+#include "cuda/ptx/chunk.cuh"
+#include "cuda/ptx/scattered_rows.cuh"
 
 namespace fastattn::attention {
 
@@ -25,22 +26,56 @@ __host__ __device__ inline int paged_run(const PageTable& pages, int tile) {
   return std::min(pages.page_size & -pages.page_size, tile);
 }
 
-// As cuda::load_tile_async(), for the keys from `first`.
-template <int kThreads, class Shared>
-__device__ __forceinline__ void load_paged_tile(Shared& tile, const ForwardProblem& p,
-                                                const Rows& rows, const Sequence& sequence,
-                                                int head, int first) {
-  const Range seen = p.seen_keys(sequence);
-  const auto column = static_cast<int>(threadIdx.x % 8 * 8);
-#pragma unroll 2
-  for (auto row = static_cast<int>(threadIdx.x / 8); row < Shared::kRows; row += kThreads / 8) {
-    const CacheRow place = find_cache_row(p.pages, sequence.batch, seen, first + row);
-    const uint16_t* from = rows.row<uint16_t>(place.page, place.row, head) + column;
-#pragma unroll
-    for (int c = 0; c < Shared::kColumns; c += 64)
-      cuda::copy_async<16>(tile.address(0, c, Shared::offset(row, column)), from + c,
-                           place.row >= 0 && column + c < p.head_dim);
+// A warp's kRows rows of a tile of K and of V, from key `first` on. Each lane finds one.
+template <int kRows, Features kFeatures>
+class KeyRows {
+ public:
+  __device__ __forceinline__ KeyRows(const ForwardProblem& p, const Sequence& sequence, int kv_head,
+                                     int first)
+      : p_(p), kv_head_(kv_head) {
+    const int key = first + cuda::lane_index() % kRows;
+    if (p.pages.entries != nullptr) {
+      own_ = find_cache_row(p.pages, sequence.batch, p.seen_keys(sequence), key);
+    } else {
+      own_ = {sequence.batch, key < sequence.k_length ? sequence.k_start + key : CacheRow::kUnseen};
+    }
+    if (!converts() || own_.row < 0) return;
+    for (int at = 0; at < p.head_dim; at += 128) cuda::prefetch_line(row<uint8_t>(p.k) + at);
+    for (int at = 0; at < p.value_dim; at += 128) cuda::prefetch_line(row<uint8_t>(p.v) + at);
   }
-}
+
+  // If so, the loads below pass through registers, and are complete when they return. Otherwise
+  // they are asynchronous copies.
+  [[nodiscard]] __device__ __forceinline__ bool converts() const {
+    return uses<kFeatures>(p_, kFloat8Cache);
+  }
+  template <class Shared>
+  __device__ __forceinline__ void load_keys(Shared& tile, int first_row) const {
+    load(tile, first_row, p_.k, p_.head_dim);
+  }
+  template <class Shared>
+  __device__ __forceinline__ void load_values(Shared& tile, int first_row) const {
+    load(tile, first_row, p_.v, p_.value_dim);
+  }
+
+ private:
+  template <class Element>
+  [[nodiscard]] __device__ __forceinline__ const Element* row(const Rows& rows) const {
+    return own_.row < 0 ? nullptr : rows.row<Element>(own_.page, own_.row, kv_head_);
+  }
+  template <class Shared>
+  __device__ __forceinline__ void load(Shared& tile, int first_row, const Rows& rows,
+                                       int width) const {
+    if (converts()) {
+      cuda::convert_scattered_rows<kRows>(tile, first_row, row<uint8_t>(rows), width);
+    } else {
+      cuda::load_scattered_rows<kRows>(tile, first_row, row<uint16_t>(rows), width);
+    }
+  }
+
+  const ForwardProblem& p_;
+  int kv_head_;
+  CacheRow own_;
+};
 
 }  // namespace fastattn::attention

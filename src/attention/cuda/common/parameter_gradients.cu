@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kBiasThreads, 2)
       lse[half] += static_cast<float>(params.buffers.gain(p, sequence, head));
     }
     Fragment<kSide> products[2][1] = {};
-    multiply_tiles<T, 2>(p, site, query, {{p.q, p.k}, {p.dout, p.v}},
+    multiply_tiles<T, 2>(p, site, query, {{p.q, p.k, p.head_dim}, {p.dout, p.v, p.value_dim}},
                          cuda::dynamic_shared<BiasShared<T>>().operands, products);
     mask_scores<T, kAllFeatures, false>(
         p, site, Range{0, 0}, products[0][0], [](int, float) {}, NoStagedBias{});

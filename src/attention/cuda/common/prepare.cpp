@@ -15,13 +15,14 @@ bool may_skip_tiles(const ForwardProblem& p) {
 
 Tiling tiling_of(const ForwardProblem& problem, Axis axis, int tile, bool persistent) {
   const bool keys = axis == Axis::kKeys;
-  const int64_t row_bytes = int64_t{problem.head_dim} * (is_16_bit_float(problem.dtype) ? 2 : 4);
+  const int64_t mean_row_bytes =
+      int64_t{problem.head_dim + problem.value_dim} * (is_16_bit_float(problem.dtype) ? 1 : 2);
   return {.axis = axis,
           .tile = tile,
           .heads = keys ? problem.kv_heads : problem.heads,
           .sharing = keys ? 1 : std::max(problem.group, 1),
           // Q, dO and dQ, or K and V.
-          .streamed_bytes = row_bytes * (keys ? 4 * problem.group : 2),
+          .streamed_bytes = mean_row_bytes * (keys ? 4 * problem.group : 2),
           .uneven = (problem.band.bounded() &&
                      (keys ? problem.keys : problem.queries).max_length > tile) ||
                     may_skip_tiles(problem),
@@ -57,7 +58,7 @@ OwnedTiles own_tiles(const ForwardProblem& problem, WorkspaceCutter& cutter, Axi
 bool prepare_forward(const ForwardProblem& problem, std::initializer_list<TiledSchedule> schedules,
                      const Launch& launch) {
   const Blank blanks[] = {
-      {problem.out, problem.dtype, Axis::kQueries, problem.heads, problem.head_dim},
+      {problem.out, problem.dtype, Axis::kQueries, problem.heads, problem.value_dim},
       {problem.lse, FASTATTN_DTYPE_FLOAT32, Axis::kQueries, problem.heads, 1,
        -std::numeric_limits<float>::infinity(), problem.sinks}};
   return prepare_batch({problem.layout(), schedules, blanks}, launch);
@@ -68,7 +69,7 @@ bool prepare_backward(const BackwardProblem& problem,
   const Blank blanks[] = {
       {problem.dq, problem.dtype, Axis::kQueries, problem.heads, problem.head_dim},
       {problem.dk, problem.dtype, Axis::kKeys, problem.kv_heads, problem.head_dim},
-      {problem.dv, problem.dtype, Axis::kKeys, problem.kv_heads, problem.head_dim}};
+      {problem.dv, problem.dtype, Axis::kKeys, problem.kv_heads, problem.value_dim}};
   return prepare_batch({problem.layout(), schedules, blanks}, launch);
 }
 

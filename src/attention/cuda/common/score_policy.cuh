@@ -55,6 +55,12 @@ __device__ __forceinline__ float score_unit(const ForwardProblem& p) {
   return scale_waits<kFeatures>(p) ? p.scale : 1.0F;
 }
 
+// The factor of an FP8 cache's values, for a query head.
+template <Features kFeatures>
+__device__ __forceinline__ float value_unit(const ForwardProblem& p, int head) {
+  return uses<kFeatures>(p, kFloat8Cache) ? p.value_scale(head / p.group) : 1.0F;
+}
+
 // In range for any cap.
 __device__ __forceinline__ float inverse_cap(const ForwardProblem& p) {
   return __fdividef(0.25F, 0.25F * p.softcap);

@@ -10,6 +10,7 @@ inline constexpr int kProductSide = 64, kProductThreads = 128;
 
 struct Factors {
   const Rows &by_query, &by_key;
+  int width;
 };
 
 template <class T, int kCount>
@@ -21,16 +22,20 @@ __device__ __forceinline__ void multiply_tiles(const ForwardProblem& p, const Si
                                                const Factors (&factors)[kCount],
                                                ProductTiles<T, kCount>& tiles,
                                                Fragment<kProductSide> (&products)[kCount][1]) {
+  static_assert(kCount <= 2);
 #pragma unroll 1
-  for (int feature = 0; feature < p.head_dim; feature += 64) {
+  for (int feature = 0; feature < max(factors[0].width, factors[kCount - 1].width); feature += 64) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
+      const int rest = factors[i].width - feature;
       cuda::load_tile_async<kProductThreads>(
           tiles[i][0],
-          query_rows<T>(p, factors[i].by_query, site.sequence, site.head, query, feature));
+          query_rows<T>(p, factors[i].by_query, site.sequence, site.head, query, feature)
+              .with_columns(rest));
       cuda::load_tile_async<kProductThreads>(
           tiles[i][1], key_rows<T>(p, factors[i].by_key, site.sequence, site.head / p.group,
-                                   site.column, feature));
+                                   site.column, feature)
+                           .with_columns(rest));
     }
     cuda::finish_copies();
 #pragma unroll

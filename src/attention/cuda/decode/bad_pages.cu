@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int row = thread; row < q.length * p.heads; row += kThreads) {
     const int token = q.start + row / p.heads, head = row % p.heads;
     if (p.lse.data != nullptr) *p.lse.row<float>(batch, token, head) = nanf("");
-    for (int d = 0; d < p.head_dim; ++d)
+    for (int d = 0; d < p.value_dim; ++d)
       cuda::store_float(p.out.data, p.dtype,
                         p.out.offset(batch, token, head) + d * p.out.feature_stride, nanf(""));
   }

@@ -1,185 +1,15 @@
 // Attention of a few queries over a paged cache, which is as fast as the cache can be read. Each
-// warp works alone, with its own stages in shared memory.
-#include "attention/cuda/common/online_softmax.cuh"
-#include "attention/cuda/common/paged_rows.cuh"
+// warp works alone, and a second kernel merges what several have left of a row.
 #include "attention/cuda/decode/decode.h"
-#include "attention/cuda/decode/shares.cuh"
+#include "attention/cuda/decode/decoder.cuh"
 #include "cuda/ptx/chunk.cuh"
-#include "cuda/ptx/fault.cuh"
-#include "cuda/ptx/mma.cuh"
-#include "cuda/ptx/streaming.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace fastattn::attention {
 namespace {
 
-constexpr int kStages = 3, kFewestSteps = 4, kShortSteps = 24, kMergeThreads = 256;
+constexpr int kFewestSteps = 4, kShortSteps = 24, kMergeThreads = 256;
 constexpr int kNarrow = 32, kMostNarrowRows = 128;  // features, and heads of the whole batch
-
-// As many as fill a multiprocessor's shared memory.
-constexpr int resident_warps(int dim) { return 1024 / dim; }
-
-template <class T, int kDim>
-class Decoder {
- public:
-  static constexpr int kWarps = kDim > 128 ? 2 : 4;
-  struct Stage {
-    cuda::Tile<T, kDecodeKeys, kDim> k, v;
-  };
-  using Shared = Stage[kWarps][kStages];
-
-  // For the 16 rows from `row`.
-  __device__ __forceinline__ Decoder(const DecodeParams& params, const Sequence& sequence,
-                                     int kv_head, int row)
-      : params_(params),
-        p_(params.problem),
-        stages_(cuda::dynamic_shared<Shared>()[cuda::warp_index()]),
-        sequence_(sequence),
-        kv_head_(kv_head) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int own = row + lane_row() + 8 * half;
-      query_[half] = own / p_.group;
-      head_[half] = kv_head * p_.group + own % p_.group;
-    }
-  }
-
-  // Writes the result over these tiles to `slot` of the buffers, or if that is negative to out.
-  __device__ __forceinline__ void run(Range tiles, int64_t slot, bool faulty) {
-#pragma unroll 1
-    for (int stage = 0; stage < kStages - 1; ++stage)
-      faulty |= load(stage, tiles.begin + stage, tiles.end);
-    const cuda::PackedFragment<T, kDim> q = load_queries();
-    OnlineSoftmax softmax;
-    Fragment<kDim> out{};
-    // load K, V (n + 2)   wait: own copies (n)   Q.Kt(n)   softmax(n)   P.V(n)
-#pragma unroll 1
-    for (int tile = tiles.begin, stage = 0; tile < tiles.end;
-         ++tile, stage = (stage + 1) % kStages) {
-      faulty |= load((stage + kStages - 1) % kStages, tile + kStages - 1, tiles.end);
-      cuda::wait_for_own_copy_groups<kStages - 1>();
-      __syncwarp();
-      Fragment<kDecodeKeys> scores[1] = {};
-      cuda::multiply_add<cuda::Sum::kAlongRows>(
-          scores, [&](int, int at) { return q.block[at / 16]; }, stages_[stage].k);
-      mask(scores[0], tile * kDecodeKeys);
-      softmax.exponentiate(scores[0]);
-      softmax.rescale(out);
-      const auto weights = cuda::pack<T>(scores[0]);
-      // The tensor cores would truncate a long row's sums, and there is time to round them here.
-#pragma unroll
-      for (int column = 0; column < kDim; column += 16) {
-        Fragment<16> part[1] = {};
-        cuda::multiply_add<cuda::Sum::kDownRows>(
-            part, [&](int, int) { return weights.block[0]; }, stages_[stage].v, column);
-#pragma unroll
-        for (int i = 0; i < 8; ++i) out.x[column / 2 + i] += part[0].x[i];
-      }
-      __syncwarp();
-    }
-    store(softmax, out, slot, __any_sync(cuda::kAllLanes, faulty));
-  }
-
- private:
-  // Starts a group of copies, which is empty from tile `end` on. Returns whether a page is bad.
-  __device__ __forceinline__ bool load(int stage, int tile, int end) const {
-    bool bad = false;
-    if (tile < end) {
-      const int key = tile * kDecodeKeys + lane_index() % kDecodeKeys;
-      const CacheRow own = find_cache_row(p_.pages, sequence_.batch, p_.seen_keys(sequence_), key);
-      bad = own.row == CacheRow::kBadPage;
-      if (bad) report_page(params_, sequence_.batch, key);
-#pragma unroll
-      for (int first = 0; first < kDecodeKeys; first += 4) {
-        const int row = first + lane_index() / 8, column = lane_index() % 8 * 8;
-        const CacheRow place{__shfl_sync(cuda::kAllLanes, own.page, row),
-                             __shfl_sync(cuda::kAllLanes, own.row, row)};
-        const auto copy = [&](auto& to, const Rows& rows) {
-          const T* from = rows.row<T>(place.page, place.row, kv_head_) + column;
-#pragma unroll
-          for (int c = 0; c < kDim; c += 64)
-            cuda::copy_once_async(to.address(0, c, to.offset(row, column)), from + c,
-                                  place.row >= 0 && column + c < p_.head_dim);
-        };
-        copy(stages_[stage].k, p_.k);
-        copy(stages_[stage].v, p_.v);
-      }
-    }
-    cuda::commit_copies();
-    return bad;
-  }
-
-  static __device__ __noinline__ void report_page(const DecodeParams& params, int batch, int key) {
-    const PageTable& pages = params.problem.pages;
-    cuda::record_fault(params.faults, pages.fault(batch, key / pages.page_size));
-  }
-
-  [[nodiscard]] __device__ __forceinline__ bool exists(int half) const {
-    return query_[half] < sequence_.q_length;
-  }
-  template <class Element>
-  [[nodiscard]] __device__ __forceinline__ Element* row_of(const Rows& rows, int half) const {
-    return rows.row<Element>(sequence_.batch, sequence_.q_start + query_[half], head_[half]);
-  }
-
-  [[nodiscard]] __device__ __forceinline__ cuda::PackedFragment<T, kDim> load_queries() const {
-    cuda::PackedFragment<T, kDim> q;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const auto* row = reinterpret_cast<const uint32_t*>(row_of<T>(p_.q, half) + lane_column());
-      const int columns = exists(half) ? p_.head_dim : 0;
-#pragma unroll
-      for (int i = 2 * half; i < kDim / 2; i += 4)
-        q.block[i / 8].x[i / 2 % 4] = column_of(i) < columns ? __ldcg(row + column_of(i) / 2) : 0;
-    }
-    return q;
-  }
-
-  __device__ __forceinline__ void mask(Fragment<kDecodeKeys>& scores, int first_key) const {
-    const auto locate = [&](int i) {
-      return ScorePlace{head_[half_of(i)], query_[half_of(i)],
-                        first_key + lane_column() + column_of(i)};
-    };
-    mask_scattered_scores<T, kSoftcap | kAlibi | kOddScale>(p_, sequence_, locate, scores,
-                                                            [](int, float) {});
-  }
-
-  __device__ __forceinline__ void store(const OnlineSoftmax& softmax, const Fragment<kDim>& out,
-                                        int64_t slot, bool faulty) const {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (slot >= 0) {
-        const float sum = softmax.sum(half);
-        if (!exists(half)) continue;
-        const int64_t row = slot + lane_row() + 8 * half;
-        params_.buffers.totals[row] = {softmax.peak(half), faulty ? nanf("") : sum};
-        auto* to = reinterpret_cast<float2*>(params_.buffers.out + row * kDim + lane_column());
-#pragma unroll
-        for (int i = 2 * half; i < kDim / 2; i += 4)
-          to[column_of(i) / 2] = {out.x[i], out.x[i + 1]};
-        continue;
-      }
-      RowTotal total =
-          softmax.total(half, p_.sinks.data != nullptr ? p_.sinks[head_[half]] : -cuda::kInfinity);
-      if (faulty) total = {nanf(""), nanf("")};
-      if (!exists(half)) continue;
-      if (p_.lse.data != nullptr) *row_of<float>(p_.lse, half) = total.lse;
-      auto* to = reinterpret_cast<uint32_t*>(row_of<T>(p_.out, half) + lane_column());
-#pragma unroll
-      for (int i = 2 * half; i < kDim / 2; i += 4) {
-        if (column_of(i) < p_.head_dim)
-          to[column_of(i) / 2] =
-              cuda::pack_pair<T>(out.x[i] * total.factor, out.x[i + 1] * total.factor);
-      }
-    }
-  }
-
-  const DecodeParams& params_;
-  const ForwardProblem& p_;
-  Stage (&stages_)[kStages];
-  Sequence sequence_;
-  int kv_head_, query_[2], head_[2];
-};
 
 __device__ __forceinline__ DecodeShare from_lane(const DecodeShare& own, int lane) {
   const auto get = [&](int32_t value) { return __shfl_sync(cuda::kAllLanes, value, lane); };
@@ -187,6 +17,7 @@ __device__ __forceinline__ DecodeShare from_lane(const DecodeShare& own, int lan
   return {{get(s.batch), get(s.q_start), get(s.q_length), 0, get(s.k_length)},
           get(own.first_tile),
           get(own.tiles),
+          get(own.units),
           get(own.faulty),
           __shfl_sync(cuda::kAllLanes, own.start, lane)};
 }
@@ -202,12 +33,13 @@ __device__ __forceinline__ void prefetch_tables(const ForwardProblem& p) {
                          own % each * 8 * pages.entry_stride);
 }
 
-__device__ __forceinline__ int64_t part_steps(const DecodeParams& params, int64_t total) {
+__device__ __forceinline__ int64_t part_units(const DecodeParams& params, int64_t total) {
+  if (params.problem.batch_invariant) return 1;
   return max(ceil_div<int64_t>(total, params.parts), int64_t{kFewestSteps});
 }
 
-template <class T, int kDim>
-__global__ void __launch_bounds__(32 * Decoder<T, kDim>::kWarps)
+template <class Warp, int kResident>
+__global__ void __launch_bounds__(32 * Warp::kWarps, kResident)
     decode_kernel(const __grid_constant__ DecodeParams params) {
   const ForwardProblem& p = params.problem;
   cuda::release_next_kernel();
@@ -224,36 +56,40 @@ __global__ void __launch_bounds__(32 * Decoder<T, kDim>::kWarps)
       cuda::record_fault(params.faults, fault);
   };
   const auto decode_part = [&](const DecodeShare& own, int64_t begin, int64_t end) {
-    const bool meets = max(own.start, begin) < min(own.start + steps_of(p, own), end);
+    const bool meets = max(own.start, begin) < min(own.start + units_of(p, own), end);
     for (uint32_t lanes = __ballot_sync(cuda::kAllLanes, meets); lanes != 0; lanes &= lanes - 1) {
       const DecodeShare share = from_lane(own, __ffs(static_cast<int>(lanes)) - 1);
       int64_t start = share.start;
 #pragma unroll 1
       for (int row = 0; row < share.sequence.q_length * p.group && start < end;
-           row += kDecodeRows, start += share.tiles) {
-        if (start + share.tiles <= begin) continue;
+           row += kDecodeRows, start += share.units) {
+        if (start + share.units <= begin) continue;
         const auto first = static_cast<int>(max(begin - start, int64_t{0})),
-                   last = static_cast<int>(min(end - start, int64_t{share.tiles}));
-        const bool whole = last - first == share.tiles;
-        Decoder<T, kDim>(params, share.sequence, kv_head, row)
-            .run({share.first_tile + first, share.first_tile + last},
-                 whole ? -1 : DecodeBuffers::slot(p, part, first == 0, kv_head), share.faulty != 0);
+                   last = static_cast<int>(min(end - start, int64_t{share.units}));
+        const int steps = p.batch_invariant ? ceil_div(share.tiles, share.units) : 1;
+        const bool whole = last - first == share.units;
+        Warp(params, share.sequence, kv_head, row)
+            .run({share.first_tile + first * steps,
+                  share.first_tile + min(last * steps, share.tiles)},
+                 whole ? -1 : first_slot(params, share, kv_head, row, part, first),
+                 share.faulty != 0);
       }
     }
   };
-  // The first pass only counts the steps. The passes share their code, since fetching it is much of
-  // a short call's time.
-  int64_t each = 0;
+  // The first pass only counts the units. The passes share their code, since fetching it is much of
+  // a short call's time. Only with `batch_invariant` may a warp take several parts.
+  int64_t each = 0, begin = 0, total = 1;
 #pragma unroll 1
-  for (int pass = 0; pass < 2; ++pass) {
-    // Not const: nvcc 13.0 crashes when it tries to fold this.
-    int64_t total = scan_shares(params, [&](const DecodeShare& own, const Fault& fault) {
-      if (pass == 0 && warp == 0) record(own, fault);
-      decode_part(own, part * each, (part + 1) * each);
+  while (begin < total) {
+    total = scan_shares(params, [&](const DecodeShare& own, const Fault& fault) {
+      if (each == 0 && warp == 0) record(own, fault);
+      decode_part(own, begin, begin + each);
     });
-    each = part_steps(params, total);
+    const int next = each == 0 ? part : params.parts;
+    each = part_units(params, total);
+    begin += next * each;
   }
-  if (cuda::grid_thread() == 0) *params.buffers.part_steps = each;
+  if (cuda::grid_thread() == 0) *params.buffers.part_units = each;
   cuda::wait_for_previous_kernel();  // so that this kernel's end implies its end
 }
 
@@ -296,27 +132,28 @@ __global__ void __launch_bounds__(kMergeThreads)
   int64_t each = 0;
   if constexpr (kWidth < kDim) {
     each =
-        part_steps(params, scan_shares(params, [&](const DecodeShare& own, const Fault& /*fault*/) {
+        part_units(params, scan_shares(params, [&](const DecodeShare& own, const Fault& /*fault*/) {
                      if (own.sequence.batch / 32 == batch / 32) share = from_lane(own, batch % 32);
                    }));
   } else {
     cuda::wait_for_previous_kernel();
-    share = buffers.shares[batch], each = *buffers.part_steps;
+    share = buffers.shares[batch], each = *buffers.part_units;
   }
 #pragma unroll 1
   for (int pass = kWidth < kDim ? -1 : 0; pass < share.sequence.q_length; ++pass) {
     const int query = max(pass, 0);
     const int row = query * p.group + head % p.group;
-    const int64_t start = share.start + int64_t{row / kDecodeRows} * share.tiles;
+    const int64_t start = share.start + int64_t{row / kDecodeRows} * share.units;
     const auto first = static_cast<int>(start / each),
-               last = static_cast<int>((start + share.tiles - 1) / each);
+               last = static_cast<int>((start + share.units - 1) / each);
     if (first == last || share.sequence.q_length == 0) continue;
     if (pass >= 0) cuda::wait_for_previous_kernel();
     Partial sum{-cuda::kInfinity, 0, {}};
 #pragma unroll 6
     for (int part = first + team; part <= last; part += kTeams) {
       const int64_t index =
-          DecodeBuffers::slot(p, part, part == first, head / p.group) + row % kDecodeRows;
+          first_slot(params, share, head / p.group, row & -kDecodeRows, part, part - first) +
+          row % kDecodeRows;
       const float4 out =
           __ldcg(reinterpret_cast<const float4*>(buffers.out + index * kDim + column));
       const float2 total = __ldcg(buffers.totals + index);
@@ -327,7 +164,7 @@ __global__ void __launch_bounds__(kMergeThreads)
     __syncthreads();
     partials[threadIdx.x] = sum;
     __syncthreads();
-    if (team != 0 || column >= p.head_dim) continue;
+    if (team != 0 || column >= p.value_dim) continue;
 #pragma unroll
     for (int other = kCrew; other < kMergeThreads; other += kCrew)
       sum.add(partials[other + threadIdx.x]);
@@ -346,39 +183,56 @@ __global__ void __launch_bounds__(kMergeThreads)
   cuda::wait_for_previous_kernel();  // so that this kernel's end implies its end
 }
 
+// The units of all a sequence's queries, at most.
+int32_t most_units(const ForwardProblem& p) {
+  const int64_t each = ceil_div(ceil_div(p.keys.max_length, kDecodeKeys), kUnitSteps);
+  return static_cast<int32_t>(std::clamp<int64_t>(each * p.queries.max_length, 1, kMostUnits));
+}
+
+int32_t resident_warps(const ForwardProblem& p) {
+  return p.multiprocessors * resident_decoders(padded_dim(p), p.float8_cache);
+}
+
 // Half of the warps nearly saturate memory, and leave less to merge, which a short call notices.
-int32_t count_parts(const ForwardProblem& p, int multiprocessors) {
-  const int32_t parts =
-      std::max(multiprocessors * resident_warps(padded_dim(p)) / std::max(p.kv_heads, 1), 1);
+int32_t count_parts(const ForwardProblem& p) {
+  const int32_t parts = std::max(resident_warps(p) / std::max(p.kv_heads, 1), 1);
   const bool is_short =
-      int64_t{p.queries.max_length} * p.group <= kDecodeRows &&
+      !p.float8_cache && int64_t{p.queries.max_length} * p.group <= kDecodeRows &&
       int64_t{p.batch} * p.keys.max_length < int64_t{parts} * kShortSteps * kDecodeKeys;
   return is_short ? ceil_div(parts, 2) : parts;
 }
 
 DecodeBuffers take_buffers(const ForwardProblem& p, WorkspaceCutter& cutter) {
   const int64_t rows =
-      2 * int64_t{std::max(p.multiprocessors * resident_warps(padded_dim(p)), p.kv_heads)} *
-      kDecodeRows;
+      !p.batch_invariant ? 2 * int64_t{std::max(resident_warps(p), p.kv_heads)} * kDecodeRows
+      : p.keys.max_length > kUnitSteps * kDecodeKeys ? int64_t{p.batch} * most_units(p) * p.heads
+                                                     : 0;
   return {cutter.take<DecodeShare>(p.batch), cutter.take<int64_t>(1),
-          cutter.take<float>(rows * padded_dim(p)), cutter.take<float2>(rows)};
+          cutter.take<float>(rows * padded_dim(p)), cutter.take<float2>(rows), most_units(p)};
+}
+
+template <class T, int kDim, bool kFloat8>
+void launch_warps(const DecodeParams& params, bool overlaps, const Launch& launch) {
+  using Warp = Decoder<T, kDim, kFloat8>;
+  constexpr int kSharedBytes = sizeof(typename Warp::Shared);
+  static_assert(kSharedBytes <= kPortableSharedBytes);
+  constexpr int kResident = kFloat8 ? resident_decoders(kDim, true) / Warp::kWarps : 1;
+  cuda::launch_kernel<decode_kernel<Warp, kResident>>(
+      {ceil_div<int64_t>(int64_t{params.parts} * params.problem.kv_heads, Warp::kWarps),
+       32 * Warp::kWarps, kSharedBytes, overlaps},
+      launch.stream, params);
 }
 
 template <int kDim>
 void launch_kernels(const DecodeParams& params, bool overlaps, const Launch& launch) {
   const ForwardProblem& p = params.problem;
   cuda::with_16_bit_type(p.dtype, [&]<class T>(T) {
-    constexpr int kWarps = Decoder<T, kDim>::kWarps,
-                  kSharedBytes = sizeof(typename Decoder<T, kDim>::Shared);
-    static_assert(kSharedBytes <= kPortableSharedBytes);
-    cuda::launch_kernel<decode_kernel<T, kDim>>(
-        {ceil_div<int64_t>(int64_t{params.parts} * p.kv_heads, kWarps), 32 * kWarps, kSharedBytes,
-         overlaps},
-        launch.stream, params);
+    if (p.float8_cache) return launch_warps<T, kDim, true>(params, overlaps, launch);
+    launch_warps<T, kDim, false>(params, overlaps, launch);
   });
   cuda::Grid grid{int64_t{p.batch} * p.heads, kMergeThreads, kMergeThreads * sizeof(Partial),
                   launch.overlaps};
-  if (grid.blocks > kMostNarrowRows)
+  if (grid.blocks > kMostNarrowRows || p.batch_invariant)
     return cuda::launch_kernel<merge_kernel<kDim, kDim>>(grid, launch.stream, params);
   grid.blocks *= kDim / kNarrow;
   cuda::launch_kernel<merge_kernel<kDim, kNarrow>>(grid, launch.stream, params);
@@ -387,6 +241,7 @@ void launch_kernels(const DecodeParams& params, bool overlaps, const Launch& lau
 }  // namespace
 
 uint64_t decode_workspace(const ForwardProblem& problem) {
+  if (most_decoded_queries(problem) == 0) return 0;
   WorkspaceCutter cutter(nullptr);
   take_buffers(problem, cutter);
   return cutter.bytes();
@@ -394,9 +249,8 @@ uint64_t decode_workspace(const ForwardProblem& problem) {
 
 void decode(const ForwardProblem& problem, bool overlaps, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  const DecodeParams params{problem, take_buffers(problem, cutter),
-                            count_parts(problem, launch.parallelism), most_decoded_queries(problem),
-                            launch.faults};
+  const DecodeParams params{problem, take_buffers(problem, cutter), count_parts(problem),
+                            most_decoded_queries(problem), launch.faults};
   if (padded_dim(problem) == 64) return launch_kernels<64>(params, overlaps, launch);
   if (padded_dim(problem) == 128) return launch_kernels<128>(params, overlaps, launch);
   launch_kernels<256>(params, overlaps, launch);

@@ -9,18 +9,20 @@ namespace fastattn::attention {
 
 // The head size that a decoding kernel is built for.
 inline int padded_dim(const ForwardProblem& p) {
-  return p.head_dim <= 64 ? 64 : p.head_dim <= 128 ? 128 : 256;
+  return p.widest_dim() <= 64 ? 64 : p.widest_dim() <= 128 ? 128 : 256;
 }
 
-// For few queries whose keys are not paged.
-struct UnpagedDecode {
-  static const char* decline(const ForwardProblem& problem);
+// For few queries whose keys are not paged, or that make more rows than a warp of decode() takes.
+struct SplitDecode {
+  static const char* decline_unpaged(const ForwardProblem& problem);
+  static const char* decline_paged(const ForwardProblem& problem);
   static uint64_t workspace_size(const ForwardProblem& problem);
   static void launch(const ForwardProblem& problem, const Launch& launch);
 };
 
 // The paged decoding kernel takes the sequences with at most this many queries.
 inline int32_t most_decoded_queries(const ForwardProblem& problem) {
+  if (problem.widest_dim() > kNarrowDim) return 0;
   return std::clamp(64 / std::max(problem.group, 1), 1, 16);
 }
 
@@ -40,6 +42,7 @@ void launch_decode(const ForwardProblem& problem, const Launch& launch);
 template <Capabilities kNeeds>
 struct Prefill {
   static const char* decline(const ForwardProblem& problem);
+  static const char* decline_narrow(const ForwardProblem& problem);
   static uint64_t workspace_size(const ForwardProblem& problem);
   static void launch(const ForwardProblem& problem, const Launch& launch);
 };

@@ -1,5 +1,5 @@
 // A paged call: the decoding kernel for sequences with few queries, and for the others a forward
-// kernel, which finds its keys through the pages.
+// kernel, which finds its keys through the pages. For wide heads that takes them all.
 #include "attention/cuda/common/prepare.h"
 #include "attention/cuda/decode/decode.h"
 #include "attention/cuda/kernels.h"
@@ -35,6 +35,11 @@ const char* Prefill<kNeeds>::decline(const ForwardProblem& problem) {
   return find_forward(problem, kNeeds) == nullptr ? "no tuned kernel takes the call" : nullptr;
 }
 
+template <Capabilities kNeeds>
+const char* Prefill<kNeeds>::decline_narrow(const ForwardProblem& problem) {
+  return problem.widest_dim() > kNarrowDim ? decline(problem) : "the heads are not wide";
+}
+
 // The two kernels use it one after the other.
 template <Capabilities kNeeds>
 uint64_t Prefill<kNeeds>::workspace_size(const ForwardProblem& problem) {
@@ -50,7 +55,7 @@ void Prefill<kNeeds>::launch(const ForwardProblem& problem, const Launch& launch
   ForwardProblem chunks = problem;
   chunks.least_queries = most_decoded_queries(problem) + 1;
   find_forward(chunks, kNeeds)->launch(chunks, launch);
-  if (problem.queries.table != nullptr) decode(problem, false, launch);
+  if (problem.queries.table != nullptr && chunks.least_queries > 1) decode(problem, false, launch);
   report_bad_pages(problem, launch);
 }
 

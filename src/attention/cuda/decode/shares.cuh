@@ -3,6 +3,9 @@
 // A step is 16 keys for 16 rows, and a row is one query of one of a key head's query heads. All the
 // steps of one key head lie end to end, and are cut into equal parts, one for a warp. So the card
 // is full whatever the lengths, and the warps of one part read a page's heads together.
+//
+// That cut depends on the whole batch. With `batch_invariant`, each run is cut by its own lengths
+// into units of many steps, and a part is one unit. Otherwise a unit is a step.
 #pragma once
 
 #include "attention/problem.h"
@@ -12,27 +15,26 @@
 namespace fastattn::attention {
 
 inline constexpr int kDecodeRows = 16, kDecodeKeys = 16;
+// With `batch_invariant`: the units of all a sequence's queries, and the steps that are worth one.
+inline constexpr int kMostUnits = 32, kUnitSteps = 32;
 
 // A sequence's steps: for each 16 rows, a run through all its tiles of keys.
 struct DecodeShare {
   Sequence sequence;  // with no queries if it is not this kernel's
   int32_t first_tile, tiles;
+  int32_t units;  // of a run
   int32_t faulty;
-  int64_t start;
+  int64_t start;  // in units
 };
 
 // A run that lies in several parts leaves a result from each, for a second kernel to merge. A part
 // has at most two such: one that it continues, and one that it begins.
 struct DecodeBuffers {
   DecodeShare* shares;  // [B]
-  int64_t* part_steps;
-  float* out;      // [parts][2][Hkv][16][kDim], not normalised
-  float2* totals;  // for each of those rows, its softmax's peak and sum
-
-  static __device__ __forceinline__ int64_t slot(const ForwardProblem& p, int part, bool begins,
-                                                 int kv_head) {
-    return ((2 * int64_t{part} + (begins ? 1 : 0)) * p.kv_heads + kv_head) * kDecodeRows;
-  }
+  int64_t* part_units;
+  float* out;          // rows of kDim floats, not normalised: see first_slot()
+  float2* totals;      // for each of those rows, its softmax's peak and sum
+  int32_t most_units;  // with `batch_invariant`, in this call
 };
 
 struct DecodeParams {
@@ -42,12 +44,23 @@ struct DecodeParams {
   FaultSink faults;
 };
 
-__device__ __forceinline__ int64_t steps_of(const ForwardProblem& p, const DecodeShare& share) {
-  return int64_t{share.tiles} * ceil_div(share.sequence.q_length * p.group, kDecodeRows);
+__device__ __forceinline__ int64_t units_of(const ForwardProblem& p, const DecodeShare& share) {
+  return int64_t{share.units} * ceil_div(share.sequence.q_length * p.group, kDecodeRows);
+}
+
+// Where the 16 rows from `row` leave the result of `part`, whose run has `earlier` parts before it.
+// The rows are [parts][2][Hkv][16], or with `batch_invariant` [B][Hkv][units][the sequence's rows].
+__device__ __forceinline__ int64_t first_slot(const DecodeParams& params, const DecodeShare& share,
+                                              int kv_head, int row, int part, int earlier) {
+  const ForwardProblem& p = params.problem;
+  if (!p.batch_invariant)
+    return ((2 * int64_t{part} + (earlier == 0 ? 1 : 0)) * p.kv_heads + kv_head) * kDecodeRows;
+  return int64_t{share.sequence.batch} * params.buffers.most_units * p.heads +
+         (int64_t{kv_head} * share.units + earlier) * share.sequence.q_length * p.group + row;
 }
 
 // A warp calls visit(share, fault) with a sequence in each lane, 32 at a time. Returns all the
-// steps.
+// units.
 template <class Visit>
 __device__ __forceinline__ int64_t scan_shares(const DecodeParams& params, const Visit& visit) {
   const ForwardProblem& p = params.problem;
@@ -63,6 +76,7 @@ __device__ __forceinline__ int64_t scan_shares(const DecodeParams& params, const
     DecodeShare share{{first + cuda::lane_index(), q.start, q.length, 0, k.length},
                       0,
                       0,
+                      0,
                       k.fault.rule != Rule::kNone ? 1 : 0,
                       0};
     // Where the queries have a table, an earlier kernel has dealt with the faults.
@@ -71,10 +85,14 @@ __device__ __forceinline__ int64_t scan_shares(const DecodeParams& params, const
       share.sequence.q_length = 0;
     const Range tiles = covering_tiles<kDecodeKeys>(p.seen_keys(share.sequence));
     share.first_tile = tiles.begin;
-    share.tiles = max(tiles.end - tiles.begin, 1);
-    const int64_t steps = steps_of(p, share);
-    share.start = total + cuda::lanes_before_sum(steps);
-    total = __shfl_sync(cuda::kAllLanes, share.start + steps, 31);
+    share.units = share.tiles = max(tiles.end - tiles.begin, 1);
+    if (p.batch_invariant) {
+      const int most = kMostUnits / max(share.sequence.q_length, 1);
+      share.units = ceil_div(share.tiles, max(ceil_div(share.tiles, most), kUnitSteps));
+    }
+    const int64_t units = units_of(p, share);
+    share.start = total + cuda::lanes_before_sum(units);
+    total = __shfl_sync(cuda::kAllLanes, share.start + units, 31);
     visit(share, k.fault);
   }
   return total;

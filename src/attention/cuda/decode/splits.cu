@@ -1,9 +1,11 @@
-// Split-K attention of a few queries over keys that are not paged. A block's warps share its stages
-// of K and V, and keep their queries in registers.
+// Split-K attention of a few queries over many keys. A block's warps share its stages of K and V,
+// and keep their queries in registers.
 #include <bit>
 #include <cstddef>
 
 #include "attention/cuda/common/online_softmax.cuh"
+#include "attention/cuda/common/paged_rows.cuh"
+#include "attention/cuda/common/row_places.cuh"
 #include "attention/cuda/decode/decode.h"
 #include "attention/cuda/decode/shown_keys.cuh"
 #include "cuda/ptx/chunk.cuh"
@@ -38,11 +40,6 @@ __device__ __forceinline__ int anew(int value) {
   return static_cast<int>(bits);
 }
 
-// What brings sums from one peak to a higher one.
-__device__ __forceinline__ float decay(float from, float to, float unit) {
-  return from == to ? 1.0F : cuda::fast_exp2((from - to) * (unit * cuda::kLog2E));
-}
-
 // The end of a row whose keys have all been summed.
 template <class T>
 struct RowEnd {
@@ -59,45 +56,12 @@ struct RowEnd {
     if (writes_lse && p.lse.data != nullptr)
       *p.lse.row<float>(sequence.batch, token, head) = total.lse;
     out = p.out.row<T>(sequence.batch, token, head);
-    factor = weight == 0 ? 0.0F : total.share * cuda::fast_reciprocal(weight);
+    factor =
+        weight == 0 ? 0.0F : total.share * cuda::fast_reciprocal(weight) * p.value_scale(kv_head);
   }
 
   __device__ __forceinline__ void store(int column, const float (&sums)[8]) const {
     cuda::Chunk<T>::of([&](int i) { return sums[i] * factor; }).store(out + column);
-  }
-};
-
-// Scores whose two rows each lie along the keys from `key`, of which `shown` has this thread's.
-template <int kCount, class Locate>
-struct RowPlaces : ScatteredPlaces<kCount, Locate> {
-  int key;
-  uint32_t shown;
-
-  [[nodiscard]] __device__ __forceinline__ Visibility in_band(const Band& band) const {
-    Visibility visible;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int query = this->at(2 * half).query;
-      const Range seen = band.keys(this->sequence, query, query);
-      const uint32_t bits = bits_before(seen.end - key) & ~bits_before(seen.begin - key) & shown;
-      visible.rows[half] = query < this->sequence.q_length ? bits : 0;
-    }
-    return visible;
-  }
-  template <class Element, class Body>
-  __device__ __forceinline__ void read(const ScoreTensor& tensor, Visibility visible,
-                                       const Body& body) const {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const ScorePlace at = this->at(2 * half);
-      const Element* pair = static_cast<const Element*>(tensor.data) +
-                            tensor.offset(this->batch(), at.head, at.query, at.key);
-#pragma unroll
-      for (int i = 2 * half; i < kCount; i += 4, pair += 8 * tensor.key_stride) {
-        body(i, visible.at(i) ? pair[0] : Element{});
-        body(i + 1, visible.at(i + 1) ? pair[tensor.key_stride] : Element{});
-      }
-    }
   }
 };
 
@@ -108,6 +72,8 @@ class SplitBlock {
   static constexpr int kRowWarps = kRows / 16, kKeyWarps = kRowWarps == 1 ? kKeys / 16 : 1;
   static constexpr int kWarps = kRowWarps * kKeyWarps, kThreads = 32 * kWarps;
   static constexpr int kWarpKeys = kKeys / kKeyWarps;
+  static constexpr Features kFeatures =
+      kRowFeatures | (kRows == kTallRows ? kFloat8Cache | kDrafts : 0);
 
   struct Stage {
     cuda::Tile<T, kKeys, kDim> k, v;
@@ -220,10 +186,15 @@ class SplitBlock {
 
   // Starts a group of copies, which is empty past the span.
   __device__ __forceinline__ void load(int stage, const Span& span, int step) const {
-    if (step < span.steps) {
+    if (kRows == kTallRows && p_.pages.entries != nullptr && step < span.steps) {
+      const int row = warp_ * (kKeys / kWarps);
+      const KeyRows<kKeys / kWarps, kFeatures> rows(p_, sequence_, anew(kv_head_),
+                                                    span.key(step) + row);
+      rows.load_keys(shared_.stages[stage].k, row);
+      rows.load_values(shared_.stages[stage].v, row);
+    } else if (step < span.steps) {
       const int key = span.key(step);
-      const auto copy = [&](auto& tile, const Rows& rows) {
-        const cuda::GlobalTile<T> source = key_rows<T>(p_, rows, sequence_, anew(kv_head_), key);
+      const auto copy = [&](auto& tile, const cuda::GlobalTile<T>& source) {
         // Other tall tiles may read the same keys.
         if constexpr (kRows == kThinRows) {
           cuda::load_tile_once_async<kThreads>(tile, source);
@@ -231,8 +202,8 @@ class SplitBlock {
           cuda::load_tile_async<kThreads>(tile, source);
         }
       };
-      copy(shared_.stages[stage].k, p_.k);
-      copy(shared_.stages[stage].v, p_.v);
+      copy(shared_.stages[stage].k, key_rows<T>(p_, p_.k, sequence_, anew(kv_head_), key));
+      copy(shared_.stages[stage].v, value_rows<T>(p_, p_.v, sequence_, anew(kv_head_), key));
       prefetch(p_.mask, 1, key);
       prefetch(p_.bias, p_.bias.dtype == FASTATTN_DTYPE_FLOAT32 ? 4 : 2, key);
     }
@@ -282,13 +253,15 @@ class SplitBlock {
     const int head[] = {anew(head_[0]), anew(head_[1])};
     const int query[] = {anew(query_[0]), anew(query_[1])};
     const auto locate = [&](int i) {
-      return ScorePlace{head[half_of(i)], query[half_of(i)], key + lane_column() + column_of(i)};
+      const bool upper = half_of(i) == 0;
+      return ScorePlace{upper ? head[0] : head[1], upper ? query[0] : query[1],
+                        key + lane_column() + column_of(i)};
     };
     const RowPlaces<kWarpKeys / 2, decltype(locate)> places{{{}, sequence_, locate}, key, own};
     const bool hides = shown != kAll || key < clear_.begin || key + kWarpKeys > clear_.end;
     const auto no_slope = [](int, float) {};
     if (params_.has_options) {
-      apply_options<T, kRowFeatures>(p_, places, hides, scores, no_slope, NoStagedBias{});
+      apply_options<T, kFeatures>(p_, places, hides, scores, no_slope, NoStagedBias{});
     } else {
       apply_options<T, kPlain>(p_, places, hides, scores, no_slope, NoStagedBias{});
     }
@@ -325,12 +298,12 @@ class SplitBlock {
 #pragma unroll
     for (int w = 0; w < kKeyWarps; ++w) {
       const float2 total = shared_.totals[16 * w + row];
-      factors[w] = decay(total.x, peak, unit_of(params_));
+      factors[w] = peak_decay(total.x, peak, unit_of(params_));
       weight = fmaf(total.y, factors[w], weight);
     }
     const auto for_each_chunk = [&](const auto& put) {
 #pragma unroll 1
-      for (int column = first_column; column < p_.head_dim; column += 8 * kAcross) {
+      for (int column = first_column; column < p_.value_dim; column += 8 * kAcross) {
         float sums[8] = {};
 #pragma unroll
         for (int w = 0; w < kKeyWarps; ++w) {
@@ -351,7 +324,7 @@ class SplitBlock {
     const int index =
         ((ticket * p_.kv_heads + kv_head_) * splits.rows + first_row_ + row) * splits.count + split;
     if (first_column == 0) reinterpret_cast<float2*>(params_.totals)[index] = {peak, weight};
-    float* const to = params_.out + int64_t{index} * p_.head_dim;
+    float* const to = params_.out + int64_t{index} * p_.value_dim;
     for_each_chunk([&](int column, const float (&sums)[8]) {
       cuda::Chunk<float>::of([&](int i) { return sums[i]; }).store(to + column);
     });
@@ -397,7 +370,7 @@ struct Partial {
 
   __device__ __forceinline__ void add(const Partial& other, float unit) {
     const float top = fmaxf(peak, other.peak);
-    const float own = decay(peak, top, unit), theirs = decay(other.peak, top, unit);
+    const float own = peak_decay(peak, top, unit), theirs = peak_decay(other.peak, top, unit);
     peak = top;
     weight = weight * own + other.weight * theirs;
 #pragma unroll
@@ -429,7 +402,7 @@ __device__ __forceinline__ Partial sum_splits(const MergeParams& params, int fir
       const int64_t at = first_index + min(first + i * params.lanes, count - 1);
       const float2 total = __ldcg(reinterpret_cast<const float2*>(params.totals) + at);
       const auto* from =
-          reinterpret_cast<const float4*>(params.out + at * params.problem.head_dim + column);
+          reinterpret_cast<const float4*>(params.out + at * params.problem.value_dim + column);
       const float4 a = __ldcg(from), b = __ldcg(from + 1);
       parts[i] = {total.x, total.y, {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
     }
@@ -450,7 +423,7 @@ __global__ void __launch_bounds__(kMergeThreads)
   const Splits& splits = params.splits;
   const auto thread = static_cast<int>(cuda::grid_thread());
   const int lane = thread % params.lanes, chunk = thread / params.lanes;
-  const int column = chunk % (p.head_dim / 8) * 8, index = chunk / (p.head_dim / 8);
+  const int column = chunk % (p.value_dim / 8) * 8, index = chunk / (p.value_dim / 8);
   const int row = index % splits.rows, kv_head = index / splits.rows % p.kv_heads;
   const int ticket = index / splits.rows / p.kv_heads;
 #pragma unroll 1
@@ -501,7 +474,7 @@ void launch_merge(const SplitParams& params, const Launch& launch) {
   const auto wanted = static_cast<uint32_t>(ceil_div(params.splits.count, kSplitsPerThread));
   const auto lanes = static_cast<int32_t>(std::min(std::bit_ceil(wanted), 32U));
   const int64_t rows = int64_t{p.batch} * p.kv_heads * params.splits.rows;
-  const auto blocks = ceil_div<int64_t>(rows * (p.head_dim / 8) * lanes, kMergeThreads);
+  const auto blocks = ceil_div<int64_t>(rows * (p.value_dim / 8) * lanes, kMergeThreads);
   cuda::launch_kernel<merge_splits_kernel<T>>(
       {blocks, kMergeThreads, 0, launch.overlaps}, launch.stream,
       MergeParams{params, lanes, launch.overlaps && blocks <= launch.parallelism});

@@ -1,4 +1,4 @@
-// How blocks share a call with few queries whose keys are not paged.
+// How blocks share a call with few queries. Only tall tiles read pages.
 //
 // A row is one query of one of a key head's query heads. A block owns up to 64 rows of one key
 // head, and one split of its keys: every n-th tile, so that padding at either end spares all the

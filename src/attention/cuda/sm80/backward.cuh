@@ -72,7 +72,7 @@ class BackwardSm80 {
     Fragment<kOwnColumns> dk[1] = {}, dv[1] = {};
 
     if (tiles.begin < tiles.end) {
-      load_keys(0, p_.k);
+      load_keys(0, p_.k, p_.head_dim);
       load_queries(0, site.head, tiles.begin);
       load_values(site.row);
       const bool dq_first = p_.deterministic || kBuffers == 1 || warp_ < kWarps / 2;
@@ -103,13 +103,14 @@ class BackwardSm80 {
     dv[0].scale(p_.dropout.keep_scale * factor);
     cuda::store_rows(key_rows<T>(p_, p_.dk, sequence, work_.head, site.row, column_), dk[0],
                      shared_.k[0], row_, column_);
-    cuda::store_rows(key_rows<T>(p_, p_.dv, sequence, work_.head, site.row, column_), dv[0],
+    cuda::store_rows(value_rows<T>(p_, p_.dv, sequence, work_.head, site.row, column_), dv[0],
                      shared_.k[0], row_, column_);
   }
 
-  __device__ __forceinline__ void load_keys(int index, const Rows& rows) {
+  __device__ __forceinline__ void load_keys(int index, const Rows& rows, int width) {
     load_walked_tile<kThreads, Shape>(
-        shared_.k[index], key_rows<T>(p_, rows, work_.sequence, work_.head / buffers_.parts, 0),
+        shared_.k[index],
+        key_rows<T>(p_, rows, work_.sequence, work_.head / buffers_.parts, 0).with_columns(width),
         [&](int offset) { return walk_.owned(offset); });
   }
 
@@ -119,7 +120,7 @@ class BackwardSm80 {
     load_walked_tile<kThreads, Shape>(shared_.stages[stage].q,
                                       query_rows<T>(p_, p_.q, sequence, head, 0), query);
     load_walked_tile<kThreads, Shape>(shared_.stages[stage].dout,
-                                      query_rows<T>(p_, p_.dout, sequence, head, 0), query);
+                                      output_rows<T>(p_, p_.dout, sequence, head, 0), query);
     if (const auto slot = static_cast<int>(threadIdx.x); slot < kQueries) {
       shared_.statistics[stage].load_async(buffers_, sequence, head,
                                            query(slot / 16 * 16) + slot % 16, slot);
@@ -128,7 +129,7 @@ class BackwardSm80 {
 
   __device__ __forceinline__ void load_values(int own_key) {
     if constexpr (kHoldsValues) {
-      const auto v = key_rows<T>(p_, p_.v, work_.sequence, work_.head / buffers_.parts, own_key);
+      const auto v = value_rows<T>(p_, p_.v, work_.sequence, work_.head / buffers_.parts, own_key);
 #pragma unroll
       for (int i = 0; i < kDim / 2; i += 2) {
         const int row = lane_row() + 8 * half_of(i), column = lane_column() + column_of(i);
@@ -138,7 +139,7 @@ class BackwardSm80 {
                 : 0;
       }
     } else {
-      load_keys(1, p_.v);
+      load_keys(1, p_.v, p_.value_dim);
     }
   }
 

@@ -31,7 +31,7 @@ struct ForwardSm80 {
   // The plain instance has no registers to spare for pages, so it has its loop twice.
   static __device__ __forceinline__ void run(const Params& params) {
     if constexpr (Shape::kGathers || kFeatures != kPlain) {
-      attend<kFeatures == kAllFeatures>(params);
+      attend<kFeatures == kOptions>(params);
     } else if (params.problem.pages.entries != nullptr) {
       attend<true>(params);
     } else {
@@ -50,22 +50,30 @@ struct ForwardSm80 {
     const QueryWalk<Shape> walk(p, params.table, work);
     const Range tiles = walk.steps;
     const int kv_head = work.head / p.group;
-    const auto load = [&](auto& destination, const Rows& rows, int tile) {
-      if (kMayBePaged && p.pages.entries != nullptr)
-        return load_paged_tile<kThreads>(destination, p, rows, sequence, kv_head, tile * kKeys);
+    const auto load = [&](bool values, int tile) {
+      auto& destination = values ? shared.v : shared.k;
+      if (kMayBePaged && p.pages.entries != nullptr) {
+        const int row = cuda::warp_index() * (kKeys / 4);
+        const KeyRows<kKeys / 4, kFeatures> rows(p, sequence, kv_head, tile * kKeys + row);
+        return values ? rows.load_values(destination, row) : rows.load_keys(destination, row);
+      }
+      const int first = Shape::kGathers ? 0 : tile * kKeys;
+      const cuda::GlobalTile<T> source = values ? value_rows<T>(p, p.v, sequence, kv_head, first)
+                                                : key_rows<T>(p, p.k, sequence, kv_head, first);
       if constexpr (Shape::kGathers) {
-        cuda::gather_tile_async<kThreads>(
-            destination, key_rows<T>(p, rows, sequence, kv_head, 0),
-            [&](int offset) { return walk.streamed(work.head, tile, offset); });
+        cuda::gather_tile_async<kThreads>(destination, source, [&](int offset) {
+          return walk.streamed(work.head, tile, offset);
+        });
       } else {
-        cuda::load_tile_async<kThreads>(destination,
-                                        key_rows<T>(p, rows, sequence, kv_head, tile * kKeys));
+        cuda::load_tile_async<kThreads>(destination, source);
       }
     };
+    const auto load_keys = [&](int tile) { load(false, tile); };
+    const auto load_values = [&](int tile) { load(true, tile); };
     if (tiles.begin < tiles.end) {
       load_walked_tile<kThreads, Shape>(shared.q, query_rows<T>(p, p.q, sequence, work.head, 0),
                                         [&](int offset) { return walk.owned(offset); });
-      load(shared.k, p.k, tiles.begin);
+      load_keys(tiles.begin);
     }
 
     const int warp_row = cuda::warp_index() * 16 * kFragments;
@@ -84,43 +92,44 @@ struct ForwardSm80 {
     // Each wait is for the whole block:
     //
     //   wait: K(n)   load V(n)   Q.Kt(n)   wait: V(n)   load K(n + 1)   softmax(n)   P.V(n)
-    for_each_key_tile<kKeys, kFragments>(tiles, softmax, out, [&](int tile) {
-      cuda::finish_copies();
-      load(shared.v, p.v, tile);
+    for_each_key_tile<kKeys, kFragments, (kFeatures & kBatchInvariant) != 0>(
+        tiles, softmax, out, [&](int tile) {
+          cuda::finish_copies();
+          load_values(tile);
 #pragma unroll
-      for (auto& site : sites) walk.move(site, tile);
-      Fragment<kKeys> scores[kFragments] = {};
-      const auto queries = [&](int f, int step) {
-        return cuda::load_left<Sum::kAlongRows>(shared.q, warp_row + 16 * f, step);
-      };
-      cuda::multiply_add<Sum::kAlongRows>(scores, queries, shared.k);
+          for (auto& site : sites) walk.move(site, tile);
+          Fragment<kKeys> scores[kFragments] = {};
+          const auto queries = [&](int f, int step) {
+            return cuda::load_left<Sum::kAlongRows>(shared.q, warp_row + 16 * f, step);
+          };
+          cuda::multiply_add<Sum::kAlongRows>(scores, queries, shared.k);
 
-      cuda::finish_copies();
-      if (tile + 1 < tiles.end) load(shared.k, p.k, tile + 1);
-      cuda::PackedFragment<T, kKeys> weights[kFragments];
+          cuda::finish_copies();
+          if (tile + 1 < tiles.end) load_keys(tile + 1);
+          cuda::PackedFragment<T, kKeys> weights[kFragments];
 #pragma unroll
-      for (int f = 0; f < kFragments; ++f) {
-        mask_scores<T, kFeatures, false>(
-            p, sites[f], clear, scores[f], [](int, float) {}, NoStagedBias{});
-      }
-      OnlineSoftmax::follow_peaks<kFragments>(softmax, scores);
+          for (int f = 0; f < kFragments; ++f) {
+            mask_scores<T, kFeatures, false>(
+                p, sites[f], clear, scores[f], [](int, float) {}, NoStagedBias{});
+          }
+          OnlineSoftmax::follow_peaks<kFragments>(softmax, scores);
 #pragma unroll
-      for (int f = 0; f < kFragments; ++f) {
-        softmax[f].raise(scores[f]);
-        const KeepBits<kFeatures, false, kKeys> keep(p.dropout, key, sites[f]);
-        weights[f] = keep.template pack_kept<T>(scores[f]);
-      }
+          for (int f = 0; f < kFragments; ++f) {
+            softmax[f].raise(scores[f]);
+            const KeepBits<kFeatures, false, kKeys> keep(p.dropout, key, sites[f]);
+            weights[f] = keep.template pack_kept<T>(scores[f]);
+          }
 #pragma unroll
-      for (int f = 0; f < kFragments; ++f) softmax[f].rescale(out[f]);
-      cuda::multiply_add<Sum::kDownRows>(
-          out, [&](int f, int step) { return weights[f].block[step / 16]; }, shared.v);
-    });
+          for (int f = 0; f < kFragments; ++f) softmax[f].rescale(out[f]);
+          cuda::multiply_add<Sum::kDownRows>(
+              out, [&](int f, int step) { return weights[f].block[step / 16]; }, shared.v);
+        });
 
 #pragma unroll
     for (int f = 0; f < kFragments; ++f) {
-      softmax[f].finish(p, sites[f], out[f]);
-      cuda::store_rows(query_rows<T>(p, p.out, sequence, work.head, sites[f].row), out[f], shared.q,
-                       warp_row + 16 * f);
+      softmax[f].finish(p, sites[f], out[f], value_unit<kFeatures>(p, work.head));
+      cuda::store_rows(output_rows<T>(p, p.out, sequence, work.head, sites[f].row), out[f],
+                       shared.q, warp_row + 16 * f);
     }
   }
 };

@@ -61,8 +61,10 @@ struct BackwardSm90Block {
   };
 
   struct Shared {
-    cuda::Tile<T, kKeys, kDim> k[Shape::kStages], v[Shape::kStages];
-    cuda::Tile<T, kQueries, kDim> q[2], dout[2];
+    cuda::Tile<T, kKeys, kDim> k[Shape::kStages];
+    cuda::Tile<T, kKeys, kValueDimOf<Shape>> v[Shape::kStages];
+    cuda::Tile<T, kQueries, kDim> q[2];
+    cuda::Tile<T, kQueries, kValueDimOf<Shape>> dout[2];
     cuda::Tile<T, kKeys, kQueries> ds[2];
     Staging staging[Roles::kConsumerWarps];
     Bias bias[Roles::kConsumerWarps];
@@ -309,7 +311,8 @@ struct BackwardSm90Block {
     if constexpr (kStatisticsFirst) load_statistics();
     if (lane_index() == 0) {
       announce();
-      full.arrive_expecting((is_alone(params) ? 3 : 2) * sizeof shared.q[0]);
+      full.arrive_expecting(sizeof shared.q[0] +
+                            (is_alone(params) ? 2 : 1) * sizeof shared.dout[0]);
     }
     const int run = Walk::run(p, kQueries);
     cuda::load_tile(shared.q[step % 2], params.q, queries, run, query, full, use);
@@ -354,7 +357,7 @@ struct BackwardSm90Block {
       if (leader) {
         shared.work[stage] = work;
         if (kMaps) shared.first[stage] = own;
-        keys_full.arrive_expecting(needs_keys ? 2 * sizeof shared.k[0] : 0);
+        keys_full.arrive_expecting(needs_keys ? sizeof shared.k[0] + sizeof shared.v[0] : 0);
       }
       if (needs_keys) {
         const auto key = [&](int offset) { return walk.owned(offset); };

@@ -1,4 +1,4 @@
-// Backward's instances for heads above 64.
+// Backward's instances for heads of 128 and 256.
 #include "attention/cuda/sm90/launch.cuh"
 
 namespace fastattn::attention {

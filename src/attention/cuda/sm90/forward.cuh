@@ -5,6 +5,7 @@
 #include "attention/cuda/common/keep_bits.cuh"
 #include "attention/cuda/common/online_softmax.cuh"
 #include "attention/cuda/common/paged_rows.cuh"
+#include "attention/cuda/shapes.h"
 #include "attention/cuda/sm90/mapped_walk.cuh"
 #include "attention/cuda/sm90/staged_bias.cuh"
 #include "cuda/ptx/barrier.cuh"
@@ -26,29 +27,39 @@ template <class T, class Shape, Features kFeatures>
 class ForwardSm90 {
  public:
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
-  static constexpr int kGroups = kQueries / 64;
+  static constexpr int kValueDim = kValueDimOf<Shape>, kGroups = kQueries / 64;
   static constexpr bool kMaps = (kFeatures & kMapped) != 0;
   // Paged calls have no masks or bias.
-  static constexpr bool kMayBePaged = !Shape::kGathers && (!kMaps || (kFeatures & kSoftcap) != 0);
+  static constexpr bool kMayBePaged =
+      !Shape::kGathers && !Shape::kCopiesKeys && (!kMaps || (kFeatures & kSoftcap) != 0);
+  // A row's arithmetic then owes nothing to its neighbours, or to where its tiles begin and end.
+  static constexpr bool kIsInvariant = (kFeatures & kBatchInvariant) != 0;
   // Four warpgroups on a multiprocessor hide each other's waits, and lack the registers to overlap.
-  static constexpr bool kOverlaps = kGroups * Shape::kResident < 4;
+  static constexpr bool kOverlaps = kGroups * Shape::kResident < 4 && !kIsInvariant;
   static constexpr bool kPingPongs = kOverlaps && kGroups > 1;
   // In these, P.V is over so soon that it is best awaited before the exponentials. Its buffer goes
   // back earlier, and the registers that it frees let the softmax do without maxima.
   static constexpr bool kWaitsEarly =
       (kFeatures == kDropout && kPingPongs) || kFeatures == kChunkedBias ||
       (kFeatures != kDropout && (kFeatures & kMasks) == 0 &&
-       (kGroups == 3 || (kDim == 128 && kPingPongs && !Shape::kGathers)));
+       (kGroups == 3 || (kValueDim == 128 && kPingPongs && !Shape::kGathers)));
   // Short work goes on to its next scores while the last output leaves the queries' buffer.
   static constexpr bool kReleasesLate = kDim == 64 && kKeys == 64;
   // It also spends much of its time on tiles that the keys fill by half or less.
   static constexpr bool kHalves =
       kReleasesLate && !Shape::kGathers && !kMaps && !scales_early(kFeatures);
   static_assert(!(kHalves && kPingPongs), "a half tile takes no part in the ping-pong");
-  static constexpr int kQueryStages = kDim > 192 ? 1 : 2;
-  using Roles = cuda::Roles<kGroups, Shape::kResident, kGroups * Shape::kResident == 2 ? 40 : 24>;
+  static constexpr int kQueryStages = kDim > 192 || kValueDim < kDim ? 1 : 2;
+  // With room for a slab of the output, the next queries can load while this leaves.
+  static constexpr bool kStagesOutput = kValueDim < kDim;
+  static constexpr int kProducerRegisters = (kFeatures & kFloat8Cache) != 0   ? 72
+                                            : Shape::kCopiesKeys              ? 56
+                                            : kGroups * Shape::kResident == 2 ? 40
+                                                                              : 24;
+  using Roles = cuda::Roles<kGroups, Shape::kResident, kProducerRegisters>;
   static constexpr int kThreads = Roles::kThreads;
-  // One warp cannot issue the copies of small pages fast enough, so a second takes the values.
+  // One warp cannot issue the copies of small pages fast enough, so a second takes the values. With
+  // kCopiesKeys, all four take a quarter of each tile.
   static constexpr bool kSplitsPages = Roles::kShiftsRegisters && kMayBePaged;
   using Params = ForwardSm90Params;
   using Walk = QueryWalk<Shape>;
@@ -62,15 +73,19 @@ class ForwardSm90 {
     Step first;
   };
 
+  struct NoTile {};
   struct Shared {
-    cuda::Tile<T, kQueries, kDim> q[kQueryStages];  // also stages the output
-    cuda::Tile<T, kKeys, kDim> k[Shape::kStages], v[Shape::kStages];
+    cuda::Tile<T, kQueries, kDim> q[kQueryStages];  // also stages the output, unless `out` does
+    cuda::Tile<T, kKeys, kDim> k[Shape::kStages];
+    cuda::Tile<T, kKeys, kValueDim> v[Shape::kStages];
+    [[no_unique_address]] std::conditional_t<kStagesOutput, cuda::Tile<T, kQueries, 64>, NoTile>
+        out;
     BiasStage<T, kFeatures, false, kKeys> bias[Roles::kConsumerWarps];
     cuda::Ring<kQueryStages> q_ring;
     cuda::Ring<Shape::kStages> k_ring, v_ring;
     Work work[kQueryStages];  // travels with q; a negative tile ends the block
-    cuda::Ring<2> value_work_ring;
-    Work value_work[2];
+    cuda::Ring<2> spare_work_ring;
+    Work spare_work[2];
     // With a map, these travel with q and with k.
     Route route[kQueryStages];
     Step next[Shape::kStages];
@@ -80,13 +95,14 @@ class ForwardSm90 {
     Shared& shared = cuda::dynamic_shared<Shared>();
     if (threadIdx.x == 0) {
       shared.q_ring.initialize(1, Roles::kConsumerWarps);
-      shared.k_ring.initialize(1, Roles::kConsumerWarps);
-      shared.v_ring.initialize(1, Roles::kConsumerWarps);
-      if (kSplitsPages) shared.value_work_ring.initialize(1, 1);
+      constexpr int kLoaders = Shape::kCopiesKeys ? cuda::kWarpgroupThreads : 1;
+      shared.k_ring.initialize(kLoaders, Roles::kConsumerWarps);
+      shared.v_ring.initialize(kLoaders, Roles::kConsumerWarps);
+      if (kSplitsPages || Shape::kCopiesKeys)
+        shared.spare_work_ring.initialize(1, Shape::kCopiesKeys ? 3 : 1);
       cuda::fence_async_proxy();
       cuda::prefetch(params.q);
-      cuda::prefetch(params.k);
-      cuda::prefetch(params.v);
+      if (!Shape::kCopiesKeys) cuda::prefetch(params.k), cuda::prefetch(params.v);
       cuda::prefetch(params.out);
     }
     __syncthreads();
@@ -94,7 +110,7 @@ class ForwardSm90 {
     Roles::run([&] { produce(params, shared); },
                [&](int warp) { ForwardSm90(params, shared, warp).consume(params.table); },
                [&](int spare) {
-                 if (spare == 0) produce_values(params, shared);
+                 if (Shape::kCopiesKeys || spare == 0) assist(params, shared, spare);
                });
   }
 
@@ -112,7 +128,7 @@ class ForwardSm90 {
 
       const Walk walk(p, params.table, work);
       walk.prefetch(work.head, 0);
-      hand_to_values(params, shared, q_step, work);
+      hand_to_spares(params, shared, q_step, work);
       TileScout<false> scout(walk.steps);
       Route route{walk.steps.end - walk.steps.begin, {}};
       if constexpr (kMaps) {
@@ -131,7 +147,9 @@ class ForwardSm90 {
           {sequence.batch, work.head, sequence.q_start, sequence.q_length}, Walk::run(p, kQueries),
           [&](int offset) { return walk.owned(offset); }, q_full);
 
-      if (Shape::kGathers || is_paged(params)) {
+      if constexpr (Shape::kCopiesKeys) {
+        copy_tiles(p, shared, work, walk.steps, step, 3);
+      } else if (Shape::kGathers || is_paged(params)) {
         stream_runs<true, !kSplitsPages>(params, shared, work, walk, step);
       } else if constexpr (kMaps) {
         stream_mapped(params, shared, work, scout, route.first, walk.steps.end, step);
@@ -142,7 +160,8 @@ class ForwardSm90 {
       __syncwarp();
       ticket = (kDrawsEarly ? early : NextTicket(params.schedule, ticket)).get();
     }
-    hand_to_values(params, shared, q_step, {{}, 0, -1});
+    hand_to_spares(params, shared, q_step, {{}, 0, -1});
+    if (Shape::kCopiesKeys) cuda::wait_for_own_copies();
     cuda::Barrier& q_full = shared.q_ring.acquire(q_step);
     __syncwarp();
     if (lane_index() != 0) return;
@@ -153,29 +172,49 @@ class ForwardSm90 {
   static __device__ __forceinline__ bool is_paged(const Params& params) {
     return kMayBePaged && params.problem.pages.entries != nullptr;
   }
-  static __device__ __forceinline__ bool splits_pages(const Params& params) {
-    return kSplitsPages && is_paged(params);
+  static __device__ __forceinline__ bool uses_spares(const Params& params) {
+    return Shape::kCopiesKeys || (kSplitsPages && is_paged(params));
   }
 
-  static __device__ __forceinline__ void hand_to_values(const Params& params, Shared& shared,
+  static __device__ __forceinline__ void hand_to_spares(const Params& params, Shared& shared,
                                                         uint32_t q_step, const Work& work) {
-    if (!splits_pages(params) || lane_index() != 0) return;
-    cuda::Barrier& full = shared.value_work_ring.acquire(q_step);
-    shared.value_work[q_step % 2] = work;
+    if (!uses_spares(params) || lane_index() != 0) return;
+    cuda::Barrier& full = shared.spare_work_ring.acquire(q_step);
+    shared.spare_work[q_step % 2] = work;
     full.arrive();
   }
 
-  static __device__ __forceinline__ void produce_values(const Params& params, Shared& shared) {
-    if (!splits_pages(params)) return;
+  static __device__ __forceinline__ void assist(const Params& params, Shared& shared, int spare) {
+    if (!uses_spares(params)) return;
     for (uint32_t q_step = 0, step = 0;; ++q_step) {
-      shared.value_work_ring.wait(q_step);
-      const Work work = shared.value_work[q_step % 2];
-      if (work.tile < 0) return;
+      shared.spare_work_ring.wait(q_step);
+      const Work work = shared.spare_work[q_step % 2];
+      if (work.tile < 0) return cuda::wait_for_own_copies();
       __syncwarp();
-      shared.value_work_ring.release(q_step);
+      shared.spare_work_ring.release(q_step);
       const Walk walk(params.problem, params.table, work);
-      stream_runs<false, true>(params, shared, work, walk, step);
+      if constexpr (Shape::kCopiesKeys) {
+        copy_tiles(params.problem, shared, work, walk.steps, step, spare);
+      } else {
+        stream_runs<false, true>(params, shared, work, walk, step);
+      }
       step += walk.steps.end - walk.steps.begin;
+    }
+  }
+
+  static __device__ __forceinline__ void copy_tiles(const ForwardProblem& p, Shared& shared,
+                                                    const Work& work, Range tiles, uint32_t step,
+                                                    int quarter) {
+    const int row = quarter * (kKeys / 4), kv_head = work.head / p.group;
+#pragma unroll 1
+    for (int tile = tiles.begin; tile < tiles.end; ++tile, ++step) {
+      const KeyRows<kKeys / 4, kFeatures> rows(p, work.sequence, kv_head, tile * kKeys + row);
+      cuda::Barrier& k_full = shared.k_ring.acquire(step);
+      rows.load_keys(shared.k[shared.k_ring.stage(step)], row);
+      k_full.arrive_after_loads(rows.converts());
+      cuda::Barrier& v_full = shared.v_ring.acquire(step);
+      rows.load_values(shared.v[shared.v_ring.stage(step)], row);
+      v_full.arrive_after_loads(rows.converts());
     }
   }
 
@@ -314,8 +353,9 @@ class ForwardSm90 {
       } else {
         release_previous(q_step);
         stand_by(walk.steps);
+        if (kStagesOutput) shared_.q_ring.release(q_step);
       }
-      if (!kReleasesLate) release_queries(q_step);
+      if (!kReleasesLate && !kStagesOutput) release_queries(q_step);
     }
     cuda::wait_for_bulk_reads();
     if (group() == 0) wait_to_issue();  // leaves no barrier half arrived at
@@ -337,7 +377,7 @@ class ForwardSm90 {
     Place site;
     Range clear;
     OnlineSoftmax softmax;
-    Fragment<kDim> out;
+    Fragment<kValueDim> out;
   };
 
   __device__ __forceinline__ void attend(const Work& work, const Walk& walk, uint32_t q_step) {
@@ -359,19 +399,30 @@ class ForwardSm90 {
     }
     if (halves) --tiles.end;
     if constexpr (!kOverlaps) {
-      for_each_key_tile<kKeys>(tiles, &at.softmax, &at.out,
-                               [&](int tile) { take_alone<kKeys>(at, tile); });
+      for_each_key_tile<kKeys, 1, kIsInvariant>(tiles, &at.softmax, &at.out,
+                                                [&](int tile) { take_alone<kKeys>(at, tile); });
     } else if (tiles.begin < tiles.end) {
       take_overlapped(at, tiles);
     }
     if constexpr (kHalves) {
       if (halves) take_alone<kKeys / 2>(at, tiles.end);
     }
-    at.softmax.finish(p_, at.site, at.out);
+    if (kStagesOutput) shared_.q_ring.release(q_step);
+    at.softmax.finish(p_, at.site, at.out, value_unit<kFeatures>(p_, first.head));
     const Sequence& sequence = first.sequence;
     const cuda::SequenceSpan span{sequence.batch, first.head, sequence.q_start, sequence.q_length};
-    cuda::send_rows(params_.out, cuda::locate(params_.out, span, first.row), 0, at.out,
-                    shared_.q[q_step % kQueryStages], 16 * warp_);
+    const cuda::Box box = cuda::locate(params_.out, span, first.row);
+    if constexpr (kStagesOutput) {
+#pragma unroll
+      for (int column = 0; column < kValueDim; column += 64) {
+        cuda::wait_for_bulk_reads();
+        __syncwarp();
+        cuda::send_rows(params_.out, box, column, at.out.template columns<64>(column), shared_.out,
+                        16 * warp_);
+      }
+    } else {
+      cuda::send_rows(params_.out, box, 0, at.out, shared_.q[q_step % kQueryStages], 16 * warp_);
+    }
   }
 
   // The tile's first kColumns keys.
@@ -380,9 +431,9 @@ class ForwardSm90 {
     Fragment<kColumns> scores;
     const auto keep = score_alone(at, tile, scores);
     cuda::PackedFragment<T, kColumns> weights;
-    if constexpr (kColumns == kKeys) {
+    if constexpr (kColumns == kKeys && !kIsInvariant) {
       weights = keep.kept(at.softmax.template weigh<T>(scores, at.out));
-    } else {  // weigh() would spill registers
+    } else {  // weigh() would spill registers, and depends on the warp's other rows
       at.softmax.exponentiate(scores);
       at.softmax.rescale(at.out);
       weights = keep.template pack_kept<T>(scores);
@@ -458,6 +509,7 @@ class ForwardSm90 {
 
   template <int kColumns>
   __device__ __forceinline__ void start_scores(const Progress& at, Fragment<kColumns>& scores) {
+    if (Shape::kCopiesKeys) cuda::fence_async_proxy();
     cuda::start_product(scores, cuda::along_rows(shared_.q[at.q_step % kQueryStages], 64 * group()),
                         cuda::along_rows(shared_.k[shared_.k_ring.stage(step_)]));
   }
@@ -497,6 +549,7 @@ class ForwardSm90 {
   __device__ __forceinline__ void start_values(Progress& at,
                                                cuda::PackedFragment<T, kColumns>& weights) {
     shared_.v_ring.wait(step_ - 1);
+    if (Shape::kCopiesKeys) cuda::fence_async_proxy();
     cuda::start_accumulate(at.out, weights,
                            cuda::down_rows(shared_.v[shared_.v_ring.stage(step_ - 1)]));
   }

@@ -1,11 +1,10 @@
-// Forward's instances for heads above 64.
+// Forward's instances for heads of 128 and 256.
 #include "attention/cuda/sm90/launch.cuh"
 
 namespace fastattn::attention {
 
 template struct Sm90Forward<ForwardSm90Long128>;
 template struct Sm90Forward<ForwardSm90Short128>;
-template struct Sm90Forward<ForwardSm90Long192>;
 template struct Sm90Forward<ForwardSm90Long256>;
 
 }  // namespace fastattn::attention

@@ -5,33 +5,45 @@
 #include "attention/cuda/common/instances.cuh"
 #include "attention/cuda/kernels.h"
 #include "attention/cuda/sm90/backward.cuh"
-#include "attention/cuda/sm90/backward_wide.cuh"
+#include "attention/cuda/sm90/backward_relay.cuh"
 #include "attention/cuda/sm90/forward.cuh"
 
 namespace fastattn::attention {
 
 template <class T, class Shape, Features kFeatures>
 using BackwardSm90 = std::conditional_t<Shape::kDim <= 128, NarrowBackwardSm90<T, Shape, kFeatures>,
-                                        WideBackwardSm90<T, Shape, kFeatures>>;
+                                        RelayBackwardSm90<T, Shape, kFeatures>>;
 
-inline cuda::SequenceMap map_rows(const ForwardProblem& problem, const Rows& rows, int tokens,
-                                  int tile) {
+// A tensor with the width of its rows.
+struct Channels {
+  const Rows& rows;
+  int32_t width;
+};
+
+inline cuda::SequenceMap map_boxes(Channels tensor, int tokens, int box) {
+  const auto& [rows, width] = tensor;
   return cuda::make_sequence_map(
-      {rows.data, tokens, problem.head_dim, rows.batch_stride, rows.token_stride, rows.head_stride},
-      problem.gather != nullptr ? gathered_run(problem.sparsity.layout.size()) : tile);
+      {rows.data, tokens, width, rows.batch_stride, rows.token_stride, rows.head_stride}, box);
+}
+
+inline cuda::SequenceMap map_rows(const ForwardProblem& problem, Channels tensor, int tokens,
+                                  int tile) {
+  return map_boxes(tensor, tokens,
+                   problem.gather != nullptr ? gathered_run(problem.sparsity.layout.size()) : tile);
 }
 
 // Each warp writes its own rows.
-inline cuda::SequenceMap map_results(const ForwardProblem& problem, const Rows& rows, int tokens) {
-  return cuda::make_sequence_map(
-      {rows.data, tokens, problem.head_dim, rows.batch_stride, rows.token_stride, rows.head_stride},
-      16);
+inline cuda::SequenceMap map_results(Channels tensor, int tokens) {
+  return map_boxes(tensor, tokens, 16);
 }
 
-inline cuda::SequenceMap map_keys(const ForwardProblem& problem, const Rows& rows, int tile) {
+template <class Shape>
+cuda::SequenceMap map_keys(const ForwardProblem& problem, Channels tensor) {
   const PageTable& pages = problem.pages;
-  return pages.entries != nullptr ? map_rows(problem, rows, pages.page_size, paged_run(pages, tile))
-                                  : map_rows(problem, rows, problem.keys.extent, tile);
+  if (Shape::kCopiesKeys) return {};
+  return pages.entries != nullptr
+             ? map_boxes(tensor, pages.page_size, paged_run(pages, Shape::kKeys))
+             : map_rows(problem, tensor, problem.keys.extent, Shape::kKeys);
 }
 
 // Pairs pay only where a block can load its next tile early, and has a multiprocessor to itself.
@@ -62,10 +74,10 @@ void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   const TileMap map = kHasMaps<Shape> ? take_tile_map(p, kTileSize<Shape>, cutter) : TileMap{};
   const int32_t blocks =
       persistent_blocks<Shape, Shape::kDim <= 192>(p, owned.tiles.schedule, launch);
-  const ForwardSm90Params params{map_rows(p, p.q, p.queries.extent, Shape::kQueries),
-                                 map_keys(p, p.k, Shape::kKeys),
-                                 map_keys(p, p.v, Shape::kKeys),
-                                 map_results(p, p.out, p.queries.extent),
+  const ForwardSm90Params params{map_rows(p, {p.q, p.head_dim}, p.queries.extent, Shape::kQueries),
+                                 map_keys<Shape>(p, {p.k, p.head_dim}),
+                                 map_keys<Shape>(p, {p.v, p.value_dim}),
+                                 map_results({p.out, p.value_dim}, p.queries.extent),
                                  without_masks(p, map),
                                  owned.tiles.schedule,
                                  masked_table(p, owned, launch),
@@ -115,17 +127,17 @@ void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch)
                              ? schedule.tickets
                              : persistent_blocks<Shape, Shape::kStages != 1>(p, schedule, launch);
   const bool alone = may_work_alone<Shape>(p, scratch.buffers);
-  const auto map_queries = [&](const Rows& rows) {
-    return map_rows(p, rows, p.queries.extent, Shape::kQueries);
+  const auto map_queries = [&](Channels tensor) {
+    return map_rows(p, tensor, p.queries.extent, Shape::kQueries);
   };
-  const BackwardSm90Params params{map_queries(p.q),
-                                  map_keys(p, p.k, Shape::kKeys),
-                                  map_keys(p, p.v, Shape::kKeys),
-                                  map_queries(p.dout),
-                                  map_results(p, p.dq, p.queries.extent),
-                                  map_results(p, scratch.split.dk, p.keys.extent),
-                                  map_results(p, scratch.split.dv, p.keys.extent),
-                                  alone ? map_queries(p.out) : cuda::SequenceMap{},
+  const BackwardSm90Params params{map_queries({p.q, p.head_dim}),
+                                  map_keys<Shape>(p, {p.k, p.head_dim}),
+                                  map_keys<Shape>(p, {p.v, p.value_dim}),
+                                  map_queries({p.dout, p.value_dim}),
+                                  map_results({p.dq, p.head_dim}, p.queries.extent),
+                                  map_results({scratch.split.dk, p.head_dim}, p.keys.extent),
+                                  map_results({scratch.split.dv, p.value_dim}, p.keys.extent),
+                                  alone ? map_queries({p.out, p.value_dim}) : cuda::SequenceMap{},
                                   without_masks(scratch.split, scratch.map),
                                   schedule,
                                   masked_table(p, scratch.keys, launch),

@@ -2,8 +2,9 @@
 // of 64 keys, but not both. So the leader computes the scores, P and dV, and the follower dP, dS
 // and dK. P passes between them through the buffer where dS then replaces it.
 //
-// Each computes half of dQ's columns, the leader a step late. Shared memory can stage only a
-// quarter of that at a time, so the quarters leave at four points that are spread over a step.
+// The follower computes the last two pieces of dQ's columns, and the leader the one or two before,
+// a step late. Shared memory can stage only half a piece at a time, so the halves leave at four
+// points that are spread over a step.
 #pragma once
 
 #include "attention/cuda/sm90/dq_writer.cuh"
@@ -12,11 +13,12 @@
 namespace fastattn::attention {
 
 template <class T, class Shape, Features kFeatures>
-class WideBackwardSm90 {
+class RelayBackwardSm90 {
  public:
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries;
   static constexpr int kPiece = 64, kQuarter = 32;  // columns of dQ: computed at once, and sent
-  static_assert(kDim == 4 * kPiece && kQueries == 64 && Shape::kKeys == 64 && Shape::kStages == 1);
+  static_assert(kDim == 3 * kPiece || kDim == 4 * kPiece);
+  static_assert(kQueries == 64 && Shape::kKeys == 64 && Shape::kStages == 1);
   static_assert(!Shape::kTakesSequences);
   using Block = BackwardSm90Block<T, Shape, kFeatures, 2, kQuarter, kPiece>;
   using Params = Block::Params;
@@ -25,7 +27,7 @@ class WideBackwardSm90 {
 
   static __device__ __forceinline__ void run(const Params& params) {
     Block::run(params, [&](Shared& shared, int warp) {
-      WideBackwardSm90 consumer(params, shared, warp);
+      RelayBackwardSm90 consumer(params, shared, warp);
       if (warp < 4) {
         consumer.template consume<true>();
       } else {
@@ -37,6 +39,8 @@ class WideBackwardSm90 {
  private:
   using Keep = KeepBits<kFeatures, true, kQueries>;
   using Packed = cuda::PackedFragment<T, kQueries>;
+  template <bool kLeads>
+  using Sums = Fragment<kLeads ? kValueDimOf<Shape> : kDim>;  // dV or dK
 
   static __device__ __forceinline__ cuda::NamedBarrier weights_ready() {
     return {1, 2 * cuda::kWarpgroupThreads};
@@ -57,7 +61,7 @@ class WideBackwardSm90 {
     DqPart unbegun, half_sent;
   };
 
-  __device__ __forceinline__ WideBackwardSm90(const Params& params, Shared& shared, int warp)
+  __device__ __forceinline__ RelayBackwardSm90(const Params& params, Shared& shared, int warp)
       : params_(params),
         p_(params.problem),
         shared_(shared),
@@ -76,7 +80,7 @@ class WideBackwardSm90 {
 
       auto site = Block::site_of(params_, walk, work, row_);
       const Range clear = Block::unmasked_queries(p_.band, site.sequence, site.row);
-      Fragment<kDim> sums{};  // dV or dK
+      Sums<kLeads> sums{};
       PendingDq pending;
       const float without_gain = Block::without_gain(params_, site.sequence, work.head);
       passing_ = kLeads ? kPassedWeight * without_gain : 1 / (kPassedWeight * without_gain);
@@ -102,21 +106,27 @@ class WideBackwardSm90 {
   //   follower   dQ(n - 1), dP(n)   wait: P(n), publish dS(n)        dQ(n), dK(n)
   template <bool kLeads, class Place, class Steps>
   __device__ __forceinline__ void step(const Place& site, Range clear, Steps& steps,
-                                       Fragment<kDim>& sums, PendingDq& pending) {
+                                       Sums<kLeads>& sums, PendingDq& pending) {
     constexpr int kFirst = first_column(kLeads), kSecond = kFirst + kPiece;
     constexpr uint32_t kDelay = kLeads ? 1 : 0;
+    constexpr bool kHasSecond = count_pieces(kLeads) == 2;
     const auto& q = shared_.q[step_ % 2];
     const auto& dout = shared_.dout[step_ % 2];
 
     Fragment<kPiece> piece;
     Fragment<kQueries> product;
-    start_piece(piece, step_ - kDelay - 1, kSecond);
+    if constexpr (kHasSecond) start_piece(piece, step_ - kDelay - 1, kSecond);
     shared_.query_ring.wait(step_);
-    cuda::start_product(product, Block::along_rows(kLeads ? shared_.k[0] : shared_.v[0]),
-                        Block::along_rows(kLeads ? q : dout));
+    if constexpr (kLeads) {
+      cuda::start_product(product, Block::along_rows(shared_.k[0]), Block::along_rows(q));
+    } else {
+      cuda::start_product(product, Block::along_rows(shared_.v[0]), Block::along_rows(dout));
+    }
     const Keep keep(p_.dropout, key_, site);
-    cuda::finish_products<1>(piece);
-    send(pending.half_sent, piece, kSecond, 0);
+    if constexpr (kHasSecond) {
+      cuda::finish_products<1>(piece);
+      send(pending.half_sent, piece, kSecond, 0);
+    }
     cuda::finish_products<0>(product);
 
     Packed operand;
@@ -126,13 +136,17 @@ class WideBackwardSm90 {
     } else {
       operand = publish_gradient(keep, product);
     }
-    send(pending.half_sent, piece, kSecond, 1);
+    if constexpr (kHasSecond) send(pending.half_sent, piece, kSecond, 1);
     const DqPart own = DqPart::of(site, row_);
     pending = kLeads ? PendingDq{own, pending.unbegun} : PendingDq{{}, own};
 
     if constexpr (!kLeads) follower_published().sync();
     start_piece(piece, step_ - kDelay, kFirst);
-    cuda::start_accumulate(sums, operand, Block::down_rows(kLeads ? dout : q));
+    if constexpr (kLeads) {
+      cuda::start_accumulate(sums, operand, Block::down_rows(dout));
+    } else {
+      cuda::start_accumulate(sums, operand, Block::down_rows(q));
+    }
     writer_.acquire(0, pending.half_sent, kFirst);
     cuda::finish_products<1>(piece);
     send(pending.half_sent, piece, kFirst, 0);
@@ -201,18 +215,21 @@ class WideBackwardSm90 {
       send(part, piece, column, 0);
       send(part, piece, column, 1);
     };
-    if (pending.half_sent.exists())
+    if (count_pieces(kLeads) == 2 && pending.half_sent.exists())
       send_piece(pending.half_sent, step_ - (kLeads ? 2 : 1), kFirst + kPiece);
     if (!kLeads || !pending.unbegun.exists()) return;
     gradient_ready().sync();
     writer_.acquire(0, pending.unbegun, kFirst);
 #pragma unroll 1
-    for (int column = kFirst; column < kFirst + 2 * kPiece; column += kPiece)
+    for (int column = kFirst; column < kFirst + count_pieces(kLeads) * kPiece; column += kPiece)
       send_piece(pending.unbegun, step_ - 1, column);
   }
 
   static __device__ __forceinline__ constexpr int first_column(bool leads) {
-    return leads ? 0 : 2 * kPiece;
+    return leads ? 0 : kDim - 2 * kPiece;
+  }
+  static __device__ __forceinline__ constexpr int count_pieces(bool leads) {
+    return leads ? kDim / kPiece - 2 : 2;
   }
 
   __device__ __forceinline__ void start_piece(Fragment<kPiece>& piece, uint32_t step,

@@ -1,4 +1,4 @@
-// Which calls that are not paged go to the split-K kernel, and how their keys are split.
+// Which calls go to the split-K kernel, and how their keys are split.
 #include <algorithm>
 
 #include "attention/cuda/common/prepare.h"
@@ -26,7 +26,7 @@ int most_splits(const ForwardProblem& p, int keys) {
 
 // Rows of results that the workspace holds. It never shrinks as an extent grows.
 int64_t partial_rows(const ForwardProblem& p) {
-  const int64_t room = p.multiprocessors * kPartialFloats / p.head_dim;
+  const int64_t room = p.multiprocessors * kPartialFloats / p.value_dim;
   const int splits = most_splits(p, p.keys.max_length);
   const int64_t rows = int64_t{p.batch} * p.heads * std::min(p.queries.max_length, kMostQueries);
   return splits > 1 ? std::min(std::min(rows, room) * splits, room) : 0;
@@ -114,20 +114,30 @@ struct Buffers {
 Buffers take_buffers(const ForwardProblem& p, WorkspaceCutter& cutter) {
   const Tiling whole_sequences{.axis = Axis::kQueries, .tile = kMostQueries, .heads = 1};
   const int64_t rows = partial_rows(p);
-  return {make_schedule(p.layout(), whole_sequences, cutter), cutter.take<float>(rows * p.head_dim),
-          cutter.take<float>(2 * rows)};
+  return {make_schedule(p.layout(), whole_sequences, cutter),
+          cutter.take<float>(rows * p.value_dim), cutter.take<float>(2 * rows)};
 }
 
 const char* decline_kind(const ForwardProblem& p) {
-  return p.pages.page_size > 0 ? "the keys are paged" : decline_plan(p, padded_dim(p));
+  if (p.batch_invariant) return "the split depends on the batch";
+  return decline_plan(p, padded_dim(p));
 }
 
 }  // namespace
 
-const char* UnpagedDecode::decline(const ForwardProblem& p) {
+const char* SplitDecode::decline_paged(const ForwardProblem& p) {
+  if (p.queries.max_length > kFewQueries) return "there may be many queries";
+  if (int64_t{p.queries.max_length} * p.group <= kThinRows)
+    return "a warp takes all of a key head's rows";
+  if (const char* reason = decline_kind(p)) return reason;
+  return decline_tensors(p, Tma::kNothing);
+}
+
+const char* SplitDecode::decline_unpaged(const ForwardProblem& p) {
+  if (p.pages.page_size > 0) return "the keys are paged";
   if (p.queries.max_length > kMostQueries) return "there may be many queries";
   if (const char* reason = decline_kind(p)) return reason;
-  if (const char* reason = decline_tensors(p, false)) return reason;
+  if (const char* reason = decline_tensors(p, Tma::kNothing)) return reason;
   if (p.dropout.enabled) return "the kernel has no dropout";
   if (p.block_mask.exists() && !hides_whole_steps(p, p.block_mask))
     return "the block mask does not hide whole tiles from all of a key head's rows";
@@ -137,14 +147,14 @@ const char* UnpagedDecode::decline(const ForwardProblem& p) {
   return nullptr;
 }
 
-uint64_t UnpagedDecode::workspace_size(const ForwardProblem& problem) {
+uint64_t SplitDecode::workspace_size(const ForwardProblem& problem) {
   if (decline_kind(problem) != nullptr) return 0;
   WorkspaceCutter cutter(nullptr);
   take_buffers(problem, cutter);
   return cutter.bytes();
 }
 
-void UnpagedDecode::launch(const ForwardProblem& problem, const Launch& launch) {
+void SplitDecode::launch(const ForwardProblem& problem, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   const Buffers buffers = take_buffers(problem, cutter);
   SplitParams params{
@@ -152,8 +162,10 @@ void UnpagedDecode::launch(const ForwardProblem& problem, const Launch& launch) 
       buffers.totals, false};
   params.masks = take_key_masks(params.problem);
   params.has_options = params.problem.features() != kPlain;
+  params.problem.scale_waits |= !params.has_options && problem.pages.page_size > 0;
   const bool prepared = prepare_forward(problem, {buffers.sequences}, launch);
   launch_splits(params, prepared && launch.overlaps, launch);
+  if (problem.pages.page_size > 0) report_bad_pages(problem, launch);
 }
 
 }  // namespace fastattn::attention

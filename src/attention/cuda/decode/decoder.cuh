@@ -1,0 +1,272 @@
+// A warp's attention of 16 rows over some tiles of a paged cache, with its own stages in shared
+// memory.
+//
+// An FP8 cache stays as it is there, and becomes fp16 in registers. A thread gets four neighbouring
+// features out of every 16 that way, so its queries and results are in that order too.
+#pragma once
+
+#include "attention/cuda/common/online_softmax.cuh"
+#include "attention/cuda/common/paged_rows.cuh"
+#include "attention/cuda/decode/shares.cuh"
+#include "cuda/ptx/fault.cuh"
+#include "cuda/ptx/float8.cuh"
+#include "cuda/ptx/mma.cuh"
+#include "cuda/ptx/streaming.cuh"
+
+namespace fastattn::attention {
+
+// As many as fill a multiprocessor's shared memory, or with FP8 its registers.
+constexpr int resident_decoders(int dim, bool float8) {
+  return float8 ? std::min(1536 / dim, 16) : 1024 / dim;
+}
+
+template <class T, int kDim, bool kFloat8>
+class Decoder {
+ public:
+  static constexpr int kWarps = kDim > 128 ? 2 : 4, kStages = kFloat8 ? 4 : 3;
+  using Operand = std::conditional_t<kFloat8, cuda::Half, T>;
+  using Stored = std::conditional_t<kFloat8, uint8_t, T>;
+  using Tile = cuda::Tile<Operand, kDecodeKeys, kFloat8 ? kDim / 2 : kDim>;
+  struct Stage {
+    Tile k, v;
+  };
+  using Shared = Stage[kWarps][kStages];
+
+  // For the 16 rows from `row`.
+  __device__ __forceinline__ Decoder(const DecodeParams& params, const Sequence& sequence,
+                                     int kv_head, int row)
+      : params_(params),
+        p_(params.problem),
+        stages_(cuda::dynamic_shared<Shared>()[cuda::warp_index()]),
+        sequence_(sequence),
+        clear_(p_.band.keys(sequence, sequence.q_length - 1, 0)),
+        kv_head_(kv_head) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int own = row + lane_row() + 8 * half;
+      query_[half] = own / p_.group;
+      head_[half] = kv_head * p_.group + own % p_.group;
+    }
+  }
+
+  // Writes the result over these tiles to `slot` of the buffers, or if that is negative to out.
+  __device__ __forceinline__ void run(Range tiles, int64_t slot, bool faulty) {
+#pragma unroll 1
+    for (int stage = 0; stage < kStages - 1; ++stage)
+      faulty |= load(stage, tiles.begin + stage, tiles.end);
+    float key_units[2];
+    const Queries q = load_queries(key_units);
+    OnlineSoftmax softmax;
+    Fragment<kDim> out{};
+    // load K, V (n + kStages - 1)   wait: own copies (n)   Q.Kt(n)   softmax(n)   P.V(n)
+#pragma unroll 1
+    for (int tile = tiles.begin, stage = 0; tile < tiles.end;
+         ++tile, stage = (stage + 1) % kStages) {
+      faulty |= load((stage + kStages - 1) % kStages, tile + kStages - 1, tiles.end);
+      cuda::wait_for_own_copy_groups<kStages - 1>();
+      __syncwarp();
+      Fragment<kDecodeKeys> scores = multiply_keys(q, stages_[stage].k);
+      if constexpr (kFloat8) scores.scale_rows(key_units);
+      mask(scores, tile * kDecodeKeys);
+      softmax.exponentiate(scores);
+      softmax.rescale(out);
+      add_values(cuda::pack<Operand>(scores).block[0], stages_[stage].v, out);
+      __syncwarp();
+    }
+    if constexpr (kFloat8) out.scale(p_.value_scale(kv_head_));
+    store(softmax, out, slot, __any_sync(cuda::kAllLanes, faulty));
+  }
+
+ private:
+  using Queries = cuda::PackedFragment<Operand, kDim>;
+
+  // A fragment's element i is feature lane_feature() + feature_of(i).
+  static __device__ __forceinline__ int lane_feature() { return (kFloat8 ? 2 : 1) * lane_column(); }
+  static __device__ __forceinline__ constexpr int feature_of(int i) {
+    return kFloat8 ? i / 8 * 16 + i / 4 % 2 * 2 : column_of(i);
+  }
+
+  // Starts a group of copies, which is empty from tile `end` on. Returns whether a page is bad.
+  __device__ __forceinline__ bool load(int stage, int tile, int end) const {
+    constexpr int kAcross = Tile::kSlabColumns / 8, kPacked = 2 / sizeof(Stored);
+    bool bad = false;
+    if (tile < end) {
+      const int key = tile * kDecodeKeys + lane_index() % kDecodeKeys;
+      const CacheRow own = find_cache_row(p_.pages, sequence_.batch, p_.seen_keys(sequence_), key);
+      bad = own.row == CacheRow::kBadPage;
+      if (bad) report_page(params_, sequence_.batch, key);
+#pragma unroll
+      for (int first = 0; first < kDecodeKeys; first += 32 / kAcross) {
+        const int row = first + lane_index() / kAcross, column = lane_index() % kAcross * 8;
+        const CacheRow place{__shfl_sync(cuda::kAllLanes, own.page, row),
+                             __shfl_sync(cuda::kAllLanes, own.row, row)};
+        const auto copy = [&](Tile& to, const Rows& rows, int width) {
+          const Stored* from = rows.row<Stored>(place.page, place.row, kv_head_) + kPacked * column;
+#pragma unroll
+          for (int c = 0; c < Tile::kColumns; c += 64)
+            cuda::copy_once_async(to.address(0, c, Tile::offset(row, column)), from + kPacked * c,
+                                  place.row >= 0 && kPacked * (column + c) < width);
+        };
+        copy(stages_[stage].k, p_.k, p_.head_dim);
+        copy(stages_[stage].v, p_.v, p_.value_dim);
+      }
+    }
+    cuda::commit_copies();
+    return bad;
+  }
+
+  static __device__ __noinline__ void report_page(const DecodeParams& params, int batch, int key) {
+    const PageTable& pages = params.problem.pages;
+    cuda::record_fault(params.faults, pages.fault(batch, key / pages.page_size));
+  }
+
+  [[nodiscard]] __device__ __forceinline__ bool exists(int half) const {
+    return query_[half] < sequence_.q_length;
+  }
+  template <class Element>
+  [[nodiscard]] __device__ __forceinline__ Element* row_of(const Rows& rows, int half) const {
+    return rows.row<Element>(sequence_.batch, sequence_.q_start + query_[half], head_[half]);
+  }
+
+  // With FP8, each row's products must be multiplied by its entry of `units`.
+  __device__ __forceinline__ Queries load_queries(float (&units)[2]) const {
+    Queries q;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const auto* row = reinterpret_cast<const uint32_t*>(row_of<T>(p_.q, half) + lane_feature());
+      const int columns = exists(half) ? p_.head_dim : 0;
+#pragma unroll
+      for (int i = 2 * half; i < kDim / 2; i += 4)
+        q.block[i / 8].x[i / 2 % 4] = feature_of(i) < columns ? __ldcg(row + feature_of(i) / 2) : 0;
+      units[half] = kFloat8 ? p_.key_scale(kv_head_) : 1.0F;
+      if constexpr (!std::is_same_v<T, Operand>) units[half] *= convert_to_halves(q, half);
+    }
+    return q;
+  }
+
+  // Divides a row of bf16 by the power of two that it returns, so that fp16 holds the largest
+  // elements, and all within 2^31 of them, exactly.
+  static __device__ __forceinline__ float convert_to_halves(Queries& q, int half) {
+    uint32_t largest = 0;
+#pragma unroll
+    for (int i = half; i < kDim / 4; i += 2)
+      largest = __vmaxu2(largest, q.block[i / 4].x[i % 4] & 0x7FFF7FFF);
+    const float2 pair = cuda::unpack_pair<T>(largest);
+    const int exponent = max(__float_as_int(cuda::lanes_max<4>(fmaxf(pair.x, pair.y))) >> 23, 27);
+    const int shift = min(exponent, 255) - 127 - 14;
+    const float factor = __int_as_float((127 - shift) << 23);
+#pragma unroll
+    for (int i = half; i < kDim / 4; i += 2) {
+      const float2 own = cuda::unpack_pair<T>(q.block[i / 4].x[i % 4]);
+      q.block[i / 4].x[i % 4] = cuda::pack_pair<Operand>(own.x * factor, own.y * factor);
+    }
+    return __int_as_float((127 + shift) << 23);
+  }
+
+  static __device__ __forceinline__ uint32_t low_halves(uint32_t four) {
+    return cuda::float8_to_halves(four);
+  }
+  static __device__ __forceinline__ uint32_t high_halves(uint32_t four) {
+    return cuda::float8_to_halves(four >> 16);
+  }
+
+  static __device__ __forceinline__ Fragment<kDecodeKeys> multiply_keys(const Queries& q,
+                                                                        const Tile& k) {
+    Fragment<kDecodeKeys> scores[1] = {};
+    if constexpr (kFloat8) {
+#pragma unroll
+      for (int step = 0; step < kDim / 16; step += 2) {
+        const cuda::Block bytes = cuda::load_right<cuda::Sum::kAlongRows>(k, 0, 8 * step);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const uint32_t keys[] = {low_halves(bytes.x[i]), high_halves(bytes.x[i])};
+          cuda::mma<Operand>(&scores[0].x[i / 2 * 4], q.block[step + i % 2], keys);
+        }
+      }
+    } else {
+      cuda::multiply_add<cuda::Sum::kAlongRows>(
+          scores, [&](int, int at) { return q.block[at / 16]; }, k);
+    }
+    return scores[0];
+  }
+
+  // The tensor cores would truncate a long row's sums, and there is time to round them here.
+  static __device__ __forceinline__ void add_values(const cuda::Block& weights, const Tile& v,
+                                                    Fragment<kDim>& out) {
+#pragma unroll
+    for (int column = 0; column < Tile::kColumns; column += 16) {
+      const cuda::Block values = cuda::load_right<cuda::Sum::kDownRows>(v, column, 0);
+      if constexpr (kFloat8) {
+#pragma unroll
+        for (int j = 0; j < 2; ++j) {
+          // A word has two features of two keys. One product takes the even features, one the odd.
+          const uint32_t first = __byte_perm(values.x[2 * j], 0, 0x3120),
+                         second = __byte_perm(values.x[2 * j + 1], 0, 0x3120);
+          float part[8] = {};
+          cuda::mma_block<Operand, Operand>(
+              part, weights,
+              {{low_halves(first), low_halves(second), high_halves(first), high_halves(second)}});
+#pragma unroll
+          for (int i = 0; i < 8; ++i)
+            out.x[column + 8 * j + i] += part[i % 2 * 4 + (i & 2) + i / 4];
+        }
+      } else {
+        float part[8] = {};
+        cuda::mma_block<T, T>(part, weights, values);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) out.x[column / 2 + i] += part[i];
+      }
+    }
+  }
+
+  __device__ __forceinline__ void mask(Fragment<kDecodeKeys>& scores, int first_key) const {
+    const auto locate = [&](int i) {
+      const bool upper = half_of(i) == 0;
+      return ScorePlace{upper ? head_[0] : head_[1], upper ? query_[0] : query_[1],
+                        first_key + lane_column() + column_of(i)};
+    };
+    apply_options<T, kSoftcap | kAlibi | kOddScale | kDrafts>(
+        p_, ScatteredPlaces<kDecodeKeys / 2, decltype(locate)>{{}, sequence_, locate},
+        first_key < clear_.begin || first_key + kDecodeKeys > clear_.end, scores, [](int, float) {},
+        NoStagedBias{});
+  }
+
+  __device__ __forceinline__ void store(const OnlineSoftmax& softmax, const Fragment<kDim>& out,
+                                        int64_t slot, bool faulty) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (slot >= 0) {
+        const float sum = softmax.sum(half);
+        if (!exists(half)) continue;
+        const int64_t row = slot + lane_row() + 8 * half;
+        params_.buffers.totals[row] = {softmax.peak(half), faulty ? nanf("") : sum};
+        auto* to = reinterpret_cast<float2*>(params_.buffers.out + row * kDim + lane_feature());
+#pragma unroll
+        for (int i = 2 * half; i < kDim / 2; i += 4)
+          to[feature_of(i) / 2] = {out.x[i], out.x[i + 1]};
+        continue;
+      }
+      RowTotal total =
+          softmax.total(half, p_.sinks.data != nullptr ? p_.sinks[head_[half]] : -cuda::kInfinity);
+      if (faulty) total = {nanf(""), nanf("")};
+      if (!exists(half)) continue;
+      if (p_.lse.data != nullptr) *row_of<float>(p_.lse, half) = total.lse;
+      auto* to = reinterpret_cast<uint32_t*>(row_of<T>(p_.out, half) + lane_feature());
+#pragma unroll
+      for (int i = 2 * half; i < kDim / 2; i += 4) {
+        if (feature_of(i) < p_.value_dim)
+          to[feature_of(i) / 2] =
+              cuda::pack_pair<T>(out.x[i] * total.factor, out.x[i + 1] * total.factor);
+      }
+    }
+  }
+
+  const DecodeParams& params_;
+  const ForwardProblem& p_;
+  Stage (&stages_)[kStages];
+  Sequence sequence_;
+  Range clear_;  // the keys that all its queries see, as far as the band goes
+  int kv_head_, query_[2], head_[2];
+};
+
+}  // namespace fastattn::attention

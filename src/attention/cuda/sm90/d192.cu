@@ -1,0 +1,11 @@
+// The instances for heads of 192.
+#include "attention/cuda/sm90/launch.cuh"
+
+namespace fastattn::attention {
+
+template struct Sm90Forward<ForwardSm90Long192By128>;
+template struct Sm90Forward<ForwardSm90Long192>;
+template struct Sm90Backward<BackwardSm90Long192By128>;
+template struct Sm90Backward<BackwardSm90Long192>;
+
+}  // namespace fastattn::attention

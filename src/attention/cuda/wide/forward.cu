@@ -1,0 +1,140 @@
+// What both kernels of forward for wide heads share: the choice of splits, and their merge.
+#include "attention/cuda/common/prepare.h"
+#include "attention/cuda/wide/packed_rows.cuh"
+#include "cuda/runtime/launch.cuh"
+
+namespace fastattn::attention {
+namespace {
+
+constexpr int kMergeThreads = kMaxValueDim / 4;
+constexpr int kMostWaves = 2;  // of blocks that leave results to merge
+// A split is worth this many keys. A block's start and end take as long, and so does the merge.
+constexpr int kFewestKeys = 128;
+
+// A block takes a row, and a thread four of its features.
+template <class T>
+__global__ void __launch_bounds__(kMergeThreads)
+    merge_wide_kernel(const __grid_constant__ WideParams params) {
+  const ForwardProblem& p = params.problem;
+  cuda::wait_for_previous_kernel();
+  const PackedRows rows(params, blockIdx.x / params.rows);
+  const auto row = static_cast<int>(blockIdx.x % params.rows);
+  if (!rows.found() || rows.at(row).query >= rows.sequence().q_length) return;
+  const auto* totals = reinterpret_cast<const float2*>(params.totals) + rows.slot(row, 0);
+  float peak = -cuda::kInfinity;
+  for (int split = lane_index(); split < params.splits; split += 32)
+    peak = fmaxf(peak, __ldcg(totals + split).x);
+  peak = cuda::lanes_max(peak);
+  const auto column = static_cast<int>(4 * threadIdx.x);
+  if (column >= p.value_dim) return;
+
+  const float unit = score_unit<kOptions>(p);
+  const float* from = params.out + int64_t{rows.slot(row, 0)} * p.value_dim + column;
+  float weight = 0;
+  float4 sum{};
+#pragma unroll 8
+  for (int split = 0; split < params.splits; ++split, from += p.value_dim) {
+    const float2 total = __ldcg(totals + split);
+    const float4 part = __ldcg(reinterpret_cast<const float4*>(from));
+    const float factor = peak_decay(total.x, peak, unit);
+    weight = fmaf(total.y, factor, weight);
+    sum = {fmaf(part.x, factor, sum.x), fmaf(part.y, factor, sum.y), fmaf(part.z, factor, sum.z),
+           fmaf(part.w, factor, sum.w)};
+  }
+  const float sink = p.sinks.data != nullptr ? p.sinks[rows.at(row).head] : -cuda::kInfinity;
+  const auto [lse, share] = with_sink(sink, peak, weight == 0 ? 0.0F : logf(weight), unit);
+  if (column == 0 && p.lse.data != nullptr) *rows.address<float>(p.lse, row) = lse;
+  const float factor = weight == 0 ? 0.0F : share / weight;
+  *reinterpret_cast<uint2*>(rows.address<T>(p.out, row) + column) = {
+      cuda::pack_pair<T>(sum.x * factor, sum.y * factor),
+      cuda::pack_pair<T>(sum.z * factor, sum.w * factor)};
+}
+
+// Rows of results that the workspace holds. It never shrinks as an extent grows.
+int64_t partial_rows(const ForwardProblem& p, const WideKernel& kernel) {
+  const int64_t room = int64_t{kMostWaves} * p.multiprocessors * kernel.rows;
+  const int64_t splits = p.batch_invariant ? 1 : ceil_div(p.keys.max_length, kFewestKeys);
+  const int64_t rows = (p.queries.total_rows(p.batch) + p.batch) * p.heads;
+  return splits > 1 ? std::min(std::min(rows * kernel.rows, room) * splits, room) : 0;
+}
+
+int32_t choose_splits(const WideParams& params, int64_t room) {
+  const ForwardProblem& p = params.problem;
+  const Range seen = p.seen_keys({0, 0, p.queries.max_length, 0, p.keys.max_length});
+  const int64_t keys = std::max(seen.end - seen.begin, 1), tickets = params.schedule.tickets;
+  const auto time = [&](int64_t splits) {
+    return ceil_div<int64_t>(tickets * splits, p.multiprocessors) *
+               (ceil_div(keys, splits) + kFewestKeys) +
+           (splits > 1 ? kFewestKeys : 0);
+  };
+  const int64_t most = std::min(room / std::max<int64_t>(tickets * params.rows, 1),
+                                ceil_div<int64_t>(keys, kFewestKeys));
+  int64_t best = 1;
+  for (int64_t waves = 1; waves <= 4 * kMostWaves && tickets > 0; ++waves) {
+    const int64_t splits = std::min(waves * p.multiprocessors / tickets, most);
+    if (splits > 1 && time(splits) < time(best)) best = splits;
+  }
+  return static_cast<int32_t>(best);
+}
+
+// The schedule comes last: it is largest for tiles of one query, which is what its size allows for.
+struct Scratch {
+  float *out, *totals;
+  TiledSchedule tiles;
+};
+
+Scratch take_scratch(const ForwardProblem& p, const WideKernel& kernel, int32_t queries,
+                     int32_t teams, WorkspaceCutter& cutter) {
+  const int64_t rows = partial_rows(p, kernel);
+  const Tiling tiling{.axis = Axis::kQueries,
+                      .tile = queries,
+                      .heads = p.kv_heads * teams,
+                      .sharing = teams,
+                      .streamed_bytes = int64_t{2} * (p.head_dim + p.value_dim),
+                      .uneven = p.band.bounded() || teams > 1};
+  return {cutter.take<float>(rows * p.value_dim), cutter.take<float>(2 * rows),
+          make_schedule(p.layout(), tiling, cutter)};
+}
+
+bool is_latent(const ForwardProblem& p) {
+  return p.v.data == p.k.data && p.v.batch_stride == p.k.batch_stride &&
+         p.v.token_stride == p.k.token_stride && p.v.head_stride == p.k.head_stride &&
+         p.value_dim <= p.head_dim;
+}
+
+}  // namespace
+
+uint64_t wide_forward_workspace(const ForwardProblem& problem, const WideKernel& kernel) {
+  WorkspaceCutter cutter(nullptr);
+  take_scratch(problem, kernel, 1, 1, cutter);
+  return cutter.bytes();
+}
+
+void wide_forward(const ForwardProblem& p, const WideKernel& kernel, const Launch& launch) {
+  WideParams params{};
+  params.problem = p;
+  params.teams = ceil_div(p.group, kernel.rows);
+  params.heads = ceil_div(p.group, params.teams);
+  params.queries = kernel.rows / params.heads;
+  params.rows = std::min(params.queries, p.queries.max_length) * params.heads;
+  WorkspaceCutter cutter(launch.workspace);
+  const Scratch scratch = take_scratch(p, kernel, params.queries, params.teams, cutter);
+  params.schedule = scratch.tiles.schedule;
+  params.splits = choose_splits(params, partial_rows(p, kernel));
+  params.out = scratch.out;
+  params.totals = scratch.totals;
+  params.is_latent = is_latent(p);
+  params.is_plain = (p.features() & ~Features{kDropout}) == kPlain;
+  params.problem.scale_waits |= params.is_plain;
+
+  const bool prepared = prepare_forward(p, {scratch.tiles}, launch);
+  kernel.launch(params, prepared && launch.overlaps, launch.stream);
+  if (params.splits == 1) return;
+  cuda::with_16_bit_type(p.dtype, [&]<class T>(T) {
+    cuda::launch_kernel<merge_wide_kernel<T>>(
+        {int64_t{params.schedule.tickets} * params.rows, kMergeThreads, 0, launch.overlaps},
+        launch.stream, params);
+  });
+}
+
+}  // namespace fastattn::attention
