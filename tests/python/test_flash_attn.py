@@ -88,12 +88,32 @@ def test_packed_forms_and_dropout():
         assert torch.equal(out.reshape(expected.shape), expected)
 
 
+@pytest.mark.parametrize("ragged", [False, True])
+def test_returned_weights_explain_the_result(device, ragged):
+    q, k, v = normal(3, 2, 12, 4, 16, device=device)
+    k, v, slopes = k[:, :, :2], v[:, :, :2], torch.rand(4, device=device)
+    options = {"window_size": (6, 1), "softcap": 3.0, "alibi_slopes": slopes}
+    present = torch.ones(2, 12, dtype=torch.bool, device=device)
+    if ragged:
+        present[0, 5:] = False
+        rows, keys = torch.tensor([[0, 5, 17], [0, 12, 24]], dtype=torch.int32, device=device)
+        given = q[present], k.flatten(0, 1), v.flatten(0, 1), rows, keys, 12, 12, 0.25
+    else:
+        given = q, k, v, 0.25
+    function = flash_attn.flash_attn_varlen_func if ragged else flash_attn.flash_attn_func
+    torch.manual_seed(1)
+    out, _, signed = function(*given, **options, return_attn_probs=True)
+    assert signed.shape == (2, 4, 12, 12) and (signed < 0).any()
+    assert torch.equal(signed.abs().amax(-1), present[:, None].expand(2, 4, 12).float())
+    weights = signed.clamp(min=0) / signed.abs().sum(-1, keepdim=True) / 0.75
+    expected = torch.einsum("bhij,bjhd->bihd", weights, v.repeat_interleave(2, 2))
+    reference.assert_near(out.flatten(0, -3), expected[present], units=4)
+    torch.manual_seed(1)
+    assert torch.equal(function(*given, **options), out)
+
+
 def test_refusals():
-    x, offsets = torch.zeros(4, 2, 8), torch.tensor([0, 4], dtype=torch.int32)
-    with pytest.raises(fastattn.ArgumentError, match="block_table must be None"):
-        flash_attn.flash_attn_varlen_func(x, x, x, offsets, offsets, 4, 4, block_table=offsets)
-    with pytest.raises(fastattn.ArgumentError, match="must be 0 with return_attn_probs"):
-        flash_attn.flash_attn_func(x[None], x[None], x[None], 0.1, return_attn_probs=True)
+    x = torch.zeros(4, 2, 8)
     with pytest.raises(fastattn.ArgumentError, match=r"q must be a tensor \[B, S, H, D\]"):
         flash_attn.flash_attn_func(x, x, x)
     for window in (3, torch.tensor(3), torch.tensor([1, 2, 3]), torch.tensor([1.5, 2])):

@@ -1,0 +1,73 @@
+"""FlashAttention's rotary functions. All are differentiable, also in place."""
+
+import torch
+from torch import Tensor
+
+from fastattn import ArgumentError, rotary
+from fastattn._ops.arguments import integer
+from fastattn.compat.flash_attn._arguments import require_indices, split_heads
+from fastattn.compat.flash_attn._tokens import Tokens
+
+
+def apply_rotary_emb(
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    interleaved: bool = False,
+    inplace: bool = False,
+    seqlen_offsets: int | Tensor = 0,
+    cu_seqlens: Tensor | None = None,
+    max_seqlen: int | None = None,
+) -> Tensor:
+    """`fastattn.rotary` of x [B, S, H, D], or of [T, H, D] with cu_seqlens.
+
+    A token's position is its index in its sequence plus seqlen_offsets, a number or a tensor [B].
+    max_seqlen is not needed.
+    """
+    tokens, starts, positions = Tokens("x", x, "cu_seqlens", cu_seqlens), seqlen_offsets, None
+    if not isinstance(starts, Tensor):
+        start = integer("seqlen_offsets", starts, 0, 2**31 - 1)
+        if start or cu_seqlens is not None:
+            starts = x.new_full((tokens.batch,), start, dtype=torch.int32)
+    if isinstance(starts, Tensor):
+        require_indices("seqlen_offsets", starts, x, tokens.batch)
+        positions = tokens.positions(starts, outside=0)
+    followed = x.requires_grad and torch.is_grad_enabled()
+    target = x if inplace and not followed else None
+    out: Tensor = rotary(x, cos, sin, positions, interleaved=interleaved, out=target)
+    return x.copy_(out) if inplace and followed else out
+
+
+apply_rotary_emb_func = apply_rotary_emb
+
+
+def apply_rotary_emb_qkv_(
+    qkv: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    cos_k: Tensor | None = None,
+    sin_k: Tensor | None = None,
+    interleaved: bool = False,
+    seqlen_offsets: int | Tensor = 0,
+    num_heads_q: int | None = None,
+) -> Tensor:
+    """Rotates q and k within [B, S, 3, H, D], or within [B, S, H + 2 Hkv, D] given H."""
+    q, k, _ = split_heads(qkv, num_heads_q)
+    cos_k, sin_k = cos if cos_k is None else cos_k, sin if sin_k is None else sin_k
+    apply_rotary_emb(q, cos, sin, interleaved, True, seqlen_offsets)
+    apply_rotary_emb(k, cos_k, sin_k, interleaved, True, seqlen_offsets)
+    return qkv
+
+
+def apply_rotary_emb_kv_(
+    kv: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    interleaved: bool = False,
+    seqlen_offsets: int | Tensor = 0,
+) -> Tensor:
+    """Rotates k within [B, S, 2, H, D]."""
+    if not isinstance(kv, Tensor) or kv.shape[2:-2] != (2,):
+        raise ArgumentError("kv must be a tensor [B, S, 2, H, D]")
+    apply_rotary_emb(kv[:, :, 0], cos, sin, interleaved, True, seqlen_offsets)
+    return kv
