@@ -91,8 +91,9 @@ class Batch:
         return sum(x.nbytes for x in self.caches[: 1 if self.workload.latent else 2])
 
     def _paged(self, q: torch.Tensor, count: int, **options: Any) -> Call:
-        arrays: list[Any] = [q, *self.caches, self.table[:count], self.lengths[:count]]
-        return lambda: fastattn.attention_paged(*arrays, **self.options, **options)
+        (k_cache, v_cache), table, lengths = self.caches, self.table[:count], self.lengths[:count]
+        options.update(self.options)
+        return lambda: fastattn.attention_paged(q, k_cache, v_cache, table, lengths, **options)
 
     def _single_tokens(self) -> Call:
         return self._paged(self.q[: self.workload.singles, None], self.workload.singles)
