@@ -31,12 +31,15 @@ def register(*, ignore: Iterable[str] = ()) -> None:
         )
     # Only now, since an older version lacks what these modules import.
     from ._attention import attention_function
+    from ._manager import PAGED_NAME, watch_managers
     from ._mask import mask_function
     from ._own_attention import watch_models
 
     names = (ignore,) if isinstance(ignore, str) else tuple(ignore)
     attention = functools.partial(attention_function, names)
     transformers.AttentionInterface.register("fastattn", attention)
+    transformers.AttentionInterface.register(PAGED_NAME, attention)
     # Without a mask function of the same name, transformers drops the padding mask.
     transformers.AttentionMaskInterface.register("fastattn", mask_function)
     watch_models()
+    watch_managers()

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from transformers.utils import output_capturing
 
 from .. import ArgumentError
 from ..torch._head_major import attend, mask_options
+from ._batching import attend_step, take_step
+from ._chosen_keys import can_read_chosen, chosen_mask, read_chosen
 from ._lazy_mask import LazyMask, Structure, plain
 
 # Models pass their own keywords on to the attention function. These do not concern it.
@@ -137,18 +140,6 @@ def _unmasked(module: Any, is_causal: bool | None, queries: int) -> dict[str, An
     return {}
 
 
-def _with_indices(options: dict[str, Any], indices: Tensor, keys: int) -> dict[str, Any]:
-    """Hides all but the keys [B, Sq, K] that a sparse model has chosen for each query."""
-    if indices.ndim != 3 or indices.is_floating_point():
-        raise ArgumentError(
-            f"indices has rank {indices.ndim} and type {indices.dtype}, but must be integers "
-            "[B, Sq, K]: use attn_implementation='eager'"
-        )
-    chosen = indices.new_zeros((*indices.shape[:2], keys), dtype=torch.bool)
-    chosen = chosen.scatter(2, indices.long(), True)[:, None]
-    return {**options, "mask": chosen & options["mask"] if "mask" in options else chosen}
-
-
 def _with_offsets(options: dict[str, Any], ragged: dict[str, Any]) -> dict[str, Any]:
     """Adds the documents that a data collator marks."""
     if ragged["cu_seqlens_q"] is None or ragged["cu_seqlens_k"] is None:
@@ -162,6 +153,24 @@ def _with_offsets(options: dict[str, Any], ragged: dict[str, Any]) -> dict[str, 
     if "key_mask" in options:
         options["key_mask"] = options["key_mask"].flatten()
     return options
+
+
+def _refuse_in_a_step(module: Any, is_causal: bool | None, **given: Any) -> None:
+    names = [name for name, x in given.items() if x is not None]
+    if names or not _is_causal(module, is_causal):
+        cause = f"passes {names[0]}" if names else "is not causal"
+        raise ArgumentError(
+            f"{type(module).__name__} {cause}, but continuous batching has only plain causal "
+            "attention: use generate"
+        )
+
+
+def _naming_the_way_out(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    try:
+        return function(*arguments)
+    except ArgumentError as error:
+        # The model chose these arguments, so its user needs another way out than to change them.
+        raise ArgumentError(f"{error}. For this model, use attn_implementation='eager'") from None
 
 
 def attention_function(
@@ -193,7 +202,19 @@ def attention_function(
     A mask already holds what is_causal and sliding_window say, so they count only without one.
     """
     _refuse_probabilities(output_attentions)
+    step = take_step(keywords)
     _refuse_unknown(keywords, ignore)
+    qkv = (query, key, value)
+    scores = {
+        "scale": scaling,
+        "softcap": 0.0 if softcap is None else softcap,
+        "sinks": None if s_aux is None else s_aux.float().flatten(),
+    }
+    if step is not None:
+        extras = {"a mask": attention_mask, "position_bias": position_bias, "indices": indices}
+        _refuse_in_a_step(module, is_causal, **extras)
+        offsets = (cu_seq_lens_q, cu_seq_lens_k)
+        return _naming_the_way_out(attend_step, step, module.layer_idx, *qkv, offsets, scores), None
     collated = cu_seq_lens_q is not None or cu_seq_lens_k is not None
     structure = None
     if isinstance(attention_mask, LazyMask) and attention_mask.structure.holds():
@@ -211,7 +232,8 @@ def attention_function(
         bias = position_bias + options["bias"] if "bias" in options else position_bias
         options["bias"] = bias[(None,) * (4 - bias.ndim)]
     if indices is not None:
-        options = _with_indices(options, indices, key.shape[2])
+        chosen = chosen_mask(indices, key.shape[2])
+        options["mask"] = chosen & options["mask"] if "mask" in options else chosen
     if collated:
         ragged = {
             "cu_seqlens_q": cu_seq_lens_q,
@@ -220,18 +242,13 @@ def attention_function(
             "max_seqlen_k": max_length_k,
         }
         options = _with_offsets(options, ragged)
-    options.update(
-        scale=scaling,
-        dropout_p=dropout,
-        softcap=0.0 if softcap is None else softcap,
-        sinks=None if s_aux is None else s_aux.float().flatten(),
-        deterministic=True if deterministic else None,
-    )
-    try:
-        out = attend(query, key, value, options)
-    except ArgumentError as error:
-        # The model chose these arguments, so its user needs another way out than to change them.
-        raise ArgumentError(f"{error}. For this model, use attn_implementation='eager'") from None
+    options.update(scores, dropout_p=dropout, deterministic=True if deterministic else None)
+    most = 0 if indices is None else indices.shape[2]
+    if structure is not None and can_read_chosen(qkv, most, options):
+        seen = options["mask"] & structure.to(query.device).visible(query.device)
+        out = _naming_the_way_out(read_chosen, qkv, seen[:, 0, 0], most, options)
+    else:
+        out = _naming_the_way_out(attend, *qkv, options)
     # A sink takes all the weight of an empty row, and a step of generation has no such row.
     may_differ = s_aux is None and query.shape[2] > 1
     if structure is not None and may_differ and _reads_padding(type(module)):

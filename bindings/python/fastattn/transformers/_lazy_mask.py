@@ -45,7 +45,7 @@ class Structure:
     def empty_rows(self) -> Tensor | None:
         """[B, Sq], True for a query that sees no key. None if only an empty sequence has one."""
         if "mask" in self.options:
-            return ~torch.any(self._visible(self.options["mask"].device)[:, 0], -1)
+            return ~torch.any(self.visible(self.options["mask"].device)[:, 0], -1)
         (left, right), (queries, keys) = self._window(), self.shape[2:]
         everywhere = left < 0 and right < 0 and self.offsets is None
         if (real := self.options.get("key_mask")) is None or everywhere:
@@ -62,7 +62,8 @@ class Structure:
         end = torch.minimum(end, self.offsets[following] - tokens[:, :1])
         return real_before.gather(1, end) == real_before.gather(1, first)
 
-    def _visible(self, device: torch.device) -> Tensor:
+    def visible(self, device: torch.device) -> Tensor:
+        """Booleans [B, 1, Sq, Sk]."""
         options = self.options
         if "mask" in options:
             visible: Tensor = options["mask"]
@@ -86,7 +87,7 @@ class Structure:
         """Zero for a visible pair, and otherwise the type's lowest number."""
         if self._additive is None:
             zero = torch.zeros((), dtype=dtype, device=device)
-            self._additive = torch.where(self._visible(device), zero, torch.finfo(dtype).min)
+            self._additive = torch.where(self.visible(device), zero, torch.finfo(dtype).min)
         return self._additive
 
     def holds(self) -> bool:
