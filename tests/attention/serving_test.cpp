@@ -174,7 +174,7 @@ TEST_P(AttentionServing, WideHeadsWithManyKeys) {
       latent(16, uniform(1, {4100, 70}), 64),
       latent(4, bounded(ragged({2, 0, 1}, {1500, 9, 700})), 1),
       {{.head_dim = 512, .heads = 1, .batch = uniform(1, {2000}), .score_shift = -120}},
-      latent(2, bounded(ragged(Lengths(keys.size(), 1), keys)), 3)};
+      latent(2, ragged(Lengths(keys.size(), 1), keys), 3)};
   cases[0].workspace = true;
   cases[1].plain.sinks = Sinks::kExtreme;
   cases[3].plain.head_dim = 264;
