@@ -65,10 +65,10 @@ def test_apply_rotary_emb(device, offsets, cu_seqlens, positions, inplace):
     leaf = normal(*positions.shape, 2, 24, device=device).requires_grad_()
     (exact,), dout = exact_leaves(leaf), normal(*leaf.shape)
     expected = rotated(exact, *tables, positions, True)
-    for x in (leaf.detach().clone(), leaf.clone()):
+    for x in (leaf.detach().clone(), leaf):
         given = True, inplace, on_device(offsets), on_device(cu_seqlens), 4
         out = rotary.apply_rotary_emb(x, *tables, *given)
-        assert (out is x) == inplace
+        assert torch.equal(out, x) == inplace
         assert_near(out, expected)
     assert_near(*gradients(out, dout, [leaf]), *gradients(expected, dout, [exact]))
 
@@ -88,9 +88,18 @@ def test_packed_rotation_leaves_the_values(function, shape, turned, options):
     expected = torch.cat(
         (rotated(heads[:, :, :turned], *tables, torch.arange(2, 7)), heads[:, :, turned:]), 2
     )
-    out = function(leaf.clone(), *tables, seqlen_offsets=2, **options).flatten(2, -2)
-    assert_near(out, expected)
+    for x in (leaf.detach().clone(), leaf):
+        out = function(x, *tables, seqlen_offsets=2, **options).flatten(2, -2)
+        assert torch.equal(out, x.flatten(2, -2))
+        assert_near(out, expected)
     assert_near(*gradients(out, dout, [leaf]), *gradients(expected, dout, [exact]))
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_the_formula_in_pytorch(interleaved):
+    x, (cos, sin), positions = normal(2, 3, 2, 24), angles(9, 8), torch.randint(9, (2, 3))
+    out = rotary.apply_rotary_emb_torch(x, cos[positions], sin[positions], interleaved)
+    assert_near(out, rotated(x, cos, sin, positions, interleaved))
 
 
 def test_it_stands_in_under_the_originals_name(monkeypatch):

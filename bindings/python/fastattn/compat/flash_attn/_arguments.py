@@ -67,11 +67,9 @@ def split_heads(qkv: Any, num_heads_q: Any) -> tuple[Tensor, ...]:
     """Views of q, k and v, from [B, S, 3, H, D] or else [B, S, H + 2 Hkv, D]."""
     if not isinstance(qkv, Tensor) or qkv.ndim not in (4, 5) or qkv.shape[2:-2] not in ((), (3,)):
         raise ArgumentError("qkv must be a tensor [B, S, 3, H, D] or [B, S, H + 2 Hkv, D]")
-    # One view at a time, because autograd lets none of unbind's or split's be changed in place.
     if qkv.ndim == 5:
-        return qkv[:, :, 0], qkv[:, :, 1], qkv[:, :, 2]
+        return qkv.unbind(2)
     heads = integer("num_heads_q", num_heads_q, 0, qkv.shape[2])
     if (qkv.shape[2] - heads) % 2:
         raise ArgumentError(f"num_heads_q is {heads}, but must leave an even number of qkv's heads")
-    values = (qkv.shape[2] + heads) // 2
-    return qkv[:, :, :heads], qkv[:, :, heads:values], qkv[:, :, values:]
+    return qkv.tensor_split([heads, (qkv.shape[2] + heads) // 2], 2)

@@ -1,4 +1,7 @@
-"""FlashAttention's rotary functions. All are differentiable, also in place."""
+"""FlashAttention's rotary functions.
+
+All are differentiable. As there, autograd follows a call in place only through its result.
+"""
 
 import torch
 from torch import Tensor
@@ -7,6 +10,16 @@ from fastattn import ArgumentError, rotary
 from fastattn._ops.arguments import integer
 from fastattn.compat.flash_attn._arguments import require_indices, split_heads
 from fastattn.compat.flash_attn._tokens import Tokens
+
+
+def _is_followed(x: Tensor) -> bool:
+    return x.requires_grad and torch.is_grad_enabled()
+
+
+def _overwrite(x: Tensor, result: Tensor) -> Tensor:
+    """Out of autograd's sight, since x may be a leaf or one of the views that unbind made."""
+    x.data.copy_(result.detach())
+    return result
 
 
 def apply_rotary_emb(
@@ -32,13 +45,24 @@ def apply_rotary_emb(
     if isinstance(starts, Tensor):
         require_indices("seqlen_offsets", starts, x, tokens.batch)
         positions = tokens.positions(starts, outside=0)
-    followed = x.requires_grad and torch.is_grad_enabled()
-    target = x if inplace and not followed else None
+    target = x if inplace and not _is_followed(x) else None
     out: Tensor = rotary(x, cos, sin, positions, interleaved=interleaved, out=target)
-    return x.copy_(out) if inplace and followed else out
+    return _overwrite(x, out) if inplace and target is None else out
 
 
 apply_rotary_emb_func = apply_rotary_emb
+
+
+def apply_rotary_emb_torch(
+    x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False
+) -> Tensor:
+    """The formula in PyTorch, for x [B, S, H, D] and tables [S, R / 2] or [B, S, R / 2]."""
+    pairs, axis = cos.shape[-1], -1 if interleaved else -2
+    turned, rest = x.split([2 * pairs, x.shape[-1] - 2 * pairs], -1)
+    x1, x2 = turned.unflatten(-1, (pairs, 2) if interleaved else (2, pairs)).unbind(axis)
+    cos, sin = cos.unsqueeze(-2), sin.unsqueeze(-2)
+    turned = torch.stack((x1 * cos - x2 * sin, x1 * sin + x2 * cos), axis)
+    return torch.cat((turned.flatten(-2), rest), -1)
 
 
 def apply_rotary_emb_qkv_(
@@ -52,11 +76,11 @@ def apply_rotary_emb_qkv_(
     num_heads_q: int | None = None,
 ) -> Tensor:
     """Rotates q and k within [B, S, 3, H, D], or within [B, S, H + 2 Hkv, D] given H."""
-    q, k, _ = split_heads(qkv, num_heads_q)
+    q, k, v = split_heads(qkv, num_heads_q)
     cos_k, sin_k = cos if cos_k is None else cos_k, sin if sin_k is None else sin_k
-    apply_rotary_emb(q, cos, sin, interleaved, True, seqlen_offsets)
-    apply_rotary_emb(k, cos_k, sin_k, interleaved, True, seqlen_offsets)
-    return qkv
+    q = apply_rotary_emb(q, cos, sin, interleaved, True, seqlen_offsets)
+    k = apply_rotary_emb(k, cos_k, sin_k, interleaved, True, seqlen_offsets)
+    return torch.cat((q, k, v), 2).view(qkv.shape) if _is_followed(qkv) else qkv
 
 
 def apply_rotary_emb_kv_(
@@ -69,5 +93,6 @@ def apply_rotary_emb_kv_(
     """Rotates k within [B, S, 2, H, D]."""
     if not isinstance(kv, Tensor) or kv.shape[2:-2] != (2,):
         raise ArgumentError("kv must be a tensor [B, S, 2, H, D]")
-    apply_rotary_emb(kv[:, :, 0], cos, sin, interleaved, True, seqlen_offsets)
-    return kv
+    k, v = kv.unbind(2)
+    k = apply_rotary_emb(k, cos, sin, interleaved, True, seqlen_offsets)
+    return torch.stack((k, v), 2) if _is_followed(kv) else kv
