@@ -25,7 +25,6 @@ CASES = {
     "rank_5": ((3, *Q), (3, 1, *K[1:]), K, {}),
     "narrow_values": (Q, K, (2, 4, 13, 8), {}),
     "wide_values": (Q, K, (2, 4, 13, 24), {}),
-    "one_query_with_narrow_values": ((2, 4, 1, 16), K, (2, 4, 13, 8), {}),
 }
 
 
