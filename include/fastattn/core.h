@@ -150,7 +150,8 @@ FASTATTN_API fastattn_status fastattn_tensor_from_dlpack(const void* dl_tensor,
  *
  * Streams and plans keep their context alive, so handles may be destroyed in any order, even with
  * work in flight. Destroying NULL does nothing. Releasing the last handle of a GPU context waits
- * for the device. The plan, stream and workspace must outlive a CUDA graph captured with them. */
+ * for the device. The plan, stream and workspace must outlive a graph that you capture with CUDA's
+ * own functions. */
 
 /* One device. */
 typedef struct fastattn_context_opaque* fastattn_context;
@@ -158,6 +159,8 @@ typedef struct fastattn_context_opaque* fastattn_context;
 typedef struct fastattn_stream_opaque* fastattn_stream;
 /* One family's validated, immutable configuration. */
 typedef struct fastattn_plan_opaque* fastattn_plan;
+/* Captured calls of one stream. It keeps that stream and the calls' plans alive. */
+typedef struct fastattn_graph_opaque* fastattn_graph;
 
 /* Sets of kernels. A GPU call takes the highest one that suits its arguments. */
 typedef int32_t fastattn_backend;
@@ -223,6 +226,25 @@ FASTATTN_API fastattn_status fastattn_stream_check(fastattn_stream stream);
 /* Destroys a plan of any family. */
 FASTATTN_API fastattn_status fastattn_plan_destroy(fastattn_plan plan);
 
+/* ---- Graphs ----
+ *
+ * A graph repeats calls with their arguments as they were: only the contents of memory may change
+ * between launches, and the tensors and workspaces must outlive it. On a GPU it is a CUDA graph,
+ * which costs one launch. The CPU makes the calls again, so a program needs no second path. */
+
+/* From now on the stream's operations and copies are checked and captured, but do not run. A call
+ * that is refused for its arguments is left out. Until the capture ends, synchronising, uploading
+ * and launching a graph on the stream are refused. The legacy default stream cannot capture. */
+FASTATTN_API fastattn_status fastattn_stream_begin_capture(fastattn_stream stream);
+/* Ends the capture, even if making the graph fails. */
+FASTATTN_API fastattn_status fastattn_stream_end_capture(fastattn_stream stream,
+                                                         fastattn_graph* graph);
+
+/* Runs the calls on the stream that captured them, as one operation: a fault stops none of them,
+ * and is reported as fastattn_stream_check describes. */
+FASTATTN_API fastattn_status fastattn_graph_launch(fastattn_graph graph);
+FASTATTN_API fastattn_status fastattn_graph_destroy(fastattn_graph graph);
+
 /* ---- Memory ---- */
 
 /* Memory on the context's device, aligned to FASTATTN_WORKSPACE_ALIGNMENT; NULL for 0 bytes. It
@@ -235,11 +257,17 @@ FASTATTN_API fastattn_status fastattn_free(fastattn_context context, void* data)
 /* Copies between tensors of one shape and any strides, in stream order. Each is on the CPU or on
  * the stream's device. Floating types convert to each other, rounding to nearest, and so do the
  * integer types and BOOL, saturating. FLOAT8_E4M3 is floating, and saturates too. A host source is
- * reusable on return; a host destination is valid after synchronising. A copy with a host side may
- * wait for the stream, and cannot be captured in a graph. */
+ * reusable on return; a host destination is valid after synchronising. On a GPU, a copy with a host
+ * side may wait for the stream, and cannot be captured in a graph. */
 FASTATTN_API fastattn_status fastattn_copy(fastattn_stream stream,
                                            const fastattn_tensor* destination,
                                            const fastattn_tensor* source);
+
+/* Allocates a contiguous tensor of source's shape on the stream's device, and copies source into it
+ * as fastattn_copy does. Its type is dtype, or source's if that is 0. Its data is as from
+ * fastattn_allocate on the stream's context. tensor may be source itself. */
+FASTATTN_API fastattn_status fastattn_upload(fastattn_stream stream, const fastattn_tensor* source,
+                                             fastattn_dtype dtype, fastattn_tensor* tensor);
 
 #ifdef __cplusplus
 }

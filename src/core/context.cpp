@@ -24,4 +24,44 @@ void Context::free(void* data) {
   if (node.empty()) refuse("data (", data, ") is not a live allocation of this context");
 }
 
+void Stream::begin_capture() {
+  if (capturing_.exchange(true)) refuse("stream is capturing already");
+  try {
+    start_graph();
+  } catch (...) {
+    capturing_ = false;
+    throw;
+  }
+}
+
+std::shared_ptr<Graph> Stream::end_capture() {
+  std::vector<CapturedCall> calls;
+  {
+    const std::scoped_lock lock(process_lock());
+    if (!capturing_.exchange(false)) {
+      refuse("stream is not capturing: call fastattn_stream_begin_capture first");
+    }
+    calls.swap(calls_);
+  }
+  return finish_graph(std::move(calls));
+}
+
+void Stream::refuse_if_capturing() const {
+  if (capturing_) {
+    fail(FASTATTN_ERROR_UNSUPPORTED,
+         "stream is capturing, but this call cannot be part of a graph: end the capture first");
+  }
+}
+
+void Stream::capture(const CapturedCall& call) {
+  {
+    const std::scoped_lock lock(process_lock());
+    if (capturing_) {
+      calls_.push_back(call);
+      if (device().kind == FASTATTN_DEVICE_CPU) return;
+    }
+  }
+  call.run(*this);  // a capturing GPU stream only records what this launches
+}
+
 }  // namespace fastattn

@@ -1,12 +1,14 @@
-// The objects behind the three handles. src/cpu and src/cuda each implement Context and Stream.
+// The objects behind the handles. src/cpu and src/cuda each implement Context, Stream and Graph.
 #pragma once
 
 #include <fastattn/core.h>
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "core/capabilities.h"
 #include "core/handles.h"
@@ -64,6 +66,30 @@ class ContextChild : public Object {
   std::shared_ptr<Context> context_;
 };
 
+// A checked call, which owns what it needs to run again: its problem and its plan.
+struct CapturedCall {
+  const char* operation;  // a static string
+  std::function<void(Stream&)> run;
+};
+
+class Graph : public Object {
+ public:
+  static constexpr const char* kDescription = "a graph";
+  [[nodiscard]] const char* description() const override { return kDescription; }
+
+  Graph(std::shared_ptr<Stream> stream, std::vector<CapturedCall> calls)
+      : stream_(std::move(stream)), calls_(std::move(calls)) {}
+  [[nodiscard]] Stream& stream() const { return *stream_; }
+  virtual void launch() = 0;
+
+ protected:
+  [[nodiscard]] const std::vector<CapturedCall>& calls() const { return calls_; }
+
+ private:
+  std::shared_ptr<Stream> stream_;
+  std::vector<CapturedCall> calls_;
+};
+
 class Stream : public ContextChild {
  public:
   static constexpr const char* kDescription = "a stream";
@@ -80,6 +106,22 @@ class Stream : public ContextChild {
   // provide the bytes. `operation` is a static string.
   virtual void run(const char* operation, Workspace workspace,
                    const std::function<void(const Launch&)>& launch) = 0;
+
+  void begin_capture();
+  std::shared_ptr<Graph> end_capture();
+  // Only of a capture that begin_capture started.
+  [[nodiscard]] bool is_capturing() const { return capturing_; }
+  void refuse_if_capturing() const;
+  // Adds the call to the capture, or runs it if another thread has just ended that.
+  void capture(const CapturedCall& call);
+
+ protected:
+  virtual void start_graph() = 0;
+  virtual std::shared_ptr<Graph> finish_graph(std::vector<CapturedCall> calls) = 0;
+
+ private:
+  std::atomic<bool> capturing_ = false;
+  std::vector<CapturedCall> calls_;
 };
 
 class Plan : public ContextChild {

@@ -17,6 +17,13 @@ void check_side(const fastattn_tensor& tensor, const char* name, const Device& d
   }
 }
 
+void check_conversion(fastattn_dtype to, fastattn_dtype from) {
+  if (is_floating(to) != is_floating(from)) {
+    refuse("source has type ", dtype_name(from), ", which does not convert to ", dtype_name(to),
+           ": both must be floating, or neither");
+  }
+}
+
 void check_copy(const fastattn_tensor& destination, const fastattn_tensor& source,
                 const Device& device) {
   check_side(destination, "destination", device);
@@ -25,12 +32,31 @@ void check_copy(const fastattn_tensor& destination, const fastattn_tensor& sourc
     refuse("destination has shape ", shape_text(shape_of(destination)), ", but source has shape ",
            shape_text(shape_of(source)));
   }
-  if (is_floating(destination.dtype) != is_floating(source.dtype)) {
-    refuse("source has type ", dtype_name(source.dtype), ", which does not convert to ",
-           dtype_name(destination.dtype), ": both must be floating, or neither");
-  }
+  check_conversion(destination.dtype, source.dtype);
   check_no_self_overlap(destination, "destination");
   if (may_overlap(destination, source)) refuse("destination overlaps source");
+}
+
+fastattn_tensor upload(Stream& stream, const fastattn_tensor& source, fastattn_dtype dtype) {
+  const Device& device = stream.device();
+  check_side(source, "source", device);
+  fastattn_tensor result = source;
+  result.dtype = dtype != FASTATTN_DTYPE_ABSENT ? dtype : source.dtype;
+  result.device_kind = device.kind;
+  result.device_ordinal = device.ordinal;
+  make_contiguous(result);
+  check_layout(result, "tensor");
+  check_conversion(result.dtype, source.dtype);
+  stream.refuse_if_capturing();
+
+  result.data = stream.context().allocate(byte_span(result));
+  try {
+    if (result.data != nullptr) stream.copy(result, source);
+  } catch (...) {
+    stream.context().free(result.data);
+    throw;
+  }
+  return result;
 }
 
 }  // namespace
@@ -55,6 +81,21 @@ fastattn_status fastattn_copy(fastattn_stream stream, const fastattn_tensor* des
   return guarded("copy", [&] {
     const auto object = resolve<Stream>(stream, "stream");
     check_copy(required(destination, "destination"), required(source, "source"), object->device());
-    if (element_count(*source) > 0) object->copy(*destination, *source);
+    if (element_count(*source) == 0) return;
+    if (object->is_capturing()) {
+      object->capture(
+          {"copy", [to = *destination, from = *source](Stream& on) { on.copy(to, from); }});
+    } else {
+      object->copy(*destination, *source);
+    }
+  });
+}
+
+fastattn_status fastattn_upload(fastattn_stream stream, const fastattn_tensor* source,
+                                fastattn_dtype dtype, fastattn_tensor* tensor) {
+  return guarded("upload", [&] {
+    const auto object = resolve<Stream>(stream, "stream");
+    fastattn_tensor& result = required(tensor, "tensor");
+    result = upload(*object, required(source, "source"), dtype);
   });
 }

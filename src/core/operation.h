@@ -76,6 +76,12 @@ void log_choice(const char* operation, KernelTable<Problem> table, const Device&
   log_once(text);
 }
 
+template <class Problem>
+void run_kernel(const char* operation, Stream& stream, Workspace workspace,
+                const Kernel<Problem>& kernel, const Problem& problem) {
+  stream.run(operation, workspace, [&](const Launch& launch) { kernel.launch(problem, launch); });
+}
+
 template <class Op>
 fastattn_status run_operation(const char* name, fastattn_plan plan_handle,
                               fastattn_stream stream_handle, const typename Op::Args* args) {
@@ -99,8 +105,14 @@ fastattn_status run_operation(const char* name, fastattn_plan plan_handle,
     for (auto table = Op::kernels();;) {
       const auto& kernel = choose_kernel(table, device, problem);
       try {
-        stream->run(name, {op.workspace().data, kernel.workspace_for(problem)},
-                    [&](const Launch& launch) { kernel.launch(problem, launch); });
+        const Workspace workspace{op.workspace().data, kernel.workspace_for(problem)};
+        if (stream->is_capturing()) {
+          stream->capture({name, [name, workspace, plan, problem, &kernel](Stream& on) {
+                             run_kernel(name, on, workspace, kernel, problem);
+                           }});
+        } else {
+          run_kernel(name, *stream, workspace, kernel, problem);
+        }
         if (is_logging()) log_choice(name, Op::kernels(), device, problem, kernel);
         return;
       } catch (const Declined&) {

@@ -23,6 +23,25 @@ std::shared_ptr<void> allocate_host(uint64_t bytes) {
   return {data, [](void* block) { std::free(block); }};
 }
 
+class CpuGraph final : public Graph {
+ public:
+  using Graph::Graph;
+
+  // As on a GPU, the calls after a fault still run, and the first fault is the one reported.
+  void launch() override {
+    std::string fault;
+    for (const CapturedCall& call : calls()) {
+      try {
+        call.run(stream());
+      } catch (const Error& error) {
+        if (error.status() != FASTATTN_ERROR_BAD_DATA) throw;
+        if (fault.empty()) fault = concat(call.operation, " found bad data: ", error.what());
+      }
+    }
+    if (!fault.empty()) fail(FASTATTN_ERROR_BAD_DATA, fault);
+  }
+};
+
 // Work is finished when its call returns, so there is nothing to order or to wait for.
 class CpuStream final : public Stream {
  public:
@@ -39,6 +58,13 @@ class CpuStream final : public Stream {
     std::shared_ptr<void> own;
     if (workspace.data == nullptr && workspace.bytes > 0) own = allocate_host(workspace.bytes);
     launch({device().parallelism, nullptr, own ? own.get() : workspace.data, {}});
+  }
+
+ protected:
+  void start_graph() override {}
+  std::shared_ptr<Graph> finish_graph(std::vector<CapturedCall> calls) override {
+    return std::make_shared<CpuGraph>(std::static_pointer_cast<Stream>(shared_from_this()),
+                                      std::move(calls));
   }
 };
 

@@ -48,10 +48,17 @@ class GpuStream final : public Stream {
   void run(const char* operation, Workspace workspace,
            const std::function<void(const Launch&)>& launch) override;
 
- private:
   // The driver's context that the stream belongs to, which may be a green one with only some of the
   // multiprocessors. It refuses a forked child.
   [[nodiscard]] CUcontext own_context() const;
+
+ protected:
+  void start_graph() override;
+  std::shared_ptr<Graph> finish_graph(std::vector<CapturedCall> calls) override;
+
+ private:
+  // Leaves the CUDA stream usable when its handle is destroyed in the middle of a capture.
+  void abandon_graph() const noexcept;
 
   GpuContext& gpu_;
   Queue queue_;

@@ -29,6 +29,7 @@ GpuStream::GpuStream(const std::shared_ptr<GpuContext>& context, cudaStream_t st
 
 GpuStream::~GpuStream() {
   if (lost_to_fork()) return;
+  if (is_capturing()) abandon_graph();
   gpu_.fault_records().release(faults_);
   if (owned_) {
     const DeviceScope scope(gpu_.native());

@@ -929,6 +929,25 @@ function fastattn_plan_destroy(plan)
     @ccall libfastattn.fastattn_plan_destroy(plan::Ptr{Cvoid})::Status
 end
 
+function fastattn_stream_begin_capture(stream)
+    @ccall libfastattn.fastattn_stream_begin_capture(stream::Ptr{Cvoid})::Status
+end
+
+function fastattn_stream_end_capture(stream, graph)
+    @ccall libfastattn.fastattn_stream_end_capture(
+        stream::Ptr{Cvoid},
+        graph::Ptr{Ptr{Cvoid}},
+    )::Status
+end
+
+function fastattn_graph_launch(graph)
+    @ccall libfastattn.fastattn_graph_launch(graph::Ptr{Cvoid})::Status
+end
+
+function fastattn_graph_destroy(graph)
+    @ccall libfastattn.fastattn_graph_destroy(graph::Ptr{Cvoid})::Status
+end
+
 function fastattn_allocate(context, bytes, data)
     @ccall libfastattn.fastattn_allocate(
         context::Ptr{Cvoid},
@@ -946,6 +965,15 @@ function fastattn_copy(stream, destination, source)
         stream::Ptr{Cvoid},
         destination::Ptr{fastattn_tensor},
         source::Ptr{fastattn_tensor},
+    )::Status
+end
+
+function fastattn_upload(stream, source, dtype, tensor)
+    @ccall libfastattn.fastattn_upload(
+        stream::Ptr{Cvoid},
+        source::Ptr{fastattn_tensor},
+        dtype::Dtype,
+        tensor::Ptr{fastattn_tensor},
     )::Status
 end
 

@@ -3378,6 +3378,23 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.c_int32,  # the result
         ctypes.c_void_p,  # plan
     ),
+    "fastattn_stream_begin_capture": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # stream
+    ),
+    "fastattn_stream_end_capture": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(ctypes.c_void_p),  # graph
+    ),
+    "fastattn_graph_launch": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # graph
+    ),
+    "fastattn_graph_destroy": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # graph
+    ),
     "fastattn_allocate": (
         ctypes.c_int32,  # the result
         ctypes.c_void_p,  # context
@@ -3394,6 +3411,13 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.c_void_p,  # stream
         ctypes.POINTER(Tensor),  # destination
         ctypes.POINTER(Tensor),  # source
+    ),
+    "fastattn_upload": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(Tensor),  # source
+        ctypes.c_int32,  # dtype
+        ctypes.POINTER(Tensor),  # tensor
     ),
     "fastattn_attention_plan_create": (
         ctypes.c_int32,  # the result

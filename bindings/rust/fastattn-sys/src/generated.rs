@@ -74,6 +74,11 @@ pub struct fastattn_plan_opaque([u8; 0]);
 pub type fastattn_plan = *mut fastattn_plan_opaque;
 
 #[repr(C)]
+#[derive(Debug)]
+pub struct fastattn_graph_opaque([u8; 0]);
+pub type fastattn_graph = *mut fastattn_graph_opaque;
+
+#[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct fastattn_tensor {
     pub data: *mut c_void,
@@ -1032,6 +1037,13 @@ unsafe extern "C" {
     pub fn fastattn_stream_synchronize(stream: fastattn_stream) -> fastattn_status;
     pub fn fastattn_stream_check(stream: fastattn_stream) -> fastattn_status;
     pub fn fastattn_plan_destroy(plan: fastattn_plan) -> fastattn_status;
+    pub fn fastattn_stream_begin_capture(stream: fastattn_stream) -> fastattn_status;
+    pub fn fastattn_stream_end_capture(
+        stream: fastattn_stream,
+        graph: *mut fastattn_graph,
+    ) -> fastattn_status;
+    pub fn fastattn_graph_launch(graph: fastattn_graph) -> fastattn_status;
+    pub fn fastattn_graph_destroy(graph: fastattn_graph) -> fastattn_status;
     pub fn fastattn_allocate(
         context: fastattn_context,
         bytes: u64,
@@ -1045,6 +1057,12 @@ unsafe extern "C" {
         stream: fastattn_stream,
         destination: *const fastattn_tensor,
         source: *const fastattn_tensor,
+    ) -> fastattn_status;
+    pub fn fastattn_upload(
+        stream: fastattn_stream,
+        source: *const fastattn_tensor,
+        dtype: fastattn_dtype,
+        tensor: *mut fastattn_tensor,
     ) -> fastattn_status;
     pub fn fastattn_attention_plan_create(
         context: fastattn_context,
