@@ -5,6 +5,7 @@
 #include "attention.h"
 #include "blocksparse.h"
 #include "core.h"
+#include "recurrence.h"
 #include "rwkv.h"
 #include "softmax.h"
 #include "staged.h"

@@ -1,4 +1,4 @@
-// The C functions of WKV-6 and WKV-7.
+// The C functions of WKV-6 and WKV-7, and the plan of recurrence.h.
 #include "core/operation.h"
 #include "recurrence/check.h"
 #include "recurrence/kernels.h"
@@ -32,6 +32,12 @@ using Wkv7Backward = Backward<fastattn_rwkv_wkv7_backward_args, check_wkv7_backw
 }  // namespace fastattn::recurrence
 
 using namespace fastattn::recurrence;
+
+fastattn_status fastattn_recurrence_plan_create(fastattn_context context,
+                                                const fastattn_recurrence_desc* desc,
+                                                fastattn_plan* plan) {
+  return fastattn::create_plan<RecurrencePlan>("recurrence_plan_create", context, desc, plan);
+}
 
 FASTATTN_DEFINE_OPERATION(rwkv_wkv6_forward, Wkv6Forward)
 FASTATTN_DEFINE_OPERATION(rwkv_wkv6_backward, Wkv6Backward)

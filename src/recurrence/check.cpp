@@ -2,6 +2,7 @@
 
 #include "core/batch_check.h"
 #include "recurrence/plan.h"
+#include "recurrence/state_check.h"
 
 namespace fastattn::recurrence {
 namespace {
@@ -34,13 +35,9 @@ class Checker {
   template <class Args>
   Problem forward(const Args& args) {
     problem_.y = stream("y", args.y, Access::kWrite);
-    const Operand slots = operands_.add_optional("slots", args.slots, Access::kRead);
-    const Operand in = operands_.add_optional("state", args.state, Access::kRead);
-    const Operand out =
-        operands_.add_optional("state_out", args.state_out, Access::kWrite, &args.state);
-    if (slots) check_slots(slots, in, out);
+    const auto [in, out] = check_states(args, operands_, problem_.batch, 4, "[S, H, N, N]");
     problem_.out = states(out);
-    problem_.in = slots ? problem_.out : states(in);
+    problem_.in = states(in);
     return problem_;
   }
 
@@ -104,18 +101,6 @@ class Checker {
       decay_.require_shape_of(r_);
       problem_.log_decay = rows_of(decay_);
     }
-  }
-
-  void check_slots(const Operand& slots, const Operand& in, const Operand& pool) {
-    Batch& batch = problem_.batch;
-    slots.require_dtype({FASTATTN_DTYPE_INT32});
-    slots.require_shape({batch.count}, "[B]");
-    in.require_absent("with slots, state_out is the pool");
-    if (!pool) refuse("state_out is required, as the pool that slots refers to");
-    pool.require_rank(4, "[S, H, N, N]");
-    batch.slots = strided_of<const int32_t>(slots);
-    batch.slots_name = "slots";
-    batch.pool_rows = limited(pool.extent(0), kMaxTokens, pool.name(), "slots");
   }
 
   Operand like(const char* name, const fastattn_tensor& tensor, Access access,

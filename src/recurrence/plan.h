@@ -1,6 +1,7 @@
-// The plan that the recurrences share with RWKV's other operations, and their rules for a state.
+// The recurrences' plans, of which WKV shares one with RWKV, and their rules for a state.
 #pragma once
 
+#include <fastattn/recurrence.h>
 #include <fastattn/rwkv.h>
 
 #include "core/arguments.h"
@@ -18,6 +19,18 @@ class RwkvPlan final : public PlanOf<Desc> {
   [[nodiscard]] const char* description() const override { return kDescription; }
 
   RwkvPlan(std::shared_ptr<Context> context, const Desc& desc) : PlanOf(std::move(context), desc) {
+    check_plan_dtype(desc.dtype);
+    check_reserved(desc.reserved);
+  }
+};
+
+class RecurrencePlan final : public PlanOf<fastattn_recurrence_desc> {
+ public:
+  static constexpr const char* kDescription = "a recurrence plan";
+  [[nodiscard]] const char* description() const override { return kDescription; }
+
+  RecurrencePlan(std::shared_ptr<Context> context, const fastattn_recurrence_desc& desc)
+      : PlanOf(std::move(context), desc) {
     check_plan_dtype(desc.dtype);
     check_reserved(desc.reserved);
   }

@@ -5,16 +5,11 @@
 #include <vector>
 
 #include "cpu/tile.h"
-#include "recurrence/problem.h"
+#include "recurrence/cpu/schedule.h"
 
 namespace fastattn::recurrence {
 
 using cpu::Scratch;
-
-struct HeadTask {
-  int32_t sequence, head;
-  Member member;
-};
 
 // States are held as [key][value], so that S . r and S . a need no sum across a vector's lanes.
 class Head {

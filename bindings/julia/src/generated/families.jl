@@ -1550,6 +1550,399 @@ attention_backward_kernel_name(plan::Plan; fields...) =
 end
 export Blocksparse
 
+"The operations of `recurrence.h`."
+module Recurrence
+
+using ..Raw
+using ..FastAttn: FastAttn, Call, Context, Handle, Stream, Tensor, byte_count
+using ..FastAttn: check, lower_memory, lower_number, lower_pointer, lower_tensor
+import ..FastAttn: lower
+
+struct Plan <: FastAttn.Owner
+    handle::Handle
+end
+
+"`fastattn_recurrence_desc`, made from keywords."
+Base.@kwdef struct Desc
+    # FLOAT16, BFLOAT16 or FLOAT32
+    dtype::Dtype = Dtype(0)
+end
+
+lower(call::Call, args::Desc) =
+    Raw.fastattn_recurrence_desc(; dtype = args.dtype)
+
+"`fastattn_recurrence_delta_rule_forward_args`, made from keywords."
+Base.@kwdef struct DeltaRuleForwardArgs
+    # [B, T, H, K] or [T, H, K]
+    q::Tensor = nothing
+    # as q
+    k::Tensor = nothing
+    # [B, T, Hv, V]
+    v::Tensor = nothing
+    # optional: [B, T, Hv] or [B, T, Hv, K], plan's or FLOAT32
+    log_decay::Tensor = nothing
+    # [B, T, Hv]: the plan's type or FLOAT32
+    beta::Tensor = nothing
+    # output: as v
+    y::Tensor = nothing
+    # optional: FLOAT32 [B, Hv, V, K]
+    state::Tensor = nothing
+    # output: optional, as state; with slots, [S, Hv, V, K]
+    state_out::Tensor = nothing
+    # ragged only, and required: INT32 [B + 1]
+    offsets::Tensor = nothing
+    # optional, padded only: INT32 [B]
+    lengths::Tensor = nothing
+    # optional: INT32 [B]
+    slots::Tensor = nothing
+    # 1: first divide q by sqrt(sum(q * q) + 1e-6), and k likewise
+    normalize::Bool = false
+    # scale. If absent, the scale is 1 / sqrt(K).
+    scale::Union{Nothing,Float64} = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::DeltaRuleForwardArgs) =
+    Raw.fastattn_recurrence_delta_rule_forward_args(;
+        q = lower_tensor(call, :q, args.q),
+        k = lower_tensor(call, :k, args.k),
+        v = lower_tensor(call, :v, args.v),
+        log_decay = lower_tensor(call, :log_decay, args.log_decay),
+        beta = lower_tensor(call, :beta, args.beta),
+        y = lower_tensor(call, :y, args.y),
+        state = lower_tensor(call, :state, args.state),
+        state_out = lower_tensor(call, :state_out, args.state_out),
+        offsets = lower_tensor(call, :offsets, args.offsets),
+        lengths = lower_tensor(call, :lengths, args.lengths),
+        slots = lower_tensor(call, :slots, args.slots),
+        normalize = args.normalize,
+        has_scale = !isnothing(args.scale),
+        scale = isnothing(args.scale) ? 0 : args.scale[1],
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_recurrence_delta_rule_backward_args`, made from keywords."
+Base.@kwdef struct DeltaRuleBackwardArgs
+    forward::Union{Nothing,DeltaRuleForwardArgs} = nothing
+    # as v
+    dy::Tensor = nothing
+    # optional: the gradient of the state that forward gave
+    dstate_out::Tensor = nothing
+    # output: as q
+    dq::Tensor = nothing
+    # output: as q
+    dk::Tensor = nothing
+    # output: as v
+    dv::Tensor = nothing
+    # output: as log_decay, and absent if that is
+    dlog_decay::Tensor = nothing
+    # output: as beta
+    dbeta::Tensor = nothing
+    # output: optional, as state; may be dstate_out's view
+    dstate::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::DeltaRuleBackwardArgs) =
+    Raw.fastattn_recurrence_delta_rule_backward_args(;
+        forward = lower_pointer(call, args.forward),
+        dy = lower_tensor(call, :dy, args.dy),
+        dstate_out = lower_tensor(call, :dstate_out, args.dstate_out),
+        dq = lower_tensor(call, :dq, args.dq),
+        dk = lower_tensor(call, :dk, args.dk),
+        dv = lower_tensor(call, :dv, args.dv),
+        dlog_decay = lower_tensor(call, :dlog_decay, args.dlog_decay),
+        dbeta = lower_tensor(call, :dbeta, args.dbeta),
+        dstate = lower_tensor(call, :dstate, args.dstate),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_recurrence_short_conv_forward_args`, made from keywords."
+Base.@kwdef struct ShortConvForwardArgs
+    # [B, T, C] or [T, C]
+    x::Tensor = nothing
+    # [C, W], with W from 1 to 8: the plan's type or FLOAT32
+    weight::Tensor = nothing
+    # optional: [C], the plan's type or FLOAT32
+    bias::Tensor = nothing
+    # output: as x
+    y::Tensor = nothing
+    # optional: [B, W - 1, C] of the plan's type
+    state::Tensor = nothing
+    # output: optional, as state; with slots, [S, W - 1, C]
+    state_out::Tensor = nothing
+    # ragged only, and required: INT32 [B + 1]
+    offsets::Tensor = nothing
+    # optional, padded only: INT32 [B]
+    lengths::Tensor = nothing
+    # optional: INT32 [B]
+    slots::Tensor = nothing
+    # 1: y = y * sigmoid(y)
+    silu::Bool = false
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::ShortConvForwardArgs) =
+    Raw.fastattn_recurrence_short_conv_forward_args(;
+        x = lower_tensor(call, :x, args.x),
+        weight = lower_tensor(call, :weight, args.weight),
+        bias = lower_tensor(call, :bias, args.bias),
+        y = lower_tensor(call, :y, args.y),
+        state = lower_tensor(call, :state, args.state),
+        state_out = lower_tensor(call, :state_out, args.state_out),
+        offsets = lower_tensor(call, :offsets, args.offsets),
+        lengths = lower_tensor(call, :lengths, args.lengths),
+        slots = lower_tensor(call, :slots, args.slots),
+        silu = args.silu,
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_recurrence_short_conv_backward_args`, made from keywords."
+Base.@kwdef struct ShortConvBackwardArgs
+    forward::Union{Nothing,ShortConvForwardArgs} = nothing
+    # as x
+    dy::Tensor = nothing
+    # optional: the gradient of the state that forward gave
+    dstate_out::Tensor = nothing
+    # output: as x
+    dx::Tensor = nothing
+    # output: as weight: summed over the batch; NaN after any fault
+    dweight::Tensor = nothing
+    # output: as bias, and absent if that is; summed as dweight is
+    dbias::Tensor = nothing
+    # output: optional, as state; may be dstate_out's view
+    dstate::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::ShortConvBackwardArgs) =
+    Raw.fastattn_recurrence_short_conv_backward_args(;
+        forward = lower_pointer(call, args.forward),
+        dy = lower_tensor(call, :dy, args.dy),
+        dstate_out = lower_tensor(call, :dstate_out, args.dstate_out),
+        dx = lower_tensor(call, :dx, args.dx),
+        dweight = lower_tensor(call, :dweight, args.dweight),
+        dbias = lower_tensor(call, :dbias, args.dbias),
+        dstate = lower_tensor(call, :dstate, args.dstate),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_recurrence_plan_create`."
+function Plan(context::Context, desc::Desc)
+    call = Call("recurrence_plan_create", nothing)
+    answer = Ref{Ptr{Cvoid}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_recurrence_plan_create(context, Ref(lower(call, desc)), answer)
+    end
+    check(status)
+    return Plan(Handle(answer[], Raw.fastattn_plan_destroy))
+end
+Plan(context::Context; fields...) =
+    Plan(context, Desc(; fields...))
+
+"`fastattn_recurrence_delta_rule_forward`."
+function delta_rule_forward!(plan::Plan, stream::Stream, args::DeltaRuleForwardArgs)
+    call = Call("recurrence_delta_rule_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_recurrence_delta_rule_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+delta_rule_forward!(plan::Plan, stream::Stream; fields...) =
+    delta_rule_forward!(plan, stream, DeltaRuleForwardArgs(; fields...))
+
+"`fastattn_recurrence_delta_rule_forward_workspace_size`."
+function delta_rule_forward_workspace_size(plan::Plan, args::DeltaRuleForwardArgs)
+    call = Call("recurrence_delta_rule_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_recurrence_delta_rule_forward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+delta_rule_forward_workspace_size(plan::Plan; fields...) =
+    delta_rule_forward_workspace_size(plan, DeltaRuleForwardArgs(; fields...))
+
+"`fastattn_recurrence_delta_rule_forward_kernel_name`."
+function delta_rule_forward_kernel_name(plan::Plan, args::DeltaRuleForwardArgs)
+    call = Call("recurrence_delta_rule_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_recurrence_delta_rule_forward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+delta_rule_forward_kernel_name(plan::Plan; fields...) =
+    delta_rule_forward_kernel_name(plan, DeltaRuleForwardArgs(; fields...))
+
+"`fastattn_recurrence_delta_rule_backward`."
+function delta_rule_backward!(
+    plan::Plan,
+    stream::Stream,
+    args::DeltaRuleBackwardArgs,
+)
+    call = Call("recurrence_delta_rule_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_recurrence_delta_rule_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+delta_rule_backward!(plan::Plan, stream::Stream; fields...) =
+    delta_rule_backward!(plan, stream, DeltaRuleBackwardArgs(; fields...))
+
+"`fastattn_recurrence_delta_rule_backward_workspace_size`."
+function delta_rule_backward_workspace_size(plan::Plan, args::DeltaRuleBackwardArgs)
+    call = Call("recurrence_delta_rule_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_recurrence_delta_rule_backward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+delta_rule_backward_workspace_size(plan::Plan; fields...) =
+    delta_rule_backward_workspace_size(plan, DeltaRuleBackwardArgs(; fields...))
+
+"`fastattn_recurrence_delta_rule_backward_kernel_name`."
+function delta_rule_backward_kernel_name(plan::Plan, args::DeltaRuleBackwardArgs)
+    call = Call("recurrence_delta_rule_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_recurrence_delta_rule_backward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+delta_rule_backward_kernel_name(plan::Plan; fields...) =
+    delta_rule_backward_kernel_name(plan, DeltaRuleBackwardArgs(; fields...))
+
+"`fastattn_recurrence_short_conv_forward`."
+function short_conv_forward!(plan::Plan, stream::Stream, args::ShortConvForwardArgs)
+    call = Call("recurrence_short_conv_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_recurrence_short_conv_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+short_conv_forward!(plan::Plan, stream::Stream; fields...) =
+    short_conv_forward!(plan, stream, ShortConvForwardArgs(; fields...))
+
+"`fastattn_recurrence_short_conv_forward_workspace_size`."
+function short_conv_forward_workspace_size(plan::Plan, args::ShortConvForwardArgs)
+    call = Call("recurrence_short_conv_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_recurrence_short_conv_forward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+short_conv_forward_workspace_size(plan::Plan; fields...) =
+    short_conv_forward_workspace_size(plan, ShortConvForwardArgs(; fields...))
+
+"`fastattn_recurrence_short_conv_forward_kernel_name`."
+function short_conv_forward_kernel_name(plan::Plan, args::ShortConvForwardArgs)
+    call = Call("recurrence_short_conv_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_recurrence_short_conv_forward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+short_conv_forward_kernel_name(plan::Plan; fields...) =
+    short_conv_forward_kernel_name(plan, ShortConvForwardArgs(; fields...))
+
+"`fastattn_recurrence_short_conv_backward`."
+function short_conv_backward!(
+    plan::Plan,
+    stream::Stream,
+    args::ShortConvBackwardArgs,
+)
+    call = Call("recurrence_short_conv_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_recurrence_short_conv_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+short_conv_backward!(plan::Plan, stream::Stream; fields...) =
+    short_conv_backward!(plan, stream, ShortConvBackwardArgs(; fields...))
+
+"`fastattn_recurrence_short_conv_backward_workspace_size`."
+function short_conv_backward_workspace_size(plan::Plan, args::ShortConvBackwardArgs)
+    call = Call("recurrence_short_conv_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_recurrence_short_conv_backward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+short_conv_backward_workspace_size(plan::Plan; fields...) =
+    short_conv_backward_workspace_size(plan, ShortConvBackwardArgs(; fields...))
+
+"`fastattn_recurrence_short_conv_backward_kernel_name`."
+function short_conv_backward_kernel_name(plan::Plan, args::ShortConvBackwardArgs)
+    call = Call("recurrence_short_conv_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_recurrence_short_conv_backward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+short_conv_backward_kernel_name(plan::Plan; fields...) =
+    short_conv_backward_kernel_name(plan, ShortConvBackwardArgs(; fields...))
+
+end
+export Recurrence
+
 "The operations of `rwkv.h`."
 module Rwkv
 

@@ -392,6 +392,77 @@ Base.@kwdef struct fastattn_blocksparse_attention_backward_args
     reserved::Int32 = 0
 end
 
+Base.@kwdef struct fastattn_recurrence_desc
+    struct_size::UInt64 = 16
+    dtype::Dtype = Dtype(0)
+    reserved::Int32 = 0
+end
+
+Base.@kwdef struct fastattn_recurrence_delta_rule_forward_args
+    struct_size::UInt64 = 1448
+    q::fastattn_tensor = fastattn_tensor()
+    k::fastattn_tensor = fastattn_tensor()
+    v::fastattn_tensor = fastattn_tensor()
+    log_decay::fastattn_tensor = fastattn_tensor()
+    beta::fastattn_tensor = fastattn_tensor()
+    y::fastattn_tensor = fastattn_tensor()
+    state::fastattn_tensor = fastattn_tensor()
+    state_out::fastattn_tensor = fastattn_tensor()
+    offsets::fastattn_tensor = fastattn_tensor()
+    lengths::fastattn_tensor = fastattn_tensor()
+    slots::fastattn_tensor = fastattn_tensor()
+    normalize::Int32 = 0
+    has_scale::Int32 = 0
+    scale::Float64 = 0
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
+Base.@kwdef struct fastattn_recurrence_delta_rule_backward_args
+    struct_size::UInt64 = 1056
+    forward::Ptr{fastattn_recurrence_delta_rule_forward_args} = C_NULL
+    dy::fastattn_tensor = fastattn_tensor()
+    dstate_out::fastattn_tensor = fastattn_tensor()
+    dq::fastattn_tensor = fastattn_tensor()
+    dk::fastattn_tensor = fastattn_tensor()
+    dv::fastattn_tensor = fastattn_tensor()
+    dlog_decay::fastattn_tensor = fastattn_tensor()
+    dbeta::fastattn_tensor = fastattn_tensor()
+    dstate::fastattn_tensor = fastattn_tensor()
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
+Base.@kwdef struct fastattn_recurrence_short_conv_forward_args
+    struct_size::UInt64 = 1184
+    x::fastattn_tensor = fastattn_tensor()
+    weight::fastattn_tensor = fastattn_tensor()
+    bias::fastattn_tensor = fastattn_tensor()
+    y::fastattn_tensor = fastattn_tensor()
+    state::fastattn_tensor = fastattn_tensor()
+    state_out::fastattn_tensor = fastattn_tensor()
+    offsets::fastattn_tensor = fastattn_tensor()
+    lengths::fastattn_tensor = fastattn_tensor()
+    slots::fastattn_tensor = fastattn_tensor()
+    silu::Int32 = 0
+    reserved::Int32 = 0
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
+Base.@kwdef struct fastattn_recurrence_short_conv_backward_args
+    struct_size::UInt64 = 800
+    forward::Ptr{fastattn_recurrence_short_conv_forward_args} = C_NULL
+    dy::fastattn_tensor = fastattn_tensor()
+    dstate_out::fastattn_tensor = fastattn_tensor()
+    dx::fastattn_tensor = fastattn_tensor()
+    dweight::fastattn_tensor = fastattn_tensor()
+    dbias::fastattn_tensor = fastattn_tensor()
+    dstate::fastattn_tensor = fastattn_tensor()
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
 Base.@kwdef struct fastattn_rwkv_desc
     struct_size::UInt64 = 16
     dtype::Dtype = Dtype(0)
@@ -1401,6 +1472,110 @@ function fastattn_blocksparse_attention_backward_kernel_name(plan, args, name)
     @ccall libfastattn.fastattn_blocksparse_attention_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_attention_backward_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_recurrence_plan_create(context, desc, plan)
+    @ccall libfastattn.fastattn_recurrence_plan_create(
+        context::Ptr{Cvoid},
+        desc::Ptr{fastattn_recurrence_desc},
+        plan::Ptr{Ptr{Cvoid}},
+    )::Status
+end
+
+function fastattn_recurrence_delta_rule_forward(plan, stream, args)
+    @ccall libfastattn.fastattn_recurrence_delta_rule_forward(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_recurrence_delta_rule_forward_args},
+    )::Status
+end
+
+function fastattn_recurrence_delta_rule_forward_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_recurrence_delta_rule_forward_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_recurrence_delta_rule_forward_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_recurrence_delta_rule_forward_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_recurrence_delta_rule_forward_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_recurrence_delta_rule_forward_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_recurrence_delta_rule_backward(plan, stream, args)
+    @ccall libfastattn.fastattn_recurrence_delta_rule_backward(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_recurrence_delta_rule_backward_args},
+    )::Status
+end
+
+function fastattn_recurrence_delta_rule_backward_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_recurrence_delta_rule_backward_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_recurrence_delta_rule_backward_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_recurrence_delta_rule_backward_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_recurrence_delta_rule_backward_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_recurrence_delta_rule_backward_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_recurrence_short_conv_forward(plan, stream, args)
+    @ccall libfastattn.fastattn_recurrence_short_conv_forward(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_recurrence_short_conv_forward_args},
+    )::Status
+end
+
+function fastattn_recurrence_short_conv_forward_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_recurrence_short_conv_forward_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_recurrence_short_conv_forward_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_recurrence_short_conv_forward_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_recurrence_short_conv_forward_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_recurrence_short_conv_forward_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_recurrence_short_conv_backward(plan, stream, args)
+    @ccall libfastattn.fastattn_recurrence_short_conv_backward(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_recurrence_short_conv_backward_args},
+    )::Status
+end
+
+function fastattn_recurrence_short_conv_backward_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_recurrence_short_conv_backward_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_recurrence_short_conv_backward_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_recurrence_short_conv_backward_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_recurrence_short_conv_backward_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_recurrence_short_conv_backward_args},
         name::Ptr{Ptr{UInt8}},
     )::Status
 end

@@ -1475,6 +1475,315 @@ def pack_blocksparse_attention_backward_args(
     return BlocksparseAttentionBackwardArgs.from_buffer_copy(packed)
 
 
+class RecurrenceDesc(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("dtype", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
+    )
+
+
+_RECURRENCE_DESC = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "i"  # dtype
+    "i"  # reserved
+)
+
+
+def pack_recurrence_desc(
+    *,
+    dtype: int = 0,
+    reserved: int = 0,
+) -> RecurrenceDesc:
+    packed = _RECURRENCE_DESC.pack(
+        16,
+        dtype,
+        reserved,
+    )
+    return RecurrenceDesc.from_buffer_copy(packed)
+
+
+class RecurrenceDeltaRuleForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("q", Tensor),
+        ("k", Tensor),
+        ("v", Tensor),
+        ("log_decay", Tensor),
+        ("beta", Tensor),
+        ("y", Tensor),
+        ("state", Tensor),
+        ("state_out", Tensor),
+        ("offsets", Tensor),
+        ("lengths", Tensor),
+        ("slots", Tensor),
+        ("normalize", ctypes.c_int32),
+        ("has_scale", ctypes.c_int32),
+        ("scale", ctypes.c_double),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RECURRENCE_DELTA_RULE_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # q
+    "128s"  # k
+    "128s"  # v
+    "128s"  # log_decay
+    "128s"  # beta
+    "128s"  # y
+    "128s"  # state
+    "128s"  # state_out
+    "128s"  # offsets
+    "128s"  # lengths
+    "128s"  # slots
+    "i"  # normalize
+    "i"  # has_scale
+    "d"  # scale
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_recurrence_delta_rule_forward_args(
+    *,
+    q: bytes = b"",
+    k: bytes = b"",
+    v: bytes = b"",
+    log_decay: bytes = b"",
+    beta: bytes = b"",
+    y: bytes = b"",
+    state: bytes = b"",
+    state_out: bytes = b"",
+    offsets: bytes = b"",
+    lengths: bytes = b"",
+    slots: bytes = b"",
+    normalize: int = 0,
+    has_scale: int = 0,
+    scale: float = 0.0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RecurrenceDeltaRuleForwardArgs:
+    packed = _RECURRENCE_DELTA_RULE_FORWARD_ARGS.pack(
+        1448,
+        q,
+        k,
+        v,
+        log_decay,
+        beta,
+        y,
+        state,
+        state_out,
+        offsets,
+        lengths,
+        slots,
+        normalize,
+        has_scale,
+        scale,
+        workspace,
+        workspace_bytes,
+    )
+    return RecurrenceDeltaRuleForwardArgs.from_buffer_copy(packed)
+
+
+class RecurrenceDeltaRuleBackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("forward", ctypes.POINTER(RecurrenceDeltaRuleForwardArgs)),
+        ("dy", Tensor),
+        ("dstate_out", Tensor),
+        ("dq", Tensor),
+        ("dk", Tensor),
+        ("dv", Tensor),
+        ("dlog_decay", Tensor),
+        ("dbeta", Tensor),
+        ("dstate", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RECURRENCE_DELTA_RULE_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "Q"  # forward
+    "128s"  # dy
+    "128s"  # dstate_out
+    "128s"  # dq
+    "128s"  # dk
+    "128s"  # dv
+    "128s"  # dlog_decay
+    "128s"  # dbeta
+    "128s"  # dstate
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_recurrence_delta_rule_backward_args(
+    *,
+    forward: int = 0,
+    dy: bytes = b"",
+    dstate_out: bytes = b"",
+    dq: bytes = b"",
+    dk: bytes = b"",
+    dv: bytes = b"",
+    dlog_decay: bytes = b"",
+    dbeta: bytes = b"",
+    dstate: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RecurrenceDeltaRuleBackwardArgs:
+    packed = _RECURRENCE_DELTA_RULE_BACKWARD_ARGS.pack(
+        1056,
+        forward,
+        dy,
+        dstate_out,
+        dq,
+        dk,
+        dv,
+        dlog_decay,
+        dbeta,
+        dstate,
+        workspace,
+        workspace_bytes,
+    )
+    return RecurrenceDeltaRuleBackwardArgs.from_buffer_copy(packed)
+
+
+class RecurrenceShortConvForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("x", Tensor),
+        ("weight", Tensor),
+        ("bias", Tensor),
+        ("y", Tensor),
+        ("state", Tensor),
+        ("state_out", Tensor),
+        ("offsets", Tensor),
+        ("lengths", Tensor),
+        ("slots", Tensor),
+        ("silu", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RECURRENCE_SHORT_CONV_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # x
+    "128s"  # weight
+    "128s"  # bias
+    "128s"  # y
+    "128s"  # state
+    "128s"  # state_out
+    "128s"  # offsets
+    "128s"  # lengths
+    "128s"  # slots
+    "i"  # silu
+    "i"  # reserved
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_recurrence_short_conv_forward_args(
+    *,
+    x: bytes = b"",
+    weight: bytes = b"",
+    bias: bytes = b"",
+    y: bytes = b"",
+    state: bytes = b"",
+    state_out: bytes = b"",
+    offsets: bytes = b"",
+    lengths: bytes = b"",
+    slots: bytes = b"",
+    silu: int = 0,
+    reserved: int = 0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RecurrenceShortConvForwardArgs:
+    packed = _RECURRENCE_SHORT_CONV_FORWARD_ARGS.pack(
+        1184,
+        x,
+        weight,
+        bias,
+        y,
+        state,
+        state_out,
+        offsets,
+        lengths,
+        slots,
+        silu,
+        reserved,
+        workspace,
+        workspace_bytes,
+    )
+    return RecurrenceShortConvForwardArgs.from_buffer_copy(packed)
+
+
+class RecurrenceShortConvBackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("forward", ctypes.POINTER(RecurrenceShortConvForwardArgs)),
+        ("dy", Tensor),
+        ("dstate_out", Tensor),
+        ("dx", Tensor),
+        ("dweight", Tensor),
+        ("dbias", Tensor),
+        ("dstate", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RECURRENCE_SHORT_CONV_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "Q"  # forward
+    "128s"  # dy
+    "128s"  # dstate_out
+    "128s"  # dx
+    "128s"  # dweight
+    "128s"  # dbias
+    "128s"  # dstate
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_recurrence_short_conv_backward_args(
+    *,
+    forward: int = 0,
+    dy: bytes = b"",
+    dstate_out: bytes = b"",
+    dx: bytes = b"",
+    dweight: bytes = b"",
+    dbias: bytes = b"",
+    dstate: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RecurrenceShortConvBackwardArgs:
+    packed = _RECURRENCE_SHORT_CONV_BACKWARD_ARGS.pack(
+        800,
+        forward,
+        dy,
+        dstate_out,
+        dx,
+        dweight,
+        dbias,
+        dstate,
+        workspace,
+        workspace_bytes,
+    )
+    return RecurrenceShortConvBackwardArgs.from_buffer_copy(packed)
+
+
 class RwkvDesc(ctypes.Structure):
     _fields_ = (
         ("struct_size", ctypes.c_uint64),
@@ -3735,6 +4044,84 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.c_int32,  # the result
         ctypes.c_void_p,  # plan
         ctypes.POINTER(BlocksparseAttentionBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_recurrence_plan_create": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # context
+        ctypes.POINTER(RecurrenceDesc),  # desc
+        ctypes.POINTER(ctypes.c_void_p),  # plan
+    ),
+    "fastattn_recurrence_delta_rule_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RecurrenceDeltaRuleForwardArgs),  # args
+    ),
+    "fastattn_recurrence_delta_rule_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RecurrenceDeltaRuleForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_recurrence_delta_rule_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RecurrenceDeltaRuleForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_recurrence_delta_rule_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RecurrenceDeltaRuleBackwardArgs),  # args
+    ),
+    "fastattn_recurrence_delta_rule_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RecurrenceDeltaRuleBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_recurrence_delta_rule_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RecurrenceDeltaRuleBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_recurrence_short_conv_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RecurrenceShortConvForwardArgs),  # args
+    ),
+    "fastattn_recurrence_short_conv_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RecurrenceShortConvForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_recurrence_short_conv_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RecurrenceShortConvForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_recurrence_short_conv_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RecurrenceShortConvBackwardArgs),  # args
+    ),
+    "fastattn_recurrence_short_conv_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RecurrenceShortConvBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_recurrence_short_conv_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RecurrenceShortConvBackwardArgs),  # args
         ctypes.POINTER(ctypes.c_char_p),  # name
     ),
     "fastattn_rwkv_plan_create": (

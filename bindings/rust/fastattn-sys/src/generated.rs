@@ -479,6 +479,92 @@ zero_default!(fastattn_blocksparse_attention_backward_args, 552, struct_size);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+pub struct fastattn_recurrence_desc {
+    pub struct_size: u64,
+    pub dtype: fastattn_dtype,
+    pub reserved: i32,
+}
+zero_default!(fastattn_recurrence_desc, 16, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastattn_recurrence_delta_rule_forward_args {
+    pub struct_size: u64,
+    pub q: fastattn_tensor,
+    pub k: fastattn_tensor,
+    pub v: fastattn_tensor,
+    pub log_decay: fastattn_tensor,
+    pub beta: fastattn_tensor,
+    pub y: fastattn_tensor,
+    pub state: fastattn_tensor,
+    pub state_out: fastattn_tensor,
+    pub offsets: fastattn_tensor,
+    pub lengths: fastattn_tensor,
+    pub slots: fastattn_tensor,
+    pub normalize: i32,
+    pub has_scale: i32,
+    pub scale: f64,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_recurrence_delta_rule_forward_args, 1448, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastattn_recurrence_delta_rule_backward_args {
+    pub struct_size: u64,
+    pub forward: *const fastattn_recurrence_delta_rule_forward_args,
+    pub dy: fastattn_tensor,
+    pub dstate_out: fastattn_tensor,
+    pub dq: fastattn_tensor,
+    pub dk: fastattn_tensor,
+    pub dv: fastattn_tensor,
+    pub dlog_decay: fastattn_tensor,
+    pub dbeta: fastattn_tensor,
+    pub dstate: fastattn_tensor,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_recurrence_delta_rule_backward_args, 1056, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastattn_recurrence_short_conv_forward_args {
+    pub struct_size: u64,
+    pub x: fastattn_tensor,
+    pub weight: fastattn_tensor,
+    pub bias: fastattn_tensor,
+    pub y: fastattn_tensor,
+    pub state: fastattn_tensor,
+    pub state_out: fastattn_tensor,
+    pub offsets: fastattn_tensor,
+    pub lengths: fastattn_tensor,
+    pub slots: fastattn_tensor,
+    pub silu: i32,
+    pub reserved: i32,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_recurrence_short_conv_forward_args, 1184, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastattn_recurrence_short_conv_backward_args {
+    pub struct_size: u64,
+    pub forward: *const fastattn_recurrence_short_conv_forward_args,
+    pub dy: fastattn_tensor,
+    pub dstate_out: fastattn_tensor,
+    pub dx: fastattn_tensor,
+    pub dweight: fastattn_tensor,
+    pub dbias: fastattn_tensor,
+    pub dstate: fastattn_tensor,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_recurrence_short_conv_backward_args, 800, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
 pub struct fastattn_rwkv_desc {
     pub struct_size: u64,
     pub dtype: fastattn_dtype,
@@ -1325,6 +1411,71 @@ unsafe extern "C" {
     pub fn fastattn_blocksparse_attention_backward_kernel_name(
         plan: fastattn_plan,
         args: *const fastattn_blocksparse_attention_backward_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_recurrence_plan_create(
+        context: fastattn_context,
+        desc: *const fastattn_recurrence_desc,
+        plan: *mut fastattn_plan,
+    ) -> fastattn_status;
+    pub fn fastattn_recurrence_delta_rule_forward(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_recurrence_delta_rule_forward_args,
+    ) -> fastattn_status;
+    pub fn fastattn_recurrence_delta_rule_forward_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_recurrence_delta_rule_forward_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_recurrence_delta_rule_forward_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_recurrence_delta_rule_forward_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_recurrence_delta_rule_backward(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_recurrence_delta_rule_backward_args,
+    ) -> fastattn_status;
+    pub fn fastattn_recurrence_delta_rule_backward_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_recurrence_delta_rule_backward_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_recurrence_delta_rule_backward_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_recurrence_delta_rule_backward_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_recurrence_short_conv_forward(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_recurrence_short_conv_forward_args,
+    ) -> fastattn_status;
+    pub fn fastattn_recurrence_short_conv_forward_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_recurrence_short_conv_forward_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_recurrence_short_conv_forward_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_recurrence_short_conv_forward_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_recurrence_short_conv_backward(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_recurrence_short_conv_backward_args,
+    ) -> fastattn_status;
+    pub fn fastattn_recurrence_short_conv_backward_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_recurrence_short_conv_backward_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_recurrence_short_conv_backward_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_recurrence_short_conv_backward_args,
         name: *mut *const c_char,
     ) -> fastattn_status;
     pub fn fastattn_rwkv_plan_create(

@@ -1809,6 +1809,447 @@ pub mod blocksparse {
     }
 }
 
+/// The operations of `recurrence.h`.
+pub mod recurrence {
+    use super::*;
+
+    /// `fastattn_recurrence_desc`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct Desc {
+        /// FLOAT16, BFLOAT16 or FLOAT32
+        pub dtype: Dtype,
+    }
+
+    impl Lower for Desc {
+        type Raw = sys::fastattn_recurrence_desc;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.dtype = self.dtype.0;
+            Ok(raw)
+        }
+    }
+
+    /// `fastattn_recurrence_delta_rule_forward_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct DeltaRuleForwardArgs<'a> {
+        /// [B, T, H, K] or [T, H, K]
+        pub q: Tensor<'a>,
+        /// as q
+        pub k: Tensor<'a>,
+        /// [B, T, Hv, V]
+        pub v: Tensor<'a>,
+        /// optional: [B, T, Hv] or [B, T, Hv, K], plan's or FLOAT32
+        pub log_decay: Tensor<'a>,
+        /// [B, T, Hv]: the plan's type or FLOAT32
+        pub beta: Tensor<'a>,
+        /// output: as v
+        pub y: TensorMut<'a>,
+        /// optional: FLOAT32 [B, Hv, V, K]
+        pub state: Tensor<'a>,
+        /// output: optional, as state; with slots, [S, Hv, V, K]
+        pub state_out: TensorMut<'a>,
+        /// ragged only, and required: INT32 [B + 1]
+        pub offsets: Tensor<'a>,
+        /// optional, padded only: INT32 [B]
+        pub lengths: Tensor<'a>,
+        /// optional: INT32 [B]
+        pub slots: Tensor<'a>,
+        /// 1: first divide q by sqrt(sum(q * q) + 1e-6), and k likewise
+        pub normalize: bool,
+        /// scale. If absent, the scale is 1 / sqrt(K).
+        pub scale: Option<f64>,
+        /// optional: see core.h
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for DeltaRuleForwardArgs<'_> {
+        type Raw = sys::fastattn_recurrence_delta_rule_forward_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.q = call.tensor("q", self.q)?;
+            raw.k = call.tensor("k", self.k)?;
+            raw.v = call.tensor("v", self.v)?;
+            raw.log_decay = call.tensor("log_decay", self.log_decay)?;
+            raw.beta = call.tensor("beta", self.beta)?;
+            raw.y = call.tensor("y", self.y)?;
+            raw.state = call.tensor("state", self.state)?;
+            raw.state_out = call.tensor("state_out", self.state_out)?;
+            raw.offsets = call.tensor("offsets", self.offsets)?;
+            raw.lengths = call.tensor("lengths", self.lengths)?;
+            raw.slots = call.tensor("slots", self.slots)?;
+            raw.normalize = self.normalize.into();
+            if let Some(given) = self.scale {
+                raw.has_scale = 1;
+                raw.scale = given;
+            }
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
+    /// `fastattn_recurrence_delta_rule_backward_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct DeltaRuleBackwardArgs<'a> {
+        pub forward: Option<&'a DeltaRuleForwardArgs<'a>>,
+        /// as v
+        pub dy: Tensor<'a>,
+        /// optional: the gradient of the state that forward gave
+        pub dstate_out: Tensor<'a>,
+        /// output: as q
+        pub dq: TensorMut<'a>,
+        /// output: as q
+        pub dk: TensorMut<'a>,
+        /// output: as v
+        pub dv: TensorMut<'a>,
+        /// output: as log_decay, and absent if that is
+        pub dlog_decay: TensorMut<'a>,
+        /// output: as beta
+        pub dbeta: TensorMut<'a>,
+        /// output: optional, as state; may be dstate_out's view
+        pub dstate: TensorMut<'a>,
+        /// optional: see core.h
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for DeltaRuleBackwardArgs<'_> {
+        type Raw = sys::fastattn_recurrence_delta_rule_backward_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.forward = call.pointer(self.forward)?;
+            raw.dy = call.tensor("dy", self.dy)?;
+            raw.dstate_out = call.tensor("dstate_out", self.dstate_out)?;
+            raw.dq = call.tensor("dq", self.dq)?;
+            raw.dk = call.tensor("dk", self.dk)?;
+            raw.dv = call.tensor("dv", self.dv)?;
+            raw.dlog_decay = call.tensor("dlog_decay", self.dlog_decay)?;
+            raw.dbeta = call.tensor("dbeta", self.dbeta)?;
+            raw.dstate = call.tensor("dstate", self.dstate)?;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
+    /// `fastattn_recurrence_short_conv_forward_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct ShortConvForwardArgs<'a> {
+        /// [B, T, C] or [T, C]
+        pub x: Tensor<'a>,
+        /// [C, W], with W from 1 to 8: the plan's type or FLOAT32
+        pub weight: Tensor<'a>,
+        /// optional: [C], the plan's type or FLOAT32
+        pub bias: Tensor<'a>,
+        /// output: as x
+        pub y: TensorMut<'a>,
+        /// optional: [B, W - 1, C] of the plan's type
+        pub state: Tensor<'a>,
+        /// output: optional, as state; with slots, [S, W - 1, C]
+        pub state_out: TensorMut<'a>,
+        /// ragged only, and required: INT32 [B + 1]
+        pub offsets: Tensor<'a>,
+        /// optional, padded only: INT32 [B]
+        pub lengths: Tensor<'a>,
+        /// optional: INT32 [B]
+        pub slots: Tensor<'a>,
+        /// 1: y = y * sigmoid(y)
+        pub silu: bool,
+        /// optional: see core.h
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for ShortConvForwardArgs<'_> {
+        type Raw = sys::fastattn_recurrence_short_conv_forward_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.x = call.tensor("x", self.x)?;
+            raw.weight = call.tensor("weight", self.weight)?;
+            raw.bias = call.tensor("bias", self.bias)?;
+            raw.y = call.tensor("y", self.y)?;
+            raw.state = call.tensor("state", self.state)?;
+            raw.state_out = call.tensor("state_out", self.state_out)?;
+            raw.offsets = call.tensor("offsets", self.offsets)?;
+            raw.lengths = call.tensor("lengths", self.lengths)?;
+            raw.slots = call.tensor("slots", self.slots)?;
+            raw.silu = self.silu.into();
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
+    /// `fastattn_recurrence_short_conv_backward_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct ShortConvBackwardArgs<'a> {
+        pub forward: Option<&'a ShortConvForwardArgs<'a>>,
+        /// as x
+        pub dy: Tensor<'a>,
+        /// optional: the gradient of the state that forward gave
+        pub dstate_out: Tensor<'a>,
+        /// output: as x
+        pub dx: TensorMut<'a>,
+        /// output: as weight: summed over the batch; NaN after any fault
+        pub dweight: TensorMut<'a>,
+        /// output: as bias, and absent if that is; summed as dweight is
+        pub dbias: TensorMut<'a>,
+        /// output: optional, as state; may be dstate_out's view
+        pub dstate: TensorMut<'a>,
+        /// optional: see core.h
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for ShortConvBackwardArgs<'_> {
+        type Raw = sys::fastattn_recurrence_short_conv_backward_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.forward = call.pointer(self.forward)?;
+            raw.dy = call.tensor("dy", self.dy)?;
+            raw.dstate_out = call.tensor("dstate_out", self.dstate_out)?;
+            raw.dx = call.tensor("dx", self.dx)?;
+            raw.dweight = call.tensor("dweight", self.dweight)?;
+            raw.dbias = call.tensor("dbias", self.dbias)?;
+            raw.dstate = call.tensor("dstate", self.dstate)?;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
+    /// A validated, immutable configuration.
+    #[derive(Debug)]
+    pub struct Plan(Handle<sys::fastattn_plan_opaque>);
+
+    impl Plan {
+        /// The C handle, which lives as long as `self`.
+        pub fn as_raw(&self) -> sys::fastattn_plan {
+            self.0.raw
+        }
+
+        /// `fastattn_recurrence_plan_create`.
+        pub fn new(context: &Context, desc: &Desc) -> Result<Self> {
+            let mut call = Call::new("recurrence_plan_create", None);
+            let mut answer = std::ptr::null_mut();
+            check(unsafe {
+                sys::fastattn_recurrence_plan_create(
+                    context.as_raw(),
+                    &desc.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(Self(Handle { raw: answer, destroy: sys::fastattn_plan_destroy }))
+        }
+
+        /// `fastattn_recurrence_delta_rule_forward`.
+        pub fn delta_rule_forward(
+            &self,
+            stream: &Stream,
+            args: &DeltaRuleForwardArgs,
+        ) -> Result<()> {
+            let mut call = Call::new("recurrence_delta_rule_forward", Some(stream));
+            check(unsafe {
+                sys::fastattn_recurrence_delta_rule_forward(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_recurrence_delta_rule_forward_workspace_size`.
+        pub fn delta_rule_forward_workspace_size(
+            &self,
+            args: &DeltaRuleForwardArgs,
+        ) -> Result<u64> {
+            let mut call = Call::new("recurrence_delta_rule_forward_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_recurrence_delta_rule_forward_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_recurrence_delta_rule_forward_kernel_name`.
+        pub fn delta_rule_forward_kernel_name(
+            &self,
+            args: &DeltaRuleForwardArgs,
+        ) -> Result<&'static str> {
+            let mut call = Call::new("recurrence_delta_rule_forward_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_recurrence_delta_rule_forward_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_recurrence_delta_rule_backward`.
+        pub fn delta_rule_backward(
+            &self,
+            stream: &Stream,
+            args: &DeltaRuleBackwardArgs,
+        ) -> Result<()> {
+            let mut call = Call::new("recurrence_delta_rule_backward", Some(stream));
+            check(unsafe {
+                sys::fastattn_recurrence_delta_rule_backward(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_recurrence_delta_rule_backward_workspace_size`.
+        pub fn delta_rule_backward_workspace_size(
+            &self,
+            args: &DeltaRuleBackwardArgs,
+        ) -> Result<u64> {
+            let mut call = Call::new("recurrence_delta_rule_backward_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_recurrence_delta_rule_backward_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_recurrence_delta_rule_backward_kernel_name`.
+        pub fn delta_rule_backward_kernel_name(
+            &self,
+            args: &DeltaRuleBackwardArgs,
+        ) -> Result<&'static str> {
+            let mut call = Call::new("recurrence_delta_rule_backward_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_recurrence_delta_rule_backward_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_recurrence_short_conv_forward`.
+        pub fn short_conv_forward(
+            &self,
+            stream: &Stream,
+            args: &ShortConvForwardArgs,
+        ) -> Result<()> {
+            let mut call = Call::new("recurrence_short_conv_forward", Some(stream));
+            check(unsafe {
+                sys::fastattn_recurrence_short_conv_forward(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_recurrence_short_conv_forward_workspace_size`.
+        pub fn short_conv_forward_workspace_size(
+            &self,
+            args: &ShortConvForwardArgs,
+        ) -> Result<u64> {
+            let mut call = Call::new("recurrence_short_conv_forward_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_recurrence_short_conv_forward_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_recurrence_short_conv_forward_kernel_name`.
+        pub fn short_conv_forward_kernel_name(
+            &self,
+            args: &ShortConvForwardArgs,
+        ) -> Result<&'static str> {
+            let mut call = Call::new("recurrence_short_conv_forward_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_recurrence_short_conv_forward_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_recurrence_short_conv_backward`.
+        pub fn short_conv_backward(
+            &self,
+            stream: &Stream,
+            args: &ShortConvBackwardArgs,
+        ) -> Result<()> {
+            let mut call = Call::new("recurrence_short_conv_backward", Some(stream));
+            check(unsafe {
+                sys::fastattn_recurrence_short_conv_backward(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_recurrence_short_conv_backward_workspace_size`.
+        pub fn short_conv_backward_workspace_size(
+            &self,
+            args: &ShortConvBackwardArgs,
+        ) -> Result<u64> {
+            let mut call = Call::new("recurrence_short_conv_backward_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_recurrence_short_conv_backward_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_recurrence_short_conv_backward_kernel_name`.
+        pub fn short_conv_backward_kernel_name(
+            &self,
+            args: &ShortConvBackwardArgs,
+        ) -> Result<&'static str> {
+            let mut call = Call::new("recurrence_short_conv_backward_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_recurrence_short_conv_backward_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+    }
+}
+
 /// The operations of `rwkv.h`.
 pub mod rwkv {
     use super::*;

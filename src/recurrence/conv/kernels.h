@@ -1,0 +1,12 @@
+// The kernels of the short convolution. Each accepts every valid call.
+#pragma once
+
+#include "core/launch.h"
+#include "recurrence/conv/problem.h"
+
+namespace fastattn::recurrence {
+
+void run_cpu(const ConvProblem& problem, const Launch& launch);
+void run_cpu(const ConvBackwardProblem& problem, const Launch& launch);
+
+}  // namespace fastattn::recurrence
