@@ -15,7 +15,7 @@ fastattn_add_sources(
     cuda/common/gradient_bounds.cu cuda/common/gradient_passes.cu cuda/common/large_rows.cu
     cuda/common/masked_slots.cu cuda/common/parameter_gradients.cu cuda/common/prepare.cpp
     cuda/decode/bad_pages.cu cuda/decode/decode.cu cuda/decode/paged.cpp
-    cuda/decode/split_decode.cpp cuda/decode/splits.cu
+    cuda/decode/shared_card.cu cuda/decode/split_decode.cpp cuda/decode/splits.cu
     cuda/fp32/backward.cu cuda/fp32/division.cu cuda/fp32/forward.cu cuda/fp32/kernels.cpp
     cuda/fp32/ordered_dq.cu cuda/fp32/passes.cu
     cuda/general/kernels.cu

@@ -94,6 +94,7 @@ enum Feature : uint16_t {
   kMapped = 1 << 12,        // it takes the masks from a TileMap
   kKeyBias = 1 << 13,       // and a bias, which that holds as a float for each key
   kBiasGradient = 1 << 14,  // backward gives dbias from its own dS
+  kAnyRows = 1 << 15,       // K and V may be paged, and differ in width
 };
 inline constexpr Features kPlain = 0, kAllFeatures = 2 * kOddScale - 1;  // of a call not paged
 inline constexpr Features kPagedFeatures =

@@ -49,6 +49,8 @@ std::optional<Features> instance_for(const Problem& p) {
   if constexpr (kHasMaps<Shape> && Shape::kDim <= 128 && std::is_same_v<Problem, BackwardProblem>) {
     if ((needed & ~kMappedBias) == 0 && suits_bias_sink(p)) needed |= kBiasGradient;
   }
+  if (p.pages.page_size > 0 || p.value_dim != p.head_dim)
+    needed |= Shape::kInstances.back() & kAnyRows;
   for (const Features built : Shape::kInstances) {
     const Features options = built & kOptions;
     if ((needed & ~built) == 0 && (!std::has_single_bit(options) || (needed & options) != 0))
@@ -162,8 +164,9 @@ struct BackwardSm90Long192 : TileShape {
   static constexpr int kDim = 192, kQueries = 64, kKeys = 64;
   static constexpr auto kInstances = kBuilt<kPlain, kMapped>;
 };
-struct BackwardSm90Long192By128 : BackwardSm90Long192 {
-  static constexpr int kValueDim = 128;
+struct BackwardSm90Long192By128 : TileShape {
+  static constexpr int kDim = 192, kValueDim = 128, kQueries = 64, kKeys = 128;
+  static constexpr auto kInstances = kBuilt<kPlain, kMapped>;
 };
 struct BackwardSm90Long256 : TileShape {
   static constexpr int kDim = 256, kQueries = 64, kKeys = 64;
@@ -172,7 +175,7 @@ struct BackwardSm90Long256 : TileShape {
 };
 
 struct ForwardSm80Shape : TileShape {
-  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kOptions>;
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kAnyRows, kOptions | kAnyRows>;
 };
 struct ForwardSm80Dim64 : ForwardSm80Shape {
   static constexpr int kDim = 64, kQueries = 128, kKeys = 64, kResident = 2;

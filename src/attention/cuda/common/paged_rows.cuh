@@ -12,13 +12,22 @@ struct CacheRow {
   int32_t page, row;  // a row of kUnseen or kBadPage is not to be read
 };
 
-// `seen` is seen_keys(). The table is read only for those.
-__device__ __forceinline__ CacheRow find_cache_row(const PageTable& pages, int batch, Range seen,
-                                                   int key) {
+// `seen` is seen_keys(). The table is read only for those. A read returns only after the copies
+// that began before it, so a loop does best to look up early, and check when it needs the row.
+__device__ __forceinline__ CacheRow look_up_row(const PageTable& pages, int batch, Range seen,
+                                                int key) {
   if (key < seen.begin || key >= seen.end) return {0, CacheRow::kUnseen};
   const auto index = static_cast<int>(static_cast<uint32_t>(key) / pages.page_size);
-  const int32_t page = pages.entry(batch, index);
-  return {page, pages.exists(page) ? key - index * pages.page_size : CacheRow::kBadPage};
+  return {pages.entry(batch, index), key - index * pages.page_size};
+}
+
+__device__ __forceinline__ CacheRow checked(const PageTable& pages, CacheRow place) {
+  return {place.page, place.row < 0 || pages.exists(place.page) ? place.row : CacheRow::kBadPage};
+}
+
+__device__ __forceinline__ CacheRow find_cache_row(const PageTable& pages, int batch, Range seen,
+                                                   int key) {
+  return checked(pages, look_up_row(pages, batch, seen, key));
 }
 
 // The most keys of a tile that always lie in one page.
@@ -26,22 +35,38 @@ __host__ __device__ inline int paged_run(const PageTable& pages, int tile) {
   return std::min(pages.page_size & -pages.page_size, tile);
 }
 
-// A warp's kRows rows of a tile of K and of V, from key `first` on. Each lane finds one.
+// A warp's kRows rows of a tile of K and of V, paged or not. Each lane finds one.
 template <int kRows, Features kFeatures>
 class KeyRows {
  public:
+  // For the rows from key `first` on.
+  static __device__ __forceinline__ CacheRow look_up(const ForwardProblem& p,
+                                                     const Sequence& sequence, int first) {
+    const int key = first + cuda::lane_index() % kRows;
+    if (p.pages.entries != nullptr)
+      return look_up_row(p.pages, sequence.batch, p.seen_keys(sequence), key);
+    return {sequence.batch, key < sequence.k_length ? sequence.k_start + key : CacheRow::kUnseen};
+  }
+
+  __device__ __forceinline__ KeyRows(const ForwardProblem& p, int kv_head, CacheRow looked_up)
+      : p_(p),
+        kv_head_(kv_head),
+        own_(p.pages.entries != nullptr ? checked(p.pages, looked_up) : looked_up) {}
   __device__ __forceinline__ KeyRows(const ForwardProblem& p, const Sequence& sequence, int kv_head,
                                      int first)
-      : p_(p), kv_head_(kv_head) {
-    const int key = first + cuda::lane_index() % kRows;
-    if (p.pages.entries != nullptr) {
-      own_ = find_cache_row(p.pages, sequence.batch, p.seen_keys(sequence), key);
-    } else {
-      own_ = {sequence.batch, key < sequence.k_length ? sequence.k_start + key : CacheRow::kUnseen};
-    }
-    if (!converts() || own_.row < 0) return;
-    for (int at = 0; at < p.head_dim; at += 128) cuda::prefetch_line(row<uint8_t>(p.k) + at);
-    for (int at = 0; at < p.value_dim; at += 128) cuda::prefetch_line(row<uint8_t>(p.v) + at);
+      : KeyRows(p, kv_head, look_up(p, sequence, first)) {}
+
+  // Starts to bring the rows of K, and perhaps of V, into L2.
+  __device__ __forceinline__ void prefetch(bool with_values) const {
+    const auto fetch = [&](const Rows& rows, int width) {
+      const auto* bytes =
+          converts() ? row<uint8_t>(rows) : reinterpret_cast<const uint8_t*>(row<uint16_t>(rows));
+      const int size = bytes == nullptr ? 0 : converts() ? width : 2 * width;
+      for (int at = cuda::lane_index() / kRows * 128; at < size; at += 32 / kRows * 128)
+        cuda::prefetch_to_l2(bytes + at);
+    };
+    fetch(p_.k, p_.head_dim);
+    if (with_values) fetch(p_.v, p_.value_dim);
   }
 
   // If so, the loads below pass through registers, and are complete when they return. Otherwise
@@ -50,26 +75,30 @@ class KeyRows {
     return uses<kFeatures>(p_, kFloat8Cache);
   }
   template <class Shared>
-  __device__ __forceinline__ void load_keys(Shared& tile, int first_row) const {
-    load(tile, first_row, p_.k, p_.head_dim);
+  __device__ __forceinline__ void load_keys(Shared& tile, int first_row,
+                                            int first_column = 0) const {
+    load(tile, first_row, p_.k, first_column, p_.head_dim);
   }
   template <class Shared>
   __device__ __forceinline__ void load_values(Shared& tile, int first_row) const {
-    load(tile, first_row, p_.v, p_.value_dim);
+    load(tile, first_row, p_.v, 0, p_.value_dim);
   }
 
  private:
   template <class Element>
-  [[nodiscard]] __device__ __forceinline__ const Element* row(const Rows& rows) const {
-    return own_.row < 0 ? nullptr : rows.row<Element>(own_.page, own_.row, kv_head_);
+  [[nodiscard]] __device__ __forceinline__ const Element* row(const Rows& rows,
+                                                              int column = 0) const {
+    return own_.row < 0 ? nullptr : rows.row<Element>(own_.page, own_.row, kv_head_) + column;
   }
   template <class Shared>
-  __device__ __forceinline__ void load(Shared& tile, int first_row, const Rows& rows,
+  __device__ __forceinline__ void load(Shared& tile, int first_row, const Rows& rows, int column,
                                        int width) const {
     if (converts()) {
-      cuda::convert_scattered_rows<kRows>(tile, first_row, row<uint8_t>(rows), width);
+      cuda::convert_scattered_rows<kRows>(tile, first_row, row<uint8_t>(rows, column),
+                                          width - column);
     } else {
-      cuda::load_scattered_rows<kRows>(tile, first_row, row<uint16_t>(rows), width);
+      cuda::load_scattered_rows<kRows>(tile, first_row, row<uint16_t>(rows, column),
+                                       width - column);
     }
   }
 

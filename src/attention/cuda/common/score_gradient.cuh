@@ -115,6 +115,17 @@ __device__ __forceinline__ void centre_gradient(const ForwardProblem& p,
   });
 }
 
+// Turns that factor into the gradient, by probabilities that have been rounded.
+template <class T, int kQueries>
+__device__ __forceinline__ void multiply_by_rounded(
+    Fragment<kQueries>& gradient, const cuda::PackedFragment<T, kQueries>& weights) {
+#pragma unroll
+  for (int i = 0; i < kQueries / 2; i += 2) {
+    const float2 pair = cuda::unpack_pair<T>(weights.block[i / 8].x[i / 2 % 4]);
+    gradient.x[i] *= pair.x, gradient.x[i + 1] *= pair.y;
+  }
+}
+
 // Turns both products into the probabilities and the gradient of the scaled scores.
 // `await_gradient` is called before the second is read.
 template <class T, Features kFeatures, int kTile, int kQueries, class Place, class Staged,

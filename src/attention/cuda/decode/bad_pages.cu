@@ -28,12 +28,13 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
   const Placement q = place(p.queries, batch, highest), k = place(p.keys, batch, 0);
   const Range seen = p.seen_keys({batch, q.start, q.length, 0, k.length});
-  if (seen.begin >= seen.end) return;
   for (int index = seen.begin / p.pages.page_size + thread;
-       index <= (seen.end - 1) / p.pages.page_size; index += kThreads) {
+       seen.begin < seen.end && index <= (seen.end - 1) / p.pages.page_size; index += kThreads) {
     if (!p.pages.exists(p.pages.entry(batch, index))) atomicMin(&first_bad, index);
   }
   __syncthreads();
+  // One block waits in any case, so that this kernel's end implies the previous one's.
+  if (first_bad != INT32_MAX || batch == 0) cuda::wait_for_previous_kernel();
   if (first_bad == INT32_MAX) return;
 
   if (thread == 0) cuda::record_fault(faults, p.pages.fault(batch, first_bad));
@@ -49,8 +50,8 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void report_bad_pages(const ForwardProblem& problem, const Launch& launch) {
-  cuda::launch_kernel<bad_pages_kernel>({problem.batch, kThreads}, launch.stream,
-                                        Params{problem, launch.faults});
+  cuda::launch_kernel<bad_pages_kernel>({problem.batch, kThreads, 0, launch.overlaps},
+                                        launch.stream, Params{problem, launch.faults});
 }
 
 }  // namespace fastattn::attention

@@ -9,6 +9,7 @@ namespace fastattn::attention {
 namespace {
 
 constexpr int kFewestSteps = 4, kShortSteps = 24, kMergeThreads = 256;
+constexpr int kMixedWaves = 2;  // beside a forward kernel, shorter parts end closer to it
 constexpr int kNarrow = 32, kMostNarrowRows = 128;  // features, and heads of the whole batch
 
 __device__ __forceinline__ DecodeShare from_lane(const DecodeShare& own, int lane) {
@@ -38,8 +39,8 @@ __device__ __forceinline__ int64_t part_units(const DecodeParams& params, int64_
   return max(ceil_div<int64_t>(total, params.parts), int64_t{kFewestSteps});
 }
 
-template <class Warp, int kResident>
-__global__ void __launch_bounds__(32 * Warp::kWarps, kResident)
+template <class Warp>
+__global__ void __launch_bounds__(32 * Warp::kWarps)
     decode_kernel(const __grid_constant__ DecodeParams params) {
   const ForwardProblem& p = params.problem;
   cuda::release_next_kernel();
@@ -68,10 +69,12 @@ __global__ void __launch_bounds__(32 * Warp::kWarps, kResident)
                    last = static_cast<int>(min(end - start, int64_t{share.units}));
         const int steps = p.batch_invariant ? ceil_div(share.tiles, share.units) : 1;
         const bool whole = last - first == share.units;
+        // A part that continues a run lies where it would if the run had begun in the one before.
+        const int earlier = p.batch_invariant ? first : min(first, 1);
         Warp(params, share.sequence, kv_head, row)
             .run({share.first_tile + first * steps,
                   share.first_tile + min(last * steps, share.tiles)},
-                 whole ? -1 : first_slot(params, share, kv_head, row, part, first),
+                 whole ? -1 : slots_of(params, share, kv_head, row, part - earlier).at(earlier),
                  share.faulty != 0);
       }
     }
@@ -90,7 +93,8 @@ __global__ void __launch_bounds__(32 * Warp::kWarps, kResident)
     begin += next * each;
   }
   if (cuda::grid_thread() == 0) *params.buffers.part_units = each;
-  cuda::wait_for_previous_kernel();  // so that this kernel's end implies its end
+  // So that this kernel's end implies its end. The other blocks make room meanwhile.
+  if (warp + 1 == params.parts * p.kv_heads) cuda::wait_for_previous_kernel();
 }
 
 // Four features of a row's result over some of its keys, not yet normalised.
@@ -127,6 +131,7 @@ __global__ void __launch_bounds__(kMergeThreads)
   const auto team = static_cast<int>(threadIdx.x / kAcross),
              column = static_cast<int>(blockIdx.x % (kDim / kWidth) * kWidth +
                                        threadIdx.x % kAcross * 4);
+  cuda::release_next_kernel();
   auto& partials = cuda::dynamic_shared<Partial[kMergeThreads]>();
   DecodeShare share{};
   int64_t each = 0;
@@ -147,13 +152,12 @@ __global__ void __launch_bounds__(kMergeThreads)
     const auto first = static_cast<int>(start / each),
                last = static_cast<int>((start + share.units - 1) / each);
     if (first == last || share.sequence.q_length == 0) continue;
+    const Slots slots = slots_of(params, share, head / p.group, row & -kDecodeRows, first);
     if (pass >= 0) cuda::wait_for_previous_kernel();
     Partial sum{-cuda::kInfinity, 0, {}};
 #pragma unroll 6
     for (int part = first + team; part <= last; part += kTeams) {
-      const int64_t index =
-          first_slot(params, share, head / p.group, row & -kDecodeRows, part, part - first) +
-          row % kDecodeRows;
+      const int64_t index = slots.at(part - first) + row % kDecodeRows;
       const float4 out =
           __ldcg(reinterpret_cast<const float4*>(buffers.out + index * kDim + column));
       const float2 total = __ldcg(buffers.totals + index);
@@ -185,28 +189,33 @@ __global__ void __launch_bounds__(kMergeThreads)
 
 // The units of all a sequence's queries, at most.
 int32_t most_units(const ForwardProblem& p) {
-  const int64_t each = ceil_div(ceil_div(p.keys.max_length, kDecodeKeys), kUnitSteps);
+  const int64_t each =
+      ceil_div(ceil_div(p.keys.max_length, decode_keys(p.float8_cache)), kUnitSteps);
   return static_cast<int32_t>(std::clamp<int64_t>(each * p.queries.max_length, 1, kMostUnits));
 }
 
+// As many as fill the multiprocessors' shared memory.
 int32_t resident_warps(const ForwardProblem& p) {
-  return p.multiprocessors * resident_decoders(padded_dim(p), p.float8_cache);
+  return p.multiprocessors * (1024 / padded_dim(p));
 }
 
 // Half of the warps nearly saturate memory, and leave less to merge, which a short call notices.
 int32_t count_parts(const ForwardProblem& p) {
   const int32_t parts = std::max(resident_warps(p) / std::max(p.kv_heads, 1), 1);
-  const bool is_short =
-      !p.float8_cache && int64_t{p.queries.max_length} * p.group <= kDecodeRows &&
-      int64_t{p.batch} * p.keys.max_length < int64_t{parts} * kShortSteps * kDecodeKeys;
+  if (is_mixed_batch(p)) return (getenv("X_ONE") != nullptr ? 1 : kMixedWaves) * parts;
+  const bool is_short = int64_t{p.queries.max_length} * p.group <= kDecodeRows &&
+                        int64_t{p.batch} * p.keys.max_length <
+                            int64_t{parts} * kShortSteps * decode_keys(p.float8_cache);
   return is_short ? ceil_div(parts, 2) : parts;
 }
 
 DecodeBuffers take_buffers(const ForwardProblem& p, WorkspaceCutter& cutter) {
-  const int64_t rows =
-      !p.batch_invariant ? 2 * int64_t{std::max(resident_warps(p), p.kv_heads)} * kDecodeRows
-      : p.keys.max_length > kUnitSteps * kDecodeKeys ? int64_t{p.batch} * most_units(p) * p.heads
-                                                     : 0;
+  const int64_t waves = p.queries.max_length > 1 && p.queries.table != nullptr ? kMixedWaves : 1;
+  const int64_t rows = !p.batch_invariant
+                           ? 2 * waves * std::max(resident_warps(p), p.kv_heads) * kDecodeRows
+                       : p.keys.max_length > kUnitSteps * decode_keys(p.float8_cache)
+                           ? int64_t{p.batch} * most_units(p) * p.heads
+                           : 0;
   return {cutter.take<DecodeShare>(p.batch), cutter.take<int64_t>(1),
           cutter.take<float>(rows * padded_dim(p)), cutter.take<float2>(rows), most_units(p)};
 }
@@ -216,8 +225,7 @@ void launch_warps(const DecodeParams& params, bool overlaps, const Launch& launc
   using Warp = Decoder<T, kDim, kFloat8>;
   constexpr int kSharedBytes = sizeof(typename Warp::Shared);
   static_assert(kSharedBytes <= kPortableSharedBytes);
-  constexpr int kResident = kFloat8 ? resident_decoders(kDim, true) / Warp::kWarps : 1;
-  cuda::launch_kernel<decode_kernel<Warp, kResident>>(
+  cuda::launch_kernel<decode_kernel<Warp>>(
       {ceil_div<int64_t>(int64_t{params.parts} * params.problem.kv_heads, Warp::kWarps),
        32 * Warp::kWarps, kSharedBytes, overlaps},
       launch.stream, params);

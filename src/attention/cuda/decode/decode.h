@@ -4,6 +4,7 @@
 #include "attention/problem.h"
 #include "core/capabilities.h"
 #include "core/launch.h"
+#include "shared/schedule.h"
 
 namespace fastattn::attention {
 
@@ -27,11 +28,23 @@ inline int32_t most_decoded_queries(const ForwardProblem& problem) {
 }
 
 // For a problem that the tuned kernels take. Where the queries have offsets or lengths,
-// prepare_forward() must have run. With `overlaps` that is the previous kernel, and may still run.
+// prepare_forward() must have run. With `overlaps` the previous kernel may still run: that one, or
+// the forward kernel of the other sequences.
 uint64_t decode_workspace(const ForwardProblem& problem);
 void decode(const ForwardProblem& problem, bool overlaps, const Launch& launch);
 
+// Whether decode() follows a forward kernel with this problem.
+inline bool is_mixed_batch(const ForwardProblem& problem) {
+  return problem.least_queries > 1 && problem.queries.table != nullptr;
+}
+
+// Comes between prepare_forward() and a persistent kernel of `blocks` for a mixed batch. Writes how
+// many of those are to take tickets. The others must end at once, to make room for decode().
+void share_card(const ForwardProblem& problem, const TiledSchedule& tiles, int32_t blocks,
+                int32_t* workers, const Launch& launch);
+
 // After a kernel that reads a bad page as zeros: reports it, and makes its sequence's results NaN.
+// It looks through the table while that kernel still runs.
 void report_bad_pages(const ForwardProblem& problem, const Launch& launch);
 
 // For batches in which every sequence has few queries.

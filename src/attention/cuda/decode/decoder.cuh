@@ -15,18 +15,13 @@
 
 namespace fastattn::attention {
 
-// As many as fill a multiprocessor's shared memory, or with FP8 its registers.
-constexpr int resident_decoders(int dim, bool float8) {
-  return float8 ? std::min(1536 / dim, 16) : 1024 / dim;
-}
-
 template <class T, int kDim, bool kFloat8>
 class Decoder {
  public:
-  static constexpr int kWarps = kDim > 128 ? 2 : 4, kStages = kFloat8 ? 4 : 3;
+  static constexpr int kWarps = kDim > 128 ? 2 : 4, kStages = 3, kKeys = decode_keys(kFloat8);
   using Operand = std::conditional_t<kFloat8, cuda::Half, T>;
   using Stored = std::conditional_t<kFloat8, uint8_t, T>;
-  using Tile = cuda::Tile<Operand, kDecodeKeys, kFloat8 ? kDim / 2 : kDim>;
+  using Tile = cuda::Tile<Operand, kKeys, kFloat8 ? kDim / 2 : kDim>;
   struct Stage {
     Tile k, v;
   };
@@ -51,9 +46,12 @@ class Decoder {
 
   // Writes the result over these tiles to `slot` of the buffers, or if that is negative to out.
   __device__ __forceinline__ void run(Range tiles, int64_t slot, bool faulty) {
+    const Range seen = p_.seen_keys(sequence_);
+    keys_ = {seen.begin, min(seen.end, tiles.end * kKeys)};
+    look_up(tiles.begin);
 #pragma unroll 1
     for (int stage = 0; stage < kStages - 1; ++stage)
-      faulty |= load(stage, tiles.begin + stage, tiles.end);
+      faulty |= load(stage, tiles.begin + stage, tiles);
     float key_units[2];
     const Queries q = load_queries(key_units);
     OnlineSoftmax softmax;
@@ -62,15 +60,15 @@ class Decoder {
 #pragma unroll 1
     for (int tile = tiles.begin, stage = 0; tile < tiles.end;
          ++tile, stage = (stage + 1) % kStages) {
-      faulty |= load((stage + kStages - 1) % kStages, tile + kStages - 1, tiles.end);
+      faulty |= load((stage + kStages - 1) % kStages, tile + kStages - 1, tiles);
       cuda::wait_for_own_copy_groups<kStages - 1>();
       __syncwarp();
-      Fragment<kDecodeKeys> scores = multiply_keys(q, stages_[stage].k);
+      Fragment<kKeys> scores = multiply_keys(q, stages_[stage].k);
       if constexpr (kFloat8) scores.scale_rows(key_units);
-      mask(scores, tile * kDecodeKeys);
+      mask(scores, tile * kKeys);
       softmax.exponentiate(scores);
       softmax.rescale(out);
-      add_values(cuda::pack<Operand>(scores).block[0], stages_[stage].v, out);
+      add_values(cuda::pack<Operand>(scores), stages_[stage].v, out);
       __syncwarp();
     }
     if constexpr (kFloat8) out.scale(p_.value_scale(kv_head_));
@@ -86,20 +84,28 @@ class Decoder {
     return kFloat8 ? i / 8 * 16 + i / 4 % 2 * 2 : column_of(i);
   }
 
-  // Starts a group of copies, which is empty from tile `end` on. Returns whether a page is bad.
-  __device__ __forceinline__ bool load(int stage, int tile, int end) const {
+  // A lane takes each of the next 32 keys.
+  __device__ __forceinline__ void look_up(int tile) {
+    ahead_ = look_up_row(p_.pages, sequence_.batch, keys_, tile * kKeys + lane_index());
+  }
+
+  // Starts a group of copies, which is empty past the tiles. Returns whether a page is bad.
+  __device__ __forceinline__ bool load(int stage, int tile, Range tiles) {
     constexpr int kAcross = Tile::kSlabColumns / 8, kPacked = 2 / sizeof(Stored);
     bool bad = false;
-    if (tile < end) {
-      const int key = tile * kDecodeKeys + lane_index() % kDecodeKeys;
-      const CacheRow own = find_cache_row(p_.pages, sequence_.batch, p_.seen_keys(sequence_), key);
-      bad = own.row == CacheRow::kBadPage;
-      if (bad) report_page(params_, sequence_.batch, key);
+    if (tile < tiles.end) {
+      const int first_lane = (tile - tiles.begin) * kKeys & 31;
+      if (first_lane == 0) {
+        own_ = checked(p_.pages, ahead_);
+        bad = own_.row == CacheRow::kBadPage;
+        if (bad) report_page(params_, sequence_.batch, tile * kKeys + lane_index());
+        look_up(tile + 32 / kKeys);
+      }
 #pragma unroll
-      for (int first = 0; first < kDecodeKeys; first += 32 / kAcross) {
+      for (int first = 0; first < kKeys; first += 32 / kAcross) {
         const int row = first + lane_index() / kAcross, column = lane_index() % kAcross * 8;
-        const CacheRow place{__shfl_sync(cuda::kAllLanes, own.page, row),
-                             __shfl_sync(cuda::kAllLanes, own.row, row)};
+        const CacheRow place{__shfl_sync(cuda::kAllLanes, own_.page, first_lane + row),
+                             __shfl_sync(cuda::kAllLanes, own_.row, first_lane + row)};
         const auto copy = [&](Tile& to, const Rows& rows, int width) {
           const Stored* from = rows.row<Stored>(place.page, place.row, kv_head_) + kPacked * column;
 #pragma unroll
@@ -170,17 +176,19 @@ class Decoder {
     return cuda::float8_to_halves(four >> 16);
   }
 
-  static __device__ __forceinline__ Fragment<kDecodeKeys> multiply_keys(const Queries& q,
-                                                                        const Tile& k) {
-    Fragment<kDecodeKeys> scores[1] = {};
+  static __device__ __forceinline__ Fragment<kKeys> multiply_keys(const Queries& q, const Tile& k) {
+    Fragment<kKeys> scores[1] = {};
     if constexpr (kFloat8) {
 #pragma unroll
       for (int step = 0; step < kDim / 16; step += 2) {
-        const cuda::Block bytes = cuda::load_right<cuda::Sum::kAlongRows>(k, 0, 8 * step);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const uint32_t keys[] = {low_halves(bytes.x[i]), high_halves(bytes.x[i])};
-          cuda::mma<Operand>(&scores[0].x[i / 2 * 4], q.block[step + i % 2], keys);
+        for (int key = 0; key < kKeys; key += 16) {
+          const cuda::Block bytes = cuda::load_right<cuda::Sum::kAlongRows>(k, key, 8 * step);
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            const uint32_t keys[] = {low_halves(bytes.x[i]), high_halves(bytes.x[i])};
+            cuda::mma<Operand>(&scores[0].x[key / 2 + i / 2 * 4], q.block[step + i % 2], keys);
+          }
         }
       }
     } else {
@@ -191,43 +199,45 @@ class Decoder {
   }
 
   // The tensor cores would truncate a long row's sums, and there is time to round them here.
-  static __device__ __forceinline__ void add_values(const cuda::Block& weights, const Tile& v,
-                                                    Fragment<kDim>& out) {
+  static __device__ __forceinline__ void add_values(
+      const cuda::PackedFragment<Operand, kKeys>& weights, const Tile& v, Fragment<kDim>& out) {
 #pragma unroll
     for (int column = 0; column < Tile::kColumns; column += 16) {
-      const cuda::Block values = cuda::load_right<cuda::Sum::kDownRows>(v, column, 0);
-      if constexpr (kFloat8) {
+      float part[kFloat8 ? 16 : 8] = {};
 #pragma unroll
-        for (int j = 0; j < 2; ++j) {
+      for (int key = 0; key < kKeys; key += 16) {
+        const cuda::Block values = cuda::load_right<cuda::Sum::kDownRows>(v, column, key);
+        if constexpr (kFloat8) {
           // A word has two features of two keys. One product takes the even features, one the odd.
-          const uint32_t first = __byte_perm(values.x[2 * j], 0, 0x3120),
-                         second = __byte_perm(values.x[2 * j + 1], 0, 0x3120);
-          float part[8] = {};
-          cuda::mma_block<Operand, Operand>(
-              part, weights,
-              {{low_halves(first), low_halves(second), high_halves(first), high_halves(second)}});
 #pragma unroll
-          for (int i = 0; i < 8; ++i)
-            out.x[column + 8 * j + i] += part[i % 2 * 4 + (i & 2) + i / 4];
+          for (int j = 0; j < 2; ++j) {
+            const uint32_t first = __byte_perm(values.x[2 * j], 0, 0x3120),
+                           second = __byte_perm(values.x[2 * j + 1], 0, 0x3120);
+            cuda::mma_block<Operand, Operand>(
+                &part[8 * j], weights.block[key / 16],
+                {{low_halves(first), low_halves(second), high_halves(first), high_halves(second)}});
+          }
+        } else {
+          cuda::mma_block<T, T>(part, weights.block[key / 16], values);
         }
-      } else {
-        float part[8] = {};
-        cuda::mma_block<T, T>(part, weights, values);
+      }
 #pragma unroll
-        for (int i = 0; i < 8; ++i) out.x[column / 2 + i] += part[i];
+      for (int i = 0; i < (kFloat8 ? 16 : 8); ++i) {
+        if constexpr (kFloat8) out.x[column + i] += part[(i & 10) + i % 2 * 4 + i / 4 % 2];
+        if constexpr (!kFloat8) out.x[column / 2 + i] += part[i];
       }
     }
   }
 
-  __device__ __forceinline__ void mask(Fragment<kDecodeKeys>& scores, int first_key) const {
+  __device__ __forceinline__ void mask(Fragment<kKeys>& scores, int first_key) const {
     const auto locate = [&](int i) {
       const bool upper = half_of(i) == 0;
       return ScorePlace{upper ? head_[0] : head_[1], upper ? query_[0] : query_[1],
                         first_key + lane_column() + column_of(i)};
     };
     apply_options<T, kSoftcap | kAlibi | kOddScale | kDrafts>(
-        p_, ScatteredPlaces<kDecodeKeys / 2, decltype(locate)>{{}, sequence_, locate},
-        first_key < clear_.begin || first_key + kDecodeKeys > clear_.end, scores, [](int, float) {},
+        p_, ScatteredPlaces<kKeys / 2, decltype(locate)>{{}, sequence_, locate},
+        first_key < clear_.begin || first_key + kKeys > clear_.end, scores, [](int, float) {},
         NoStagedBias{});
   }
 
@@ -267,6 +277,8 @@ class Decoder {
   Sequence sequence_;
   Range clear_;  // the keys that all its queries see, as far as the band goes
   int kv_head_, query_[2], head_[2];
+  Range keys_{};              // that it reads
+  CacheRow own_{}, ahead_{};  // of this lane's key, and of its next, which is not yet checked
 };
 
 }  // namespace fastattn::attention

@@ -40,22 +40,23 @@ const char* Prefill<kNeeds>::decline_narrow(const ForwardProblem& problem) {
   return problem.widest_dim() > kNarrowDim ? decline(problem) : "the heads are not wide";
 }
 
-// The two kernels use it one after the other.
 template <Capabilities kNeeds>
 uint64_t Prefill<kNeeds>::workspace_size(const ForwardProblem& problem) {
-  uint64_t bytes = decode_workspace(problem);
+  uint64_t bytes = 0;
   for (const Kernel<ForwardProblem>& kernel : forward_kernels()) {
     if (kernel.needs == kNeeds) bytes = std::max(bytes, kernel.workspace_for(problem));
   }
-  return bytes;
+  return decode_workspace(problem) + bytes;
 }
 
 template <Capabilities kNeeds>
 void Prefill<kNeeds>::launch(const ForwardProblem& problem, const Launch& launch) {
   ForwardProblem chunks = problem;
   chunks.least_queries = most_decoded_queries(problem) + 1;
-  find_forward(chunks, kNeeds)->launch(chunks, launch);
-  if (problem.queries.table != nullptr && chunks.least_queries > 1) decode(problem, false, launch);
+  Launch rest = launch;
+  rest.workspace = static_cast<char*>(launch.workspace) + decode_workspace(problem);
+  find_forward(chunks, kNeeds)->launch(chunks, rest);
+  if (is_mixed_batch(chunks)) decode(chunks, launch.overlaps, launch);
   report_bad_pages(problem, launch);
 }
 

@@ -1,8 +1,9 @@
 // How the decoding kernel's warps share a batch.
 //
-// A step is 16 keys for 16 rows, and a row is one query of one of a key head's query heads. All the
-// steps of one key head lie end to end, and are cut into equal parts, one for a warp. So the card
-// is full whatever the lengths, and the warps of one part read a page's heads together.
+// A step is 16 keys, or 32 of FP8, for 16 rows, and a row is one query of one of a key head's query
+// heads. All the steps of one key head lie end to end, and are cut into equal parts, one for a
+// warp. So the card is full whatever the lengths, and the warps of one part read a page's heads
+// together.
 //
 // That cut depends on the whole batch. With `batch_invariant`, each run is cut by its own lengths
 // into units of many steps, and a part is one unit. Otherwise a unit is a step.
@@ -14,7 +15,8 @@
 
 namespace fastattn::attention {
 
-inline constexpr int kDecodeRows = 16, kDecodeKeys = 16;
+inline constexpr int kDecodeRows = 16;
+FASTATTN_PORTABLE constexpr int decode_keys(bool float8) { return float8 ? 32 : 16; }
 // With `batch_invariant`: the units of all a sequence's queries, and the steps that are worth one.
 inline constexpr int kMostUnits = 32, kUnitSteps = 32;
 
@@ -32,7 +34,7 @@ struct DecodeShare {
 struct DecodeBuffers {
   DecodeShare* shares;  // [B]
   int64_t* part_units;
-  float* out;          // rows of kDim floats, not normalised: see first_slot()
+  float* out;          // rows of kDim floats, not normalised: see slots_of()
   float2* totals;      // for each of those rows, its softmax's peak and sum
   int32_t most_units;  // with `batch_invariant`, in this call
 };
@@ -48,15 +50,29 @@ __device__ __forceinline__ int64_t units_of(const ForwardProblem& p, const Decod
   return int64_t{share.units} * ceil_div(share.sequence.q_length * p.group, kDecodeRows);
 }
 
-// Where the 16 rows from `row` leave the result of `part`, whose run has `earlier` parts before it.
-// The rows are [parts][2][Hkv][16], or with `batch_invariant` [B][Hkv][units][the sequence's rows].
-__device__ __forceinline__ int64_t first_slot(const DecodeParams& params, const DecodeShare& share,
-                                              int kv_head, int row, int part, int earlier) {
+// Where the parts of one run leave their results.
+struct Slots {
+  int64_t first, stride;
+  int32_t own_first;  // how far the run's first part lies off that line
+
+  // Of the run's 16 rows, for the part that has `earlier` before it.
+  [[nodiscard]] __device__ __forceinline__ int64_t at(int earlier) const {
+    return first + earlier * stride + (earlier == 0 ? own_first : 0);
+  }
+};
+
+// For the run of the 16 rows from `row`, which begins in `part`. The buffers' rows are
+// [parts][2][Hkv][16], or with `batch_invariant` [B][Hkv][units][the sequence's rows].
+__device__ __forceinline__ Slots slots_of(const DecodeParams& params, const DecodeShare& share,
+                                          int kv_head, int row, int part) {
   const ForwardProblem& p = params.problem;
+  const int32_t half = p.kv_heads * kDecodeRows;
   if (!p.batch_invariant)
-    return ((2 * int64_t{part} + (earlier == 0 ? 1 : 0)) * p.kv_heads + kv_head) * kDecodeRows;
-  return int64_t{share.sequence.batch} * params.buffers.most_units * p.heads +
-         (int64_t{kv_head} * share.units + earlier) * share.sequence.q_length * p.group + row;
+    return {int64_t{2} * half * part + kv_head * kDecodeRows, int64_t{2} * half, half};
+  const int64_t rows = int64_t{share.sequence.q_length} * p.group;
+  return {int64_t{share.sequence.batch} * params.buffers.most_units * p.heads +
+              rows * kv_head * share.units + row,
+          rows, 0};
 }
 
 // A warp calls visit(share, fault) with a sequence in each lane, 32 at a time. Returns all the
@@ -83,7 +99,8 @@ __device__ __forceinline__ int64_t scan_shares(const DecodeParams& params, const
     if (share.sequence.batch >= p.batch || q.length > params.most_queries ||
         (share.faulty != 0 && p.queries.table != nullptr))
       share.sequence.q_length = 0;
-    const Range tiles = covering_tiles<kDecodeKeys>(p.seen_keys(share.sequence));
+    Range tiles = covering_tiles<decode_keys(false)>(p.seen_keys(share.sequence));
+    if (p.float8_cache) tiles = covering_tiles<decode_keys(true) / decode_keys(false)>(tiles);
     share.first_tile = tiles.begin;
     share.units = share.tiles = max(tiles.end - tiles.begin, 1);
     if (p.batch_invariant) {

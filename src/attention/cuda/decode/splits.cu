@@ -185,11 +185,14 @@ class SplitBlock {
   }
 
   // Starts a group of copies, which is empty past the span.
-  __device__ __forceinline__ void load(int stage, const Span& span, int step) const {
+  __device__ __forceinline__ void load(int stage, const Span& span, int step) {
     if (kRows == kTallRows && p_.pages.entries != nullptr && step < span.steps) {
+      // Paged calls have no masks, and so take every step.
+      using WarpRows = KeyRows<kKeys / kWarps, kFeatures>;
       const int row = warp_ * (kKeys / kWarps);
-      const KeyRows<kKeys / kWarps, kFeatures> rows(p_, sequence_, anew(kv_head_),
-                                                    span.key(step) + row);
+      if (step == 0) ahead_ = WarpRows::look_up(p_, sequence_, span.key(0) + row);
+      const WarpRows rows(p_, anew(kv_head_), ahead_);
+      ahead_ = WarpRows::look_up(p_, sequence_, span.key(step + 1) + row);
       rows.load_keys(shared_.stages[stage].k, row);
       rows.load_values(shared_.stages[stage].v, row);
     } else if (step < span.steps) {
@@ -338,6 +341,7 @@ class SplitBlock {
   Sequence sequence_;
   int kv_head_, first_row_, rows_, warp_, query_[2], head_[2];
   Range clear_;  // the keys that all the block's queries see, as far as the band goes
+  CacheRow ahead_{};
   cuda::PackedFragment<T, kDim> q_{};
   OnlineSoftmax softmax_;
   Fragment<kDim> out_{};
@@ -422,6 +426,7 @@ __global__ void __launch_bounds__(kMergeThreads)
   const ForwardProblem& p = params.problem;
   const Splits& splits = params.splits;
   const auto thread = static_cast<int>(cuda::grid_thread());
+  cuda::release_next_kernel();
   const int lane = thread % params.lanes, chunk = thread / params.lanes;
   const int column = chunk % (p.value_dim / 8) * 8, index = chunk / (p.value_dim / 8);
   const int row = index % splits.rows, kv_head = index / splits.rows % p.kv_heads;

@@ -16,8 +16,10 @@ struct ForwardSm80Params {
   GatherTable table;
 };
 
-template <class T, class Shape, Features kFeatures>
+template <class T, class Shape, Features kInstance>
 struct ForwardSm80 {
+  static constexpr bool kTakesAnyRows = (kInstance & kAnyRows) != 0;  // at a cost in registers
+  static constexpr Features kFeatures = kInstance & kOptions;
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kKeys = Shape::kKeys;
   static constexpr int kThreads = 128;
   static constexpr int kFragments = kQueries / 64;  // of 16 queries, for each warp
@@ -28,27 +30,7 @@ struct ForwardSm80 {
     cuda::Tile<T, kKeys, kDim> k, v;
   };
 
-  // K and V are rows of one width, or of any, or may even be paged.
-  enum class Source : uint8_t { kAlike, kUnequal, kPaged };
-
-  // The plain instance has no registers to spare for the choice, so it has its loop three times.
   static __device__ __forceinline__ void run(const Params& params) {
-    const ForwardProblem& p = params.problem;
-    if constexpr (Shape::kGathers) {
-      attend<Source::kAlike>(params);
-    } else if constexpr (kFeatures != kPlain) {
-      attend<kFeatures == kOptions ? Source::kPaged : Source::kUnequal>(params);
-    } else if (p.pages.entries != nullptr) {
-      attend<Source::kPaged>(params);
-    } else if (p.value_dim != p.head_dim) {
-      attend<Source::kUnequal>(params);
-    } else {
-      attend<Source::kAlike>(params);
-    }
-  }
-
-  template <Source kSource>
-  static __device__ __forceinline__ void attend(const Params& params) {
     using cuda::Sum;
     const ForwardProblem& p = params.problem;
     Shared& shared = cuda::dynamic_shared<Shared>();
@@ -60,7 +42,7 @@ struct ForwardSm80 {
     const int kv_head = work.head / p.group;
     const auto load = [&](bool values, int tile) {
       auto& destination = values ? shared.v : shared.k;
-      if (kSource == Source::kPaged && (kFeatures == kPlain || p.pages.entries != nullptr)) {
+      if (kTakesAnyRows && p.pages.entries != nullptr) {
         const int row = cuda::warp_index() * (kKeys / 4);
         const KeyRows<kKeys / 4, kFeatures> rows(p, sequence, kv_head, tile * kKeys + row);
         return values ? rows.load_values(destination, row) : rows.load_keys(destination, row);
@@ -68,7 +50,7 @@ struct ForwardSm80 {
       const int first = Shape::kGathers ? 0 : tile * kKeys;
       const cuda::GlobalTile<T> source =
           key_rows<T>(p, values ? p.v : p.k, sequence, kv_head, first)
-              .with_columns(values && kSource != Source::kAlike ? p.value_dim : p.head_dim);
+              .with_columns(values && kTakesAnyRows ? p.value_dim : p.head_dim);
       if constexpr (Shape::kGathers) {
         cuda::gather_tile_async<kThreads>(destination, source, [&](int offset) {
           return walk.streamed(work.head, tile, offset);

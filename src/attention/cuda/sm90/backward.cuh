@@ -1,4 +1,4 @@
-// Attention backward on Hopper for heads of up to 128. Each warpgroup owns 64 keys. Scores are
+// Attention backward on Hopper for values of up to 128. Each warpgroup owns 64 keys. Scores are
 // computed transposed, so P and dS feed dV and dK from registers; only dS passes through shared
 // memory, for dQ.
 //
@@ -36,13 +36,18 @@ template <class T, class Shape, Features kFeatures>
 class NarrowBackwardSm90 {
  public:
   static constexpr int kDim = Shape::kDim, kQueries = Shape::kQueries, kGroups = Shape::kKeys / 64;
+  static constexpr int kValueDim = kValueDimOf<Shape>;
   static constexpr bool kPingPongs = kGroups == 2;
+  // Beside a dK of 192, the registers hold only one of S and dP. The follower also computes the
+  // third 64 columns of dQ.
+  static constexpr bool kLean = kDim > 128;
+  static_assert(!kLean || (kFeatures & ~Features{kMapped}) == 0);
   // With room for two tiles of keys, the leader may have a dQ of one pending when it begins the
   // next. The code for that pays only where tiles have few steps.
   static constexpr bool kChains = kPingPongs && Shape::kStages == 2 && Shape::kTakesSequences;
   // The warpgroups share a step's dQ by rows where it has 128, and otherwise by columns.
   static constexpr bool kSplitsRows = kQueries == 128;
-  static constexpr int kDqColumns = kSplitsRows ? kDim : kDim / kGroups;
+  static constexpr int kDqColumns = kSplitsRows ? kDim : std::min(kDim, 128) / kGroups;
   static_assert(kGroups <= 2 && (kQueries == 64 || (kSplitsRows && kPingPongs)));
   // Short sequences spend much of their time on steps that they fill by half or less.
   static constexpr bool kHalves =
@@ -89,11 +94,16 @@ class NarrowBackwardSm90 {
       const int q_length = cuda::uniform(work.sequence.q_length);
       auto site = Block::site_of(params_, walk, work, 16 * warp_);
       const Range clear = Block::unmasked_queries(p_.band, site.sequence, site.row);
-      Fragment<kDim> dk{}, dv{};
+      Fragment<kDim> dk{};
+      Fragment<kValueDim> dv{};
+      if constexpr (kLean)
+        rounding_ = Block::kRoundedWeight * Block::without_gain(params_, site.sequence, work.head);
       uint32_t pending_stage = kChains && pending.exists() ? stage ^ 1 : stage;
       auto steps = Block::steps_of(params_, shared_, site, warp_, step_);
       steps.for_each(walk, stage, Block::end_head(params_, work), [&] {
-        if (kHalves && q_length - site.column_at(0) <= kQueries / 2) {
+        if constexpr (kLean) {
+          lean_step(site, clear, steps, dk, dv, pending);
+        } else if (kHalves && q_length - site.column_at(0) <= kQueries / 2) {
           step<kHalves ? kQueries / 2 : kQueries>(site, clear, stage, steps, dk, dv, pending,
                                                   pending_stage);
         } else {
@@ -108,7 +118,7 @@ class NarrowBackwardSm90 {
       const float factor = Block::without_gain(params_, site.sequence, work.head);
       dk.scale(p_.scale * factor);
       if constexpr (may_drop(kFeatures) || Block::kMayGain)
-        dv.scale(p_.dropout.keep_scale * factor);
+        dv.scale(kLean ? 1 / Block::kRoundedWeight : p_.dropout.keep_scale * factor);
       writer_.send_keys(params_.dk, site.sequence, work.head, site.row, dk, 0);
       writer_.send_keys(params_.dv, site.sequence, work.head, site.row, dv, kDim / 64);
     }
@@ -125,7 +135,7 @@ class NarrowBackwardSm90 {
   // Each publishes only when the other has, through may_publish().
   template <int kColumns, class Place, class Steps>
   __device__ __forceinline__ void step(const Place& site, Range clear, uint32_t stage, Steps& steps,
-                                       Fragment<kDim>& dk, Fragment<kDim>& dv, DqPart& pending,
+                                       Fragment<kDim>& dk, Fragment<kValueDim>& dv, DqPart& pending,
                                        uint32_t pending_stage) {
     const auto& q = shared_.q[step_ % 2];
     const auto& dout = shared_.dout[step_ % 2];
@@ -171,7 +181,7 @@ class NarrowBackwardSm90 {
 
     // Where the leader has nothing pending, it discards the product.
     Fragment<kDqColumns> dq;
-    start_dq(dq, pending_stage);
+    start_dq(dq, pending_stage, dq_column());
     cuda::start_accumulate(dk, ds, Block::down_rows(q));
     if constexpr (kPingPongs) may_publish(1 - group()).arrive();
     const DqPart part = leads() ? pending : own_part();
@@ -181,6 +191,63 @@ class NarrowBackwardSm90 {
     writer_.emit(pending_stage, part, dq_column(), dq);
     cuda::finish_products<0>(dk);
     steps.release();
+  }
+
+  // As step(), with one product after the other.
+  //
+  //   leader     publish dS(n); dQ(n - 1), dK    S, exponentials, dP, dV (n + 1)
+  //   follower   S, exponentials, dP, dV (n)     publish dS(n); dQ(n), dK, the rest of dQ(n)
+  template <class Place, class Steps>
+  __device__ __forceinline__ void lean_step(const Place& site, Range clear, Steps& steps,
+                                            Fragment<kDim>& dk, Fragment<kValueDim>& dv,
+                                            DqPart& pending) {
+    const auto& q = shared_.q[step_ % 2];
+    const auto& dout = shared_.dout[step_ % 2];
+    const auto& statistics = shared_.statistics[step_ % 2];
+    Fragment<kQueries> product;
+    shared_.query_ring.wait(step_);
+    cuda::start_product(product, Block::along_rows(shared_.k[0], 64 * group()),
+                        Block::along_rows(q));
+    const LargeRows large = Block::large_rows(params_, shared_, step_, 0);
+    cuda::finish_products<0>(product);
+    recompute_weights<T, kFeatures>(
+        p_, site, clear, statistics, large, product, [](int, float) {}, NoStagedBias{});
+    steps.fetch_ahead();
+    if constexpr (Block::kMayGain) product.scale(rounding_);
+    auto weights = cuda::pack<T>(product);
+#pragma unroll
+    for (cuda::Block& block : weights.block) cuda::pin(block.x);
+
+    cuda::start_product(product, Block::along_rows(shared_.v[0], 64 * group()),
+                        Block::along_rows(dout));
+    cuda::start_accumulate(dv, weights, Block::down_rows(dout));
+    cuda::finish_products<1>(product);
+    centre_gradient(p_, statistics, KeepBits<kFeatures, true, kQueries>(p_.dropout, key_, site),
+                    product);
+    if constexpr (Block::kMayGain) product.scale(cuda::fast_reciprocal(rounding_));
+    multiply_by_rounded(product, weights);
+    auto ds = cuda::pack<T>(product);
+    cuda::finish_products<0>(dv);
+
+    if (!leads() || pending.exists()) may_publish(group()).sync();
+    cuda::store_fragment(shared_.ds[step_ % 2], 16 * warp_, 0, ds);
+    cuda::fence_async_proxy();
+    if (!leads()) follower_published().sync();
+    Fragment<kDqColumns> dq;
+    start_dq(dq, 0, dq_column());
+    cuda::start_accumulate(dk, ds, Block::down_rows(q));
+    may_publish(1 - group()).arrive();
+    const DqPart own = DqPart::of(site, 16 * (warp_ & 3)), part = leads() ? pending : own;
+    pending = own;
+    writer_.acquire(0, part, dq_column());
+    cuda::finish_products<1>(dq);
+    writer_.emit(0, part, dq_column(), dq);
+    cuda::finish_products<0>(dk);
+    steps.release();
+    if (leads()) return;
+    start_dq(dq, 0, 2 * kDqColumns);
+    cuda::finish_products<0>(dq);
+    writer_.emit(0, part, 2 * kDqColumns, dq);
   }
 
   // The first warpgroup computes them for both.
@@ -203,7 +270,7 @@ class NarrowBackwardSm90 {
       Fragment<kDqColumns> dq;
       writer_.fetch_sums(stage, pending, dq_column());
       may_publish(group()).sync();
-      start_dq(dq, stage);
+      start_dq(dq, stage, dq_column());
       writer_.acquire(stage, pending, dq_column());
       cuda::finish_products<0>(dq);
       writer_.emit(stage, pending, dq_column(), dq);
@@ -218,10 +285,11 @@ class NarrowBackwardSm90 {
     shared_.key_ring.release(stage);
   }
 
-  __device__ __forceinline__ void start_dq(Fragment<kDqColumns>& dq, uint32_t stage) const {
+  __device__ __forceinline__ void start_dq(Fragment<kDqColumns>& dq, uint32_t stage,
+                                           int column) const {
     const auto& ds = shared_.ds[(step_ - (leads() ? 1 : 0)) % 2];
     cuda::start_product(dq, Block::down_rows(ds, dq_row()),
-                        Block::down_rows(shared_.k[stage], dq_column()));
+                        Block::down_rows(shared_.k[stage], column));
   }
 
   static __device__ __forceinline__ cuda::NamedBarrier may_publish(int group) {
@@ -245,7 +313,8 @@ class NarrowBackwardSm90 {
   int warp_;
   PhiloxKey key_;
   DqWriter<T, Block> writer_;
-  uint32_t step_ = 0;  // query tiles so far
+  float rounding_ = 1;  // with kLean: the factor from P with the gain to P as it is rounded
+  uint32_t step_ = 0;   // query tiles so far
 };
 
 }  // namespace fastattn::attention

@@ -225,6 +225,9 @@ struct BackwardSm90Block {
   }
 
   static constexpr bool kMayGain = std::is_same_v<T, cuda::Half>;
+  // Where dS comes from a rounded P, that is this times its size whatever the gain, to stay among
+  // fp16's normal numbers.
+  static constexpr float kRoundedWeight = kMayGain ? 0x1p14F : 1;
   static __device__ __forceinline__ float without_gain(const Params& params,
                                                        const Sequence& sequence, int kv_head) {
     return kMayGain ? params.buffers.without_gain(params.problem, sequence,

@@ -39,8 +39,6 @@ class RelayBackwardSm90 {
  private:
   using Keep = KeepBits<kFeatures, true, kQueries>;
   using Packed = cuda::PackedFragment<T, kQueries>;
-  template <bool kLeads>
-  using Sums = Fragment<kLeads ? kValueDimOf<Shape> : kDim>;  // dV or dK
 
   static __device__ __forceinline__ cuda::NamedBarrier weights_ready() {
     return {1, 2 * cuda::kWarpgroupThreads};
@@ -52,9 +50,8 @@ class RelayBackwardSm90 {
     return {3, cuda::kWarpgroupThreads};
   }
 
-  // In fp16, P passes as this times its size whatever the gain, to stay among the normal numbers.
   static constexpr bool kScalesWeights = Block::kMayGain;
-  static constexpr float kPassedWeight = kScalesWeights ? 0x1p14F : 1;
+  static constexpr float kPassedWeight = Block::kRoundedWeight;
 
   // The steps whose dQ is not yet begun (only the leader has one), and half sent.
   struct PendingDq {
@@ -80,7 +77,7 @@ class RelayBackwardSm90 {
 
       auto site = Block::site_of(params_, walk, work, row_);
       const Range clear = Block::unmasked_queries(p_.band, site.sequence, site.row);
-      Sums<kLeads> sums{};
+      Fragment<kDim> sums{};  // dV or dK
       PendingDq pending;
       const float without_gain = Block::without_gain(params_, site.sequence, work.head);
       passing_ = kLeads ? kPassedWeight * without_gain : 1 / (kPassedWeight * without_gain);
@@ -106,7 +103,7 @@ class RelayBackwardSm90 {
   //   follower   dQ(n - 1), dP(n)   wait: P(n), publish dS(n)        dQ(n), dK(n)
   template <bool kLeads, class Place, class Steps>
   __device__ __forceinline__ void step(const Place& site, Range clear, Steps& steps,
-                                       Sums<kLeads>& sums, PendingDq& pending) {
+                                       Fragment<kDim>& sums, PendingDq& pending) {
     constexpr int kFirst = first_column(kLeads), kSecond = kFirst + kPiece;
     constexpr uint32_t kDelay = kLeads ? 1 : 0;
     constexpr bool kHasSecond = count_pieces(kLeads) == 2;
@@ -117,11 +114,8 @@ class RelayBackwardSm90 {
     Fragment<kQueries> product;
     if constexpr (kHasSecond) start_piece(piece, step_ - kDelay - 1, kSecond);
     shared_.query_ring.wait(step_);
-    if constexpr (kLeads) {
-      cuda::start_product(product, Block::along_rows(shared_.k[0]), Block::along_rows(q));
-    } else {
-      cuda::start_product(product, Block::along_rows(shared_.v[0]), Block::along_rows(dout));
-    }
+    cuda::start_product(product, Block::along_rows(kLeads ? shared_.k[0] : shared_.v[0]),
+                        Block::along_rows(kLeads ? q : dout));
     const Keep keep(p_.dropout, key_, site);
     if constexpr (kHasSecond) {
       cuda::finish_products<1>(piece);
@@ -142,11 +136,7 @@ class RelayBackwardSm90 {
 
     if constexpr (!kLeads) follower_published().sync();
     start_piece(piece, step_ - kDelay, kFirst);
-    if constexpr (kLeads) {
-      cuda::start_accumulate(sums, operand, Block::down_rows(dout));
-    } else {
-      cuda::start_accumulate(sums, operand, Block::down_rows(q));
-    }
+    cuda::start_accumulate(sums, operand, Block::down_rows(kLeads ? dout : q));
     writer_.acquire(0, pending.half_sent, kFirst);
     cuda::finish_products<1>(piece);
     send(pending.half_sent, piece, kFirst, 0);
@@ -187,16 +177,11 @@ class RelayBackwardSm90 {
     centre_gradient(p_, shared_.statistics[step_ % 2], keep, gradient);
     if constexpr (kScalesWeights) gradient.scale(passing_);
     weights_ready().sync();
+    Packed weights;
 #pragma unroll
-    for (int column = 0; column < kQueries; column += 16) {
-      const cuda::Block weights = cuda::load_left<cuda::Sum::kAlongRows>(buffer, row_, column);
-#pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        const float2 pair = cuda::unpack_pair<T>(weights.x[j]);
-        gradient.x[column / 2 + 2 * j] *= pair.x;
-        gradient.x[column / 2 + 2 * j + 1] *= pair.y;
-      }
-    }
+    for (int column = 0; column < kQueries; column += 16)
+      weights.block[column / 16] = cuda::load_left<cuda::Sum::kAlongRows>(buffer, row_, column);
+    multiply_by_rounded(gradient, weights);
     const Packed ds = cuda::pack<T>(gradient);
     cuda::store_fragment(buffer, row_, 0, ds);
     cuda::fence_async_proxy();

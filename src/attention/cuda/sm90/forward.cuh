@@ -21,6 +21,7 @@ struct ForwardSm90Params {
   Schedule schedule;
   GatherTable table;
   TileMap map;
+  const int32_t* workers;  // in a mixed batch: see share_card()
 };
 
 template <class T, class Shape, Features kFeatures>
@@ -107,6 +108,10 @@ class ForwardSm90 {
     }
     __syncthreads();
     cuda::wait_for_previous_kernel();
+    if ((kMayBePaged || Shape::kCopiesKeys) && params.workers != nullptr) {
+      cuda::release_next_kernel();
+      if (static_cast<int>(blockIdx.x) >= cuda::uniform(__ldcg(params.workers))) return;
+    }
     Roles::run([&] { produce(params, shared); },
                [&](int warp) { ForwardSm90(params, shared, warp).consume(params.table); },
                [&](int spare) {
@@ -209,6 +214,7 @@ class ForwardSm90 {
 #pragma unroll 1
     for (int tile = tiles.begin; tile < tiles.end; ++tile, ++step) {
       const KeyRows<kKeys / 4, kFeatures> rows(p, work.sequence, kv_head, tile * kKeys + row);
+      if (rows.converts()) rows.prefetch(true);
       cuda::Barrier& k_full = shared.k_ring.acquire(step);
       rows.load_keys(shared.k[shared.k_ring.stage(step)], row);
       k_full.arrive_after_loads(rows.converts());

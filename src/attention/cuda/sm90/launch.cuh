@@ -3,6 +3,7 @@
 
 #include "attention/cuda/common/gradient_passes.h"
 #include "attention/cuda/common/instances.cuh"
+#include "attention/cuda/decode/decode.h"
 #include "attention/cuda/kernels.h"
 #include "attention/cuda/sm90/backward.cuh"
 #include "attention/cuda/sm90/backward_relay.cuh"
@@ -11,8 +12,9 @@
 namespace fastattn::attention {
 
 template <class T, class Shape, Features kFeatures>
-using BackwardSm90 = std::conditional_t<Shape::kDim <= 128, NarrowBackwardSm90<T, Shape, kFeatures>,
-                                        RelayBackwardSm90<T, Shape, kFeatures>>;
+using BackwardSm90 =
+    std::conditional_t<kValueDimOf<Shape> <= 128, NarrowBackwardSm90<T, Shape, kFeatures>,
+                       RelayBackwardSm90<T, Shape, kFeatures>>;
 
 // A tensor with the width of its rows.
 struct Channels {
@@ -64,6 +66,7 @@ uint64_t Sm90Forward<Shape>::workspace_size(const ForwardProblem& problem) {
   WorkspaceCutter cutter(nullptr);
   own_tiles(problem, cutter, Axis::kQueries, Shape::kQueries, true);
   if (kHasMaps<Shape>) take_tile_map(problem, kTileSize<Shape>, cutter);
+  cutter.take<int32_t>(problem.pages.page_size > 0 ? 1 : 0);
   return cutter.bytes();
 }
 
@@ -74,6 +77,7 @@ void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   const TileMap map = kHasMaps<Shape> ? take_tile_map(p, kTileSize<Shape>, cutter) : TileMap{};
   const int32_t blocks =
       persistent_blocks<Shape, Shape::kDim <= 192>(p, owned.tiles.schedule, launch);
+  int32_t* const workers = is_mixed_batch(p) ? cutter.take<int32_t>(1) : nullptr;
   const ForwardSm90Params params{map_rows(p, {p.q, p.head_dim}, p.queries.extent, Shape::kQueries),
                                  map_keys<Shape>(p, {p.k, p.head_dim}),
                                  map_keys<Shape>(p, {p.v, p.value_dim}),
@@ -81,10 +85,12 @@ void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
                                  without_masks(p, map),
                                  owned.tiles.schedule,
                                  masked_table(p, owned, launch),
-                                 map};
+                                 map,
+                                 workers};
   bool prepared = !map_prepares(p, map) && prepare_forward(p, {owned.tiles}, launch);
   prepared |=
       fill_tile_map(p, kTileSize<Shape>, false, map, params.schedule.header, prepared, launch);
+  if (workers != nullptr) share_card(p, owned.tiles, blocks, workers, launch);
   launch_instance<ForwardSm90, Shape, kHopperSharedBytes>(*instance_for<Shape>(p), params, blocks,
                                                           prepared, launch.stream);
 }

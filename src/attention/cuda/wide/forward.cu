@@ -16,6 +16,7 @@ template <class T>
 __global__ void __launch_bounds__(kMergeThreads)
     merge_wide_kernel(const __grid_constant__ WideParams params) {
   const ForwardProblem& p = params.problem;
+  cuda::release_next_kernel();
   cuda::wait_for_previous_kernel();
   const PackedRows rows(params, blockIdx.x / params.rows);
   const auto row = static_cast<int>(blockIdx.x % params.rows);
@@ -124,6 +125,7 @@ void wide_forward(const ForwardProblem& p, const WideKernel& kernel, const Launc
   params.out = scratch.out;
   params.totals = scratch.totals;
   params.is_latent = is_latent(p);
+  params.prefetches = p.queries.max_length <= params.queries && (getenv("X_NOPF") == nullptr);
   params.is_plain = (p.features() & ~Features{kDropout}) == kPlain;
   params.problem.scale_waits |= params.is_plain;
 

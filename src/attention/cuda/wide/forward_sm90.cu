@@ -2,7 +2,8 @@
 // those do nothing but P.V, each for half of the columns. A third computes the scores and P, and a
 // fourth copies the keys, row by row, from wherever they lie.
 //
-// There is room for two tiles. Those are K and V, or for a latent cache two steps' keys:
+// There is room for two tiles. Those are K and V, or for a latent cache two steps' keys. So little
+// is ahead that the next tile waits in L2, and the scores begin when a third of K has come:
 //
 //   producer   wait: tile free, load K(n + 1)       wait: tile free, load V(n + 1) unless latent
 //   scorer     Q.Kt(n)   softmax(n)                 wait: P free, publish P(n) and the peaks
@@ -19,6 +20,7 @@ class WideBlock<T, ForwardSm90Wide> {
  public:
   static constexpr int kRows = ForwardSm90Wide::kQueries, kKeys = ForwardSm90Wide::kKeys;
   static constexpr int kThreads = 4 * cuda::kWarpgroupThreads, kSummerWarps = 8;
+  static constexpr int kThird = kMaxHeadDim / 3;
   using Params = WideParams;
 
   struct Shared {
@@ -27,7 +29,8 @@ class WideBlock<T, ForwardSm90Wide> {
     cuda::Tile<T, kRows, kKeys> weights;
     // For each pair of rows that a thread has: their peaks, and after the last step their factors.
     float2 by_row[kRows / 2];
-    cuda::Ring<2> tile_ring;  // the first tile brings q
+    cuda::Ring<2> tile_ring;     // the first tile brings q
+    cuda::Barrier thirds[2][2];  // of each tile: the first two parts of K have come
     cuda::Ring<1> weight_ring;
   };
   static_assert(sizeof(Shared) <= kHopperSharedBytes);
@@ -36,6 +39,7 @@ class WideBlock<T, ForwardSm90Wide> {
     Shared& shared = cuda::dynamic_shared<Shared>();
     if (threadIdx.x == 0) {
       shared.tile_ring.initialize(cuda::kWarpgroupThreads, kSummerWarps);
+      for (int i = 0; i < 4; ++i) shared.thirds[i / 2][i % 2].initialize(cuda::kWarpgroupThreads);
       shared.weight_ring.initialize(cuda::kWarpgroupThreads, kSummerWarps);
     }
     __syncthreads();
@@ -70,17 +74,30 @@ class WideBlock<T, ForwardSm90Wide> {
     if (!has_work(rows)) return;
     const Range tiles = rows.tiles<kKeys>(own_split(params));
     if (tiles.begin == tiles.end) return;
+    const ForwardProblem& p = params.problem;
+    using WarpRows = KeyRows<16, kOptions>;
+    const auto look_up = [&](int tile) {
+      return WarpRows::look_up(p, rows.sequence(), tile * kKeys + row);
+    };
+    CacheRow own = look_up(tiles.begin), next = look_up(tiles.begin + 1);
     rows.load_queries<16>(shared.q, row);
-    if (params.problem.float8_cache) cuda::wait_for_own_copies();
+    if (p.float8_cache) cuda::wait_for_own_copies();
     const int kv_head = rows.kv_head();
     uint32_t step = 0;
 #pragma unroll 1
     for (int tile = tiles.begin; tile < tiles.end; ++tile) {
-      const KeyRows<16, kOptions> keys(params.problem, rows.sequence(), kv_head,
-                                       tile * kKeys + row);
+      const WarpRows keys(p, kv_head, own);
+      own = next, next = look_up(tile + 2);
       cuda::Barrier& k_full = shared.tile_ring.acquire(step);
-      keys.load_keys(shared.tiles[step++ % 2], row);
-      k_full.arrive_after_loads(keys.converts());
+      auto* const thirds = reinterpret_cast<cuda::Tile<T, kKeys, kThird>*>(&shared.tiles[step % 2]);
+#pragma unroll 1
+      for (int third = 0; third < 3; ++third) {
+        if (third * kThird < p.head_dim) keys.load_keys(thirds[third], row, third * kThird);
+        (third < 2 ? shared.thirds[step % 2][third] : k_full).arrive_after_loads(keys.converts());
+      }
+      ++step;
+      if (params.prefetches && tile + 1 < tiles.end)
+        WarpRows(p, kv_head, own).prefetch(!params.is_latent);
       if (params.is_latent) continue;
       cuda::Barrier& v_full = shared.tile_ring.acquire(step);
       keys.load_values(shared.tiles[step++ % 2], row);
@@ -102,14 +119,18 @@ class WideBlock<T, ForwardSm90Wide> {
       const uint32_t own = params.is_latent ? step : 2 * step;
       Fragment<kKeys> scores{};
       cuda::pin(scores.x);
-      shared.tile_ring.wait(own);
-      cuda::fence_async_proxy();
 #pragma unroll 1
       for (int slab = 0; slab < slabs; ++slab) {
+        if (slab % (kThird / 64) == 0) {
+          if (slab * 64 < 2 * kThird) shared.thirds[own % 2][slab * 64 / kThird].wait(own / 2 % 2);
+          if (slab * 64 == 2 * kThird) shared.tile_ring.wait(own);
+          cuda::fence_async_proxy();
+        }
         cuda::start_product<true>(scores, cuda::along_rows(shared.q.slab(slab)),
                                   cuda::along_rows(shared.tiles[own % 2].slab(slab)));
       }
       cuda::finish_products<0>(scores);
+      shared.tile_ring.wait(own);
       // Each of these four warps stands for two of the summers', which never read K.
       if (!params.is_latent) shared.tile_ring.release(own), shared.tile_ring.release(own);
       const auto weights = weigher.weigh(softmax, scores, tile * kKeys);
