@@ -40,6 +40,16 @@ def _wkv7(r, k, v, decay, a, b, state, table):
     return fastattn.wkv7(r, k, v, -abs(decay), a / 8, b / 8, state, cu_seqlens=table)
 
 
+def _delta_rule(q, k, v, decay, beta, state, lengths):
+    return fastattn.delta_rule(
+        q, k, v, -abs(decay), abs(beta) / 3, state, scale=0.5, normalize=True, lengths=lengths
+    )
+
+
+def _short_conv(x, weight, bias, state, table):
+    return fastattn.short_conv(x, weight, bias, state, cu_seqlens=table)
+
+
 def _ragged(table):
     return {"cu_seqlens_q": table, "cu_seqlens_k": table}
 
@@ -109,6 +119,12 @@ CASES = {
     "wkv4": Case(_wkv4, [(8,), (8,), (2, 5, 8), (2, 5, 8), (2, 8), (2, 8), (2, 8)], ([5, 2],)),
     "wkv6": Case(_wkv6, [(2, 5, 2, 8)] * 3 + [(2, 8), (2, 8), (2, 2, 8, 8)], ([5, 2],)),
     "wkv7": Case(_wkv7, [(7, 2, 8)] * 6 + [(2, 2, 8, 8)], ([0, 5, 7],)),
+    "delta_rule": Case(
+        _delta_rule,
+        [(2, 5, 1, 8)] * 2 + [(2, 5, 2, 4), (2, 5, 2), (2, 5, 2), (2, 2, 4, 8)],
+        ([5, 2],),
+    ),
+    "short_conv": Case(_short_conv, [(7, 8), (8, 4), (8,), (2, 3, 8)], ([0, 5, 7],)),
 }
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import fastattn
+from delta import draw_conv, draw_rule
 from fastattn._arrays.function import FUNCTIONS
 from fastattn._ops.operation import Operation
 from reference import angles, normal
@@ -55,14 +56,24 @@ def with_one_buffer(device):
     return [q, k, *torch.stack((k_cache, v_cache), 1).unbind(1), *rest]
 
 
-def recurrence(version, keyword):
+RECURRENCES = {
+    "wkv6": (fastattn.wkv6, functools.partial(draw, 6)),
+    "wkv7": (fastattn.wkv7, functools.partial(draw, 7)),
+    "delta_rule": (functools.partial(fastattn.delta_rule, normalize=True), draw_rule),
+    "short_conv": (fastattn.short_conv, draw_conv),
+}
+
+
+def recurrence(name, keyword):
+    function, inputs_on = RECURRENCES[name]
+
     def step(*arguments):
         *given, slots = arguments
         options = {"slots": slots} if keyword == "slots" else {"state_out": given[-1]}
-        return getattr(fastattn, f"wkv{version}")(*given, **options)[0]
+        return function(*given, **options)[0]
 
     return step, lambda device: [
-        *draw(version, device=device),
+        *inputs_on(device=device),
         torch.tensor([2, -1, 0], device=device),
     ]
 
@@ -74,7 +85,7 @@ STEPS = {
     "float8": (float8_step, functools.partial(paged_arguments, dtype=torch.float8_e4m3fn)),
     "latent": (latent_step, paged_arguments),
     "given_view": (given_view_step, with_a_view),
-    **{f"wkv{n}_{name}": recurrence(n, name) for n in (6, 7) for name in ("state_out", "slots")},
+    **{f"{x}_{way}": recurrence(x, way) for x in RECURRENCES for way in ("state_out", "slots")},
 }
 
 
@@ -93,7 +104,7 @@ def test_compiles_whole(device, name):
 
 def test_opcheck():
     with Calls() as calls:
-        for name in ("plain", "wkv6_slots", "wkv7_slots"):
+        for name in ("plain", *(f"{x}_slots" for x in RECURRENCES)):
             step, arguments_on = STEPS[name]
             step(*arguments_on("cpu"))
     names = [name for name, kind in FUNCTIONS.items() if not kind.differentiable]
@@ -103,7 +114,7 @@ def test_opcheck():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("name", ["latent", "wkv7_state_out"])
+@pytest.mark.parametrize("name", ["latent", "wkv7_state_out", "delta_rule_state_out"])
 def test_inductor_writes_in_place(monkeypatch, name):
     """The operators get the caller's own memory, and no copy of a cache or a state."""
     step, arguments_on = STEPS[name]

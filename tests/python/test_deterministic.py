@@ -55,6 +55,10 @@ LARGE = {
     "wkv4": _larger("wkv4", [(512,)] * 2 + [(4, 512, 512)] * 2 + [(4, 512)] * 3, FRAMES),
     "wkv6": _larger("wkv6", [TOKENS] * 3 + [(4, 64), (4, 64), STATE], [2048, 1100]),
     "wkv7": _larger("wkv7", [(2048, 4, 64)] * 6 + [STATE], [0, 1500, 2048]),
+    "delta_rule": _larger(
+        "delta_rule", [(2, 2048, 2, 64)] * 2 + [TOKENS, *[TOKENS[:3]] * 2, STATE], [2048, 1100]
+    ),
+    "short_conv": _larger("short_conv", [(2048, 512), (512, 4), (512,), (4, 3, 512)], OFFSETS),
 }
 
 

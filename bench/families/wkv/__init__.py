@@ -13,7 +13,6 @@ from cases import Case, Trial, WrongResult, memory_bound, normal_source, require
 
 from . import reference
 
-HEAD_SIZE = 64
 MOST_ERROR = 5e-3  # relative RMS, against float64
 FORWARD: dict[int, Any] = {6: fastattn.wkv6, 7: fastattn.wkv7}
 BACKWARD: dict[int, Any] = {6: fastattn.wkv6_backward, 7: fastattn.wkv7_backward}
@@ -27,11 +26,12 @@ class Workload(NamedTuple):
     batch: int
     tokens: int
     heads: int
+    head_size: int = 64
 
     def draw(self, device: torch.device) -> tuple[dict[str, Tensor], Tensor]:
         """The inputs by name, and dy, all in bf16."""
         source = normal_source(torch.float32, device)
-        normal = functools.partial(source, self.batch, self.tokens, self.heads, HEAD_SIZE)
+        normal = functools.partial(source, self.batch, self.tokens, self.heads, self.head_size)
         inputs = {name: normal() for name in "rkv"}
         if self.version == 7:
             unit = torch.nn.functional.normalize(normal(), dim=-1)
@@ -40,7 +40,7 @@ class Workload(NamedTuple):
         else:
             uniform = (1 + (normal() / 2**0.5).erf()) / 2
             inputs["log_decay"] = -(9 * uniform - 6).exp()
-            inputs["u"] = source(self.heads, HEAD_SIZE)
+            inputs["u"] = source(self.heads, self.head_size)
         return {name: x.bfloat16() for name, x in inputs.items()}, normal().bfloat16()
 
 
@@ -88,7 +88,7 @@ def sequences(workload: Workload, backward: bool, device: torch.device) -> Trial
 
     def check(results: Sequence[Tensor]) -> None:
         if (key := (workload, device)) not in _expected:
-            _expected[key] = expected_head(inputs, dy, np.zeros((HEAD_SIZE, HEAD_SIZE)))
+            _expected[key] = expected_head(inputs, dy, np.zeros((workload.head_size,) * 2))
         require_accurate(names, results, _expected[key])
 
     streams = sum(x.nbytes for x in inputs.values() if x.ndim == 4)
@@ -98,7 +98,7 @@ def sequences(workload: Workload, backward: bool, device: torch.device) -> Trial
 def one_token(workload: Workload, device: torch.device) -> Trial:
     """The state is updated in place, as when generating."""
     inputs, dy = workload.draw(device)
-    shape = workload.batch, workload.heads, HEAD_SIZE, HEAD_SIZE
+    shape = workload.batch, workload.heads, workload.head_size, workload.head_size
     state = normal_source(torch.float32, device)(*shape)
 
     def call() -> Any:
@@ -116,13 +116,12 @@ def one_token(workload: Workload, device: torch.device) -> Trial:
 def cases(device: torch.device) -> list[Case]:
     if device.type == "cpu":
         return []
-    table = {}
+    table, workloads = {}, {"7_n128_b8": Workload(7, 8, 4096, 32, 128)}
     for version in (7, 6):
-        for batch, heads in ((8, 64), (1, 32)):
-            workload = Workload(version, batch, 4096, heads)
-            for name, backward in (("fwd", False), ("bwd", True)):
-                table[f"{version}_b{batch}/{name}"] = functools.partial(
-                    sequences, workload, backward
-                )
+        workloads[f"{version}_b8"] = Workload(version, 8, 4096, 64)
+        workloads[f"{version}_b1"] = Workload(version, 1, 4096, 32)
         table[f"{version}_one_b256"] = functools.partial(one_token, Workload(version, 256, 1, 64))
+    for name, workload in workloads.items():
+        table[f"{name}/fwd"] = functools.partial(sequences, workload, False)
+        table[f"{name}/bwd"] = functools.partial(sequences, workload, True)
     return [Case(f"wkv/{name}", functools.partial(make, device)) for name, make in table.items()]

@@ -1,4 +1,4 @@
-"""Attention, softmax, transducers and RWKV for NumPy, PyTorch, CuPy and other DLPack arrays."""
+"""Attention, softmax, transducers and recurrences for NumPy, PyTorch and other DLPack arrays."""
 
 from . import blocksparse, rwkv
 from ._arrays import register_torch_operators
@@ -12,8 +12,10 @@ from ._ops.attention.dense import (
 from ._ops.attention.merge import attention_merge, attention_merge_backward
 from ._ops.attention.paged import attention_paged
 from ._ops.attention.rotary import rotary
+from ._ops.delta_rule import delta_rule, delta_rule_backward
 from ._ops.operation import get_num_threads, record_kernels, set_num_threads
 from ._ops.recurrence import wkv6, wkv6_backward, wkv7, wkv7_backward
+from ._ops.short_conv import short_conv, short_conv_backward
 from ._ops.softmax import softmax, softmax_backward, softmax_dropout_mask
 from ._ops.staged import (
     attention_scores,
@@ -47,6 +49,8 @@ __all__ = [
     "attention_values_backward",
     "blocksparse",
     "cache_append",
+    "delta_rule",
+    "delta_rule_backward",
     "get_num_threads",
     "max_backend",
     "record_kernels",
@@ -60,6 +64,8 @@ __all__ = [
     "rotary",
     "rwkv",
     "set_num_threads",
+    "short_conv",
+    "short_conv_backward",
     "softmax",
     "softmax_backward",
     "softmax_dropout_mask",

@@ -1,68 +1,26 @@
 """The recurrences of RWKV-5, 6 and 7, whose heads each keep a matrix."""
 
-import ctypes
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from .._arrays import Array, Arrays, Context, arrays_of, eager
-from .._arrays.function import (
-    INDICES,
-    OPTIONAL,
-    REQUIRED,
-    ROWS,
-    WRITTEN,
-    Function,
-    Inference,
-    Named,
-    Spec,
-    refuse_gradients,
-    spec_of,
-)
+from .._arrays import Array, Arrays, eager
+from .._arrays.function import REQUIRED, ROWS, Named, Spec
 from .._runtime import abi
-from .._runtime.errors import ArgumentError
-from .._runtime.handles import Handle
-from .arguments import require_rank
 from .operation import Operation
+from .stateful import BATCH, SERVING, InPlace, Stateful
 
 _STREAMS = dict.fromkeys(("r", "k", "v", "log_decay"), ROWS)
-_BATCH = {"state": OPTIONAL, "offsets": INDICES, "lengths": INDICES}
-_SERVING = {"slots": INDICES, "state_out": WRITTEN}
-
-# In float32 these suit streams of every type, and keep a float32 gradient.
-_WIDE = ("log_decay", "u")
 
 
 @dataclass
-class _Multihead(Function):
-    outputs: ClassVar = {"y": ROWS, "state_out": OPTIONAL}
-    labels: ClassVar = {"offsets": "cu_seqlens"}
-    forward_operation: ClassVar[Operation]
-    backward_operation: ClassVar[Operation]
+class _Multihead(Stateful):
+    family = "rwkv"
+    axes: ClassVar = {"r": ("H", "N")}
+    values, wide = "r", ("log_decay", "u")
 
-    def autocast(self, arrays: Arrays, given: Sequence[Array]) -> Sequence[Array]:
-        lowered = [
-            array
-            if name in _WIDE and getattr(array, "itemsize", 0) != 2
-            else arrays.autocast(array)
-            for name, array in [*zip(self.inputs, given, strict=True)][: self.lowered]
-        ]
-        return (*lowered, *given[self.lowered :])
-
-    def check(self, arrays: Arrays, named: Named) -> None:
-        r, offsets = named["r"], named["offsets"]
-        if offsets is None:
-            require_rank("r", r, [4], "[B, T, H, N], or else [T, H, N] with cu_seqlens")
-            return
-        require_rank("r", r, [3], "[T, H, N] with cu_seqlens")
-        if offsets.ndim != 1 or offsets.shape[0] == 0:
-            raise ArgumentError(f"cu_seqlens has shape {list(offsets.shape)}, but must be [B + 1]")
-
-    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
-        r, offsets = named["r"], named["offsets"]
-        batch = r.shape[0] if offsets is None else offsets.shape[0] - 1
-        heads, size = r.shape[-2:]
-        return [spec_of(arrays, r), ((batch, heads, size, size), abi.DTYPE_FLOAT32)]
+    def state_spec(self, arrays: Arrays, named: Named, batch: int) -> Spec:
+        heads, size = named["r"].shape[-2:]
+        return (batch, heads, size, size), abi.DTYPE_FLOAT32
 
     def repacked(self, arrays: Arrays, named: Named) -> Named:
         named = super().repacked(arrays, named)
@@ -70,60 +28,11 @@ class _Multihead(Function):
             named["log_decay"] = arrays.wide_rows(named["log_decay"])
         return named
 
-    def _pack(self, context: Context, named: Named) -> tuple[Handle, ctypes.Structure]:
-        plan = context.plan("rwkv", dtype=context.arrays.dtype(named["r"]))
-        return plan, self.forward_operation.pack(context.arrays, named)
-
-    def forward(self, context: Context, named: Named) -> None:
-        self.forward_operation.run(context, *self._pack(context, named))
-
-    def unused(self) -> Sequence[str]:
-        return tuple(self.outputs)
-
-    def backward(self, context: Context, named: Named) -> None:
-        arrays, operation = context.arrays, self.backward_operation
-        if "dy" not in named:
-            named["dy"] = arrays.zeros(*spec_of(arrays, named["r"]))
-        plan, forward = self._pack(context, named)
-        args = operation.pack(arrays, named, forward=ctypes.addressof(forward))
-        operation.run(context, plan, args)
-
-    def evaluate(self, given: Sequence[Array]) -> tuple[Array, Array]:
-        y, state = self(arrays_of("r", given[0]), given)
-        return y, state
-
-
-@dataclass
-class _InPlace(Inference, _Multihead):
-    """Writes the new state into the caller's array, where autograd cannot follow."""
-
-    outputs: ClassVar = {"y": ROWS}
-
-    def inference_only(self, named: Named) -> str:
-        return "state_out" if named["slots"] is None else "slots"
-
-    def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
-        return [spec_of(arrays, named["r"])]
-
-    def serve(
-        self, given: Sequence[Array], state_out: Array | None, slots: Array | None
-    ) -> tuple[Array, Array]:
-        arrays = arrays_of("r", given[0])
-        *streams, state, offsets, lengths = given
-        if slots is not None:
-            if state_out is not None or state is None:
-                raise ArgumentError("with slots, state is the pool and state_out must be None")
-            # Accepted here too, so that a refusal names the argument that the caller gave.
-            refuse_gradients(arrays, {"state": arrays.output("state", state)}, "slots")
-            state, state_out = None, state
-        (y,) = self(arrays, (*streams, state, offsets, lengths, slots, state_out))
-        return y, state_out
-
 
 @dataclass
 class _Wkv6(_Multihead):
     name = "wkv6"
-    inputs: ClassVar = {**_STREAMS, "u": REQUIRED, **_BATCH}
+    inputs: ClassVar = {**_STREAMS, "u": REQUIRED, **BATCH}
     differentiable, inseparable, lowered = 6, 5, 5
     forward_operation = Operation("rwkv_wkv6_forward")
     backward_operation = Operation("rwkv_wkv6_backward")
@@ -132,22 +41,22 @@ class _Wkv6(_Multihead):
 @dataclass
 class _Wkv7(_Multihead):
     name = "wkv7"
-    inputs: ClassVar = {**_STREAMS, "a": ROWS, "b": ROWS, **_BATCH}
+    inputs: ClassVar = {**_STREAMS, "a": ROWS, "b": ROWS, **BATCH}
     differentiable, inseparable, lowered = 7, 6, 6
     forward_operation = Operation("rwkv_wkv7_forward")
     backward_operation = Operation("rwkv_wkv7_backward")
 
 
 @dataclass
-class _Wkv6InPlace(_InPlace, _Wkv6):
+class _Wkv6InPlace(InPlace, _Wkv6):
     name, title = "wkv6_in_place", "wkv6"
-    inputs: ClassVar = {**_Wkv6.inputs, **_SERVING}
+    inputs: ClassVar = {**_Wkv6.inputs, **SERVING}
 
 
 @dataclass
-class _Wkv7InPlace(_InPlace, _Wkv7):
+class _Wkv7InPlace(InPlace, _Wkv7):
     name, title = "wkv7_in_place", "wkv7"
-    inputs: ClassVar = {**_Wkv7.inputs, **_SERVING}
+    inputs: ClassVar = {**_Wkv7.inputs, **SERVING}
 
 
 def wkv6(
@@ -239,7 +148,7 @@ def wkv6_backward(
     dy and the optional dstate are the gradients of `wkv6`'s results; the rest are its arguments.
     """
     given = (r, k, v, log_decay, u, state, cu_seqlens, lengths)
-    return tuple(_Wkv6().gradients(arrays_of("r", r), given, (), (dy, dstate)))
+    return _Wkv6().differentiate(given, dy, dstate)
 
 
 @eager
@@ -262,4 +171,4 @@ def wkv7_backward(
     dy and the optional dstate are the gradients of `wkv7`'s results; the rest are its arguments.
     """
     given = (r, k, v, log_decay, a, b, state, cu_seqlens, lengths)
-    return tuple(_Wkv7().gradients(arrays_of("r", r), given, (), (dy, dstate)))
+    return _Wkv7().differentiate(given, dy, dstate)
