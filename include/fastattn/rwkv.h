@@ -1,4 +1,5 @@
-/* RWKV: the recurrences of versions 4 to 7, products with uint8 weights, and RWKV-4's blocks.
+/* RWKV: the recurrences of versions 4 to 7, products with uint8 weights, and the blocks of
+ * versions 4 and 7.
  *
  * Activations have the plan's type. Sums and the recurrent state are float32.
  *
@@ -16,9 +17,9 @@
  * the input state as it was, and refuses slots and a state that was updated in place. It does not
  * use forward's outputs or workspace. A faulty sequence's state passes its gradient through.
  *
- * Limits: B * T is at most 2^30, and any other extent at most 2^29. In WKV-6 and WKV-7, N is at
- * most 128, and (tokens + B) * H at most 2^30, counting the tokens of the whole batch. In a block,
- * B * T times the inner width is at most 2^56. */
+ * Limits: B * T is at most 2^30, and any other extent at most 2^29. In WKV-6, WKV-7 and att7, N is
+ * at most 128, and (tokens + B) * H at most 2^30, counting the tokens of the whole batch. In a
+ * block, B * T times an inner width or a rank is at most 2^56 for RWKV-4, and 2^48 for RWKV-7. */
 #ifndef FASTATTN_RWKV_H
 #define FASTATTN_RWKV_H
 
@@ -290,7 +291,7 @@ FASTATTN_API fastattn_status fastattn_rwkv_gemm_kernel_name(fastattn_plan plan,
                                                             const fastattn_rwkv_gemm_args* args,
                                                             const char** name);
 
-/* ---- Blocks ----
+/* ---- RWKV-4's blocks, and the head ----
  *
  * x is [B, T, C] for the _seq operations, and [B, C] for _one and head. Vectors are [C], of the
  * plan's type or FLOAT32. The shift state sx is [B, C] of the plan's type, and fresh at zero.
@@ -404,6 +405,120 @@ FASTATTN_API fastattn_status fastattn_rwkv_head_workspace_size(fastattn_plan pla
 FASTATTN_API fastattn_status fastattn_rwkv_head_kernel_name(fastattn_plan plan,
                                                             const fastattn_rwkv_head_args* args,
                                                             const char** name);
+
+/* ---- RWKV-7's blocks ----
+ *
+ * x is [B, C] for the _one operations. For _seq it is a padded batch [B, T, C], or a ragged one
+ * [T, C] with offsets, as in WKV-7. Every vector is FLOAT32. z and the shift state sx are as in
+ * RWKV-4's blocks, but a mixture's vector weighs the token before:
+ *
+ *   mix(m) = z[t] + (z[t - 1] - z[t]) * m */
+
+/* With H heads of N channels, and an inner width A = H * N that is usually C:
+ *
+ *   r = mix(x_r) . receptance;   k0 = mix(x_k) . key;   v = mix(x_v) . value
+ *   log_decay = -exp(-0.5) * sigmoid(w0 + tanh(mix(x_w) . w1) . w2)
+ *   alpha = sigmoid(a0 + mix(x_a) . a1 . a2);   g = sigmoid(mix(x_g) . g1) . g2
+ *   kappa = k0 * k_k, divided by the larger of its head's L2 norm and 1e-12
+ *   k = k0 * (1 + (alpha - 1) * k_a)
+ *   with v_first:  v += (v_first - v) * sigmoid(v0 + mix(x_v) . v1 . v2)
+ *   y = WKV-7(r, k, v, log_decay, a = -kappa, b = kappa * alpha)
+ *   out = x + ((GroupNorm(y) + v * the head's sum(r * k * r_k)) * g) . output
+ *
+ * GroupNorm is over each head, with eps 64e-5. A model's first layer is given v_first_out, and each
+ * later one v_first, v0, v1 and v2. The low-rank pairs have the plan's type, and each has a rank R
+ * of its own. They are fast with either axis contiguous and the other aligned to 16 bytes. */
+typedef struct fastattn_rwkv_att7_seq_args {
+  uint64_t struct_size;
+  fastattn_tensor x;
+  FASTATTN_OUT fastattn_tensor out;         /* as x; may be the same view */
+  fastattn_tensor v_first;                  /* optional, with v0, v1 and v2: as x, but A for C */
+  FASTATTN_OUT fastattn_tensor v_first_out; /* optional, only without v_first: receives v */
+  fastattn_tensor ln_weight;                /* [C], as are ln_bias and the six mixtures' vectors */
+  fastattn_tensor ln_bias;
+  fastattn_tensor x_r;
+  fastattn_tensor x_w;
+  fastattn_tensor x_k;
+  fastattn_tensor x_v;
+  fastattn_tensor x_a;
+  fastattn_tensor x_g;
+  const fastattn_rwkv_matrix* receptance; /* [C, A] */
+  const fastattn_rwkv_matrix* key;        /* [C, A] */
+  const fastattn_rwkv_matrix* value;      /* [C, A] */
+  const fastattn_rwkv_matrix* output;     /* [A, C] */
+  fastattn_tensor w0;                     /* [A], as are a0 and v0 */
+  fastattn_tensor w1;                     /* [C, R], as are a1, v1 and g1 */
+  fastattn_tensor w2;                     /* [R, A], as are a2, v2 and g2 */
+  fastattn_tensor a0;
+  fastattn_tensor a1;
+  fastattn_tensor a2;
+  fastattn_tensor v0;
+  fastattn_tensor v1;
+  fastattn_tensor v2;
+  fastattn_tensor g1;
+  fastattn_tensor g2;
+  fastattn_tensor k_k;         /* [A] */
+  fastattn_tensor k_a;         /* [A] */
+  fastattn_tensor r_k;         /* [H, N], which gives the heads */
+  fastattn_tensor ln_x_weight; /* [A]: GroupNorm's */
+  fastattn_tensor ln_x_bias;   /* [A] */
+  fastattn_tensor sx;          /* optional, as are the other states */
+  fastattn_tensor state;       /* FLOAT32 [B, H, N, N], as in WKV-7 */
+  FASTATTN_OUT fastattn_tensor sx_out;
+  FASTATTN_OUT fastattn_tensor state_out;
+  fastattn_tensor offsets; /* ragged only, and required: INT32 [B + 1] */
+  fastattn_tensor lengths; /* optional, but not with offsets: INT32 [B] */
+  fastattn_tensor slots;   /* optional: INT32 [B] */
+  void* workspace;         /* optional: see core.h */
+  uint64_t workspace_bytes;
+} fastattn_rwkv_att7_seq_args;
+typedef fastattn_rwkv_att7_seq_args fastattn_rwkv_att7_one_args;
+
+FASTATTN_API fastattn_status fastattn_rwkv_att7_seq(fastattn_plan plan, fastattn_stream stream,
+                                                    const fastattn_rwkv_att7_seq_args* args);
+FASTATTN_API fastattn_status fastattn_rwkv_att7_seq_workspace_size(
+    fastattn_plan plan, const fastattn_rwkv_att7_seq_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_rwkv_att7_seq_kernel_name(
+    fastattn_plan plan, const fastattn_rwkv_att7_seq_args* args, const char** name);
+FASTATTN_API fastattn_status fastattn_rwkv_att7_one(fastattn_plan plan, fastattn_stream stream,
+                                                    const fastattn_rwkv_att7_one_args* args);
+FASTATTN_API fastattn_status fastattn_rwkv_att7_one_workspace_size(
+    fastattn_plan plan, const fastattn_rwkv_att7_one_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_rwkv_att7_one_kernel_name(
+    fastattn_plan plan, const fastattn_rwkv_att7_one_args* args, const char** name);
+
+/* out = x + relu(mix(x_k) . key)^2 . value */
+typedef struct fastattn_rwkv_ffn7_seq_args {
+  uint64_t struct_size;
+  fastattn_tensor x;
+  FASTATTN_OUT fastattn_tensor out; /* as x; may be the same view */
+  fastattn_tensor ln_weight;        /* [C], as are ln_bias and x_k */
+  fastattn_tensor ln_bias;
+  fastattn_tensor x_k;
+  const fastattn_rwkv_matrix* key;     /* [C, F] */
+  const fastattn_rwkv_matrix* value;   /* [F, C] */
+  fastattn_tensor sx;                  /* optional */
+  FASTATTN_OUT fastattn_tensor sx_out; /* optional */
+  fastattn_tensor offsets;             /* ragged only, and required: INT32 [B + 1] */
+  fastattn_tensor lengths;             /* optional, but not with offsets: INT32 [B] */
+  fastattn_tensor slots;               /* optional: INT32 [B] */
+  void* workspace;                     /* optional: see core.h */
+  uint64_t workspace_bytes;
+} fastattn_rwkv_ffn7_seq_args;
+typedef fastattn_rwkv_ffn7_seq_args fastattn_rwkv_ffn7_one_args;
+
+FASTATTN_API fastattn_status fastattn_rwkv_ffn7_seq(fastattn_plan plan, fastattn_stream stream,
+                                                    const fastattn_rwkv_ffn7_seq_args* args);
+FASTATTN_API fastattn_status fastattn_rwkv_ffn7_seq_workspace_size(
+    fastattn_plan plan, const fastattn_rwkv_ffn7_seq_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_rwkv_ffn7_seq_kernel_name(
+    fastattn_plan plan, const fastattn_rwkv_ffn7_seq_args* args, const char** name);
+FASTATTN_API fastattn_status fastattn_rwkv_ffn7_one(fastattn_plan plan, fastattn_stream stream,
+                                                    const fastattn_rwkv_ffn7_one_args* args);
+FASTATTN_API fastattn_status fastattn_rwkv_ffn7_one_workspace_size(
+    fastattn_plan plan, const fastattn_rwkv_ffn7_one_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_rwkv_ffn7_one_kernel_name(
+    fastattn_plan plan, const fastattn_rwkv_ffn7_one_args* args, const char** name);
 
 #ifdef __cplusplus
 }

@@ -106,7 +106,7 @@ class Operands {
 
   const Device& device_;
   Purpose purpose_;
-  std::array<Entry, 48> entries_{};
+  std::array<Entry, 64> entries_{};
   size_t count_ = 0;
   fastattn_tensor saved_{};
   std::vector<std::shared_ptr<const void>> kept_;

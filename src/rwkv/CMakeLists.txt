@@ -2,6 +2,7 @@ fastattn_add_sources(
   HOST
     api.cpp check.cpp
     blocks/cpu.cpp
+    blocks7/check.cpp blocks7/cpu.cpp
     gemv/cpu.cpp gemv/quantize_cpu.cpp
     wkv4/cpu.cpp
   CUDA

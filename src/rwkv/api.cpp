@@ -48,6 +48,20 @@ KernelTable<Problem> kernels() {
   return kTable;
 }
 
+template <class Problem>
+KernelTable<Problem> cpu_only() {
+  static constexpr Kernel<Problem> kTable[] = {{"cpu", kCpuNeeds, nullptr, nullptr, run_cpu}};
+  return kTable;
+}
+template <>
+KernelTable<Att7Problem> kernels() {
+  return cpu_only<Att7Problem>();
+}
+template <>
+KernelTable<Ffn7Problem> kernels() {
+  return cpu_only<Ffn7Problem>();
+}
+
 template <class Args, auto kCheck>
 using Op =
     Operation<RwkvPlan, Args, kCheck,
@@ -72,6 +86,10 @@ using AttOne = RankedOp<fastattn_rwkv_att_one_args, check_att, 2>;
 using AttSeq = RankedOp<fastattn_rwkv_att_seq_args, check_att, 3>;
 using FfnOne = RankedOp<fastattn_rwkv_ffn_one_args, check_ffn, 2>;
 using FfnSeq = RankedOp<fastattn_rwkv_ffn_seq_args, check_ffn, 3>;
+using Att7One = RankedOp<fastattn_rwkv_att7_one_args, check_att7, 2>;
+using Att7Seq = RankedOp<fastattn_rwkv_att7_seq_args, check_att7, 3>;
+using Ffn7One = RankedOp<fastattn_rwkv_ffn7_one_args, check_ffn7, 2>;
+using Ffn7Seq = RankedOp<fastattn_rwkv_ffn7_seq_args, check_ffn7, 3>;
 using Head = Op<fastattn_rwkv_head_args, check_head>;
 
 }  // namespace
@@ -95,4 +113,8 @@ FASTATTN_DEFINE_OPERATION(rwkv_att_one, AttOne)
 FASTATTN_DEFINE_OPERATION(rwkv_att_seq, AttSeq)
 FASTATTN_DEFINE_OPERATION(rwkv_ffn_one, FfnOne)
 FASTATTN_DEFINE_OPERATION(rwkv_ffn_seq, FfnSeq)
+FASTATTN_DEFINE_OPERATION(rwkv_att7_one, Att7One)
+FASTATTN_DEFINE_OPERATION(rwkv_att7_seq, Att7Seq)
+FASTATTN_DEFINE_OPERATION(rwkv_ffn7_one, Ffn7One)
+FASTATTN_DEFINE_OPERATION(rwkv_ffn7_seq, Ffn7Seq)
 FASTATTN_DEFINE_OPERATION(rwkv_head, Head)

@@ -7,9 +7,11 @@
 
 #include "core/error.h"
 #include "core/launch.h"
+#include "cpu/batch.h"
 #include "cpu/parallel.h"
 #include "cpu/tile.h"
 #include "recurrence/cpu/slots.h"
+#include "rwkv/blocks7/problem.h"
 #include "rwkv/problem.h"
 
 namespace fastattn::rwkv {
@@ -26,12 +28,23 @@ inline cpu::Matrix sequence_of(const Tokens& tokens, int b) {
 // The verdicts on a batch, read once. The tokens within the lengths are numbered as rows.
 class Members {
  public:
-  explicit Members(const Batch& batch) : tokens_(batch.tokens) {
+  explicit Members(const Batch& batch) {
     const std::vector<bool> shared = recurrence::find_shared_slots(batch.slots, batch.count);
+    for (int b = 0; b < batch.count; ++b) add(batch.member(b, shared[b]), 0, batch.tokens);
+  }
+
+  explicit Members(const recurrence::Batch& batch) {
+    const std::vector<bool> shared = recurrence::find_shared_slots(batch.slots, batch.count);
+    const SequenceAxis& axis = batch.axis;
+    int32_t highest = 0, covered = 0;
     for (int b = 0; b < batch.count; ++b) {
-      members_.push_back(batch.member(b, shared[b]));
-      starts_.push_back(rows() + members_.back().length);
+      if (axis.ragged) highest = std::max(highest, axis.entry(b));
+      const recurrence::Member member = batch.member(b, highest, {.shares_slot = shared[b]});
+      if (axis.ragged) add_gap({0, covered, member.start - covered, false});
+      add({member.length, member.state_row, member.fault}, member.start, member.rows);
+      covered = member.start + member.rows;
     }
+    if (axis.ragged) add_gap({0, covered, axis.extent - covered, false});
   }
 
   [[nodiscard]] int count() const { return static_cast<int>(members_.size()); }
@@ -42,13 +55,19 @@ class Members {
   }
   const Member& operator[](int b) const { return members_[b]; }
 
-  // Zeros past each length, or NaN in a faulty sequence. An absent output is skipped.
+  // Where a row is in one of the call's tensors.
+  [[nodiscard]] cpu::Matrix token_of(const Tokens& tokens, int row) const {
+    const int b = owner(row);
+    return sequence_of(tokens, b).from(first_tokens_[b] + row - start(b), 0);
+  }
+
+  // Zeros outside the lengths, or NaN in a faulty sequence. An absent output is skipped.
   void fill_gaps(const Tokens& output, int channels, int threads) const {
-    if (output.data == nullptr || rows() == count() * tokens_) return;
-    cpu::parallel_for(threads, count(), [&](int64_t b) {
-      const Member& member = members_[b];
-      cpu::fill(sequence_of(output, static_cast<int>(b)).from(member.length, 0),
-                tokens_ - member.length, channels, member.faulty() ? kNan : 0);
+    if (output.data == nullptr) return;
+    cpu::parallel_for(threads, std::ssize(gaps_), [&](int64_t index) {
+      const cpu::Gap& gap = gaps_[index];
+      cpu::fill(sequence_of(output, gap.batch).from(gap.start, 0), gap.rows, channels,
+                gap.faulty ? kNan : 0);
     });
   }
 
@@ -59,9 +78,20 @@ class Members {
   }
 
  private:
-  int tokens_;
+  // The sequence owns `room` tokens of its tensors' axis, from `first_token` on.
+  void add(const Member& member, int first_token, int room) {
+    add_gap({count(), first_token + member.length, room - member.length, member.faulty()});
+    members_.push_back(member);
+    starts_.push_back(rows() + member.length);
+    first_tokens_.push_back(first_token);
+  }
+  void add_gap(const cpu::Gap& gap) {
+    if (gap.rows > 0) gaps_.push_back(gap);
+  }
+
   std::vector<Member> members_;
-  std::vector<int> starts_{0};
+  std::vector<int> starts_{0}, first_tokens_;
+  std::vector<cpu::Gap> gaps_;
 };
 
 // Calls visit(row) for each row of a tile, in tasks that are worth waking a thread for.
@@ -95,6 +125,8 @@ void run_cpu(const Mm8Problem& problem, const Launch& launch);
 void run_cpu(const GemmProblem& problem, const Launch& launch);
 void run_cpu(const AttProblem& problem, const Launch& launch);
 void run_cpu(const FfnProblem& problem, const Launch& launch);
+void run_cpu(const Att7Problem& problem, const Launch& launch);
+void run_cpu(const Ffn7Problem& problem, const Launch& launch);
 void run_cpu(const HeadProblem& problem, const Launch& launch);
 
 }  // namespace fastattn::rwkv

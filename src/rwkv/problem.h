@@ -114,15 +114,17 @@ struct GemmProblem {
 };
 
 // LayerNorm, and the mixtures of each token with the one before it.
-struct Shift {
-  Batch batch;
+template <class BatchType, int kMostMixes>
+struct ShiftOf {
+  BatchType batch;
   int32_t channels;
   Tokens x, z;
   StridedMatrix ln_weight, ln_bias;
   int32_t mix_count;  // 0 for the head
-  StridedMatrix mixes[3];
+  StridedMatrix mixes[kMostMixes];
   StridedMatrix state_in, state_out;  // with slots, both the pool
 };
+using Shift = ShiftOf<Batch, 3>;
 
 struct AttProblem {
   Shift shift;  // mixes k, v, r

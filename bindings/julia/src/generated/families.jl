@@ -2467,11 +2467,173 @@ lower(call::Call, args::HeadArgs) =
         workspace_bytes = byte_count(args.workspace),
     )
 
+"`fastattn_rwkv_att7_seq_args`, made from keywords."
+Base.@kwdef struct Att7SeqArgs
+    x::Tensor = nothing
+    # output: as x; may be the same view
+    out::Tensor = nothing
+    # optional, with v0, v1 and v2: as x, but A for C
+    v_first::Tensor = nothing
+    # output: optional, only without v_first: receives v
+    v_first_out::Tensor = nothing
+    # [C], as are ln_bias and the six mixtures' vectors
+    ln_weight::Tensor = nothing
+    ln_bias::Tensor = nothing
+    x_r::Tensor = nothing
+    x_w::Tensor = nothing
+    x_k::Tensor = nothing
+    x_v::Tensor = nothing
+    x_a::Tensor = nothing
+    x_g::Tensor = nothing
+    # [C, A]
+    receptance::Union{Nothing,Matrix} = nothing
+    # [C, A]
+    key::Union{Nothing,Matrix} = nothing
+    # [C, A]
+    value::Union{Nothing,Matrix} = nothing
+    # [A, C]
+    output::Union{Nothing,Matrix} = nothing
+    # [A], as are a0 and v0
+    w0::Tensor = nothing
+    # [C, R], as are a1, v1 and g1
+    w1::Tensor = nothing
+    # [R, A], as are a2, v2 and g2
+    w2::Tensor = nothing
+    a0::Tensor = nothing
+    a1::Tensor = nothing
+    a2::Tensor = nothing
+    v0::Tensor = nothing
+    v1::Tensor = nothing
+    v2::Tensor = nothing
+    g1::Tensor = nothing
+    g2::Tensor = nothing
+    # [A]
+    k_k::Tensor = nothing
+    # [A]
+    k_a::Tensor = nothing
+    # [H, N], which gives the heads
+    r_k::Tensor = nothing
+    # [A]: GroupNorm's
+    ln_x_weight::Tensor = nothing
+    # [A]
+    ln_x_bias::Tensor = nothing
+    # optional, as are the other states
+    sx::Tensor = nothing
+    # FLOAT32 [B, H, N, N], as in WKV-7
+    state::Tensor = nothing
+    # output
+    sx_out::Tensor = nothing
+    # output
+    state_out::Tensor = nothing
+    # ragged only, and required: INT32 [B + 1]
+    offsets::Tensor = nothing
+    # optional, but not with offsets: INT32 [B]
+    lengths::Tensor = nothing
+    # optional: INT32 [B]
+    slots::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::Att7SeqArgs) =
+    Raw.fastattn_rwkv_att7_seq_args(;
+        x = lower_tensor(call, :x, args.x),
+        out = lower_tensor(call, :out, args.out),
+        v_first = lower_tensor(call, :v_first, args.v_first),
+        v_first_out = lower_tensor(call, :v_first_out, args.v_first_out),
+        ln_weight = lower_tensor(call, :ln_weight, args.ln_weight),
+        ln_bias = lower_tensor(call, :ln_bias, args.ln_bias),
+        x_r = lower_tensor(call, :x_r, args.x_r),
+        x_w = lower_tensor(call, :x_w, args.x_w),
+        x_k = lower_tensor(call, :x_k, args.x_k),
+        x_v = lower_tensor(call, :x_v, args.x_v),
+        x_a = lower_tensor(call, :x_a, args.x_a),
+        x_g = lower_tensor(call, :x_g, args.x_g),
+        receptance = lower_pointer(call, args.receptance),
+        key = lower_pointer(call, args.key),
+        value = lower_pointer(call, args.value),
+        output = lower_pointer(call, args.output),
+        w0 = lower_tensor(call, :w0, args.w0),
+        w1 = lower_tensor(call, :w1, args.w1),
+        w2 = lower_tensor(call, :w2, args.w2),
+        a0 = lower_tensor(call, :a0, args.a0),
+        a1 = lower_tensor(call, :a1, args.a1),
+        a2 = lower_tensor(call, :a2, args.a2),
+        v0 = lower_tensor(call, :v0, args.v0),
+        v1 = lower_tensor(call, :v1, args.v1),
+        v2 = lower_tensor(call, :v2, args.v2),
+        g1 = lower_tensor(call, :g1, args.g1),
+        g2 = lower_tensor(call, :g2, args.g2),
+        k_k = lower_tensor(call, :k_k, args.k_k),
+        k_a = lower_tensor(call, :k_a, args.k_a),
+        r_k = lower_tensor(call, :r_k, args.r_k),
+        ln_x_weight = lower_tensor(call, :ln_x_weight, args.ln_x_weight),
+        ln_x_bias = lower_tensor(call, :ln_x_bias, args.ln_x_bias),
+        sx = lower_tensor(call, :sx, args.sx),
+        state = lower_tensor(call, :state, args.state),
+        sx_out = lower_tensor(call, :sx_out, args.sx_out),
+        state_out = lower_tensor(call, :state_out, args.state_out),
+        offsets = lower_tensor(call, :offsets, args.offsets),
+        lengths = lower_tensor(call, :lengths, args.lengths),
+        slots = lower_tensor(call, :slots, args.slots),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_rwkv_ffn7_seq_args`, made from keywords."
+Base.@kwdef struct Ffn7SeqArgs
+    x::Tensor = nothing
+    # output: as x; may be the same view
+    out::Tensor = nothing
+    # [C], as are ln_bias and x_k
+    ln_weight::Tensor = nothing
+    ln_bias::Tensor = nothing
+    x_k::Tensor = nothing
+    # [C, F]
+    key::Union{Nothing,Matrix} = nothing
+    # [F, C]
+    value::Union{Nothing,Matrix} = nothing
+    # optional
+    sx::Tensor = nothing
+    # output: optional
+    sx_out::Tensor = nothing
+    # ragged only, and required: INT32 [B + 1]
+    offsets::Tensor = nothing
+    # optional, but not with offsets: INT32 [B]
+    lengths::Tensor = nothing
+    # optional: INT32 [B]
+    slots::Tensor = nothing
+    # optional: see core.h
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::Ffn7SeqArgs) =
+    Raw.fastattn_rwkv_ffn7_seq_args(;
+        x = lower_tensor(call, :x, args.x),
+        out = lower_tensor(call, :out, args.out),
+        ln_weight = lower_tensor(call, :ln_weight, args.ln_weight),
+        ln_bias = lower_tensor(call, :ln_bias, args.ln_bias),
+        x_k = lower_tensor(call, :x_k, args.x_k),
+        key = lower_pointer(call, args.key),
+        value = lower_pointer(call, args.value),
+        sx = lower_tensor(call, :sx, args.sx),
+        sx_out = lower_tensor(call, :sx_out, args.sx_out),
+        offsets = lower_tensor(call, :offsets, args.offsets),
+        lengths = lower_tensor(call, :lengths, args.lengths),
+        slots = lower_tensor(call, :slots, args.slots),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
 const Mm8OneArgs = Mm8SeqArgs
 
 const AttOneArgs = AttSeqArgs
 
 const FfnOneArgs = FfnSeqArgs
+
+const Att7OneArgs = Att7SeqArgs
+
+const Ffn7OneArgs = Ffn7SeqArgs
 
 "`fastattn_rwkv_plan_create`."
 function Plan(context::Context, desc::Desc)
@@ -3055,6 +3217,158 @@ function head_kernel_name(plan::Plan, args::HeadArgs)
 end
 head_kernel_name(plan::Plan; fields...) =
     head_kernel_name(plan, HeadArgs(; fields...))
+
+"`fastattn_rwkv_att7_seq`."
+function att7_seq!(plan::Plan, stream::Stream, args::Att7SeqArgs)
+    call = Call("rwkv_att7_seq", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_att7_seq(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+att7_seq!(plan::Plan, stream::Stream; fields...) =
+    att7_seq!(plan, stream, Att7SeqArgs(; fields...))
+
+"`fastattn_rwkv_att7_seq_workspace_size`."
+function att7_seq_workspace_size(plan::Plan, args::Att7SeqArgs)
+    call = Call("rwkv_att7_seq_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_att7_seq_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+att7_seq_workspace_size(plan::Plan; fields...) =
+    att7_seq_workspace_size(plan, Att7SeqArgs(; fields...))
+
+"`fastattn_rwkv_att7_seq_kernel_name`."
+function att7_seq_kernel_name(plan::Plan, args::Att7SeqArgs)
+    call = Call("rwkv_att7_seq_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_att7_seq_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+att7_seq_kernel_name(plan::Plan; fields...) =
+    att7_seq_kernel_name(plan, Att7SeqArgs(; fields...))
+
+"`fastattn_rwkv_att7_one`."
+function att7_one!(plan::Plan, stream::Stream, args::Att7SeqArgs)
+    call = Call("rwkv_att7_one", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_att7_one(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+att7_one!(plan::Plan, stream::Stream; fields...) =
+    att7_one!(plan, stream, Att7SeqArgs(; fields...))
+
+"`fastattn_rwkv_att7_one_workspace_size`."
+function att7_one_workspace_size(plan::Plan, args::Att7SeqArgs)
+    call = Call("rwkv_att7_one_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_att7_one_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+att7_one_workspace_size(plan::Plan; fields...) =
+    att7_one_workspace_size(plan, Att7SeqArgs(; fields...))
+
+"`fastattn_rwkv_att7_one_kernel_name`."
+function att7_one_kernel_name(plan::Plan, args::Att7SeqArgs)
+    call = Call("rwkv_att7_one_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_att7_one_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+att7_one_kernel_name(plan::Plan; fields...) =
+    att7_one_kernel_name(plan, Att7SeqArgs(; fields...))
+
+"`fastattn_rwkv_ffn7_seq`."
+function ffn7_seq!(plan::Plan, stream::Stream, args::Ffn7SeqArgs)
+    call = Call("rwkv_ffn7_seq", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_ffn7_seq(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+ffn7_seq!(plan::Plan, stream::Stream; fields...) =
+    ffn7_seq!(plan, stream, Ffn7SeqArgs(; fields...))
+
+"`fastattn_rwkv_ffn7_seq_workspace_size`."
+function ffn7_seq_workspace_size(plan::Plan, args::Ffn7SeqArgs)
+    call = Call("rwkv_ffn7_seq_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_ffn7_seq_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+ffn7_seq_workspace_size(plan::Plan; fields...) =
+    ffn7_seq_workspace_size(plan, Ffn7SeqArgs(; fields...))
+
+"`fastattn_rwkv_ffn7_seq_kernel_name`."
+function ffn7_seq_kernel_name(plan::Plan, args::Ffn7SeqArgs)
+    call = Call("rwkv_ffn7_seq_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_ffn7_seq_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+ffn7_seq_kernel_name(plan::Plan; fields...) =
+    ffn7_seq_kernel_name(plan, Ffn7SeqArgs(; fields...))
+
+"`fastattn_rwkv_ffn7_one`."
+function ffn7_one!(plan::Plan, stream::Stream, args::Ffn7SeqArgs)
+    call = Call("rwkv_ffn7_one", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_ffn7_one(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+ffn7_one!(plan::Plan, stream::Stream; fields...) =
+    ffn7_one!(plan, stream, Ffn7SeqArgs(; fields...))
+
+"`fastattn_rwkv_ffn7_one_workspace_size`."
+function ffn7_one_workspace_size(plan::Plan, args::Ffn7SeqArgs)
+    call = Call("rwkv_ffn7_one_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_ffn7_one_workspace_size(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return answer[]
+end
+ffn7_one_workspace_size(plan::Plan; fields...) =
+    ffn7_one_workspace_size(plan, Ffn7SeqArgs(; fields...))
+
+"`fastattn_rwkv_ffn7_one_kernel_name`."
+function ffn7_one_kernel_name(plan::Plan, args::Ffn7SeqArgs)
+    call = Call("rwkv_ffn7_one_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_rwkv_ffn7_one_kernel_name(plan, Ref(lower(call, args)), answer)
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+ffn7_one_kernel_name(plan::Plan; fields...) =
+    ffn7_one_kernel_name(plan, Ffn7SeqArgs(; fields...))
 
 end
 export Rwkv

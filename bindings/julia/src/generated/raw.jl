@@ -673,6 +673,69 @@ Base.@kwdef struct fastattn_rwkv_head_args
     workspace_bytes::UInt64 = 0
 end
 
+Base.@kwdef struct fastattn_rwkv_att7_seq_args
+    struct_size::UInt64 = 4536
+    x::fastattn_tensor = fastattn_tensor()
+    out::fastattn_tensor = fastattn_tensor()
+    v_first::fastattn_tensor = fastattn_tensor()
+    v_first_out::fastattn_tensor = fastattn_tensor()
+    ln_weight::fastattn_tensor = fastattn_tensor()
+    ln_bias::fastattn_tensor = fastattn_tensor()
+    x_r::fastattn_tensor = fastattn_tensor()
+    x_w::fastattn_tensor = fastattn_tensor()
+    x_k::fastattn_tensor = fastattn_tensor()
+    x_v::fastattn_tensor = fastattn_tensor()
+    x_a::fastattn_tensor = fastattn_tensor()
+    x_g::fastattn_tensor = fastattn_tensor()
+    receptance::Ptr{fastattn_rwkv_matrix} = C_NULL
+    key::Ptr{fastattn_rwkv_matrix} = C_NULL
+    value::Ptr{fastattn_rwkv_matrix} = C_NULL
+    output::Ptr{fastattn_rwkv_matrix} = C_NULL
+    w0::fastattn_tensor = fastattn_tensor()
+    w1::fastattn_tensor = fastattn_tensor()
+    w2::fastattn_tensor = fastattn_tensor()
+    a0::fastattn_tensor = fastattn_tensor()
+    a1::fastattn_tensor = fastattn_tensor()
+    a2::fastattn_tensor = fastattn_tensor()
+    v0::fastattn_tensor = fastattn_tensor()
+    v1::fastattn_tensor = fastattn_tensor()
+    v2::fastattn_tensor = fastattn_tensor()
+    g1::fastattn_tensor = fastattn_tensor()
+    g2::fastattn_tensor = fastattn_tensor()
+    k_k::fastattn_tensor = fastattn_tensor()
+    k_a::fastattn_tensor = fastattn_tensor()
+    r_k::fastattn_tensor = fastattn_tensor()
+    ln_x_weight::fastattn_tensor = fastattn_tensor()
+    ln_x_bias::fastattn_tensor = fastattn_tensor()
+    sx::fastattn_tensor = fastattn_tensor()
+    state::fastattn_tensor = fastattn_tensor()
+    sx_out::fastattn_tensor = fastattn_tensor()
+    state_out::fastattn_tensor = fastattn_tensor()
+    offsets::fastattn_tensor = fastattn_tensor()
+    lengths::fastattn_tensor = fastattn_tensor()
+    slots::fastattn_tensor = fastattn_tensor()
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
+Base.@kwdef struct fastattn_rwkv_ffn7_seq_args
+    struct_size::UInt64 = 1320
+    x::fastattn_tensor = fastattn_tensor()
+    out::fastattn_tensor = fastattn_tensor()
+    ln_weight::fastattn_tensor = fastattn_tensor()
+    ln_bias::fastattn_tensor = fastattn_tensor()
+    x_k::fastattn_tensor = fastattn_tensor()
+    key::Ptr{fastattn_rwkv_matrix} = C_NULL
+    value::Ptr{fastattn_rwkv_matrix} = C_NULL
+    sx::fastattn_tensor = fastattn_tensor()
+    sx_out::fastattn_tensor = fastattn_tensor()
+    offsets::fastattn_tensor = fastattn_tensor()
+    lengths::fastattn_tensor = fastattn_tensor()
+    slots::fastattn_tensor = fastattn_tensor()
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
 Base.@kwdef struct fastattn_softmax_desc
     struct_size::UInt64 = 16
     dtype::Dtype = Dtype(0)
@@ -881,6 +944,8 @@ end
 const fastattn_rwkv_mm8_one_args = fastattn_rwkv_mm8_seq_args
 const fastattn_rwkv_att_one_args = fastattn_rwkv_att_seq_args
 const fastattn_rwkv_ffn_one_args = fastattn_rwkv_ffn_seq_args
+const fastattn_rwkv_att7_one_args = fastattn_rwkv_att7_seq_args
+const fastattn_rwkv_ffn7_one_args = fastattn_rwkv_ffn7_seq_args
 
 function fastattn_version()
     @ccall libfastattn.fastattn_version()::Int32
@@ -1944,6 +2009,102 @@ function fastattn_rwkv_head_kernel_name(plan, args, name)
     @ccall libfastattn.fastattn_rwkv_head_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_head_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_rwkv_att7_seq(plan, stream, args)
+    @ccall libfastattn.fastattn_rwkv_att7_seq(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_att7_seq_args},
+    )::Status
+end
+
+function fastattn_rwkv_att7_seq_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_rwkv_att7_seq_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_att7_seq_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_rwkv_att7_seq_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_rwkv_att7_seq_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_att7_seq_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_rwkv_att7_one(plan, stream, args)
+    @ccall libfastattn.fastattn_rwkv_att7_one(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_att7_seq_args},
+    )::Status
+end
+
+function fastattn_rwkv_att7_one_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_rwkv_att7_one_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_att7_seq_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_rwkv_att7_one_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_rwkv_att7_one_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_att7_seq_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_rwkv_ffn7_seq(plan, stream, args)
+    @ccall libfastattn.fastattn_rwkv_ffn7_seq(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_ffn7_seq_args},
+    )::Status
+end
+
+function fastattn_rwkv_ffn7_seq_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_rwkv_ffn7_seq_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_ffn7_seq_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_rwkv_ffn7_seq_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_rwkv_ffn7_seq_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_ffn7_seq_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_rwkv_ffn7_one(plan, stream, args)
+    @ccall libfastattn.fastattn_rwkv_ffn7_one(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_ffn7_seq_args},
+    )::Status
+end
+
+function fastattn_rwkv_ffn7_one_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_rwkv_ffn7_one_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_ffn7_seq_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_rwkv_ffn7_one_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_rwkv_ffn7_one_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_rwkv_ffn7_seq_args},
         name::Ptr{Ptr{UInt8}},
     )::Status
 end

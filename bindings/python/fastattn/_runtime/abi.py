@@ -2694,6 +2694,268 @@ def pack_rwkv_head_args(
     return RwkvHeadArgs.from_buffer_copy(packed)
 
 
+class RwkvAtt7SeqArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("x", Tensor),
+        ("out", Tensor),
+        ("v_first", Tensor),
+        ("v_first_out", Tensor),
+        ("ln_weight", Tensor),
+        ("ln_bias", Tensor),
+        ("x_r", Tensor),
+        ("x_w", Tensor),
+        ("x_k", Tensor),
+        ("x_v", Tensor),
+        ("x_a", Tensor),
+        ("x_g", Tensor),
+        ("receptance", ctypes.POINTER(RwkvMatrix)),
+        ("key", ctypes.POINTER(RwkvMatrix)),
+        ("value", ctypes.POINTER(RwkvMatrix)),
+        ("output", ctypes.POINTER(RwkvMatrix)),
+        ("w0", Tensor),
+        ("w1", Tensor),
+        ("w2", Tensor),
+        ("a0", Tensor),
+        ("a1", Tensor),
+        ("a2", Tensor),
+        ("v0", Tensor),
+        ("v1", Tensor),
+        ("v2", Tensor),
+        ("g1", Tensor),
+        ("g2", Tensor),
+        ("k_k", Tensor),
+        ("k_a", Tensor),
+        ("r_k", Tensor),
+        ("ln_x_weight", Tensor),
+        ("ln_x_bias", Tensor),
+        ("sx", Tensor),
+        ("state", Tensor),
+        ("sx_out", Tensor),
+        ("state_out", Tensor),
+        ("offsets", Tensor),
+        ("lengths", Tensor),
+        ("slots", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RWKV_ATT7_SEQ_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # x
+    "128s"  # out
+    "128s"  # v_first
+    "128s"  # v_first_out
+    "128s"  # ln_weight
+    "128s"  # ln_bias
+    "128s"  # x_r
+    "128s"  # x_w
+    "128s"  # x_k
+    "128s"  # x_v
+    "128s"  # x_a
+    "128s"  # x_g
+    "Q"  # receptance
+    "Q"  # key
+    "Q"  # value
+    "Q"  # output
+    "128s"  # w0
+    "128s"  # w1
+    "128s"  # w2
+    "128s"  # a0
+    "128s"  # a1
+    "128s"  # a2
+    "128s"  # v0
+    "128s"  # v1
+    "128s"  # v2
+    "128s"  # g1
+    "128s"  # g2
+    "128s"  # k_k
+    "128s"  # k_a
+    "128s"  # r_k
+    "128s"  # ln_x_weight
+    "128s"  # ln_x_bias
+    "128s"  # sx
+    "128s"  # state
+    "128s"  # sx_out
+    "128s"  # state_out
+    "128s"  # offsets
+    "128s"  # lengths
+    "128s"  # slots
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_rwkv_att7_seq_args(
+    *,
+    x: bytes = b"",
+    out: bytes = b"",
+    v_first: bytes = b"",
+    v_first_out: bytes = b"",
+    ln_weight: bytes = b"",
+    ln_bias: bytes = b"",
+    x_r: bytes = b"",
+    x_w: bytes = b"",
+    x_k: bytes = b"",
+    x_v: bytes = b"",
+    x_a: bytes = b"",
+    x_g: bytes = b"",
+    receptance: int = 0,
+    key: int = 0,
+    value: int = 0,
+    output: int = 0,
+    w0: bytes = b"",
+    w1: bytes = b"",
+    w2: bytes = b"",
+    a0: bytes = b"",
+    a1: bytes = b"",
+    a2: bytes = b"",
+    v0: bytes = b"",
+    v1: bytes = b"",
+    v2: bytes = b"",
+    g1: bytes = b"",
+    g2: bytes = b"",
+    k_k: bytes = b"",
+    k_a: bytes = b"",
+    r_k: bytes = b"",
+    ln_x_weight: bytes = b"",
+    ln_x_bias: bytes = b"",
+    sx: bytes = b"",
+    state: bytes = b"",
+    sx_out: bytes = b"",
+    state_out: bytes = b"",
+    offsets: bytes = b"",
+    lengths: bytes = b"",
+    slots: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RwkvAtt7SeqArgs:
+    packed = _RWKV_ATT7_SEQ_ARGS.pack(
+        4536,
+        x,
+        out,
+        v_first,
+        v_first_out,
+        ln_weight,
+        ln_bias,
+        x_r,
+        x_w,
+        x_k,
+        x_v,
+        x_a,
+        x_g,
+        receptance,
+        key,
+        value,
+        output,
+        w0,
+        w1,
+        w2,
+        a0,
+        a1,
+        a2,
+        v0,
+        v1,
+        v2,
+        g1,
+        g2,
+        k_k,
+        k_a,
+        r_k,
+        ln_x_weight,
+        ln_x_bias,
+        sx,
+        state,
+        sx_out,
+        state_out,
+        offsets,
+        lengths,
+        slots,
+        workspace,
+        workspace_bytes,
+    )
+    return RwkvAtt7SeqArgs.from_buffer_copy(packed)
+
+
+class RwkvFfn7SeqArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("x", Tensor),
+        ("out", Tensor),
+        ("ln_weight", Tensor),
+        ("ln_bias", Tensor),
+        ("x_k", Tensor),
+        ("key", ctypes.POINTER(RwkvMatrix)),
+        ("value", ctypes.POINTER(RwkvMatrix)),
+        ("sx", Tensor),
+        ("sx_out", Tensor),
+        ("offsets", Tensor),
+        ("lengths", Tensor),
+        ("slots", Tensor),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_RWKV_FFN7_SEQ_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # x
+    "128s"  # out
+    "128s"  # ln_weight
+    "128s"  # ln_bias
+    "128s"  # x_k
+    "Q"  # key
+    "Q"  # value
+    "128s"  # sx
+    "128s"  # sx_out
+    "128s"  # offsets
+    "128s"  # lengths
+    "128s"  # slots
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_rwkv_ffn7_seq_args(
+    *,
+    x: bytes = b"",
+    out: bytes = b"",
+    ln_weight: bytes = b"",
+    ln_bias: bytes = b"",
+    x_k: bytes = b"",
+    key: int = 0,
+    value: int = 0,
+    sx: bytes = b"",
+    sx_out: bytes = b"",
+    offsets: bytes = b"",
+    lengths: bytes = b"",
+    slots: bytes = b"",
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> RwkvFfn7SeqArgs:
+    packed = _RWKV_FFN7_SEQ_ARGS.pack(
+        1320,
+        x,
+        out,
+        ln_weight,
+        ln_bias,
+        x_k,
+        key,
+        value,
+        sx,
+        sx_out,
+        offsets,
+        lengths,
+        slots,
+        workspace,
+        workspace_bytes,
+    )
+    return RwkvFfn7SeqArgs.from_buffer_copy(packed)
+
+
 class SoftmaxDesc(ctypes.Structure):
     _fields_ = (
         ("struct_size", ctypes.c_uint64),
@@ -3595,6 +3857,10 @@ RwkvAttOneArgs = RwkvAttSeqArgs
 pack_rwkv_att_one_args = pack_rwkv_att_seq_args
 RwkvFfnOneArgs = RwkvFfnSeqArgs
 pack_rwkv_ffn_one_args = pack_rwkv_ffn_seq_args
+RwkvAtt7OneArgs = RwkvAtt7SeqArgs
+pack_rwkv_att7_one_args = pack_rwkv_att7_seq_args
+RwkvFfn7OneArgs = RwkvFfn7SeqArgs
+pack_rwkv_ffn7_one_args = pack_rwkv_ffn7_seq_args
 
 PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "fastattn_version": (
@@ -4398,6 +4664,78 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.c_int32,  # the result
         ctypes.c_void_p,  # plan
         ctypes.POINTER(RwkvHeadArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_att7_seq": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvAtt7SeqArgs),  # args
+    ),
+    "fastattn_rwkv_att7_seq_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvAtt7SeqArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_att7_seq_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvAtt7SeqArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_att7_one": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvAtt7SeqArgs),  # args
+    ),
+    "fastattn_rwkv_att7_one_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvAtt7SeqArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_att7_one_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvAtt7SeqArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_ffn7_seq": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvFfn7SeqArgs),  # args
+    ),
+    "fastattn_rwkv_ffn7_seq_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvFfn7SeqArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_ffn7_seq_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvFfn7SeqArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_rwkv_ffn7_one": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(RwkvFfn7SeqArgs),  # args
+    ),
+    "fastattn_rwkv_ffn7_one_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvFfn7SeqArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_rwkv_ffn7_one_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(RwkvFfn7SeqArgs),  # args
         ctypes.POINTER(ctypes.c_char_p),  # name
     ),
     "fastattn_softmax_plan_create": (

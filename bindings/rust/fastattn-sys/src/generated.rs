@@ -817,6 +817,75 @@ zero_default!(fastattn_rwkv_head_args, 544, struct_size);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+pub struct fastattn_rwkv_att7_seq_args {
+    pub struct_size: u64,
+    pub x: fastattn_tensor,
+    pub out: fastattn_tensor,
+    pub v_first: fastattn_tensor,
+    pub v_first_out: fastattn_tensor,
+    pub ln_weight: fastattn_tensor,
+    pub ln_bias: fastattn_tensor,
+    pub x_r: fastattn_tensor,
+    pub x_w: fastattn_tensor,
+    pub x_k: fastattn_tensor,
+    pub x_v: fastattn_tensor,
+    pub x_a: fastattn_tensor,
+    pub x_g: fastattn_tensor,
+    pub receptance: *const fastattn_rwkv_matrix,
+    pub key: *const fastattn_rwkv_matrix,
+    pub value: *const fastattn_rwkv_matrix,
+    pub output: *const fastattn_rwkv_matrix,
+    pub w0: fastattn_tensor,
+    pub w1: fastattn_tensor,
+    pub w2: fastattn_tensor,
+    pub a0: fastattn_tensor,
+    pub a1: fastattn_tensor,
+    pub a2: fastattn_tensor,
+    pub v0: fastattn_tensor,
+    pub v1: fastattn_tensor,
+    pub v2: fastattn_tensor,
+    pub g1: fastattn_tensor,
+    pub g2: fastattn_tensor,
+    pub k_k: fastattn_tensor,
+    pub k_a: fastattn_tensor,
+    pub r_k: fastattn_tensor,
+    pub ln_x_weight: fastattn_tensor,
+    pub ln_x_bias: fastattn_tensor,
+    pub sx: fastattn_tensor,
+    pub state: fastattn_tensor,
+    pub sx_out: fastattn_tensor,
+    pub state_out: fastattn_tensor,
+    pub offsets: fastattn_tensor,
+    pub lengths: fastattn_tensor,
+    pub slots: fastattn_tensor,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_rwkv_att7_seq_args, 4536, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastattn_rwkv_ffn7_seq_args {
+    pub struct_size: u64,
+    pub x: fastattn_tensor,
+    pub out: fastattn_tensor,
+    pub ln_weight: fastattn_tensor,
+    pub ln_bias: fastattn_tensor,
+    pub x_k: fastattn_tensor,
+    pub key: *const fastattn_rwkv_matrix,
+    pub value: *const fastattn_rwkv_matrix,
+    pub sx: fastattn_tensor,
+    pub sx_out: fastattn_tensor,
+    pub offsets: fastattn_tensor,
+    pub lengths: fastattn_tensor,
+    pub slots: fastattn_tensor,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_rwkv_ffn7_seq_args, 1320, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
 pub struct fastattn_softmax_desc {
     pub struct_size: u64,
     pub dtype: fastattn_dtype,
@@ -1068,6 +1137,8 @@ zero_default!(fastattn_transducer_joint_loss_backward_args, 696, struct_size);
 pub type fastattn_rwkv_mm8_one_args = fastattn_rwkv_mm8_seq_args;
 pub type fastattn_rwkv_att_one_args = fastattn_rwkv_att_seq_args;
 pub type fastattn_rwkv_ffn_one_args = fastattn_rwkv_ffn_seq_args;
+pub type fastattn_rwkv_att7_one_args = fastattn_rwkv_att7_seq_args;
+pub type fastattn_rwkv_ffn7_one_args = fastattn_rwkv_ffn7_seq_args;
 
 unsafe extern "C" {
     pub fn fastattn_version() -> i32;
@@ -1706,6 +1777,66 @@ unsafe extern "C" {
     pub fn fastattn_rwkv_head_kernel_name(
         plan: fastattn_plan,
         args: *const fastattn_rwkv_head_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_att7_seq(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_rwkv_att7_seq_args,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_att7_seq_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_att7_seq_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_att7_seq_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_att7_seq_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_att7_one(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_rwkv_att7_seq_args,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_att7_one_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_att7_seq_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_att7_one_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_att7_seq_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_ffn7_seq(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_rwkv_ffn7_seq_args,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_ffn7_seq_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_ffn7_seq_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_ffn7_seq_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_ffn7_seq_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_ffn7_one(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_rwkv_ffn7_seq_args,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_ffn7_one_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_ffn7_seq_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_rwkv_ffn7_one_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_rwkv_ffn7_seq_args,
         name: *mut *const c_char,
     ) -> fastattn_status;
     pub fn fastattn_softmax_plan_create(

@@ -2883,11 +2883,185 @@ pub mod rwkv {
         }
     }
 
+    /// `fastattn_rwkv_att7_seq_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct Att7SeqArgs<'a> {
+        pub x: Tensor<'a>,
+        /// output: as x; may be the same view
+        pub out: TensorMut<'a>,
+        /// optional, with v0, v1 and v2: as x, but A for C
+        pub v_first: Tensor<'a>,
+        /// output: optional, only without v_first: receives v
+        pub v_first_out: TensorMut<'a>,
+        /// [C], as are ln_bias and the six mixtures' vectors
+        pub ln_weight: Tensor<'a>,
+        pub ln_bias: Tensor<'a>,
+        pub x_r: Tensor<'a>,
+        pub x_w: Tensor<'a>,
+        pub x_k: Tensor<'a>,
+        pub x_v: Tensor<'a>,
+        pub x_a: Tensor<'a>,
+        pub x_g: Tensor<'a>,
+        /// [C, A]
+        pub receptance: Option<&'a Matrix<'a>>,
+        /// [C, A]
+        pub key: Option<&'a Matrix<'a>>,
+        /// [C, A]
+        pub value: Option<&'a Matrix<'a>>,
+        /// [A, C]
+        pub output: Option<&'a Matrix<'a>>,
+        /// [A], as are a0 and v0
+        pub w0: Tensor<'a>,
+        /// [C, R], as are a1, v1 and g1
+        pub w1: Tensor<'a>,
+        /// [R, A], as are a2, v2 and g2
+        pub w2: Tensor<'a>,
+        pub a0: Tensor<'a>,
+        pub a1: Tensor<'a>,
+        pub a2: Tensor<'a>,
+        pub v0: Tensor<'a>,
+        pub v1: Tensor<'a>,
+        pub v2: Tensor<'a>,
+        pub g1: Tensor<'a>,
+        pub g2: Tensor<'a>,
+        /// [A]
+        pub k_k: Tensor<'a>,
+        /// [A]
+        pub k_a: Tensor<'a>,
+        /// [H, N], which gives the heads
+        pub r_k: Tensor<'a>,
+        /// [A]: GroupNorm's
+        pub ln_x_weight: Tensor<'a>,
+        /// [A]
+        pub ln_x_bias: Tensor<'a>,
+        /// optional, as are the other states
+        pub sx: Tensor<'a>,
+        /// FLOAT32 [B, H, N, N], as in WKV-7
+        pub state: Tensor<'a>,
+        /// output
+        pub sx_out: TensorMut<'a>,
+        /// output
+        pub state_out: TensorMut<'a>,
+        /// ragged only, and required: INT32 [B + 1]
+        pub offsets: Tensor<'a>,
+        /// optional, but not with offsets: INT32 [B]
+        pub lengths: Tensor<'a>,
+        /// optional: INT32 [B]
+        pub slots: Tensor<'a>,
+        /// optional: see core.h
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for Att7SeqArgs<'_> {
+        type Raw = sys::fastattn_rwkv_att7_seq_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.x = call.tensor("x", self.x)?;
+            raw.out = call.tensor("out", self.out)?;
+            raw.v_first = call.tensor("v_first", self.v_first)?;
+            raw.v_first_out = call.tensor("v_first_out", self.v_first_out)?;
+            raw.ln_weight = call.tensor("ln_weight", self.ln_weight)?;
+            raw.ln_bias = call.tensor("ln_bias", self.ln_bias)?;
+            raw.x_r = call.tensor("x_r", self.x_r)?;
+            raw.x_w = call.tensor("x_w", self.x_w)?;
+            raw.x_k = call.tensor("x_k", self.x_k)?;
+            raw.x_v = call.tensor("x_v", self.x_v)?;
+            raw.x_a = call.tensor("x_a", self.x_a)?;
+            raw.x_g = call.tensor("x_g", self.x_g)?;
+            raw.receptance = call.pointer(self.receptance)?;
+            raw.key = call.pointer(self.key)?;
+            raw.value = call.pointer(self.value)?;
+            raw.output = call.pointer(self.output)?;
+            raw.w0 = call.tensor("w0", self.w0)?;
+            raw.w1 = call.tensor("w1", self.w1)?;
+            raw.w2 = call.tensor("w2", self.w2)?;
+            raw.a0 = call.tensor("a0", self.a0)?;
+            raw.a1 = call.tensor("a1", self.a1)?;
+            raw.a2 = call.tensor("a2", self.a2)?;
+            raw.v0 = call.tensor("v0", self.v0)?;
+            raw.v1 = call.tensor("v1", self.v1)?;
+            raw.v2 = call.tensor("v2", self.v2)?;
+            raw.g1 = call.tensor("g1", self.g1)?;
+            raw.g2 = call.tensor("g2", self.g2)?;
+            raw.k_k = call.tensor("k_k", self.k_k)?;
+            raw.k_a = call.tensor("k_a", self.k_a)?;
+            raw.r_k = call.tensor("r_k", self.r_k)?;
+            raw.ln_x_weight = call.tensor("ln_x_weight", self.ln_x_weight)?;
+            raw.ln_x_bias = call.tensor("ln_x_bias", self.ln_x_bias)?;
+            raw.sx = call.tensor("sx", self.sx)?;
+            raw.state = call.tensor("state", self.state)?;
+            raw.sx_out = call.tensor("sx_out", self.sx_out)?;
+            raw.state_out = call.tensor("state_out", self.state_out)?;
+            raw.offsets = call.tensor("offsets", self.offsets)?;
+            raw.lengths = call.tensor("lengths", self.lengths)?;
+            raw.slots = call.tensor("slots", self.slots)?;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
+    /// `fastattn_rwkv_ffn7_seq_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct Ffn7SeqArgs<'a> {
+        pub x: Tensor<'a>,
+        /// output: as x; may be the same view
+        pub out: TensorMut<'a>,
+        /// [C], as are ln_bias and x_k
+        pub ln_weight: Tensor<'a>,
+        pub ln_bias: Tensor<'a>,
+        pub x_k: Tensor<'a>,
+        /// [C, F]
+        pub key: Option<&'a Matrix<'a>>,
+        /// [F, C]
+        pub value: Option<&'a Matrix<'a>>,
+        /// optional
+        pub sx: Tensor<'a>,
+        /// output: optional
+        pub sx_out: TensorMut<'a>,
+        /// ragged only, and required: INT32 [B + 1]
+        pub offsets: Tensor<'a>,
+        /// optional, but not with offsets: INT32 [B]
+        pub lengths: Tensor<'a>,
+        /// optional: INT32 [B]
+        pub slots: Tensor<'a>,
+        /// optional: see core.h
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for Ffn7SeqArgs<'_> {
+        type Raw = sys::fastattn_rwkv_ffn7_seq_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.x = call.tensor("x", self.x)?;
+            raw.out = call.tensor("out", self.out)?;
+            raw.ln_weight = call.tensor("ln_weight", self.ln_weight)?;
+            raw.ln_bias = call.tensor("ln_bias", self.ln_bias)?;
+            raw.x_k = call.tensor("x_k", self.x_k)?;
+            raw.key = call.pointer(self.key)?;
+            raw.value = call.pointer(self.value)?;
+            raw.sx = call.tensor("sx", self.sx)?;
+            raw.sx_out = call.tensor("sx_out", self.sx_out)?;
+            raw.offsets = call.tensor("offsets", self.offsets)?;
+            raw.lengths = call.tensor("lengths", self.lengths)?;
+            raw.slots = call.tensor("slots", self.slots)?;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
     pub type Mm8OneArgs<'a> = Mm8SeqArgs<'a>;
 
     pub type AttOneArgs<'a> = AttSeqArgs<'a>;
 
     pub type FfnOneArgs<'a> = FfnSeqArgs<'a>;
+
+    pub type Att7OneArgs<'a> = Att7SeqArgs<'a>;
+
+    pub type Ffn7OneArgs<'a> = Ffn7SeqArgs<'a>;
 
     /// A validated, immutable configuration.
     #[derive(Debug)]
@@ -3514,6 +3688,154 @@ pub mod rwkv {
             let mut answer = std::ptr::null();
             check(unsafe {
                 sys::fastattn_rwkv_head_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_rwkv_att7_seq`.
+        pub fn att7_seq(&self, stream: &Stream, args: &Att7SeqArgs) -> Result<()> {
+            let mut call = Call::new("rwkv_att7_seq", Some(stream));
+            check(unsafe {
+                sys::fastattn_rwkv_att7_seq(self.as_raw(), stream.as_raw(), &args.lower(&mut call)?)
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_rwkv_att7_seq_workspace_size`.
+        pub fn att7_seq_workspace_size(&self, args: &Att7SeqArgs) -> Result<u64> {
+            let mut call = Call::new("rwkv_att7_seq_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_rwkv_att7_seq_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_rwkv_att7_seq_kernel_name`.
+        pub fn att7_seq_kernel_name(&self, args: &Att7SeqArgs) -> Result<&'static str> {
+            let mut call = Call::new("rwkv_att7_seq_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_rwkv_att7_seq_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_rwkv_att7_one`.
+        pub fn att7_one(&self, stream: &Stream, args: &Att7SeqArgs) -> Result<()> {
+            let mut call = Call::new("rwkv_att7_one", Some(stream));
+            check(unsafe {
+                sys::fastattn_rwkv_att7_one(self.as_raw(), stream.as_raw(), &args.lower(&mut call)?)
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_rwkv_att7_one_workspace_size`.
+        pub fn att7_one_workspace_size(&self, args: &Att7SeqArgs) -> Result<u64> {
+            let mut call = Call::new("rwkv_att7_one_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_rwkv_att7_one_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_rwkv_att7_one_kernel_name`.
+        pub fn att7_one_kernel_name(&self, args: &Att7SeqArgs) -> Result<&'static str> {
+            let mut call = Call::new("rwkv_att7_one_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_rwkv_att7_one_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_rwkv_ffn7_seq`.
+        pub fn ffn7_seq(&self, stream: &Stream, args: &Ffn7SeqArgs) -> Result<()> {
+            let mut call = Call::new("rwkv_ffn7_seq", Some(stream));
+            check(unsafe {
+                sys::fastattn_rwkv_ffn7_seq(self.as_raw(), stream.as_raw(), &args.lower(&mut call)?)
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_rwkv_ffn7_seq_workspace_size`.
+        pub fn ffn7_seq_workspace_size(&self, args: &Ffn7SeqArgs) -> Result<u64> {
+            let mut call = Call::new("rwkv_ffn7_seq_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_rwkv_ffn7_seq_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_rwkv_ffn7_seq_kernel_name`.
+        pub fn ffn7_seq_kernel_name(&self, args: &Ffn7SeqArgs) -> Result<&'static str> {
+            let mut call = Call::new("rwkv_ffn7_seq_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_rwkv_ffn7_seq_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_rwkv_ffn7_one`.
+        pub fn ffn7_one(&self, stream: &Stream, args: &Ffn7SeqArgs) -> Result<()> {
+            let mut call = Call::new("rwkv_ffn7_one", Some(stream));
+            check(unsafe {
+                sys::fastattn_rwkv_ffn7_one(self.as_raw(), stream.as_raw(), &args.lower(&mut call)?)
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_rwkv_ffn7_one_workspace_size`.
+        pub fn ffn7_one_workspace_size(&self, args: &Ffn7SeqArgs) -> Result<u64> {
+            let mut call = Call::new("rwkv_ffn7_one_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_rwkv_ffn7_one_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_rwkv_ffn7_one_kernel_name`.
+        pub fn ffn7_one_kernel_name(&self, args: &Ffn7SeqArgs) -> Result<&'static str> {
+            let mut call = Call::new("rwkv_ffn7_one_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_rwkv_ffn7_one_kernel_name(
                     self.as_raw(),
                     &args.lower(&mut call)?,
                     &mut answer,
