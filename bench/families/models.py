@@ -1,11 +1,11 @@
-"""The model/ cases: transformers models with random weights, by the wall clock against "sdpa"."""
+"""The model/ cases: transformers models with random weights, by the wall clock against their own."""
 
 import copy
 import functools
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -33,9 +33,14 @@ class Model:
     dtype: torch.dtype = torch.bfloat16
     repeats: int = 15  # of a training step
     adjust: Callable[[Any], None] | None = None  # the random weights
+    delta_rule: bool = False  # if so, use_kernels is the only difference from the peer
+
+    @property
+    def peer(self) -> str:
+        return "transformers" if self.delta_rule else "sdpa"
 
     def build(self, device: torch.device) -> tuple[Any, Any]:
-        """With our attention, and with "sdpa" and the same weights."""
+        """With our kernels, and with "sdpa" and the same weights."""
         import transformers
 
         import fastattn.transformers
@@ -43,9 +48,10 @@ class Model:
         fastattn.transformers.register()
         torch.manual_seed(0)
         kind = getattr(transformers, self.architecture)
+        attention = "sdpa" if self.delta_rule else "fastattn"
         with device:
             ours = kind._from_config(
-                kind.config_class(**self.config), attn_implementation="fastattn", dtype=self.dtype
+                kind.config_class(**self.config), attn_implementation=attention, dtype=self.dtype
             )
         if self.adjust is not None:
             self.adjust(ours)
@@ -53,7 +59,7 @@ class Model:
         theirs.set_attn_implementation("sdpa")
         if theirs.config._attn_implementation != "sdpa":
             raise RuntimeError(f"{self.architecture} cannot change its attention")
-        return ours, theirs
+        return fastattn.transformers.use_kernels(ours) if self.delta_rule else ours, theirs
 
 
 def _text(model: Any, batch: int, length: int) -> Inputs:
@@ -105,8 +111,20 @@ LLAMA = Model(
     batch=1,
     length=32768,
 )
+QWEN = Model(
+    "Qwen3_5ForCausalLM",
+    # Three layers with the delta rule, and one with attention.
+    {"vocab_size": VOCABULARY, "num_hidden_layers": 4, "use_cache": False},
+    _text,
+    batch=1,
+    length=4096,
+    repeats=5,
+    delta_rule=True,
+)
+GENERATING = {"llama_generate_32k": LLAMA, "qwen35_generate": replace(QWEN, length=512)}
 TRAINED = {
     "llama_32k": LLAMA,
+    "qwen35_4k": QWEN,
     "deepseek_8k": Model(
         "DeepseekV3ForCausalLM",
         {
@@ -196,7 +214,7 @@ def training(model: Model, device: torch.device) -> Trial:
         flat = [torch.cat([x.flatten() for x in side]) for side in (gradients, wanted)]
         require_alike("the attention layers' gradient", flat[0], flat[1], TOLERANCES[model.dtype])
 
-    return Trial(kernels_of(call), 0, call, check, [Peer("sdpa", lambda: peer)])
+    return Trial(kernels_of(call), 0, call, check, [Peer(model.peer, lambda: peer)])
 
 
 class _Pacer:
@@ -217,7 +235,7 @@ class _Pacer:
         return self._scores[self._count % WARM_TOKENS].expand_as(scores)
 
 
-def _generation(model: Any, inputs: Inputs) -> Call:
+def _generation(model: Any, inputs: Inputs, static: bool) -> Call:
     """Gives the logits of each new token, and the microseconds of one.
 
     On a GPU, `generate` compiles the steps over a static cache by itself.
@@ -226,10 +244,12 @@ def _generation(model: Any, inputs: Inputs) -> Call:
 
     new_tokens = WARM_TOKENS + TIMED_TOKENS
     # One cache for all calls, whose addresses the captured graphs keep.
-    cache = transformers.StaticCache(model.config, inputs["input_ids"].shape[1] + new_tokens)
+    length = inputs["input_ids"].shape[1] + new_tokens
+    cache = transformers.StaticCache(model.config, length) if static else None
 
     def generate() -> tuple[torch.Tensor, float]:
-        cache.reset()
+        if cache is not None:
+            cache.reset()
         pacer = _Pacer(model)
         result = model.generate(
             inputs["input_ids"],
@@ -251,13 +271,13 @@ def _generation(model: Any, inputs: Inputs) -> Call:
 def generation(model: Model, device: torch.device) -> Trial:
     ours, theirs = (x.eval() for x in model.build(device))
     inputs = model.inputs(ours, model.batch, model.length)
-    call, peer = _generation(ours, inputs), _generation(theirs, inputs)
+    call, peer = (_generation(x, inputs, not model.delta_rule) for x in (ours, theirs))
 
     def check(result: Sequence[Any]) -> None:
         require_alike("the logits", result[0], peer()[0], TOLERANCES[model.dtype])
 
     # Not from a call, because the kernels of a replayed graph leave no record.
-    return Trial("generate", 0, call, check, [Peer("sdpa", lambda: peer)])
+    return Trial("generate", 0, call, check, [Peer(model.peer, lambda: peer)])
 
 
 def time_of_a_token(call: Call) -> float:
@@ -275,5 +295,7 @@ def cases(device: torch.device) -> list[Case]:
         )
         for name, model in TRAINED.items()
     ]
-    generate = functools.partial(generation, LLAMA, device)
-    return [*result, Case("model/llama_generate_32k", generate, measure=time_of_a_token)]
+    for name, model in GENERATING.items():
+        generate = functools.partial(generation, model, device)
+        result.append(Case(f"model/{name}", generate, measure=time_of_a_token))
+    return result

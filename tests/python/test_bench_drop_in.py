@@ -26,6 +26,16 @@ TEXT = NARROW | {"vocab_size": 100, "num_attention_heads": 4, "initializer_range
 # Changes to the configuration, and the length.
 SHRUNKEN: dict[str, tuple[dict[str, Any], int]] = {
     "llama_32k": (TEXT | {"num_key_value_heads": 2}, 40),
+    "qwen35_4k": (
+        TEXT
+        | {
+            "num_hidden_layers": 4,
+            "initializer_range": 0.05,
+            "linear_num_key_heads": 1,
+            "linear_num_value_heads": 2,
+        },
+        40,
+    ),
     "deepseek_8k": (TEXT | {"num_key_value_heads": 4, "q_lora_rank": 8, "kv_lora_rank": 8}, 40),
     "gemma4_8k": (TEXT | {"num_hidden_layers": 2, "vocab_size_per_layer_input": 100}, 40),
     "bert_fp32": (TEXT, 40),
@@ -73,15 +83,16 @@ def test_growing_keys() -> None:
 def test_training_step(name: str) -> None:
     trial = models.training(shrunken(name), CPU)
     assert trial.kernel == "cpu"
-    assert_runs(trial, "sdpa")
+    assert_runs(trial, models.TRAINED[name].peer)
     output, gradients = trial.call()
     with pytest.raises(WrongResult, match="gradient"):
         trial.check([output, [1.2 * x for x in gradients]])
 
 
-def test_generation() -> None:
-    trial = models.generation(shrunken("llama_32k"), CPU)
-    assert_runs(trial, "sdpa", measure=models.time_of_a_token)
+@pytest.mark.parametrize(("name", "peer"), [("llama_32k", "sdpa"), ("qwen35_4k", "transformers")])
+def test_generation(name: str, peer: str) -> None:
+    trial = models.generation(shrunken(name), CPU)
+    assert_runs(trial, peer, measure=models.time_of_a_token)
 
 
 def test_random_calls_agree_with_pytorch() -> None:

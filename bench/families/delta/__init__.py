@@ -101,12 +101,13 @@ def sequences(workload: Workload, backward: bool, device: torch.device) -> Trial
 def one_token(workload: Workload, device: torch.device) -> Trial:
     """The state is updated in place, as when generating."""
     inputs, _ = workload.draw(device)
+    q, k, v, log_decay, beta = inputs.values()
     shape = workload.batch, workload.heads, workload.head_size, workload.head_size
     normal = normal_source(torch.float32, device)
     state = normal(*shape)
 
     def call() -> Any:
-        return fastattn.delta_rule(*inputs.values(), state=state, normalize=True, state_out=state)
+        return fastattn.delta_rule(q, k, v, log_decay, beta, state, normalize=True, state_out=state)
 
     def check(results: Sequence[Tensor]) -> None:
         require_finite(["y", "state"], results)

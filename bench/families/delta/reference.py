@@ -9,7 +9,7 @@ CHUNK = 64  # float64 holds the decay of a chunk, and its inverse, while ln d is
 
 def _chunks(x: Tensor) -> Tensor:
     """A token of zeros changes nothing."""
-    return functional.pad(x, (0, 0, 0, -len(x) % CHUNK)).unflatten(0, (-1, CHUNK))
+    return functional.pad(x, (0, 0, 0, -len(x) % CHUNK)).reshape(-1, CHUNK, x.shape[1])
 
 
 def head(

@@ -1,14 +1,18 @@
-"""attn_implementation="fastattn" for Hugging Face transformers."""
+"""Attention and delta-rule layers for Hugging Face transformers."""
 
 import functools
 import re
 from collections.abc import Iterable
+from typing import TypeVar
 
+import torch
 import transformers
 
 from .. import Error
 
-__all__ = ["register"]
+__all__ = ["register", "use_kernels"]
+
+_Model = TypeVar("_Model", bound=torch.nn.Module)
 
 _OLDEST = (5, 4)  # before it, a mask function has other arguments
 
@@ -43,3 +47,18 @@ def register(*, ignore: Iterable[str] = ()) -> None:
     transformers.AttentionMaskInterface.register("fastattn", mask_function)
     watch_models()
     watch_managers()
+
+
+def use_kernels(model: _Model) -> _Model:
+    """Makes this model's delta-rule layers call `delta_rule` and `short_conv`, and returns it.
+
+    Its weights and its attention stay as they are, and so does every other model.
+
+    Raises:
+        fastattn.ArgumentError: the model has no such layer, or something else has replaced one's
+            forward.
+    """
+    from ._delta_layers import switch_layers
+
+    switch_layers(model)
+    return model
