@@ -1,4 +1,4 @@
-"""The model/ cases: transformers models with random weights, by the wall clock against their own."""
+"""The model/ cases: transformers models with random weights, by the wall clock."""
 
 import copy
 import functools

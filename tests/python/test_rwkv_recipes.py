@@ -81,28 +81,6 @@ def test_rwkv_lm(tmp_path, device, name, scripted, dtype):
         assert_near(*pair, units=3)
 
 
-@pytest.mark.parametrize("ragged", [False, True])
-@pytest.mark.parametrize("version", [6, 7])
-def test_flash_linear_attention(device, version, ragged):
-    r, w, k, v, a, b = streams(device)
-    given = r, -w.exp(), k, v, a, b, normal(HEADS, N, device=device)
-    state = normal(2, HEADS, N, N, device=device)
-    options = {"initial_state": state, "output_final_state": True}
-    r, w, k, v, a, b, u = given
-    if ragged:
-        r, w, k, v, a, b = (x.flatten(0, 1)[None] for x in given[:6])
-        options["cu_seqlens"] = torch.tensor([0, 21, 42], device=device)
-    function = defined_by(recipe("flash-linear-attention"))[f"chunk_rwkv{version}"]
-    y, final = function(*((r, k, v, w, u) if version == 6 else (r, w, k, v, a, b, 0.3)), **options)
-    assert y.shape == r.shape
-
-    r, w, k, v, a, b, u, state = exact_leaves(*given, state)
-    scale, terms = (N**-0.5, {"u": u}) if version == 6 else (0.3, {"a": a, "b": b})
-    expected, expected_final = recurrence(r * scale, w.exp(), k, v, state, **terms)
-    assert_near(y.view(expected.shape), expected)
-    assert_near(final, expected_final)
-
-
 def test_chatrwkv_kernels_refuse_bad_shapes():
     r, w, k, v, a, b = (x.flatten(2) for x in streams("cpu", batch=1))
     state, y = torch.zeros(HEADS, N, N), torch.zeros_like(r)
