@@ -11,9 +11,5 @@ endfunction()
 
 fastattn_add_example(attention)
 fastattn_add_example(serve)
-if(FASTATTN_HAS_CUDA)
-  target_link_libraries(fastattn_example_serve PRIVATE CUDA::cudart_static)
-  target_compile_definitions(fastattn_example_serve PRIVATE WITH_CUDA_RUNTIME)
-endif()
 
 add_custom_target(fastattn_demo COMMAND fastattn_example_attention USES_TERMINAL)

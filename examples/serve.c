@@ -2,18 +2,14 @@
  * loop. Requests come and go, and each step mixes chunks of prompts with single tokens: it rotates
  * the queries, appends the rotated keys and the values to a paged cache, and attends over that.
  *
- * Only the tensors' contents change between steps, so on a GPU every step replays one captured
- * graph. Without a GPU the same three calls run on the CPU. */
+ * Only the tensors' contents change between steps, so every step launches one captured graph, on a
+ * GPU if there is one and otherwise on the CPU. */
 #include <fastattn/fastattn.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "helpers.h"
-
-#ifdef WITH_CUDA_RUNTIME
-#include <cuda_runtime_api.h>
-#endif
 
 /* ---- The model ---- */
 
@@ -191,7 +187,7 @@ typedef struct Layer {
   fastattn_attention_rotary_args rotary;
   fastattn_attention_cache_append_args append;
   fastattn_attention_paged_args paged;
-  void* graph; /* a cudaGraphExec_t, or NULL */
+  fastattn_graph graph;
 } Layer;
 
 static fastattn_tensor heads_of(fastattn_tensor all, int64_t first, int64_t count) {
@@ -203,8 +199,8 @@ static fastattn_tensor heads_of(fastattn_tensor all, int64_t first, int64_t coun
 static fastattn_tensor upload_table(const Layer* layer, float table[MAX_LENGTH][PAIRS]) {
   const int64_t shape[] = {MAX_LENGTH, PAIRS};
   const fastattn_tensor host = on_host(table, FASTATTN_DTYPE_FLOAT32, 2, shape);
-  const fastattn_tensor device = on_device(layer->context, host.dtype, 2, shape);
-  check(fastattn_copy(layer->stream, &device, &host));
+  fastattn_tensor device;
+  check(fastattn_upload(layer->stream, &host, host.dtype, &device));
   return device;
 }
 
@@ -219,7 +215,7 @@ static void allocate_inputs(Layer* layer) {
   host[PAGE_TABLE] = on_host(page_table, index, 2, (int64_t[]){LANES, LANE_PAGES});
   for (int i = 0; i < INPUTS; ++i) {
     const fastattn_dtype dtype = i == QKV ? FASTATTN_DTYPE_FLOAT16 : index;
-    layer->device[i] = on_device(layer->context, dtype, host[i].rank, host[i].shape);
+    check(fastattn_upload(layer->stream, &host[i], dtype, &layer->device[i]));
   }
 }
 
@@ -268,37 +264,13 @@ static void allocate_workspace(Layer* layer) {
   layer->paged.workspace_bytes = bytes;
 }
 
-static void make_calls(const Layer* layer) {
+static void capture_calls(Layer* layer) {
+  check(fastattn_stream_begin_capture(layer->stream));
   check(fastattn_attention_rotary(layer->plan, layer->stream, &layer->rotary));
   check(fastattn_attention_cache_append(layer->plan, layer->stream, &layer->append));
   check(fastattn_attention_paged(layer->plan, layer->stream, &layer->paged));
+  check(fastattn_stream_end_capture(layer->stream, &layer->graph));
 }
-
-#ifdef WITH_CUDA_RUNTIME
-static void check_cuda(cudaError_t status) {
-  if (status == cudaSuccess) return;
-  fprintf(stderr, "CUDA: %s\n", cudaGetErrorString(status));
-  exit(EXIT_FAILURE);
-}
-
-static cudaStream_t native_stream(const Layer* layer) {
-  void* native;
-  check(fastattn_stream_native(layer->stream, &native));
-  return native;
-}
-
-static cudaGraphExec_t capture(const Layer* layer) {
-  cudaGraph_t graph;
-  cudaGraphExec_t executable;
-  check_cuda(cudaSetDevice(layer->paged.q.device_ordinal));
-  check_cuda(cudaStreamBeginCapture(native_stream(layer), cudaStreamCaptureModeGlobal));
-  make_calls(layer);
-  check_cuda(cudaStreamEndCapture(native_stream(layer), &graph));
-  check_cuda(cudaGraphInstantiate(&executable, graph, 0));
-  check_cuda(cudaGraphDestroy(graph));
-  return executable;
-}
-#endif
 
 static void create_layer(Layer* layer) {
   const fastattn_attention_desc desc = {.struct_size = sizeof desc,
@@ -311,19 +283,14 @@ static void create_layer(Layer* layer) {
   allocate_inputs(layer);
   describe_calls(layer);
   allocate_workspace(layer);
-#ifdef WITH_CUDA_RUNTIME
-  if (layer->paged.q.device_kind == FASTATTN_DEVICE_CUDA) layer->graph = capture(layer);
-#endif
+  capture_calls(layer);
 }
 
 static void run_step(const Layer* layer, float out[BUDGET][HEADS][HEAD_DIM]) {
   for (int i = 0; i < INPUTS; ++i) {
     check(fastattn_copy(layer->stream, &layer->device[i], &layer->host[i]));
   }
-#ifdef WITH_CUDA_RUNTIME
-  if (layer->graph != NULL) check_cuda(cudaGraphLaunch(layer->graph, native_stream(layer)));
-#endif
-  if (layer->graph == NULL) make_calls(layer);
+  check(fastattn_graph_launch(layer->graph));
   const fastattn_tensor host = on_host(out, FASTATTN_DTYPE_FLOAT32, 3, layer->paged.out.shape);
   check(fastattn_copy(layer->stream, &host, &layer->paged.out));
   /* This also reports a bad position, slot, page or length. */
@@ -331,9 +298,7 @@ static void run_step(const Layer* layer, float out[BUDGET][HEADS][HEAD_DIM]) {
 }
 
 static void destroy_layer(const Layer* layer) {
-#ifdef WITH_CUDA_RUNTIME
-  if (layer->graph != NULL) check_cuda(cudaGraphExecDestroy(layer->graph));
-#endif
+  check(fastattn_graph_destroy(layer->graph));
   check(fastattn_plan_destroy(layer->plan));
   check(fastattn_stream_destroy(layer->stream));
   check(fastattn_context_destroy(layer->context));
@@ -364,7 +329,7 @@ int main(void) {
   const char *device, *kernel;
   check(fastattn_context_device_name(layer.context, &device));
   check(fastattn_attention_paged_kernel_name(layer.plan, &layer.paged, &kernel));
-  printf("device    %s, kernel %s, %s\n", device, kernel, layer.graph ? "one graph" : "no graph");
+  printf("device    %s, kernel %s\n", device, kernel);
   printf("served    %d requests, %d tokens, in %d steps, %d of them mixed\n", REQUESTS, tokens,
          steps, mixed);
   printf("error     %.1e at most, against a plain loop\n", worst);

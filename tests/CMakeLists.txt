@@ -56,6 +56,7 @@ add_executable(fastattn_tests
   abi/structs_test.cpp
   core/context_test.cpp
   core/copy_test.cpp
+  core/graph_test.cpp
   core/tensor_test.cpp
   lifetime/threads_test.cpp
   lifetime/handles_test.cpp

@@ -89,7 +89,7 @@ template <class T>
   return tensor(data, detail::dtype_of<T>(), shape, device);
 }
 
-// Copies of a context, a stream or a plan share one C handle.
+// Copies of a context, a stream, a plan or a graph share one C handle.
 class Context {
  public:
   // By default a GPU if one is usable, and otherwise the CPU.
@@ -181,15 +181,47 @@ class Plan {
   std::shared_ptr<fastattn_plan_opaque> handle_;
 };
 
-// An uninitialised row-major tensor on a context's device. Destroying it waits for the device.
+// Captured calls of a stream. Their tensors and workspaces must outlive it.
+class Graph {
+ public:
+  // Captures what calls() gives to the stream. If that throws, the capture ends without a graph.
+  template <class Calls>
+  Graph(const Stream& stream, const Calls& calls) {
+    check(fastattn_stream_begin_capture(stream.get()));
+    try {
+      calls();
+    } catch (...) {
+      fastattn_graph unfinished = nullptr;
+      fastattn_stream_end_capture(stream.get(), &unfinished);
+      fastattn_graph_destroy(unfinished);
+      throw;
+    }
+    handle_.reset(detail::query<fastattn_graph>(fastattn_stream_end_capture, stream.get()),
+                  fastattn_graph_destroy);
+  }
+
+  [[nodiscard]] fastattn_graph get() const { return handle_.get(); }
+  void launch() const { check(fastattn_graph_launch(get())); }
+
+ private:
+  std::shared_ptr<fastattn_graph_opaque> handle_;
+};
+
+// A row-major tensor on a context's device. Destroying it waits for the device.
 class Buffer {
  public:
+  // Uninitialised.
   Buffer(const Context& context, fastattn_dtype dtype, std::initializer_list<int64_t> shape)
       // The library checks the extents first, so that their product cannot overflow.
       : layout_(v1::tensor(&kPlaceholder, dtype, shape, context.device())),
         data_(nullptr, Release{context}) {
     data_.reset(detail::query<void*>(fastattn_allocate, context.get(), bytes()));
   }
+  // A copy of source, through a stream of that context, converted to dtype if that is given.
+  Buffer(const Context& context, const Stream& stream, const fastattn_tensor& source,
+         fastattn_dtype dtype = FASTATTN_DTYPE_ABSENT)
+      : layout_(detail::query<fastattn_tensor>(fastattn_upload, stream.get(), &source, dtype)),
+        data_(layout_.data, Release{context}) {}
 
   [[nodiscard]] void* data() const { return data_.get(); }
   [[nodiscard]] uint64_t bytes() const {

@@ -161,6 +161,25 @@ void a_latent_fp8_cache_serves_drafts() {
   REQUIRE(out[0] == 2 && out[1] == 3 && out[2] == 5);
 }
 
+void graphs_repeat_their_calls() {
+  const Context context;
+  const Stream stream(context);
+  float values[] = {1, 2};
+  const Buffer from(context, stream, tensor(values, {2}), FASTATTN_DTYPE_FLOAT16);
+  const Buffer to(context, stream, from.tensor());
+  REQUIRE(to.bytes() == 4);
+  REQUIRE(throws(FASTATTN_ERROR_UNSUPPORTED, "stream is capturing",
+                 [&] { return fastattn::Graph(stream, [&] { stream.synchronize(); }); }));
+
+  const fastattn::Graph graph(stream, [&] { stream.copy(to.tensor(), from.tensor()); });
+  const float later[] = {3, 4};
+  stream.copy(from.tensor(), tensor(later, {2}));
+  graph.launch();
+  stream.copy(tensor(values, {2}), to.tensor());
+  stream.synchronize();
+  REQUIRE(values[0] == 3 && values[1] == 4);
+}
+
 }  // namespace
 
 int main() {
@@ -170,6 +189,7 @@ int main() {
     types_are_deduced();
     plans_run_and_answer();
     a_latent_fp8_cache_serves_drafts();
+    graphs_repeat_their_calls();
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return 1;

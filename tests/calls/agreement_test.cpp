@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "calls/sweep.h"
+#include "support/graph.h"
 
 namespace fastattn::test::calls {
 namespace {
@@ -30,6 +31,23 @@ Verdict judge_valid(Device& lane, Call& call, Random& /*random*/, std::string& k
 }
 
 TEST_P(EveryOperation, AgreesWithTheCpu) { run_sweep(device(), {.rounds = 5}, judge_valid); }
+
+Verdict judge_graph(Device& lane, Call& call, Random& /*random*/, std::string& kernels) {
+  const Placed placed(call, lane);
+  kernels = placed.kernels();
+  const OwnedLibraryGraph graph =
+      capture_calls(lane.stream(), [&] { return placed.launch(lane.stream()); });
+  const Outcome direct = placed.run_and_read(lane.stream());
+  placed.reset();
+  require(fastattn_graph_launch(graph.get()));
+  require(fastattn_stream_synchronize(lane.stream()));
+  return compare(call, placed.read(), direct);
+}
+
+// Freeing memory waits for the whole device, which would break another thread's capture.
+TEST_P(EveryOperation, GraphEqualsTheDirectCall) {
+  run_sweep(device(), {.serial = true}, judge_graph);
+}
 
 // Some garbage is harmless, such as a negative slot or a page that no query sees.
 TEST_P(EveryOperation, ReportsGarbageIndices) {

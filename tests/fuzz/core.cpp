@@ -45,7 +45,8 @@ class Session {
                                &Session::create_stream,   &Session::ask_context,
                                &Session::use_stream,      &Session::destroy,
                                &Session::use_memory,      &Session::describe_contiguous,
-                               &Session::describe_dlpack, &Session::ask_library};
+                               &Session::describe_dlpack, &Session::ask_library,
+                               &Session::use_graph};
     (this->*kWays.at(choices_.index(kWays.size())))();
   }
 
@@ -137,6 +138,27 @@ class Session {
     monitor_.expect(live && out != nullptr, {"stream_native"}, fastattn_stream_native(stream, out));
     monitor_.expect(live, {"stream_check"}, fastattn_stream_check(stream));
     monitor_.expect(live, {"stream_synchronize"}, fastattn_stream_synchronize(stream));
+  }
+
+  // A capture of one copy, between uploads.
+  void use_graph() {
+    const Handle stream = pick(), other = pick();
+    const bool live = stream.kind == kStream;
+    float value = 0;
+    const fastattn_tensor host{&value, FASTATTN_DTYPE_FLOAT32, FASTATTN_DEVICE_CPU};
+    fastattn_tensor uploaded{};
+    monitor_.accepts({"upload"},
+                     fastattn_upload(stream, result(host), usually(0), result(uploaded)));
+    monitor_.expect(live, {"stream_begin_capture"}, fastattn_stream_begin_capture(stream));
+    monitor_.accepts({"copy"}, fastattn_copy(stream, &uploaded, &host));
+    monitor_.expect(false, {"stream_begin_capture"}, fastattn_stream_begin_capture(stream));
+    fastattn_graph graph = nullptr;
+    fastattn_graph* out = result(graph);
+    const bool made = monitor_.expect(live && out != nullptr, {"stream_end_capture"},
+                                      fastattn_stream_end_capture(stream, out));
+    monitor_.expect(made, {"graph_launch"}, fastattn_graph_launch(graph));
+    monitor_.expect(false, {"graph_launch"}, fastattn_graph_launch(other));
+    monitor_.expect(true, {"graph_destroy"}, fastattn_graph_destroy(graph));
   }
 
   void destroy() {

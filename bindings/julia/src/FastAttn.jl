@@ -29,6 +29,7 @@ include("errors.jl")
 include("handles.jl")
 include("tensors.jl")
 include("call.jl")
+include("graph.jl")
 include("generated/families.jl")
 include("attention.jl")
 

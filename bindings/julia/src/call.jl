@@ -7,7 +7,11 @@ struct Call
     roots::Vector{Any}
 end
 
-Call(name, stream) = Call(name, stream, [])
+function Call(name, stream)
+    call = Call(name, stream, [])
+    isnothing(stream) || isnothing(stream.captured[]) || push!(stream.captured[], call)
+    return call
+end
 
 "Gives the C form of a generated struct."
 function lower end

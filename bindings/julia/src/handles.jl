@@ -68,7 +68,11 @@ An order of work. The second form wraps a `cudaStream_t`, which the caller keeps
 struct Stream <: Owner
     handle::Handle
     context::Context
+    captured::Base.RefValue{Union{Nothing,Vector{Any}}}  # during a capture, its calls so far
 end
+
+Stream(handle::Handle, context::Context) =
+    Stream(handle, context, Ref{Union{Nothing,Vector{Any}}}(nothing))
 
 function Stream(context::Context = Context())
     pointer = query(Ptr{Cvoid}, Raw.fastattn_stream_create, context)

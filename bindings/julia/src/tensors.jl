@@ -91,14 +91,21 @@ function DeviceArray(stream::Stream, dtype::Union{Type,Dtype}, dims::Tuple{Varar
     layout(data) = query(Raw.fastattn_tensor, Raw.fastattn_tensor_contiguous, data,
         convert(Dtype, dtype), context.kind, context.ordinal, length(dims), shape)
     bytes = Raw.fastattn_dtype_size(layout(Ptr{Cvoid}(256)).dtype) * prod(shape)
-    data = query(Ptr{Cvoid}, Raw.fastattn_allocate, context, bytes)
+    return adopt(stream, layout(query(Ptr{Cvoid}, Raw.fastattn_allocate, context, bytes)))
+end
+
+"Takes over a tensor whose memory the stream's context has allocated."
+function adopt(stream::Stream, raw::Raw.fastattn_tensor)
+    context = stream.context
     # If the context's finalizer has run first, the memory goes with the context's last handle.
-    handle = Handle(data, pointer -> is_live(context) && Raw.fastattn_free(context, pointer))
-    return DeviceArray(handle, stream, layout(data))
+    handle = Handle(raw.data, pointer -> is_live(context) && Raw.fastattn_free(context, pointer))
+    return DeviceArray(handle, stream, raw)
 end
 
 function DeviceArray(stream::Stream, array::AbstractArray; dtype = eltype(array))
-    return copyto!(DeviceArray(stream, dtype, size(array)), array)
+    source, code = Ref(Tensor(array).raw), convert(Dtype, dtype)
+    raw = GC.@preserve array query(Raw.fastattn_tensor, Raw.fastattn_upload, stream, source, code)
+    return adopt(stream, raw)
 end
 
 Tensor(array::DeviceArray) = Tensor(array.raw, array)
@@ -130,7 +137,7 @@ function Base.copy!(stream::Stream, destination, source)
     from = lower_tensor(call, :source, Tensor(source))
     GC.@preserve call begin
         check(Raw.fastattn_copy(stream, Ref(to), Ref(from)))
-        to.device_kind == DEVICE_CPU && synchronize(stream)
+        to.device_kind != stream.context.kind && synchronize(stream)
     end
     return destination
 end

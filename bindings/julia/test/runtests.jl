@@ -151,6 +151,18 @@ tokens(values...) = reshape(Float32[values...], 1, 1, :, 1)
         @test vec(logits) ≈ [0.5, -0.5, -0.5, 0.5]
     end
 
+    @testset "a graph repeats its calls" begin
+        from, to = DeviceArray(stream, Float32[1, 2]; dtype = Float16), zeros(Float32, 2)
+        @test_throws "stream is capturing" FastAttn.Graph(() -> synchronize(stream), stream)
+        graph = FastAttn.Graph(() -> copyto!(to, from), stream)
+        @test to == [0, 0]
+        copyto!(from, Float32[3, 4])
+        FastAttn.launch(graph)
+        @test to == [3, 4]
+        finalize(from)
+        @test_throws "has been finalized" FastAttn.launch(graph)
+    end
+
     @testset "RWKV" begin
         plan, y = Rwkv.Plan(context; dtype = Float32), zeros(Float32, 2)
         mx, rx, my, ry = (zeros(Float32, 2) for _ in 1:4)

@@ -1,5 +1,6 @@
 //! Memory that is owned, on a GPU or on the host.
 
+use crate::call::Call;
 use crate::error::{check, refusal};
 use crate::tensor::contiguous;
 use crate::{Dtype, Element, Result, Stream, Tensor, TensorMut, View, sys};
@@ -45,9 +46,11 @@ impl Buffer {
 
     /// A copy of `source`, converted to `dtype`.
     pub fn from_tensor(stream: &Stream, dtype: Dtype, source: Tensor) -> Result<Self> {
-        let mut buffer = Self::uninitialised(stream, dtype, &source.shape())?;
-        stream.copy(buffer.view_mut(), source)?;
-        Ok(buffer)
+        let (mut raw, count) = contiguous(dtype, stream.context().device(), &source.shape())?;
+        let from = Call::new("upload", Some(stream)).tensor("source", source)?;
+        check(unsafe { sys::fastattn_upload(stream.as_raw(), &from, dtype.0, &mut raw) })?;
+        let stream = stream.clone();
+        Ok(Self { raw, count, stream })
     }
 
     /// A copy of the row-major `data`.

@@ -180,8 +180,8 @@ impl Stream {
         let from = call.tensor("source", source)?;
         let copied = check(unsafe { sys::fastattn_copy(self.as_raw(), &to, &from) });
         // The borrow of a host destination ends here, even if the copy failed half way.
-        match destination.device().kind {
-            DeviceKind::CPU => copied.and(self.synchronize()),
+        match (self.context.device().kind, destination.device().kind) {
+            (DeviceKind::CUDA, DeviceKind::CPU) => copied.and(self.synchronize()),
             _ => copied,
         }
     }

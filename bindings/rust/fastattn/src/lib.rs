@@ -23,6 +23,7 @@ mod functions;
 #[rustfmt::skip]
 #[allow(unused_mut, unused_variables, clippy::field_reassign_with_default)]
 mod generated;
+mod graph;
 mod handles;
 mod tensor;
 
@@ -32,6 +33,7 @@ pub use error::{Error, Result};
 pub use fastattn_sys as sys;
 pub use functions::{AttentionOptions, attention};
 pub use generated::*;
+pub use graph::Graph;
 pub use handles::{Context, ContextOptions, Device, Stream, cuda_device_count, version};
 pub use tensor::{Tensor, TensorMut, View};
 

@@ -363,3 +363,19 @@ fn wkv7_updates_its_state_in_place() -> Outcome {
     assert_close(&state, &[0.25, 2.25, 0.75, 4.5], 1e-6);
     Ok(())
 }
+
+#[test]
+fn a_graph_repeats_its_calls() -> Outcome {
+    let stream = stream();
+    let mut from = Buffer::from_slice(&stream, &[1f32, 2.], &[2])?;
+    let mut to = Buffer::zeros(&stream, Dtype::FLOAT16, &[2])?;
+    let failed = unsafe { Graph::capture(&stream, || stream.synchronize()) };
+    assert_eq!(failed.unwrap_err().status, Status::UNSUPPORTED);
+
+    let graph = unsafe { Graph::capture(&stream, || stream.copy(to.view_mut(), from.view())) }?;
+    assert_eq!(to.to_vec::<f32>()?, [0., 0.]);
+    stream.copy(from.view_mut(), input(&[3f32, 4.], &[2]))?;
+    graph.launch()?;
+    assert_eq!(to.to_vec::<f32>()?, [3., 4.]);
+    Ok(())
+}
