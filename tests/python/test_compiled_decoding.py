@@ -7,8 +7,10 @@ import torch
 
 import fastattn
 from delta import draw_conv, draw_rule
+from families import rwkv4, rwkv7
 from fastattn._arrays.function import FUNCTIONS
 from fastattn._ops.operation import Operation
+from fastattn.rwkv.model import load
 from reference import angles, normal
 from test_operators import Calls, close, compiled, forget_compiled_code  # noqa: F401
 from test_wkv import draw
@@ -78,6 +80,23 @@ def recurrence(name, keyword):
     ]
 
 
+def rwkv_model(family, size, **options):
+    """A whole model's step, on a pool of states."""
+    models = {}
+
+    def step(tokens, slots, *state):
+        half = len(state) // 2
+        return models[tokens.device.type](tokens, [state[:half], state[half:]], slots=slots)
+
+    def arguments_on(device):
+        weights = family.weights.random_checkpoint(size, torch.device("cpu"))
+        model = models.setdefault(device, load(weights, device=device, **options))
+        tables = [torch.tensor(x, device=device) for x in ([5, 9], [2, 0])]
+        return [*tables, *(part.clone() for layer in model.new_state(3) for part in layer)]
+
+    return step, arguments_on
+
+
 # A step, and what draws its arguments.
 STEPS = {
     "plain": (plain_step, paged_arguments),
@@ -85,6 +104,8 @@ STEPS = {
     "float8": (float8_step, functools.partial(paged_arguments, dtype=torch.float8_e4m3fn)),
     "latent": (latent_step, paged_arguments),
     "given_view": (given_view_step, with_a_view),
+    "rwkv4": rwkv_model(rwkv4, rwkv4.Size(2, 16, 32, 10), uint8=True),
+    "rwkv7": rwkv_model(rwkv7, rwkv7.Size(2, 16, 32, 10, 8, (2, 3, 4, 5))),
     **{f"{x}_{way}": recurrence(x, way) for x in RECURRENCES for way in ("state_out", "slots")},
 }
 
@@ -104,7 +125,7 @@ def test_compiles_whole(device, name):
 
 def test_opcheck():
     with Calls() as calls:
-        for name in ("plain", *(f"{x}_slots" for x in RECURRENCES)):
+        for name in ("plain", "rwkv4", "rwkv7", *(f"{x}_slots" for x in RECURRENCES)):
             step, arguments_on = STEPS[name]
             step(*arguments_on("cpu"))
     names = [name for name, kind in FUNCTIONS.items() if not kind.differentiable]

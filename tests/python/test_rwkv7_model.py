@@ -1,18 +1,26 @@
-"""The RWKV-7 example, with a trained model that reverses up to 60 digits."""
+"""RWKV-7 through the fused blocks: a trained model that reverses digits, batches and slots."""
 
 import functools
+import re
 
 import numpy as np
 import pytest
 import torch
 
 import fastattn
-import rwkv7 as example
-from rwkv_text import WorldTokenizer, read_checkpoint
+from families.rwkv7 import reference
+from families.rwkv7.weights import Size, random_checkpoint
+from fastattn import rwkv
+from fastattn.rwkv.model import load
 from stored import stored_file
 
 COMMA, END, MOST_DIGITS = 10, 11, 60
 SAMPLES_PER_LENGTH = 8  # 15,120 predictions in all, of which 15 may be wrong
+SMALL = Size(layers=2, channels=32, ffn=48, vocabulary=20, head_size=16, ranks=(5, 8, 3, 9))
+
+
+def small_weights():
+    return random_checkpoint(SMALL, torch.device("cpu"))
 
 
 def checkpoint():
@@ -50,7 +58,7 @@ def feed(model, tokens, lengths, feeding, state):
 @pytest.mark.parametrize("feeding", ["padded", "ragged", "one by one"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 def test_reverses_digits(device, dtype, feeding):
-    model = example.Model(example.load_weights(checkpoint()), dtype=dtype, device=device)
+    model = load(checkpoint(), dtype=dtype, device=device)
     tokens, counts = (x.to(device) for x in problems())
     logits = feed(model, tokens[:, :-1], 2 * counts + 1, feeding, model.new_state(len(tokens)))
     places = torch.arange(tokens.shape[1] - 1, device=device)
@@ -62,7 +70,7 @@ def test_reverses_digits(device, dtype, feeding):
 
 @pytest.mark.parametrize("feeding", ["padded", "ragged"])
 def test_a_batch_leaves_the_state_of_its_rows(device, feeding):
-    model = example.Model(example.load_weights(checkpoint()), device=device)
+    model = load(small_weights(), device=device)
     tokens, lengths = torch.randint(10, (4, 9), device=device), [9, 0, 4, 0]
     state = model.new_state(4)
     model(tokens, state)
@@ -74,45 +82,76 @@ def test_a_batch_leaves_the_state_of_its_rows(device, feeding):
         torch.testing.assert_close(kept, alone, rtol=1e-3, atol=1e-3)
 
 
-def under_official_names():
-    """As in a released checkpoint, which may lack the first layer's unused v0, v1 and v2."""
-    prefixes = {"e.": "emb.", "lno.": "ln_out.", "o.": "head."}
-    parts = {"ln{}a": "ln1", "ln{}b": "ln2", "rwkv{}": "att", "ffn{}": "ffn"}
-    for layer in (0, 1):
-        for old, new in {**parts, "rosa{}.o": "att.output"}.items():
-            prefixes[f"{old.format(layer + 1)}."] = f"blocks.{layer}.{new}."
-    return {
-        new + name.removeprefix(old): torch.from_numpy(value)
-        for name, value in read_checkpoint(checkpoint()).items()
-        for old, new in prefixes.items()
-        if name.startswith(old) and name not in ("rwkv1.v0", "rwkv1.v1", "rwkv1.v2")
-    }
+@pytest.mark.parametrize("count", [1, 6])
+@pytest.mark.parametrize("uint8", [False, True])
+def test_a_graph_follows_its_lengths_and_slots(device, uint8, count):
+    model = load(small_weights(), device=device, uint8=uint8)
+    pool, tokens = model.new_state(4), torch.randint(20, (3, count), device=device)
+    model(torch.randint(20, (4, 5), device=device), pool)
+    lengths, slots = torch.zeros(2, 3, dtype=torch.int64, device=device)
+    step = model.graphed(tokens.squeeze(1), pool, lengths=lengths, slots=slots)
+    for places, sizes in (([2, -1, 0], [count, count, 1]), ([3, 2, 1], [1, count, 0])):
+        before = [[x.clone() for x in layer] for layer in pool]
+        slots.copy_(torch.tensor(places))
+        lengths.copy_(torch.tensor(sizes))
+        logits = step()
+        for row, (slot, size) in enumerate(zip(places, sizes, strict=True)):
+            if slot >= 0 and size > 0:
+                own = [tuple(x[slot, None] for x in layer) for layer in before]
+                expected = reference.logits(model, tokens[row, None, :size], own)
+                torch.testing.assert_close(logits[row], expected[0], rtol=0, atol=1e-4)
+                model(tokens[row, None, :size], own)
+        torch.testing.assert_close(pool, before, rtol=1e-4, atol=1e-4)
 
 
-def test_example_reads_each_format(tmp_path, capsys):
-    from safetensors.torch import save_file
+def test_blocks_take_numpy_arrays():
+    layers = load(small_weights()).layers
 
-    weights, vocabulary = under_official_names(), tmp_path / "vocabulary.txt"
-    vocabulary.write_text("".join(f"{i} {text!r} 1\n" for i, text in enumerate("0123456789,#")))
-    torch.save(weights, tmp_path / "model.pth")
-    save_file(weights, tmp_path / "model.safetensors")
-    np.savez(tmp_path / "model.npz", **weights)
-    options = ["--device=cpu", f"--tokenizer={vocabulary}", "--tokens=9", "--temperature=0"]
-    for path in (checkpoint(), *tmp_path.glob("model.*")):
-        example.main([str(path), *options, "--prompt=31415926,"])
-        assert capsys.readouterr().out == "31415926,62951413#\n"
-    del weights["blocks.1.att.k_a"]
-    torch.save(weights, tmp_path / "model.pth")
-    with pytest.raises(SystemExit, match=r"has no blocks\.1\.att\.k_a"):
-        example.main([str(tmp_path / "model.pth"), *options, "--prompt=1,"])
+    def run(convert):
+        x, v_first, results = convert(torch.linspace(-1, 1, 7 * 32).view(7, 32).sin()), None, []
+        offsets = convert(torch.tensor([0, 2, 7]))
+        for att, ffn, _ in layers:
+            att, ffn = (type(w)(*(p if p is None else convert(p) for p in w)) for w in (att, ffn))
+            x, state, v_first = rwkv.att7(x, att, None, v_first, cu_seqlens=offsets)
+            x, sx = rwkv.ffn7(x, ffn, cu_seqlens=offsets)
+            results += [x, v_first, *state, sx]
+        return results
+
+    shapes = [(7, 32), (7, 32), (2, 32), (2, 2, 16, 16), (2, 32)]
+    for array, tensor, shape in zip(run(np.asarray), run(torch.clone), 2 * shapes, strict=True):
+        assert isinstance(array, np.ndarray) and array.shape == shape
+        np.testing.assert_array_equal(array, tensor)
+
+
+def test_refusals_leave_the_state():
+    model, x = load(small_weights()), torch.randn(2, 5, 32)
+    first, later = (layer.att for layer in model.layers)
+    _, state, v_first = rwkv.att7(x, first)
+    before = [part.clone() for part in state]
+    for message, changes in {
+        "not Att7Weights": {"weights": model.layers[0].ffn},
+        "r_k has rank 1": {"weights": first._replace(r_k=first.r_k.flatten())},
+        "w1 requires a gradient": {"weights": first._replace(w1=first.w1.clone().requires_grad_())},
+        "v_first is None, but weights.v1 is not": {"weights": later},
+        "v_first is given, but": {"v_first": v_first},
+        "rwkv.att7: x_w has shape": {"weights": first._replace(x_w=first.x_w[1:])},
+        r"must be \[T, C\] with cu_seqlens": {"cu_seqlens": torch.tensor([0, 5, 10])},
+        "cu_seqlens has shape": {"x": x[0], "cu_seqlens": torch.tensor(0)},
+        r"the tuple \(sx, state\)": {"state": state[1]},
+    }.items():
+        with pytest.raises(fastattn.ArgumentError, match=message):
+            rwkv.att7(**{"x": x, "weights": first, "state": state, "state_out": state, **changes})
+    torch.testing.assert_close(state, before, rtol=0, atol=0)
+    with pytest.raises(fastattn.ArgumentError, match="state has 5 tensors in a layer"):
+        model(torch.tensor([1]), [(x,) * 5] * 2)
 
 
 def test_ln0_normalises_the_embedding():
-    weights, tokens = under_official_names(), torch.randint(12, (2, 9))
-    scale, bias = torch.randn(2, 32)
-    with_ln0 = weights | {"blocks.0.ln0.weight": scale, "blocks.0.ln0.bias": bias}
-    folded = weights | {"emb.weight": torch.layer_norm(weights["emb.weight"], [32], scale, bias)}
-    torch.testing.assert_close(example.Model(with_ln0)(tokens), example.Model(folded)(tokens))
+    weights, tokens = dict(small_weights()), torch.randint(20, (2, 9))
+    expected = load(weights)(tokens)
+    norm = [weights.pop(f"blocks.0.ln0.{part}").float() for part in ("weight", "bias")]
+    weights["emb.weight"] = torch.layer_norm(weights["emb.weight"].float(), [32], *norm)
+    torch.testing.assert_close(load(weights)(tokens), expected)
 
 
 @pytest.mark.parametrize(
@@ -122,37 +161,19 @@ def test_ln0_normalises_the_embedding():
         "blocks.0.ffn.s1",
         "blocks.0.att.time_state",
         "blocks.3.ln1.weight",
+        "blocks.0.att.key.bias",
         "emb.bias",
     ],
 )
 def test_unknown_tensors_are_refused(name):
     with pytest.raises(fastattn.ArgumentError, match=f"has {name}, which RWKV-7 does not"):
-        example.Model(under_official_names() | {name: torch.ones(32)})
-
-
-def test_example_names_the_first_unknown_tensors(tmp_path):
-    extras = {f"blocks.0.ffn.s{index}": torch.ones(3) for index in range(11)}
-    torch.save(under_official_names() | extras, tmp_path / "model.pth")
-    with pytest.raises(SystemExit, match=r"has blocks\.0\.ffn\.s0, .*\.s7 and 3 more, which"):
-        example.main([str(tmp_path / "model.pth"), "--device=cpu"])
+        load(small_weights() | {name: torch.ones(32)})
 
 
 def test_what_checkpoints_hold_unused_is_accepted():
-    weights, tokens = under_official_names(), torch.randint(12, (2, 9))
-    unused = {f"blocks.0.att.v{part}": weights[f"blocks.1.att.v{part}"] for part in "012"}
-    unused |= {f"blocks.1.ln0.{part}": torch.randn(32) for part in ("weight", "bias")}
-    unused |= {"step": torch.tensor(7), "run": "digits"}
-    assert torch.equal(example.Model(weights | unused)(tokens), example.Model(weights)(tokens))
-
-
-def test_world_tokenizer_takes_the_longest_match(tmp_path):
-    path = tmp_path / "vocabulary.txt"
-    path.write_text("1 'a' 1\n2 ' ' 1\n3 'a a' 3\n4 b'\\xc3' 1\n5 b'\\xa9' 1\n")
-    tokenizer = WorldTokenizer(path)
-    assert tokenizer.encode("a a aé") == [3, 2, 1, 4, 5]
-    assert tokenizer.decode([3, 2, 1, 4, 5, 0]) == "a a aé"
-    with pytest.raises(ValueError, match="no token for b'b'"):
-        tokenizer.encode("ab")
-    path.write_text("1 'a 1\n")
-    with pytest.raises(ValueError, match="a line must be like"):
-        WorldTokenizer(path)
+    weights, tokens = small_weights(), torch.randint(20, (2, 9))
+    fewer = {name: x for name, x in weights.items() if not re.match(r"blocks.0.att.v\d", name)}
+    more = weights | {f"blocks.1.ln0.{part}": torch.randn(32) for part in ("weight", "bias")}
+    more |= {"step": torch.tensor(7), "run": "digits"}
+    assert len(fewer) == len(weights) - 3
+    assert torch.equal(load(more)(tokens), load(fewer)(tokens))

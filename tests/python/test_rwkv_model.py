@@ -1,4 +1,4 @@
-"""Whole RWKV-4 models: outside vectors, batches, the example and the benchmark's cases."""
+"""Whole RWKV-4 models: outside vectors, batches and the benchmark's cases."""
 
 import functools
 
@@ -8,25 +8,26 @@ import torch
 
 import fastattn
 import run as bench
-import rwkv4 as example
 from cases import Case, WrongResult
 from families import rwkv4 as family
+from families import rwkv7
 from families.rwkv4 import reference
 from families.rwkv4.weights import Size, random_checkpoint
 from fastattn import rwkv
-from fastattn.rwkv.model import Model
-from rwkv_text import generate
+from fastattn.rwkv._text import generate
+from fastattn.rwkv.model import Model, RecurrentModel, load
 from stored import stored_file
 from timing import CpuTimer
 
 CPU = torch.device("cpu")
 SMALL = Size(layers=7, channels=32, ffn=64, vocabulary=256)  # the seventh layer is rescaled
+DEEP_7 = rwkv7.Size(24, 64, 128, 256, head_size=32, ranks=(8, 8, 8, 16))
 LOGIT_ERRORS = {torch.float32: 2e-5, torch.float16: 1e-2, torch.bfloat16: 8e-2}
 
 
 @functools.cache
 def vectors(name):
-    return example.load_weights(stored_file(f"rwkv4_{name}.npz"))
+    return dict(np.load(stored_file(f"rwkv4_{name}.npz")))
 
 
 def weights_among(data):
@@ -117,22 +118,6 @@ def test_generation_follows_the_reference(device):
         tokens.append(token)
 
 
-def test_example_reads_each_format(tmp_path, capsys):
-    from safetensors.torch import save_file
-
-    weights, texts = random_checkpoint(SMALL, CPU), set()
-    torch.save(weights, tmp_path / "model.pth")
-    save_file(weights, tmp_path / "model.safetensors")
-    np.savez(tmp_path / "model.npz", **weights)
-    for path in tmp_path.iterdir():
-        example.main([str(path), "--device=cpu", "--prompt=Hello", "--tokens=8", "--uint8"])
-        texts.add(capsys.readouterr().out)
-    (text,) = texts
-    assert text.startswith("Hello") and len(text) > len("Hello\n")
-    with pytest.raises(SystemExit, match="one or more tokens"):
-        example.main([str(path), "--device=cpu", "--prompt="])
-
-
 @pytest.mark.parametrize(
     "name",
     [
@@ -151,16 +136,7 @@ def test_unknown_tensors_are_refused(name):
             Model(weights | {name: extra})
 
 
-def test_example_reads_a_trainers_checkpoint(tmp_path):
-    weights, tokens = random_checkpoint(SMALL, CPU), torch.randint(256, (1, 5))
-    notes = {"epoch": 3, "loss": torch.tensor(2.5), "rng": torch.get_rng_state(), "optimizer": {}}
-    wrapped = {f"module._orig_mod.{name}": value for name, value in weights.items()}
-    torch.save(wrapped | notes, tmp_path / "model.pth")
-    model = Model(example.load_weights(tmp_path / "model.pth"))
-    assert torch.equal(model(tokens), Model(weights)(tokens))
-
-
-def test_example_reads_a_model_of_transformers(tmp_path):
+def test_loads_a_model_of_transformers(tmp_path):
     from transformers import RwkvConfig, RwkvForCausalLM
 
     config = RwkvConfig(vocab_size=50, hidden_size=32, num_hidden_layers=2)
@@ -169,7 +145,7 @@ def test_example_reads_a_model_of_transformers(tmp_path):
         for parameter in theirs.parameters():
             parameter.normal_(0, 0.3)
         torch.save(theirs.state_dict(), tmp_path / "pytorch_model.bin")
-        ours = Model(example.load_weights(tmp_path / "pytorch_model.bin"))
+        ours = load(tmp_path / "pytorch_model.bin")
         assert_within(ours(tokens), theirs(tokens).logits[:, -1], 2e-5)
 
 
@@ -177,8 +153,10 @@ BENCHMARKS = {
     "wkv": functools.partial(family.wkv, 2, 70, 32),
     "mm8_one": functools.partial(family.mm8, 1, 64, 96, False),
     "mm8_transposed": functools.partial(family.mm8, 130, 64, 96, True),
-    "decode": functools.partial(family.whole_model, SMALL._replace(layers=24), 1, True),
-    "prefill": functools.partial(family.whole_model, SMALL._replace(layers=24), 130, False),
+    "decode": functools.partial(family.whole_model, SMALL._replace(layers=24), 1, 1, True),
+    "prefill": functools.partial(family.whole_model, SMALL._replace(layers=24), 1, 130, False),
+    "decode7": functools.partial(rwkv7.whole_model, DEEP_7, 3, 1, True),
+    "prefill7": functools.partial(rwkv7.whole_model, DEEP_7, 1, 130, False),
 }
 
 
@@ -188,7 +166,7 @@ def test_benchmark_case(name, monkeypatch):
     times, line = bench.run_case(Case(name, lambda: trial), CpuTimer(1), with_peers=True)
     assert len(times) == 1 + len(trial.peers), line
     # A model's check makes a call of its own, so the fault goes into the model too.
-    right = Model.logits
-    monkeypatch.setattr(Model, "logits", lambda *arguments: 1.05 * right(*arguments))
+    right = RecurrentModel.logits
+    monkeypatch.setattr(RecurrentModel, "logits", lambda *arguments: 1.05 * right(*arguments))
     with pytest.raises(WrongResult):
         trial.check(trial.call() * 1.05)

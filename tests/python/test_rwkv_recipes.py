@@ -12,9 +12,10 @@ import pytest
 import torch
 
 import fastattn
-import rwkv7 as example
+from families import rwkv7
 from families.rwkv4.weights import Size, random_checkpoint
 from fastattn.compat import rwkv as compat
+from fastattn.rwkv.model import load
 from reference import assert_near, exact_leaves, gradients, normal
 
 PAGE = Path(__file__).parents[2] / "docs/guide/migrating.md"
@@ -189,6 +190,23 @@ def test_rwkv_package(forget_package, tmp_path, version, strategy, jit):
     # The logits reach 4. On a GPU the package works in 16 bits, or multiplies float32 as TF32.
     error = 1e-4 if strategy == "cpu fp32" else 0.1
     torch.testing.assert_close(actual, expected, rtol=0, atol=error)
-    if version == 7:
-        ours = example.Model(weights)(torch.tensor([[187, 510, 1563]]))
-        torch.testing.assert_close(ours[0], expected[0], rtol=0, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
+@pytest.mark.parametrize(("heads", "head_size"), [(3, 13), (3, 64)])
+def test_rwkv7_model_equals_the_package(forget_package, tmp_path, device, heads, head_size):
+    size = rwkv7.Size(3, heads * head_size, 101, 51, head_size, ranks=(5, 7, 3, 19))
+    torch.save(rwkv7.weights.random_checkpoint(size, torch.device("cpu")), tmp_path / "model.pth")
+    os.environ.update(RWKV_JIT_ON="0", RWKV_CUDA_ON="0", RWKV_V7_ON="1")
+    theirs = importlib.import_module("rwkv.model").RWKV(str(tmp_path / "model"), "cpu fp32")
+    tokens = torch.randint(size.vocabulary, (1, 80))
+    expected, their_state = theirs.forward(tokens[0].tolist(), None, full_output=True)
+
+    for dtype, error in {torch.float32: 1e-4, torch.float16: 2e-2, torch.bfloat16: 0.16}.items():
+        model = load(tmp_path / "model.pth", dtype=dtype, device=device)
+        prompt, rest = tokens.to(device).split([77, 3], 1)
+        state = model.new_state()
+        logits = [model.logits(model.hidden(prompt, state))[0], *(model(x, state) for x in rest.T)]
+        torch.testing.assert_close(torch.cat(logits).cpu(), expected, rtol=0, atol=error)
+        ours = [part[0].float().cpu() for layer in state for part in layer]
+        torch.testing.assert_close(ours, their_state, rtol=error, atol=2 * error)

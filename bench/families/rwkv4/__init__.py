@@ -14,17 +14,15 @@ from cases import (
     memory_bound,
     normal_source,
     require_close,
-    require_finite,
 )
 from fastattn import rwkv
 
 from . import reference
-from .weights import Size, matrices, random_model
+from .weights import Size, random_model
+from .whole import MATRIX_BOUND_ROWS, MODEL_CASES, model_trial
 
 BILLION_AND_A_HALF = Size(layers=24, channels=2048, ffn=8192, vocabulary=50277)
-PRODUCTS = ((1, 4096, 4096), (1, 4096, 16384), (16, 4096, 16384), (1024, 4096, 16384))
-MATRIX_BOUND_ROWS = 128
-MODEL_SLACK = 8  # every layer rounds its activations several times
+PRODUCTS = ((1, 4096, 4096), *((rows, 4096, 16384) for rows in (1, 16, 64, 512, 1024)))
 
 
 def wkv(batch: int, tokens: int, channels: int, device: torch.device) -> Trial:
@@ -57,26 +55,8 @@ def mm8(rows: int, inputs: int, outputs: int, transposed: bool, device: torch.de
     return Trial(kernels_of(call), 2 * rows * weight.numel(), call, check, [peer])
 
 
-def whole_model(size: Size, count: int, uint8: bool, device: torch.device) -> Trial:
-    """`count` tokens with the last logits. The state is updated in place, as when generating."""
-    model = random_model(size, uint8, device)
-    generator = torch.Generator(device).manual_seed(0)
-    tokens = torch.randint(size.vocabulary, (1, count), generator=generator, device=device)
-    given, state = tokens[:, 0] if count == 1 else tokens, model.new_state()
-    with fastattn.record_kernels() as kernels:
-        call = model.graphed(given, state)
-        call()
-
-    def check(logits: torch.Tensor) -> None:
-        require_finite(["logits"], [logits])
-        # Each call moves the state on, so compare one more with the reference from where it is.
-        expected = reference.logits(model, tokens, state)
-        require_close("logits", call().half(), expected, MODEL_SLACK)
-
-    *blocks, head = matrices(model)
-    flops = 2 * (count * sum(weight.numel() for weight in blocks) + head.numel())
-    moved = sum(weight.nbytes for weight in (*blocks, head)) if count < MATRIX_BOUND_ROWS else 0
-    return Trial("+".join(dict.fromkeys(kernels)), flops, call, check, [], moved)
+def whole_model(size: Size, batch: int, count: int, uint8: bool, device: torch.device) -> Trial:
+    return model_trial(random_model(size, uint8, device), reference.logits, batch, count)
 
 
 def cases(device: torch.device) -> list[Case]:
@@ -90,9 +70,6 @@ def cases(device: torch.device) -> list[Case]:
         name = "mm8_" + "x".join(map(str, shape))
         table[name] = functools.partial(mm8, *shape, False)
         table[f"{name}_transposed"] = functools.partial(mm8, *shape, True)
-    for name, count in (("decode", 1), ("prefill", 1024)):
-        for kind, uint8 in (("fp16", False), ("uint8", True)):
-            table[f"{name}_{kind}"] = functools.partial(
-                whole_model, BILLION_AND_A_HALF, count, uint8
-            )
+    for name, shape in MODEL_CASES.items():
+        table[name] = functools.partial(whole_model, BILLION_AND_A_HALF, *shape)
     return [Case(f"rwkv4/{name}", functools.partial(make, device)) for name, make in table.items()]

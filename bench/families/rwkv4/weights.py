@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 
 from cases import normal_source
-from fastattn.rwkv import Matrix
 from fastattn.rwkv.model import Model
 
 
@@ -45,12 +44,3 @@ def random_checkpoint(size: Size, device: torch.device) -> dict[str, torch.Tenso
 @functools.lru_cache(maxsize=2)
 def random_model(size: Size, uint8: bool, device: torch.device) -> Model:
     return Model(random_checkpoint(size, device), dtype=torch.float16, device=device, uint8=uint8)
-
-
-def matrices(model: Model) -> list[torch.Tensor]:
-    """The weights of every product, with the head's last."""
-    found = []
-    for att, ffn, _ in model.layers:
-        found += [att.key, att.value, att.receptance, att.output]
-        found += [ffn.key, ffn.value, ffn.receptance]
-    return [each.weight if isinstance(each, Matrix) else each for each in (*found, model.head)]

@@ -1,14 +1,14 @@
 """The two blocks of an RWKV-4 layer, and the head."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
-from .._arrays import Array, eager
-from .._ops.arguments import require_rank, scale_fields
-from .._runtime.errors import ArgumentError
-from ._call import WKV_STATE, Call, Matrix, State
-
-_MATRICES = ("key", "value", "receptance", "output")
+from .._arrays import Array
+from .._arrays.base import exported
+from .._arrays.function import Named
+from .._ops.arguments import optional_real, require_rank, scale_fields
+from ._call import WKV_STATE, Block, Call, Matrix, State, block_inputs
 
 
 class AttWeights(NamedTuple):
@@ -39,19 +39,45 @@ class FfnWeights(NamedTuple):
     receptance: Matrix | Array
 
 
+@dataclass
+class _Att(Block):
+    name, title = "rwkv_att", "rwkv.att"
+    inputs: ClassVar = block_inputs(
+        (*AttWeights._fields, "sx", *WKV_STATE, "lengths", "slots"),
+        ("out", "z", "sx_out", "aa_out", "bb_out", "pp_out"),
+    )
+
+
+@dataclass
+class _Ffn(Block):
+    name, title = "rwkv_ffn", "rwkv.ffn"
+    inputs: ClassVar = block_inputs(
+        (*FfnWeights._fields, "sx", "lengths", "slots"), ("out", "z", "sx_out")
+    )
+
+    scale: float | None
+
+    def numbers(self) -> dict[str, Any]:
+        return scale_fields(self.scale)
+
+
+@dataclass
+class _Head(Block):
+    name, title = "rwkv_head", "rwkv.head"
+    inputs: ClassVar = block_inputs(("ln_weight", "ln_bias", "matrix"), ("logits",))
+
+    def operation(self, named: Named) -> str:
+        return "head"
+
+
 def _block(x: Array, weights: AttWeights | FfnWeights, kind: type) -> tuple[Call, int]:
     """A call with x and the weights in place, and the width of the keys."""
     call = Call("x", x)
     require_rank("x", x, [2, 3], "[B, C] or [B, T, C]")
-    if not isinstance(weights, kind):
-        raise ArgumentError(f"weights is of type {type(weights).__name__}, not {kind.__name__}")
-    parts = weights._asdict()
-    shapes = {name: call.matrix(name, parts.pop(name)) for name in _MATRICES if name in parts}
-    call.read(x=x, **parts)
-    return call, shapes["key"][1]
+    call.read(x=x)
+    return call, call.weights(weights, kind)
 
 
-@eager
 def att(
     x: Array,
     weights: AttWeights,
@@ -76,15 +102,14 @@ def att(
         z: receives LayerNorm(x).
     """
     call, width = _block(x, weights, AttWeights)
-    shapes = {"sx": (len(x), x.shape[-1]), **dict.fromkeys(WKV_STATE, (len(x), width))}
+    shapes = {"sx": (x.shape[0], x.shape[-1]), **dict.fromkeys(WKV_STATE, (x.shape[0], width))}
     new = call.state(shapes, state, state_out, lengths, slots)
     out = call.result("out", out, x.shape)
     call.write(z=z)
-    call.run("att_one" if x.ndim == 2 else "att_seq")
-    return out, new
+    call.run_block(_Att())
+    return exported(out), exported(new)
 
 
-@eager
 def ffn(
     x: Array,
     weights: FfnWeights,
@@ -100,14 +125,13 @@ def ffn(
     """The channel-mixing block. As `att`, but the state is sx alone, and `scale` multiplies out."""
     call, _ = _block(x, weights, FfnWeights)
     before, after = (None if sx is None else [sx] for sx in (state, state_out))
-    (new,) = call.state({"sx": (len(x), x.shape[-1])}, before, after, lengths, slots)
+    (new,) = call.state({"sx": (x.shape[0], x.shape[-1])}, before, after, lengths, slots)
     out = call.result("out", out, x.shape)
     call.write(z=z)
-    call.run("ffn_one" if x.ndim == 2 else "ffn_seq", **scale_fields(scale))
-    return out, new
+    call.run_block(_Ffn(optional_real("scale", scale)))
+    return exported(out), exported(new)
 
 
-@eager
 def head(
     x: Array, ln_weight: Array, ln_bias: Array, matrix: Matrix | Array, *, out: Array | None = None
 ) -> Array:
@@ -116,6 +140,6 @@ def head(
     require_rank("x", x, [2], "[B, C]")
     call.read(x=x, ln_weight=ln_weight, ln_bias=ln_bias)
     _, vocabulary = call.matrix("matrix", matrix)
-    logits = call.result("logits", out, (len(x), vocabulary))
-    call.run("head")
-    return logits
+    logits = call.result("logits", out, (x.shape[0], vocabulary))
+    call.run_block(_Head())
+    return exported(logits)

@@ -1,23 +1,27 @@
-"""A whole RWKV-4 model on PyTorch tensors: an embedding look-up, and then only library calls."""
+"""Whole RWKV-4 and RWKV-7 models on PyTorch tensors: an embedding look-up, then library calls."""
 
 import abc
-import itertools
-from collections.abc import Callable, Container, Mapping
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from .._arrays import arrays_of
 from .._ops.arguments import integer
 from .._runtime.errors import ArgumentError
-from . import AttWeights, FfnWeights, Matrix, att, ffn, head, quantize
+from ._blocks import AttWeights, FfnWeights, att, ffn, head
+from ._blocks7 import Att7Weights, Ffn7Weights, att7, ffn7
+from ._call import Matrix
+from ._checkpoint import Loader, read_file, under_official_names, version_of
 
 # A tuple for each layer. RWKV-4's is att's sx, aa, bb and pp, then ffn's sx, each [B, C].
+# RWKV-7's is att7's sx [B, C] and S [B, H, N, N], then ffn7's sx.
 ModelState = list[tuple[Tensor, ...]]
 
 _FRESH_PP = -1e30
-_NAMES_SHOWN = 8
 
 
 class Layer(NamedTuple):
@@ -26,103 +30,97 @@ class Layer(NamedTuple):
     scale: float  # of the layer's output
 
 
-def _may_be_weight(name: str, value: Any) -> bool:
-    """False for what is saved beside a model, such as a step, a loss or a generator's state."""
-    if not isinstance(value, (Tensor, np.ndarray)):
-        return False
-    floating = value.is_floating_point() if isinstance(value, Tensor) else value.dtype.kind == "f"
-    return "." in name or (floating and value.ndim > 0)
+class Layer7(NamedTuple):
+    att: Att7Weights
+    ffn: Ffn7Weights
+    bias: Tensor | None  # is added with the attention's output; released models have none
 
 
-def refuse_unknown(weights: Mapping[str, Any], known: Container[str], model: str) -> None:
-    """Raises if the checkpoint is of a variant of `model`, whose results would be wrong."""
-    unknown = [x for x in weights if x not in known and _may_be_weight(x, weights[x])]
-    if unknown:
-        rest = len(unknown) - _NAMES_SHOWN
-        names = ", ".join(unknown[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
-        raise ArgumentError(
-            f"the checkpoint has {names}, which {model} does not use: it is of another "
-            "architecture, or else remove what is not a weight"
-        )
+def _indices(tokens: Tensor, **tables: Tensor | None) -> dict[str, Any]:
+    """Those that are given, as int32, so that no block has to convert them."""
+    arrays = arrays_of("tokens", tokens)
+    return {name: arrays.indices(name, x) for name, x in tables.items() if x is not None}
 
 
-class _Loader:
-    """Brings a checkpoint's tensors to the device, one at a time."""
-
-    def __init__(
-        self, weights: Mapping[str, Any], dtype: torch.dtype, device: torch.device, uint8: bool
-    ) -> None:
-        self._weights, self._dtype, self._device, self._uint8 = weights, dtype, device, uint8
-        self.names_read: set[str] = set()
-
-    def tensor(self, name: str) -> Tensor:
-        if name not in self._weights:
-            raise ArgumentError(f"the checkpoint has no {name}, which an RWKV-4 model needs")
-        self.names_read.add(name)
-        return torch.as_tensor(self._weights[name]).detach().to(self._device)
-
-    def vector(self, name: str) -> Tensor:
-        return self.tensor(name).float().flatten()
-
-    def norm(self, name: str) -> tuple[Tensor, Tensor]:
-        return self.vector(f"{name}.weight"), self.vector(f"{name}.bias")
-
-    def matrix(self, name: str, divisor: int = 1) -> Matrix | Tensor:
-        weight = self.tensor(f"{name}.weight").T
-        if divisor > 1:
-            weight = weight.float() / divisor
-        return quantize(weight) if self._uint8 else weight.to(self._dtype)
-
-    def layer(self, index: int, rescale_every: int) -> Layer:
-        block = f"blocks.{index}"
-        if f"{block}.att.ln_x.weight" in self._weights:
-            raise ArgumentError(f"the checkpoint has {block}.att.ln_x, so it is RWKV-5 or later")
-        divisor = 2 ** (index // rescale_every) if rescale_every else 1
-        time_mixing = AttWeights(
-            *self.norm(f"{block}.ln1"),
-            k_mix=self.vector(f"{block}.att.time_mix_k"),
-            v_mix=self.vector(f"{block}.att.time_mix_v"),
-            r_mix=self.vector(f"{block}.att.time_mix_r"),
-            key=self.matrix(f"{block}.att.key"),
-            value=self.matrix(f"{block}.att.value"),
-            receptance=self.matrix(f"{block}.att.receptance"),
-            output=self.matrix(f"{block}.att.output", divisor),
-            w=-self.vector(f"{block}.att.time_decay").exp(),
-            u=self.vector(f"{block}.att.time_first"),
-        )
-        channel_mixing = FfnWeights(
-            *self.norm(f"{block}.ln2"),
-            k_mix=self.vector(f"{block}.ffn.time_mix_k"),
-            r_mix=self.vector(f"{block}.ffn.time_mix_r"),
-            key=self.matrix(f"{block}.ffn.key"),
-            value=self.matrix(f"{block}.ffn.value", divisor),
-            receptance=self.matrix(f"{block}.ffn.receptance"),
-        )
-        halves = rescale_every and (index + 1) % rescale_every == 0
-        return Layer(time_mixing, channel_mixing, 0.5 if halves else 1.0)
+def _check_state(state: ModelState | None, depth: int, parts: int) -> None:
+    if state is None:
+        return
+    if len(state) != depth:
+        raise ArgumentError(f"state has {len(state)} layers, but the model {depth}")
+    for layer in state:
+        if len(layer) != parts:
+            raise ArgumentError(f"state has {len(layer)} tensors in a layer, but must have {parts}")
 
 
 class RecurrentModel(abc.ABC):
-    """What generating text needs from a model of any version."""
+    """The calls of a model of either version."""
 
+    dtype: torch.dtype
     device: torch.device
-    embedding: Tensor  # [V, C]
+    embedding: Tensor  # [V, C], after ln0
+    ln_out: tuple[Tensor, Tensor]
+    head: Matrix | Tensor
+    head_bias: Tensor | None = None
 
     @abc.abstractmethod
     def new_state(self, rows: int = 1) -> ModelState:
-        """A fresh state for a batch."""
+        """A fresh state for a batch, or a pool of slots."""
 
     @abc.abstractmethod
-    def __call__(self, tokens: Tensor, state: ModelState | None = None) -> Tensor:
-        """The logits [B, V] after the last of tokens [B] or [B, T]. `state` is updated in place."""
+    def hidden(
+        self,
+        tokens: Tensor,
+        state: ModelState | None = None,
+        *,
+        lengths: Tensor | None = None,
+        slots: Tensor | None = None,
+    ) -> Tensor:
+        """The last layer's output for tokens [B] or [B, T]. `state` is updated in place.
 
-    def graphed(self, tokens: Tensor, state: ModelState | None = None) -> Callable[[], Tensor]:
-        """A function that gives self(tokens, state) for what they then hold.
+        `lengths` and `slots` are as for `att`.
+        """
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """float32 [..., V] from [..., C]."""
+        rows = hidden.reshape(-1, hidden.shape[-1])
+        out = rows.new_empty(len(rows), len(self.embedding), dtype=torch.float32)
+        head(rows, *self.ln_out, self.head, out=out)
+        if self.head_bias is not None:
+            out += self.head_bias
+        return out.view(*hidden.shape[:-1], len(self.embedding))
+
+    def __call__(
+        self,
+        tokens: Tensor,
+        state: ModelState | None = None,
+        *,
+        lengths: Tensor | None = None,
+        slots: Tensor | None = None,
+    ) -> Tensor:
+        """The logits [B, V] after each row's last token. The arguments are those of `hidden`."""
+        x = self.hidden(tokens, state, lengths=lengths, slots=slots)
+        if x.ndim == 2:
+            return self.logits(x)
+        if lengths is None:
+            return self.logits(x[:, -1])
+        last = (lengths.long() - 1).clamp(0, x.shape[1] - 1)
+        return self.logits(x.take_along_dim(last[:, None, None], 1)[:, 0])
+
+    def graphed(
+        self,
+        tokens: Tensor,
+        state: ModelState | None = None,
+        *,
+        lengths: Tensor | None = None,
+        slots: Tensor | None = None,
+    ) -> Callable[[], Tensor]:
+        """A function that calls the model with these arguments, for what they then hold.
 
         On a GPU it replays a CUDA graph, and each call overwrites the last one's result.
         """
+        tables = {x: y for x, y in (("lengths", lengths), ("slots", slots)) if y is not None}
         if self.device.type != "cuda":
-            return lambda: self(tokens, state)
+            return lambda: self(tokens, state, **tables)
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(tokens.device)
         stream.wait_stream(torch.cuda.current_stream(tokens.device))
         with torch.cuda.stream(stream):
@@ -130,14 +128,56 @@ class RecurrentModel(abc.ABC):
             self(tokens, None if state is None else self.new_state(len(tokens)))
             stream.synchronize()
             with torch.cuda.graph(graph, stream=stream):
-                logits = self(tokens, state)
+                logits = self(tokens, state, **tables)
 
         # The graph holds only addresses, so the function keeps their owners alive.
-        def replay(_owners: object = (self, tokens, state)) -> Tensor:
+        def replay(_owners: object = (self, tokens, state, tables)) -> Tensor:
             graph.replay()
             return logits
 
         return replay
+
+    def _load_ends(self, loader: Loader, normalised: bool) -> int:
+        """Loads the embedding and the head, and returns C."""
+        self.dtype, self.device = loader.dtype, loader.device
+        table = loader.tensor("emb.weight", None, None)
+        vocabulary, channels = table.shape
+        if normalised:
+            norm = loader.norm("blocks.0.ln0", channels)
+            table = torch.layer_norm(table.float(), [channels], *norm)
+        self.embedding = table.to(self.dtype)
+        self.ln_out = loader.norm("ln_out", channels)
+        self.head = loader.matrix("head", channels, vocabulary)
+        return channels
+
+
+def _layer(loader: Loader, index: int, rescale_every: int) -> Layer:
+    block = f"blocks.{index}"
+    if f"{block}.att.ln_x.weight" in loader:
+        raise ArgumentError(f"the checkpoint has {block}.att.ln_x, so it is RWKV-5 or later")
+    divisor = 2 ** (index // rescale_every) if rescale_every else 1
+    time_mixing = AttWeights(
+        *loader.norm(f"{block}.ln1"),
+        k_mix=loader.vector(f"{block}.att.time_mix_k"),
+        v_mix=loader.vector(f"{block}.att.time_mix_v"),
+        r_mix=loader.vector(f"{block}.att.time_mix_r"),
+        key=loader.matrix(f"{block}.att.key"),
+        value=loader.matrix(f"{block}.att.value"),
+        receptance=loader.matrix(f"{block}.att.receptance"),
+        output=loader.matrix(f"{block}.att.output", divisor=divisor),
+        w=-loader.vector(f"{block}.att.time_decay").exp(),
+        u=loader.vector(f"{block}.att.time_first"),
+    )
+    channel_mixing = FfnWeights(
+        *loader.norm(f"{block}.ln2"),
+        k_mix=loader.vector(f"{block}.ffn.time_mix_k"),
+        r_mix=loader.vector(f"{block}.ffn.time_mix_r"),
+        key=loader.matrix(f"{block}.ffn.key"),
+        value=loader.matrix(f"{block}.ffn.value", divisor=divisor),
+        receptance=loader.matrix(f"{block}.ffn.receptance"),
+    )
+    halves = rescale_every and (index + 1) % rescale_every == 0
+    return Layer(time_mixing, channel_mixing, 0.5 if halves else 1.0)
 
 
 class Model(RecurrentModel):
@@ -153,28 +193,23 @@ class Model(RecurrentModel):
 
     def __init__(
         self,
-        weights: Mapping[str, Any],
+        weights: Mapping[str, Any] | Loader,
         *,
         dtype: torch.dtype = torch.float32,
         device: torch.device | str = "cpu",
         uint8: bool = False,
         rescale_every: int | None = None,
     ) -> None:
+        loader = weights if isinstance(weights, Loader) else Loader(weights, dtype, device, uint8)
         if rescale_every is None:
-            rescale_every = 6 if dtype == torch.float16 else 0
+            rescale_every = 6 if loader.dtype == torch.float16 else 0
         rescale_every = integer("rescale_every", rescale_every, low=0)
-        self.dtype, self.device = dtype, torch.device(device)
-        load = _Loader(weights, dtype, self.device, uint8)
-        table = load.tensor("emb.weight").float()
-        self.embedding = torch.layer_norm(table, table.shape[1:], *load.norm("blocks.0.ln0"))
-        self.embedding = self.embedding.to(dtype)
-        depth = next(n for n in itertools.count(1) if f"blocks.{n}.ln1.weight" not in weights)
-        self.layers = [load.layer(index, rescale_every) for index in range(depth)]
-        self.ln_out, self.head = load.norm("ln_out"), load.matrix("head")
-        refuse_unknown(weights, load.names_read, "RWKV-4")
+        loader.model = "RWKV-4"
+        self._load_ends(loader, normalised=True)
+        self.layers = [_layer(loader, index, rescale_every) for index in range(loader.depth())]
+        loader.finish()
 
     def new_state(self, rows: int = 1) -> ModelState:
-        """A fresh state for a batch, or a pool of slots."""
         state: ModelState = []
         for layer in self.layers:
             att_sx, ffn_sx = self.embedding.new_zeros(2, rows, self.embedding.shape[1])
@@ -190,14 +225,9 @@ class Model(RecurrentModel):
         lengths: Tensor | None = None,
         slots: Tensor | None = None,
     ) -> Tensor:
-        """The last layer's output for tokens [B] or [B, T]. `state` is updated in place.
-
-        `lengths` and `slots` are as for `att`.
-        """
-        if state is not None and len(state) != len(self.layers):
-            raise ArgumentError(f"state has {len(state)} layers, but the model {len(self.layers)}")
+        _check_state(state, len(self.layers), 5)
         x = torch.nn.functional.embedding(tokens, self.embedding)
-        shared: dict[str, Any] = {"lengths": lengths, "slots": slots, "out": x}
+        shared = {**_indices(tokens, lengths=lengths, slots=slots), "out": x}
         for index, layer in enumerate(self.layers):
             before: Any = (None, None) if state is None else (state[index][:4], state[index][4])
             after: Any = before if slots is None else (None, None)
@@ -205,13 +235,121 @@ class Model(RecurrentModel):
             ffn(x, layer.ffn, before[1], state_out=after[1], scale=layer.scale, **shared)
         return x
 
-    def logits(self, hidden: Tensor) -> Tensor:
-        """float32 [..., V] from [..., C]."""
-        rows = hidden.reshape(-1, hidden.shape[-1])
-        out = rows.new_empty(len(rows), len(self.embedding), dtype=torch.float32)
-        head(rows, *self.ln_out, self.head, out=out)
-        return out.view(*hidden.shape[:-1], len(self.embedding))
 
-    def __call__(self, tokens: Tensor, state: ModelState | None = None) -> Tensor:
-        x = self.hidden(tokens, state)
-        return self.logits(x[:, -1] if x.ndim == 3 else x)
+def _att7_weights(loader: Loader, index: int, channels: int) -> Att7Weights:
+    at = f"blocks.{index}.att"
+    r_k = loader.tensor(f"{at}.r_k", None, None).float()
+    width = r_k.numel()
+    parts: dict[str, Any] = {"r_k": r_k, "output": loader.matrix(f"{at}.output", width, channels)}
+    parts["ln_weight"], parts["ln_bias"] = loader.norm(f"blocks.{index}.ln1", channels)
+    parts["ln_x_weight"], parts["ln_x_bias"] = loader.norm(f"{at}.ln_x", width)
+    for name in ("receptance", "key", "value"):
+        parts[name] = loader.matrix(f"{at}.{name}", channels, width)
+    for name in ("x_r", "x_w", "x_k", "x_v", "x_a", "x_g"):
+        parts[name] = loader.vector(f"{at}.{name}", channels)
+    for name in ("k_k", "k_a", "w0", "a0", "v0")[: 5 if index else 4]:
+        parts[name] = loader.vector(f"{at}.{name}", width)
+    for pair in "wagv" if index else "wag":
+        down = loader.tensor(f"{at}.{pair}1", channels, None).to(loader.dtype)
+        up = loader.tensor(f"{at}.{pair}2", down.shape[1], width).to(loader.dtype)
+        # With the long axis contiguous, rows are aligned whatever the rank.
+        parts[f"{pair}1"], parts[f"{pair}2"] = down.T.contiguous().T, up.contiguous()
+    return Att7Weights(**parts)
+
+
+def _layer7(loader: Loader, index: int, channels: int) -> Layer7:
+    block = f"blocks.{index}"
+    time_mixing = _att7_weights(loader, index, channels)
+    key = loader.matrix(f"{block}.ffn.key", channels)
+    inner = (key.weight if isinstance(key, Matrix) else key).shape[1]
+    channel_mixing = Ffn7Weights(
+        *loader.norm(f"{block}.ln2", channels),
+        x_k=loader.vector(f"{block}.ffn.x_k", channels),
+        key=key,
+        value=loader.matrix(f"{block}.ffn.value", inner, channels),
+    )
+    name = f"{block}.att.output.bias"
+    return Layer7(
+        time_mixing, channel_mixing, loader.vector(name, channels) if name in loader else None
+    )
+
+
+class Model7(RecurrentModel):
+    """An RWKV-7 language model, for inference. `load` makes one."""
+
+    def __init__(self, loader: Loader) -> None:
+        loader.model, depth = "RWKV-7", loader.depth()
+        has_ln0 = "blocks.0.ln0.weight" in loader or "blocks.0.ln0.bias" in loader
+        channels = self._load_ends(loader, normalised=has_ln0)
+        if "head.bias" in loader:
+            self.head_bias = loader.vector("head.bias", len(self.embedding))
+        self.layers = [_layer7(loader, index, channels) for index in range(depth)]
+        # Checkpoints often hold these, although RWKV-7 never reads them.
+        unused = [f"blocks.0.att.v{part}" for part in "012"]
+        unused += [f"blocks.{x}.ln0.{part}" for x in range(1, depth) for part in ("weight", "bias")]
+        loader.finish(unused)
+
+    def new_state(self, rows: int = 1) -> ModelState:
+        state: ModelState = []
+        for layer in self.layers:
+            r_k = layer.att.r_k
+            att_sx, ffn_sx = (self.embedding.new_zeros(rows, self.embedding.shape[1]) for _ in "af")
+            state.append((att_sx, r_k.new_zeros(rows, *r_k.shape, r_k.shape[1]), ffn_sx))
+        return state
+
+    def hidden(
+        self,
+        tokens: Tensor,
+        state: ModelState | None = None,
+        *,
+        cu_seqlens: Tensor | None = None,
+        lengths: Tensor | None = None,
+        slots: Tensor | None = None,
+    ) -> Tensor:
+        """As for any model. With `cu_seqlens`, tokens [T] are a ragged batch.
+
+        A state's shifts may have any floating type, but are fastest in the model's.
+        """
+        _check_state(state, len(self.layers), 3)
+        x, v_first = torch.nn.functional.embedding(tokens, self.embedding), None
+        shared = {**_indices(tokens, cu_seqlens=cu_seqlens, lengths=lengths, slots=slots), "out": x}
+        for index, layer in enumerate(self.layers):
+            before: Any = (None, None)
+            if state is not None:
+                att_sx, matrices, ffn_sx = state[index]
+                before = (att_sx.to(x.dtype), matrices), ffn_sx.to(x.dtype)
+            after: Any = before if slots is None else (None, None)
+            _, _, v_first = att7(x, layer.att, before[0], v_first, state_out=after[0], **shared)
+            if layer.bias is not None:
+                x += layer.bias
+            ffn7(x, layer.ffn, before[1], state_out=after[1], **shared)
+            if state is not None:
+                for given, used in ((att_sx, before[0][0]), (ffn_sx, before[1])):
+                    if given.dtype != used.dtype:
+                        given.copy_(used)
+        return x
+
+
+def load(
+    source: Mapping[str, Any] | str | os.PathLike[str],
+    *,
+    dtype: torch.dtype = torch.float32,
+    device: torch.device | str = "cpu",
+    uint8: bool = False,
+    progress: Callable[[float], None] | None = None,
+) -> Model | Model7:
+    """An RWKV-4 or RWKV-7 model, as its tensors' names tell. One that it would not use is refused.
+
+    Args:
+        source: tensors or NumPy arrays by name, or the path of a .pth, .safetensors or .npz file.
+        dtype: of the activations and the matrices: float16, bfloat16 or float32.
+        uint8: quantise the blocks' large matrices and the head.
+        progress: is called with the share loaded so far, which ends at 1.
+    """
+    if not isinstance(source, (Mapping, str, os.PathLike)):
+        raise ArgumentError(f"source is of type {type(source).__name__}, not a mapping or a path")
+    checkpoint = source if isinstance(source, Mapping) else read_file(Path(source))
+    weights = under_official_names(checkpoint)
+    # A model must outlast changes to its file, which may be mapped.
+    loader = Loader(weights, dtype, device, uint8, progress, copy=checkpoint is not source)
+    return Model(loader) if version_of(weights) == 4 else Model7(loader)
