@@ -18,7 +18,7 @@
  * workspace.
  *
  * Limits: T, S and C are at most 2^29. Counting the tokens of the whole batch, (tokens + B) * Hv is
- * at most 2^30, with Hv = 1 in the convolution. */
+ * at most 2^30. In the convolution Hv is 1, and (tokens + B) * C is at most 2^56. */
 #ifndef FASTATTN_RECURRENCE_H
 #define FASTATTN_RECURRENCE_H
 

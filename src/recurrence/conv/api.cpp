@@ -10,6 +10,9 @@ namespace {
 template <class P>
 KernelTable<P> kernels() {
   static constexpr Kernel<P> kTable[] = {
+#if FASTATTN_HAS_CUDA
+      {"general", kGeneralNeeds, nullptr, conv_workspace, launch_conv},
+#endif
       {"cpu", kCpuNeeds, nullptr, nullptr, run_cpu},
   };
   return kTable;

@@ -1,5 +1,6 @@
 #include "recurrence/conv/check.h"
 
+#include "core/tensor.h"
 #include "recurrence/plan.h"
 #include "recurrence/state_check.h"
 
@@ -24,6 +25,12 @@ class Checker {
     if (x_.rank() != 2) x_.require_rank(3, "[B, T, C], or [T, C] with offsets");
     check_sequences(args);
     problem_.channels = limited(x_.extent(x_.rank() - 1), kMaxTokens, "x", "channels");
+    const int64_t columns =
+        (problem_.batch.total_rows() + problem_.batch.count) * problem_.channels;
+    if (columns > kMaxBytes) {
+      fail(FASTATTN_ERROR_UNSUPPORTED, "x has (tokens + B) * C = ", columns,
+           ", above the limit of 2^56");
+    }
     problem_.x = channels_of(x_);
     check_filter(args);
     problem_.silu = load_flag(args.silu, "silu");

@@ -9,4 +9,9 @@ namespace fastattn::recurrence {
 void run_cpu(const ConvProblem& problem, const Launch& launch);
 void run_cpu(const ConvBackwardProblem& problem, const Launch& launch);
 
+uint64_t conv_workspace(const ConvProblem& problem);
+uint64_t conv_workspace(const ConvBackwardProblem& problem);
+void launch_conv(const ConvProblem& problem, const Launch& launch);
+void launch_conv(const ConvBackwardProblem& problem, const Launch& launch);
+
 }  // namespace fastattn::recurrence

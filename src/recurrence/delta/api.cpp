@@ -7,17 +7,31 @@
 namespace fastattn::recurrence {
 namespace {
 
-template <class P>
-KernelTable<P> kernels() {
-  static constexpr Kernel<P> kTable[] = {
+KernelTable<DeltaProblem> forward_kernels() {
+  static constexpr Kernel<DeltaProblem> kTable[] = {
+#if FASTATTN_HAS_CUDA
+      {"general_one_token", kGeneralNeeds, decline_one_token, serial_delta_workspace,
+       launch_one_token},
+      {"general", kGeneralNeeds, nullptr, serial_delta_workspace, launch_serial_delta},
+#endif
       {"cpu", kCpuNeeds, nullptr, nullptr, run_cpu},
   };
   return kTable;
 }
 
-using Forward = Operation<RecurrencePlan, DeltaArgs, check_delta_forward, kernels<DeltaProblem>>;
-using Backward = BackwardOperation<RecurrencePlan, DeltaBackwardArgs, check_delta_backward,
-                                   kernels<DeltaBackwardProblem>>;
+KernelTable<DeltaBackwardProblem> backward_kernels() {
+  static constexpr Kernel<DeltaBackwardProblem> kTable[] = {
+#if FASTATTN_HAS_CUDA
+      {"general", kGeneralNeeds, nullptr, serial_delta_workspace, launch_serial_delta},
+#endif
+      {"cpu", kCpuNeeds, nullptr, nullptr, run_cpu},
+  };
+  return kTable;
+}
+
+using Forward = Operation<RecurrencePlan, DeltaArgs, check_delta_forward, forward_kernels>;
+using Backward =
+    BackwardOperation<RecurrencePlan, DeltaBackwardArgs, check_delta_backward, backward_kernels>;
 
 }  // namespace
 }  // namespace fastattn::recurrence

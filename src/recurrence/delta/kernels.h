@@ -1,4 +1,4 @@
-// The kernels of the delta rule. P is DeltaProblem or DeltaBackwardProblem.
+// The kernels of the delta rule.
 #pragma once
 
 #include "core/launch.h"
@@ -9,5 +9,15 @@ namespace fastattn::recurrence {
 // Accepts every valid call and needs no workspace.
 void run_cpu(const DeltaProblem& problem, const Launch& launch);
 void run_cpu(const DeltaBackwardProblem& problem, const Launch& launch);
+
+// Token by token, for any type, sizes and strides.
+uint64_t serial_delta_workspace(const DeltaProblem& problem);
+uint64_t serial_delta_workspace(const DeltaBackwardProblem& problem);
+void launch_serial_delta(const DeltaProblem& problem, const Launch& launch);
+void launch_serial_delta(const DeltaBackwardProblem& problem, const Launch& launch);
+
+// Decoding, at the speed of the memory. It has the workspace of the token-by-token kernel.
+const char* decline_one_token(const DeltaProblem& problem);
+void launch_one_token(const DeltaProblem& problem, const Launch& launch);
 
 }  // namespace fastattn::recurrence

@@ -1,0 +1,272 @@
+// The delta rule token by token. A block takes some rows of one head, in either of two kernels.
+#include <array>
+
+#include "recurrence/cuda/first_fault.cuh"
+#include "recurrence/delta/cuda/band.cuh"
+#include "recurrence/delta/kernels.h"
+
+namespace fastattn::recurrence {
+namespace serial {
+namespace {
+
+constexpr int kBand = 32, kThreads = threads_for(kBand);
+
+struct ForwardParams {
+  DeltaProblem problem;
+  Problem decays;
+  Division division;
+  FaultSink faults;
+  int32_t parts;  // blocks for each head
+};
+
+__device__ __noinline__ void fill_y(const ForwardParams& params, int block) {
+  const DeltaProblem& p = params.problem;
+  fill_blanks(params.division, block, p.value_size,
+              [&](auto... where) { store_element(p.y, p.dtype, where...); });
+}
+
+struct Block {
+  const ForwardParams& params;
+  int rows;
+  const DeltaProblem& p = params.problem;
+  int index = static_cast<int>(blockIdx.x) / params.parts;  // in the division
+  int sequence = index / p.heads, head = index % p.heads;
+  int first_row = static_cast<int>(blockIdx.x) % params.parts * rows;
+  int height = p.value_size - first_row;
+
+  // An empty batch has blocks too, for the rows outside every sequence.
+  [[nodiscard]] __device__ __forceinline__ Work find_work() const {
+    cuda::wait_for_previous_kernel();
+    if (sequence < p.batch.count) return whole_work(params.division, sequence, head);
+    return {.state_row = -1};
+  }
+
+  __device__ __forceinline__ void store_y(const Work& work, int token, int band, float sum) const {
+    const int row = first_row + band * kBand + own_row();
+    if (stores_own_row() && row < p.value_size)
+      store_element(p.y, p.dtype, sequence, work.start + token, head, row, p.scale * sum);
+  }
+
+  __device__ __forceinline__ void finish(const Work& work) const {
+    if (first_row == 0 && work.length < p.batch.axis.extent) fill_y(params, index);
+    if (blockIdx.x == 0) record_first_fault(params.decays, params.division, params.faults);
+  }
+};
+
+// For any call: the tokens pass through shared memory.
+template <int kSide>
+__global__ void __launch_bounds__(kThreads, kSide == 16 ? 2 : 4)
+    delta_serial_forward_kernel(const __grid_constant__ ForwardParams params) {
+  __shared__ Token<kSide, kBand> tokens[kSteps];
+  const DeltaProblem& p = params.problem;
+  const Block block{params, kBand};
+  const Work work = block.find_work();
+  auto state =
+      Band<kSide>::load(state_of(p.in, work).from(block.first_row, 0), block.height, p.key_size);
+  for (int first = 0; first < work.length; first += kSteps) {
+    const int count = stage(tokens, p, nullptr, work, block.first_row, first);
+#pragma unroll 1
+    for (int t = 0; t < count; ++t) {
+      state.decay(own_keys(tokens[t].d));
+      state.write(tokens[t]);
+      block.store_y(work, first + t, 0, state.read(own_keys(tokens[t].q)));
+    }
+  }
+  state.store(state_of(p.out, work).from(block.first_row, 0), block.height, p.key_size);
+  block.finish(work);
+}
+
+// A thread's runs of four adjacent channels, kApart apart, as they were loaded.
+template <int kCount, int kApart = 4 * kKeyLanes>
+struct Quads {
+  uint32_t words[kCount]{};
+
+  // From `offset` on, `left` channels exist.
+  __device__ __forceinline__ Quads(const void* data, fastattn_dtype dtype, int64_t offset,
+                                   int left) {
+    const bool wide = dtype == FASTATTN_DTYPE_FLOAT32;
+    const uint2* from = static_cast<const uint2*>(data) + (offset >> (wide ? 1 : 2));
+#pragma unroll
+    for (int j = 0; j < kCount; j += 4, from += wide ? kApart / 2 : kApart / 4) {
+      const uint2 low = j / 4 * kApart < left ? from[0] : uint2{};
+      const uint2 high = j / 4 * kApart < left && wide ? from[1] : uint2{};
+      words[j] = low.x, words[j + 1] = low.y, words[j + 2] = high.x, words[j + 3] = high.y;
+    }
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Keys<kCount> get(fastattn_dtype dtype) const {
+    Keys<kCount> result;
+#pragma unroll
+    for (int j = 0; j < kCount; ++j) {
+      const uint32_t pair = words[j / 4 * 4 + j % 4 / 2];
+      const float2 half = cuda::unpack_pair<cuda::Half>(pair);
+      const float2 bfloat = cuda::unpack_pair<cuda::Bfloat>(pair);
+      result.x[j] = __uint_as_float(words[j]);
+      if (dtype == FASTATTN_DTYPE_FLOAT16) result.x[j] = j % 2 == 0 ? half.x : half.y;
+      if (dtype == FASTATTN_DTYPE_BFLOAT16) result.x[j] = j % 2 == 0 ? bfloat.x : bfloat.y;
+    }
+    return result;
+  }
+};
+
+template <int kSide>
+__device__ __forceinline__ Keys<kSide> normalized(Keys<kSide> vector, bool wanted) {
+  float squares = 0;
+#pragma unroll
+  for (const float x : vector.x) squares = fmaf(x, x, squares);
+  squares = cuda::lanes_sum<kKeyLanes>(squares);
+  const float factor = wanted ? rsqrtf(squares + kNormEpsilon) : 1;
+#pragma unroll
+  for (float& x : vector.x) x *= factor;
+  return vector;
+}
+
+// The state that a sequence starts from, unless the survey finds that it has none.
+__device__ __forceinline__ StridedMatrix likely_state(const Block& block) {
+  const Batch& batch = block.p.batch;
+  if (block.sequence >= batch.count) return {};
+  const bool pooled = batch.slots.data != nullptr;
+  const int row = pooled ? batch.slots[block.sequence] : block.sequence;
+  if (pooled && (row < 0 || row >= batch.pool_rows)) return {};
+  return block.p.in.of(row, block.head).from(block.first_row, 0);
+}
+
+// For a token or two, the work is to stream the state through registers. Each thread reads its own
+// channels of the token while its part of the state is under way, and there is no barrier.
+// A block has kBands bands, over which it spreads the cost of finding and preparing the token.
+template <int kSide, Reach kReach, int kBands>
+__global__ void __launch_bounds__(kThreads, kSide == 16 || kSide * kBands > 16 ? 2
+                                            : kSide * kBands == 16             ? 3
+                                                                               : 4)
+    delta_one_token_kernel(const __grid_constant__ ForwardParams params) {
+  const DeltaProblem& p = params.problem;
+  const Block block{params, kBands * kBand};
+  // The survey writes no state, and starts only after all earlier work has ended.
+  const StridedMatrix before = likely_state(block);
+  Band<kSide> bands[kBands];
+#pragma unroll
+  for (int n = 0; n < kBands; ++n) {
+    bands[n] = Band<kSide>::template load<kReach>(before.from(n * kBand, 0),
+                                                  block.height - n * kBand, p.key_size);
+  }
+  const Work work = block.find_work();
+  const int key_head = block.head / p.group(), keys_left = p.key_size - key_of(0);
+#pragma unroll 1
+  for (int token = 0; token < work.length; ++token) {
+    const auto keys = [&](const Rows& rows, fastattn_dtype dtype, int head, int left) {
+      return Quads<kSide>(rows.data, dtype,
+                          rows.offset(work.sequence, work.start + token, head) + key_of(0), left);
+    };
+    const auto q = keys(p.q, p.dtype, key_head, keys_left);
+    const auto k = keys(p.k, p.dtype, key_head, keys_left);
+    const bool per_channel = p.decay == Decay::kPerChannel;
+    const auto decays = keys(p.log_decay, p.decay_dtype, block.head, per_channel ? keys_left : 0);
+    const Quads<kRows * kBands, kBand> v(p.v.data, p.dtype,
+                                         work.offset(p.v, token) + block.first_row + row_of(0),
+                                         block.height - row_of(0));
+    const cuda::AnyElement decay(p.log_decay.data, p.decay_dtype, work.offset(p.log_decay, token),
+                                 p.decay == Decay::kPerHead);
+    const cuda::AnyElement beta(p.beta.data, p.beta_dtype, work.offset(p.beta, token), true);
+
+    Keys<kSide> d;
+    if (per_channel) {
+      d = decays.get(p.decay_dtype);
+#pragma unroll
+      for (float& x : d.x) x = cuda::fast_exp2(cuda::kLog2E * x);
+    } else {
+      const float all = cuda::fast_exp2(cuda::kLog2E * decay.get(p.decay_dtype));
+#pragma unroll
+      for (float& x : d.x) x = all;
+    }
+    const Keys<kSide> key = normalized(k.get(p.dtype), p.normalize);
+    const auto values = v.get(p.dtype);
+#pragma unroll
+    for (int n = 0; n < kBands; ++n) {
+      bands[n].decay(d);
+      bands[n].write(key, values.x + n * kRows, beta.get(p.beta_dtype));
+    }
+    const Keys<kSide> query = normalized(q.get(p.dtype), p.normalize);
+    float sums[kBands];
+#pragma unroll
+    for (int n = 0; n < kBands; ++n) sums[n] = bands[n].read(query);
+#pragma unroll
+    for (int n = 0; n < kBands; ++n) block.store_y(work, token, n, sums[n]);
+  }
+  const StridedMatrix after = state_of(p.out, work).from(block.first_row, 0);
+#pragma unroll
+  for (int n = 0; n < kBands; ++n)
+    bands[n].template store<kReach>(after.from(n * kBand, 0), block.height - n * kBand, p.key_size);
+  block.finish(work);
+}
+
+bool has_quads(const Rows& rows, fastattn_dtype dtype) {
+  return rows.feature_stride == 1 &&
+         (rows.batch_stride | rows.token_stride | rows.head_stride) % 4 == 0 &&
+         reinterpret_cast<uintptr_t>(rows.data) % (is_16_bit_float(dtype) ? 8 : 16) == 0;
+}
+
+bool states_allow(const DeltaProblem& problem, Reach reach) {
+  return std::ranges::all_of(std::array{problem.in, problem.out}, [&](const States& states) {
+    const bool keys = reach == Reach::kKeys;
+    const Rows lines{states.data, states.row_stride, states.head_stride,
+                     keys ? states.value_stride : states.key_stride,
+                     keys ? states.key_stride : states.value_stride};
+    return states.data == nullptr || has_quads(lines, FASTATTN_DTYPE_FLOAT32);
+  });
+}
+
+template <auto kKernel>
+void launch_bands(const DeltaProblem& problem, int bands, const Launch& launch) {
+  WorkspaceCutter cutter(launch.workspace);
+  Findings findings{};
+  const ForwardParams params{problem, problem.decays(), divide_whole(problem, cutter, findings),
+                             launch.faults, ceil_div(problem.value_size, bands * kBand)};
+  survey_batch(params.decays, params.division, findings, launch);
+  cuda::launch_kernel<kKernel>(
+      {params.division.blocks() * params.parts, kThreads, 0, launch.overlaps}, launch.stream,
+      params);
+}
+
+}  // namespace
+}  // namespace serial
+
+uint64_t serial_delta_workspace(const DeltaProblem& problem) {
+  WorkspaceCutter cutter(nullptr);
+  Findings findings{};
+  serial::divide_whole(problem, cutter, findings);
+  return cutter.bytes();
+}
+
+void launch_serial_delta(const DeltaProblem& problem, const Launch& launch) {
+  using namespace serial;
+  with_side(problem, [&](auto side) {
+    launch_bands<delta_serial_forward_kernel<decltype(side)::value>>(problem, 1, launch);
+  });
+}
+
+const char* decline_one_token(const DeltaProblem& p) {
+  using namespace serial;
+  if (p.batch.total_rows() > int64_t{2} * p.batch.count)
+    return "the sequences have more than two tokens on average";
+  if ((p.key_size | p.value_size) % 4 != 0) return "K or V is not a multiple of 4";
+  if (!has_quads(p.q, p.dtype) || !has_quads(p.k, p.dtype) || !has_quads(p.v, p.dtype) ||
+      (p.decay == Decay::kPerChannel && !has_quads(p.log_decay, p.decay_dtype)))
+    return "an input's rows are not contiguous and aligned to 4 elements";
+  if (!states_allow(p, Reach::kKeys) && !states_allow(p, Reach::kValues))
+    return "the states have no contiguous axis in common that is aligned to 16 bytes";
+  return nullptr;
+}
+
+void launch_one_token(const DeltaProblem& problem, const Launch& launch) {
+  using namespace serial;
+  with_side(problem, [&](auto side) {
+    constexpr int kSide = decltype(side)::value, kBands = kSide == 16 ? 1 : 2;
+    if (states_allow(problem, Reach::kKeys)) {
+      launch_bands<delta_one_token_kernel<kSide, Reach::kKeys, kBands>>(problem, kBands, launch);
+    } else {
+      launch_bands<delta_one_token_kernel<kSide, Reach::kValues, kBands>>(problem, kBands, launch);
+    }
+  });
+}
+
+}  // namespace fastattn::recurrence
