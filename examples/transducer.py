@@ -2,11 +2,13 @@
 """Train a small transducer with the fused loss, until greedy decoding makes no mistake.
 
 An utterance is a string of symbols, each heard as a noisy vector for one to three frames, with
-silences between some. The model is never told which frames belong to which symbol.
+silences between some. The model is never told which frames belong to which symbol. With --tdt it
+also learns how many frames to move on at each step.
 Exits with 1 if it has not learnt the task after --steps steps.
 """
 
 import argparse
+import functools
 import random
 import sys
 from typing import NamedTuple
@@ -19,6 +21,7 @@ import fastattn
 
 BLANK = 0  # also the sound of silence, and the predictor's first input
 CLASSES = 9
+DURATIONS = (0, 1, 2)  # of TDT
 FEATURES = 64
 NOISE = 0.1
 BATCH = 32
@@ -54,17 +57,22 @@ def draw_batch(size: int, device: str) -> Batch:
 class Transducer(nn.Module):
     """The predictor knows the last label, which is how a held symbol comes out only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, durations: tuple[int, ...]) -> None:
+        """Without durations it is an RNN-T."""
         super().__init__()
+        self.durations = durations
         self.encoder = nn.Sequential(
             nn.Linear(CLASSES, FEATURES), nn.ReLU(), nn.Linear(FEATURES, FEATURES)
         )
         self.predictor = nn.Embedding(CLASSES, FEATURES)
-        self.projection = nn.Linear(FEATURES, CLASSES)
+        self.projection = nn.Linear(FEATURES, CLASSES + len(durations))
 
     def forward(self, batch: Batch) -> torch.Tensor:
         """The mean cost."""
-        cost: torch.Tensor = fastattn.rnnt_joint_loss(
+        loss = fastattn.rnnt_joint_loss
+        if self.durations:
+            loss = functools.partial(fastattn.tdt_joint_loss, durations=self.durations)
+        cost: torch.Tensor = loss(
             self.encoder(batch.sounds),
             self.predictor(nn.functional.pad(batch.targets, (1, 0), value=BLANK)),
             self.projection.weight,
@@ -81,13 +89,20 @@ class Transducer(nn.Module):
 
     @torch.no_grad()
     def decode(self, batch: Batch) -> list[list[int]]:
-        """Greedily, with at most two labels a frame."""
-        last, choices = torch.full_like(batch.frame_counts, BLANK), []
-        for t, f in enumerate(self.encoder(batch.sounds).unbind(1)):
-            for _ in range(2):
-                best = self.projection((f + self.predictor(last)).relu()).argmax(-1)
-                choices.append(best.where(t < batch.frame_counts, BLANK))
-                last = last.where(choices[-1] == BLANK, best)
+        """Greedily, with at most three steps for each frame."""
+        f, each = self.encoder(batch.sounds), torch.arange(len(batch.sounds))
+        t, last = torch.zeros_like(batch.frame_counts), torch.full_like(batch.frame_counts, BLANK)
+        choices = []
+        for _ in range(3 * f.shape[1]):
+            h = (f[each, t.clamp(max=f.shape[1] - 1)] + self.predictor(last)).relu()
+            tokens, steps = self.projection(h).tensor_split([CLASSES], -1)
+            best = tokens.argmax(-1).where(t < batch.frame_counts, BLANK)
+            choices.append(best)
+            last = last.where(best == BLANK, best)
+            frames = (best == BLANK).long()  # a blank always moves on
+            if self.durations:
+                frames = frames.maximum(t.new_tensor(self.durations)[steps.argmax(-1)])
+            t = t + frames
         return [[y for y in row if y != BLANK] for row in torch.stack(choices, 1).tolist()]
 
 
@@ -101,13 +116,15 @@ def main() -> int:
     default_device = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", choices=["cuda", "cpu"], default=default_device)
     parser.add_argument("--bfloat16", action="store_true", help="train under autocast")
+    parser.add_argument("--tdt", action="store_true", help="predict durations too")
     parser.add_argument("--steps", type=int, default=1000, help="give up after this many")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     random.seed(args.seed)
     torch.manual_seed(args.seed)
 
-    model, held_out = Transducer().to(args.device), draw_batch(200, args.device)
+    model = Transducer(DURATIONS if args.tdt else ()).to(args.device)
+    held_out = draw_batch(200, args.device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for step in range(1, args.steps + 1):
         with torch.autocast(args.device, torch.bfloat16, enabled=args.bfloat16):

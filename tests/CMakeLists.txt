@@ -101,6 +101,8 @@ add_executable(fastattn_tests
   transducer/results_test.cpp
   transducer/known_test.cpp
   transducer/contract_test.cpp
+  transducer/skipping_test.cpp
+  transducer/tdt_test.cpp
   rwkv/wkv_test.cpp
   rwkv/products_test.cpp
   rwkv/blocks_test.cpp

@@ -109,6 +109,8 @@ def _declaration(member: Member, interface: Interface, family: Family | None) ->
         case Role.OPTION:
             declared = ",".join(_type(item.type, interface) for item in member.fields[1:])
             declared = f"Tuple{{{declared}}}" if len(member.fields) > 2 else declared
+        case Role.LIST:
+            return f"Vector{{{_type(member.type, interface)}}} = []"
         case Role.EMBEDDED:
             declared = _struct_name(member.type.name, interface, family)
             return f"{declared} = {declared}()"
@@ -127,6 +129,9 @@ def _lowering(member: Member) -> dict[str, str]:
         case Role.OPTION:
             parts = [f"isnothing({value}) ? 0 : {value}[{i}]" for i in range(1, len(names))]
             values = [f"!isnothing({value})", *parts]
+        case Role.LIST:  # The library refuses a count that the array cannot hold.
+            padded = f"ntuple(i -> get({value}, i, 0), {member.fields[0].count})"
+            values = [padded, f"length({value})"]
         case Role.TENSOR:
             values = [f"lower_tensor{checked}"]
         case Role.MEMORY:

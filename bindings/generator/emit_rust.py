@@ -114,6 +114,8 @@ class _Emitter:
             case Role.OPTION:
                 parts = ", ".join(self.name(item.type.name) for item in member.fields[1:])
                 return f"Option<({parts})>" if len(member.fields) > 2 else f"Option<{parts}>"
+            case Role.LIST:
+                return f"&'a [{name}]"
             case Role.EMBEDDED | Role.POINTER:
                 name += "Mut" * member.written + "<'a>" * self.borrows(member.type.name)
                 return name if member.role is Role.EMBEDDED else f"Option<&'a {name}>"
@@ -141,6 +143,11 @@ class _Emitter:
                     part = f"given.{index}" if len(rest) > 1 else "given"
                     yield f"    {rest[index]} = {self.unwrapped(item.type, part)};"
                 yield "}"
+            case Role.LIST:  # The library refuses a count that the array cannot hold.
+                yield f"for (slot, given) in {first}.iter_mut().zip({value}) {{"
+                yield "    *slot = *given;"
+                yield "}"
+                yield f"{rest[0]} = {value}.len() as i64;"
             case Role.TENSOR:
                 yield f"{first} = call.tensor{checked}"
             case Role.MEMORY:

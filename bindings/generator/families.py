@@ -19,6 +19,7 @@ class Role(Enum):
     VALUE = auto()  # a number or an enum
     FLAG = auto()  # an integer that is 0 or 1
     OPTION = auto()  # has_x, then the numbers x or x_* that it enables
+    LIST = auto()  # an array of numbers x, of which x_count are given
     TENSOR = auto()
     MEMORY = auto()  # void* x, then x_bytes
     NUMBER_ON_DEVICE = auto()
@@ -136,6 +137,11 @@ def _members(struct: Struct, interface: Interface) -> list[Member]:
         elif item.type == Type("void", 1) and (size := named.get(f"{item.name}_bytes")):
             members.append(Member(item.name, Role.MEMORY, (item, size), written=True))
             grouped.add(size)
+        elif item.count and (count := named.get(f"{item.name}_count")):
+            if not interface.scalar(item.type.name) or count.type != Type("int64_t", 0):
+                raise HeaderError(f"{struct.name}.{item.name} must be numbers, counted in int64_t")
+            members.append(Member(item.name, Role.LIST, (item, count)))
+            grouped.add(count)
         elif not item.name.startswith("reserved"):
             if not (role := _role(item, interface)):
                 raise HeaderError(f"no binding knows how to fill {struct.name}.{item.name}")

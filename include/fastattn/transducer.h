@@ -1,4 +1,5 @@
-/* The transducer (RNN-T): its joint, its loss, and both fused with the projection between them.
+/* The transducer: its joint, the RNN-T and TDT losses, and each loss fused with the joint and the
+ * projection between them.
  *
  * Utterance b has T_b frames and U_b labels, hence G_b = U_b + 1 predictor rows, and a node for
  * each t < T_b and u < G_b. A tensor of nodes is padded, [B, T, G, .], or packed, [N, .], where
@@ -6,7 +7,7 @@
  * read, and rows of a packed output past the last node are 0.
  *
  * The host knows only B * T * G, often twice the count of nodes. The optional max_nodes (0: none)
- * is a closer bound, which sizes a call's work and memory.
+ * is a closer bound, which sizes a call's memory.
  *
  * These are faults: a length below 0 or past its extent, a label outside 0 to V - 1, and nodes
  * that do not fit in a packed tensor or in max_nodes. The faulty utterance's outputs are NaN, and
@@ -159,7 +160,9 @@ FASTATTN_API fastattn_status fastattn_transducer_loss_backward_kernel_name(
 /* ---- Joint, projection and loss, fused ----
  *
  * The logits are z = weight . h + bias. They are never stored for the whole batch: memory is a
- * bounded workspace and a few numbers for each node. Other fields are as above. */
+ * bounded workspace and a few numbers for each node. With 16-bit tensors, backward leaves out the
+ * nodes whose K + E is at most 2^-26, times `clamp` if that is below 1. Other fields are as
+ * above. */
 
 typedef struct fastattn_transducer_joint_loss_forward_args {
   uint64_t struct_size;
@@ -203,8 +206,8 @@ typedef struct fastattn_transducer_joint_loss_backward_args {
   double clamp;
   void* workspace;
   uint64_t workspace_bytes;
-  /* 1: the same call on the same kind of device gives the same bits. With 0, on a GPU, the order of
-   * the sums of dg and dbias, and so their last bit, may vary. */
+  /* 1: the same call on the same kind of device gives the same bits. Every kernel does so with 0
+   * too. */
   int32_t deterministic;
   int32_t reserved; /* zero */
 } fastattn_transducer_joint_loss_backward_args;
@@ -216,6 +219,133 @@ FASTATTN_API fastattn_status fastattn_transducer_joint_loss_backward_workspace_s
     fastattn_plan plan, const fastattn_transducer_joint_loss_backward_args* args, uint64_t* bytes);
 FASTATTN_API fastattn_status fastattn_transducer_joint_loss_backward_kernel_name(
     fastattn_plan plan, const fastattn_transducer_joint_loss_backward_args* args,
+    const char** name);
+
+/* ---- The token-and-duration transducer (TDT) ----
+ *
+ * A node's logits are V token classes, the blank among them, and then one for each of D durations:
+ *
+ *   p[v] = log_softmax(token logits)[v] - sigma      q[d] = log_softmax(duration logits)[d]
+ *   blank: (t, u) -> (t + d, u) for d > 0, with weight p[blank] + q[d]
+ *   label: (t, u) -> (t + d, u + 1), with weight p[y] + q[d]
+ *
+ * A path starts at (0, 0), and stays before frame T_b until a last blank lands on (T_b, U_b). The
+ * token classes have the gradient above. With P[d] the posterior of leaving by duration d, and no
+ * FastEmit, a duration's is
+ *
+ *   dcosts[b] * clip(exp(q[d]) * (K + E) - P[d], clamp)
+ *
+ * Log-probabilities take the place of both log_softmax. Other fields are as above. */
+
+#define FASTATTN_MAX_DURATIONS 16
+
+typedef struct fastattn_transducer_tdt_loss_forward_args {
+  uint64_t struct_size;
+  fastattn_tensor logits;             /* [B, T, G, V + D], or packed [N, V + D] */
+  fastattn_tensor labels;             /* INT32 [B, U] */
+  fastattn_tensor frame_lengths;      /* INT32 [B] */
+  fastattn_tensor label_lengths;      /* INT32 [B] */
+  FASTATTN_OUT fastattn_tensor costs; /* FLOAT32 [B] */
+  int64_t blank;                      /* from 0 to V - 1 */
+  int64_t max_nodes;
+  /* In the order of their logits: distinct, from 0 to 16, and at least one of them positive. */
+  int32_t durations[FASTATTN_MAX_DURATIONS];
+  int64_t durations_count; /* D */
+  double sigma;
+  void* saved;
+  uint64_t saved_bytes;
+  void* workspace;
+  uint64_t workspace_bytes;
+} fastattn_transducer_tdt_loss_forward_args;
+
+FASTATTN_API fastattn_status
+fastattn_transducer_tdt_loss_forward(fastattn_plan plan, fastattn_stream stream,
+                                     const fastattn_transducer_tdt_loss_forward_args* args);
+FASTATTN_API fastattn_status fastattn_transducer_tdt_loss_forward_workspace_size(
+    fastattn_plan plan, const fastattn_transducer_tdt_loss_forward_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_transducer_tdt_loss_forward_kernel_name(
+    fastattn_plan plan, const fastattn_transducer_tdt_loss_forward_args* args, const char** name);
+FASTATTN_API fastattn_status fastattn_transducer_tdt_loss_forward_saved_size(
+    fastattn_plan plan, const fastattn_transducer_tdt_loss_forward_args* args, uint64_t* bytes);
+
+typedef struct fastattn_transducer_tdt_loss_backward_args {
+  uint64_t struct_size;
+  const fastattn_transducer_tdt_loss_forward_args* forward;
+  fastattn_tensor dcosts;               /* optional: FLOAT32 [B]; absent means 1 */
+  FASTATTN_OUT fastattn_tensor dlogits; /* as logits, and may be its view; 0 in padding */
+  double fastemit;
+  double clamp;
+  void* workspace;
+  uint64_t workspace_bytes;
+} fastattn_transducer_tdt_loss_backward_args;
+
+FASTATTN_API fastattn_status
+fastattn_transducer_tdt_loss_backward(fastattn_plan plan, fastattn_stream stream,
+                                      const fastattn_transducer_tdt_loss_backward_args* args);
+FASTATTN_API fastattn_status fastattn_transducer_tdt_loss_backward_workspace_size(
+    fastattn_plan plan, const fastattn_transducer_tdt_loss_backward_args* args, uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_transducer_tdt_loss_backward_kernel_name(
+    fastattn_plan plan, const fastattn_transducer_tdt_loss_backward_args* args, const char** name);
+
+typedef struct fastattn_transducer_tdt_joint_loss_forward_args {
+  uint64_t struct_size;
+  fastattn_tensor f;                  /* [B, T, H] */
+  fastattn_tensor g;                  /* [B, G, H] */
+  fastattn_tensor weight;             /* [V + D, H] */
+  fastattn_tensor bias;               /* optional: [V + D] */
+  fastattn_tensor labels;             /* INT32 [B, U] */
+  fastattn_tensor frame_lengths;      /* INT32 [B] */
+  fastattn_tensor label_lengths;      /* INT32 [B] */
+  FASTATTN_OUT fastattn_tensor costs; /* FLOAT32 [B] */
+  int64_t blank;
+  int64_t max_nodes;
+  double dropout_p;
+  fastattn_rng rng;
+  int32_t durations[FASTATTN_MAX_DURATIONS]; /* as in the unfused loss */
+  int64_t durations_count;
+  double sigma;
+  void* saved;
+  uint64_t saved_bytes;
+  void* workspace;
+  uint64_t workspace_bytes;
+} fastattn_transducer_tdt_joint_loss_forward_args;
+
+FASTATTN_API fastattn_status fastattn_transducer_tdt_joint_loss_forward(
+    fastattn_plan plan, fastattn_stream stream,
+    const fastattn_transducer_tdt_joint_loss_forward_args* args);
+FASTATTN_API fastattn_status fastattn_transducer_tdt_joint_loss_forward_workspace_size(
+    fastattn_plan plan, const fastattn_transducer_tdt_joint_loss_forward_args* args,
+    uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_transducer_tdt_joint_loss_forward_kernel_name(
+    fastattn_plan plan, const fastattn_transducer_tdt_joint_loss_forward_args* args,
+    const char** name);
+FASTATTN_API fastattn_status fastattn_transducer_tdt_joint_loss_forward_saved_size(
+    fastattn_plan plan, const fastattn_transducer_tdt_joint_loss_forward_args* args,
+    uint64_t* bytes);
+
+/* The same call on the same kind of device gives the same bits. */
+typedef struct fastattn_transducer_tdt_joint_loss_backward_args {
+  uint64_t struct_size;
+  const fastattn_transducer_tdt_joint_loss_forward_args* forward;
+  fastattn_tensor dcosts;
+  FASTATTN_OUT fastattn_tensor df;      /* as f */
+  FASTATTN_OUT fastattn_tensor dg;      /* as g */
+  FASTATTN_OUT fastattn_tensor dweight; /* optional: [V + D, H], of the plan's type or FLOAT32 */
+  FASTATTN_OUT fastattn_tensor dbias;   /* optional: [V + D], likewise */
+  double fastemit;
+  double clamp;
+  void* workspace;
+  uint64_t workspace_bytes;
+} fastattn_transducer_tdt_joint_loss_backward_args;
+
+FASTATTN_API fastattn_status fastattn_transducer_tdt_joint_loss_backward(
+    fastattn_plan plan, fastattn_stream stream,
+    const fastattn_transducer_tdt_joint_loss_backward_args* args);
+FASTATTN_API fastattn_status fastattn_transducer_tdt_joint_loss_backward_workspace_size(
+    fastattn_plan plan, const fastattn_transducer_tdt_joint_loss_backward_args* args,
+    uint64_t* bytes);
+FASTATTN_API fastattn_status fastattn_transducer_tdt_joint_loss_backward_kernel_name(
+    fastattn_plan plan, const fastattn_transducer_tdt_joint_loss_backward_args* args,
     const char** name);
 
 #ifdef __cplusplus

@@ -32,18 +32,20 @@ class TransducerPlan final : public PlanOf<Desc> {
 template <bool kForward>
 KernelTable<FusedProblem> fused_kernels() {
 #if FASTATTN_HAS_CUDA
-  constexpr auto entry = []<Capabilities kNeeds>(const char* name, Fused<kNeeds>) {
-    using Entry = Fused<kNeeds>;
-    return Kernel<FusedProblem>{name, kNeeds, Entry::decline,
+  constexpr auto entry = []<Products kProducts>(const char* name, Capabilities needs,
+                                                Fused<kProducts>) {
+    using Entry = Fused<kProducts>;
+    return Kernel<FusedProblem>{name, needs, Entry::decline,
                                 kForward ? Entry::forward_workspace : Entry::backward_workspace,
                                 kForward ? Entry::forward : Entry::backward};
   };
 #endif
   static constexpr Kernel<FusedProblem> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      entry("sm90", Fused<kSm90Needs>()),
-      entry("sm80_cublas", Fused<kSm80Needs>()),
-      entry("general", Fused<kGeneralNeeds>()),
+      entry("sm90", kSm90Needs, Fused<Products::kWgmma>()),
+      entry("sm80", kSm80Needs, Fused<Products::kMmaSync>()),
+      entry("sm80_cublas", kSm80Needs, Fused<Products::kBlas>()),
+      entry("general", kGeneralNeeds, Fused<Products::kGeneral>()),
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, kForward ? fused_forward_cpu : fused_backward_cpu},
   };
@@ -58,25 +60,27 @@ using JointBackward =
     Operation<TransducerPlan, fastattn_transducer_joint_backward_args, check_joint_backward,
               FASTATTN_SINGLE_TIER(JointBackwardProblem, joint_backward_cpu,
                                    joint_backward_workspace, joint_backward_gpu)>;
-using LossForward =
-    Operation<TransducerPlan, fastattn_transducer_loss_forward_args, check_loss_forward,
-              FASTATTN_SINGLE_TIER(LossProblem, loss_forward_cpu, loss_forward_workspace,
-                                   loss_forward_gpu)>;
+template <class Args>
+using LossForward = Operation<TransducerPlan, Args, check_loss_forward<Args>,
+                              FASTATTN_SINGLE_TIER(LossProblem, loss_forward_cpu,
+                                                   loss_forward_workspace, loss_forward_gpu)>;
+template <class Args>
 using LossBackward =
-    BackwardOperation<TransducerPlan, fastattn_transducer_loss_backward_args, check_loss_backward,
+    BackwardOperation<TransducerPlan, Args, check_loss_backward<Args>,
                       FASTATTN_SINGLE_TIER(LossProblem, loss_backward_cpu, loss_backward_workspace,
                                            loss_backward_gpu)>;
-using FusedForward = Operation<TransducerPlan, fastattn_transducer_joint_loss_forward_args,
-                               check_fused_forward, fused_kernels<true>>;
+template <class Args>
+using FusedForward =
+    Operation<TransducerPlan, Args, check_fused_forward<Args>, fused_kernels<true>>;
+template <class Args>
 using FusedBackward =
-    BackwardOperation<TransducerPlan, fastattn_transducer_joint_loss_backward_args,
-                      check_fused_backward, fused_kernels<false>>;
+    BackwardOperation<TransducerPlan, Args, check_fused_backward<Args>, fused_kernels<false>>;
 
 template <class Op>
 fastattn_status query_saved_size(const char* name, fastattn_plan plan,
                                  const typename Op::Args* args, uint64_t* bytes) {
   return query_operation<Op>(name, plan, args, [&](const Device&, const auto& problem) {
-    required(bytes, "bytes") = saved_size(problem.batch);
+    required(bytes, "bytes") = saved_size(problem.batch, problem.loss);
   });
 }
 
@@ -94,18 +98,18 @@ fastattn_status fastattn_transducer_plan_create(fastattn_context context,
 
 FASTATTN_DEFINE_OPERATION(transducer_joint_forward, JointForward)
 FASTATTN_DEFINE_OPERATION(transducer_joint_backward, JointBackward)
-FASTATTN_DEFINE_OPERATION(transducer_loss_forward, LossForward)
-FASTATTN_DEFINE_OPERATION(transducer_loss_backward, LossBackward)
-FASTATTN_DEFINE_OPERATION(transducer_joint_loss_forward, FusedForward)
-FASTATTN_DEFINE_OPERATION(transducer_joint_loss_backward, FusedBackward)
 
-fastattn_status fastattn_transducer_loss_forward_saved_size(
-    fastattn_plan plan, const fastattn_transducer_loss_forward_args* args, uint64_t* bytes) {
-  return query_saved_size<LossForward>("transducer_loss_forward_saved_size", plan, args, bytes);
-}
+// Both passes of a loss, and the size of what one saves for the other.
+#define FASTATTN_DEFINE_LOSS(name, Forward, Backward)                                             \
+  FASTATTN_DEFINE_OPERATION(name##_forward, Forward<fastattn_##name##_forward_args>)              \
+  FASTATTN_DEFINE_OPERATION(name##_backward, Backward<fastattn_##name##_backward_args>)           \
+  fastattn_status fastattn_##name##_forward_saved_size(                                           \
+      fastattn_plan plan, const fastattn_##name##_forward_args* args, uint64_t* bytes) {          \
+    return query_saved_size<Forward<fastattn_##name##_forward_args>>(#name "_forward_saved_size", \
+                                                                     plan, args, bytes);          \
+  }
 
-fastattn_status fastattn_transducer_joint_loss_forward_saved_size(
-    fastattn_plan plan, const fastattn_transducer_joint_loss_forward_args* args, uint64_t* bytes) {
-  return query_saved_size<FusedForward>("transducer_joint_loss_forward_saved_size", plan, args,
-                                        bytes);
-}
+FASTATTN_DEFINE_LOSS(transducer_loss, LossForward, LossBackward)
+FASTATTN_DEFINE_LOSS(transducer_joint_loss, FusedForward, FusedBackward)
+FASTATTN_DEFINE_LOSS(transducer_tdt_loss, LossForward, LossBackward)
+FASTATTN_DEFINE_LOSS(transducer_tdt_joint_loss, FusedForward, FusedBackward)

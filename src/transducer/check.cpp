@@ -11,6 +11,7 @@ namespace fastattn::transducer {
 namespace {
 
 constexpr int64_t kMaxNodes = int64_t{1} << 30;
+constexpr float kNegligiblePosterior = 0x1p-26F;
 
 // [B, T, H] or [B, G, H].
 Rows side_of(const Operand& tensor) {
@@ -116,8 +117,36 @@ Operand check_labels(const fastattn_tensor& tensor, Operands& operands) {
   return labels;
 }
 
-// Completes `batch`, which has its extents. `scores` is the tensor with V classes on `class_axis`,
-// and `saved` is how the call uses the saved buffer.
+template <class Args>
+concept HasDurations = requires { Args::durations_count; };
+
+template <class Args>
+Durations check_durations(const Args& args) {
+  Durations durations{};
+  if constexpr (HasDurations<Args>) {
+    if (args.durations_count < 1 || args.durations_count > Durations::kMost) {
+      refuse("durations_count is ", args.durations_count, ", but must be from 1 to ",
+             Durations::kMost);
+    }
+    durations.count = static_cast<int32_t>(args.durations_count);
+    uint32_t seen = 0;
+    for (int j = 0; j < durations.count; ++j) {
+      const int32_t frames = args.durations[j];
+      if (frames < 0 || frames > Durations::kLongest)
+        refuse("durations[", j, "] is ", frames, ", but must be from 0 to ", Durations::kLongest);
+      if ((seen >> frames & 1) != 0)
+        refuse("durations[", j, "] is ", frames, " again, but the durations must be distinct");
+      seen |= 1U << frames;
+      durations.frames[j] = static_cast<int8_t>(frames);
+    }
+    if (seen == 1) refuse("durations has only 0, but a blank needs a positive one");
+    durations.sigma = load_finite(args.sigma, "sigma");
+  }
+  return durations;
+}
+
+// Completes `batch`, which has its extents. `scores` is the tensor with the classes and durations
+// on `class_axis`, and `saved` is how the call uses the saved buffer.
 template <class Args>
 Loss check_loss(const Args& args, const Operand& labels, const Operand& scores, int class_axis,
                 Access saved, Utterances& batch, Operands& operands) {
@@ -133,17 +162,22 @@ Loss check_loss(const Args& args, const Operand& labels, const Operand& scores, 
   batch.labels_name = labels.name();
   batch.label_batch_stride = labels.stride(0);
   batch.label_stride = labels.stride(1);
-  batch.classes = limited(scores.extent(class_axis), kMaxTokens, scores.name(), "classes");
+  Loss loss{};
+  loss.durations = check_durations(args);
+  const int32_t width = limited(scores.extent(class_axis), kMaxTokens, scores.name(), "classes");
+  batch.classes = std::max(width - loss.durations.count, 0);
   check_max_nodes(batch, args.max_nodes);
   if (args.blank < 0 || args.blank >= batch.classes) {
-    refuse("blank is ", args.blank, ", but ", scores.name(), " has ", batch.classes, " classes");
+    refuse("blank is ", args.blank, ", but ", scores.name(), " has ", batch.classes, " classes",
+           HasDurations<Args> ? concat(" before its ", loss.durations.count, " durations") : "");
   }
 
-  Loss loss{};
   loss.classes = batch.classes;
   loss.blank = static_cast<int32_t>(args.blank);
+  operands.add_saved({args.saved, args.saved_bytes}, saved_size(batch, loss), saved);
   loss.saved = static_cast<NodeRecord*>(args.saved);
-  operands.add_saved({args.saved, args.saved_bytes}, saved_size(batch), saved);
+  if (loss.saved != nullptr)
+    loss.saved_durations = reinterpret_cast<float*>(loss.saved + batch.capacity);
   if (saved == Access::kWrite) {
     const Operand costs = operands.add("costs", args.costs, Access::kWrite);
     costs.require_dtype({FASTATTN_DTYPE_FLOAT32});
@@ -169,8 +203,8 @@ void check_loss_gradient(const Args& args, const Utterances& batch, Loss& loss,
   loss.clamp = args.clamp > 0 ? clamp : std::numeric_limits<float>::infinity();
 }
 
-LossProblem check_logits(const Desc& desc, const fastattn_transducer_loss_forward_args& args,
-                         Access saved, Operands& operands) {
+template <class Args>
+LossProblem check_logits(const Desc& desc, const Args& args, Access saved, Operands& operands) {
   const Operand logits = operands.add("logits", args.logits, Access::kRead);
   logits.require_dtype({desc.dtype});
   require_node_rank(logits, 'V');
@@ -192,8 +226,8 @@ LossProblem check_logits(const Desc& desc, const fastattn_transducer_loss_forwar
   return problem;
 }
 
-FusedProblem check_fused(const Desc& desc, const fastattn_transducer_joint_loss_forward_args& args,
-                         Access saved, Operands& operands) {
+template <class Args>
+FusedProblem check_fused(const Desc& desc, const Args& args, Access saved, Operands& operands) {
   if (desc.log_probabilities != 0)
     refuse("the plan has log_probabilities, but a projection gives logits");
   const Operand f = operands.add("f", args.f, Access::kRead);
@@ -206,10 +240,11 @@ FusedProblem check_fused(const Desc& desc, const fastattn_transducer_joint_loss_
   problem.batch = check_sides(desc, f, g);
   problem.joint = joint_of(desc, args, f, g, f.extent(2));
   weight.require_dtype({desc.dtype});
-  weight.require_rank(2, "[V, H]");
-  weight.require_shape({weight.extent(0), f.extent(2)}, "[V, H]");
+  const char* const layout = HasDurations<Args> ? "[V + D, H]" : "[V, H]";
+  weight.require_rank(2, layout);
+  weight.require_shape({weight.extent(0), f.extent(2)}, layout);
   bias.require_dtype({desc.dtype});
-  bias.require_shape({weight.extent(0)}, "[V]");
+  bias.require_shape({weight.extent(0)}, HasDurations<Args> ? "[V + D]" : "[V]");
   problem.weight = matrix_of(weight);
   problem.bias = matrix_of(bias);
   problem.loss = check_loss(args, check_labels(args.labels, operands), weight, 0, saved,
@@ -258,14 +293,13 @@ JointBackwardProblem check_joint_backward(const Desc& desc,
   return {desc.dtype, batch, joint, nodes_of(dout), nodes_of(mask), side_of(df), side_of(dg)};
 }
 
-LossProblem check_loss_forward(const Desc& desc, const fastattn_transducer_loss_forward_args& args,
-                               Operands& operands) {
+template <class Args>
+LossProblem check_loss_forward(const Desc& desc, const Args& args, Operands& operands) {
   return check_logits(desc, args, Access::kWrite, operands);
 }
 
-LossProblem check_loss_backward(const Desc& desc,
-                                const fastattn_transducer_loss_forward_args& forward,
-                                const fastattn_transducer_loss_backward_args& args,
+template <class Args>
+LossProblem check_loss_backward(const Desc& desc, const ForwardOf<Args>& forward, const Args& args,
                                 Operands& operands) {
   LossProblem problem = check_logits(desc, forward, Access::kRead, operands);
   const Operand dlogits = operands.add("dlogits", args.dlogits, Access::kWrite, &forward.logits);
@@ -275,16 +309,14 @@ LossProblem check_loss_backward(const Desc& desc,
   return problem;
 }
 
-FusedProblem check_fused_forward(const Desc& desc,
-                                 const fastattn_transducer_joint_loss_forward_args& args,
-                                 Operands& operands) {
+template <class Args>
+FusedProblem check_fused_forward(const Desc& desc, const Args& args, Operands& operands) {
   return check_fused(desc, args, Access::kWrite, operands);
 }
 
-FusedProblem check_fused_backward(const Desc& desc,
-                                  const fastattn_transducer_joint_loss_forward_args& forward,
-                                  const fastattn_transducer_joint_loss_backward_args& args,
-                                  Operands& operands) {
+template <class Args>
+FusedProblem check_fused_backward(const Desc& desc, const ForwardOf<Args>& forward,
+                                  const Args& args, Operands& operands) {
   FusedProblem problem = check_fused(desc, forward, Access::kRead, operands);
   const Operand df = operands.add("df", args.df, Access::kWrite);
   const Operand dg = operands.add("dg", args.dg, Access::kWrite);
@@ -295,15 +327,31 @@ FusedProblem check_fused_backward(const Desc& desc,
   dweight.require_dtype({desc.dtype, FASTATTN_DTYPE_FLOAT32});
   dweight.require_shape_of({"weight", forward.weight});
   dbias.require_dtype({desc.dtype, FASTATTN_DTYPE_FLOAT32});
-  dbias.require_shape({problem.loss.classes}, "[V]");
+  dbias.require_shape({problem.loss.width()}, HasDurations<ForwardOf<Args>> ? "[V + D]" : "[V]");
   problem.df = side_of(df);
   problem.dg = side_of(dg);
   problem.dweight = matrix_of(dweight);
   problem.dbias = matrix_of(dbias);
-  problem.deterministic = load_flag(args.deterministic, "deterministic");
-  check_reserved(args.reserved);
+  if constexpr (requires { args.deterministic; }) {
+    load_flag(args.deterministic, "deterministic");
+    check_reserved(args.reserved);
+  }
   check_loss_gradient(args, problem.batch, problem.loss, operands);
+  // A clamp shrinks the gradients that matter, and leaves the small ones as they are.
+  if (is_16_bit_float(desc.dtype))
+    problem.loss.negligible = kNegligiblePosterior * std::min(problem.loss.clamp, 1.0F);
   return problem;
 }
+
+#define FASTATTN_CHECKS(Problem, check, op)                                                      \
+  template Problem check##_forward(const Desc&, const fastattn_transducer_##op##_forward_args&,  \
+                                   Operands&);                                                   \
+  template Problem check##_backward(const Desc&, const fastattn_transducer_##op##_forward_args&, \
+                                    const fastattn_transducer_##op##_backward_args&, Operands&)
+FASTATTN_CHECKS(LossProblem, check_loss, loss);
+FASTATTN_CHECKS(LossProblem, check_loss, tdt_loss);
+FASTATTN_CHECKS(FusedProblem, check_fused, joint_loss);
+FASTATTN_CHECKS(FusedProblem, check_fused, tdt_joint_loss);
+#undef FASTATTN_CHECKS
 
 }  // namespace fastattn::transducer

@@ -66,14 +66,37 @@ struct alignas(16) NodeRecord {
   float peak = 0, total = 1;
 };
 
-// What both losses share, in both directions.
+// TDT's. RNN-T has none: its only arcs are a blank of one frame and a label of none.
+struct Durations {
+  static constexpr int kMost = FASTATTN_MAX_DURATIONS, kLongest = 16;
+  int32_t count;
+  float sigma;
+  int8_t frames[kMost];
+};
+
+// What every loss has, in both directions.
 struct Loss {
-  int32_t classes, blank;
-  Strided<float> costs;         // forward
-  NodeRecord* saved;            // [batch.capacity]; forward may lack it
+  int32_t classes, blank;  // of the tokens
+  Durations durations;
+  Strided<float> costs;  // forward
+  NodeRecord* saved;     // [batch.capacity]; forward may lack it, and then the next too
+  // [batch.capacity][D]: first the durations' scores, and once the lattice is done the cost's
+  // gradient in them.
+  float* saved_durations;
   Strided<const float> dcosts;  // backward, optional
   float emit_scale;             // 1 + fastemit
   float clamp;                  // +inf if off
+  float negligible;             // fused backward: the largest posterior that it leaves out
+
+  // Of a node's logits.
+  [[nodiscard]] FASTATTN_PORTABLE int32_t width() const { return classes + durations.count; }
+  [[nodiscard]] FASTATTN_PORTABLE float* durations_of(int32_t node) const {
+    return saved_durations + int64_t{node} * durations.count;
+  }
+  // No element of a node's gradient exceeds its posterior. One that is NaN matters.
+  [[nodiscard]] FASTATTN_PORTABLE bool matters(int32_t node) const {
+    return !(saved[node].blank + emit_scale * saved[node].emit <= negligible);
+  }
 };
 
 struct LossProblem {
@@ -83,8 +106,8 @@ struct LossProblem {
   bool log_probabilities;
   NodeTensor logits;
   NodeTensor dlogits;  // backward
-  // Only in the GPU's fused loss: [V], contiguous. It is added in fp32, since in 16 bits a large
-  // one would leave nothing of the logits.
+  // Only in the GPU's fused loss: [V + D], contiguous. It is added in fp32, since in 16 bits a
+  // large one would leave nothing of the logits.
   const void* bias = nullptr;
 };
 
@@ -93,11 +116,10 @@ struct FusedProblem {
   Utterances batch;
   Joint joint;
   Loss loss;
-  StridedMatrix weight;  // [V, H]
-  StridedMatrix bias;    // [V, 1]
+  StridedMatrix weight;  // [V + D, H]
+  StridedMatrix bias;    // [V + D, 1]
   Rows df, dg;           // backward, as is the rest
   StridedMatrix dweight, dbias;
-  bool deterministic;
   int32_t multiprocessors;  // of the GPU
 };
 

@@ -180,6 +180,27 @@ void graphs_repeat_their_calls() {
   REQUIRE(values[0] == 3 && values[1] == 4);
 }
 
+// Each step has probability 1/6. Two paths have two steps, and two have three.
+void tdt_takes_its_durations() {
+  const Context context = Context::on({});
+  fastattn_transducer_desc desc{};
+  desc.dtype = FASTATTN_DTYPE_FLOAT32;
+  const Plan plan(fastattn_transducer_plan_create, context, desc);
+  const float zeros[20] = {};
+  const int32_t one = 1, two = 2;
+  float cost = 0;
+  fastattn_transducer_tdt_loss_forward_args args{};
+  args.logits = tensor(zeros, {1, 2, 2, 5});
+  args.labels = tensor(&one, {1, 1});
+  args.frame_lengths = tensor(&two, {1});
+  args.label_lengths = tensor(&one, {1});
+  args.costs = tensor(&cost, {1});
+  for (const int32_t frames : {0, 1, 2}) args.durations[args.durations_count++] = frames;
+  plan.run(fastattn_transducer_tdt_loss_forward, Stream(context), args);
+  REQUIRE(std::abs(cost + std::log(2.0 / 36 + 2.0 / 216)) < 1e-6);
+  REQUIRE(plan.query(fastattn_transducer_tdt_loss_forward_saved_size, args) == uint64_t{4} * 28);
+}
+
 }  // namespace
 
 int main() {
@@ -188,6 +209,7 @@ int main() {
     buffers_move_and_free();
     types_are_deduced();
     plans_run_and_answer();
+    tdt_takes_its_durations();
     a_latent_fp8_cache_serves_drafts();
     graphs_repeat_their_calls();
   } catch (const std::exception& error) {

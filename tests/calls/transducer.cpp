@@ -96,63 +96,114 @@ void draw_gradient_options(Draw& d, const fastattn_tensor& costs, Args& args) {
   if (d.chance(0.2)) args.clamp = 0.5;
 }
 
-const fastattn_transducer_loss_forward_args& draw_loss(Draw& d, bool saving) {
+// The structs and steps of a loss.
+#define FASTATTN_LOSS(Name, name)                                             \
+  struct Name {                                                               \
+    using Forward = fastattn_transducer_##name##_forward_args;                \
+    using Backward = fastattn_transducer_##name##_backward_args;              \
+    static void step(Draw& d, const Forward& args, bool saving) {             \
+      d.step(saving ? FASTATTN_SAVING_STEP(transducer_##name##_forward, args) \
+                    : FASTATTN_STEP(transducer_##name##_forward, args));      \
+    }                                                                         \
+    static void step(Draw& d, const Backward& args) {                         \
+      d.step(FASTATTN_STEP(transducer_##name##_backward, args));              \
+    }                                                                         \
+  }
+FASTATTN_LOSS(Rnnt, loss);
+FASTATTN_LOSS(Tdt, tdt_loss);
+FASTATTN_LOSS(FusedRnnt, joint_loss);
+FASTATTN_LOSS(FusedTdt, tdt_joint_loss);
+#undef FASTATTN_LOSS
+
+// Returns their count, which for RNN-T is 0.
+template <class Args>
+int draw_durations(Draw& d, Args& args) {
+  if constexpr (requires { args.sigma; }) {
+    const int count = d.chance(0.8) ? d.between(1, 5) : d.between(6, FASTATTN_MAX_DURATIONS);
+    const int first = count == 1 ? d.between(1, 2) : d.pick({0, 0, 1});
+    const int stride = count <= 5 ? d.pick({1, 1, 3}) : 1, turn = d.between(0, count - 1);
+    for (int j = 0; j < count; ++j) args.durations[(j + turn) % count] = first + stride * j;
+    args.durations_count = count;
+    args.sigma = d.pick({0.0, 0.05});
+    return count;
+  }
+  return 0;
+}
+
+template <class Loss>
+const auto& draw_loss(Draw& d, bool saving) {
   const fastattn_dtype dtype = d.type();
   const bool logarithms = d.chance(0.25);
   draw_plan(d, dtype, draw_activation(d), logarithms);
   const int classes = d.chance(0.4) ? d.width(256) : d.length(150) + 1;
   const Utterances batch(d, true, classes > 16 ? 8 : 70);
-  const Source logits = normal(1, logarithms ? -4 : 0);
-  const auto& args = d.keep(fastattn_transducer_loss_forward_args{
-      0, d.input("logits", dtype, batch.of_nodes(d, classes), logits), batch.labels(d, classes),
-      batch.frames.lengths, batch.rows.lengths,
-      d.output("costs", kFloat, {batch.frames.batch}, {0, 128, batch.path()}),
-      d.between(0, classes - 1), batch.max_nodes(d)});
-  d.step(saving ? FASTATTN_SAVING_STEP(transducer_loss_forward, args)
-                : FASTATTN_STEP(transducer_loss_forward, args));
-  return args;
+  typename Loss::Forward args{};
+  const int width = classes + draw_durations(d, args);
+  args.logits = d.input("logits", dtype, batch.of_nodes(d, width), normal(1, logarithms ? -4 : 0));
+  args.labels = batch.labels(d, classes);
+  args.frame_lengths = batch.frames.lengths, args.label_lengths = batch.rows.lengths;
+  args.costs = d.output("costs", kFloat, {batch.frames.batch}, {0, 128, batch.path()});
+  args.blank = d.between(0, classes - 1);
+  args.max_nodes = batch.max_nodes(d);
+  const auto& kept = d.keep(args);
+  Loss::step(d, kept, saving);
+  return kept;
 }
 
-void loss_forward(Draw& d) { draw_loss(d, d.chance(0.5)); }
+template <class Loss>
+void loss_forward(Draw& d) {
+  draw_loss<Loss>(d, d.chance(0.5));
+}
 
+template <class Loss>
 void loss_backward(Draw& d) {
-  const auto& first = draw_loss(d, true);
-  auto& args = d.keep(fastattn_transducer_loss_backward_args{
+  const auto& first = draw_loss<Loss>(d, true);
+  auto& args = d.keep(typename Loss::Backward{
       .forward = &first,
       .dlogits = d.output_or_in_place("dlogits", first.logits, {2, kLatticeUlps})});
   draw_gradient_options(d, first.costs, args);
-  d.step(FASTATTN_STEP(transducer_loss_backward, args));
+  Loss::step(d, args);
 }
 
-const fastattn_transducer_joint_loss_forward_args& draw_fused(Draw& d, bool saving) {
+template <class Loss>
+const auto& draw_fused(Draw& d, bool saving) {
   const fastattn_dtype dtype = d.type();
   draw_plan(d, dtype, draw_activation(d), false);
   const int features = d.width(192), classes = d.length(280) + 1;
   const Utterances batch(d, true, 8);
-  const auto& args = d.keep(fastattn_transducer_joint_loss_forward_args{
-      0, d.input("f", dtype, batch.of_frames(features)),
-      d.input("g", dtype, batch.of_rows(features)),
-      d.input("weight", dtype, {classes, features}, normal(0.4 / std::sqrt(features))),
-      d.chance(0.6) ? d.input("bias", dtype, {classes}, normal(0.5)) : kAbsent,
-      batch.labels(d, classes), batch.frames.lengths, batch.rows.lengths,
-      d.output("costs", kFloat, {batch.frames.batch}, {1, 128, 2 * batch.path(), dtype}),
-      d.between(0, classes - 1), batch.max_nodes(d), d.dropout(), d.rng()});
-  d.step(saving ? FASTATTN_SAVING_STEP(transducer_joint_loss_forward, args)
-                : FASTATTN_STEP(transducer_joint_loss_forward, args));
-  return args;
+  typename Loss::Forward args{};
+  const int width = classes + draw_durations(d, args);
+  args.f = d.input("f", dtype, batch.of_frames(features));
+  args.g = d.input("g", dtype, batch.of_rows(features));
+  args.weight = d.input("weight", dtype, {width, features}, normal(0.4 / std::sqrt(features)));
+  args.bias = d.chance(0.6) ? d.input("bias", dtype, {width}, normal(0.5)) : kAbsent;
+  args.labels = batch.labels(d, classes);
+  args.frame_lengths = batch.frames.lengths, args.label_lengths = batch.rows.lengths;
+  args.costs = d.output("costs", kFloat, {batch.frames.batch}, {1, 128, 2 * batch.path(), dtype});
+  args.blank = d.between(0, classes - 1);
+  args.max_nodes = batch.max_nodes(d);
+  args.dropout_p = d.dropout();
+  args.rng = d.rng();
+  const auto& kept = d.keep(args);
+  Loss::step(d, kept, saving);
+  return kept;
 }
 
-void joint_loss_forward(Draw& d) { draw_fused(d, d.chance(0.5)); }
+template <class Loss>
+void joint_loss_forward(Draw& d) {
+  draw_fused<Loss>(d, d.chance(0.5));
+}
 
+template <class Loss>
 void joint_loss_backward(Draw& d) {
-  const auto& first = draw_fused(d, true);
+  const auto& first = draw_fused<Loss>(d, true);
   const fastattn_dtype dtype = first.f.dtype;
   // The rounding of every logit on a path moves its posterior.
   const double path = std::sqrt(first.f.shape[1] + first.g.shape[1]);
   const Tolerance of_sides{8, kLatticeUlps, path / std::sqrt(first.f.shape[2]), dtype};
   const Tolerance of_weights{8, kLatticeUlps, path, dtype};
   const Extents weights = shape_of(first.weight);
-  auto& args = d.keep(fastattn_transducer_joint_loss_backward_args{
+  auto& args = d.keep(typename Loss::Backward{
       .forward = &first,
       .df = d.output("df", dtype, shape_of(first.f), of_sides),
       .dg = d.output("dg", dtype, shape_of(first.g), of_sides),
@@ -161,8 +212,8 @@ void joint_loss_backward(Draw& d) {
       .dbias = d.chance(0.6) ? d.output("dbias", d.or_float(dtype), {weights[0]}, of_weights)
                              : kAbsent});
   draw_gradient_options(d, first.costs, args);
-  args.deterministic = d.chance(0.25) ? 1 : 0;
-  d.step(FASTATTN_STEP(transducer_joint_loss_backward, args));
+  if constexpr (requires { args.deterministic; }) args.deterministic = d.chance(0.25) ? 1 : 0;
+  Loss::step(d, args);
 }
 
 }  // namespace
@@ -170,10 +221,14 @@ void joint_loss_backward(Draw& d) {
 Entries transducer_entries() {
   return {{"transducer_joint_forward", joint_forward},
           {"transducer_joint_backward", joint_backward},
-          {"transducer_loss_forward", loss_forward},
-          {"transducer_loss_backward", loss_backward},
-          {"transducer_joint_loss_forward", joint_loss_forward},
-          {"transducer_joint_loss_backward", joint_loss_backward}};
+          {"transducer_loss_forward", loss_forward<Rnnt>},
+          {"transducer_loss_backward", loss_backward<Rnnt>},
+          {"transducer_joint_loss_forward", joint_loss_forward<FusedRnnt>},
+          {"transducer_joint_loss_backward", joint_loss_backward<FusedRnnt>},
+          {"transducer_tdt_loss_forward", loss_forward<Tdt>},
+          {"transducer_tdt_loss_backward", loss_backward<Tdt>},
+          {"transducer_tdt_joint_loss_forward", joint_loss_forward<FusedTdt>},
+          {"transducer_tdt_joint_loss_backward", joint_loss_backward<FusedTdt>}};
 }
 
 }  // namespace fastattn::test::calls

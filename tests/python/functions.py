@@ -116,6 +116,16 @@ CASES = {
         [(2, 5, 8), (2, 3, 8), (6, 8), (6,)],
         TARGETS,
     ),
+    "tdt_loss": Case(
+        lambda *given: fastattn.tdt_loss(*given, blank=-1, durations=(0, 1, 2), sigma=0.05),
+        [(2, 5, 3, 9)],
+        TARGETS,
+    ),
+    "tdt_joint_loss": Case(
+        lambda *given: fastattn.tdt_joint_loss(*given, blank=0, durations=[1, 0, 3], **DROPOUT),
+        [(2, 5, 8), (2, 3, 8), (9, 8), (9,)],
+        TARGETS,
+    ),
     "wkv4": Case(_wkv4, [(8,), (8,), (2, 5, 8), (2, 5, 8), (2, 8), (2, 8), (2, 8)], ([5, 2],)),
     "wkv6": Case(_wkv6, [(2, 5, 2, 8)] * 3 + [(2, 8), (2, 8), (2, 2, 8, 8)], ([5, 2],)),
     "wkv7": Case(_wkv7, [(7, 2, 8)] * 6 + [(2, 2, 8, 8)], ([0, 5, 7],)),

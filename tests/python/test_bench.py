@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend
 import compare
 import report
 import run as bench
+import speech
 from cases import Case, Peer, WrongResult, require_alike
 from families import attention, blocksparse, cache, decode, softmax, staged, transducer
 from families.attention import peers
@@ -133,6 +134,8 @@ TRANSDUCER = {
     "joint_relu_dropout/bwd": functools.partial(transducer.joint, 0.3, True),
     "loss": functools.partial(transducer.loss, 20),
     "fused": functools.partial(transducer.fused, 20),
+    "unbounded": functools.partial(transducer.fused, 20, bounded=False, peer="unfused"),
+    "tdt": functools.partial(transducer.fused, 20, durations=transducer.DURATIONS, peer="plain"),
 }
 
 
@@ -146,6 +149,18 @@ def test_transducer_case(name):
         one = trial
         trial = replace(one, call=lambda: [one.call()], check=lambda results: one.check(*results))
     assert_check_is_strict(trial)
+
+
+def test_parakeet_case(monkeypatch):
+    trial = transducer.parakeet.training(CPU, 3, 140, **speech.SMALL_PARAKEET)
+    result = trial.call()
+    trial.check(result)
+    for ours, theirs in zip(result, trial.peers[0].prepare()(), strict=True):
+        require_alike("a result", ours, theirs, 1e-4)
+    right = transducer.parakeet.fused_loss
+    monkeypatch.setattr(transducer.parakeet, "fused_loss", lambda *given: 1.1 * right(*given))
+    with pytest.raises(WrongResult):
+        trial.check(result)
 
 
 def sparse_workload(pattern, size):

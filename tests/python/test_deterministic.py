@@ -52,6 +52,12 @@ LARGE = {
     "rnnt_joint": Case(fastattn.rnnt_joint, SIDES, (FRAMES, [u + 1 for u in LABELS])),
     "rnnt_loss": _larger("rnnt_loss", [(4, 500, 60, 140)], *TARGETS),
     "rnnt_joint_loss": Case(_fused_loss, [*SIDES, (140, 256), (140,)], TARGETS),
+    "tdt_loss": _larger("tdt_loss", [(4, 500, 60, 143)], *TARGETS),
+    "tdt_joint_loss": Case(
+        lambda f, g, weight, *others: CASES["tdt_joint_loss"](f, g, weight / 16, *others),
+        [*SIDES, (143, 256), (143,)],
+        TARGETS,
+    ),
     "wkv4": _larger("wkv4", [(512,)] * 2 + [(4, 512, 512)] * 2 + [(4, 512)] * 3, FRAMES),
     "wkv6": _larger("wkv6", [TOKENS] * 3 + [(4, 64), (4, 64), STATE], [2048, 1100]),
     "wkv7": _larger("wkv7", [(2048, 4, 64)] * 6 + [STATE], [0, 1500, 2048]),

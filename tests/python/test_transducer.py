@@ -12,20 +12,11 @@ import fastattn
 import speech
 import transducer as example
 from graphs import capture
-from reference import assert_near, exact_leaves, gradients, normal
-from speech import DCOSTS, INSIDE, NODES, T, U
+from reference import assert_near, exact_leaves, normal
+from speech import DCOSTS, INSIDE, LABELS, NODES, T, U, assert_all_near, with_gradients
 from stored import stored_file
 
 TYPES = [torch.float16, torch.bfloat16, torch.float32]
-
-
-def assert_all_near(actual, expected, units=2):
-    for result, exact in zip(actual, expected, strict=True):
-        assert_near(result, exact, units)
-
-
-def with_gradients(out, leaves, dout=DCOSTS):
-    return out, *gradients(out, dout, leaves)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +63,43 @@ def test_clamp_comes_before_the_reduction(device, reduction, scale):
     total.backward()
     assert free.abs().max() > 0.5
     assert_all_near([total, logits.grad], [scale * costs.sum(), scale * free.clamp(-0.1, 0.1)])
+
+
+@pytest.mark.parametrize(
+    ("reduction", "divisors"),
+    [
+        ("mean_batch", [4] * 4),
+        ("mean_volume", [sum(LABELS)] * 4),
+        ("mean_per_label", [4 * max(count, 1) for count in LABELS]),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"durations": (0, 1, 2)}])
+def test_reductions(device, options, reduction, divisors):
+    leaves, batch = speech.model(8, 8, device=device), speech.labelled(5, device)
+    fused = fastattn.tdt_joint_loss if options else fastattn.rnnt_joint_loss
+    apart = fastattn.tdt_loss if options else fastattn.rnnt_loss
+    logits = speech.joint(*leaves[:2], "relu") @ leaves[2].T + leaves[3]
+    options = {**options, "blank": 0}
+    exact = (fused(*leaves, *batch, **options) / torch.tensor(divisors, device=device)).sum()
+    expected = with_gradients(exact, leaves, torch.ones(()))
+    for total in (
+        fused(*leaves, *batch, reduction=reduction, **options),
+        apart(logits, *batch, reduction=reduction, **options),
+    ):
+        assert total.shape == () and total.dtype == torch.float32
+        assert_all_near(with_gradients(total, leaves, torch.ones(())), expected, units=4)
+    arrays = (x.detach().cpu().numpy() for x in (logits, *batch))
+    total = apart(*arrays, reduction=reduction, **options)
+    assert total.dtype == np.float32
+    assert_near(torch.tensor(total), exact)
+
+
+def test_mean_volume_of_no_labels_is_the_sum():
+    logits, batch = normal(2, 3, 1, 4), (torch.ones(2, 0).int(), *torch.tensor([[3, 2], [0, 0]]))
+    totals = [
+        fastattn.rnnt_loss(logits, *batch, blank=0, reduction=x) for x in ("mean_volume", "sum")
+    ]
+    assert totals[0] == totals[1]
 
 
 def test_gradient_in_place(device):
@@ -236,8 +264,10 @@ def test_graph_replays_with_new_lengths():
     assert_all_near(results, step())
 
 
-def test_example_learns(device, monkeypatch, capsys):
-    command = ["transducer.py", "--device", device, *["--bfloat16"] * (device == "cuda")]
+# In bfloat16, backward leaves nodes out.
+@pytest.mark.parametrize("flags", [["--bfloat16"], ["--bfloat16", "--tdt"]], ids=["rnnt", "tdt"])
+def test_example_learns(device, flags, monkeypatch, capsys):
+    command = ["transducer.py", "--device", device, *flags]
     monkeypatch.setattr(sys, "argv", command)
     assert example.main() == 0
     assert "decoded 200 of 200" in capsys.readouterr().out

@@ -29,21 +29,8 @@ Layout layout_of(const Case& c, size_t rank, uint64_t turn) {
 bool is_expected(const std::string& kernel, const Call& call, const Case& c) {
   const fastattn_backend backend = call.device.backend();
   if (!c.is_fused()) return kernel == (call.device.is_gpu() ? "general" : "cpu");
-  if (backend < FASTATTN_BACKEND_SM80) return kernel == backend_name(backend);
-  bool hopper = backend == FASTATTN_BACKEND_SM90 && c.dtype != kFloat && c.features % 8 == 0 &&
-                c.features <= 640;
-  bool either = false;  // alignment means nothing for an empty tensor or an axis of one element
-  for (const fastattn_tensor& side : {call.f.view(), call.g.view()}) {
-    either |= side.data == nullptr;
-    hopper &= side.data == nullptr ||
-              (reinterpret_cast<uintptr_t>(side.data) % 16 == 0 && side.strides[2] == 1);
-    for (const int axis : {0, 1}) {
-      if (side.data == nullptr || side.strides[axis] % 8 == 0) continue;
-      either |= side.shape[axis] == 1;
-      hopper &= side.shape[axis] == 1;
-    }
-  }
-  return kernel == "sm90" ? hopper : kernel == "sm80_cublas" && (either || !hopper);
+  if (backend >= FASTATTN_BACKEND_SM80 && c.dtype == kFloat) return kernel == "sm80_cublas";
+  return kernel == backend_name(backend);
 }
 
 std::string run(Device& device, const Case& c, std::string& title) {
@@ -58,8 +45,9 @@ std::string run(Device& device, const Case& c, std::string& title) {
   }
   const std::string name = c.is_fused() ? "joint_loss" : c.has_loss() ? "loss" : "joint";
   const auto status = [&](const char* direction, fastattn_status returned) {
-    errors += status_errors(device, text("transducer_", name, direction).c_str(), returned,
-                            reference->faulty);
+    errors += status_errors(device,
+                            text("transducer_", c.is_tdt() ? "tdt_" : "", name, direction).c_str(),
+                            returned, reference->faulty);
   };
   status("_forward", call.run_forward());
   call.saved.accept();  // from here on, a change to it is a stray write
@@ -67,14 +55,10 @@ std::string run(Device& device, const Case& c, std::string& title) {
   errors += call.errors(*reference);
   if (!c.twice || !errors.empty()) return errors;
 
-  // The header lets the fused dg and dbias vary on a GPU.
-  const bool varies = c.is_fused() && device.is_gpu() && !c.deterministic;
   std::vector<std::pair<const Tensor*, Expected>> first;
   for (const Tensor* gradient : {&call.dlogits, &call.df, &call.dg, &call.dweight, &call.dbias}) {
     if (!*gradient) continue;
-    if (!varies || (gradient != &call.dg && gradient != &call.dbias)) {
-      first.emplace_back(gradient, exactly(gradient->read()));
-    }
+    first.emplace_back(gradient, exactly(gradient->read()));
     gradient->fill(kStale);
   }
   if (c.in_place) call.logits.write(reference->logits);
@@ -101,15 +85,15 @@ void Call::make_tensors(const Case& c) {
     const auto matrix = [&](fastattn_dtype dtype) {
       Layout layout = layout_of(c, 2, turn++);
       layout.order = c.transposed ? std::vector{1, 0} : std::vector{0, 1};
-      return Tensor(device, dtype, {c.classes, c.features}, layout);
+      return Tensor(device, dtype, {c.width(), c.features}, layout);
     };
     const fastattn_dtype sums = c.float_gradients ? kFloat : c.dtype;
     weight = matrix(c.dtype);
     if (c.backward && c.dweight) dweight = matrix(sums);
-    bias = make(c.dtype, {c.classes}, c.bias);
-    dbias = make(sums, {c.classes}, c.backward && c.dbias);
+    bias = make(c.dtype, {c.width()}, c.bias);
+    dbias = make(sums, {c.width()}, c.backward && c.dbias);
   } else if (c.has_loss()) {
-    logits = make(c.dtype, c.node_shape(c.classes));
+    logits = make(c.dtype, c.node_shape(c.width()));
     dlogits = c.in_place ? logits : make(c.dtype, logits.shape(), c.backward);
   } else {
     out = make(c.dtype, c.node_shape(c.features));
@@ -126,7 +110,7 @@ void Call::make_tensors(const Case& c) {
 }
 
 Call::Call(Device& on, const Case& c)
-    : device(on), operation(c.operation), plan(create_plan(on.context(), c)) {
+    : device(on), operation(c.operation), tdt(c.is_tdt()), plan(create_plan(on.context(), c)) {
   make_tensors(c);
   const fastattn_rng rng = rng_argument(rng_words, c.seed, kRngOffset);
   const auto give_saved = [&](auto query, auto& args) {
@@ -144,38 +128,45 @@ Call::Call(Device& on, const Case& c)
     if (!c.pooled) backward_workspace = give_workspace(device, size, plan, args);
     backward_kernel = kernel_name(name, plan, args);
   };
-  if (c.is_fused()) {
-    fused = {sizeof fused,
-             f.view(),
-             g.view(),
-             weight.view(),
-             bias.view(),
-             labels.view(),
-             frame_lengths.view(),
-             row_lengths.view(),
-             costs.view(),
-             c.blank,
-             c.max_nodes(),
-             c.dropout_p,
-             rng};
-    fused_backward = {sizeof fused_backward, &fused,       dcosts.view(), df.view(), dg.view(),
-                      dweight.view(),        dbias.view(), c.fastemit,    c.clamp};
-    fused_backward.deterministic = c.deterministic ? 1 : 0;
-    give_saved(fastattn_transducer_joint_loss_forward_saved_size, fused);
-    finish_forward(fastattn_transducer_joint_loss_forward_workspace_size,
-                   fastattn_transducer_joint_loss_forward_kernel_name, fused);
-    finish_backward(fastattn_transducer_joint_loss_backward_workspace_size,
-                    fastattn_transducer_joint_loss_backward_kernel_name, fused_backward);
+  const auto describe_loss = [&]<class Forward, class Backward>(Forward& forward,
+                                                                Backward& backward) {
+    forward = {sizeof forward};
+    forward.labels = labels.view(), forward.costs = costs.view();
+    forward.frame_lengths = frame_lengths.view(), forward.label_lengths = row_lengths.view();
+    forward.blank = c.blank, forward.max_nodes = c.max_nodes();
+    backward = {sizeof backward, &forward, dcosts.view()};
+    backward.fastemit = c.fastemit, backward.clamp = c.clamp;
+    if constexpr (requires { forward.logits; }) {
+      forward.logits = logits.view(), backward.dlogits = dlogits.view();
+    } else {
+      forward.f = f.view(), forward.g = g.view(), forward.weight = weight.view();
+      forward.bias = bias.view(), forward.dropout_p = c.dropout_p, forward.rng = rng;
+      backward.df = df.view(), backward.dg = dg.view();
+      backward.dweight = dweight.view(), backward.dbias = dbias.view();
+    }
+    if constexpr (requires { forward.sigma; }) {
+      std::ranges::copy(c.durations, forward.durations);
+      forward.durations_count = std::ssize(c.durations), forward.sigma = c.sigma;
+    }
+    if constexpr (requires { backward.deterministic; })
+      backward.deterministic = c.deterministic ? 1 : 0;
+  };
+#define FASTATTN_PREPARE(name, forward, backward)                            \
+  describe_loss(forward, backward);                                          \
+  give_saved(fastattn_transducer_##name##_forward_saved_size, forward);      \
+  finish_forward(fastattn_transducer_##name##_forward_workspace_size,        \
+                 fastattn_transducer_##name##_forward_kernel_name, forward); \
+  finish_backward(fastattn_transducer_##name##_backward_workspace_size,      \
+                  fastattn_transducer_##name##_backward_kernel_name, backward)
+  if (c.is_fused() && tdt) {
+    FASTATTN_PREPARE(tdt_joint_loss, tdt_fused, tdt_fused_backward);
+  } else if (c.is_fused()) {
+    FASTATTN_PREPARE(joint_loss, fused, fused_backward);
+  } else if (tdt) {
+    FASTATTN_PREPARE(tdt_loss, tdt_loss, tdt_loss_backward);
   } else if (c.has_loss()) {
-    loss = {sizeof loss,        logits.view(), labels.view(), frame_lengths.view(),
-            row_lengths.view(), costs.view(),  c.blank,       c.max_nodes()};
-    loss_backward = {sizeof loss_backward, &loss,      dcosts.view(),
-                     dlogits.view(),       c.fastemit, c.clamp};
-    give_saved(fastattn_transducer_loss_forward_saved_size, loss);
-    finish_forward(fastattn_transducer_loss_forward_workspace_size,
-                   fastattn_transducer_loss_forward_kernel_name, loss);
-    finish_backward(fastattn_transducer_loss_backward_workspace_size,
-                    fastattn_transducer_loss_backward_kernel_name, loss_backward);
+    FASTATTN_PREPARE(loss, loss, loss_backward);
+#undef FASTATTN_PREPARE
   } else {
     joint = {sizeof joint,
              f.view(),
@@ -233,6 +224,10 @@ void Call::load(const Case& c, const Reference& reference) const {
 fastattn_status Call::run_forward() const {
   if (operation == Operation::kJoint)
     return fastattn_transducer_joint_forward(plan.get(), device.stream(), &joint);
+  if (tdt && operation == Operation::kLoss)
+    return fastattn_transducer_tdt_loss_forward(plan.get(), device.stream(), &tdt_loss);
+  if (tdt)
+    return fastattn_transducer_tdt_joint_loss_forward(plan.get(), device.stream(), &tdt_fused);
   if (operation == Operation::kLoss)
     return fastattn_transducer_loss_forward(plan.get(), device.stream(), &loss);
   return fastattn_transducer_joint_loss_forward(plan.get(), device.stream(), &fused);
@@ -241,6 +236,11 @@ fastattn_status Call::run_forward() const {
 fastattn_status Call::run_backward() const {
   if (operation == Operation::kJoint)
     return fastattn_transducer_joint_backward(plan.get(), device.stream(), &joint_backward);
+  if (tdt && operation == Operation::kLoss)
+    return fastattn_transducer_tdt_loss_backward(plan.get(), device.stream(), &tdt_loss_backward);
+  if (tdt)
+    return fastattn_transducer_tdt_joint_loss_backward(plan.get(), device.stream(),
+                                                       &tdt_fused_backward);
   if (operation == Operation::kLoss)
     return fastattn_transducer_loss_backward(plan.get(), device.stream(), &loss_backward);
   return fastattn_transducer_joint_loss_backward(plan.get(), device.stream(), &fused_backward);

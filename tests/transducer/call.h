@@ -13,6 +13,10 @@ using LossForward = fastattn_transducer_loss_forward_args;
 using LossBackward = fastattn_transducer_loss_backward_args;
 using FusedForward = fastattn_transducer_joint_loss_forward_args;
 using FusedBackward = fastattn_transducer_joint_loss_backward_args;
+using TdtLossForward = fastattn_transducer_tdt_loss_forward_args;
+using TdtLossBackward = fastattn_transducer_tdt_loss_backward_args;
+using TdtFusedForward = fastattn_transducer_tdt_joint_loss_forward_args;
+using TdtFusedBackward = fastattn_transducer_tdt_joint_loss_backward_args;
 
 // Only the structs of the case's operation are filled in.
 struct Call {
@@ -31,6 +35,7 @@ struct Call {
 
   Device& device;
   Operation operation;
+  bool tdt;
   OwnedPlan plan;
   Tensor f, g, weight, bias, logits, labels, frame_lengths, row_lengths, rng_words;
   Tensor out, mask, costs, saved, forward_workspace;
@@ -41,6 +46,10 @@ struct Call {
   LossBackward loss_backward{};
   FusedForward fused{};
   FusedBackward fused_backward{};
+  TdtLossForward tdt_loss{};
+  TdtLossBackward tdt_loss_backward{};
+  TdtFusedForward tdt_fused{};
+  TdtFusedBackward tdt_fused_backward{};
   std::string forward_kernel, backward_kernel;
 
  private:

@@ -16,9 +16,9 @@ Utterances utterances(const Lengths& frames, const Lengths& labels, int margin) 
   return {frames, labels, std::ranges::max(frames) + margin, std::ranges::max(labels) + 1 + margin};
 }
 
-Shape Case::node_shape(int64_t width) const {
-  if (packed) return {batch.nodes() + slack, width};
-  return {batch.size(), batch.frame_extent, batch.row_extent, width};
+Shape Case::node_shape(int64_t columns) const {
+  if (packed) return {batch.nodes() + slack, columns};
+  return {batch.size(), batch.frame_extent, batch.row_extent, columns};
 }
 
 std::string Case::describe() const {
@@ -33,6 +33,7 @@ std::string Case::describe() const {
            list(batch.frames), " U=", batch.row_extent - 1, list(batch.labels));
   if (has_joint()) words += text(" H=", features, kActivationNames.at(activation));
   if (has_loss()) words += text(" V=", classes, " blank=", blank);
+  if (is_tdt()) words += text(" durations=", shape_text({durations.begin(), durations.end()}));
   const auto flag = [&](bool set, const char* name) {
     if (set) words += text(' ', name);
   };
@@ -48,6 +49,7 @@ std::string Case::describe() const {
   flag(mask_in, "mask-in");
   flag(!omit_sides, "sides");
   flag(log_probabilities, "log-probabilities");
+  number("sigma", sigma);
   number("fastemit", fastemit);
   number("clamp", clamp);
   flag(!dcosts, "no-dcosts");
@@ -61,6 +63,7 @@ std::string Case::describe() const {
   flag(transposed, "transposed");
   number("deviation", deviation, 1);
   number("shift", shift);
+  number("sharpness", sharpness);
   number("offset", offset);
   flag(infinities, "infinities");
   number("blocked", blocked, -1);

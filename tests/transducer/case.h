@@ -58,6 +58,8 @@ struct Case {
   bool omit_sides = true;  // backward gets no f and g where it needs none
 
   int blank = 0;
+  std::vector<int> durations;  // none for RNN-T
+  double sigma = 0;
   bool log_probabilities = false;
   double fastemit = 0, clamp = 0;
   bool dcosts = true;
@@ -70,9 +72,11 @@ struct Case {
   bool transposed = false;  // weight and dweight are column-major
 
   double deviation = 1, shift = 0;  // of the logits
+  // Fused, with H >= V + 2: a trained model's margin in the logits along one alignment.
+  double sharpness = 0;
   double offset = 0;  // a further shift of the logits or the bias, which the oracle is not shown
   bool infinities = false;       // -inf in the logits, scattered and in whole nodes, or in bias
-  int blocked = -1;              // this utterance's last blank is -inf, so that it has no path
+  int blocked = -1;              // the blanks that could end this utterance are -inf
   int poisoned = -1;             // this utterance has a NaN in its first node
   std::optional<int> bad_label;  // the last label of utterance 1
   uint64_t seed = 1;             // of the inputs and the dropout mask
@@ -87,9 +91,12 @@ struct Case {
   [[nodiscard]] bool has_joint() const { return operation != Operation::kLoss; }
   [[nodiscard]] bool has_loss() const { return operation != Operation::kJoint; }
   [[nodiscard]] bool is_fused() const { return operation == Operation::kFused; }
+  [[nodiscard]] bool is_tdt() const { return !durations.empty(); }
+  // Of a node's logits.
+  [[nodiscard]] int width() const { return classes + static_cast<int>(durations.size()); }
   [[nodiscard]] int label_columns() const { return batch.row_extent - 1 + spare_labels; }
   [[nodiscard]] int64_t max_nodes() const { return bound ? batch.nodes() + *bound : 0; }
-  [[nodiscard]] Shape node_shape(int64_t width) const;
+  [[nodiscard]] Shape node_shape(int64_t columns) const;
   [[nodiscard]] std::string describe() const;
 };
 

@@ -171,6 +171,43 @@ TEST_P(TransducerContract, RefusesFusedMistakes) {
                        fastattn_transducer_joint_loss_backward, call.fused_backward);
 }
 
+// What TDT adds, to a call with 5 classes and durations 0, 1 and 2.
+template <class Forward, class Run>
+void expect_duration_refusals(const Call& call, Run run, const Forward& forward) {
+  expect_refusals(
+      run, call.plan, call.device.stream(), forward,
+      {
+          {"durations_count is 0, but must be from 1 to 16",
+           [](Forward& a) { a.durations_count = 0; }},
+          {"durations_count is 17", [](Forward& a) { a.durations_count = 17; }},
+          {"durations_count is 4294967299",
+           [](Forward& a) { a.durations_count += int64_t{1} << 32; }},
+          {"durations[1] is -1, but must be from 0 to 16", [](Forward& a) { a.durations[1] = -1; }},
+          {"durations[2] is 17", [](Forward& a) { a.durations[2] = 17; }},
+          {"durations[2] is 0 again", [](Forward& a) { a.durations[2] = 0; }},
+          {"durations has only 0", [](Forward& a) { a.durations_count = 1; }},
+          {"has 5 classes before its 3 durations", [](Forward& a) { a.blank = 5; }},
+          {"sigma", [](Forward& a) { a.sigma = kInfinity; }},
+      });
+}
+
+TEST_P(TransducerContract, RefusesTdtMistakes) {
+  const Call loss(device(), {.operation = kLoss, .batch = kBatch, .durations = {0, 1, 2}});
+  expect_duration_refusals(loss, fastattn_transducer_tdt_loss_forward, loss.tdt_loss);
+  expect_refusals(fastattn_transducer_tdt_loss_forward, loss.plan, stream(), loss.tdt_loss,
+                  {{"logits has 0 classes", [](TdtLossForward& a) { a.logits.shape[3] = 2; }}});
+  expect_loss_refusals(loss, fastattn_transducer_tdt_loss_forward, loss.tdt_loss,
+                       fastattn_transducer_tdt_loss_backward, loss.tdt_loss_backward);
+
+  const Call fused(device(), {.operation = kFused, .batch = kBatch, .durations = {0, 1, 2}});
+  expect_duration_refusals(fused, fastattn_transducer_tdt_joint_loss_forward, fused.tdt_fused);
+  expect_refusals(fastattn_transducer_tdt_joint_loss_backward, fused.plan, stream(),
+                  fused.tdt_fused_backward,
+                  {{"[V + D]", [](TdtFusedBackward& a) { a.dbias.shape[0] = 5; }}});
+  expect_loss_refusals(fused, fastattn_transducer_tdt_joint_loss_forward, fused.tdt_fused,
+                       fastattn_transducer_tdt_joint_loss_backward, fused.tdt_fused_backward);
+}
+
 TEST_P(TransducerContract, RefusesFloat64Losses) {
   const Call joint(device(), {.dtype = kDouble, .batch = kBatch});
   Call loss(device(), {.operation = kLoss, .batch = kBatch});

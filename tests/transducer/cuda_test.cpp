@@ -10,13 +10,15 @@ namespace {
 using TransducerCuda = BackendTest;
 FASTATTN_TEST_ON(TransducerCuda, kGpuBackends);
 
-void expect_replays(Device& device, Operation operation, bool pooled) {
+void expect_replays(Device& device, Operation operation, bool pooled,
+                    const std::vector<int>& durations = {}) {
   constexpr int kNodes = 400;
   const auto with_lengths = [&](const Lengths& frames, const Lengths& labels) {
     Case c{.operation = operation,
            .batch = {frames, labels, 40, 9},
            .features = 24,
            .classes = 21,
+           .durations = durations,
            .rng_pointers = true,
            .pooled = pooled};
     c.packed = !c.is_fused();
@@ -46,7 +48,9 @@ void expect_replays(Device& device, Operation operation, bool pooled) {
 TEST_P(TransducerCuda, GraphReplaysWithNewLengthsAndMask) {
   for (const bool pooled : {false, true}) {
     expect_replays(device(), Operation::kFused, pooled);
+    expect_replays(device(), Operation::kFused, pooled, {0, 1, 3});
     if (GetParam() != FASTATTN_BACKEND_GENERAL) continue;
+    expect_replays(device(), Operation::kLoss, pooled, {1, 2});
     expect_replays(device(), Operation::kJoint, pooled);
     expect_replays(device(), Operation::kLoss, pooled);
   }

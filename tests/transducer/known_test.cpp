@@ -37,14 +37,16 @@ TEST(TransducerOracle, ClosedFormGivesTheKnownCosts) {
   EXPECT_NEAR(constant_cost(10000, 1, 1024), 69312.44, 1e-2);
 }
 
-TEST(TransducerOracle, GradientsMatchFiniteDifferences) {
+void expect_finite_differences(const std::vector<int>& durations) {
   const Case c{.operation = kFused,
                .dtype = kDouble,
                .batch = utterances({4, 2}, {2, 3}),
                .features = 3,
                .activation = kTanh,
                .dropout_p = 0.25,
-               .blank = 1};
+               .blank = 1,
+               .durations = durations,
+               .sigma = durations.empty() ? 0 : 0.1};
   Inputs inputs = make_reference(c).inputs;
   const Results exact = evaluate(c, inputs, kDouble);
   const auto total = [&] {
@@ -65,6 +67,11 @@ TEST(TransducerOracle, GradientsMatchFiniteDifferences) {
       (*input)[i] = middle;
     }
   }
+}
+
+TEST(TransducerOracle, GradientsMatchFiniteDifferences) {
+  expect_finite_differences({});
+  expect_finite_differences({2, 0, 1});
 }
 
 // bfloat16 has the widest allowance.

@@ -107,51 +107,92 @@ double log_sum(const double* z, int count) {
   return top + std::log(sum);
 }
 
+// A way out of a node: by the blank or the label, over some frames, with the duration in `column`.
+struct Step {
+  int emits, frames, column;
+};
+
+std::vector<Step> steps_of(const Case& c) {
+  if (!c.is_tdt()) return {{0, 1, -1}, {1, 0, -1}};
+  std::vector<Step> steps;
+  for (int column = c.classes; const int frames : c.durations) {
+    if (frames > 0) steps.push_back({0, frames, column});
+    steps.push_back({1, frames, column++});
+  }
+  return steps;
+}
+
 // Writes utterance b's cost and its rows of dz.
 void loss(const Case& c, const Inputs& in, const Values& logits, const Place& at, int64_t b,
           const Format& format, Results& out) {
-  const int rows = at.rows, nodes = at.frames * rows;
+  const int rows = at.rows, nodes = at.frames * rows, width = c.width();
   out.costs.value[b] = kInfinity;
   if (nodes == 0) return;
-  const auto z = [&](int n) { return &logits[(at.start + n) * c.classes]; };
-  const auto label = [&](int n) {
-    return n % rows + 1 < rows ? static_cast<int>(in.labels[b * c.label_columns() + n % rows]) : -1;
+  const auto z = [&](int n) { return &logits[(at.start + n) * width]; };
+  const auto token = [&](int n, const Step& step) {
+    return step.emits != 0 ? static_cast<int>(in.labels[b * c.label_columns() + n % rows])
+                           : c.blank;
   };
-  const auto add = [&](double x, double y) { return format.round(log_add(x, y)); };
-
-  // Node n is followed by n + rows after a blank, and by n + 1 after its label.
-  Values normalizer(nodes), k(nodes), e(nodes), alpha(nodes), beta(nodes + rows, -kInfinity);
-  for (int n = 0; n < nodes; ++n) {
-    normalizer[n] = c.log_probabilities ? 0 : format.round(log_sum(z(n), c.classes));
-    k[n] = format.round(z(n)[c.blank] - normalizer[n]);
-    e[n] = label(n) < 0 ? -kInfinity : format.round(z(n)[label(n)] - normalizer[n]);
-    if (n > 0) {
-      alpha[n] =
-          add(n < rows ? -kInfinity : alpha[n - rows] + k[n - rows], alpha[n - 1] + e[n - 1]);
-    }
+  // Of the tokens and of the durations.
+  std::vector<std::array<double, 2>> normalizers(nodes);
+  for (int n = 0; n < nodes && !c.log_probabilities; ++n) {
+    normalizers[n][0] = format.round(log_sum(z(n), c.classes));
+    if (c.is_tdt()) normalizers[n][1] = format.round(log_sum(z(n) + c.classes, width - c.classes));
   }
-  beta.back() = 0;
-  for (int n = nodes - 1; n >= 0; --n) beta[n] = add(beta[n + rows] + k[n], beta[n + 1] + e[n]);
+  const auto normalizer = [&](int n, int v) { return normalizers[n][v < c.classes ? 0 : 1]; };
+
+  // Calls visit(step, the node that it leads to, its weight). The end is one past the last node.
+  const std::vector<Step> steps = steps_of(c);
+  const auto for_each_arc = [&](int n, const auto& visit) {
+    const auto score = [&](int v) { return v < 0 ? 0 : format.round(z(n)[v] - normalizer(n, v)); };
+    for (const Step& step : steps) {
+      const int t = n / rows + step.frames, u = n % rows + step.emits;
+      const bool ends = t == at.frames && u == rows - 1 && step.emits == 0;
+      if (!ends && (t >= at.frames || u >= rows)) continue;
+      visit(step, ends ? nodes : t * rows + u,
+            score(token(n, step)) - c.sigma + score(step.column));
+    }
+  };
+  Values alpha(nodes + 1, -kInfinity), beta(nodes + 1, -kInfinity);
+  alpha.front() = beta.back() = 0;
+  for (int n = 0; n < nodes; ++n) {
+    alpha[n] = format.round(alpha[n]);
+    for_each_arc(n, [&](const Step&, int next, double weight) {
+      alpha[next] = log_add(alpha[next], alpha[n] + weight);
+    });
+  }
+  for (int n = nodes - 1; n >= 0; --n) {
+    for_each_arc(n, [&](const Step&, int next, double weight) {
+      beta[n] = log_add(beta[n], weight + beta[next]);
+    });
+    beta[n] = format.round(beta[n]);
+  }
   const double cost = out.costs.value[b] = -beta[0];
   if (cost == kInfinity) return;
 
-  const double limit = c.clamp > 0 ? c.clamp : kInfinity, weight = c.dcosts ? in.dcosts[b] : 1;
+  const double limit = c.clamp > 0 ? c.clamp : kInfinity, scale = c.dcosts ? in.dcosts[b] : 1;
+  Values hard(width);
   for (int n = 0; n < nodes; ++n) {
-    const int y = label(n);
-    const double by_blank = std::exp(alpha[n] + k[n] + beta[n + rows] + cost);
-    const double by_label = std::exp(alpha[n] + e[n] + beta[n + 1] + cost);
-    for (const auto& [share, v] : {std::pair{by_blank, c.blank}, {by_label, y}}) {
-      if (share > 0)
-        out.costs.terms[b] += share * (1 + std::abs(z(n)[v]) + std::abs(normalizer[n]));
-    }
-    const double emit = (1 + c.fastemit) * by_label;
-    for (int v = 0; v < c.classes; ++v) {
-      const double soft =
-          c.log_probabilities ? 0 : std::exp(z(n)[v] - normalizer[n]) * (by_blank + emit);
-      const double hard = (v == c.blank ? by_blank : 0) + (v == y ? emit : 0);
-      const int64_t i = (at.start + n) * c.classes + v;
-      out.dz.value[i] = weight * std::clamp(soft - hard, -limit, limit);
-      out.dz.terms[i] = std::abs(weight) * (soft + hard);
+    std::ranges::fill(hard, 0);
+    std::array<double, 2> leaving{};
+    for_each_arc(n, [&](const Step& step, int next, double weight) {
+      const double share = std::exp(alpha[n] + weight + beta[next] + cost);
+      if (share == 0) return;
+      const auto use = [&](int v, double amount) {
+        out.costs.terms[b] += share * (1 + std::abs(z(n)[v]) + std::abs(normalizer(n, v)));
+        hard[v] += amount;
+        leaving.at(v < c.classes ? 0 : 1) += amount;
+      };
+      use(token(n, step), share * (1 + step.emits * c.fastemit));
+      if (step.column >= 0) use(step.column, share);
+    });
+    for (int v = 0; v < width; ++v) {
+      const double soft = c.log_probabilities ? 0
+                                              : std::exp(z(n)[v] - normalizer(n, v)) *
+                                                    leaving.at(v < c.classes ? 0 : 1);
+      const int64_t i = (at.start + n) * width + v;
+      out.dz.value[i] = scale * std::clamp(soft - hard[v], -limit, limit);
+      out.dz.terms[i] = std::abs(scale) * (soft + hard[v]);
     }
   }
 }
@@ -161,18 +202,18 @@ void loss(const Case& c, const Inputs& in, const Values& logits, const Place& at
 Values project(const Case& c, const Values& h, const Inputs& inputs, int64_t nodes) {
   Values columns(inputs.weight.size());
   for (int64_t i = 0; i < std::ssize(columns); ++i) {
-    columns[i] = inputs.weight[i % c.classes * c.features + i / c.classes];
+    columns[i] = inputs.weight[i % c.width() * c.features + i / c.width()];
   }
-  Values z = product(h, false, columns, nodes, c.features, c.classes);
-  for (size_t i = 0; c.bias && i < z.size(); ++i) z[i] += inputs.bias[i % c.classes];
+  Values z = product(h, false, columns, nodes, c.features, c.width());
+  for (size_t i = 0; c.bias && i < z.size(); ++i) z[i] += inputs.bias[i % c.width()];
   return z;
 }
 
 Projected project_backward(const Case& c, const Values& dz, const Values& h, const Values& weight) {
-  const int64_t nodes = std::ssize(dz) / c.classes;
-  return {product(dz, false, weight, nodes, c.classes, c.features),
-          product(dz, true, h, c.classes, nodes, c.features),
-          product(Values(nodes, 1), false, dz, 1, nodes, c.classes)};
+  const int64_t nodes = std::ssize(dz) / c.width();
+  return {product(dz, false, weight, nodes, c.width(), c.features),
+          product(dz, true, h, c.width(), nodes, c.features),
+          product(Values(nodes, 1), false, dz, 1, nodes, c.width())};
 }
 
 Results evaluate(const Case& c, const Inputs& inputs, fastattn_dtype dtype) {

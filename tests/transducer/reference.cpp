@@ -13,20 +13,50 @@ void fill_from(Values& values, const Case& c, int64_t b, int64_t first, double v
 }
 
 Values draw_logits(const Case& c, const std::vector<Place>& places, int64_t nodes, Random& random) {
-  Values z = random.normals(nodes * c.classes, kDouble, c.deviation);
+  Values z = random.normals(nodes * c.width(), kDouble, c.deviation);
   for (double& value : z) value = c.shift + (c.log_probabilities ? -std::abs(value) : value);
   round_all(c.dtype, z);
   for (int64_t n = 0; c.infinities && n < nodes; ++n) {
     const bool dead = random.chance(0.04);
-    for (int v = 0; v < c.classes; ++v) {
-      if (dead || random.chance(0.06)) z[n * c.classes + v] = -kInfinity;
+    for (int v = 0; v < c.width(); ++v) {
+      if (dead || random.chance(0.06)) z[n * c.width() + v] = -kInfinity;
     }
   }
   if (c.blocked >= 0) {
     const Place& at = places[c.blocked];
-    z[(at.start + at.owned - 1) * c.classes + c.blank] = -kInfinity;
+    for (int64_t n = at.owned - 1; n >= 0; n -= c.is_tdt() ? at.rows : at.owned)
+      z[(at.start + n) * c.width() + c.blank] = -kInfinity;
   }
   return z;
+}
+
+// Label u is due at frame (u + 1/2) T_b / (U_b + 1). Two features tell the blank whether it is
+// early or late, and one for each class tells which label is next.
+void sharpen(const Case& c, const std::vector<Place>& places, Inputs& in) {
+  const int64_t width = c.features;
+  const auto add_time = [&](double* features, double time) {
+    features[0] += c.sharpness * time;
+    features[1] -= c.sharpness * time;
+  };
+  for (int64_t b = 0; const Place& at : places) {
+    for (int t = 0; t < at.frames; ++t)
+      add_time(&in.f[(b * c.batch.frame_extent + t) * width], 1.0 * t * at.rows / at.frames);
+    for (int u = 0; u < at.rows; ++u) {
+      double* g = &in.g[(b * c.batch.row_extent + u) * width];
+      add_time(g, u + 1 < at.rows ? -0.5 - u : -1.0 - u);
+      if (u + 1 < at.rows)
+        g[2 + static_cast<int>(in.labels[b * c.label_columns() + u])] += c.sharpness;
+    }
+    ++b;
+  }
+  for (int v = 0; v < c.width(); ++v) {
+    double* weight = &in.weight[v * width];
+    weight[0] = v == c.blank ? -2 : 0;
+    weight[1] = -weight[0];
+    if (v < c.classes && v != c.blank) weight[2 + v] += 1;
+  }
+  in.bias[c.blank] += c.sharpness;
+  for (Values* values : {&in.f, &in.g, &in.weight}) round_all(c.dtype, *values);
 }
 
 Inputs draw_inputs(const Case& c, const std::vector<Place>& places) {
@@ -59,11 +89,12 @@ Inputs draw_inputs(const Case& c, const std::vector<Place>& places) {
   if (c.dropout_p > 0)
     in.kept = dropout_mask(sound.batch, width, c.dropout_p, {c.seed, kRngOffset});
   if (c.is_fused()) {
-    in.weight = random.normals(c.classes * width, c.dtype, c.deviation / std::sqrt(width + 1));
-    in.bias = random.normals(c.classes, kDouble, 0.5);
-    for (int v = 0; v < c.classes; ++v) {
+    in.weight = random.normals(c.width() * width, c.dtype, c.deviation / std::sqrt(width + 1));
+    in.bias = random.normals(c.width(), kDouble, 0.5);
+    for (int v = 0; v < c.width(); ++v) {
       in.bias[v] += c.infinities && v != c.blank && random.chance(0.1) ? -kInfinity : c.shift;
     }
+    if (c.sharpness > 0) sharpen(c, places, in);
     round_all(c.dtype, in.bias);
   } else if (c.has_loss()) {
     in.logits = draw_logits(c, places, nodes, random);
@@ -129,11 +160,11 @@ Reference make_reference(const Case& c) {
     for (double& allowed : dz.allowed) allowed = std::min(allowed, c.most_error);
     if (c.poisoned >= 0) {
       const Place& at = places[c.poisoned];
-      in.logits[at.start * c.classes + c.blank] = kNan;
-      std::fill_n(&dz.allowed[at.start * c.classes], at.owned * c.classes, kInfinity);
+      in.logits[at.start * c.width() + c.blank] = kNan;
+      std::fill_n(&dz.allowed[at.start * c.width()], at.owned * c.width(), kInfinity);
     }
-    reference.dlogits = on_nodes(dz, c.classes, 0);
-    reference.logits = spread(c, in.logits, c.classes, kNan, -1);
+    reference.dlogits = on_nodes(dz, c.width(), 0);
+    reference.logits = spread(c, in.logits, c.width(), kNan, -1);
   } else if (c.poisoned >= 0) {
     in.f[c.poisoned * c.batch.frame_extent * c.features] = kNan;
   }

@@ -22,19 +22,6 @@ Case draw(uint64_t seed) {
   return draw_case(kOperation, seed);
 }
 
-// In every type that holds the offset.
-Cases at_large_offsets(Case c) {
-  Cases cases;
-  for (const double offset : {-1e4, 6e4, -1e6, -1e9, 1e9, -1e15, -1e29, -3.3e38, 3.3e38}) {
-    c.offset = offset;
-    for (const fastattn_dtype dtype : {kHalf, kBfloat, kFloat}) {
-      c.dtype = dtype;
-      if (dtype != kHalf || std::abs(offset) <= 6e4) cases.push_back(c);
-    }
-  }
-  return cases;
-}
-
 // Rows of 8 aligned features take the vector path.
 TEST_P(TransducerJoint, SanitizeEveryActivationAndType) {
   Cases cases;
@@ -247,11 +234,11 @@ TEST_P(TransducerFused, SanitizeEveryActivationAndType) {
   check(device(), kFused, in_every_type(cases));
 }
 
-// The Hopper kernel's tiles have 128 nodes, 128 classes and 64 features, up to 640.
+// Tiles have 128 nodes and 128 or 256 columns, in steps of 64. Up to 640 features stay on chip.
 TEST_P(TransducerFused, TileEdges) {
   Cases cases;
   const Utterances two_tiles = utterances({17, 3, 9}, {5, 0, 3});
-  for (const int classes : {1, 2, 127, 128, 129, 500, 1025}) {
+  for (const int classes : {1, 2, 64, 65, 127, 128, 129, 256, 257, 500, 1025}) {
     for (const int features : {8, 72}) {
       cases.push_back({.batch = two_tiles,
                        .features = features,
@@ -279,6 +266,9 @@ TEST_P(TransducerFused, SanitizeCommonSizes) {
       {
           {.dtype = kBfloat, .batch = batch, .features = 640, .classes = 1025, .blank = 1024},
           {.batch = batch, .features = 512, .classes = 500, .activation = kTanh, .dropout_p = 0.1},
+          {.dtype = kBfloat, .batch = batch, .features = 1024, .classes = 321, .dropout_p = 0.1},
+          {.batch = batch, .features = 24, .classes = 8193, .blank = 8192},
+          {.dtype = kBfloat, .batch = utterances({5, 3}, {2, 1}), .classes = 32000},
       });
 }
 
@@ -310,7 +300,7 @@ TEST_P(TransducerFused, LargeOffsetsChangeNothing) {
             {.batch = kUneven, .classes = 130, .float_gradients = true, .deviation = 0}));
 }
 
-// dg is summed in tiles of 32 frames. Sums in float32 show any change of order.
+// A line's nodes are looked up 32 at a time. Sums in float32 show any change of order.
 TEST_P(TransducerFused, SanitizeDeterministic) {
   const Case base{.batch = utterances({130, 32, 0, 33, 97, 1}, {2, 5, 1, 0, 9, 3}),
                   .classes = 130,
@@ -345,6 +335,7 @@ TEST_P(TransducerFused, MoreTilesThanBlocks) {
   check(device(), kFused,
         {{.batch = batch, .features = 72, .classes = 3, .pooled = true},
          {.batch = batch, .classes = 9, .dropout_p = 0.2, .pooled = true},
+         {.batch = batch, .features = 201, .classes = 3, .pooled = true},
          {.dtype = kBfloat, .batch = batch, .classes = 130, .backward = false, .pooled = true}});
 }
 
@@ -369,7 +360,7 @@ TEST_P(TransducerChunks, UtterancesStraddleChunks) {
       });
 }
 
-// Seams fall within tiles of frames, and the utterance of 2,500 frames covers a whole chunk.
+// Seams fall within frames, and the utterance of 2,500 frames covers a whole chunk of forward.
 TEST_P(TransducerChunks, DeterministicAcrossChunks) {
   Random random(4);
   const Utterances batch = draw_batch(random, 900, 150, 12);

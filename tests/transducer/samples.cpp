@@ -24,6 +24,18 @@ Cases in_every_storage(Case c) {
   return cases;
 }
 
+Cases at_large_offsets(Case c) {
+  Cases cases;
+  for (const double offset : {-1e4, 6e4, -1e6, -1e9, 1e9, -1e15, -1e29, -3.3e38, 3.3e38}) {
+    c.offset = offset;
+    for (const fastattn_dtype dtype : {kHalf, kBfloat, kFloat}) {
+      c.dtype = dtype;
+      if (dtype != kHalf || std::abs(offset) <= 6e4) cases.push_back(c);
+    }
+  }
+  return cases;
+}
+
 Utterances draw_batch(Random& random, int size, int most_frames, int most_labels) {
   Lengths frames(size), labels(size);
   for (int& length : frames) length = draw_length(random, most_frames);

@@ -10,6 +10,8 @@ inline const Utterances kUneven = utterances({7, 0, 1, 5, 3, 1}, {3, 2, 4, 0, 6,
 
 Cases padded_and_packed(Cases cases);
 Cases in_every_storage(Case c);
+// In every type that holds the offset.
+Cases at_large_offsets(Case c);
 Cases empty_cases();
 // Utterance 1 is at fault, or else the last ones do not fit.
 Cases faulty_cases(Operation operation);

@@ -1,6 +1,7 @@
 """The transducer/ cases. Those of the loss, fused or not, are forward plus backward."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ import fastattn
 from cases import (
     DROPOUT_SEED,
     LENGTHS,
+    Call,
     Case,
+    Peer,
     Trial,
     WrongResult,
     kernels_of,
@@ -19,11 +22,12 @@ from cases import (
     require_finite,
 )
 
-from . import peers
+from . import parakeet, peers
 from .batch import BLANK, Batch
 
 FEATURES = 512
 DROPOUT_P = 0.3
+DURATIONS = (0, 1, 2, 3, 4)
 # A posterior gathers the rounding of the logits along whole paths.
 FUSED_SLACK = 4
 UTTERANCES_APART = 8
@@ -94,17 +98,24 @@ def loss(classes: int, batch: Batch) -> Trial:
 
 
 def _apart(
-    batch: Batch, targets: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor
+    batch: Batch,
+    targets: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor,
+    durations: Sequence[int],
 ) -> list[torch.Tensor]:
     """Float32 costs, dweight and dbias from the unfused calls, a few utterances at a time."""
     costs, dweight, dbias = [], torch.zeros_like(weight).float(), torch.zeros_like(bias).float()
+    unfused = fastattn.rnnt_loss_and_gradient
+    if durations:
+        unfused = functools.partial(fastattn.tdt_loss_and_gradient, durations=durations)
     for first in range(0, len(targets), UTTERANCES_APART):
         part = slice(first, first + UTTERANCES_APART)
         frames = batch.f_lengths[part]
         h = fastattn.rnnt_joint(
             batch.f[part], batch.g[part], frames, batch.g_lengths[part], packed=True
         )
-        some_costs, dlogits = fastattn.rnnt_loss_and_gradient(
+        some_costs, dlogits = unfused(
             torch.nn.functional.linear(h, weight, bias),
             *(targets[part], frames, batch.target_lengths[part]),
             blank=BLANK,
@@ -116,18 +127,35 @@ def _apart(
     return [torch.cat(costs), dweight, dbias]
 
 
-def fused(classes: int, batch: Batch) -> Trial:
+def fused(
+    classes: int,
+    batch: Batch,
+    durations: Sequence[int] = (),
+    bounded: bool = True,
+    peer: str = "torchaudio",
+) -> Trial:
+    """The peer may also be "unfused", or "plain": RNN-T with max_nodes."""
     features, targets = batch.f.shape[2], batch.targets(classes)
     weight, bias = batch.normal(classes, features) * features**-0.5, batch.normal(classes)
-    inputs = batch.f, batch.g, weight, bias
+    plain_inputs = inputs = batch.f, batch.g, weight, bias
+    if durations:
+        weight = torch.cat([weight, batch.normal(len(durations), features) * features**-0.5])
+        bias = torch.cat([bias, batch.normal(len(durations))])
+        inputs = batch.f, batch.g, weight, bias
     # The blank's dbias is about minus the count of frames, and must fit float16.
     scale = min(1.0, 2**15 / sum(batch.frames))
-    call = functools.partial(
-        fastattn.rnnt_joint_loss_and_gradients,
-        *(*inputs, targets, batch.f_lengths, batch.target_lengths),
-        blank=BLANK,
-        max_nodes=batch.nodes,
-        dcosts=torch.full((len(targets),), scale, device=batch.device),
+    dcosts = torch.full((len(targets),), scale, device=batch.device)
+
+    def step(function: Callable[..., Any], given: Sequence[torch.Tensor], **options: Any) -> Call:
+        rest = targets, batch.f_lengths, batch.target_lengths
+        return functools.partial(function, *given, *rest, blank=BLANK, dcosts=dcosts, **options)
+
+    rnnt, tdt = fastattn.rnnt_joint_loss_and_gradients, fastattn.tdt_joint_loss_and_gradients
+    options = {"max_nodes": batch.nodes if bounded else None}
+    call = (
+        step(tdt, inputs, durations=durations, **options)
+        if durations
+        else step(rnnt, inputs, **options)
     )
     close = functools.partial(require_close, slack=FUSED_SLACK)
 
@@ -136,32 +164,39 @@ def fused(classes: int, batch: Batch) -> Trial:
         for b in batch.checked:
             f, g = (side[b].float().requires_grad_() for side in inputs[:2])
             logits = batch.sums(f, g, b).relu() @ weight.float().T + bias
-            _check_cost(result[0], b, cost := batch.cost(logits, targets, b))
+            _check_cost(result[0], b, cost := batch.cost(logits, targets, b, durations))
             df, dg = torch.autograd.grad(scale * cost, (f, g))
             close(f"df[{b}]", result[1][b], df)
             close(f"dg[{b}]", result[2][b], dg)
-        costs, dweight, dbias = _apart(batch, targets, weight, bias)
+        costs, dweight, dbias = _apart(batch, targets, weight, bias, durations)
         require_close("costs", result[0][:, None], costs[:, None])
         # The blank's gradients are large enough to hide errors in the others'.
         for name, part in (("blank", slice(BLANK, BLANK + 1)), ("labels", slice(BLANK + 1, None))):
             close(f"dweight of the {name}", result[3][part], scale * dweight[part])
             close(f"dbias of the {name}", result[4][None, part], scale * dbias[None, part])
 
-    return Trial(
-        kernels_of(call),
-        8 * batch.nodes * features * classes,
-        call,
-        check,
-        peers.torchaudio(batch, targets, classes, lambda: inputs, peers.padded_logits),
-    )
+    others = {
+        "torchaudio": peers.torchaudio(
+            batch, targets, classes, lambda: inputs, peers.padded_logits
+        ),
+        "unfused": peers.unfused(batch, targets, inputs),
+        "plain": [Peer("plain", lambda: step(rnnt, plain_inputs, max_nodes=batch.nodes))],
+    }
+    # Forward's product alone, since the data decide how many nodes backward's three take.
+    return Trial(kernels_of(call), 2 * batch.nodes * weight.numel(), call, check, others[peer])
 
 
 def cases(device: torch.device) -> list[Case]:
-    def case(name: str, trial: Callable[[Batch], Trial], copies: int = 1) -> Case:
-        frames, labels = LENGTHS["speech_frames"] * copies, LENGTHS["speech_labels"] * copies
+    def case(
+        name: str, trial: Callable[[Batch], Trial], utterances: int = 32, features: int = FEATURES
+    ) -> Case:
+        frames, labels = (
+            list(itertools.islice(itertools.cycle(LENGTHS[key]), utterances))
+            for key in ("speech_frames", "speech_labels")
+        )
         return Case(
             f"transducer/{name}",
-            lambda: trial(Batch(frames, labels, FEATURES, device)),
+            lambda: trial(Batch(frames, labels, features, device)),
             peak_memory=name.endswith("/peak_mib"),
         )
 
@@ -178,6 +213,11 @@ def cases(device: torch.device) -> list[Case]:
         *(case(f"loss_v{v}", functools.partial(loss, v)) for v in (500, 1024)),
         *(case(f"fused_v{v}", functools.partial(fused, v)) for v in (500, 1024, 4096)),
         case("fused_v1024/peak_mib", headline),
-        case("tenfold_v1024", headline, copies=10),
-        case("tenfold_v1024/peak_mib", headline, copies=10),
+        case("fused_v1024_unbounded", functools.partial(headline, bounded=False, peer="plain")),
+        case("tdt_v1024", functools.partial(headline, durations=DURATIONS, peer="plain")),
+        case("fused_h1024", functools.partial(headline, peer="unfused"), features=1024),
+        case("fused_v32000", functools.partial(fused, 32000, peer="unfused"), utterances=4),
+        case("tenfold_v1024", headline, utterances=320),
+        case("tenfold_v1024/peak_mib", headline, utterances=320),
+        *parakeet.cases(device),
     ]

@@ -7,6 +7,8 @@ import torch
 from cases import normal_source
 
 BLANK = 0
+# Stands for -inf, whose gradients autograd makes NaN.
+NEVER = -1e30
 
 
 def plain_cost(
@@ -23,6 +25,36 @@ def plain_cost(
     for entering, column in zip(emit.unbind(1), waited.unbind(1)[1:], strict=True):
         alpha = column + (alpha + entering - column).logcumsumexp(0)
     return -(alpha[-1] + stay[-1, -1])
+
+
+def plain_tdt_cost(
+    tokens: torch.Tensor,
+    steps: torch.Tensor,
+    labels: torch.Tensor,
+    blank: int,
+    durations: Sequence[int],
+) -> torch.Tensor:
+    """As plain_cost, from log-probabilities of the tokens and of the durations, [T, U + 1, D]."""
+    index = labels.long().expand(len(tokens), -1)[..., None]
+    steps = steps.cpu().double()
+    blanks = (tokens[..., blank, None].cpu().double() + steps).unbind()
+    emits = (tokens[:, :-1].gather(2, index).cpu().double() + steps[:, :-1]).unbind()
+    pad = torch.nn.functional.pad
+    start = pad(torch.zeros(1, dtype=torch.float64), (0, len(labels)), value=NEVER)
+    # For each frame, what reaches its nodes from earlier ones. Only blanks may reach the end.
+    arrivals = [[start], *([torch.full_like(start, NEVER)] for _ in tokens)]
+    for t in range(len(tokens)):
+        alpha = torch.stack(arrivals[t]).logsumexp(0)
+        if 0 in durations:
+            emitted = pad(emits[t][:, durations.index(0)].cumsum(0), (1, 0))
+            alpha = emitted + (alpha - emitted).logcumsumexp(0)
+        for j, frames in enumerate(durations):
+            if 0 < frames <= len(tokens) - t:
+                arrivals[t + frames].append(alpha + blanks[t][:, j])
+            if 0 < frames < len(tokens) - t:
+                arrivals[t + frames].append(pad(alpha[:-1] + emits[t][:, j], (1, 0), value=NEVER))
+    total = torch.stack(arrivals[-1])[:, -1].logsumexp(0)
+    return (-total).where(total > NEVER / 2, torch.inf)
 
 
 class Batch:
@@ -57,5 +89,11 @@ class Batch:
         """An utterance's joint before its activation, from its [T, H] and [G, H], in float32."""
         return f[: self.frames[b], None].float() + g[: self.rows[b]].float()
 
-    def cost(self, logits: torch.Tensor, targets: torch.Tensor, b: int) -> torch.Tensor:
-        return plain_cost(logits.log_softmax(-1), targets[b, : self.rows[b] - 1], BLANK)
+    def cost(
+        self, logits: torch.Tensor, targets: torch.Tensor, b: int, durations: Sequence[int] = ()
+    ) -> torch.Tensor:
+        labels = targets[b, : self.rows[b] - 1]
+        if not durations:
+            return plain_cost(logits.log_softmax(-1), labels, BLANK)
+        tokens, steps = (x.log_softmax(-1) for x in logits.tensor_split([-len(durations)], -1))
+        return plain_tdt_cost(tokens, steps, labels, BLANK, durations)

@@ -1,4 +1,4 @@
-"""PyTorch and torchaudio, on padded tensors."""
+"""PyTorch and torchaudio, on padded tensors, and our own calls unfused."""
 
 import importlib
 import math
@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+import fastattn
 from cases import Call, Peer
 
 from .batch import BLANK, Batch
@@ -54,6 +55,30 @@ def torchaudio(
         )
 
     return [Peer("torchaudio", prepare, waits=True)]
+
+
+def unfused(batch: Batch, targets: torch.Tensor, inputs: Sequence[torch.Tensor]) -> list[Peer]:
+    """Our joint, PyTorch's linear layer and our loss, on packed nodes."""
+
+    def prepare() -> Call:
+        f, g, weight, bias = leaves = [x.detach().requires_grad_() for x in inputs]
+
+        def call() -> Sequence[torch.Tensor]:
+            h = fastattn.rnnt_joint(
+                f, g, batch.f_lengths, batch.g_lengths, packed=True, max_nodes=batch.nodes
+            )
+            cost = fastattn.rnnt_loss(
+                torch.nn.functional.linear(h, weight, bias),
+                *(targets, batch.f_lengths, batch.target_lengths),
+                blank=BLANK,
+                reduction="sum",
+                inplace=True,
+            )
+            return torch.autograd.grad(cost, leaves)
+
+        return call
+
+    return [Peer("unfused", prepare)]
 
 
 def padded_logits(

@@ -151,6 +151,17 @@ tokens(values...) = reshape(Float32[values...], 1, 1, :, 1)
         @test vec(logits) ≈ [0.5, -0.5, -0.5, 0.5]
     end
 
+    @testset "TDT" begin
+        # Each step has probability 1/6. Two paths have two steps, and two have three.
+        plan, costs = Transducer.Plan(context; dtype = Float32), Float32[0]
+        fields = (; logits = zeros(Float32, 5, 2, 2, 1), costs, labels = Int32[1;;],
+            frame_lengths = Int32[2], label_lengths = Int32[1])
+        Transducer.tdt_loss_forward!(plan, stream; fields..., durations = 0:2)
+        @test costs ≈ [-log(2 / 36 + 2 / 216)]
+        @test_throws "durations_count is 17" Transducer.tdt_loss_forward!(plan, stream; fields...,
+            durations = 0:16)
+    end
+
     @testset "a graph repeats its calls" begin
         from, to = DeviceArray(stream, Float32[1, 2]; dtype = Float16), zeros(Float32, 2)
         @test_throws "stream is capturing" FastAttn.Graph(() -> synchronize(stream), stream)

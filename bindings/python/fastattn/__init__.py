@@ -26,6 +26,12 @@ from ._ops.staged import (
 from ._ops.transducer.fused import rnnt_joint_loss, rnnt_joint_loss_and_gradients
 from ._ops.transducer.joint import rnnt_joint, rnnt_joint_backward
 from ._ops.transducer.loss import rnnt_loss, rnnt_loss_and_gradient
+from ._ops.transducer.tdt import (
+    tdt_joint_loss,
+    tdt_joint_loss_and_gradients,
+    tdt_loss,
+    tdt_loss_and_gradient,
+)
 from ._runtime import abi as _abi
 from ._runtime.errors import ArgumentError, Error
 from ._runtime.handles import max_backend, synchronize
@@ -70,6 +76,10 @@ __all__ = [
     "softmax_backward",
     "softmax_dropout_mask",
     "synchronize",
+    "tdt_joint_loss",
+    "tdt_joint_loss_and_gradients",
+    "tdt_loss",
+    "tdt_loss_and_gradient",
     "wkv4",
     "wkv4_backward",
     "wkv6",

@@ -162,7 +162,7 @@ class JointSlice {
 };
 
 // Sums df and dg for one slice. It must be given whole utterances, node by node in packed order,
-// and writes each row when its last term has come.
+// and writes each row when its last term has come. A node with an absent dout adds nothing.
 template <class Real>
 class SideSums {
  public:
@@ -180,9 +180,11 @@ class SideSums {
       frame_sums_.assign(slice.count, 0);
       if (node.t == 0) row_sums_.assign(int64_t{own.rows} * slice.count, 0);
     }
-    const Real* terms = joint_.backward(node, slice, dout, mask);
+    const Real* terms = dout.data != nullptr ? joint_.backward(node, slice, dout, mask) : nullptr;
     const auto add_to = [&](Real* sums, const Rows& side, int token, bool last) {
-      for (int j = 0; j < slice.count; ++j) sums[j] += terms[j];
+      if (terms != nullptr) {
+        for (int j = 0; j < slice.count; ++j) sums[j] += terms[j];
+      }
       if (!last) return;
       store_row(cpu::matrix_of(side, dtype_, node.b, token, 0).from(0, slice.first), sums,
                 slice.count);

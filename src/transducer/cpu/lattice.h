@@ -1,4 +1,4 @@
-// What both losses do with a node's logits, once those are in a row of floats.
+// What the losses do with a node's logits, once those are in a row of floats.
 #pragma once
 
 #include <vector>
@@ -18,13 +18,13 @@ class Lattice {
   void set_log_probabilities(const Node& node, const cpu::Matrix& row);
 
   // Writes the costs, and turns the records' log-probabilities into posteriors.
-  void solve();
+  void solve(bool log_probabilities);
 
  private:
-  const Loss& loss_;
+  Loss loss_;
   const Nodes& nodes_;
-  std::vector<NodeRecord> own_;
-  NodeRecord* records_;
+  std::vector<NodeRecord> own_records_;
+  std::vector<float> own_durations_;
 };
 
 // Replaces a node's logits, padded as a tile's row is, with their gradient. Log-probabilities are

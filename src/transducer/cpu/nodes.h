@@ -26,6 +26,12 @@ inline cpu::Matrix row_of(const NodeTensor& tensor, fastattn_dtype dtype, const 
 // Any floating type, or UINT8, which always gets 0.
 void fill_rows(const cpu::Matrix& destination, int rows, int columns, double value);
 
+// Where a node's work is about `columns` elements.
+inline int32_t nodes_per_task(int columns) {
+  constexpr int kTaskElements = 1 << 14;
+  return ceil_div(kTaskElements, std::max(columns, cpu::kLanes));
+}
+
 // Numbers the nodes of the utterances that have no fault, in packed order.
 class Nodes {
  public:
@@ -62,8 +68,7 @@ class Nodes {
   template <class MakeState, class Visit>
   void in_parallel(int32_t begin, int32_t end, int columns, const MakeState& make_state,
                    const Visit& visit) const {
-    constexpr int kTaskElements = 1 << 14;
-    const int32_t step = ceil_div(kTaskElements, std::max(columns, cpu::kLanes));
+    const int32_t step = nodes_per_task(columns);
     const auto run_task = [&](auto& state, int64_t task) {
       const auto first = static_cast<int32_t>(begin + task * step);
       for_each(first, std::min(first + step, end),

@@ -1,45 +1,45 @@
-// The fused loss. Backward, and forward except on Hopper, go through the nodes a chunk at a time:
-// h and the logits of one chunk are all that is ever stored.
+// The fused loss. Forward goes through all nodes, and backward through those that matter, a chunk
+// at a time. The host launches as many chunks as the nodes could fill; on tiled buffers, those past
+// the last node end at once.
 #include <algorithm>
 #include <bit>
+#include <limits>
 #include <utility>
 
 #include "cuda/runtime/runtime.h"
 #include "shared/matmul.h"
+#include "transducer/cuda/chunk.h"
 #include "transducer/cuda/kernels.h"
-#include "transducer/cuda/projection.h"
 #include "transducer/cuda/stages.h"
 
 namespace fastattn::transducer {
 namespace {
 
-constexpr int64_t kChunkBytes = int64_t{256} << 20;
+constexpr int64_t kChunkBytes = int64_t{240} << 20;
 constexpr int64_t kMostWaves = 8;  // in a chunk
-constexpr int32_t kBiasCopies = 32;
 
-bool suits_hopper(const FusedProblem& p) {
-  const int32_t features = p.joint.features;
-  return is_16_bit_float(p.dtype) && features > 0 && features % 8 == 0 &&
-         features <= kProjectionMostFeatures;
-}
+constexpr bool is_tiled(Products products) { return products >= Products::kMmaSync; }
 
 // The workspace's layout, and the steps that use it.
 class Pipeline {
  public:
-  Pipeline(const FusedProblem& problem, Capabilities allowed, bool backward, void* workspace)
+  Pipeline(const FusedProblem& problem, Products products, bool backward, void* workspace)
       : p_(problem),
-        on_chip_(allowed.has(kWgmma)),
-        bias_on_chip_(on_chip_ && !problem.deterministic),
-        uses_blas_(allowed.has(kMmaSync)),
+        products_(products),
+        tiled_(is_tiled(products)),
+        backward_(backward),
         cutter_(workspace),
         table_(take_table(problem.batch, cutter_)) {
-    if (on_chip_) take_tiled_weight();
-    if (backward || !on_chip_) take_chunk();
+    take_weights();
+    take_chunk();
     if (backward) {
+      list_ = take_list(p_.batch, cutter_);
+      const int64_t carried = int64_t{p_.batch.rows + 1} * p_.joint.features;
+      carries_ = {cutter_.take<float>(carried), cutter_.take<float>(carried)};
       take_sums();
     } else {
-      lattice_ = take_lattice(p_.batch, p_.loss, cutter_);
-      p_.loss.saved = lattice_.records;
+      lattice_ = take_lattice(p_.batch, p_.loss, false, cutter_);
+      p_.loss = lattice_.loss;
     }
   }
 
@@ -47,217 +47,230 @@ class Pipeline {
 
   void forward(const Launch& launch) const {
     place_utterances(p_.batch, table_, launch);
-    if (on_chip_) {
-      if constexpr (FASTATTN_HAS_SM90) {
-        tile_weight(p_, tiled_, launch.stream);
-        project_forward(p_, tiled_, {table_, true, p_.batch.capacity}, launch);
-      }
-    } else {
-      pad_weight(p_, padded_, launch.stream);
+    copy_weights(launch.stream);
+    if (!project_on_chip(launch)) {
       for_each_chunk([&](const NodeRows& rows) {
-        launch_normalizers(compute_logits(rows, launch), rows, launch.stream);
+        gather_joint(p_, rows, h_, nullptr, launch);
+        if (tiled_) return multiply_tiles(rows, launch);
+        launch_normalizers(compute_logits(rows, launch.stream), rows, launch.stream);
       });
     }
-    launch_lattice(lattice_, p_.batch, table_, p_.loss.costs, launch.stream);
+    launch_lattice(lattice_, p_.batch, table_, launch.stream);
   }
 
   void backward(const Launch& launch) const {
     void* const stream = launch.stream;
     place_utterances(p_.batch, table_, launch);
-    cuda::check(cudaMemsetAsync(sums_.weight, 0, sums_bytes_, static_cast<cudaStream_t>(stream)),
+    list_nodes(p_.batch, p_.loss, table_, list_, stream);
+    clear_joint_gradient(p_, table_, list_, stream);
+    cuda::check(cudaMemsetAsync(sums_, 0, sums_bytes_, static_cast<cudaStream_t>(stream)),
                 "clear the sums");
-    pad_weight(p_, padded_, stream);
-    if constexpr (FASTATTN_HAS_SM90) {
-      if (on_chip_) tile_weight(p_, tiled_, stream);
-    }
-    const bool sums_weight =
-        p_.dweight.data != nullptr || (p_.dbias.data != nullptr && !bias_on_chip_);
-
+    copy_weights(stream);
+    Carries carries = carries_;
     for_each_chunk([&](const NodeRows& rows) {
-      if (on_chip_) {
-        if constexpr (FASTATTN_HAS_SM90) project_backward(p_, tiled_, rows, chunk_, sums_, launch);
-        if (!bias_on_chip_) pad_features(p_, padded_, chunk_.h, rows.count, stream);
+      gather_joint(p_, rows, h_, gradients_, launch);
+      if (tiled_) {
+        multiply_tiles(rows, launch);
       } else {
-        launch_logit_gradient(compute_logits(rows, launch), rows, stream);
+        multiply_rows_backward(rows, stream);
       }
-      if (sums_weight) add_weight_gradient(rows.count, stream);
-      // dh replaces h.
-      matmul({h(), logits(), weight(), rows.count, padded_.features, padded_.classes}, uses_blas_,
-             stream);
-      launch_joint_gradient(joint_gradient(rows.window), table_, rows.window, row_sums_, stream);
+      sum_joint_gradient(p_, rows, h_, carries, launch);
+      std::swap(carries.in, carries.out);
     });
-    finish_joint_gradient(joint_gradient({}), table_, row_sums_, stream);
-    finish_weight_gradients(p_, padded_, sums_, table_, stream);
+    finish_weight_gradients(p_, dweight_, dbias_, table_, stream);
   }
 
  private:
-  [[nodiscard]] int64_t element_size() const { return fastattn_dtype_size(p_.dtype); }
+  [[nodiscard]] int64_t element_size() const { return tiled_ ? 2 : fastattn_dtype_size(p_.dtype); }
 
-  void take_tiled_weight() {
-    tiled_.tiles = ceil_div(p_.loss.classes, kProjectionClasses);
-    tiled_.slabs = ceil_div(p_.joint.features, kProjectionSlab);
-    const int64_t classes = int64_t{tiled_.tiles} * kProjectionClasses;
-    tiled_.images = cutter_.take<uint16_t>(classes * tiled_.slabs * kProjectionSlab);
-    tiled_.bias = cutter_.take<float>(classes);
+  void take_weights() {
+    const auto take = [&](int32_t rows, int32_t pitch) {
+      return Buffer{cutter_.take<char>(element_size() * rows * pitch), rows, pitch, tiled_};
+    };
+    const int32_t width = p_.loss.width(), features = p_.joint.features;
+    if (tiled_) {
+      weight_ = take(round_up(width, kImageSide), round_up(std::max(features, 1), kImageSide));
+      if (backward_) transposed_weight_ = take(weight_.pitch, weight_.rows);
+      bias_count_ = round_up(width, 2 * kTileColumns);
+      bias_ = cutter_.take<float>(bias_count_);
+    } else {
+      weight_ = take(round_up(width, 8), round_up(features, 8) + 8);
+      bias_count_ = weight_.rows;
+      bias_ = cutter_.take<char>(element_size() * bias_count_);
+    }
   }
 
   void take_chunk() {
-    padded_.classes = round_up(p_.loss.classes, 8);
-    padded_.features = round_up(p_.joint.features, 8);
-    padded_.pitch = chunk_.h_pitch = padded_.features + (bias_on_chip_ ? 0 : 8);
-    padded_.data = cutter_.take<char>(element_size() * padded_.classes * padded_.pitch);
-    padded_.bias = cutter_.take<char>(element_size() * padded_.classes);
-    chunk_.logit_pitch = round_up(p_.loss.classes, 64);
-
-    const int64_t row_bytes = element_size() * (chunk_.h_pitch + chunk_.logit_pitch);
-    const int64_t all = round_up<int64_t>(p_.batch.capacity, kProjectionNodes);
-    // A chunk also holds the whole of its last frame.
-    const int64_t least =
-        std::min(round_up<int64_t>(int64_t{2} * p_.batch.rows, kProjectionNodes), all);
-    // A wave is a tile for each multiprocessor. Whole waves leave none idle.
-    const int64_t wave = int64_t{p_.multiprocessors} * kProjectionNodes;
-    most_rows_ = std::max(std::min(all, kMostWaves * wave), least);
-    const int64_t budget =
-        std::max(std::min(kChunkBytes, most_rows_ * row_bytes), least * row_bytes);
+    const int32_t logit_pitch = tiled_ && !backward_ ? 0 : round_up(p_.loss.width(), kImageSide);
+    const bool has_gradients = tiled_ && backward_;
+    const int64_t row_bytes =
+        element_size() * (weight_.pitch + logit_pitch) + (has_gradients ? kNodeGradientBytes : 0);
+    const int64_t all = round_up<int64_t>(p_.batch.capacity, kTileRows);
+    // A wave is a tile of nodes for each multiprocessor. Whole waves leave none idle, and so do
+    // halves in backward, where a tile of nodes is several items of work.
+    const int64_t wave = int64_t{p_.multiprocessors} * kTileRows;
+    const int64_t round = has_gradients ? round_up<int64_t>(wave / 2, kTileRows) : wave;
+    const int64_t budget = std::max(
+        std::min(kChunkBytes, std::min(all, kMostWaves * wave) * row_bytes), kTileRows * row_bytes);
     const int64_t fitting = budget / row_bytes;
-    const int64_t unit = fitting < all && fitting >= wave ? wave : kProjectionNodes;
-    chunk_rows_ = static_cast<int32_t>(std::max(fitting / unit * unit, least));
-    char* const buffer = cutter_.take<char>(budget);
-    chunk_.h = buffer;
-    if (buffer != nullptr) chunk_.logits = buffer + element_size() * chunk_rows_ * chunk_.h_pitch;
+    const int64_t unit = fitting < all && fitting >= round ? round : kTileRows;
+    const auto rows = static_cast<int32_t>(fitting / unit * unit);
+
+    // The budget, unlike the rows' size, never shrinks as H and V grow.
+    WorkspaceCutter parts(cutter_.take<char>(budget));
+    h_ = {parts.take<char>(element_size() * rows * weight_.pitch), rows, weight_.pitch, tiled_};
+    logits_ = {parts.take<char>(element_size() * rows * logit_pitch), rows, logit_pitch, tiled_};
+    if (has_gradients) {
+      gradients_ =
+          reinterpret_cast<NodeGradient*>(parts.take<char>(int64_t{kNodeGradientBytes} * rows));
+    }
   }
 
-  // dweight has few tiles and a long sum, so slices of the chunk fill the card as a batch.
+  // dweight has few tiles and a long sum, so slices of the chunk fill the card.
   void take_sums() {
-    constexpr int64_t kTileRows = 128, kTileColumns = 256, kMostSlices = 16;
+    constexpr int64_t kWide = int64_t{2} * kTileColumns, kMostSlices = 16;
+    const int64_t classes = weight_.rows, size = classes * weight_.pitch;
+    const int64_t tiles =
+        ceil_div<int64_t>(classes, kTileRows) * ceil_div<int64_t>(weight_.pitch, kWide);
+    auto slices =
+        static_cast<int32_t>(std::clamp<int64_t>(p_.multiprocessors / tiles, 1, kMostSlices));
+    // A batched product needs slices of one size.
+    if (!tiled_) slices = static_cast<int32_t>(std::bit_floor<uint32_t>(slices));
+
     const uint64_t before = cutter_.bytes();
-    const int64_t size = int64_t{padded_.classes} * padded_.pitch;
-    const int64_t tiles = ceil_div<int64_t>(padded_.classes, kTileRows) *
-                          ceil_div<int64_t>(padded_.pitch, kTileColumns);
-    sums_.slices = static_cast<int32_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(
-        int64_t{p_.multiprocessors} / std::max<int64_t>(tiles, 1), 1, kMostSlices)));
-    sums_.weight = cutter_.take<float>(std::max(
-        size,
-        std::min(kMostSlices * size, int64_t{p_.multiprocessors} * kTileRows * kTileColumns)));
-    if (bias_on_chip_) {
-      sums_.bias_copies = kBiasCopies;
-      sums_.bias_pitch = tiled_.tiles * kProjectionClasses;
-      sums_.bias = cutter_.take<float>(int64_t{kBiasCopies} * sums_.bias_pitch);
-    }
-    const JointBackwardProblem joint{p_.dtype, p_.batch, p_.joint, {}, {}, {}, {}};
-    row_sums_ = take_row_sums(joint, true, cutter_);
-    sums_bytes_ = cutter_.bytes() - before;
-    if (p_.deterministic) row_sums_.waiting = take_waiting_sums(joint, most_rows_, cutter_);
+    sums_ = cutter_.take<float>(tiled_ ? kMostSlices * kBiasParts * classes : 0);
+    sums_bytes_ = cutter_.bytes() - before + slices * size * sizeof(float);
+    float* const weight = cutter_.take<float>(
+        std::max(size, std::min(kMostSlices * size, p_.multiprocessors * (kTileRows * kWide))));
+    dweight_ = {weight, slices, size, weight_.pitch};
+    dbias_ = {sums_, slices * kBiasParts, classes, 1};
+    if (!tiled_ && weight != nullptr)
+      dbias_ = {weight + weight_.pitch - 1, slices, size, weight_.pitch};
+  }
+
+  void copy_weights(void* stream) const {
+    copy_weight(p_, weight_, false, stream);
+    if (!tiled_) return copy_bias(p_, bias_, p_.dtype, bias_count_, 0, stream);
+    if (backward_) copy_weight(p_, transposed_weight_, true, stream);
+    copy_bias(p_, bias_, FASTATTN_DTYPE_FLOAT32, bias_count_,
+              -std::numeric_limits<float>::infinity(), stream);
   }
 
   template <class Body>
   void for_each_chunk(const Body& body) const {
-    for (int32_t begin = 0; begin < p_.batch.capacity; begin += chunk_rows_ - p_.batch.rows) {
-      const int32_t left = p_.batch.capacity - begin;
-      if (left <= chunk_rows_)
-        return body(NodeRows{table_, true, round_up(left, kProjectionNodes), {begin}});
-      body(NodeRows{table_, true, chunk_rows_, {begin, begin + chunk_rows_ - p_.batch.rows}});
+    for (int32_t begin = 0; begin < p_.batch.capacity; begin += h_.rows) {
+      const int32_t count = std::min(round_up(p_.batch.capacity - begin, kTileRows), h_.rows);
+      body(NodeRows{table_, true, count, begin, list_});
     }
   }
 
-  [[nodiscard]] cuda::BlasMatrix h() const { return {chunk_.h, p_.dtype, chunk_.h_pitch, 1}; }
-  [[nodiscard]] cuda::BlasMatrix logits() const {
-    return {chunk_.logits, p_.dtype, chunk_.logit_pitch, 1};
-  }
-  [[nodiscard]] cuda::BlasMatrix weight() const {
-    return {padded_.data, p_.dtype, padded_.pitch, 1};
+  [[nodiscard]] TiledChunk tiles_of(const NodeRows& rows) const {
+    return {
+        p_,         rows,     weight_, transposed_weight_, h_, logits_, static_cast<float*>(bias_),
+        gradients_, dweight_, dbias_};
   }
 
-  // A chunk's buffer as a packed tensor that would reach back to node 0.
-  [[nodiscard]] NodeTensor as_nodes(const cuda::BlasMatrix& buffer, Window window) const {
-    const uintptr_t start = reinterpret_cast<uintptr_t>(buffer.data) -
-                            element_size() * window.begin * buffer.row_stride;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): outside the buffer
-    return {reinterpret_cast<void*>(start), true, 0, 0, 0, 0, buffer.row_stride, 1};
+  // Runs all of forward's products without a chunk, if it can.
+  [[nodiscard]] bool project_on_chip(const Launch& launch) const {
+    const Joint& joint = p_.joint;
+    const bool suits = products_ == Products::kWgmma && joint.features > 0 &&
+                       joint.features % 8 == 0 && joint.features <= kMostResidentFeatures &&
+                       has_aligned_rows(joint.f) && has_aligned_rows(joint.g);
+    if constexpr (FASTATTN_HAS_SM90) {
+      if (suits) project_resident(tiles_of({table_, true, p_.batch.capacity}), launch);
+    }
+    return suits;
   }
 
-  [[nodiscard]] JointBackwardProblem joint_gradient(Window window) const {
-    Joint joint = p_.joint;
-    if (joint.activation == FASTATTN_ACTIVATION_NONE) joint.f = joint.g = {};
-    return {p_.dtype, p_.batch, joint, as_nodes(h(), window), {}, p_.df, p_.dg};
+  void multiply_tiles(const NodeRows& rows, const Launch& launch) const {
+    if constexpr (FASTATTN_HAS_SM90) {
+      if (products_ == Products::kWgmma) return multiply_sm90(tiles_of(rows), backward_, launch);
+    }
+    multiply_sm80(tiles_of(rows), backward_, launch);
+  }
+
+  // The rest is for row-major buffers.
+
+  [[nodiscard]] cuda::BlasMatrix matrix_of(const Buffer& buffer, int64_t slice_rows = 0) const {
+    return {buffer.data, p_.dtype, buffer.pitch, 1, slice_rows * buffer.pitch};
+  }
+  void multiply_rows(const cuda::BlasProduct& product, void* stream) const {
+    matmul(product, products_ == Products::kBlas, stream);
   }
 
   // Returns the loss over the chunk's logits, with their gradient in their place.
-  LossProblem compute_logits(const NodeRows& rows, const Launch& launch) const {
-    void* const stream = launch.stream;
-    launch_joint({p_.dtype, p_.batch, p_.joint, as_nodes(h(), rows.window), {}, 0}, rows, launch);
-    pad_features(p_, padded_, chunk_.h, rows.count, stream);
-    matmul({logits(), h(), weight().transposed(), rows.count, padded_.classes, padded_.features},
-           uses_blas_, stream);
-    const NodeTensor nodes = as_nodes(logits(), rows.window);
-    return {p_.dtype, p_.batch, p_.loss, false, nodes, nodes, padded_.bias};
+  LossProblem compute_logits(const NodeRows& rows, void* stream) const {
+    multiply_rows({matrix_of(logits_), matrix_of(h_), matrix_of(weight_).transposed(), rows.count,
+                   weight_.rows, weight_.pitch - 8},
+                  stream);
+    const NodeTensor nodes{logits_.data, true, rows.count, 0, 0, 0, logits_.pitch, 1};
+    return {p_.dtype, p_.batch, p_.loss, false, nodes, nodes, bias_};
   }
 
-  void add_weight_gradient(int64_t rows, void* stream) const {
-    const int64_t depth = rows / sums_.slices;
-    const auto sliced = [&](cuda::BlasMatrix matrix) {
-      matrix.batch_stride = depth * matrix.row_stride;
-      return matrix;
-    };
-    const cuda::BlasMatrix sums{sums_.weight, FASTATTN_DTYPE_FLOAT32, padded_.pitch, 1,
-                                int64_t{padded_.classes} * padded_.pitch};
-    matmul({sums, sliced(logits()).transposed(), sliced(h()), padded_.classes, padded_.pitch, depth,
-            sums_.slices, 1, 1},
-           uses_blas_, stream);
+  // dh replaces h.
+  void multiply_rows_backward(const NodeRows& rows, void* stream) const {
+    launch_logit_gradient(compute_logits(rows, stream), rows, stream);
+    if (p_.dweight.data != nullptr || p_.dbias.data != nullptr) {
+      const int64_t depth = rows.count / dweight_.parts;
+      const cuda::BlasMatrix sums{dweight_.data, FASTATTN_DTYPE_FLOAT32, dweight_.class_stride, 1,
+                                  dweight_.part_stride};
+      multiply_rows({sums, matrix_of(logits_, depth).transposed(), matrix_of(h_, depth),
+                     weight_.rows, weight_.pitch, depth, dweight_.parts, 1, 1},
+                    stream);
+    }
+    multiply_rows({matrix_of(h_), matrix_of(logits_), matrix_of(weight_), rows.count,
+                   weight_.pitch - 8, weight_.rows},
+                  stream);
   }
 
   FusedProblem p_;
-  bool on_chip_;
-  bool bias_on_chip_;  // dbias is summed by atomics, and not as a column of dweight's product
-  bool uses_blas_;
+  Products products_;
+  bool tiled_, backward_;
   WorkspaceCutter cutter_;
   NodeTable table_;
-  TiledWeight tiled_{};
-  PaddedWeight padded_{};
-  ChunkBuffers chunk_{};
-  int32_t chunk_rows_ = 0;
-  int64_t most_rows_ = 0;  // a bound on that which does not shrink as H and V grow
-  Lattice lattice_{};
-  WeightSums sums_{};
-  RowSums row_sums_{};
-  uint64_t sums_bytes_ = 0;  // of both kinds of sums, which lie together
+  Buffer weight_{}, transposed_weight_{}, h_{}, logits_{};
+  void* bias_ = nullptr;
+  int32_t bias_count_ = 0;
+  Lattice lattice_{};  // forward's; the rest is backward's
+  NodeList list_{};
+  NodeGradient* gradients_ = nullptr;
+  Carries carries_{};
+  PartialSums dweight_{}, dbias_{};
+  float* sums_ = nullptr;  // of both, which lie together
+  uint64_t sums_bytes_ = 0;
 };
 
 }  // namespace
 
-template <Capabilities kNeeds>
-const char* Fused<kNeeds>::decline(const FusedProblem& problem) {
-  if (kNeeds.has(kWgmma)) {
-    if (!suits_hopper(problem)) return "the type or H does not suit the Hopper kernel";
-    if (!has_aligned_rows(problem.joint.f) || !has_aligned_rows(problem.joint.g))
-      return "a row is not contiguous and aligned to 16 bytes";
-  }
-  return kNeeds.has(kMmaSync) ? cuda::missing_blas() : nullptr;
+template <Products kProducts>
+const char* Fused<kProducts>::decline(const FusedProblem& problem) {
+  if (is_tiled(kProducts) && !is_16_bit_float(problem.dtype)) return "the type is not of 16 bits";
+  return kProducts == Products::kBlas ? cuda::missing_blas() : nullptr;
 }
 
-// The Hopper path is sized for any H, or the size would shrink where H stops suiting it.
-template <Capabilities kNeeds>
-uint64_t Fused<kNeeds>::forward_workspace(const FusedProblem& problem) {
-  return Pipeline(problem, kNeeds, false, nullptr).bytes();
+template <Products kProducts>
+uint64_t Fused<kProducts>::forward_workspace(const FusedProblem& problem) {
+  return Pipeline(problem, kProducts, false, nullptr).bytes();
 }
 
-template <Capabilities kNeeds>
-uint64_t Fused<kNeeds>::backward_workspace(const FusedProblem& problem) {
-  return Pipeline(problem, kNeeds, true, nullptr).bytes();
+template <Products kProducts>
+uint64_t Fused<kProducts>::backward_workspace(const FusedProblem& problem) {
+  return Pipeline(problem, kProducts, true, nullptr).bytes();
 }
 
-template <Capabilities kNeeds>
-void Fused<kNeeds>::forward(const FusedProblem& problem, const Launch& launch) {
-  Pipeline(problem, kNeeds, false, launch.workspace).forward(launch);
+template <Products kProducts>
+void Fused<kProducts>::forward(const FusedProblem& problem, const Launch& launch) {
+  Pipeline(problem, kProducts, false, launch.workspace).forward(launch);
 }
 
-template <Capabilities kNeeds>
-void Fused<kNeeds>::backward(const FusedProblem& problem, const Launch& launch) {
-  Pipeline(problem, kNeeds, true, launch.workspace).backward(launch);
+template <Products kProducts>
+void Fused<kProducts>::backward(const FusedProblem& problem, const Launch& launch) {
+  Pipeline(problem, kProducts, true, launch.workspace).backward(launch);
 }
 
-template struct Fused<kGeneralNeeds>;
-template struct Fused<kSm80Needs>;
-template struct Fused<kSm90Needs>;
+template struct Fused<Products::kGeneral>;
+template struct Fused<Products::kBlas>;
+template struct Fused<Products::kMmaSync>;
+template struct Fused<Products::kWgmma>;
 
 }  // namespace fastattn::transducer

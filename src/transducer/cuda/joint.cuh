@@ -138,4 +138,38 @@ __device__ __forceinline__ Packet<T, kWidth> joint_values(const Joint& joint,
   }
 }
 
+// The gradient of f + g, without dropout's scale, under the `stored` mask or else the `drawn` one.
+// The plain form serves 16-bit chunks with no stored mask, and no activation or a ReLU. There the
+// whole chain rule is a mask on pairs of elements.
+template <class T, int kWidth, bool kPlain>
+__device__ __forceinline__ void chain_rule(fastattn_activation activation, bool has_mask,
+                                           const Packet<T, kWidth>& f, const Packet<T, kWidth>& g,
+                                           Packet<T, kWidth> dout, FrameMask drawn,
+                                           const Packet<uint8_t, kWidth>& stored,
+                                           Wide<T> (&ds)[kWidth]) {
+  if constexpr (kPlain) {
+    const uint32_t linear = activation == FASTATTN_ACTIVATION_NONE ? ~0U : 0;
+    each_feature<4>([&](int i) {
+      const uint32_t passes =
+          cuda::pair_not_at_most_zero<T>(cuda::pair_sum<T>(f.word[i], g.word[i]));
+      dout.word[i] &= (passes | linear) & cuda::pair_mask(drawn.words[i / 2], i % 2 * 2);
+    });
+  }
+  each_feature<kWidth>([&](int i) { ds[i] = dout.get(i); });
+  if constexpr (!kPlain) {
+    if (activation == FASTATTN_ACTIVATION_RELU) {
+      each_feature<kWidth>([&](int i) { ds[i] = f.get(i) + g.get(i) <= 0 ? 0 : ds[i]; });
+    } else if (activation != FASTATTN_ACTIVATION_NONE) {
+      // tanh(s) = 2 sigmoid(2 s) - 1, and the slope is even: this form does not cancel.
+      const Wide<T> stretch = activation == FASTATTN_ACTIVATION_TANH ? 2 : 1;
+      each_feature<kWidth>([&](int i) {
+        const Wide<T> y = sigmoid<T>(-stretch * fabs(f.get(i) + g.get(i)));
+        ds[i] *= stretch * stretch * y * (1 - y);
+      });
+    }
+    each_feature<kWidth>(
+        [&](int i) { ds[i] = (has_mask ? stored.get(i) != 0 : drawn.keeps(i)) ? ds[i] : 0; });
+  }
+}
+
 }  // namespace fastattn::transducer

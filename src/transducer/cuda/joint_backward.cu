@@ -7,7 +7,6 @@
 #include "cuda/runtime/launch.cuh"
 #include "transducer/cuda/joint.cuh"
 #include "transducer/cuda/kernels.h"
-#include "transducer/cuda/stages.h"
 
 namespace fastattn::transducer {
 namespace {
@@ -24,64 +23,16 @@ constexpr int kLanes = kPlain ? 8 : 4;
 struct Params {
   JointBackwardProblem problem;
   NodeTable table;
-  Window window;
-  RowSums sums;
+  void* sums;  // of dg on their way: [B][tiles][G][H], float or for FLOAT64 double
 };
 
 __host__ __device__ int count_tiles(int frames) { return ceil_div(frames, kTileFrames); }
 
 template <class T>
 __device__ Wide<T>* sums_row(const Params& params, int b, int tile, int u) {
-  const int64_t matrix =
-      params.sums.shared ? b : int64_t{b} * count_tiles(params.table.frames) + tile;
-  return static_cast<Wide<T>*>(params.sums.data) +
+  const int64_t matrix = int64_t{b} * count_tiles(params.table.frames) + tile;
+  return static_cast<Wide<T>*>(params.sums) +
          (matrix * params.table.rows + u) * params.problem.joint.features;
-}
-
-// Where a tile's [G_b][H] sums wait, or null if they do not. The tile before it has 32 G_b nodes,
-// so a row for every 32 nodes has room for them; G more are for a tile that began before the
-// window.
-__device__ float* waiting_sums(const Params& params, const Utterance& own, int tile) {
-  if (params.sums.waiting == nullptr || tile == 0) return nullptr;
-  const int first = own.first + tile * kTileFrames * own.rows;
-  if (!params.window.holds(first)) return nullptr;
-  const int64_t row = (first - params.window.begin) / kTileFrames + params.table.rows - own.rows;
-  return params.sums.waiting + row * params.problem.joint.features;
-}
-
-// The plain form serves 16-bit chunks with no stored mask, and no activation or a ReLU. There the
-// whole chain rule is a mask on pairs of elements.
-template <class T, int kWidth, bool kPlain>
-__device__ __forceinline__ void chain_rule(const JointBackwardProblem& p,
-                                           const Packet<T, kWidth>& f, const Packet<T, kWidth>& g,
-                                           Packet<T, kWidth> dout, FrameMask drawn,
-                                           const Packet<uint8_t, kWidth>& stored,
-                                           Wide<T> (&ds)[kWidth]) {
-  const fastattn_activation activation = p.joint.activation;
-  if constexpr (kPlain) {
-    const uint32_t linear = activation == FASTATTN_ACTIVATION_NONE ? ~0U : 0;
-    each_feature<4>([&](int i) {
-      const uint32_t passes =
-          cuda::pair_not_at_most_zero<T>(cuda::pair_sum<T>(f.word[i], g.word[i]));
-      dout.word[i] &= (passes | linear) & cuda::pair_mask(drawn.words[i / 2], i % 2 * 2);
-    });
-  }
-  each_feature<kWidth>([&](int i) { ds[i] = dout.get(i); });
-  if constexpr (!kPlain) {
-    if (activation == FASTATTN_ACTIVATION_RELU) {
-      each_feature<kWidth>([&](int i) { ds[i] = f.get(i) + g.get(i) <= 0 ? 0 : ds[i]; });
-    } else if (activation != FASTATTN_ACTIVATION_NONE) {
-      // tanh(s) = 2 sigmoid(2 s) - 1, and the slope is even: this form does not cancel.
-      const Wide<T> stretch = activation == FASTATTN_ACTIVATION_TANH ? 2 : 1;
-      each_feature<kWidth>([&](int i) {
-        const Wide<T> y = sigmoid<T>(-stretch * fabs(f.get(i) + g.get(i)));
-        ds[i] *= stretch * stretch * y * (1 - y);
-      });
-    }
-    const bool has_mask = p.mask.data != nullptr;
-    each_feature<kWidth>(
-        [&](int i) { ds[i] = (has_mask ? stored.get(i) != 0 : drawn.keeps(i)) ? ds[i] : 0; });
-  }
 }
 
 // A lane's features of its frames, from one predictor row to the warp's next.
@@ -136,9 +87,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 #pragma unroll
   for (int k = 0; k < kLaneFrames; ++k) {
     const int t = first_frame + k;
-    if (feature >= joint.features || t >= own.frames || own.rows == 0 ||
-        !params.window.holds(own.first + t * own.rows))
-      continue;
+    if (feature >= joint.features || t >= own.frames || own.rows == 0) continue;
     live |= 1 << k;
     if (joint.f.data != nullptr)
       f[k].load(at<kWidth>(joint.f.row<T>(b, t, 0), joint.f.feature_stride, feature));
@@ -164,10 +113,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 
   const PhiloxKey key = joint.dropout.enabled ? joint.dropout.key() : PhiloxKey{};
   Wide<T> df[kLaneFrames][kWidth] = {};
-  auto* const waiting = reinterpret_cast<Wide<T>*>(waiting_sums(params, own, tile));
-  const bool adds = params.sums.shared && waiting == nullptr;
-  Wide<T>* sums = (waiting != nullptr ? waiting : sums_row<T>(params, b, tile, 0)) + feature +
-                  (kWidth == 8 ? kDealt * group : 0);
+  Wide<T>* sums = sums_row<T>(params, b, tile, 0) + feature + (kWidth == 8 ? kDealt * group : 0);
   const auto add = [&]<bool kDraws>(const Step& step, int u, std::bool_constant<kDraws>) {
     Wide<T> dg[kWidth];
     FramePairMask drawn;
@@ -175,21 +121,14 @@ __global__ void __launch_bounds__(kThreads, 2)
     for (int k = 0; k < kLaneFrames; ++k) {
       if (kDraws && k % 2 == 0) drawn = {joint.dropout, key, b, first_frame + k, u, feature};
       Wide<T> ds[kWidth];
-      chain_rule<T, kWidth, kPlain>(p, f[k], step.g, step.dout[k], drawn.frame(k % 2), step.mask[k],
-                                    ds);
+      chain_rule<T, kWidth, kPlain>(joint.activation, p.mask.data != nullptr, f[k], step.g,
+                                    step.dout[k], drawn.frame(k % 2), step.mask[k], ds);
       each_feature<kWidth>(
           [&](int i) { df[k][i] += ds[i], dg[i] = k == 0 ? ds[i] : dg[i] + ds[i]; });
     }
     cuda::deal_sums<kWidth, kFeatureLanes>(dg);
     if (feature >= joint.features || (kWidth == 1 && group != 0)) return;
-    each_feature<kDealt>([&](int i) {
-      Wide<T>* sum = sums + int64_t{u} * joint.features + i;
-      if (adds) {
-        atomicAdd(sum, dg[i]);
-      } else {
-        *sum = dg[i];
-      }
-    });
+    each_feature<kDealt>([&](int i) { sums[int64_t{u} * joint.features + i] = dg[i]; });
   };
 
   Step step{};
@@ -222,30 +161,6 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
-// Adds the sums that wait to the shared ones, in the tiles' order. A block takes one row of dg.
-__global__ void __launch_bounds__(kThreads)
-    add_waiting_kernel(const __grid_constant__ Params params) {
-  const auto b = static_cast<int>(blockIdx.x / params.table.rows),
-             u = static_cast<int>(blockIdx.x % params.table.rows);
-  const Utterance own = params.table.entries[b];
-  if (u >= own.rows) return;
-  const auto tiles_before = [&](int node) {
-    return count_tiles(ceil_div(min(max(node - own.first, 0), own.nodes), own.rows));
-  };
-  const int begin = max(tiles_before(params.window.begin), 1),
-            end = tiles_before(params.window.end);
-  if (begin >= end) return;
-  const int features = params.problem.joint.features;
-  const float* waiting = waiting_sums(params, own, begin) + int64_t{u} * features;
-  float* sums = sums_row<float>(params, b, 0, u);
-  for (auto feature = static_cast<int>(threadIdx.x); feature < features; feature += kThreads) {
-    float sum = sums[feature];
-    for (int k = 0; k < end - begin; ++k)
-      sum += waiting[int64_t{k} * own.rows * features + feature];
-    sums[feature] = sum;
-  }
-}
-
 // A block takes one row of dg, or one frame of df.
 template <class T>
 __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant__ Params params) {
@@ -258,8 +173,7 @@ __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant_
   const int index = is_row ? line : line - table.rows;
   if (!is_row && index < own.frames && own.rows > 0) return;
 
-  const int tiles =
-      !is_row || index >= own.rows ? 0 : (params.sums.shared ? 1 : count_tiles(own.frames));
+  const int tiles = !is_row || index >= own.rows ? 0 : count_tiles(own.frames);
   const Rows& output = is_row ? p.dg : p.df;
   const int features = p.joint.features;
   for (auto first = static_cast<int>(threadIdx.x); first < features; first += 4 * kThreads) {
@@ -279,23 +193,17 @@ __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant_
   }
 }
 
-}  // namespace
-
-RowSums take_row_sums(const JointBackwardProblem& problem, bool shared, WorkspaceCutter& cutter) {
+void* take_row_sums(const JointBackwardProblem& problem, WorkspaceCutter& cutter) {
   const Utterances& batch = problem.batch;
-  const int64_t count = int64_t{batch.count} * (shared ? 1 : count_tiles(batch.frames)) *
-                        batch.rows * problem.joint.features;
-  if (problem.dtype == FASTATTN_DTYPE_FLOAT64) return {cutter.take<double>(count), shared};
-  return {cutter.take<float>(count), shared};
+  const int64_t count =
+      int64_t{batch.count} * count_tiles(batch.frames) * batch.rows * problem.joint.features;
+  if (problem.dtype == FASTATTN_DTYPE_FLOAT64) return cutter.take<double>(count);
+  return cutter.take<float>(count);
 }
 
-float* take_waiting_sums(const JointBackwardProblem& problem, int64_t nodes,
-                         WorkspaceCutter& cutter) {
-  return cutter.take<float>((nodes / kTileFrames + problem.batch.rows) * problem.joint.features);
-}
-
-void launch_joint_gradient(const JointBackwardProblem& problem, const NodeTable& table,
-                           Window window, RowSums sums, void* stream) {
+// Writes df for the frames that have nodes, and the tiles' sums.
+void launch_joint_gradient(const JointBackwardProblem& problem, const NodeTable& table, void* sums,
+                           void* stream) {
   const Joint& joint = problem.joint;
   const bool chunked = joint.features % 8 == 0 && has_chunks(joint.f) && has_chunks(joint.g) &&
                        has_chunks(problem.dout) && has_chunks(problem.mask) &&
@@ -304,8 +212,8 @@ void launch_joint_gradient(const JointBackwardProblem& problem, const NodeTable&
     const auto launch = [&]<bool kPlain>(std::bool_constant<kPlain>) {
       const int64_t blocks = int64_t{table.count} * count_tiles(table.frames) *
                              ceil_div(joint.features, kLanes<kPlain> * Width::value);
-      cuda::launch_kernel<gradient_kernel<T, Width::value, kPlain>>(
-          {blocks, kThreads}, stream, Params{problem, table, window, sums});
+      cuda::launch_kernel<gradient_kernel<T, Width::value, kPlain>>({blocks, kThreads}, stream,
+                                                                    Params{problem, table, sums});
     };
     if constexpr (sizeof(T) == 2 && Width::value == 8) {
       if (problem.mask.data == nullptr && joint.activation <= FASTATTN_ACTIVATION_RELU)
@@ -313,34 +221,33 @@ void launch_joint_gradient(const JointBackwardProblem& problem, const NodeTable&
     }
     launch(std::false_type());
   });
-  if (sums.waiting == nullptr || joint.features == 0) return;
-  cuda::launch_kernel<add_waiting_kernel>({int64_t{table.count} * table.rows, kThreads}, stream,
-                                          Params{problem, table, window, sums});
 }
 
-void finish_joint_gradient(const JointBackwardProblem& problem, const NodeTable& table,
-                           RowSums sums, void* stream) {
+// Writes dg, and the rest of df.
+void finish_joint_gradient(const JointBackwardProblem& problem, const NodeTable& table, void* sums,
+                           void* stream) {
   if (problem.joint.features == 0) return;
   const int64_t blocks = int64_t{table.count} * (table.rows + table.frames);
   with_packet(problem.dtype, false, [&]<class T>(T, auto) {
-    cuda::launch_kernel<finish_kernel<T>>({blocks, kThreads}, stream,
-                                          Params{problem, table, {}, sums});
+    cuda::launch_kernel<finish_kernel<T>>({blocks, kThreads}, stream, Params{problem, table, sums});
   });
 }
+
+}  // namespace
 
 uint64_t joint_backward_workspace(const JointBackwardProblem& problem) {
   WorkspaceCutter cutter(nullptr);
   take_table(problem.batch, cutter);
-  take_row_sums(problem, false, cutter);
+  take_row_sums(problem, cutter);
   return cutter.bytes();
 }
 
 void joint_backward_gpu(const JointBackwardProblem& problem, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   const NodeTable table = take_table(problem.batch, cutter);
-  const RowSums sums = take_row_sums(problem, false, cutter);
+  void* const sums = take_row_sums(problem, cutter);
   place_utterances(problem.batch, table, launch);
-  launch_joint_gradient(problem, table, {}, sums, launch.stream);
+  launch_joint_gradient(problem, table, sums, launch.stream);
   finish_joint_gradient(problem, table, sums, launch.stream);
 }
 

@@ -4,7 +4,6 @@
 #include "cuda/runtime/launch.cuh"
 #include "transducer/cuda/joint.cuh"
 #include "transducer/cuda/kernels.h"
-#include "transducer/cuda/stages.h"
 
 namespace fastattn::transducer {
 namespace {
@@ -51,12 +50,11 @@ __device__ __forceinline__ void write_live_rows(const Params& params) {
   };
 #pragma unroll
   for (int k = 0; k < 2; ++k) {
-    live[k] = t + k < own.frames && params.rows.window.holds(node(k, 0).index);
+    live[k] = t + k < own.frames;
     if (live[k])
       f[k].load(at<kWidth>(joint.f.row<T>(b, t + k, 0), joint.f.feature_stride, feature));
     out[k] = at<kWidth>(row_of<T>(p.out, node(k, first_row)), p.out.step, feature);
   }
-  if (!live[0] && !live[1]) return;
 
   const PhiloxKey key = joint.dropout.enabled ? joint.dropout.key() : PhiloxKey{};
   const T* source = at<kWidth>(joint.g.row<T>(b, first_row, 0), joint.g.feature_stride, feature);
@@ -115,8 +113,6 @@ __global__ void __launch_bounds__(kThreads) joint_kernel(const __grid_constant__
   fill_other_rows<T, kWidth>(params, static_cast<int32_t>(row));
 }
 
-}  // namespace
-
 void launch_joint(const JointForwardProblem& problem, const NodeRows& rows, const Launch& launch) {
   const Joint& joint = problem.joint;
   if (joint.features == 0) return;
@@ -133,6 +129,8 @@ void launch_joint(const JointForwardProblem& problem, const NodeRows& rows, cons
         launch.stream, params);
   });
 }
+
+}  // namespace
 
 uint64_t joint_forward_workspace(const JointForwardProblem& problem) {
   WorkspaceCutter cutter(nullptr);

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 
-#include "core/capabilities.h"
 #include "core/launch.h"
 #include "transducer/problem.h"
 
@@ -19,8 +18,11 @@ void loss_forward_gpu(const LossProblem& problem, const Launch& launch);
 uint64_t loss_backward_workspace(const LossProblem& problem);
 void loss_backward_gpu(const LossProblem& problem, const Launch& launch);
 
-// kNeeds says who multiplies: the general product, cuBLAS, or the Hopper kernel and cuBLAS.
-template <Capabilities kNeeds>
+// Who multiplies. The last two are our own kernels for 16-bit types, which learn on the device how
+// many nodes there are.
+enum class Products : uint8_t { kGeneral, kBlas, kMmaSync, kWgmma };
+
+template <Products kProducts>
 struct Fused {
   static const char* decline(const FusedProblem& problem);
   static uint64_t forward_workspace(const FusedProblem& problem);

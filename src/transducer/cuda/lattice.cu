@@ -1,11 +1,10 @@
-// The forward and backward sums over alignments. They are kept in double: in float a long lattice
-// loses half a percent of a posterior.
+// RNN-T's forward and backward sums over alignments. They are kept in double: in float a long
+// lattice loses half a percent of a posterior.
 #include <algorithm>
 
 #include "cuda/ptx/numeric.cuh"
 #include "cuda/runtime/launch.cuh"
 #include "transducer/cuda/stages.h"
-#include "transducer/flow.h"
 
 namespace fastattn::transducer {
 namespace {
@@ -16,7 +15,6 @@ constexpr double kNever = -std::numeric_limits<double>::infinity();
 struct Params {
   Lattice lattice;
   NodeTable table;
-  Strided<float> costs;
   int32_t capacity;
 };
 
@@ -37,10 +35,11 @@ __global__ void __launch_bounds__(kMostThreads)
   const auto thread = static_cast<int>(threadIdx.x), width = static_cast<int>(blockDim.x);
   const Utterance own = params.table.entries[b];
   if (own.frames == 0) {
-    if (!reversed && thread == 0) params.costs[b] = own.faulty ? nanf("") : cuda::kInfinity;
+    if (!reversed && thread == 0)
+      params.lattice.loss.costs[b] = own.faulty ? nanf("") : cuda::kInfinity;
     return;
   }
-  const NodeRecord* records = params.lattice.records;
+  const NodeRecord* records = params.lattice.loss.saved;
   double* sums = reversed ? params.lattice.beta : params.lattice.alpha;
 
   for (int strip = 0; strip < own.rows; strip += width) {
@@ -87,7 +86,7 @@ __global__ void __launch_bounds__(kMostThreads)
     }
     if (!reversed && column == own.rows - 1) {
       params.lattice.totals[b] = carried;
-      params.costs[b] = static_cast<float>(-carried);
+      params.lattice.loss.costs[b] = static_cast<float>(-carried);
     }
   }
 }
@@ -105,16 +104,18 @@ __device__ double2 sums_after(const double* beta, const Utterance& own, int t, i
 }
 
 __global__ void posterior_kernel(const __grid_constant__ Params params) {
-  const auto& [records, alpha, beta, totals, for_backward] = params.lattice;
+  const Lattice& lattice = params.lattice;
+  NodeRecord* records = lattice.loss.saved;
   const Node node =
       NodeRows{params.table, true, params.capacity}.node(static_cast<int32_t>(cuda::grid_thread()));
   if (node.state != Node::kLive) return;
-  const double2 after = sums_after(beta, params.table.entries[node.b], node.t, node.u);
-  const double total = totals[node.b];
+  const double2 after = sums_after(lattice.beta, params.table.entries[node.b], node.t, node.u);
+  const double total = lattice.totals[node.b];
   if (is_swamped(total)) return;
   const auto posterior = [&](float step, double rest) {
-    return total == kNever ? 0.0F
-                           : expf(static_cast<float>(alpha[node.index] + step + rest - total));
+    return total == kNever
+               ? 0.0F
+               : expf(static_cast<float>(lattice.alpha[node.index] + step + rest - total));
   };
   NodeRecord record = records[node.index];
   record.blank = posterior(record.blank, after.x);
@@ -122,11 +123,26 @@ __global__ void posterior_kernel(const __grid_constant__ Params params) {
   records[node.index] = record;
 }
 
-// The posteriors that the last kernel leaves. A block takes an utterance, a diagonal at a time.
+struct Outflow {
+  double blank, emit;
+};
+
+// `by_blank` and `by_label` are the log-probabilities of going on to the end in each way. Both are
+// -inf only at a node that nothing reaches.
+__device__ Outflow divide_flow(double inflow, double by_blank, double by_label) {
+  if (inflow == 0) return {0, 0};
+  const double odds = exp(-fabs(by_blank - by_label));
+  const double more = inflow / (1 + odds), less = more * odds;
+  return by_blank > by_label ? Outflow{more, less} : Outflow{less, more};
+}
+
+// The posteriors that the last kernel leaves, as a flow: 1 enters at the first node, and each node
+// divides what reaches it between its two ways out. Whatever the rounding of the sums, the
+// alignments' probabilities then add up to 1. A block takes an utterance, a diagonal at a time.
 __global__ void __launch_bounds__(kMostThreads) flow_kernel(const __grid_constant__ Params params) {
   const Utterance own = params.table.entries[blockIdx.x];
   if (own.frames == 0 || !is_swamped(params.lattice.totals[blockIdx.x])) return;
-  NodeRecord* records = params.lattice.records + own.first;
+  NodeRecord* records = params.lattice.loss.saved + own.first;
   for (int diagonal = 0; diagonal < own.frames + own.rows - 1; ++diagonal) {
     for (int u = max(diagonal - own.frames + 1, 0) + static_cast<int>(threadIdx.x);
          u < min(diagonal + 1, own.rows); u += static_cast<int>(blockDim.x)) {
@@ -146,18 +162,30 @@ __global__ void __launch_bounds__(kMostThreads) flow_kernel(const __grid_constan
 
 }  // namespace
 
-Lattice take_lattice(const Utterances& batch, const Loss& loss, WorkspaceCutter& cutter) {
-  // A size must not depend on a pointer, so a call without `saved` has records in beta's place.
-  auto* const spare = cutter.take<NodeRecord>(batch.capacity);
-  return {loss.saved != nullptr ? loss.saved : spare, cutter.take<double>(batch.capacity),
-          reinterpret_cast<double*>(spare), cutter.take<double>(batch.count),
-          loss.saved != nullptr};
+Lattice take_lattice(const Utterances& batch, const Loss& loss, bool log_probabilities,
+                     WorkspaceCutter& cutter) {
+  Lattice lattice{loss, loss.saved != nullptr, log_probabilities};
+  const int64_t nodes = batch.capacity;
+  // A size must not depend on a pointer, so there is always room for what `saved` would hold.
+  auto* const records = cutter.take<NodeRecord>(nodes);
+  auto* const durations = cutter.take<float>(nodes * loss.durations.count);
+  if (!lattice.for_backward) lattice.loss.saved = records, lattice.loss.saved_durations = durations;
+  lattice.totals = cutter.take<double>(batch.count);
+  if (loss.durations.count > 0) {
+    lattice.beta = cutter.take<double>(nodes);
+    lattice.planes = cutter.take<float>(nodes * count_planes(loss.durations));
+  } else {
+    lattice.alpha = cutter.take<double>(nodes);
+    lattice.beta = reinterpret_cast<double*>(records);  // only a call with `saved` needs it
+  }
+  return lattice;
 }
 
 void launch_lattice(const Lattice& lattice, const Utterances& batch, const NodeTable& table,
-                    Strided<float> costs, void* stream) {
+                    void* stream) {
+  if (lattice.loss.durations.count > 0) return launch_tdt_lattice(lattice, batch, table, stream);
   constexpr int kThreads = 256;
-  const Params params{lattice, table, costs, batch.capacity};
+  const Params params{lattice, table, batch.capacity};
   const int64_t sweeps = int64_t{batch.count} * (lattice.for_backward ? 2 : 1);
   const int width = std::min(round_up(batch.rows, 32), kMostThreads);
   cuda::launch_kernel<sweep_kernel>({sweeps, width}, stream, params);

@@ -24,6 +24,14 @@ __device__ int32_t team_row(const Team& team) {
   return static_cast<int32_t>(blockIdx.x) * team.count() + team.index();
 }
 
+template <bool kBiased, class T>
+__device__ __forceinline__ RowView<T> view_of(const NodeTensor& tensor, const Team& team,
+                                              const Node& node) {
+  if constexpr (kBiased)
+    return {static_cast<T*>(tensor.data) + team_row(team) * tensor.node_stride, 1};
+  return {row_of<T>(tensor, node), tensor.step};
+}
+
 // Gives a function from a slot of the share to its logit.
 template <bool kBiased, class T, class Share>
 __device__ __forceinline__ auto load_logits(const LossProblem& p, const Share& share,
@@ -45,7 +53,7 @@ __global__ void __launch_bounds__(kThreads, kBiased ? 3 : 4)
   const Team team(params.team_size);
   const Node node = params.rows.node(team_row(team));
   const bool live = node.state == Node::kLive, reports = live && team.rank() == 0;
-  const RowView<const T> z{row_of<T>(p.logits, node), p.logits.step};
+  const auto z = view_of<kBiased, const T>(p.logits, team, node);
   const int label = reports ? label_of(p.batch, params.rows.table, node) : -1;
 
   float peak = 0, total = 1;
@@ -73,30 +81,35 @@ __global__ void __launch_bounds__(kThreads, kBiased ? 3 : 4)
     raise(team.max(peak));
     total = team.sum(total);
   }
-  if (!reports) return;
+  if (!live) return;
   const auto logit_of = [&](int v) {
     const float value = *z.at(v);
     return kBiased ? value + static_cast<float>(static_cast<const T*>(p.bias)[v]) : value;
   };
+  for (int j = team.rank(); j < p.loss.durations.count; j += team.size())
+    p.loss.durations_of(node.index)[j] = logit_of(p.loss.classes + j);
+  if (!reports) return;
   p.loss.saved[node.index] =
       make_record(peak, total, logit_of(p.loss.blank), logit_of(max(label, 0)), label);
 }
 
 template <class T, bool kBiased>
-__global__ void __launch_bounds__(kThreads, 3)
+__global__ void __launch_bounds__(kThreads, kBiased ? 2 : 3)
     gradient_kernel(const __grid_constant__ Params params) {
   using Share = RowShare<kChunks<T>>;
   const LossProblem& p = params.problem;
   const Team team(params.team_size);
   if (team_row(team) >= params.rows.count) return;
   const Node node = params.rows.node(team_row(team));
-  const RowView<const T> z{row_of<T>(p.logits, node), p.logits.step};
-  const RowView<T> dz{row_of<T>(p.dlogits, node), p.dlogits.step};
+  const auto z = view_of<kBiased, const T>(p.logits, team, node);
+  const auto dz = view_of<kBiased, T>(p.dlogits, team, node);
   const NodeGradient own = NodeGradient::of(p.loss, p.batch, params.rows.table, node);
   const bool reads = node.state == Node::kLive && !p.log_probabilities;
   float spread = reads ? own.spread : 0.0F;
   if (node.state == Node::kFaulty || isnan(own.spread)) spread = nanf("");
   const float peak = reads ? own.peak : 0.0F;
+  for (int j = team.rank(); j < p.loss.durations.count; j += team.size())
+    *dz.at(p.loss.classes + j) = isnan(spread) ? spread : own.clip(own.of_duration(p.loss, j));
 
   for (int segment = 0; segment < Share::segments(team, p.loss.classes); ++segment) {
     const Share share(team, p.loss.classes, dz.lead(), segment);
@@ -151,19 +164,20 @@ void launch_logit_gradient(const LossProblem& problem, const NodeRows& rows, voi
 uint64_t loss_forward_workspace(const LossProblem& problem) {
   WorkspaceCutter cutter(nullptr);
   take_table(problem.batch, cutter);
-  take_lattice(problem.batch, problem.loss, cutter);
+  take_lattice(problem.batch, problem.loss, problem.log_probabilities, cutter);
   return cutter.bytes();
 }
 
 void loss_forward_gpu(const LossProblem& problem, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   const NodeTable table = take_table(problem.batch, cutter);
-  const Lattice lattice = take_lattice(problem.batch, problem.loss, cutter);
+  const Lattice lattice =
+      take_lattice(problem.batch, problem.loss, problem.log_probabilities, cutter);
   LossProblem recording = problem;
-  recording.loss.saved = lattice.records;
+  recording.loss = lattice.loss;
   place_utterances(problem.batch, table, launch);
   launch_normalizers(recording, {table, true, problem.batch.capacity}, launch.stream);
-  launch_lattice(lattice, problem.batch, table, problem.loss.costs, launch.stream);
+  launch_lattice(lattice, problem.batch, table, launch.stream);
 }
 
 uint64_t loss_backward_workspace(const LossProblem& problem) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <climits>
 
 #include "cuda/ptx/fault.cuh"
@@ -55,7 +56,65 @@ __global__ void __launch_bounds__(kThreads) place_kernel(const __grid_constant__
   }
 }
 
+constexpr int kMostListingBlocks = 256;
+
+struct ListParams {
+  Loss loss;
+  NodeRows all;
+  NodeList list;
+};
+
+// A block goes through its share of the packed rows and their end, a row for each thread at a time,
+// and calls visit(index, whether the row's node matters).
+template <class Visit>
+__device__ void for_own_rows(const ListParams& params, const Visit& visit) {
+  const int rows = params.all.used() + 1;
+  const int share = round_up(ceil_div(rows, static_cast<int>(gridDim.x)), kThreads);
+  const int first = static_cast<int>(blockIdx.x) * share;
+  for (int start = first; start < min(first + share, rows); start += kThreads) {
+    const int index = start + static_cast<int>(threadIdx.x);
+    visit(index, params.all.node(index).state == Node::kLive && params.loss.matters(index));
+  }
+}
+
+__global__ void __launch_bounds__(kThreads)
+    count_kernel(const __grid_constant__ ListParams params) {
+  int count = 0;
+  for_own_rows(params, [&](int, bool matters) { count += __syncthreads_count(matters ? 1 : 0); });
+  if (threadIdx.x == 0) params.list.counts[1 + blockIdx.x] = count;
+}
+
+__global__ void __launch_bounds__(kThreads) list_kernel(const __grid_constant__ ListParams params) {
+  static_assert(kMostListingBlocks <= kThreads);
+  const NodeList& list = params.list;
+  const int end = params.all.used();
+  int64_t before = 0;
+  cuda::block_scan(threadIdx.x < blockIdx.x ? list.counts[1 + threadIdx.x] : 0, before);
+  for_own_rows(params, [&](int index, bool matters) {
+    int64_t found = 0;
+    const auto slot = static_cast<int32_t>(before + cuda::block_scan(matters ? 1 : 0, found));
+    before += found;
+    if (matters) list.nodes[slot] = index;
+    if (index <= end) list.ranks[index] = 2U * slot + (matters ? 1 : 0);
+    if (index == end) list.counts[0] = slot;
+  });
+}
+
 }  // namespace
+
+NodeList take_list(const Utterances& batch, WorkspaceCutter& cutter) {
+  return {cutter.take<int32_t>(batch.capacity), cutter.take<uint32_t>(batch.capacity + 1),
+          cutter.take<int32_t>(1 + kMostListingBlocks)};
+}
+
+void list_nodes(const Utterances& batch, const Loss& loss, const NodeTable& table,
+                const NodeList& list, void* stream) {
+  const cuda::Grid grid{std::min(ceil_div(batch.capacity + 1, kThreads), kMostListingBlocks),
+                        kThreads};
+  const ListParams params{loss, {table, true, batch.capacity}, list};
+  cuda::launch_kernel<count_kernel>(grid, stream, params);
+  cuda::launch_kernel<list_kernel>(grid, stream, params);
+}
 
 void place_utterances(const Utterances& batch, const NodeTable& table, const Launch& launch) {
   cuda::launch_kernel<place_kernel>({1, kThreads}, launch.stream,

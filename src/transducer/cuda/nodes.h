@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 
 #include "core/launch.h"
 #include "core/workspace.h"
@@ -24,14 +23,21 @@ inline NodeTable take_table(const Utterances& batch, WorkspaceCutter& cutter) {
 // Launches the kernel that fills the table and records the first fault.
 void place_utterances(const Utterances& batch, const NodeTable& table, const Launch& launch);
 
-// The frames whose first node is in a range of packed rows. The fused loss takes one at a time.
-struct Window {
-  int32_t begin = 0, end = std::numeric_limits<int32_t>::max();
+// The nodes that matter to the fused backward pass, in packed order. Each has a slot.
+struct NodeList {
+  int32_t* nodes;   // for each slot, the packed row
+  uint32_t* ranks;  // for each packed row and the end: 2 * (slots before it), plus 1 if it has one
+  int32_t* counts;  // of all slots, and then of those that each block of the listing finds
 
-  [[nodiscard]] FASTATTN_PORTABLE bool holds(int32_t first_node) const {
-    return first_node >= begin && first_node < end;
+  [[nodiscard]] FASTATTN_PORTABLE int32_t slots_before(int32_t index) const {
+    return static_cast<int32_t>(ranks[index] / 2);
   }
 };
+
+NodeList take_list(const Utterances& batch, WorkspaceCutter& cutter);
+// Launches the kernels that fill the list from the saved posteriors.
+void list_nodes(const Utterances& batch, const Loss& loss, const NodeTable& table,
+                const NodeList& list, void* stream);
 
 struct Node {
   enum State : uint8_t { kLive, kUnused, kFaulty };
@@ -40,16 +46,26 @@ struct Node {
   int32_t index;    // the packed row, unless padded and not live
 };
 
-// The rows that a kernel goes over: all of a padded tensor, or packed ones from window.begin on.
+// The rows that a kernel goes over: all of a padded tensor, packed ones from `begin` on, or with
+// a list its slots from `begin` on.
 struct NodeRows {
   NodeTable table;
   bool packed;
   int32_t count;
-  Window window = {};
+  int32_t begin = 0;
+  NodeList list = {};
+
+  // How many of the packed or listed rows have a node. Only the device knows.
+  [[nodiscard]] FASTATTN_PORTABLE int32_t used() const {
+    const int32_t all = list.nodes != nullptr ? list.counts[0] : table.entries[table.count].first;
+    return all <= begin ? 0 : all - begin < count ? all - begin : count;
+  }
 
   [[nodiscard]] FASTATTN_PORTABLE Node node(int32_t row) const {
     if (row >= count) return {Node::kUnused, 0, 0, 0, 0};
-    return packed ? packed_node(window.begin + row) : padded_node(row);
+    if (!packed) return padded_node(row);
+    if (list.nodes == nullptr) return packed_node(begin + row);
+    return row < used() ? packed_node(list.nodes[begin + row]) : Node{Node::kUnused, 0, 0, 0, 0};
   }
 
  private:
@@ -71,7 +87,7 @@ struct NodeRows {
     const Utterance own = table.entries[b];
     if (own.faulty) return {Node::kFaulty, 0, 0, 0, index};
     const int32_t t = (index - own.first) / own.rows, u = index - own.first - t * own.rows;
-    return {window.holds(index - u) ? Node::kLive : Node::kUnused, b, t, u, index};
+    return {Node::kLive, b, t, u, index};
   }
 };
 

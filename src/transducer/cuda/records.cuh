@@ -31,10 +31,12 @@ __device__ inline NodeRecord make_record(float peak, float total, float blank, f
 
 // dz[v] = clip(spread * exp(z[v] - peak) - [v = blank] * blank - [v = label] * emit), with the
 // incoming gradient already in every term. The default gives zeros.
-struct NodeGradient {
+struct alignas(16) NodeGradient {
   float peak = cuda::kInfinity;
   float spread = 0, blank = 0, emit = 0, limit = 0;
   int label = -1;
+  int node = -1;  // its packed row
+  float weight = 0;
 
   static __device__ __forceinline__ NodeGradient of(const Loss& loss, const Utterances& batch,
                                                     const NodeTable& table, const Node& node) {
@@ -47,7 +49,13 @@ struct NodeGradient {
             blank,
             emit,
             loss.clamp * fabsf(weight),
-            label_of(batch, table, node)};
+            label_of(batch, table, node),
+            node.index,
+            weight};
+  }
+  // Of the logit of duration j, before clipping.
+  [[nodiscard]] __device__ __forceinline__ float of_duration(const Loss& loss, int j) const {
+    return node >= 0 ? weight * loss.durations_of(node)[j] : 0.0F;
   }
   // A NaN passes, and a NaN limit clips nothing.
   [[nodiscard]] __device__ __forceinline__ float clip(float value) const {

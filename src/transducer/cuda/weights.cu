@@ -1,89 +1,105 @@
-// Padding the weights for cuBLAS, and summing their gradients.
+// The fused loss's own copies of the weights, and the last sums of their gradients.
+#include "cuda/ptx/chunk.cuh"
 #include "cuda/runtime/launch.cuh"
 #include "shared/general_product.cuh"
-#include "transducer/cuda/projection.h"
+#include "transducer/cuda/images.cuh"
 
 namespace fastattn::transducer {
 namespace {
 
 constexpr int kThreads = 256;
 
-struct Params {
-  FusedProblem problem;
-  PaddedWeight padded;
-  int64_t count;
-  void* h = nullptr;
-  WeightSums sums = {};
-  const Utterance* summary = nullptr;  // the table's last entry
+struct CopyParams {
+  StridedMatrix source;
+  int32_t rows, columns;  // of the source
+  Buffer copy;
 };
 
-__global__ void pad_weight_kernel(const __grid_constant__ Params params) {
-  const FusedProblem& p = params.problem;
-  for (int64_t i = cuda::grid_thread(); i < params.count; i += cuda::grid_threads()) {
-    const auto v = static_cast<int>(i / params.padded.pitch),
-               feature = static_cast<int>(i % params.padded.pitch);
-    float value = 0;
-    if (v < p.loss.classes && feature < p.joint.features) value = element(p.weight, v, feature);
-    cuda::store_float(params.padded.data, p.dtype, i, value);
-    if (feature != 0) continue;
-    const bool has_bias = v < p.loss.classes && p.bias.data != nullptr;
-    cuda::store_float(params.padded.bias, p.dtype, v, has_bias ? element(p.bias, v, 0) : 0.0F);
+// A thread takes 8 columns. Neighbours go along whichever axis of the source is the denser.
+template <class T>
+__global__ void copy_weight_kernel(const __grid_constant__ CopyParams params) {
+  const Buffer& copy = params.copy;
+  const int runs = copy.pitch / 8;
+  const bool down = params.source.row_stride < params.source.column_stride;
+  for (int64_t i = cuda::grid_thread(); i < int64_t{copy.rows} * runs; i += cuda::grid_threads()) {
+    const auto row = static_cast<int>(down ? i % copy.rows : i / runs),
+               column = static_cast<int>(down ? i / copy.rows : i % runs) * 8;
+    const int from = copy.tiled ? unpermuted(row) : row;
+    cuda::Chunk<T>::of([&](int k) {
+      const bool exists = from < params.rows && column + k < params.columns;
+      return exists ? element(params.source, from, column + k) : 0.0F;
+    }).store(place_in<T>(copy, row, column));
   }
 }
 
-__global__ void pad_features_kernel(const __grid_constant__ Params params) {
-  const int features = params.problem.joint.features, extra = params.padded.pitch - features;
-  for (int64_t i = cuda::grid_thread(); i < params.count; i += cuda::grid_threads()) {
-    const auto column = static_cast<int>(features + i % extra);
-    cuda::store_float(params.h, params.problem.dtype, i / extra * params.padded.pitch + column,
-                      column == params.padded.features ? 1 : 0);
-  }
+struct BiasParams {
+  StridedMatrix bias;
+  int32_t classes, count;
+  void* copy;
+  fastattn_dtype dtype;
+  float padding;
+};
+
+__global__ void copy_bias_kernel(const __grid_constant__ BiasParams params) {
+  const auto v = static_cast<int>(cuda::grid_thread());
+  if (v >= params.count) return;
+  float value = params.padding;
+  if (v < params.classes) value = params.bias.data != nullptr ? element(params.bias, v, 0) : 0.0F;
+  cuda::store_float(params.copy, params.dtype, v, value);
 }
 
-// Over [V][H + 1], where the last column is the bias.
-__global__ void finish_kernel(const __grid_constant__ Params params) {
+struct FinishParams {
+  FusedProblem problem;
+  PartialSums dweight, dbias;
+  const Utterance* summary;  // the table's last entry
+};
+
+// Over [V + D][H + 1], where the last column is the bias.
+__global__ void finish_kernel(const __grid_constant__ FinishParams params) {
   const FusedProblem& p = params.problem;
-  const WeightSums& sums = params.sums;
-  const PaddedWeight& padded = params.padded;
-  for (int64_t i = cuda::grid_thread(); i < params.count; i += cuda::grid_threads()) {
-    const auto v = static_cast<int>(i / (p.joint.features + 1)),
-               feature = static_cast<int>(i % (p.joint.features + 1));
-    const bool is_bias = feature == p.joint.features, apart = is_bias && sums.bias != nullptr;
+  const int columns = p.joint.features + 1;
+  for (int64_t i = cuda::grid_thread(); i < int64_t{p.loss.width()} * columns;
+       i += cuda::grid_threads()) {
+    const bool is_bias = i % columns == p.joint.features;
+    const auto v = static_cast<int>(i / columns),
+               column = is_bias ? 0 : static_cast<int>(i % columns);
     const StridedMatrix& output = is_bias ? p.dbias : p.dweight;
     if (output.data == nullptr) continue;
-    const float* part =
-        apart ? sums.bias + v
-              : sums.weight + int64_t{v} * padded.pitch + (is_bias ? padded.features : feature);
-    const int64_t stride = apart ? sums.bias_pitch : int64_t{padded.classes} * padded.pitch;
+    const PartialSums& sums = is_bias ? params.dbias : params.dweight;
+    const float* part = sums.data + v * sums.class_stride + column;
     float sum = params.summary->faulty ? nanf("") : 0;
 #pragma unroll 8
-    for (int k = 0; k < (apart ? sums.bias_copies : sums.slices); ++k) sum += part[k * stride];
-    set_element(output, v, is_bias ? 0 : feature, sum);
+    for (int k = 0; k < sums.parts; ++k) sum += part[k * sums.part_stride];
+    set_element(output, v, column, sum);
   }
-}
-
-template <auto kKernel>
-void launch(const Params& params, void* stream) {
-  cuda::launch_kernel<kKernel>(cuda::strided_grid(params.count, kThreads), stream, params);
 }
 
 }  // namespace
 
-void pad_weight(const FusedProblem& problem, const PaddedWeight& weight, void* stream) {
-  launch<pad_weight_kernel>({problem, weight, int64_t{weight.classes} * weight.pitch}, stream);
+void copy_weight(const FusedProblem& problem, const Buffer& copy, bool transposed, void* stream) {
+  const int32_t classes = problem.loss.width(), features = problem.joint.features;
+  const CopyParams params = transposed
+                                ? CopyParams{problem.weight.transposed(), features, classes, copy}
+                                : CopyParams{problem.weight, classes, features, copy};
+  cuda::with_float_type(problem.dtype, [&]<class T>(T) {
+    cuda::launch_kernel<copy_weight_kernel<T>>(
+        cuda::strided_grid(int64_t{copy.rows} * copy.pitch / 8, kThreads), stream, params);
+  });
 }
 
-void pad_features(const FusedProblem& problem, const PaddedWeight& weight, void* h, int rows,
-                  void* stream) {
-  launch<pad_features_kernel>(
-      {problem, weight, int64_t{rows} * (weight.pitch - problem.joint.features), h}, stream);
+void copy_bias(const FusedProblem& problem, void* copy, fastattn_dtype dtype, int32_t count,
+               float padding, void* stream) {
+  cuda::launch_kernel<copy_bias_kernel>(
+      {ceil_div(count, kThreads), kThreads}, stream,
+      BiasParams{problem.bias, problem.loss.width(), count, copy, dtype, padding});
 }
 
-void finish_weight_gradients(const FusedProblem& problem, const PaddedWeight& weight,
-                             const WeightSums& sums, const NodeTable& table, void* stream) {
-  const int64_t count = int64_t{problem.loss.classes} * (problem.joint.features + 1);
-  launch<finish_kernel>({problem, weight, count, nullptr, sums, table.entries + table.count},
-                        stream);
+void finish_weight_gradients(const FusedProblem& problem, const PartialSums& dweight,
+                             const PartialSums& dbias, const NodeTable& table, void* stream) {
+  const int64_t count = int64_t{problem.loss.width()} * (problem.joint.features + 1);
+  cuda::launch_kernel<finish_kernel>(
+      cuda::strided_grid(count, kThreads), stream,
+      FinishParams{problem, dweight, dbias, table.entries + table.count});
 }
 
 }  // namespace fastattn::transducer

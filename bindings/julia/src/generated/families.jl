@@ -4140,8 +4140,8 @@ Base.@kwdef struct JointLossBackwardArgs
     fastemit::Float64 = 0
     clamp::Float64 = 0
     workspace::Tensor = nothing
-    # 1: the same call on the same kind of device gives the same bits. With 0, on a GPU,
-    # the order of the sums of dg and dbias, and so their last bit, may vary.
+    # 1: the same call on the same kind of device gives the same bits. Every kernel does
+    # so with 0 too.
     deterministic::Bool = false
 end
 
@@ -4158,6 +4158,159 @@ lower(call::Call, args::JointLossBackwardArgs) =
         workspace = lower_memory(call, :workspace, args.workspace),
         workspace_bytes = byte_count(args.workspace),
         deterministic = args.deterministic,
+    )
+
+"`fastattn_transducer_tdt_loss_forward_args`, made from keywords."
+Base.@kwdef struct TdtLossForwardArgs
+    # [B, T, G, V + D], or packed [N, V + D]
+    logits::Tensor = nothing
+    # INT32 [B, U]
+    labels::Tensor = nothing
+    # INT32 [B]
+    frame_lengths::Tensor = nothing
+    # INT32 [B]
+    label_lengths::Tensor = nothing
+    # output: FLOAT32 [B]
+    costs::Tensor = nothing
+    # from 0 to V - 1
+    blank::Int64 = 0
+    max_nodes::Int64 = 0
+    # In the order of their logits: distinct, from 0 to 16, and at least one of them
+    # positive.
+    durations::Vector{Int32} = []
+    # In the order of their logits: distinct, from 0 to 16, and at least one of them
+    # positive.
+    sigma::Float64 = 0
+    # In the order of their logits: distinct, from 0 to 16, and at least one of them
+    # positive.
+    saved::Tensor = nothing
+    # In the order of their logits: distinct, from 0 to 16, and at least one of them
+    # positive.
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::TdtLossForwardArgs) =
+    Raw.fastattn_transducer_tdt_loss_forward_args(;
+        logits = lower_tensor(call, :logits, args.logits),
+        labels = lower_tensor(call, :labels, args.labels),
+        frame_lengths = lower_tensor(call, :frame_lengths, args.frame_lengths),
+        label_lengths = lower_tensor(call, :label_lengths, args.label_lengths),
+        costs = lower_tensor(call, :costs, args.costs),
+        blank = args.blank,
+        max_nodes = args.max_nodes,
+        durations = ntuple(i -> get(args.durations, i, 0), 16),
+        durations_count = length(args.durations),
+        sigma = args.sigma,
+        saved = lower_memory(call, :saved, args.saved),
+        saved_bytes = byte_count(args.saved),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_transducer_tdt_loss_backward_args`, made from keywords."
+Base.@kwdef struct TdtLossBackwardArgs
+    forward::Union{Nothing,TdtLossForwardArgs} = nothing
+    # optional: FLOAT32 [B]; absent means 1
+    dcosts::Tensor = nothing
+    # output: as logits, and may be its view; 0 in padding
+    dlogits::Tensor = nothing
+    fastemit::Float64 = 0
+    clamp::Float64 = 0
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::TdtLossBackwardArgs) =
+    Raw.fastattn_transducer_tdt_loss_backward_args(;
+        forward = lower_pointer(call, args.forward),
+        dcosts = lower_tensor(call, :dcosts, args.dcosts),
+        dlogits = lower_tensor(call, :dlogits, args.dlogits),
+        fastemit = args.fastemit,
+        clamp = args.clamp,
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_transducer_tdt_joint_loss_forward_args`, made from keywords."
+Base.@kwdef struct TdtJointLossForwardArgs
+    # [B, T, H]
+    f::Tensor = nothing
+    # [B, G, H]
+    g::Tensor = nothing
+    # [V + D, H]
+    weight::Tensor = nothing
+    # optional: [V + D]
+    bias::Tensor = nothing
+    # INT32 [B, U]
+    labels::Tensor = nothing
+    # INT32 [B]
+    frame_lengths::Tensor = nothing
+    # INT32 [B]
+    label_lengths::Tensor = nothing
+    # output: FLOAT32 [B]
+    costs::Tensor = nothing
+    blank::Int64 = 0
+    max_nodes::Int64 = 0
+    dropout_p::Float64 = 0
+    rng::FastAttn.Rng = FastAttn.Rng()
+    # as in the unfused loss
+    durations::Vector{Int32} = []
+    sigma::Float64 = 0
+    saved::Tensor = nothing
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::TdtJointLossForwardArgs) =
+    Raw.fastattn_transducer_tdt_joint_loss_forward_args(;
+        f = lower_tensor(call, :f, args.f),
+        g = lower_tensor(call, :g, args.g),
+        weight = lower_tensor(call, :weight, args.weight),
+        bias = lower_tensor(call, :bias, args.bias),
+        labels = lower_tensor(call, :labels, args.labels),
+        frame_lengths = lower_tensor(call, :frame_lengths, args.frame_lengths),
+        label_lengths = lower_tensor(call, :label_lengths, args.label_lengths),
+        costs = lower_tensor(call, :costs, args.costs),
+        blank = args.blank,
+        max_nodes = args.max_nodes,
+        dropout_p = args.dropout_p,
+        rng = lower(call, args.rng),
+        durations = ntuple(i -> get(args.durations, i, 0), 16),
+        durations_count = length(args.durations),
+        sigma = args.sigma,
+        saved = lower_memory(call, :saved, args.saved),
+        saved_bytes = byte_count(args.saved),
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
+    )
+
+"`fastattn_transducer_tdt_joint_loss_backward_args`, made from keywords."
+Base.@kwdef struct TdtJointLossBackwardArgs
+    forward::Union{Nothing,TdtJointLossForwardArgs} = nothing
+    dcosts::Tensor = nothing
+    # output: as f
+    df::Tensor = nothing
+    # output: as g
+    dg::Tensor = nothing
+    # output: optional: [V + D, H], of the plan's type or FLOAT32
+    dweight::Tensor = nothing
+    # output: optional: [V + D], likewise
+    dbias::Tensor = nothing
+    fastemit::Float64 = 0
+    clamp::Float64 = 0
+    workspace::Tensor = nothing
+end
+
+lower(call::Call, args::TdtJointLossBackwardArgs) =
+    Raw.fastattn_transducer_tdt_joint_loss_backward_args(;
+        forward = lower_pointer(call, args.forward),
+        dcosts = lower_tensor(call, :dcosts, args.dcosts),
+        df = lower_tensor(call, :df, args.df),
+        dg = lower_tensor(call, :dg, args.dg),
+        dweight = lower_tensor(call, :dweight, args.dweight),
+        dbias = lower_tensor(call, :dbias, args.dbias),
+        fastemit = args.fastemit,
+        clamp = args.clamp,
+        workspace = lower_memory(call, :workspace, args.workspace),
+        workspace_bytes = byte_count(args.workspace),
     )
 
 "`fastattn_transducer_plan_create`."
@@ -4486,6 +4639,251 @@ function joint_loss_backward_kernel_name(plan::Plan, args::JointLossBackwardArgs
 end
 joint_loss_backward_kernel_name(plan::Plan; fields...) =
     joint_loss_backward_kernel_name(plan, JointLossBackwardArgs(; fields...))
+
+"`fastattn_transducer_tdt_loss_forward`."
+function tdt_loss_forward!(plan::Plan, stream::Stream, args::TdtLossForwardArgs)
+    call = Call("transducer_tdt_loss_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_tdt_loss_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+tdt_loss_forward!(plan::Plan, stream::Stream; fields...) =
+    tdt_loss_forward!(plan, stream, TdtLossForwardArgs(; fields...))
+
+"`fastattn_transducer_tdt_loss_forward_workspace_size`."
+function tdt_loss_forward_workspace_size(plan::Plan, args::TdtLossForwardArgs)
+    call = Call("transducer_tdt_loss_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_tdt_loss_forward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+tdt_loss_forward_workspace_size(plan::Plan; fields...) =
+    tdt_loss_forward_workspace_size(plan, TdtLossForwardArgs(; fields...))
+
+"`fastattn_transducer_tdt_loss_forward_kernel_name`."
+function tdt_loss_forward_kernel_name(plan::Plan, args::TdtLossForwardArgs)
+    call = Call("transducer_tdt_loss_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_tdt_loss_forward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+tdt_loss_forward_kernel_name(plan::Plan; fields...) =
+    tdt_loss_forward_kernel_name(plan, TdtLossForwardArgs(; fields...))
+
+"`fastattn_transducer_tdt_loss_forward_saved_size`."
+function tdt_loss_forward_saved_size(plan::Plan, args::TdtLossForwardArgs)
+    call = Call("transducer_tdt_loss_forward_saved_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_tdt_loss_forward_saved_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+tdt_loss_forward_saved_size(plan::Plan; fields...) =
+    tdt_loss_forward_saved_size(plan, TdtLossForwardArgs(; fields...))
+
+"`fastattn_transducer_tdt_loss_backward`."
+function tdt_loss_backward!(plan::Plan, stream::Stream, args::TdtLossBackwardArgs)
+    call = Call("transducer_tdt_loss_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_tdt_loss_backward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+tdt_loss_backward!(plan::Plan, stream::Stream; fields...) =
+    tdt_loss_backward!(plan, stream, TdtLossBackwardArgs(; fields...))
+
+"`fastattn_transducer_tdt_loss_backward_workspace_size`."
+function tdt_loss_backward_workspace_size(plan::Plan, args::TdtLossBackwardArgs)
+    call = Call("transducer_tdt_loss_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_tdt_loss_backward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+tdt_loss_backward_workspace_size(plan::Plan; fields...) =
+    tdt_loss_backward_workspace_size(plan, TdtLossBackwardArgs(; fields...))
+
+"`fastattn_transducer_tdt_loss_backward_kernel_name`."
+function tdt_loss_backward_kernel_name(plan::Plan, args::TdtLossBackwardArgs)
+    call = Call("transducer_tdt_loss_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_tdt_loss_backward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+tdt_loss_backward_kernel_name(plan::Plan; fields...) =
+    tdt_loss_backward_kernel_name(plan, TdtLossBackwardArgs(; fields...))
+
+"`fastattn_transducer_tdt_joint_loss_forward`."
+function tdt_joint_loss_forward!(
+    plan::Plan,
+    stream::Stream,
+    args::TdtJointLossForwardArgs,
+)
+    call = Call("transducer_tdt_joint_loss_forward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_tdt_joint_loss_forward(plan, stream, Ref(lower(call, args)))
+    end
+    check(status)
+    return nothing
+end
+tdt_joint_loss_forward!(plan::Plan, stream::Stream; fields...) =
+    tdt_joint_loss_forward!(plan, stream, TdtJointLossForwardArgs(; fields...))
+
+"`fastattn_transducer_tdt_joint_loss_forward_workspace_size`."
+function tdt_joint_loss_forward_workspace_size(
+    plan::Plan,
+    args::TdtJointLossForwardArgs,
+)
+    call = Call("transducer_tdt_joint_loss_forward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_tdt_joint_loss_forward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+tdt_joint_loss_forward_workspace_size(plan::Plan; fields...) =
+    tdt_joint_loss_forward_workspace_size(plan, TdtJointLossForwardArgs(; fields...))
+
+"`fastattn_transducer_tdt_joint_loss_forward_kernel_name`."
+function tdt_joint_loss_forward_kernel_name(
+    plan::Plan,
+    args::TdtJointLossForwardArgs,
+)
+    call = Call("transducer_tdt_joint_loss_forward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_tdt_joint_loss_forward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+tdt_joint_loss_forward_kernel_name(plan::Plan; fields...) =
+    tdt_joint_loss_forward_kernel_name(plan, TdtJointLossForwardArgs(; fields...))
+
+"`fastattn_transducer_tdt_joint_loss_forward_saved_size`."
+function tdt_joint_loss_forward_saved_size(
+    plan::Plan,
+    args::TdtJointLossForwardArgs,
+)
+    call = Call("transducer_tdt_joint_loss_forward_saved_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_tdt_joint_loss_forward_saved_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+tdt_joint_loss_forward_saved_size(plan::Plan; fields...) =
+    tdt_joint_loss_forward_saved_size(plan, TdtJointLossForwardArgs(; fields...))
+
+"`fastattn_transducer_tdt_joint_loss_backward`."
+function tdt_joint_loss_backward!(
+    plan::Plan,
+    stream::Stream,
+    args::TdtJointLossBackwardArgs,
+)
+    call = Call("transducer_tdt_joint_loss_backward", stream)
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_tdt_joint_loss_backward(
+            plan,
+            stream,
+            Ref(lower(call, args)),
+        )
+    end
+    check(status)
+    return nothing
+end
+tdt_joint_loss_backward!(plan::Plan, stream::Stream; fields...) =
+    tdt_joint_loss_backward!(plan, stream, TdtJointLossBackwardArgs(; fields...))
+
+"`fastattn_transducer_tdt_joint_loss_backward_workspace_size`."
+function tdt_joint_loss_backward_workspace_size(
+    plan::Plan,
+    args::TdtJointLossBackwardArgs,
+)
+    call = Call("transducer_tdt_joint_loss_backward_workspace_size", nothing)
+    answer = Ref{UInt64}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_tdt_joint_loss_backward_workspace_size(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return answer[]
+end
+tdt_joint_loss_backward_workspace_size(plan::Plan; fields...) =
+    tdt_joint_loss_backward_workspace_size(plan, TdtJointLossBackwardArgs(; fields...))
+
+"`fastattn_transducer_tdt_joint_loss_backward_kernel_name`."
+function tdt_joint_loss_backward_kernel_name(
+    plan::Plan,
+    args::TdtJointLossBackwardArgs,
+)
+    call = Call("transducer_tdt_joint_loss_backward_kernel_name", nothing)
+    answer = Ref{Ptr{UInt8}}()
+    status = GC.@preserve call begin
+        Raw.fastattn_transducer_tdt_joint_loss_backward_kernel_name(
+            plan,
+            Ref(lower(call, args)),
+            answer,
+        )
+    end
+    check(status)
+    return unsafe_string(answer[])
+end
+tdt_joint_loss_backward_kernel_name(plan::Plan; fields...) =
+    tdt_joint_loss_backward_kernel_name(plan, TdtJointLossBackwardArgs(; fields...))
 
 end
 export Transducer

@@ -5,6 +5,7 @@ const FASTATTN_VERSION_MINOR = 0
 const FASTATTN_VERSION_PATCH = 0
 const FASTATTN_MAX_RANK = 6
 const FASTATTN_WORKSPACE_ALIGNMENT = 256
+const FASTATTN_MAX_DURATIONS = 16
 
 @enum Status::Int32 begin
     SUCCESS = 0
@@ -939,6 +940,72 @@ Base.@kwdef struct fastattn_transducer_joint_loss_backward_args
     workspace_bytes::UInt64 = 0
     deterministic::Int32 = 0
     reserved::Int32 = 0
+end
+
+Base.@kwdef struct fastattn_transducer_tdt_loss_forward_args
+    struct_size::UInt64 = 776
+    logits::fastattn_tensor = fastattn_tensor()
+    labels::fastattn_tensor = fastattn_tensor()
+    frame_lengths::fastattn_tensor = fastattn_tensor()
+    label_lengths::fastattn_tensor = fastattn_tensor()
+    costs::fastattn_tensor = fastattn_tensor()
+    blank::Int64 = 0
+    max_nodes::Int64 = 0
+    durations::NTuple{16,Int32} = ntuple(_ -> 0, 16)
+    durations_count::Int64 = 0
+    sigma::Float64 = 0
+    saved::Ptr{Cvoid} = C_NULL
+    saved_bytes::UInt64 = 0
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
+Base.@kwdef struct fastattn_transducer_tdt_loss_backward_args
+    struct_size::UInt64 = 304
+    forward::Ptr{fastattn_transducer_tdt_loss_forward_args} = C_NULL
+    dcosts::fastattn_tensor = fastattn_tensor()
+    dlogits::fastattn_tensor = fastattn_tensor()
+    fastemit::Float64 = 0
+    clamp::Float64 = 0
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
+Base.@kwdef struct fastattn_transducer_tdt_joint_loss_forward_args
+    struct_size::UInt64 = 1200
+    f::fastattn_tensor = fastattn_tensor()
+    g::fastattn_tensor = fastattn_tensor()
+    weight::fastattn_tensor = fastattn_tensor()
+    bias::fastattn_tensor = fastattn_tensor()
+    labels::fastattn_tensor = fastattn_tensor()
+    frame_lengths::fastattn_tensor = fastattn_tensor()
+    label_lengths::fastattn_tensor = fastattn_tensor()
+    costs::fastattn_tensor = fastattn_tensor()
+    blank::Int64 = 0
+    max_nodes::Int64 = 0
+    dropout_p::Float64 = 0
+    rng::fastattn_rng = fastattn_rng()
+    durations::NTuple{16,Int32} = ntuple(_ -> 0, 16)
+    durations_count::Int64 = 0
+    sigma::Float64 = 0
+    saved::Ptr{Cvoid} = C_NULL
+    saved_bytes::UInt64 = 0
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
+end
+
+Base.@kwdef struct fastattn_transducer_tdt_joint_loss_backward_args
+    struct_size::UInt64 = 688
+    forward::Ptr{fastattn_transducer_tdt_joint_loss_forward_args} = C_NULL
+    dcosts::fastattn_tensor = fastattn_tensor()
+    df::fastattn_tensor = fastattn_tensor()
+    dg::fastattn_tensor = fastattn_tensor()
+    dweight::fastattn_tensor = fastattn_tensor()
+    dbias::fastattn_tensor = fastattn_tensor()
+    fastemit::Float64 = 0
+    clamp::Float64 = 0
+    workspace::Ptr{Cvoid} = C_NULL
+    workspace_bytes::UInt64 = 0
 end
 
 const fastattn_rwkv_mm8_one_args = fastattn_rwkv_mm8_seq_args
@@ -2433,6 +2500,126 @@ function fastattn_transducer_joint_loss_backward_kernel_name(plan, args, name)
     @ccall libfastattn.fastattn_transducer_joint_loss_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_joint_loss_backward_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_transducer_tdt_loss_forward(plan, stream, args)
+    @ccall libfastattn.fastattn_transducer_tdt_loss_forward(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_transducer_tdt_loss_forward_args},
+    )::Status
+end
+
+function fastattn_transducer_tdt_loss_forward_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_transducer_tdt_loss_forward_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_transducer_tdt_loss_forward_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_transducer_tdt_loss_forward_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_transducer_tdt_loss_forward_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_transducer_tdt_loss_forward_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_transducer_tdt_loss_forward_saved_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_transducer_tdt_loss_forward_saved_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_transducer_tdt_loss_forward_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_transducer_tdt_loss_backward(plan, stream, args)
+    @ccall libfastattn.fastattn_transducer_tdt_loss_backward(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_transducer_tdt_loss_backward_args},
+    )::Status
+end
+
+function fastattn_transducer_tdt_loss_backward_workspace_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_transducer_tdt_loss_backward_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_transducer_tdt_loss_backward_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_transducer_tdt_loss_backward_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_transducer_tdt_loss_backward_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_transducer_tdt_loss_backward_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_transducer_tdt_joint_loss_forward(plan, stream, args)
+    @ccall libfastattn.fastattn_transducer_tdt_joint_loss_forward(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_transducer_tdt_joint_loss_forward_args},
+    )::Status
+end
+
+function fastattn_transducer_tdt_joint_loss_forward_workspace_size(
+    plan,
+    args,
+    bytes,
+)
+    @ccall libfastattn.fastattn_transducer_tdt_joint_loss_forward_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_transducer_tdt_joint_loss_forward_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_transducer_tdt_joint_loss_forward_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_transducer_tdt_joint_loss_forward_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_transducer_tdt_joint_loss_forward_args},
+        name::Ptr{Ptr{UInt8}},
+    )::Status
+end
+
+function fastattn_transducer_tdt_joint_loss_forward_saved_size(plan, args, bytes)
+    @ccall libfastattn.fastattn_transducer_tdt_joint_loss_forward_saved_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_transducer_tdt_joint_loss_forward_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_transducer_tdt_joint_loss_backward(plan, stream, args)
+    @ccall libfastattn.fastattn_transducer_tdt_joint_loss_backward(
+        plan::Ptr{Cvoid},
+        stream::Ptr{Cvoid},
+        args::Ptr{fastattn_transducer_tdt_joint_loss_backward_args},
+    )::Status
+end
+
+function fastattn_transducer_tdt_joint_loss_backward_workspace_size(
+    plan,
+    args,
+    bytes,
+)
+    @ccall libfastattn.fastattn_transducer_tdt_joint_loss_backward_workspace_size(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_transducer_tdt_joint_loss_backward_args},
+        bytes::Ptr{UInt64},
+    )::Status
+end
+
+function fastattn_transducer_tdt_joint_loss_backward_kernel_name(plan, args, name)
+    @ccall libfastattn.fastattn_transducer_tdt_joint_loss_backward_kernel_name(
+        plan::Ptr{Cvoid},
+        args::Ptr{fastattn_transducer_tdt_joint_loss_backward_args},
         name::Ptr{Ptr{UInt8}},
     )::Status
 end

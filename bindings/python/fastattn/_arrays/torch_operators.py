@@ -31,6 +31,7 @@ _SCHEMA_TYPES: dict[Any, str] = {
     str: "str",
     bool | None: "bool?",
     float | None: "float?",
+    Sequence[int]: "int[]",
     Sequence[int] | None: "SymInt[]?",
 }
 # The shapes and types of backward's results.

@@ -13,6 +13,7 @@ VERSION_MINOR = 0
 VERSION_PATCH = 0
 MAX_RANK = 6
 WORKSPACE_ALIGNMENT = 256
+MAX_DURATIONS = 16
 
 SUCCESS = 0
 ERROR_INVALID_HANDLE = 1
@@ -3851,6 +3852,290 @@ def pack_transducer_joint_loss_backward_args(
     return TransducerJointLossBackwardArgs.from_buffer_copy(packed)
 
 
+class TransducerTdtLossForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("logits", Tensor),
+        ("labels", Tensor),
+        ("frame_lengths", Tensor),
+        ("label_lengths", Tensor),
+        ("costs", Tensor),
+        ("blank", ctypes.c_int64),
+        ("max_nodes", ctypes.c_int64),
+        ("durations", ctypes.c_int32 * 16),
+        ("durations_count", ctypes.c_int64),
+        ("sigma", ctypes.c_double),
+        ("saved", ctypes.c_void_p),
+        ("saved_bytes", ctypes.c_uint64),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_TRANSDUCER_TDT_LOSS_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # logits
+    "128s"  # labels
+    "128s"  # frame_lengths
+    "128s"  # label_lengths
+    "128s"  # costs
+    "q"  # blank
+    "q"  # max_nodes
+    "64s"  # durations
+    "q"  # durations_count
+    "d"  # sigma
+    "Q"  # saved
+    "Q"  # saved_bytes
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_transducer_tdt_loss_forward_args(
+    *,
+    logits: bytes = b"",
+    labels: bytes = b"",
+    frame_lengths: bytes = b"",
+    label_lengths: bytes = b"",
+    costs: bytes = b"",
+    blank: int = 0,
+    max_nodes: int = 0,
+    durations: bytes = b"",
+    durations_count: int = 0,
+    sigma: float = 0.0,
+    saved: int = 0,
+    saved_bytes: int = 0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> TransducerTdtLossForwardArgs:
+    packed = _TRANSDUCER_TDT_LOSS_FORWARD_ARGS.pack(
+        776,
+        logits,
+        labels,
+        frame_lengths,
+        label_lengths,
+        costs,
+        blank,
+        max_nodes,
+        durations,
+        durations_count,
+        sigma,
+        saved,
+        saved_bytes,
+        workspace,
+        workspace_bytes,
+    )
+    return TransducerTdtLossForwardArgs.from_buffer_copy(packed)
+
+
+class TransducerTdtLossBackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("forward", ctypes.POINTER(TransducerTdtLossForwardArgs)),
+        ("dcosts", Tensor),
+        ("dlogits", Tensor),
+        ("fastemit", ctypes.c_double),
+        ("clamp", ctypes.c_double),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_TRANSDUCER_TDT_LOSS_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "Q"  # forward
+    "128s"  # dcosts
+    "128s"  # dlogits
+    "d"  # fastemit
+    "d"  # clamp
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_transducer_tdt_loss_backward_args(
+    *,
+    forward: int = 0,
+    dcosts: bytes = b"",
+    dlogits: bytes = b"",
+    fastemit: float = 0.0,
+    clamp: float = 0.0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> TransducerTdtLossBackwardArgs:
+    packed = _TRANSDUCER_TDT_LOSS_BACKWARD_ARGS.pack(
+        304,
+        forward,
+        dcosts,
+        dlogits,
+        fastemit,
+        clamp,
+        workspace,
+        workspace_bytes,
+    )
+    return TransducerTdtLossBackwardArgs.from_buffer_copy(packed)
+
+
+class TransducerTdtJointLossForwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("f", Tensor),
+        ("g", Tensor),
+        ("weight", Tensor),
+        ("bias", Tensor),
+        ("labels", Tensor),
+        ("frame_lengths", Tensor),
+        ("label_lengths", Tensor),
+        ("costs", Tensor),
+        ("blank", ctypes.c_int64),
+        ("max_nodes", ctypes.c_int64),
+        ("dropout_p", ctypes.c_double),
+        ("rng", Rng),
+        ("durations", ctypes.c_int32 * 16),
+        ("durations_count", ctypes.c_int64),
+        ("sigma", ctypes.c_double),
+        ("saved", ctypes.c_void_p),
+        ("saved_bytes", ctypes.c_uint64),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_TRANSDUCER_TDT_JOINT_LOSS_FORWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "128s"  # f
+    "128s"  # g
+    "128s"  # weight
+    "128s"  # bias
+    "128s"  # labels
+    "128s"  # frame_lengths
+    "128s"  # label_lengths
+    "128s"  # costs
+    "q"  # blank
+    "q"  # max_nodes
+    "d"  # dropout_p
+    "32s"  # rng
+    "64s"  # durations
+    "q"  # durations_count
+    "d"  # sigma
+    "Q"  # saved
+    "Q"  # saved_bytes
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_transducer_tdt_joint_loss_forward_args(
+    *,
+    f: bytes = b"",
+    g: bytes = b"",
+    weight: bytes = b"",
+    bias: bytes = b"",
+    labels: bytes = b"",
+    frame_lengths: bytes = b"",
+    label_lengths: bytes = b"",
+    costs: bytes = b"",
+    blank: int = 0,
+    max_nodes: int = 0,
+    dropout_p: float = 0.0,
+    rng: bytes = b"",
+    durations: bytes = b"",
+    durations_count: int = 0,
+    sigma: float = 0.0,
+    saved: int = 0,
+    saved_bytes: int = 0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> TransducerTdtJointLossForwardArgs:
+    packed = _TRANSDUCER_TDT_JOINT_LOSS_FORWARD_ARGS.pack(
+        1200,
+        f,
+        g,
+        weight,
+        bias,
+        labels,
+        frame_lengths,
+        label_lengths,
+        costs,
+        blank,
+        max_nodes,
+        dropout_p,
+        rng,
+        durations,
+        durations_count,
+        sigma,
+        saved,
+        saved_bytes,
+        workspace,
+        workspace_bytes,
+    )
+    return TransducerTdtJointLossForwardArgs.from_buffer_copy(packed)
+
+
+class TransducerTdtJointLossBackwardArgs(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", ctypes.c_uint64),
+        ("forward", ctypes.POINTER(TransducerTdtJointLossForwardArgs)),
+        ("dcosts", Tensor),
+        ("df", Tensor),
+        ("dg", Tensor),
+        ("dweight", Tensor),
+        ("dbias", Tensor),
+        ("fastemit", ctypes.c_double),
+        ("clamp", ctypes.c_double),
+        ("workspace", ctypes.c_void_p),
+        ("workspace_bytes", ctypes.c_uint64),
+    )
+
+
+_TRANSDUCER_TDT_JOINT_LOSS_BACKWARD_ARGS = struct.Struct(
+    "="
+    "Q"  # struct_size
+    "Q"  # forward
+    "128s"  # dcosts
+    "128s"  # df
+    "128s"  # dg
+    "128s"  # dweight
+    "128s"  # dbias
+    "d"  # fastemit
+    "d"  # clamp
+    "Q"  # workspace
+    "Q"  # workspace_bytes
+)
+
+
+def pack_transducer_tdt_joint_loss_backward_args(
+    *,
+    forward: int = 0,
+    dcosts: bytes = b"",
+    df: bytes = b"",
+    dg: bytes = b"",
+    dweight: bytes = b"",
+    dbias: bytes = b"",
+    fastemit: float = 0.0,
+    clamp: float = 0.0,
+    workspace: int = 0,
+    workspace_bytes: int = 0,
+) -> TransducerTdtJointLossBackwardArgs:
+    packed = _TRANSDUCER_TDT_JOINT_LOSS_BACKWARD_ARGS.pack(
+        688,
+        forward,
+        dcosts,
+        df,
+        dg,
+        dweight,
+        dbias,
+        fastemit,
+        clamp,
+        workspace,
+        workspace_bytes,
+    )
+    return TransducerTdtJointLossBackwardArgs.from_buffer_copy(packed)
+
+
 RwkvMm8OneArgs = RwkvMm8SeqArgs
 pack_rwkv_mm8_one_args = pack_rwkv_mm8_seq_args
 RwkvAttOneArgs = RwkvAttSeqArgs
@@ -4982,6 +5267,90 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         ctypes.c_int32,  # the result
         ctypes.c_void_p,  # plan
         ctypes.POINTER(TransducerJointLossBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_transducer_tdt_loss_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(TransducerTdtLossForwardArgs),  # args
+    ),
+    "fastattn_transducer_tdt_loss_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerTdtLossForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_transducer_tdt_loss_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerTdtLossForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_transducer_tdt_loss_forward_saved_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerTdtLossForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_transducer_tdt_loss_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(TransducerTdtLossBackwardArgs),  # args
+    ),
+    "fastattn_transducer_tdt_loss_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerTdtLossBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_transducer_tdt_loss_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerTdtLossBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_transducer_tdt_joint_loss_forward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(TransducerTdtJointLossForwardArgs),  # args
+    ),
+    "fastattn_transducer_tdt_joint_loss_forward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerTdtJointLossForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_transducer_tdt_joint_loss_forward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerTdtJointLossForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_char_p),  # name
+    ),
+    "fastattn_transducer_tdt_joint_loss_forward_saved_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerTdtJointLossForwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_transducer_tdt_joint_loss_backward": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.c_void_p,  # stream
+        ctypes.POINTER(TransducerTdtJointLossBackwardArgs),  # args
+    ),
+    "fastattn_transducer_tdt_joint_loss_backward_workspace_size": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerTdtJointLossBackwardArgs),  # args
+        ctypes.POINTER(ctypes.c_uint64),  # bytes
+    ),
+    "fastattn_transducer_tdt_joint_loss_backward_kernel_name": (
+        ctypes.c_int32,  # the result
+        ctypes.c_void_p,  # plan
+        ctypes.POINTER(TransducerTdtJointLossBackwardArgs),  # args
         ctypes.POINTER(ctypes.c_char_p),  # name
     ),
 }

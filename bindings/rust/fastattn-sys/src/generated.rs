@@ -7,6 +7,7 @@ pub const FASTATTN_VERSION_MINOR: i32 = 0;
 pub const FASTATTN_VERSION_PATCH: i32 = 0;
 pub const FASTATTN_MAX_RANK: i32 = 6;
 pub const FASTATTN_WORKSPACE_ALIGNMENT: i32 = 256;
+pub const FASTATTN_MAX_DURATIONS: i32 = 16;
 
 pub type fastattn_status = i32;
 pub const FASTATTN_SUCCESS: fastattn_status = 0;
@@ -1134,6 +1135,84 @@ pub struct fastattn_transducer_joint_loss_backward_args {
 }
 zero_default!(fastattn_transducer_joint_loss_backward_args, 696, struct_size);
 
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastattn_transducer_tdt_loss_forward_args {
+    pub struct_size: u64,
+    pub logits: fastattn_tensor,
+    pub labels: fastattn_tensor,
+    pub frame_lengths: fastattn_tensor,
+    pub label_lengths: fastattn_tensor,
+    pub costs: fastattn_tensor,
+    pub blank: i64,
+    pub max_nodes: i64,
+    pub durations: [i32; 16],
+    pub durations_count: i64,
+    pub sigma: f64,
+    pub saved: *mut c_void,
+    pub saved_bytes: u64,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_transducer_tdt_loss_forward_args, 776, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastattn_transducer_tdt_loss_backward_args {
+    pub struct_size: u64,
+    pub forward: *const fastattn_transducer_tdt_loss_forward_args,
+    pub dcosts: fastattn_tensor,
+    pub dlogits: fastattn_tensor,
+    pub fastemit: f64,
+    pub clamp: f64,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_transducer_tdt_loss_backward_args, 304, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastattn_transducer_tdt_joint_loss_forward_args {
+    pub struct_size: u64,
+    pub f: fastattn_tensor,
+    pub g: fastattn_tensor,
+    pub weight: fastattn_tensor,
+    pub bias: fastattn_tensor,
+    pub labels: fastattn_tensor,
+    pub frame_lengths: fastattn_tensor,
+    pub label_lengths: fastattn_tensor,
+    pub costs: fastattn_tensor,
+    pub blank: i64,
+    pub max_nodes: i64,
+    pub dropout_p: f64,
+    pub rng: fastattn_rng,
+    pub durations: [i32; 16],
+    pub durations_count: i64,
+    pub sigma: f64,
+    pub saved: *mut c_void,
+    pub saved_bytes: u64,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_transducer_tdt_joint_loss_forward_args, 1200, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct fastattn_transducer_tdt_joint_loss_backward_args {
+    pub struct_size: u64,
+    pub forward: *const fastattn_transducer_tdt_joint_loss_forward_args,
+    pub dcosts: fastattn_tensor,
+    pub df: fastattn_tensor,
+    pub dg: fastattn_tensor,
+    pub dweight: fastattn_tensor,
+    pub dbias: fastattn_tensor,
+    pub fastemit: f64,
+    pub clamp: f64,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: u64,
+}
+zero_default!(fastattn_transducer_tdt_joint_loss_backward_args, 688, struct_size);
+
 pub type fastattn_rwkv_mm8_one_args = fastattn_rwkv_mm8_seq_args;
 pub type fastattn_rwkv_att_one_args = fastattn_rwkv_att_seq_args;
 pub type fastattn_rwkv_ffn_one_args = fastattn_rwkv_ffn_seq_args;
@@ -2042,6 +2121,76 @@ unsafe extern "C" {
     pub fn fastattn_transducer_joint_loss_backward_kernel_name(
         plan: fastattn_plan,
         args: *const fastattn_transducer_joint_loss_backward_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_transducer_tdt_loss_forward(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_transducer_tdt_loss_forward_args,
+    ) -> fastattn_status;
+    pub fn fastattn_transducer_tdt_loss_forward_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_transducer_tdt_loss_forward_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_transducer_tdt_loss_forward_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_transducer_tdt_loss_forward_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_transducer_tdt_loss_forward_saved_size(
+        plan: fastattn_plan,
+        args: *const fastattn_transducer_tdt_loss_forward_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_transducer_tdt_loss_backward(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_transducer_tdt_loss_backward_args,
+    ) -> fastattn_status;
+    pub fn fastattn_transducer_tdt_loss_backward_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_transducer_tdt_loss_backward_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_transducer_tdt_loss_backward_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_transducer_tdt_loss_backward_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_transducer_tdt_joint_loss_forward(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_transducer_tdt_joint_loss_forward_args,
+    ) -> fastattn_status;
+    pub fn fastattn_transducer_tdt_joint_loss_forward_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_transducer_tdt_joint_loss_forward_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_transducer_tdt_joint_loss_forward_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_transducer_tdt_joint_loss_forward_args,
+        name: *mut *const c_char,
+    ) -> fastattn_status;
+    pub fn fastattn_transducer_tdt_joint_loss_forward_saved_size(
+        plan: fastattn_plan,
+        args: *const fastattn_transducer_tdt_joint_loss_forward_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_transducer_tdt_joint_loss_backward(
+        plan: fastattn_plan,
+        stream: fastattn_stream,
+        args: *const fastattn_transducer_tdt_joint_loss_backward_args,
+    ) -> fastattn_status;
+    pub fn fastattn_transducer_tdt_joint_loss_backward_workspace_size(
+        plan: fastattn_plan,
+        args: *const fastattn_transducer_tdt_joint_loss_backward_args,
+        bytes: *mut u64,
+    ) -> fastattn_status;
+    pub fn fastattn_transducer_tdt_joint_loss_backward_kernel_name(
+        plan: fastattn_plan,
+        args: *const fastattn_transducer_tdt_joint_loss_backward_args,
         name: *mut *const c_char,
     ) -> fastattn_status;
 }

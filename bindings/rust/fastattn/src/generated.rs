@@ -4742,8 +4742,8 @@ pub mod transducer {
         pub fastemit: f64,
         pub clamp: f64,
         pub workspace: TensorMut<'a>,
-        /// 1: the same call on the same kind of device gives the same bits. With 0, on a
-        /// GPU, the order of the sums of dg and dbias, and so their last bit, may vary.
+        /// 1: the same call on the same kind of device gives the same bits. Every kernel
+        /// does so with 0 too.
         pub deterministic: bool,
     }
 
@@ -4763,6 +4763,187 @@ pub mod transducer {
             (raw.workspace, raw.workspace_bytes) =
                 call.memory("workspace", self.workspace)?;
             raw.deterministic = self.deterministic.into();
+            Ok(raw)
+        }
+    }
+
+    /// `fastattn_transducer_tdt_loss_forward_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct TdtLossForwardArgs<'a> {
+        /// [B, T, G, V + D], or packed [N, V + D]
+        pub logits: Tensor<'a>,
+        /// INT32 [B, U]
+        pub labels: Tensor<'a>,
+        /// INT32 [B]
+        pub frame_lengths: Tensor<'a>,
+        /// INT32 [B]
+        pub label_lengths: Tensor<'a>,
+        /// output: FLOAT32 [B]
+        pub costs: TensorMut<'a>,
+        /// from 0 to V - 1
+        pub blank: i64,
+        pub max_nodes: i64,
+        /// In the order of their logits: distinct, from 0 to 16, and at least one of them
+        /// positive.
+        pub durations: &'a [i32],
+        /// In the order of their logits: distinct, from 0 to 16, and at least one of them
+        /// positive.
+        pub sigma: f64,
+        /// In the order of their logits: distinct, from 0 to 16, and at least one of them
+        /// positive.
+        pub saved: TensorMut<'a>,
+        /// In the order of their logits: distinct, from 0 to 16, and at least one of them
+        /// positive.
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for TdtLossForwardArgs<'_> {
+        type Raw = sys::fastattn_transducer_tdt_loss_forward_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.logits = call.tensor("logits", self.logits)?;
+            raw.labels = call.tensor("labels", self.labels)?;
+            raw.frame_lengths = call.tensor("frame_lengths", self.frame_lengths)?;
+            raw.label_lengths = call.tensor("label_lengths", self.label_lengths)?;
+            raw.costs = call.tensor("costs", self.costs)?;
+            raw.blank = self.blank;
+            raw.max_nodes = self.max_nodes;
+            for (slot, given) in raw.durations.iter_mut().zip(self.durations) {
+                *slot = *given;
+            }
+            raw.durations_count = self.durations.len() as i64;
+            raw.sigma = self.sigma;
+            (raw.saved, raw.saved_bytes) =
+                call.memory("saved", self.saved)?;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
+    /// `fastattn_transducer_tdt_loss_backward_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct TdtLossBackwardArgs<'a> {
+        pub forward: Option<&'a TdtLossForwardArgs<'a>>,
+        /// optional: FLOAT32 [B]; absent means 1
+        pub dcosts: Tensor<'a>,
+        /// output: as logits, and may be its view; 0 in padding
+        pub dlogits: TensorMut<'a>,
+        pub fastemit: f64,
+        pub clamp: f64,
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for TdtLossBackwardArgs<'_> {
+        type Raw = sys::fastattn_transducer_tdt_loss_backward_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.forward = call.pointer(self.forward)?;
+            raw.dcosts = call.tensor("dcosts", self.dcosts)?;
+            raw.dlogits = call.tensor("dlogits", self.dlogits)?;
+            raw.fastemit = self.fastemit;
+            raw.clamp = self.clamp;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
+    /// `fastattn_transducer_tdt_joint_loss_forward_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct TdtJointLossForwardArgs<'a> {
+        /// [B, T, H]
+        pub f: Tensor<'a>,
+        /// [B, G, H]
+        pub g: Tensor<'a>,
+        /// [V + D, H]
+        pub weight: Tensor<'a>,
+        /// optional: [V + D]
+        pub bias: Tensor<'a>,
+        /// INT32 [B, U]
+        pub labels: Tensor<'a>,
+        /// INT32 [B]
+        pub frame_lengths: Tensor<'a>,
+        /// INT32 [B]
+        pub label_lengths: Tensor<'a>,
+        /// output: FLOAT32 [B]
+        pub costs: TensorMut<'a>,
+        pub blank: i64,
+        pub max_nodes: i64,
+        pub dropout_p: f64,
+        pub rng: Rng<'a>,
+        /// as in the unfused loss
+        pub durations: &'a [i32],
+        pub sigma: f64,
+        pub saved: TensorMut<'a>,
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for TdtJointLossForwardArgs<'_> {
+        type Raw = sys::fastattn_transducer_tdt_joint_loss_forward_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.f = call.tensor("f", self.f)?;
+            raw.g = call.tensor("g", self.g)?;
+            raw.weight = call.tensor("weight", self.weight)?;
+            raw.bias = call.tensor("bias", self.bias)?;
+            raw.labels = call.tensor("labels", self.labels)?;
+            raw.frame_lengths = call.tensor("frame_lengths", self.frame_lengths)?;
+            raw.label_lengths = call.tensor("label_lengths", self.label_lengths)?;
+            raw.costs = call.tensor("costs", self.costs)?;
+            raw.blank = self.blank;
+            raw.max_nodes = self.max_nodes;
+            raw.dropout_p = self.dropout_p;
+            raw.rng = self.rng.lower(call)?;
+            for (slot, given) in raw.durations.iter_mut().zip(self.durations) {
+                *slot = *given;
+            }
+            raw.durations_count = self.durations.len() as i64;
+            raw.sigma = self.sigma;
+            (raw.saved, raw.saved_bytes) =
+                call.memory("saved", self.saved)?;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
+            Ok(raw)
+        }
+    }
+
+    /// `fastattn_transducer_tdt_joint_loss_backward_args`.
+    #[derive(Clone, Copy, Debug, Default)]
+    pub struct TdtJointLossBackwardArgs<'a> {
+        pub forward: Option<&'a TdtJointLossForwardArgs<'a>>,
+        pub dcosts: Tensor<'a>,
+        /// output: as f
+        pub df: TensorMut<'a>,
+        /// output: as g
+        pub dg: TensorMut<'a>,
+        /// output: optional: [V + D, H], of the plan's type or FLOAT32
+        pub dweight: TensorMut<'a>,
+        /// output: optional: [V + D], likewise
+        pub dbias: TensorMut<'a>,
+        pub fastemit: f64,
+        pub clamp: f64,
+        pub workspace: TensorMut<'a>,
+    }
+
+    impl Lower for TdtJointLossBackwardArgs<'_> {
+        type Raw = sys::fastattn_transducer_tdt_joint_loss_backward_args;
+
+        fn lower(&self, call: &mut Call) -> Result<Self::Raw> {
+            let mut raw = Self::Raw::default();
+            raw.forward = call.pointer(self.forward)?;
+            raw.dcosts = call.tensor("dcosts", self.dcosts)?;
+            raw.df = call.tensor("df", self.df)?;
+            raw.dg = call.tensor("dg", self.dg)?;
+            raw.dweight = call.tensor("dweight", self.dweight)?;
+            raw.dbias = call.tensor("dbias", self.dbias)?;
+            raw.fastemit = self.fastemit;
+            raw.clamp = self.clamp;
+            (raw.workspace, raw.workspace_bytes) =
+                call.memory("workspace", self.workspace)?;
             Ok(raw)
         }
     }
@@ -5107,6 +5288,244 @@ pub mod transducer {
             let mut answer = std::ptr::null();
             check(unsafe {
                 sys::fastattn_transducer_joint_loss_backward_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_transducer_tdt_loss_forward`.
+        pub fn tdt_loss_forward(
+            &self,
+            stream: &Stream,
+            args: &TdtLossForwardArgs,
+        ) -> Result<()> {
+            let mut call = Call::new("transducer_tdt_loss_forward", Some(stream));
+            check(unsafe {
+                sys::fastattn_transducer_tdt_loss_forward(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_transducer_tdt_loss_forward_workspace_size`.
+        pub fn tdt_loss_forward_workspace_size(
+            &self,
+            args: &TdtLossForwardArgs,
+        ) -> Result<u64> {
+            let mut call = Call::new("transducer_tdt_loss_forward_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_transducer_tdt_loss_forward_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_transducer_tdt_loss_forward_kernel_name`.
+        pub fn tdt_loss_forward_kernel_name(
+            &self,
+            args: &TdtLossForwardArgs,
+        ) -> Result<&'static str> {
+            let mut call = Call::new("transducer_tdt_loss_forward_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_transducer_tdt_loss_forward_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_transducer_tdt_loss_forward_saved_size`.
+        pub fn tdt_loss_forward_saved_size(
+            &self,
+            args: &TdtLossForwardArgs,
+        ) -> Result<u64> {
+            let mut call = Call::new("transducer_tdt_loss_forward_saved_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_transducer_tdt_loss_forward_saved_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_transducer_tdt_loss_backward`.
+        pub fn tdt_loss_backward(
+            &self,
+            stream: &Stream,
+            args: &TdtLossBackwardArgs,
+        ) -> Result<()> {
+            let mut call = Call::new("transducer_tdt_loss_backward", Some(stream));
+            check(unsafe {
+                sys::fastattn_transducer_tdt_loss_backward(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_transducer_tdt_loss_backward_workspace_size`.
+        pub fn tdt_loss_backward_workspace_size(
+            &self,
+            args: &TdtLossBackwardArgs,
+        ) -> Result<u64> {
+            let mut call = Call::new("transducer_tdt_loss_backward_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_transducer_tdt_loss_backward_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_transducer_tdt_loss_backward_kernel_name`.
+        pub fn tdt_loss_backward_kernel_name(
+            &self,
+            args: &TdtLossBackwardArgs,
+        ) -> Result<&'static str> {
+            let mut call = Call::new("transducer_tdt_loss_backward_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_transducer_tdt_loss_backward_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_transducer_tdt_joint_loss_forward`.
+        pub fn tdt_joint_loss_forward(
+            &self,
+            stream: &Stream,
+            args: &TdtJointLossForwardArgs,
+        ) -> Result<()> {
+            let mut call = Call::new("transducer_tdt_joint_loss_forward", Some(stream));
+            check(unsafe {
+                sys::fastattn_transducer_tdt_joint_loss_forward(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_transducer_tdt_joint_loss_forward_workspace_size`.
+        pub fn tdt_joint_loss_forward_workspace_size(
+            &self,
+            args: &TdtJointLossForwardArgs,
+        ) -> Result<u64> {
+            let mut call = Call::new("transducer_tdt_joint_loss_forward_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_transducer_tdt_joint_loss_forward_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_transducer_tdt_joint_loss_forward_kernel_name`.
+        pub fn tdt_joint_loss_forward_kernel_name(
+            &self,
+            args: &TdtJointLossForwardArgs,
+        ) -> Result<&'static str> {
+            let mut call = Call::new("transducer_tdt_joint_loss_forward_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_transducer_tdt_joint_loss_forward_kernel_name(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(unsafe { static_text(answer) })
+        }
+
+        /// `fastattn_transducer_tdt_joint_loss_forward_saved_size`.
+        pub fn tdt_joint_loss_forward_saved_size(
+            &self,
+            args: &TdtJointLossForwardArgs,
+        ) -> Result<u64> {
+            let mut call = Call::new("transducer_tdt_joint_loss_forward_saved_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_transducer_tdt_joint_loss_forward_saved_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_transducer_tdt_joint_loss_backward`.
+        pub fn tdt_joint_loss_backward(
+            &self,
+            stream: &Stream,
+            args: &TdtJointLossBackwardArgs,
+        ) -> Result<()> {
+            let mut call = Call::new("transducer_tdt_joint_loss_backward", Some(stream));
+            check(unsafe {
+                sys::fastattn_transducer_tdt_joint_loss_backward(
+                    self.as_raw(),
+                    stream.as_raw(),
+                    &args.lower(&mut call)?,
+                )
+            })?;
+            Ok(())
+        }
+
+        /// `fastattn_transducer_tdt_joint_loss_backward_workspace_size`.
+        pub fn tdt_joint_loss_backward_workspace_size(
+            &self,
+            args: &TdtJointLossBackwardArgs,
+        ) -> Result<u64> {
+            let mut call = Call::new("transducer_tdt_joint_loss_backward_workspace_size", None);
+            let mut answer = Default::default();
+            check(unsafe {
+                sys::fastattn_transducer_tdt_joint_loss_backward_workspace_size(
+                    self.as_raw(),
+                    &args.lower(&mut call)?,
+                    &mut answer,
+                )
+            })?;
+            Ok(answer)
+        }
+
+        /// `fastattn_transducer_tdt_joint_loss_backward_kernel_name`.
+        pub fn tdt_joint_loss_backward_kernel_name(
+            &self,
+            args: &TdtJointLossBackwardArgs,
+        ) -> Result<&'static str> {
+            let mut call = Call::new("transducer_tdt_joint_loss_backward_kernel_name", None);
+            let mut answer = std::ptr::null();
+            check(unsafe {
+                sys::fastattn_transducer_tdt_joint_loss_backward_kernel_name(
                     self.as_raw(),
                     &args.lower(&mut call)?,
                     &mut answer,

@@ -317,6 +317,28 @@ fn the_transducer_saves_for_backward() -> Outcome {
 }
 
 #[test]
+fn tdt_takes_a_slice_of_durations() -> Outcome {
+    let (stream, mut costs) = (stream(), [0f32]);
+    let desc = with!(transducer::Desc { dtype: Dtype::FLOAT32 });
+    let plan = transducer::Plan::new(stream.context(), &desc)?;
+    // Each step has probability 1/6. Two paths have two steps, and two have three.
+    let mut args = with!(transducer::TdtLossForwardArgs {
+        logits: input(&[0f32; 20], &[1, 2, 2, 5]),
+        labels: input(&[1], &[1, 1]),
+        frame_lengths: input(&[2], &[1]),
+        label_lengths: input(&[1], &[1]),
+        costs: output(&mut costs, &[1]),
+        durations: &[0, 1, 2],
+    });
+    plan.tdt_loss_forward(&stream, &args)?;
+    args.durations = &[1; 17];
+    let error = plan.tdt_loss_forward(&stream, &args).unwrap_err();
+    assert!(error.to_string().contains("durations_count is 17"));
+    assert_close(&costs, &[-(2. / 36. + 2f32 / 216.).ln()], 1e-6);
+    Ok(())
+}
+
+#[test]
 fn rwkv_quantises_and_multiplies() -> Outcome {
     let (stream, mut bytes, mut scales, mut y) = (stream(), [0u8; 4], [0f32; 8], [0f32; 2]);
     let plan = rwkv::Plan::new(stream.context(), &with!(rwkv::Desc { dtype: Dtype::FLOAT32 }))?;

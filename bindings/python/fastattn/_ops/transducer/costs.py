@@ -1,9 +1,9 @@
-"""What the loss shares with the fused loss."""
+"""What the losses share, fused or not."""
 
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 from ..._arrays import Array, Arrays, Context
 from ..._arrays.function import INDICES, OPTIONAL, REQUIRED, Function, Named, Spec
@@ -14,12 +14,14 @@ from ..arguments import integer, real, require_rank
 from ..operation import Operation
 from .joint import node_bound
 
-Reduction: TypeAlias = Literal["none", "sum", "mean"]
+Reduction: TypeAlias = Literal["none", "sum", "mean", "mean_batch", "mean_volume", "mean_per_label"]
+
+_REDUCTIONS = get_args(Reduction)
 
 TARGET_INPUTS = dict.fromkeys(("labels", "frame_lengths", "label_lengths"), INDICES)
 
 # The library's size query takes no symbolic shape. It refuses a buffer that is too small.
-_SAVED_BYTES_PER_NODE = 16
+_SAVED_BYTES_PER_NODE, _SAVED_BYTES_PER_DURATION = 16, 4
 
 
 def cost_numbers(
@@ -63,8 +65,15 @@ class Costs(Function):
     fastemit: float
     clamp: float
 
-    def classes(self, named: Named) -> int:
+    def width(self, named: Named) -> Any:
+        """Of a node's logits."""
         raise NotImplementedError
+
+    def duration_count(self) -> int:
+        return 0
+
+    def classes(self, named: Named) -> Any:
+        return self.width(named) - self.duration_count()
 
     def nodes(self, named: Named) -> Any:
         """How many the shapes allow."""
@@ -74,14 +83,11 @@ class Costs(Function):
         """The plan, and the forward fields that only this kind has."""
         raise NotImplementedError
 
-    def backward_fields(self, arrays: Arrays) -> dict[str, Any]:
-        """The backward fields that only this kind has."""
-        return {}
-
     def check(self, arrays: Arrays, named: Named) -> None:
         if not -self.classes(named) <= self.blank < self.classes(named):
+            rest = f" before the {self.duration_count()} durations" if self.duration_count() else ""
             raise ArgumentError(
-                f"blank is {self.blank}, but there are {self.classes(named)} classes"
+                f"blank is {self.blank}, but there are {max(self.classes(named), 0)} classes{rest}"
             )
         for name in TARGET_INPUTS:
             if named[name] is None:
@@ -93,7 +99,8 @@ class Costs(Function):
     def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
         nodes = min(self.nodes(named), self.max_nodes) if self.max_nodes else self.nodes(named)
         # Never empty, because NULL means that there will be no backward.
-        saved = ((nodes + 1) * _SAVED_BYTES_PER_NODE,), abi.DTYPE_UINT8
+        each = _SAVED_BYTES_PER_NODE + _SAVED_BYTES_PER_DURATION * self.duration_count()
+        saved = ((nodes + 1) * each,), abi.DTYPE_UINT8
         return [(named["labels"].shape[:1], abi.DTYPE_FLOAT32), saved][: 2 if everything else 1]
 
     def _pack(self, context: Context, named: Named) -> tuple[Handle, ctypes.Structure]:
@@ -119,16 +126,25 @@ class Costs(Function):
             "forward": ctypes.addressof(forward),
             "fastemit": self.fastemit,
             "clamp": self.clamp,
-            **self.backward_fields(context.arrays),
         }
         operation.run(context, plan, operation.pack(context.arrays, named, **fields))
 
     def reduced(self, arrays: Arrays, given: Sequence[Array], reduction: Reduction) -> Array:
         """The result of the public call, with autograd."""
-        if reduction not in ("none", "sum", "mean"):
-            raise ArgumentError(f"reduction is {reduction!r}, but must be 'none', 'sum' or 'mean'")
+        if reduction not in _REDUCTIONS:
+            raise ArgumentError(f"reduction is {reduction!r}, but must be one of {_REDUCTIONS}")
         costs = self(arrays, given)[0]
-        return costs if reduction == "none" else getattr(costs, reduction)()
+        if reduction in ("none", "sum"):
+            return costs if reduction == "none" else costs.sum()
+        if reduction in ("mean", "mean_batch"):
+            return costs.mean()
+        counts = given[list(self.inputs).index("label_lengths")]
+        if hasattr(counts, "astype"):  # NumPy would divide in float64
+            counts = counts.astype(costs.dtype)
+        # A divisor of 0 would make every gradient NaN.
+        if reduction == "mean_volume":
+            return costs.sum() / counts.sum().clip(1, None)
+        return (costs / counts.clip(1, None)).mean()
 
     def with_gradients(
         self, arrays: Arrays, given: Sequence[Array], dcosts: Array

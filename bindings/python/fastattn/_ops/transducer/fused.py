@@ -16,7 +16,7 @@ from .joint import Activation, activation_code, check_sides
 
 
 @dataclass
-class _JointLoss(Costs, Random):
+class JointLoss(Costs, Random):
     name = "rnnt_joint_loss"
     inputs: ClassVar = {
         "f": ROWS,
@@ -44,7 +44,7 @@ class _JointLoss(Costs, Random):
         require_rank("weight", named["weight"], (2,), "[V, H]")
         super().check(arrays, named)
 
-    def classes(self, named: Named) -> Any:
+    def width(self, named: Named) -> Any:
         return named["weight"].shape[0]
 
     def nodes(self, named: Named) -> Any:
@@ -59,9 +59,6 @@ class _JointLoss(Costs, Random):
                 named[name] = arrays.cast(named[name], dtype)
         return plan, self.dropout_fields(arrays, named)
 
-    def backward_fields(self, arrays: Arrays) -> dict[str, Any]:
-        return {"deterministic": arrays.is_deterministic()}
-
 
 def _prepare(
     arrays: Arrays,
@@ -75,11 +72,11 @@ def _prepare(
     dropout_p: float = 0.0,
     seed: int | Array | None = None,
     offset: int | Array = 0,
-) -> tuple[_JointLoss, tuple[Array, ...]]:
+) -> tuple[JointLoss, tuple[Array, ...]]:
     """Parts a call into its function and its inputs."""
     numbers = cost_numbers(blank, max_nodes, fastemit, clamp)
     dropout, rng = draw(arrays, dropout_p, seed, offset)
-    return _JointLoss(*dropout, activation=activation_code(activation), **numbers), (*tensors, *rng)
+    return JointLoss(*dropout, activation=activation_code(activation), **numbers), (*tensors, *rng)
 
 
 def rnnt_joint_loss(
@@ -104,8 +101,8 @@ def rnnt_joint_loss(
     """rnnt_loss(rnnt_joint(f, g) @ weight.T + bias), storing neither the joint nor the logits.
 
     With PyTorch tensors it is differentiable in f, g, weight and bias. Under torch.autocast it
-    works in the autocast type, and under torch.use_deterministic_algorithms its gradients repeat
-    bit for bit. The keywords are those of `rnnt_joint` and `rnnt_loss`.
+    works in the autocast type. In 16 bits, backward leaves out the nodes that next to no alignment
+    passes. The keywords are those of `rnnt_joint` and `rnnt_loss`.
 
     Args:
         f, g: [B, T, H] and [B, G, H]; float16, bfloat16 or float32.

@@ -13,7 +13,7 @@ from .costs import TARGET_INPUTS, Costs, Reduction, cost_numbers
 
 
 @dataclass
-class _Loss(Costs):
+class Loss(Costs):
     name = "rnnt_loss"
     inputs: ClassVar = {"logits": SCORES, **TARGET_INPUTS}
     labels: ClassVar = {
@@ -31,7 +31,7 @@ class _Loss(Costs):
         require_rank("logits", named["logits"], (2, 4), "[B, T, G, V] or packed [N, V]")
         super().check(arrays, named)
 
-    def classes(self, named: Named) -> Any:
+    def width(self, named: Named) -> Any:
         return named["logits"].shape[-1]
 
     def nodes(self, named: Named) -> Any:
@@ -53,9 +53,9 @@ def _prepare(
     fastemit: float = 0.0,
     max_nodes: int | None = None,
     inplace: bool = False,
-) -> _Loss:
+) -> Loss:
     numbers = cost_numbers(blank, max_nodes, fastemit, clamp)
-    return _Loss(log_probabilities=not fused_log_softmax, inplace=inplace, **numbers)
+    return Loss(log_probabilities=not fused_log_softmax, inplace=inplace, **numbers)
 
 
 def rnnt_loss(
@@ -82,10 +82,12 @@ def rnnt_loss(
         logit_lengths, target_lengths: int32 or int64 [B]: counts of frames and of labels.
         blank: its class; a negative one counts from the end.
         clamp: if positive, bounds each element of a cost's gradient, before any scaling.
-        reduction: "sum" or "mean" over the utterances, or "none".
+        reduction: "none"; "sum"; "mean" or "mean_batch", over the utterances; "mean_volume", the
+            sum over the count of all labels; or "mean_per_label", the mean of each cost over its
+            own count of labels. A count of 0 divides as 1.
         fused_log_softmax: False takes log-probabilities in place of logits.
         fastemit: FastEmit's weight. It changes the gradient but not the cost.
-        max_nodes: a bound on sum(logit_lengths * (target_lengths + 1)), to save work and memory.
+        max_nodes: a bound on sum(logit_lengths * (target_lengths + 1)), to save memory.
         inplace: lets the backward pass write the gradient over the logits.
 
     Returns:

@@ -1,0 +1,291 @@
+// The joint of a chunk's nodes, and its gradients. Eight lanes share 64 features of a node.
+#include "cuda/runtime/launch.cuh"
+#include "transducer/cuda/images.cuh"
+#include "transducer/cuda/joint.cuh"
+#include "transducer/cuda/records.cuh"
+
+namespace fastattn::transducer {
+namespace {
+
+using cuda::Chunk;
+using cuda::lane_index;
+
+constexpr int kThreads = 256, kWarps = kThreads / 32;
+// Chunks of each tensor that a lane has under way.
+template <class T>
+constexpr int kBatch = 8 / sizeof(T);
+// Blocks on a multiprocessor.
+template <class T, bool kChunked>
+constexpr int kResident = sizeof(T) == 2 && kChunked ? 3 : 2;
+
+static_assert(sizeof(NodeGradient) == kNodeGradientBytes);
+
+struct Params {
+  FusedProblem problem;
+  NodeRows rows;
+  Buffer buffer = {};
+  NodeGradient* gradients = nullptr;
+  Carries carries = {};
+};
+
+// Eight features from `feature` on, with zeros past the last.
+template <class T, bool kChunked>
+__device__ __forceinline__ Chunk<T> load_features(const Joint& joint, const Rows& side, int b,
+                                                  int token, int feature) {
+  const T* row = side.row<T>(b, token, 0);
+  if constexpr (kChunked) {
+    Chunk<T> values;
+    values.load(row + feature);
+    return values;
+  } else {
+    return Chunk<T>::of([&](int i) {
+      return feature + i < joint.features ? cuda::widen(row[(feature + i) * side.feature_stride])
+                                          : 0.0F;
+    });
+  }
+}
+
+__device__ __forceinline__ FrameMask mask_of(const Joint& joint, PhiloxKey key, int b, int t, int u,
+                                             int feature) {
+  return FramePairMask(joint.dropout, key, b, t, u, feature).frame(t % 2);
+}
+
+template <class T, bool kChunked>
+__global__ void __launch_bounds__(kThreads, kResident<T, kChunked>)
+    gather_kernel(const __grid_constant__ Params params) {
+  cuda::wait_for_previous_kernel();
+  cuda::release_next_kernel();
+  const FusedProblem& p = params.problem;
+  const Joint& joint = p.joint;
+  const Buffer& h = params.buffer;
+  const int rows = h.tiled ? round_up(params.rows.used(), kTileRows) : params.rows.count;
+  const PhiloxKey key = joint.dropout.enabled ? joint.dropout.key() : PhiloxKey{};
+  for (auto row = static_cast<int>(cuda::grid_thread() / 8); row < rows;
+       row += static_cast<int>(cuda::grid_threads() / 8)) {
+    const Node node = params.rows.node(row);
+    const int features = node.state == Node::kLive ? joint.features : 0;
+    for (int first = lane_index() % 8 * 8; first < h.pitch; first += kBatch<T> * kImageSide) {
+      Chunk<T> f[kBatch<T>], g[kBatch<T>];
+#pragma unroll
+      for (int k = 0; k < kBatch<T>; ++k) {
+        const int feature = first + k * kImageSide;
+        if (feature >= features) continue;
+        f[k] = load_features<T, kChunked>(joint, joint.f, node.b, node.t, feature);
+        g[k] = load_features<T, kChunked>(joint, joint.g, node.b, node.u, feature);
+      }
+#pragma unroll
+      for (int k = 0; k < kBatch<T>; ++k) {
+        const int feature = first + k * kImageSide;
+        if (feature >= h.pitch) continue;
+        const float filler = !h.tiled && feature + 8 == h.pitch ? 1.0F : 0.0F;
+        Chunk<T> values = Chunk<T>::of([&](int) { return filler; });
+        if (feature < features) {
+          values = joint_values<T, 8>(joint, f[k], g[k],
+                                      mask_of(joint, key, node.b, node.t, node.u, feature));
+        }
+        values.store(place_in<T>(h, row, feature));
+      }
+    }
+    if (params.gradients != nullptr && lane_index() % 8 == 0)
+      params.gradients[row] = NodeGradient::of(p.loss, p.batch, params.rows.table, node);
+  }
+}
+
+// The nodes that add to one row of df or of dg: those of a frame, or of a predictor row.
+struct Line {
+  bool is_frame;
+  int b, index;       // t or u
+  int first, stride;  // the packed rows of its nodes
+  int length;
+  int first_slot, end_slot;  // of the frame, or of the whole utterance
+
+  __device__ __forceinline__ Line(const NodeRows& rows, int utterance, bool frame, int position)
+      : is_frame(frame), b(utterance), index(position) {
+    const Utterance own = rows.table.entries[b];
+    const bool exists = index < (is_frame ? own.frames : own.rows);
+    first = own.first + (exists ? index : 0) * (is_frame ? own.rows : 1);
+    stride = is_frame ? 1 : own.rows;
+    length = is_frame ? own.rows : own.frames;
+    first_slot = rows.list.slots_before(is_frame ? first : own.first);
+    end_slot = exists ? rows.list.slots_before(is_frame ? first + own.rows : own.first + own.nodes)
+                      : first_slot;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ bool is_empty() const { return first_slot == end_slot; }
+
+  template <class T>
+  [[nodiscard]] __device__ __forceinline__ T& gradient(const FusedProblem& p, int feature) const {
+    const Rows& side = is_frame ? p.df : p.dg;
+    return side.row<T>(b, index, 0)[feature * side.feature_stride];
+  }
+};
+
+// Adds the terms of the line's nodes from `begin` to `end` that are among the chunk's `used` rows.
+// The lanes look 32 nodes up, and then each group of eight takes every fourth.
+template <class T, bool kChunked>
+__device__ __forceinline__ void add_terms(const Params& params, const Line& line, int begin,
+                                          int end, int used, int feature, PhiloxKey key,
+                                          float (&sums)[8]) {
+  const Joint& joint = params.problem.joint;
+  const auto look_up = [&](int position) {
+    return position < end ? params.rows.list.ranks[line.first + position * line.stride] : 0U;
+  };
+  const bool exists = feature < joint.features;
+  const bool reads = exists && joint.activation != FASTATTN_ACTIVATION_NONE;
+  const Rows& others = line.is_frame ? joint.g : joint.f;
+  Chunk<T> own{};
+  if (reads)
+    own = load_features<T, kChunked>(joint, line.is_frame ? joint.f : joint.g, line.b, line.index,
+                                     feature);
+
+  uint32_t next = look_up(begin + lane_index());
+  for (int start = begin; start < end; start += 32) {
+    const int row = static_cast<int>(next / 2) - params.rows.begin;
+    const int found = next % 2 != 0 && row < used ? row : -1;
+    next = look_up(start + 32 + lane_index());
+    const uint32_t present = __ballot_sync(cuda::kAllLanes, found >= 0);
+#pragma unroll 1
+    for (int part = 0; part < 32; part += 4 * kBatch<T>) {
+      if ((present >> part & ((1U << 4 * kBatch<T>)-1)) == 0) continue;
+      const int first_lane = part + lane_index() / 8;
+      bool adds[kBatch<T>];
+      Chunk<T> dh[kBatch<T>], other[kBatch<T>] = {};
+#pragma unroll
+      for (int k = 0; k < kBatch<T>; ++k) {
+        const int at = __shfl_sync(cuda::kAllLanes, found, first_lane + 4 * k);
+        adds[k] = exists && at >= 0;
+        if (adds[k]) dh[k].load(plain_place<T>(params.buffer, at, feature));
+        if (adds[k] && reads)
+          other[k] = load_features<T, kChunked>(joint, others, line.b, start + first_lane + 4 * k,
+                                                feature);
+      }
+#pragma unroll
+      for (int k = 0; k < kBatch<T>; ++k) {
+        if (!adds[k]) continue;
+        const int position = start + first_lane + 4 * k;
+        const FrameMask mask = mask_of(joint, key, line.b, line.is_frame ? line.index : position,
+                                       line.is_frame ? position : line.index, feature);
+        float terms[8];
+        if (sizeof(T) == 2 && joint.activation <= FASTATTN_ACTIVATION_RELU) {
+          chain_rule<T, 8, sizeof(T) == 2>(joint.activation, false, own, other[k], dh[k], mask, {},
+                                           terms);
+        } else {
+          chain_rule<T, 8, false>(joint.activation, false, own, other[k], dh[k], mask, {}, terms);
+        }
+        each_feature<8>([&](int i) { sums[i] += terms[i]; });
+      }
+    }
+  }
+}
+
+// A warp takes 64 features of a line, so every sum has one order. The long lines come first.
+template <class T, bool kChunked>
+__global__ void __launch_bounds__(kThreads, kResident<T, kChunked>)
+    sum_lines_kernel(const __grid_constant__ Params params) {
+  cuda::wait_for_previous_kernel();
+  cuda::release_next_kernel();
+  const NodeRows& rows = params.rows;
+  const NodeTable& table = rows.table;
+  const Joint& joint = params.problem.joint;
+  const int used = rows.used();
+  if (used == 0) return;
+  const Node first = rows.node(0), last = rows.node(used - 1);
+  const uint32_t first_frame = first.b * table.frames + first.t;
+  const uint32_t row_lines = (last.b - first.b + 1) * table.rows,
+                 lines = row_lines + (last.b * table.frames + last.t - first_frame + 1);
+  const uint32_t slabs = ceil_div(joint.features, kImageSide);
+  const PhiloxKey key = joint.dropout.enabled ? joint.dropout.key() : PhiloxKey{};
+
+  const uint32_t warps = gridDim.x * kWarps, warp = blockIdx.x * kWarps + cuda::warp_index();
+  uint32_t number = warp / slabs;
+  for (uint32_t slab = warp % slabs; number < lines;
+       number += (slab + warps) / slabs, slab = (slab + warps) % slabs) {
+    const bool is_frame = number >= row_lines;
+    const uint32_t flat = is_frame ? first_frame + (number - row_lines)
+                                   : first.b * table.rows + number,
+                   extent = is_frame ? table.frames : table.rows;
+    const Line line(rows, static_cast<int>(flat / extent), is_frame,
+                    static_cast<int>(flat % extent));
+    if (line.is_empty()) continue;
+    const int begin = !is_frame && line.b == first.b ? first.t : 0;
+    const int end = !is_frame && line.b == last.b ? last.t + 1 : line.length;
+    const int feature = static_cast<int>(slab) * kImageSide + lane_index() % 8 * 8;
+    float sums[8] = {};
+    add_terms<T, kChunked>(params, line, begin, end, used, feature, key, sums);
+
+    cuda::deal_sums<8, 8>(sums);
+    const int64_t carried = int64_t{is_frame ? table.rows : line.index} * joint.features;
+    each_feature<2>([&](int i) {
+      const int own = feature + lane_index() / 8 * 2 + i;
+      if (own >= joint.features) return;
+      const float sum =
+          sums[i] + (line.first_slot < rows.begin ? params.carries.in[carried + own] : 0);
+      if (line.end_slot > rows.begin + used) {
+        params.carries.out[carried + own] = sum;
+      } else {
+        line.gradient<T>(params.problem, own) = sum * joint.dropout.keep_scale;
+      }
+    });
+  }
+}
+
+// A warp takes a line.
+template <class T>
+__global__ void __launch_bounds__(kThreads) clear_kernel(const __grid_constant__ Params params) {
+  const NodeTable& table = params.rows.table;
+  const int64_t number = cuda::grid_thread() / 32, lines = table.frames + table.rows;
+  if (number >= table.count * lines) return;
+  const auto b = static_cast<int>(number / lines), index = static_cast<int>(number % lines);
+  const bool is_frame = index < table.frames;
+  const Line line(params.rows, b, is_frame, is_frame ? index : index - table.frames);
+  if (!line.is_empty()) return;
+  const T value = table.entries[b].faulty ? nanf("") : 0.0F;
+  for (int feature = lane_index(); feature < params.problem.joint.features; feature += 32)
+    line.gradient<T>(params.problem, feature) = value;
+}
+
+// Calls body(T{}, whether f and g can be read a Chunk at a time, a grid that fills the card).
+template <class Body>
+void with_sides(const FusedProblem& problem, const Launch& launch, const Body& body) {
+  const Joint& joint = problem.joint;
+  cuda::with_float_type(problem.dtype, [&]<class T>(T type) {
+    const auto run = [&]<bool kChunked>(std::bool_constant<kChunked> chunked) {
+      const int64_t blocks = int64_t{kResident<T, kChunked>} * launch.parallelism;
+      body(type, chunked, cuda::Grid{blocks, kThreads, 0, launch.overlaps});
+    };
+    if (joint.features % 8 == 0 && has_chunks(joint.f) && has_chunks(joint.g))
+      return run(std::true_type());
+    run(std::false_type());
+  });
+}
+
+}  // namespace
+
+void gather_joint(const FusedProblem& problem, const NodeRows& rows, const Buffer& h,
+                  NodeGradient* gradients, const Launch& launch) {
+  with_sides(problem, launch, [&]<class T, class Chunked>(T, Chunked, const cuda::Grid& grid) {
+    cuda::launch_kernel<gather_kernel<T, Chunked::value>>(grid, launch.stream,
+                                                          Params{problem, rows, h, gradients});
+  });
+}
+
+void sum_joint_gradient(const FusedProblem& problem, const NodeRows& rows, const Buffer& dh,
+                        Carries carries, const Launch& launch) {
+  if (problem.joint.features == 0) return;
+  with_sides(problem, launch, [&]<class T, class Chunked>(T, Chunked, const cuda::Grid& grid) {
+    cuda::launch_kernel<sum_lines_kernel<T, Chunked::value>>(
+        grid, launch.stream, Params{problem, rows, dh, nullptr, carries});
+  });
+}
+
+void clear_joint_gradient(const FusedProblem& problem, const NodeTable& table, const NodeList& list,
+                          void* stream) {
+  if (problem.joint.features == 0) return;
+  const int64_t lines = int64_t{table.count} * (table.frames + table.rows);
+  cuda::with_float_type(problem.dtype, [&]<class T>(T) {
+    cuda::launch_kernel<clear_kernel<T>>({ceil_div<int64_t>(lines, kWarps), kThreads}, stream,
+                                         Params{problem, {table, true, 0, 0, list}});
+  });
+}
+
+}  // namespace fastattn::transducer
