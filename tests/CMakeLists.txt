@@ -51,6 +51,10 @@ add_executable(fastattn_tests
   wkv/call.cpp
   wkv/case.cpp
   wkv/oracle.cpp
+  delta/call.cpp
+  delta/conv.cpp
+  delta/oracle.cpp
+  delta/rule.cpp
   lifetime/workload.cpp
   support/support_test.cpp
   abi/structs_test.cpp
@@ -107,6 +111,10 @@ add_executable(fastattn_tests
   rwkv/products_test.cpp
   rwkv/blocks_test.cpp
   rwkv/refusals_test.cpp
+  delta/oracle_test.cpp
+  delta/rule_test.cpp
+  delta/conv_test.cpp
+  delta/contract_test.cpp
   wkv/oracle_test.cpp
   wkv/results_test.cpp
   wkv/contract_test.cpp)
@@ -114,7 +122,8 @@ if(FASTATTN_HAS_CUDA)
   target_sources(fastattn_tests PRIVATE
     core/cuda_test.cpp attention/cuda_test.cpp attention/paged_cuda_test.cpp
     attention/mapping_test.cpp softmax/cuda_test.cpp staged/cuda_test.cpp
-    blocksparse/cuda_test.cpp transducer/cuda_test.cpp rwkv/cuda_test.cpp wkv/cuda_test.cpp)
+    blocksparse/cuda_test.cpp transducer/cuda_test.cpp rwkv/cuda_test.cpp
+    delta/cuda_test.cpp wkv/cuda_test.cpp)
   target_link_libraries(fastattn_tests PRIVATE CUDA::cudart_static)
   set_source_files_properties(lifetime/handles_test.cpp PROPERTIES
     COMPILE_DEFINITIONS FASTATTN_HAS_CUDA=1)
@@ -122,7 +131,7 @@ endif()
 
 # The catalogue of calls, and the tests that run each of its operations.
 set(catalogue calls/attention.cpp calls/blocksparse.cpp calls/cache.cpp calls/catalogue.cpp
-  calls/rwkv.cpp calls/staged.cpp calls/transducer.cpp calls/wkv.cpp)
+  calls/delta.cpp calls/rwkv.cpp calls/staged.cpp calls/transducer.cpp calls/wkv.cpp)
 set(fuzzing fuzz/core.cpp fuzz/embodied.cpp fuzz/monitor.cpp fuzz/mutant.cpp fuzz/target.cpp)
 target_sources(fastattn_tests PRIVATE ${catalogue} ${fuzzing}
   fuzz/findings_test.cpp fuzz/seeded_test.cpp
@@ -153,7 +162,7 @@ get_target_property(bodies fastattn_tests SOURCES)
 list(FILTER bodies INCLUDE REGEX "_test\\.cpp$")
 list(REMOVE_ITEM bodies attention/large_test.cpp blocksparse/large_test.cpp)
 list(APPEND bodies transducer/call.cpp transducer/samples.cpp rwkv/call.cpp blocksparse/call.cpp
-  wkv/call.cpp ${catalogue} ${fuzzing} calls/sweep.cpp lifetime/workload.cpp)
+  wkv/call.cpp delta/call.cpp ${catalogue} ${fuzzing} calls/sweep.cpp lifetime/workload.cpp)
 set_source_files_properties(${bodies} PROPERTIES COMPILE_OPTIONS -O0)
 
 option(FASTATTN_PRECOMPILE_GTEST "Precompile GoogleTest's header for the test bodies" OFF)

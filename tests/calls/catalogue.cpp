@@ -35,7 +35,7 @@ const Entries& catalogue() {
     Entries joined{{"copy", draw_copy}};
     for (const Entries& family :
          {attention_entries(), cache_entries(), staged_entries(), blocksparse_entries(),
-          transducer_entries(), rwkv_entries(), wkv_entries()}) {
+          transducer_entries(), rwkv_entries(), delta_entries(), wkv_entries()}) {
       joined.insert(joined.end(), family.begin(), family.end());
     }
     return joined;

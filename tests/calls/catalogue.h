@@ -24,6 +24,7 @@ Entries blocksparse_entries();
 Entries transducer_entries();
 Entries rwkv_entries();
 Entries wkv_entries();
+Entries delta_entries();  // with the short convolution
 
 // Fused attention's rules, dense or block-sparse. `sharing` is how many queries may add to a key's
 // gradient with all their weight.

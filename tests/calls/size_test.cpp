@@ -229,5 +229,27 @@ TEST_P(HugeTensors, Wkv6And7) {
   check(r);
 }
 
+TEST_P(HugeTensors, DeltaRuleAndConvolution) {
+  d.plan<fastattn_recurrence_plan_create>(fastattn_recurrence_desc{0, kHalf});
+  const Extents shape{kBatch, 40, 2, 64}, gates{kBatch, 40, 2}, channels{kBatch, 40, 128};
+  const fastattn_tensor q = in("q", shape);
+  const auto& rule = d.keep(fastattn_recurrence_delta_rule_forward_args{
+      .q = q,
+      .k = q,
+      .v = q,
+      .log_decay = in("log_decay", gates, normal(0.1, -0.5)),
+      .beta = in("beta", gates, normal(0.1, 0.5)),
+      .y = out("y", shape, {5}),
+      .normalize = 1});
+  const auto& conv =
+      d.keep(fastattn_recurrence_short_conv_forward_args{.x = in("x", channels),
+                                                         .weight = in("weight", {128, 4}),
+                                                         .y = out("z", channels, {}),
+                                                         .silu = 1});
+  d.step(FASTATTN_STEP(recurrence_delta_rule_forward, rule));
+  d.step(FASTATTN_STEP(recurrence_short_conv_forward, conv));
+  check(q);
+}
+
 }  // namespace
 }  // namespace fastattn::test::calls

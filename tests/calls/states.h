@@ -1,4 +1,5 @@
-// What RWKV's calls share: the plan, and how a call takes and gives its recurrent state.
+// What the recurrences' calls share: RWKV's plan, and how a call takes and gives its recurrent
+// state.
 #pragma once
 
 #include <fastattn/rwkv.h>
@@ -11,6 +12,11 @@ inline fastattn_dtype draw_rwkv_plan(Draw& d) {
   const fastattn_dtype dtype = d.type();
   d.plan<fastattn_rwkv_plan_create>(fastattn_rwkv_desc{0, dtype});
   return dtype;
+}
+
+// From almost 1 down to 0.
+inline double log_decay(Random& random) {
+  return random.chance(0.005) ? -kInfinity : -std::exp(1.3 * random.normal() - 1.5);
 }
 
 class States {
@@ -46,5 +52,16 @@ class States {
   int64_t rows_;
   fastattn_tensor slots_;
 };
+
+// Perhaps gives a backward call dstate_out, and perhaps dstate.
+template <class Args>
+void draw_state_gradients(Draw& d, Args& args, fastattn_dtype dtype, const Extents& shape,
+                          const Tolerance& tolerance) {
+  const bool taken = d.chance(0.5);
+  if (taken) args.dstate_out = d.input("dstate_out", dtype, shape);
+  if (!d.chance(0.6)) return;
+  args.dstate = taken ? d.output_or_in_place("dstate", args.dstate_out, tolerance)
+                      : d.output("dstate", dtype, shape, tolerance);
+}
 
 }  // namespace fastattn::test::calls

@@ -4,11 +4,6 @@
 namespace fastattn::test::calls {
 namespace {
 
-// From almost 1 down to 0.
-double log_decay(Random& random) {
-  return random.chance(0.005) ? -kInfinity : -std::exp(1.3 * random.normal() - 1.5);
-}
-
 // The tuned kernels round the state and the decayed streams. Each result sums about N terms for
 // each of `tokens` that add to it.
 Tolerance tolerance_for(const fastattn_tensor& r, int64_t tokens = 1) {
@@ -55,13 +50,7 @@ Args& draw_gradients(Draw& d, const Forward& first) {
                                   tolerance_for(r, first.log_decay.rank == 2 ? 4 * rows + 4 : 4))});
   const Extents state{r.rank == 4 ? r.shape[0] : first.offsets.shape[0] - 1, shape[r.rank - 2],
                       shape.back(), shape.back()};
-  const bool taken = d.chance(0.5);
-  if (taken) args.dstate_out = d.input("dstate_out", kFloat, state);
-  if (d.chance(0.6)) {
-    const Tolerance tolerance{5, 512, 3, r.dtype};
-    args.dstate = taken ? d.output_or_in_place("dstate", args.dstate_out, tolerance)
-                        : d.output("dstate", kFloat, state, tolerance);
-  }
+  draw_state_gradients(d, args, kFloat, state, {5, 512, 3, r.dtype});
   return args;
 }
 

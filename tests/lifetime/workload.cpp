@@ -201,6 +201,30 @@ class Workload::Builder {
                                 .receptance = plain});
   }
 
+  void recurrence() {
+    plan(fastattn_recurrence_plan_create, {.dtype = kHalf});
+    const Shape gates{kBatch, tokens_, kHeads}, x{kBatch, tokens_, kSize}, filter{kSize, 4};
+    const auto* rule =
+        add(fastattn_recurrence_delta_rule_forward, {.q = input(rows()),
+                                                     .k = input(rows()),
+                                                     .v = input(rows()),
+                                                     .log_decay = input(gates, kHalf, -1),
+                                                     .beta = input(gates, kHalf, 1),
+                                                     .y = output(rows()),
+                                                     .normalize = 1});
+    add(fastattn_recurrence_delta_rule_backward, {.forward = rule,
+                                                  .dy = input(rows()),
+                                                  .dq = output(rows()),
+                                                  .dk = output(rows()),
+                                                  .dv = output(rows()),
+                                                  .dlog_decay = output(gates),
+                                                  .dbeta = output(gates)});
+    const auto* conv = add(fastattn_recurrence_short_conv_forward,
+                           {.x = input(x), .weight = input(filter), .y = output(x), .silu = 1});
+    add(fastattn_recurrence_short_conv_backward,
+        {.forward = conv, .dy = input(x), .dx = output(x), .dweight = output(filter)});
+  }
+
  private:
   static constexpr int kBatch = 2, kHeads = 2, kSize = 64;
 
@@ -276,9 +300,13 @@ class Workload::Builder {
 std::vector<Workload> Workload::of_every_family(Device& device, int tokens, uint64_t seed) {
   // Block-sparse is last: destroying its plan waits for the device, and so ends work in flight.
   const std::pair<const char*, void (Builder::*)()> families[] = {
-      {"attention", &Builder::attention}, {"softmax", &Builder::softmax},
-      {"staged", &Builder::staged},       {"transducer", &Builder::transducer},
-      {"rwkv", &Builder::rwkv},           {"blocksparse", &Builder::blocksparse}};
+      {"attention", &Builder::attention},
+      {"softmax", &Builder::softmax},
+      {"staged", &Builder::staged},
+      {"transducer", &Builder::transducer},
+      {"rwkv", &Builder::rwkv},
+      {"recurrence", &Builder::recurrence},
+      {"blocksparse", &Builder::blocksparse}};
   std::vector<Workload> workloads;
   for (const auto& [name, build] : families) {
     Builder builder(workloads.emplace_back(Workload(name, device)), tokens, seed);
