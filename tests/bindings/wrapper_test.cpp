@@ -161,6 +161,32 @@ void a_latent_fp8_cache_serves_drafts() {
   REQUIRE(out[0] == 2 && out[1] == 3 && out[2] == 5);
 }
 
+void a_convolution_feeds_the_delta_rule() {
+  const Context context = Context::on({});
+  const Stream stream(context);
+  fastattn_recurrence_desc desc{};
+  desc.dtype = FASTATTN_DTYPE_FLOAT32;
+  const Plan plan(fastattn_recurrence_plan_create, context, desc);
+
+  const float one = 1, half = 0.5F, weight[] = {1, 2, 3};
+  float past[] = {10, 20}, v = 0, y = 0;
+  fastattn_recurrence_short_conv_forward_args conv{};
+  conv.x = tensor(&one, {1, 1, 1});
+  conv.weight = tensor(weight, {1, 3});
+  conv.y = tensor(&v, {1, 1, 1});
+  conv.state = conv.state_out = tensor(past, {1, 2, 1});
+  plan.run(fastattn_recurrence_short_conv_forward, stream, conv);
+  REQUIRE(v == 53 && past[0] == 20 && past[1] == 1);
+
+  fastattn_recurrence_delta_rule_forward_args rule{};
+  rule.q = rule.k = tensor(&one, {1, 1, 1, 1});
+  rule.v = tensor(&v, {1, 1, 1, 1});
+  rule.beta = tensor(&half, {1, 1, 1});
+  rule.y = tensor(&y, {1, 1, 1, 1});
+  plan.run(fastattn_recurrence_delta_rule_forward, stream, rule);
+  REQUIRE(y == 26.5F);
+}
+
 void graphs_repeat_their_calls() {
   const Context context;
   const Stream stream(context);
@@ -211,6 +237,7 @@ int main() {
     plans_run_and_answer();
     tdt_takes_its_durations();
     a_latent_fp8_cache_serves_drafts();
+    a_convolution_feeds_the_delta_rule();
     graphs_repeat_their_calls();
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());

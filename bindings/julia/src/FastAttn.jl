@@ -1,5 +1,5 @@
 """
-Attention, softmax, transducer and RWKV kernels for NVIDIA GPUs and the CPU.
+Attention, softmax, transducer, delta-rule and RWKV kernels for NVIDIA GPUs and the CPU.
 
 Axes are in the reverse of the C headers' order, so that a column-major array has the layout that
 the kernels are tuned for: `[B, S, H, D]` is an array of size `(D, H, S, B)`. Indices stored

@@ -194,6 +194,23 @@ tokens(values...) = reshape(Float32[values...], 1, 1, :, 1)
         @test vec(state) ≈ [0.25, 2.25, 0.75, 4.5]
     end
 
+    @testset "the delta rule and its convolution" begin
+        token(values...) = reshape(Float32[values...], :, 1, 1, 1)
+        plan, y = Recurrence.Plan(context; dtype = Float32), token(0, 0)
+        state = reshape(Float32[1, 2, 3, 4], 2, 2, 1, 1)
+        Recurrence.delta_rule_forward!(plan, stream; q = token(1, 1), k = token(0, 1),
+            v = token(1, 2), log_decay = log.(token(0.5, 0.25)), beta = fill(0.5f0, 1, 1, 1), y,
+            state, state_out = state, scale = 1)
+        @test y ≈ token(1.25, 3)
+        @test vec(state) ≈ [0.5, 0.75, 1.5, 1.5]
+
+        y, state = zeros(Float32, 1, 1, 1), reshape(Float32[10, 20], 1, 2, 1)
+        Recurrence.short_conv_forward!(plan, stream; x = ones(Float32, 1, 1, 1),
+            weight = Float32[1; 2; 3;;], y, state, state_out = state, silu = false)
+        @test vec(y) == [53]
+        @test vec(state) == [20, 1]
+    end
+
     @testset "the example and the manual check themselves" begin
         Base.include(Module(), joinpath(PACKAGE, "examples/attention.jl"))
         manual = read(joinpath(PACKAGE, "../../docs/guide/julia.md"), String)

@@ -1,4 +1,4 @@
-//! Attention, softmax, transducer and RWKV kernels for NVIDIA GPUs and the CPU.
+//! Attention, softmax, transducer, delta-rule and RWKV kernels for NVIDIA GPUs and the CPU.
 //!
 //! [`attention()`] is the short way in. Each family's module has a `Plan` with a method for every
 //! operation of its C header, which documents the shapes and rules.

@@ -386,6 +386,55 @@ fn wkv7_updates_its_state_in_place() -> Outcome {
     Ok(())
 }
 
+fn recurrence_plan(stream: &Stream) -> Result<recurrence::Plan> {
+    recurrence::Plan::new(stream.context(), &with!(recurrence::Desc { dtype: Dtype::FLOAT32 }))
+}
+
+#[test]
+fn the_delta_rule_updates_its_state_in_place() -> Outcome {
+    let (stream, mut state, mut y) = (stream(), [1f32, 2., 3., 4.], [0f32; 2]);
+    let (token, log_decay) = ([1, 1, 1, 2], [0.5, 0.25].map(f32::ln));
+    let state_out = output(&mut state, &[1, 1, 2, 2]);
+    let args = with!(recurrence::DeltaRuleForwardArgs {
+        q: input(&[1f32, 1.], &token),
+        k: input(&[0f32, 1.], &token),
+        v: input(&[1f32, 2.], &token),
+        log_decay: input(&log_decay, &token),
+        beta: input(&[0.5f32], &[1, 1, 1]),
+        y: output(&mut y, &token),
+        state: state_out.as_input(),
+        state_out: state_out,
+        scale: Some(1.),
+    });
+    recurrence_plan(&stream)?.delta_rule_forward(&stream, &args)?;
+    assert_close(&y, &[1.25, 3.], 1e-6);
+    assert_close(&state, &[0.5, 0.75, 1.5, 1.5], 1e-6);
+    Ok(())
+}
+
+#[test]
+fn the_short_convolution_has_gradients() -> Outcome {
+    let (stream, mut y, mut dx, mut dweight) = (stream(), [0f32], [0f32], [0f32; 3]);
+    let plan = recurrence_plan(&stream)?;
+    let forward = with!(recurrence::ShortConvForwardArgs {
+        x: input(&[1f32], &[1, 1, 1]),
+        weight: input(&[1f32, 2., 3.], &[1, 3]),
+        state: input(&[10f32, 20.], &[1, 2, 1]),
+        y: output(&mut y, &[1, 1, 1]),
+        silu: false,
+    });
+    plan.short_conv_forward(&stream, &forward)?;
+    let backward = with!(recurrence::ShortConvBackwardArgs {
+        forward: Some(&forward),
+        dy: input(&[2f32], &[1, 1, 1]),
+        dx: output(&mut dx, &[1, 1, 1]),
+        dweight: output(&mut dweight, &[1, 3]),
+    });
+    plan.short_conv_backward(&stream, &backward)?;
+    assert_eq!((y, dx, dweight), ([53.], [6.], [20., 40., 2.]));
+    Ok(())
+}
+
 #[test]
 fn a_graph_repeats_its_calls() -> Outcome {
     let stream = stream();
