@@ -7,8 +7,7 @@ namespace fastattn::recurrence {
 namespace conv {
 namespace {
 
-constexpr int kLongestRun =
-    256;                     // each run reads W - 1 tokens of both neighbours, and writes parts
+int longest_run() { const char* e = getenv("DELTA_RUN"); return e ? atoi(e) : 256; }                     // each run reads W - 1 tokens of both neighbours, and writes parts
 constexpr int kSlices = 16;  // warps that share the parts of 32 sums
 
 struct BackwardParams {
@@ -186,11 +185,11 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 BackwardParams lay_out(const ConvBackwardProblem& p, WorkspaceCutter& cutter, Findings& findings) {
-  const Runs runs = divide_runs(p, kLongestRun, cutter, findings);
+  const Runs runs = divide_runs(p, longest_run(), cutter, findings);
   // A bound on runs.count * C that never falls as extents grow.
   const int64_t elements = p.batch.total_rows() * p.channels;
   const int64_t columns =
-      std::min(elements / kShortestRun, std::max(elements / kLongestRun, 2 * kWantedColumns)) +
+      std::min(elements / kShortestRun, std::max(elements / longest_run(), 2 * kWantedColumns)) +
       int64_t{std::max(p.batch.count, 1)} * p.channels;
   return {p, runs, cutter.take<float>(columns * (p.taps + 1))};
 }

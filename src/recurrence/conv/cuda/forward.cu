@@ -6,7 +6,7 @@ namespace fastattn::recurrence {
 namespace conv {
 namespace {
 
-constexpr int kLongestRun = 128;  // each run reads W - 1 tokens of the one before
+int longest_run() { const char* e = getenv("DELTA_RUN"); return e ? atoi(e) : 128; }  // each run reads W - 1 tokens of the one before
 
 struct ForwardParams {
   ConvProblem problem;
@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(kThreads, 4)
 uint64_t conv_workspace(const ConvProblem& problem) {
   WorkspaceCutter cutter(nullptr);
   Findings findings{};
-  conv::divide_runs(problem, conv::kLongestRun, cutter, findings);
+  conv::divide_runs(problem, conv::longest_run(), cutter, findings);
   return cutter.bytes();
 }
 
@@ -78,7 +78,7 @@ void launch_conv(const ConvProblem& problem, const Launch& launch) {
   using namespace conv;
   WorkspaceCutter cutter(launch.workspace);
   Findings findings{};
-  ForwardParams params{problem, divide_runs(problem, kLongestRun, cutter, findings)};
+  ForwardParams params{problem, divide_runs(problem, longest_run(), cutter, findings)};
   with_access<16>(problem, {problem.x, problem.y}, [&]<class A>(A) {
     launch_runs<conv_forward_kernel<A>, A>(params, findings, launch);
   });

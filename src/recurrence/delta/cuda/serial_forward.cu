@@ -259,6 +259,10 @@ const char* decline_one_token(const DeltaProblem& p) {
 
 void launch_one_token(const DeltaProblem& problem, const Launch& launch) {
   using namespace serial;
+  if (const char* e = getenv("DELTA_BANDS")) {
+    if (*e == '1') return launch_bands<delta_one_token_kernel<8, Reach::kKeys, 1>>(problem, 1, launch);
+    return launch_bands<delta_one_token_kernel<8, Reach::kKeys, 4>>(problem, 4, launch);
+  }
   with_side(problem, [&](auto side) {
     constexpr int kSide = decltype(side)::value, kBands = kSide == 16 ? 1 : 2;
     if (states_allow(problem, Reach::kKeys)) {
