@@ -114,6 +114,7 @@ add_executable(fastattn_tests
   delta/oracle_test.cpp
   delta/rule_test.cpp
   delta/conv_test.cpp
+  delta/chunks_test.cpp
   delta/contract_test.cpp
   wkv/oracle_test.cpp
   wkv/results_test.cpp

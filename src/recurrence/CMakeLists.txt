@@ -6,5 +6,10 @@ fastattn_add_sources(
     delta/api.cpp delta/check.cpp delta/cpu.cpp
   CUDA
     conv/cuda/backward.cu conv/cuda/forward.cu
+    cuda/backward.cu cuda/chunked.cpp cuda/division.cu cuda/forward.cu cuda/link.cu cuda/serial.cu
+    delta/chunked/chunked.cpp delta/chunked/gradients.cu delta/chunked/prepare.cu
+    delta/chunked/sweep_sm80.cu
     delta/cuda/serial_backward.cu delta/cuda/serial_forward.cu
-    cuda/backward.cu cuda/chunked.cpp cuda/division.cu cuda/link.cu cuda/serial.cu cuda/sweep.cu)
+  SM90
+    cuda/wide_backward.cu
+    delta/chunked/sweep_sm90.cu)

@@ -6,11 +6,33 @@
 namespace fastattn::recurrence {
 namespace {
 
-template <class P>
-KernelTable<P> kernels() {
+template <class P, int kWidth>
+constexpr Kernel<P> chunked(const char* name, Capabilities needs) {
+  using Own = Chunked<P, kWidth>;
+  return {name, needs, Own::decline, Own::workspace_size, Own::launch};
+}
+
+KernelTable<Problem> forward_kernels() {
+  using P = Problem;
   static constexpr Kernel<P> kTable[] = {
 #if FASTATTN_HAS_CUDA
-      {"sm80", kSm80Needs, Chunked<P>::decline, Chunked<P>::workspace_size, Chunked<P>::launch},
+      chunked<P, 64>("sm80", kSm80Needs),
+      chunked<P, 128>("sm80_n128", kSm80Needs),
+      {"general", kGeneralNeeds, nullptr, Serial<P>::workspace_size, Serial<P>::launch},
+#endif
+      {"cpu", kCpuNeeds, nullptr, nullptr, run_cpu},
+  };
+  return kTable;
+}
+
+KernelTable<BackwardProblem> backward_kernels() {
+  using P = BackwardProblem;
+  static constexpr Kernel<P> kTable[] = {
+#if FASTATTN_HAS_CUDA
+      chunked<P, 64>("sm80", kSm80Needs),
+#if FASTATTN_HAS_SM90
+      chunked<P, 128>("sm90_n128", kSm90Needs),
+#endif
       {"general", kGeneralNeeds, nullptr, Serial<P>::workspace_size, Serial<P>::launch},
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, run_cpu},
@@ -19,9 +41,9 @@ KernelTable<P> kernels() {
 }
 
 template <class Args, auto kCheck>
-using Forward = Operation<RwkvPlan, Args, kCheck, kernels<Problem>>;
+using Forward = Operation<RwkvPlan, Args, kCheck, forward_kernels>;
 template <class Args, auto kCheck>
-using Backward = BackwardOperation<RwkvPlan, Args, kCheck, kernels<BackwardProblem>>;
+using Backward = BackwardOperation<RwkvPlan, Args, kCheck, backward_kernels>;
 
 using Wkv6Forward = Forward<fastattn_rwkv_wkv6_forward_args, check_wkv6_forward>;
 using Wkv7Forward = Forward<fastattn_rwkv_wkv7_forward_args, check_wkv7_forward>;

@@ -17,8 +17,9 @@ struct Serial {
   static void launch(const P& problem, const Launch& launch);
 };
 
-// Chunks of tokens on the tensor cores, with long sequences split over the multiprocessors.
-template <class P>
+// Chunks of tokens on the tensor cores, with long sequences split over the multiprocessors. Heads
+// are padded to kWidth: 64 or 128.
+template <class P, int kWidth>
 struct Chunked {
   static const char* decline(const P& problem);
   static uint64_t workspace_size(const P& problem);

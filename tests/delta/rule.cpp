@@ -101,6 +101,10 @@ std::string Rule::kernel_error(fastattn_backend backend, bool backward,
   std::string expected = "general";
   if (backend == FASTATTN_BACKEND_CPU) {
     expected = "cpu";
+  } else if (backend >= FASTATTN_BACKEND_SM80 && dtype != kFloat && aligned &&
+             rows >= 8 * batch.size && batch.size > 0 && keys >= 32 && keys <= 128 &&
+             (keys | values) % 8 == 0) {
+    expected = backend_name(backend);
   } else if (!backward && decodes && aligned && whole_states && (keys | values) % 4 == 0) {
     expected = "general_one_token";
   }

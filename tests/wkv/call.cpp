@@ -103,10 +103,13 @@ const char* expected_kernel(fastattn_backend backend, const Case& c, bool backwa
   if (backend <= FASTATTN_BACKEND_GENERAL) return backend_name(backend);
   const bool meets_misaligned = c.misaligned && c.has(*c.misaligned) &&
                                 (backward ? c.misaligned != kY : !only_in_backward(*c.misaligned));
-  const bool tuned = c.dtype != kFloat && c.size % 8 == 0 && c.size <= 64 &&
-                     (c.version != 7 || c.size >= 32) && c.storage < Storage::kMisaligned &&
-                     !meets_misaligned && c.batch.rows(c.batch.queries) > 2 * c.batch.size;
-  return tuned ? "sm80" : "general";
+  const bool tuned = c.dtype != kFloat && c.size % 8 == 0 && (c.version != 7 || c.size >= 32) &&
+                     c.storage < Storage::kMisaligned && !meets_misaligned &&
+                     c.batch.rows(c.batch.queries) > 2 * c.batch.size;
+  if (!tuned) return "general";
+  if (c.size <= 64) return "sm80";
+  if (!backward) return "sm80_n128";
+  return backend == FASTATTN_BACKEND_SM90 ? "sm90_n128" : "general";
 }
 
 std::string run_case(Device& device, const Case& c, std::string& title) {

@@ -311,6 +311,59 @@ TEST_P(Wkv67, SanitizePositiveDecays) {
   check(device(), in_alternate_types(in_versions(cases, {5, 6, 7})));
 }
 
+// Heads above 64 have kernels of their own, and backward's need Hopper.
+using Wkv67Wide = BackendTest;
+FASTATTN_TEST_ON(Wkv67Wide, kTunedBackends);
+
+TEST_P(Wkv67Wide, SanitizeEveryType) {
+  const Cases cases{
+      {.size = 128, .batch = with_lengths(35, {35, 3})},
+      {.size = 72, .batch = with_margin({19, 0, 5}), .float_decay = true},
+      {.size = 96, .batch = full(1, 33), .decay = Decay::kPerElement, .storage = Storage::kUnlike}};
+  check(device(), in_every_type(in_versions(cases, {5, 6, 7})));
+}
+
+TEST_P(Wkv67Wide, RunsOfOneKey) {
+  Cases cases;
+  for (const KeyRun::Repeats repeats : {KeyRun::kKeys, KeyRun::kTokens}) {
+    for (const double erase : {1.0, 1.9}) {
+      cases.push_back({.size = 128,
+                       .heads = 2,
+                       .batch = full(1, 100),
+                       .carry = Carry::kFresh,
+                       .decay = Decay::kLevel,
+                       .level = -0.01,
+                       .run = KeyRun{repeats, erase}});
+    }
+  }
+  check(device(), in_alternate_types(cases));
+}
+
+TEST_P(Wkv67Wide, SanitizeSplitBatches) {
+  Cases cases(3, {.size = 128, .heads = 1, .decay = Decay::kLevel, .level = -0.01});
+  cases[0].batch = with_margin({5, 449, 0, 17});
+  cases[1].batch = with_lengths(390, {390, 391}), cases[1].carry = Carry::kInPlace;  // a fault
+  cases[2].batch = ragged({400, 9}), cases[2].slots = {3, 0}, cases[2].size = 80;
+  check(device(), in_alternate_types(in_versions(cases)));
+}
+
+TEST_P(Wkv67Wide, SanitizeHeadsLeftToTheGeneralKernel) {
+  Cases cases(4, {.dtype = kHalf,
+                  .size = 72,
+                  .heads = 2,
+                  .batch = with_margin({5, 400}),
+                  .carry = Carry::kInPlace,
+                  .decay = Decay::kLevel,
+                  .level = -0.02,
+                  .float_decay = true,
+                  .float_u = true});
+  cases[0].huge = Huge::kState;
+  cases[1].huge = Huge::kGradient;
+  cases[2].growths = {{1, 399, 1}};
+  cases[3].growths = {{0, 2, 0}}, cases[3].carry = Carry::kBoth;
+  check(device(), in_versions(cases));
+}
+
 Case draw_case(uint64_t seed) {
   Random random(seed);
   Case c{.version = random.pick({5, 6, 6, 7, 7, 7}),

@@ -18,16 +18,13 @@
 // does the same for the other operands on the way to them. Forward looks at Mab first, and makes
 // its low pieces in a second pass, only for a chunk whose keys are alike.
 //
-// A block has four warps. In the first phase a warp has 16 keys, and later 16 values. Both are
-// held as [channel, token].
+// In the first phase a warp has 16 keys, and later 16 values. Both are held as [channel, token].
 #pragma once
 
 #include "cuda/ptx/chunk.cuh"
 #include "recurrence/cuda/streams.cuh"
 
 namespace fastattn::recurrence {
-
-inline constexpr int kLevels = 4;
 
 // A chunk's keys are alike if kAlikePairs of Mab's 64 pairs of entries exceed kAlikeEntry, or if
 // one exceeds kRepeatEntry: a few tokens may be all that a chunk has. Short of that, single pieces
@@ -86,9 +83,12 @@ struct Keys {
   }
 };
 
-template <class Type, int kVersion, Sweep kSweep>
+template <class Type, int kVersion, int kWidth, Sweep kSweep>
 struct Chunk {
   using T = Type;
+  using Vectors = Tile<T, kWidth>;
+  using Matrices = Tile<T, 4 * kChunk>;
+  static constexpr int kThreads = kChunkThreads<kWidth>, kLevelThreads = 32 * kLevels;
   static constexpr int kPairs = kPairsOf<kVersion>;
   static constexpr bool kErases = kVersion == 7;
   static constexpr bool kReads = kSweep != Sweep::kSummaries && kSweep != Sweep::kCheckpoints;
@@ -104,60 +104,64 @@ struct Chunk {
   // All of the levels have them, or else only a, in the place that r leaves free.
   static constexpr bool kFineLevels = kFineR, kLowAInLevels = kFineA && !kReads;
   // Where in `lows` they are.
-  static constexpr int kLowMatrices = 0, kLowWriters = 1, kLowR = 3, kLowA = kFineR ? 4 : 3;
+  static constexpr int kLowWriters = 0, kLowR = 2, kLowA = kFineR ? 3 : 2;
 
   // As given. They are free again after decay_keys() and a barrier.
-  Tile<T> given_readers[kPairs], given_writers[kPairs];
+  Vectors given_readers[kPairs], given_writers[kPairs];
   union {
-    Tile<T> narrow;
+    Vectors narrow;
     float wide[kChunk][kWidth + 4];  // the pitch spreads a Square's reads over the banks
   } log_decay;
 
-  Tile<T> levels[kFineLevels ? 2 : 1][kLevels][kPairs];  // by piece; free after fill_matrices()
-  Tile<T> readers[kPairs], writers[kPairs];              // R and A; K and B
-  Tile<T> matrices;
-  Tile<T> lows[kFineA ? kLowA + 1 : kFineR ? kLowR + 1 : kErases ? kLowWriters + kPairs : 1];
+  Vectors levels[kFineLevels ? 2 : 1][kLevels][kPairs];  // by piece; free after fill_matrices()
+  Vectors readers[kPairs], writers[kPairs];              // R and A; K and B
+  Matrices matrices[kErases ? 2 : 1];                    // by piece
+  Vectors lows[kFineA ? kLowA + 1 : kFineR ? kLowR + 1 : kErases ? kLowWriters + kPairs : 1];
   alignas(16) float system[kChunk][2 * kChunk + 4];  // Mab, then Mak
   alignas(16) float total[kWidth];
   alignas(16) float bonus[kWidth];
   Streams streams;
-  LevelPart level_parts[kChunkThreads];  // registers cannot hold these either
+  LevelPart level_parts[kLevelThreads];  // registers cannot hold these either
 
-  template <bool kHasLow>
-  [[nodiscard]] __device__ __forceinline__ decltype(auto) operand(const Tile<T>& high,
-                                                                  int low) const {
+  template <bool kHasLow, class Shared>
+  static __device__ __forceinline__ decltype(auto) operand(const Shared& high,
+                                                           const Shared* all_lows, int low) {
     if constexpr (kHasLow) {
-      return FineTile<T>{high, lows[low]};
+      return FineTile<Shared>{high, all_lows[low]};
     } else {
       return (high);
     }
   }
-  __device__ __forceinline__ decltype(auto) r() const { return operand<kFineR>(readers[0], kLowR); }
-  __device__ __forceinline__ decltype(auto) a() const { return operand<kFineA>(readers[1], kLowA); }
+  __device__ __forceinline__ decltype(auto) r() const {
+    return operand<kFineR>(readers[0], lows, kLowR);
+  }
+  __device__ __forceinline__ decltype(auto) a() const {
+    return operand<kFineA>(readers[1], lows, kLowA);
+  }
   template <bool kFine = kErases>
   __device__ __forceinline__ decltype(auto) k() const {
-    return operand<kFine>(writers[0], kLowWriters);
+    return operand<kFine>(writers[0], lows, kLowWriters);
   }
   template <bool kFine = kErases>
   __device__ __forceinline__ decltype(auto) b() const {
-    return operand<kFine>(writers[1], kLowWriters + 1);
+    return operand<kFine>(writers[1], lows, kLowWriters + 1);
   }
   template <bool kFine = kErases>
   __device__ __forceinline__ decltype(auto) m() const {
-    return operand<kFine>(matrices, kLowMatrices);
+    return operand<kFine>(matrices[0], matrices, 1);
   }
 
   // The upper triangles stay zero from here on. It ends in a barrier.
   __device__ __forceinline__ void start(const BackwardProblem& problem, const Work& work) {
-    reinterpret_cast<uint4*>(matrices.elements)[thread_index()] = {};
-    if (kErases) reinterpret_cast<uint4*>(lows[kLowMatrices].elements)[thread_index()] = {};
-    for (int i = thread_index(); i < static_cast<int>(sizeof(system) / 4); i += kChunkThreads)
+    for (int i = thread_index(); i < static_cast<int>(sizeof(matrices) / 16); i += kThreads)
+      reinterpret_cast<uint4*>(matrices)[i] = {};
+    for (int i = thread_index(); i < static_cast<int>(sizeof(system) / 4); i += kThreads)
       (&system[0][0])[i] = 0;
     if (kVersion == 6 && thread_index() < kWidth)
       bonus[thread_index()] = bonus_of(problem, work.head, thread_index());
     const int level = thread_index() / 32, reader = level_token(level, true, cuda::lane_row());
-    LevelPart& part = level_parts[thread_index()];
-    for (int i = 0; i < 2; ++i) {
+    LevelPart& part = level_parts[thread_index() % kLevelThreads];
+    for (int i = 0; i < 2 && has_level(); ++i) {
       const int writer = level_token(level, false, cuda::lane_column() + i);
       part.rows[i] = level_row(level_token(level, i == 1, thread_index() % 8));
       part.entries[i] = (reader ^ writer) >> level == 1 ? reader * kChunk + writer : 0;
@@ -177,7 +181,8 @@ struct Chunk {
       return fetch_tile(log_decay.narrow, from.log_decay, tokens);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int token = thread_index() / 16 + 8 * half, channel = thread_index() % 16 * 4;
+      const int token = thread_index() / (kWidth / 4) + 8 * half,
+                channel = thread_index() % (kWidth / 4) * 4;
       cuda::copy_async<16>(cuda::shared_address(&log_decay.wide[token][channel]),
                            tokens.at<float>(from.log_decay, token, channel),
                            tokens.has(token, channel));
@@ -190,10 +195,10 @@ struct Chunk {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         d.x[i] = log_decay.wide[cuda::lane_column() + cuda::column_of(i)]
-                               [own_channels() + cuda::lane_row() + 8 * cuda::half_of(i)];
+                               [own_channels<kWidth>() + cuda::lane_row() + 8 * cuda::half_of(i)];
       }
     } else {
-      d = widened<T>(by_channel(log_decay.narrow, own_channels()));
+      d = widened<T>(own_by_channel(log_decay.narrow));
     }
     return d;
   }
@@ -233,15 +238,15 @@ struct Chunk {
     for (int half = 0; half < 2; ++half) {
       keys.total[half] = own[half];
       if (!kSecondPass && cuda::lane_column() == 0)
-        total[own_channels() + cuda::lane_row() + 8 * half] = own[half];
+        total[own_channels<kWidth>() + cuda::lane_row() + 8 * half] = own[half];
     }
 
     Block low_levels[kLevels];
 #pragma unroll
     for (int p = kPairs - 1; p >= 0; --p) {
       const bool reads = kReads || p > 0;
-      const Block given = reads ? by_channel(given_readers[p], own_channels()) : Block{};
-      keys.writers[p] = by_channel(given_writers[p], own_channels());
+      const Block given = reads ? own_by_channel(given_readers[p]) : Block{};
+      keys.writers[p] = own_by_channel(given_writers[p]);
       Square reader = widened<T>(given), writer = widened<T>(keys.writers[p]);
       if (p == 0) keys.r = given;
       if (p == 0 && kVersion == 7 && kReads) {  // this r reads after its own token's decay
@@ -260,7 +265,7 @@ struct Chunk {
           writer.x[i] *= upper ? 1.0F : factor;
         }
         const auto store = [&](int piece, const Block& block) {
-          cuda::store_transposed(levels[piece][level][p], own_channels(), block,
+          cuda::store_transposed(levels[piece][level][p], own_channels<kWidth>(), block,
                                  [&](int token) { return level_row(token); });
         };
         keys.levels[level][p] = rounded<T>(chosen);
@@ -296,7 +301,7 @@ struct Chunk {
     if (!kReads && kVersion == 6) return false;
     const int warp = thread_index() / 32;
     float sums[4 * kPairs]{};
-    const float largest = fill_level<kAlwaysFine>(warp, sums);
+    const float largest = has_level() ? fill_level<kAlwaysFine>(warp, sums) : 0;
     bool fine = kErases;
     if constexpr (kAdapts) {
       // A whole warp is more than kAlikePairs.
@@ -306,7 +311,7 @@ struct Chunk {
         float unused = 0;
         decay_keys<true>(problem, unused);
         __syncthreads();
-        fill_level<true>(warp, sums);
+        if (has_level()) fill_level<true>(warp, sums);
         __syncthreads();
       }
       fetch_next();
@@ -321,18 +326,22 @@ struct Chunk {
   }
 
  private:
+  // Whether the thread's warp makes a level's part of the matrices.
+  static __device__ __forceinline__ bool has_level() {
+    return kThreads == kLevelThreads || thread_index() < kLevelThreads;
+  }
+
   template <bool kFine = kErases>
   __device__ __forceinline__ void set(int token, int column, float value) {
     const T high = value;
-    const uint32_t at = Tile<T>::offset(token, column) / 2;
-    reinterpret_cast<T*>(matrices.elements)[at] = high;
-    if (kFine)
-      reinterpret_cast<T*>(lows[kLowMatrices].elements)[at] = value - static_cast<float>(high);
+    const uint32_t at = Matrices::offset(token, column) / 2;
+    reinterpret_cast<T*>(matrices[0].elements)[at] = high;
+    if (kFine) reinterpret_cast<T*>(matrices[1].elements)[at] = value - static_cast<float>(high);
   }
 
   // What a token reads of its own write.
   __device__ __forceinline__ void fill_diagonals() {
-    const auto piece = [](const Tile<T>& tile) {
+    const auto piece = [](const Vectors& tile) {
       const uint4 words = cuda::load_shared_16(piece_of(tile));
       return cuda::Chunk<T>{{words.x, words.y, words.z, words.w}};
     };
@@ -343,14 +352,15 @@ struct Chunk {
       const cuda::Chunk<T> writer = piece(given_writers[p]);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        const float weight = kVersion == 6 ? bonus[thread_index() % 8 * 8 + i] : 1.0F;
+        const float weight = kVersion == 6 ? bonus[Piece<kWidth>{}.channel + i] : 1.0F;
         sums[p] = fmaf(r.get(i) * weight, writer.get(i), sums[p]);
       }
     }
-    // Of a token's eight lanes, the first four end up with k's sum and the others with b's.
-    const int token = thread_index() / 8, p = thread_index() / 4 % kPairs;
-    cuda::deal_sums<kPairs, 1, 4>(sums);
-    if (thread_index() % (8 / kPairs) == 0) set(token, p * kChunk + token, sums[0]);
+    // Of a token's lanes, the first half end up with k's sum and the others with b's.
+    constexpr int kLanes = kWidth / 8;
+    const int token = thread_index() / kLanes, p = thread_index() / (kLanes / 2) % kPairs;
+    cuda::deal_sums<kPairs, 1, kLanes / 2>(sums);
+    if (thread_index() % (kLanes / kPairs) == 0) set(token, p * kChunk + token, sums[0]);
   }
 
   // Sixteen channels of a level: the upper tokens' r and a as a left operand, or the lower tokens'
@@ -360,9 +370,9 @@ struct Chunk {
                                                             int channel) const {
     const int lane = cuda::lane_index(), first = lane / 8 % 2, second = lane / 16;
     const uint32_t inner =
-        Tile<T>::offset(part.rows[kUpper ? 1 : 0], 8 * (kUpper ? second : first));
+        Vectors::offset(part.rows[kUpper ? 1 : 0], 8 * (kUpper ? second : first));
     const auto load = [&](int piece) {
-      const Tile<T>& tile = levels[piece][level][kUpper ? first : second];
+      const Vectors& tile = levels[piece][level][kUpper ? first : second];
       return cuda::load_matrices<false>(tile.address(0, channel, inner));
     };
     if constexpr (kFineLevels) {
@@ -385,7 +395,7 @@ struct Chunk {
       } else {
         const int lane = cuda::lane_index(), row = (lane & 8) != 0 ? part.rows[1] : part.rows[0];
         const Block both = cuda::load_matrices<false>(
-            levels[0][level][0].address(0, channel, Tile<T>::offset(row, lane / 16 * 8)));
+            levels[0][level][0].address(0, channel, Vectors::offset(row, lane / 16 * 8)));
         const uint32_t lower[2] = {both.x[0], both.x[2]};
         cuda::mma<T>(sums, {{both.x[1], 0, both.x[3], 0}}, lower);
       }
@@ -429,11 +439,10 @@ struct Chunk {
     for (int half = 0; half < 2; ++half) {
       const int lane = cuda::lane_index();
       const uint32_t at =
-          Tile<T>::offset(lane % kChunk, kInverse + lane / kChunk * kChunk + 8 * half);
-      cuda::store_shared(matrices.address(0, 0, at), rounded<T>(halves[half]).x);
+          Matrices::offset(lane % kChunk, kInverse + lane / kChunk * kChunk + 8 * half);
+      cuda::store_shared(matrices[0].address(0, 0, at), rounded<T>(halves[half]).x);
       if (fine)
-        cuda::store_shared(lows[kLowMatrices].address(0, 0, at),
-                           finely_rounded<T>(halves[half]).low.x);
+        cuda::store_shared(matrices[1].address(0, 0, at), finely_rounded<T>(halves[half]).low.x);
     }
   }
 };

@@ -29,6 +29,22 @@ struct Division {
   int32_t segment = 0;           // tokens
   int32_t places = 0;            // for segments, of which some stay empty; 0: nothing is split
 
+  // Splits the sequences that are long beside a share of `wanted_blocks`. A segment has whole
+  // chunks, and at least `shortest` tokens.
+  void choose_segments(int64_t wanted_blocks, int64_t chunk, int64_t shortest) {
+    const int64_t rows = batch.total_rows();
+    segment = static_cast<int32_t>(
+        round_up(std::max(ceil_div(rows * heads, wanted_blocks), shortest), chunk));
+    if (heads > 0 && batch.axis.extent > int64_t{kLeastSegments} * segment)
+      places = first_place(static_cast<int32_t>(rows));
+  }
+  // A bound on places * heads after that, which never falls as extents grow.
+  [[nodiscard]] int64_t most_segments(int64_t wanted_blocks, int64_t shortest) const {
+    if (batch.axis.extent <= kLeastSegments * shortest) return 0;
+    const int64_t whole = std::min(batch.total_rows() * heads / shortest, wanted_blocks);
+    return whole + whole / kLeastSegments;
+  }
+
   // The place of the first segment of a sequence that starts at this row of the whole batch. The
   // second term makes room for each split sequence's last, short segment.
   [[nodiscard]] FASTATTN_PORTABLE int32_t first_place(int32_t position) const {

@@ -372,7 +372,7 @@ struct RedoParams : Params {
   float* linked;  // the summaries' states, or for backward their gradients
 };
 
-template <int kVersion, class Params>
+template <int kVersion, int kSide, class Params>
 __device__ __forceinline__ void redo_head(const RedoParams<Params>& params, int index) {
   constexpr bool kBackward = std::is_same_v<Params, BackwardParams>;
   const auto& problem = params.problem;
@@ -385,23 +385,24 @@ __device__ __forceinline__ void redo_head(const RedoParams<Params>& params, int 
   };
   // A sound segment may have replaced a split sequence's state, but link_segments() kept a copy.
   const auto start = [&](const States& given) {
-    return segments == 0 ? state_of(given, work)
-                         : square_at(params.linked, segment(kBackward ? segments - 1 : 0), kWidth);
+    return segments == 0
+               ? state_of(given, work)
+               : square_at(params.linked, segment(kBackward ? segments - 1 : 0), 16 * kSide);
   };
   if constexpr (kBackward) {
     fill_gradients(problem, division, block, params.parts);
     const int count = params.parts != nullptr ? kBatchSums * problem.size : 0;
     for (int i = 0; i < segments && thread_index() < count; ++i)
       params.parts[segment(i) * count + thread_index()] = 0;
-    run_backward<kVersion, kWidth / 16>(params, work, start(problem.dout), block);
+    run_backward<kVersion, kSide>(params, work, start(problem.dout), block);
   } else {
-    run_forward<kVersion, kWidth / 16>(problem, work, start(problem.in));
+    run_forward<kVersion, kSide>(problem, work, start(problem.in));
     fill_outputs(problem, division, block);
   }
 }
 
 // Mostly there is nothing to do, so the threads first look at a head each.
-template <int kVersion, class Params>
+template <int kVersion, int kSide, class Params>
 __global__ void __launch_bounds__(kThreads)
     redo_kernel(const __grid_constant__ RedoParams<Params> params) {
   const Division& division = params.division;
@@ -417,7 +418,7 @@ __global__ void __launch_bounds__(kThreads)
     any |= wanted(index);
   if (__syncthreads_or(any ? 1 : 0) == 0) return;
   for (int index = first; index < count; index += step) {
-    if (wanted(index)) redo_head<kVersion>(params, index);
+    if (wanted(index)) redo_head<kVersion, kSide>(params, index);
   }
 }
 
@@ -511,11 +512,11 @@ void redo_heads(const ChunkedParams& chunked, WorkspaceCutter& scratch, const La
   const RedoParams<Params> params{
       serial, chunked.findings.overflows,
       kBackward ? chunked.summaries.gradients : chunked.summaries.states};
-  const cuda::Grid grid{resident_blocks(problem), kThreads,
-                        kBackward ? int{sizeof(BackwardShared<kWidth / 16>)} : 0, launch->overlaps};
-  with_version(problem, [&](auto version) {
-    cuda::launch_kernel<redo_kernel<decltype(version)::value, Params>>(grid, launch->stream,
-                                                                       params);
+  with_shape(problem, [&](auto version, auto side) {
+    constexpr int kVersion = decltype(version)::value, kSide = decltype(side)::value;
+    const cuda::Grid grid{resident_blocks(problem), kThreads,
+                          kBackward ? int{sizeof(BackwardShared<kSide>)} : 0, launch->overlaps};
+    cuda::launch_kernel<redo_kernel<kVersion, kSide, Params>>(grid, launch->stream, params);
   });
 }
 

@@ -7,11 +7,16 @@
 
 namespace fastattn::recurrence {
 
-inline constexpr int kChunkThreads = 128;
+// A warp for every 16 channels.
+template <int kWidth>
+inline constexpr int kChunkThreads = 2 * kWidth;
+
+// A pair of tokens has a level: the highest bit in which their places in a square differ.
+inline constexpr int kLevels = 4;
 
 using cuda::Block;
 using Square = cuda::Fragment<16>;
-template <class T>
+template <class T, int kWidth>
 using Tile = cuda::Tile<T, kChunk, kWidth>;  // [token, channel]
 
 template <class T>
@@ -34,9 +39,9 @@ __device__ __forceinline__ Square widened(const Block& block) {
 struct FineBlock {
   Block high, low;
 };
-template <class T>
+template <class Shared>
 struct FineTile {
-  const Tile<T>&high, &low;
+  const Shared &high, &low;
 };
 
 // A mask of the thread's two entries of an 8 x 8 matrix, for which keep(row, column).
@@ -75,13 +80,41 @@ template <class Change>
 __device__ __forceinline__ Block each_piece(const Block& block, const Change& change) {
   return change(block);
 }
-template <class T, class Change>
-__device__ __forceinline__ Block each_piece(const Tile<T>& tile, const Change& change) {
+template <class T, int kWidth, class Change>
+__device__ __forceinline__ Block each_piece(const Tile<T, kWidth>& tile, const Change& change) {
   return change(tile);
 }
 template <class Fine, class Change>
 __device__ __forceinline__ FineBlock each_piece(const Fine& fine, const Change& change) {
   return {change(fine.high), change(fine.low)};
+}
+
+template <class Matrix>
+__device__ __forceinline__ Matrix diagonal_blocks(const Matrix& matrix, uint32_t mask) {
+  return each_piece(matrix, [&](const Block& block) {
+    return Block{{block.x[0] & mask, 0, 0, block.x[3] & mask}};
+  });
+}
+
+template <class Matrix>
+__device__ __forceinline__ Matrix other_blocks(const Matrix& matrix) {
+  return each_piece(matrix,
+                    [](const Block& block) { return Block{{0, block.x[1], block.x[2], 0}}; });
+}
+
+// The entries whose row and column differ in bit `level`, and in no higher one.
+template <class Matrix>
+__device__ __forceinline__ Matrix level_entries(const Matrix& matrix, int level) {
+  if (level == 3) return other_blocks(matrix);
+  return diagonal_blocks(
+      matrix, entries_where([&](int row, int column) { return (row ^ column) >> level == 1; }));
+}
+
+// Of one of the thread's two rows. The whole warp calls it.
+__device__ __forceinline__ float diagonal_entry(const Square& square, int half) {
+  const int column = cuda::lane_row() - cuda::lane_column();
+  const float own = column == 0 ? square.x[6 * half] : square.x[6 * half + 1];
+  return cuda::lanes_sum<4>(column == 0 || column == 1 ? own : 0.0F);
 }
 
 __device__ __forceinline__ Block high_piece(const Block& block) { return block; }
@@ -105,12 +138,12 @@ __device__ __forceinline__ void add_product(float* sum, const Left& left, const 
 }
 
 // Sixteen of a tile's columns, as they are stored or transposed.
-template <class T>
-__device__ __forceinline__ Block by_token(const Tile<T>& tile, int column) {
+template <class Shared>
+__device__ __forceinline__ Block by_token(const Shared& tile, int column) {
   return cuda::load_left<cuda::Sum::kAlongRows>(tile, 0, column);
 }
-template <class T>
-__device__ __forceinline__ Block by_channel(const Tile<T>& tile, int column) {
+template <class Shared>
+__device__ __forceinline__ Block by_channel(const Shared& tile, int column) {
   return cuda::load_left<cuda::Sum::kDownRows>(tile, column, 0);
 }
 
@@ -118,12 +151,13 @@ __device__ __forceinline__ Block by_channel(const Tile<T>& tile, int column) {
 template <class T, cuda::Sum kSum, class Left, class Right>
 __device__ __forceinline__ void add_tile_product(float* sum, const Left& left, const Right& right,
                                                  int column) {
-  const auto loaded = each_piece(right, [&](const Tile<T>& tile) {
+  const auto loaded = each_piece(right, [&](const auto& tile) {
     return kSum == cuda::Sum::kAlongRows ? cuda::load_right<kSum>(tile, 0, column)
                                          : cuda::load_right<kSum>(tile, column, 0);
   });
   if constexpr (std::is_same_v<Left, Square>) {
-    add_pieces<T>(sum, rounded_to<T, std::is_same_v<Right, FineTile<T>>>(left), loaded);
+    add_pieces<T>(sum, rounded_to<T, std::is_same_v<decltype(loaded), const FineBlock>>(left),
+                  loaded);
   } else {
     add_pieces<T>(sum, left, loaded);
   }
@@ -141,11 +175,46 @@ __device__ __forceinline__ void add_over_tokens(float* sum, const Left& left, co
   add_tile_product<T, cuda::Sum::kDownRows>(sum, left, tile, column);
 }
 
-__device__ __forceinline__ int own_channels() { return (thread_index() & 96) / 2; }
+template <int kWidth>
+__device__ __forceinline__ int own_channels() {
+  return (thread_index() & (kChunkThreads<kWidth> - 32)) / 2;
+}
 
-template <class T>
-__device__ __forceinline__ void store_by_channel(Tile<T>& tile, const Block& block) {
-  cuda::store_transposed(tile, own_channels(), block, [](int token) { return token; });
+template <class T, int kWidth>
+__device__ __forceinline__ Block own_by_channel(const Tile<T, kWidth>& tile) {
+  return by_channel(tile, own_channels<kWidth>());
+}
+
+template <class T, int kWidth>
+__device__ __forceinline__ void store_by_channel(Tile<T, kWidth>& tile, const Block& block) {
+  cuda::store_transposed(tile, own_channels<kWidth>(), block, [](int token) { return token; });
+}
+
+__device__ __forceinline__ void store_block(StoredBlock& to, const Block& block) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) to.words[i][cuda::lane_index()] = block.x[i];
+}
+
+// From shared memory.
+__device__ __forceinline__ Block load_transposed(const StoredBlock& block) {
+  const int lane = cuda::lane_index(), matrix = lane / 8 % 2 * 2 + lane / 16;
+  return cuda::load_matrices<true>(cuda::shared_address(&block.words[matrix][lane % 8 * 4]));
+}
+
+template <int kColumns>
+__device__ __forceinline__ Square square_of(const cuda::Fragment<kColumns>& rows, int index) {
+  return rows.template columns<16>(16 * index);
+}
+
+// Whether a result shows that an operand overflowed. Only float16 has less range than the sums.
+template <class T, int kColumns>
+__device__ __forceinline__ bool overflowed(const cuda::Fragment<kColumns>& result) {
+  bool found = false;
+  if constexpr (std::is_same_v<T, cuda::Half>) {
+#pragma unroll
+    for (const float x : result.x) found |= !(fabsf(x) < cuda::kInfinity);
+  }
+  return found;
 }
 
 }  // namespace fastattn::recurrence

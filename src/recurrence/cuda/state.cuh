@@ -5,73 +5,60 @@
 
 namespace fastattn::recurrence {
 
+template <int kWidth>
 using StateRows = cuda::Fragment<kWidth>;  // [value, key]
 
+template <int kWidth>
 __device__ __forceinline__ int row_of(int i) {
-  return own_channels() + cuda::lane_row() + 8 * cuda::half_of(i);
+  return own_channels<kWidth>() + cuda::lane_row() + 8 * cuda::half_of(i);
 }
 __device__ __forceinline__ int column_of(int i) { return cuda::lane_column() + cuda::column_of(i); }
 
 // Calls body(i, element) for the thread's elements that a matrix has.
-template <class Body>
+template <int kWidth, class Body>
 __device__ __forceinline__ void for_each_entry(const StridedMatrix& matrix, int size,
                                                const Body& body) {
   if (matrix.data == nullptr) return;
 #pragma unroll
-  for (int i = 0; i < StateRows::kSize; ++i) {
-    if (row_of(i) < size && cuda::column_of(i) / 8 * 8 < size)
-      body(i, entry(matrix, row_of(i), column_of(i)));
+  for (int i = 0; i < StateRows<kWidth>::kSize; ++i) {
+    if (row_of<kWidth>(i) < size && cuda::column_of(i) / 8 * 8 < size)
+      body(i, entry(matrix, row_of<kWidth>(i), column_of(i)));
   }
 }
 
-__device__ __forceinline__ void store_state(const StateRows& rows, const StridedMatrix& matrix,
-                                            int size) {
-  for_each_entry(matrix, size, [&](int i, float& to) { to = rows.x[i]; });
+template <int kWidth>
+__device__ __forceinline__ void store_state(const StateRows<kWidth>& rows,
+                                            const StridedMatrix& matrix, int size) {
+  for_each_entry<kWidth>(matrix, size, [&](int i, float& to) { to = rows.x[i]; });
 }
 
+template <int kWidth>
 __device__ __forceinline__ StridedMatrix summary_of(float* array, const Work& work, int heads) {
   return square_at(array, int64_t{work.place} * heads + work.head, kWidth);
 }
 
 // What a block starts from: its segment's entry of `linked`, else its sequence's of `given`.
-__device__ __forceinline__ StateRows load_state(const Problem& problem, const Work& work,
-                                                const States& given, float* linked) {
-  StateRows rows{};
-  for_each_entry(work.place < 0 ? state_of(given, work) : summary_of(linked, work, problem.heads),
-                 problem.size, [&](int i, float from) { rows.x[i] = from; });
+template <int kWidth>
+__device__ __forceinline__ StateRows<kWidth> load_state(const Problem& problem, const Work& work,
+                                                        const States& given, float* linked) {
+  StateRows<kWidth> rows{};
+  for_each_entry<kWidth>(
+      work.place < 0 ? state_of(given, work) : summary_of<kWidth>(linked, work, problem.heads),
+      problem.size, [&](int i, float from) { rows.x[i] = from; });
   return rows;
 }
 
-__device__ __forceinline__ Square square_of(const StateRows& rows, int index) {
-  Square square;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) square.x[i] = rows.x[8 * index + i];
-  return square;
-}
-
-__device__ __forceinline__ void store_rounded(RoundedBlocks& blocks, int index,
-                                              const Block& block) {
-#pragma unroll
-  for (int i = 0; i < 4; ++i) blocks.words[index][i][cuda::lane_index()] = block.x[i];
-}
-
-template <class T>
-__device__ __forceinline__ void store_rounded(RoundedState& state, const StateRows& rows) {
+template <class T, int kWidth>
+__device__ __forceinline__ void store_rounded(RoundedState<kWidth>& state,
+                                              const StateRows<kWidth>& rows) {
 #pragma unroll
   for (int i = 0; i < kWidth / 16; ++i)
-    store_rounded(state.values[thread_index() / 32], i, rounded<T>(square_of(rows, i)));
-}
-
-// From shared memory.
-__device__ __forceinline__ Block load_transposed(const RoundedBlocks& blocks, int index) {
-  const int lane = cuda::lane_index(), matrix = lane / 8 % 2 * 2 + lane / 16;
-  return cuda::load_matrices<true>(
-      cuda::shared_address(&blocks.words[index][matrix][lane % 8 * 4]));
+    store_block(state.blocks[thread_index() / 32][i], rounded<T>(square_of(rows, i)));
 }
 
 // rows . tile', as [value, token].
-template <class T, class Operand>
-__device__ __forceinline__ Square read(const StateRows& rows, const Operand& tile) {
+template <class T, int kWidth, class Operand>
+__device__ __forceinline__ Square read(const StateRows<kWidth>& rows, const Operand& tile) {
   Square result{};
 #pragma unroll
   for (int key = 0; key < kWidth; key += 16)
@@ -80,16 +67,18 @@ __device__ __forceinline__ Square read(const StateRows& rows, const Operand& til
 }
 
 // rows += values . tile
-template <class T, class Values, class Operand>
-__device__ __forceinline__ void write(StateRows& rows, const Values& values, const Operand& tile) {
+template <class T, int kWidth, class Values, class Operand>
+__device__ __forceinline__ void write(StateRows<kWidth>& rows, const Values& values,
+                                      const Operand& tile) {
 #pragma unroll
   for (int key = 0; key < kWidth; key += 16)
     add_over_tokens<T>(&rows.x[key / 2], values, tile, key);
 }
 
-__device__ __forceinline__ void decay(StateRows& rows, const float (&total)[kWidth]) {
+template <int kWidth>
+__device__ __forceinline__ void decay(StateRows<kWidth>& rows, const float (&total)[kWidth]) {
 #pragma unroll
-  for (int i = 0; i < StateRows::kSize; i += 2) {
+  for (int i = 0; i < StateRows<kWidth>::kSize; i += 2) {
     const float2 factor = *reinterpret_cast<const float2*>(&total[column_of(i)]);
     rows.x[i] *= factor.x, rows.x[i + 1] *= factor.y;
   }
@@ -104,8 +93,8 @@ struct Outputs {
 
 // Takes the rows through a chunk, and with kReads computes y. Null values are zeros. kFine: the
 // chunk has low pieces.
-template <bool kReads, bool kFine, class Chunk>
-__device__ __forceinline__ Outputs<kFine> advance(StateRows& rows, const Chunk& chunk,
+template <bool kReads, bool kFine, int kWidth, class Chunk>
+__device__ __forceinline__ Outputs<kFine> advance(StateRows<kWidth>& rows, const Chunk& chunk,
                                                   const Block* values) {
   using T = typename Chunk::T;
   const auto& m = chunk.template m<kFine>();
@@ -133,13 +122,9 @@ struct Watch {
   float highest = 0;  // of the log_decay
   bool overflows = false;
 
-  // Only float16 has less range than the sums, and an operand that overflows spoils some result.
   template <int kColumns>
   __device__ __forceinline__ void see(const cuda::Fragment<kColumns>& result) {
-    if constexpr (std::is_same_v<T, cuda::Half>) {
-#pragma unroll
-      for (const float x : result.x) overflows |= !(fabsf(x) < cuda::kInfinity);
-    }
+    overflows |= overflowed<T>(result);
   }
 
   // The block calls it, as a barrier. After an overflow it must not store its state, which may

@@ -47,24 +47,31 @@ struct Tokens {
 };
 
 // A thread moves eight elements of a tile.
-__device__ __forceinline__ int piece_token() { return static_cast<int>(threadIdx.x / 8); }
-__device__ __forceinline__ int piece_channel() { return static_cast<int>(threadIdx.x % 8 * 8); }
-template <class T>
-__device__ __forceinline__ uint32_t piece_of(const Tile<T>& tile) {
-  return tile.address(0, 0, Tile<T>::offset(piece_token(), piece_channel()));
+template <int kWidth>
+struct Piece {
+  int token = static_cast<int>(threadIdx.x / (kWidth / 8));
+  int channel = static_cast<int>(threadIdx.x % (kWidth / 8) * 8);
+};
+template <class T, int kWidth>
+__device__ __forceinline__ uint32_t piece_of(const Tile<T, kWidth>& tile) {
+  const auto [token, channel] = Piece<kWidth>{};
+  return tile.address(0, channel & 64, tile.offset(token, channel & 63));
 }
 
-template <class T>
-__device__ __forceinline__ void fetch_tile(Tile<T>& tile, Stream stream, Tokens tokens) {
-  cuda::copy_async<16>(piece_of(tile), tokens.at<uint16_t>(stream, piece_token(), piece_channel()),
-                       tokens.has(piece_token(), piece_channel()));
+template <class T, int kWidth>
+__device__ __forceinline__ void fetch_tile(Tile<T, kWidth>& tile, Stream stream, Tokens tokens) {
+  const auto [token, channel] = Piece<kWidth>{};
+  cuda::copy_async<16>(piece_of(tile), tokens.at<uint16_t>(stream, token, channel),
+                       tokens.has(token, channel));
 }
 
-template <class T>
-__device__ __forceinline__ void flush_tile(const Tile<T>& tile, Stream stream, Tokens tokens) {
+template <class T, int kWidth>
+__device__ __forceinline__ void flush_tile(const Tile<T, kWidth>& tile, Stream stream,
+                                           Tokens tokens) {
+  const auto [token, channel] = Piece<kWidth>{};
   const uint4 piece = cuda::load_shared_16(piece_of(tile));
-  auto* to = reinterpret_cast<uint4*>(tokens.at<uint16_t>(stream, piece_token(), piece_channel()));
-  if (tokens.has(piece_token(), piece_channel())) cuda::store_global(to, piece);
+  auto* to = reinterpret_cast<uint4*>(tokens.at<uint16_t>(stream, token, channel));
+  if (tokens.has(token, channel)) cuda::store_global(to, piece);
 }
 
 }  // namespace fastattn::recurrence

@@ -20,4 +20,13 @@ void launch_serial_delta(const DeltaBackwardProblem& problem, const Launch& laun
 const char* decline_one_token(const DeltaProblem& problem);
 void launch_one_token(const DeltaProblem& problem, const Launch& launch);
 
+// Chunks of tokens on the tensor cores, with long sequences split over the multiprocessors.
+template <class P>
+struct ChunkedDelta {
+  static const char* decline(const P& problem);
+  static uint64_t workspace_size(const P& problem);
+  static void launch_sm80(const P& problem, const Launch& launch);
+  static void launch_sm90(const P& problem, const Launch& launch);
+};
+
 }  // namespace fastattn::recurrence

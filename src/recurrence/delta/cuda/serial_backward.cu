@@ -3,6 +3,7 @@
 // takes it back through the normalisation.
 #include "recurrence/cuda/first_fault.cuh"
 #include "recurrence/delta/cuda/band.cuh"
+#include "recurrence/delta/cuda/rest.h"
 #include "recurrence/delta/kernels.h"
 
 namespace fastattn::recurrence {
@@ -18,6 +19,7 @@ struct BackwardParams {
   Problem decays;
   Division division;
   FaultSink faults;
+  Rest rest;
   float* checkpoints;  // [rows / kInterval, Hv] bands
   float4* recent;      // for each block, the decayed states of one interval
   int64_t recent_stride;
@@ -202,7 +204,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   for (int block = static_cast<int>(blockIdx.x); block < params.division.blocks();
        block += static_cast<int>(gridDim.x)) {
     fill_gradients(params, block);
-    if (p.batch.count == 0) continue;
+    if (p.batch.count == 0 || !params.rest.has(block - block % p.group(), p.group())) continue;
     const Work work = whole_work(params.division, block / p.heads, block % p.heads);
 #pragma unroll 1
     for (int first_row = 0; first_row < p.value_size; first_row += kBand)
@@ -251,6 +253,7 @@ __global__ void __launch_bounds__(kThreads)
   const int key_head = block % p.key_heads, slice = block / p.key_heads % params.slices;
   const Work work =
       whole_work(params.division, block / p.key_heads / params.slices, key_head * p.group());
+  if (!params.rest.has(work.sequence * p.heads + work.head, p.group())) return;
   for (int token = slice * kWarps + thread_index() / 32; token < work.length;
        token += params.slices * kWarps) {
     const int row = work.start + token;
@@ -271,13 +274,16 @@ int64_t resident_blocks(const Division& division) {
   return std::min<int64_t>(division.blocks(), kResidentBlocks);
 }
 
-BackwardParams lay_out(const DeltaBackwardProblem& problem, WorkspaceCutter& cutter,
-                       Findings& findings) {
+BackwardParams lay_out(const DeltaBackwardProblem& problem, const Division& division,
+                       const Rest& rest, WorkspaceCutter& cutter) {
   constexpr int64_t kSliceTokens = 64;  // on average
   BackwardParams params{};
   params.problem = problem;
   params.decays = problem.decays();
-  params.division = divide_whole(problem, cutter, findings);
+  params.division = division;
+  params.rest = rest;
+  if (rest.kept.data != nullptr) params.problem.dout = rest.kept;
+  if (rest.only && problem.dtype != FASTATTN_DTYPE_FLOAT16) return params;  // it only fills
   const int64_t rows = problem.batch.total_rows();
   params.checkpoints =
       cutter.take<float>(ceil_div<int64_t>(rows, kInterval) * problem.heads * params.band_area());
@@ -291,23 +297,9 @@ BackwardParams lay_out(const DeltaBackwardProblem& problem, WorkspaceCutter& cut
   return params;
 }
 
-}  // namespace
-}  // namespace serial
-
-uint64_t serial_delta_workspace(const DeltaBackwardProblem& problem) {
-  WorkspaceCutter cutter(nullptr);
-  Findings findings{};
-  serial::lay_out(problem, cutter, findings);
-  return cutter.bytes();
-}
-
-void launch_serial_delta(const DeltaBackwardProblem& problem, const Launch& launch) {
-  using namespace serial;
-  WorkspaceCutter cutter(launch.workspace);
-  Findings findings{};
-  BackwardParams params = lay_out(problem, cutter, findings);
+void run(BackwardParams params, const Launch& launch) {
+  const DeltaProblem& problem = params.problem;
   params.faults = launch.faults;
-  survey_batch(params.decays, params.division, findings, launch);
   with_side(problem, [&](auto side) {
     constexpr int kSide = decltype(side)::value;
     cuda::launch_kernel<delta_serial_backward_kernel<kSide>>(
@@ -317,6 +309,32 @@ void launch_serial_delta(const DeltaBackwardProblem& problem, const Launch& laun
   cuda::launch_kernel<delta_serial_finish_kernel>(
       {int64_t{problem.batch.count} * params.slices * problem.key_heads, kThreads}, launch.stream,
       params);
+}
+
+}  // namespace
+}  // namespace serial
+
+uint64_t serial_delta_workspace(const DeltaBackwardProblem& problem) {
+  WorkspaceCutter cutter(nullptr);
+  Findings findings{};
+  serial::lay_out(problem, serial::divide_whole(problem, cutter, findings), {}, cutter);
+  return cutter.bytes();
+}
+
+void launch_serial_delta(const DeltaBackwardProblem& problem, const Launch& launch) {
+  using namespace serial;
+  WorkspaceCutter cutter(launch.workspace);
+  Findings findings{};
+  const BackwardParams params =
+      lay_out(problem, divide_whole(problem, cutter, findings), {}, cutter);
+  survey_batch(params.decays, params.division, findings, launch);
+  run(params, launch);
+}
+
+void finish_serially(const DeltaBackwardProblem& problem, const Division& division,
+                     const Rest& rest, WorkspaceCutter& scratch, const Launch* launch) {
+  const serial::BackwardParams params = serial::lay_out(problem, division, rest, scratch);
+  if (launch != nullptr) serial::run(params, *launch);
 }
 
 }  // namespace fastattn::recurrence

@@ -3,6 +3,7 @@
 
 #include "recurrence/cuda/first_fault.cuh"
 #include "recurrence/delta/cuda/band.cuh"
+#include "recurrence/delta/cuda/rest.h"
 #include "recurrence/delta/kernels.h"
 
 namespace fastattn::recurrence {
@@ -17,6 +18,7 @@ struct ForwardParams {
   Division division;
   FaultSink faults;
   int32_t parts;  // blocks for each head
+  Rest rest = {};
 };
 
 __device__ __noinline__ void fill_y(const ForwardParams& params, int block) {
@@ -60,9 +62,12 @@ __global__ void __launch_bounds__(kThreads, kSide == 16 ? 2 : 4)
   __shared__ Token<kSide, kBand> tokens[kSteps];
   const DeltaProblem& p = params.problem;
   const Block block{params, kBand};
-  const Work work = block.find_work();
-  auto state =
-      Band<kSide>::load(state_of(p.in, work).from(block.first_row, 0), block.height, p.key_size);
+  Work work = block.find_work();
+  if (work.state_row >= 0 && !params.rest.has(block.index, 1)) work = {.state_row = -1};
+  const bool kept = params.rest.kept.data != nullptr && work.state_row >= 0;
+  const StridedMatrix start =
+      kept ? params.rest.kept.of(work.sequence, work.head) : state_of(p.in, work);
+  auto state = Band<kSide>::load(start.from(block.first_row, 0), block.height, p.key_size);
   for (int first = 0; first < work.length; first += kSteps) {
     const int count = stage(tokens, p, nullptr, work, block.first_row, first);
 #pragma unroll 1
@@ -241,6 +246,18 @@ void launch_serial_delta(const DeltaProblem& problem, const Launch& launch) {
   using namespace serial;
   with_side(problem, [&](auto side) {
     launch_bands<delta_serial_forward_kernel<decltype(side)::value>>(problem, 1, launch);
+  });
+}
+
+void finish_serially(const DeltaProblem& problem, const Division& division, const Rest& rest,
+                     WorkspaceCutter& /*scratch*/, const Launch* launch) {
+  using namespace serial;
+  if (launch == nullptr) return;
+  const int parts = rest.overflows != nullptr ? ceil_div(problem.value_size, kBand) : 1;
+  const ForwardParams params{problem, problem.decays(), division, launch->faults, parts, rest};
+  with_side(problem, [&](auto side) {
+    cuda::launch_kernel<delta_serial_forward_kernel<decltype(side)::value>>(
+        {division.blocks() * parts, kThreads}, launch->stream, params);
   });
 }
 

@@ -1,14 +1,15 @@
 // The chunked recurrence from a block's first token to its last.
+#pragma once
+
 #include "recurrence/cuda/state.cuh"
 
 namespace fastattn::recurrence {
-namespace {
 
-template <class T, int kVersion, Sweep kSweep>
-struct Shared {
-  Chunk<T, kVersion, kSweep> chunk;
-  Tile<T> v;
-  Tile<T> other;  // y on its way out, or dy
+template <class T, int kVersion, int kWidth, Sweep kSweep>
+struct SweepShared {
+  Chunk<T, kVersion, kWidth, kSweep> chunk;
+  Tile<T, kWidth> v;
+  Tile<T, kWidth> other;  // y on its way out, or dy
 };
 
 // Calls body(first, values, fine) for each chunk, once its matrices are ready. `fine` is a
@@ -34,7 +35,7 @@ __device__ __forceinline__ float for_each_chunk(Shared& shared, const BackwardPr
     cuda::finish_copies();
     before(first);
     shared.chunk.decay_keys(problem, highest);
-    const Block values = by_channel(shared.v, own_channels());
+    const Block values = own_by_channel(shared.v);
     __syncthreads();
     const bool fine =
         shared.chunk.fill_matrices(problem, first / kChunk, [&] { fetch(first + kChunk); });
@@ -51,10 +52,10 @@ struct Nothing {
   __device__ __forceinline__ void operator()(auto /*where*/) const {}
 };
 
-template <class T, int kVersion>
-__global__ void __launch_bounds__(kChunkThreads, 4)
+template <class T, int kVersion, int kWidth>
+__global__ void __launch_bounds__(kChunkThreads<kWidth>, kWidth == kNarrow ? 4 : 1)
     outputs_kernel(const __grid_constant__ ChunkedParams params) {
-  auto& shared = cuda::dynamic_shared<Shared<T, kVersion, Sweep::kOutputs>>();
+  auto& shared = cuda::dynamic_shared<SweepShared<T, kVersion, kWidth, Sweep::kOutputs>>();
   const BackwardProblem& problem = params.problem;
   const int block = static_cast<int>(blockIdx.x);
   cuda::wait_for_previous_kernel();
@@ -62,7 +63,7 @@ __global__ void __launch_bounds__(kChunkThreads, 4)
   const Work work = find_work(params.division, block);
   if (!work.active) return;
 
-  StateRows state = load_state(problem, work, problem.in, params.summaries.states);
+  StateRows<kWidth> state = load_state<kWidth>(problem, work, problem.in, params.summaries.states);
   const auto flush_before = [&](int first) {
     if (first > 0)
       flush_tile(shared.other, shared.chunk.streams.y, {first - kChunk, work.length, problem.size});
@@ -80,41 +81,45 @@ __global__ void __launch_bounds__(kChunkThreads, 4)
   if (sound && work.after == 0) store_state(state, state_of(problem.out, work), problem.size);
 }
 
-template <class T, int kVersion>
-__global__ void __launch_bounds__(kChunkThreads, 4)
+template <class T, int kVersion, int kWidth>
+__global__ void __launch_bounds__(kChunkThreads<kWidth>, kWidth == kNarrow ? 4 : 1)
     checkpoints_kernel(const __grid_constant__ ChunkedParams params) {
-  auto& shared = cuda::dynamic_shared<Shared<T, kVersion, Sweep::kCheckpoints>>();
+  auto& shared = cuda::dynamic_shared<SweepShared<T, kVersion, kWidth, Sweep::kCheckpoints>>();
   const BackwardProblem& problem = params.problem;
   const Work work = find_work(params.division, static_cast<int>(blockIdx.x));
   if (!work.active) return;
 
-  StateRows state = load_state(problem, work, problem.in, params.summaries.states);
-  for_each_chunk(shared, problem, work, Nothing{}, Nothing{},
-                 [&](int first, const Block& values, auto) {
-                   const int64_t at = work.checkpoint(first, kChunk, problem.heads);
-                   store_rounded<T>(params.checkpoints[at], state);
-                   const auto u = advance<false, kVersion == 7>(state, shared.chunk, &values).u;
-                   if constexpr (kVersion == 7) {
-                     store_rounded(params.recalled[at].high, thread_index() / 32, u.high);
-                     store_rounded(params.recalled[at].low, thread_index() / 32, u.low);
-                   }
-                 });
+  StateRows<kWidth> state = load_state<kWidth>(problem, work, problem.in, params.summaries.states);
+  for_each_chunk(
+      shared, problem, work, Nothing{}, Nothing{}, [&](int first, const Block& values, auto) {
+        const int64_t at = work.checkpoint(first, kChunk, problem.heads);
+        store_rounded<T>(static_cast<RoundedState<kWidth>*>(params.checkpoints)[at], state);
+        const auto u = advance<false, kVersion == 7>(state, shared.chunk, &values).u;
+        if constexpr (kVersion == 7) {
+          auto& [high, low] = static_cast<Recalled<kWidth>*>(params.recalled)[at];
+          store_block(high[thread_index() / 32], u.high);
+          store_block(low[thread_index() / 32], u.low);
+        }
+      });
 }
 
 // The transition is the state that an identity becomes without values. That run's outputs say how
 // each y depends on the first state, and so give the gradient that the segment's own dy send to it.
-template <class T, int kVersion, Sweep kSweep>
-__global__ void __launch_bounds__(kChunkThreads, kSweep == Sweep::kSummaries ? 4 : 2)
+template <class T, int kVersion, int kWidth, Sweep kSweep>
+__global__ void __launch_bounds__(kChunkThreads<kWidth>, kWidth == kWide               ? 1
+                                                         : kSweep == Sweep::kSummaries ? 4
+                                                                                       : 2)
     summaries_kernel(const __grid_constant__ ChunkedParams params) {
   constexpr bool kGradients = kSweep == Sweep::kSummariesWithGradients;
-  auto& shared = cuda::dynamic_shared<Shared<T, kVersion, kSweep>>();
+  auto& shared = cuda::dynamic_shared<SweepShared<T, kVersion, kWidth, kSweep>>();
   const BackwardProblem& problem = params.problem;
   const Work work = find_work(params.division, static_cast<int>(blockIdx.x));
   if (!work.active) return;
 
-  StateRows fresh{}, transition, gradient{};  // the gradient is [key, value]
+  StateRows<kWidth> fresh{}, transition, gradient{};  // the gradient is [key, value]
 #pragma unroll
-  for (int i = 0; i < StateRows::kSize; ++i) transition.x[i] = row_of(i) == column_of(i) ? 1 : 0;
+  for (int i = 0; i < StateRows<kWidth>::kSize; ++i)
+    transition.x[i] = row_of<kWidth>(i) == column_of(i) ? 1 : 0;
   Block dy[kWidth / 16];
   for_each_chunk(
       shared, problem, work,
@@ -135,36 +140,34 @@ __global__ void __launch_bounds__(kChunkThreads, kSweep == Sweep::kSummaries ? 4
       });
 
   const auto& [transitions, states, gradients] = params.summaries;
-  store_state(transition, summary_of(transitions, work, problem.heads), kWidth);
-  store_state(fresh, summary_of(states, work, problem.heads), kWidth);
+  store_state(transition, summary_of<kWidth>(transitions, work, problem.heads), kWidth);
+  store_state(fresh, summary_of<kWidth>(states, work, problem.heads), kWidth);
   if (kGradients)
-    store_state(gradient, summary_of(gradients, work, problem.heads).transposed(), kWidth);
+    store_state(gradient, summary_of<kWidth>(gradients, work, problem.heads).transposed(), kWidth);
 }
 
-}  // namespace
-
-template <Sweep kSweep>
+template <Sweep kSweep, int kWidth>
 void sweep(const ChunkedParams& params, const Launch& launch) {
   with_chunk_types(params.problem, [&](auto type, auto version) {
     using T = decltype(type);
     constexpr int kVersion = decltype(version)::value;
     const Division& division = params.division;
-    cuda::Grid grid{division.blocks(), kChunkThreads, sizeof(Shared<T, kVersion, kSweep>)};
+    constexpr int kBytes = sizeof(SweepShared<T, kVersion, kWidth, kSweep>);
+    constexpr bool kForward = kSweep == Sweep::kSummaries || kSweep == Sweep::kOutputs;
+    static_assert(kBytes <=
+                  (kForward || kWidth == kNarrow ? kPortableSharedBytes : kHopperSharedBytes));
+    cuda::Grid grid{division.blocks(), kChunkThreads<kWidth>, kBytes};
     if constexpr (kSweep == Sweep::kOutputs) {
       grid.overlaps_previous = launch.overlaps;
-      cuda::launch_kernel<outputs_kernel<T, kVersion>>(grid, launch.stream, params);
+      cuda::launch_kernel<outputs_kernel<T, kVersion, kWidth>>(grid, launch.stream, params);
     } else if constexpr (kSweep == Sweep::kCheckpoints) {
-      cuda::launch_kernel<checkpoints_kernel<T, kVersion>>(grid, launch.stream, params);
+      cuda::launch_kernel<checkpoints_kernel<T, kVersion, kWidth>>(grid, launch.stream, params);
     } else {
       grid.blocks = int64_t{division.places} * division.heads;
-      cuda::launch_kernel<summaries_kernel<T, kVersion, kSweep>>(grid, launch.stream, params);
+      cuda::launch_kernel<summaries_kernel<T, kVersion, kWidth, kSweep>>(grid, launch.stream,
+                                                                         params);
     }
   });
 }
-
-template void sweep<Sweep::kSummaries>(const ChunkedParams&, const Launch&);
-template void sweep<Sweep::kSummariesWithGradients>(const ChunkedParams&, const Launch&);
-template void sweep<Sweep::kOutputs>(const ChunkedParams&, const Launch&);
-template void sweep<Sweep::kCheckpoints>(const ChunkedParams&, const Launch&);
 
 }  // namespace fastattn::recurrence

@@ -1,0 +1,66 @@
+// What only the delta rule's chunked kernels have: segments, slices of 128 values, low pieces for
+// some chunks, and heads that they leave to the general kernel.
+#include "delta/rule.h"
+
+namespace fastattn::test::delta {
+namespace {
+
+using DeltaChunks = BackendTest;
+FASTATTN_TEST_ON(DeltaChunks, kTunedBackends);
+
+// A sequence is split if it has more than six segments, each of 8 roots of the extent. Weak writes
+// and decays let every segment reach all the others.
+TEST_P(DeltaChunks, SanitizeSplitSequences) {
+  Rules cases(4, {.values = 16,
+                  .key_heads = 1,
+                  .group = 2,
+                  .decay = Decay::kLevel,
+                  .level = -5e-4,
+                  .most_beta = 0.1});
+  cases[0].batch = with_margin({9, 2900, 0, 70}), cases[0].keys = 72;
+  cases[1].batch = with_lengths(2750, {2700, 2751}), cases[1].carry = Carry::kInPlace;  // a fault
+  cases[2].batch = ragged({2800, 20}), cases[2].slots = {3, 0}, cases[2].values = 136;
+  cases[3].batch = full(1, 2700), cases[3].repeats = Repeats::kKeys, cases[3].most_beta = 1;
+  for (size_t i = 1; i < cases.size(); ++i) cases[i].keys = 32;
+  check(device(), in_alternate_types(with_gates(cases)));
+}
+
+// A chunk has low pieces from a likeness of its keys on, which these straddle.
+TEST_P(DeltaChunks, SanitizeKeysOfAnyLikeness) {
+  Rules cases;
+  for (const auto& [beta, noise] : {std::pair{0.04, 0.0}, {0.1, 0.0}, {0.3, 2.0}, {1.0, 2.0}}) {
+    cases.push_back({.keys = 128,
+                     .values = 40,
+                     .key_heads = 1,
+                     .group = 2,
+                     .batch = ragged({135, 10}),
+                     .decay = Decay::kLevel,
+                     .level = -2e-3,
+                     .beta = beta,
+                     .repeats = Repeats::kKeys,
+                     .noise = noise});
+  }
+  check(device(), in_alternate_types(with_gates(cases)));
+}
+
+// Norms above 128 would cost float16 its digits. The first magnitude has some on either side.
+TEST_P(DeltaChunks, SanitizeHeadsBeyondFloat16) {
+  Rules cases;
+  for (const double magnitude : {12.5, 300.0}) {
+    Rule c{.dtype = kHalf,
+           .values = 136,
+           .key_heads = 1,
+           .group = 2,
+           .batch = with_margin({70, 0, 9}),
+           .carry = Carry::kInPlace,
+           .scale = 1,
+           .magnitude = magnitude};
+    cases.push_back(c);
+    c.slots = {4, -1, 0};
+    cases.push_back(c);
+  }
+  check(device(), with_gates(cases));
+}
+
+}  // namespace
+}  // namespace fastattn::test::delta
