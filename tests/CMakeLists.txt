@@ -47,6 +47,7 @@ add_executable(fastattn_tests
   transducer/samples.cpp
   rwkv/call.cpp
   rwkv/oracle.cpp
+  rwkv/oracle7.cpp
   rwkv/recurrence.cpp
   wkv/call.cpp
   wkv/case.cpp
@@ -110,6 +111,7 @@ add_executable(fastattn_tests
   rwkv/wkv_test.cpp
   rwkv/products_test.cpp
   rwkv/blocks_test.cpp
+  rwkv/blocks7_test.cpp
   rwkv/refusals_test.cpp
   delta/oracle_test.cpp
   delta/rule_test.cpp

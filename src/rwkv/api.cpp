@@ -48,20 +48,6 @@ KernelTable<Problem> kernels() {
   return kTable;
 }
 
-template <class Problem>
-KernelTable<Problem> cpu_only() {
-  static constexpr Kernel<Problem> kTable[] = {{"cpu", kCpuNeeds, nullptr, nullptr, run_cpu}};
-  return kTable;
-}
-template <>
-KernelTable<Att7Problem> kernels() {
-  return cpu_only<Att7Problem>();
-}
-template <>
-KernelTable<Ffn7Problem> kernels() {
-  return cpu_only<Ffn7Problem>();
-}
-
 template <class Args, auto kCheck>
 using Op =
     Operation<RwkvPlan, Args, kCheck,

@@ -9,6 +9,7 @@
 #include "core/capabilities.h"
 #include "core/launch.h"
 #include "core/workspace.h"
+#include "rwkv/blocks7/problem.h"
 #include "rwkv/problem.h"
 
 namespace fastattn::rwkv {
@@ -37,8 +38,22 @@ inline bool has_chunks(const StridedMatrix& rows, int32_t count) {
                                          rows.column_stride});
 }
 
-// Writes z, the shift state and the mixtures (or with none, z again), and records the first fault.
-void launch_shift(const Shift& shift, std::span<const StridedMatrix> mixed, const Launch& launch);
+// A token's place in its sequence. At or past the length it is padding.
+struct ShiftSite {
+  int32_t t, length, state_row;
+};
+
+// A ragged batch has a site for each row, and then one for each sequence, which carries the state
+// of one without tokens. Its Shift's batch gives only the count of sequences.
+struct RaggedRows {
+  const ShiftSite* sites = nullptr;
+  int32_t rows = -1;  // negative for a padded batch
+};
+
+// Writes z, the shift state and the mixtures (or with none, z again). It records a padded batch's
+// first fault, if it `records_fault`.
+void launch_shift(const Shift& shift, std::span<const StridedMatrix> mixed,
+                  const RaggedRows& ragged, bool records_fault, const Launch& launch);
 
 struct WkvStage {
   Batch batch;
@@ -65,7 +80,23 @@ struct Pointwise {
   bool squares = false;
 };
 
+// Whether a thread can take eight channels.
+inline bool has_chunks(const Pointwise& p) {
+  return is_16_bit_float(p.out.dtype) && p.gate.parts == 1 && p.channels % 8 == 0 &&
+         has_chunks(p.out) && has_chunks(p.base);
+}
+
 void launch_pointwise(const Pointwise& stage, const Launch& launch);
+
+enum class Activation : uint8_t { kNone, kTanh, kSigmoid, kSquare };  // the last is relu^2
+
+inline constexpr int kMostProducts = 7;  // in one launch
+
+// What some inputs of a row of x add to every output of a uint8 product, and the scale of their
+// stored form: see gemv/tiled.h.
+struct alignas(16) Terms {
+  float unit, scaled_sum, sum, offset;
+};
 
 // Converts weights, quantised or not, to `destination`'s type. It is contiguous along the same axis
 // as is_input_major() says, with aligned rows.
@@ -87,7 +118,7 @@ struct SplitKProduct {
 inline constexpr int kMostSplitKRows = 32, kSmallestSlice = 128;
 
 bool suits_split_k(const StridedMatrix& x, const Weight& weight, int32_t rows);
-// Runs up to three in one launch, and returns the inputs in a slice.
+// Runs up to kMostProducts in one launch, and returns the inputs in a slice.
 int32_t launch_split_k(std::span<const SplitKProduct> products, int32_t rows, bool first,
                        const Launch& launch);
 
@@ -127,6 +158,8 @@ void run_gpu(const Mm8Problem& problem, Run& run);
 void run_gpu(const GemmProblem& problem, Run& run);
 void run_gpu(const AttProblem& problem, Run& run);
 void run_gpu(const FfnProblem& problem, Run& run);
+void run_gpu(const Att7Problem& problem, Run& run);
+void run_gpu(const Ffn7Problem& problem, Run& run);
 void run_gpu(const HeadProblem& problem, Run& run);
 
 }  // namespace fastattn::rwkv

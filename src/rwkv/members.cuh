@@ -11,7 +11,7 @@
 
 namespace fastattn::rwkv {
 
-// Waits for the kernels before this one. See stages.h for why a first kernel differs.
+// Waits for the kernels before this one. See cuda.h for why a first kernel differs.
 __device__ inline void join_stream(bool first) {
   if (!first) cuda::release_next_kernel();
   cuda::wait_for_previous_kernel();
@@ -31,13 +31,14 @@ static __device__ __noinline__ void record_if_first(const Batch& batch, int b,
 }
 
 // The verdict on sequence b in an operation's first kernel, whose whole block calls it. The one
-// block that `leads` the sequence passes it on to later kernels, and records the first fault.
+// block that `leads` the sequence passes it on to later kernels, and records the first fault
+// unless the sink is empty.
 __device__ __forceinline__ Member admit(const Batch& batch, int b, bool leads,
                                         const FaultSink& sink) {
   const bool shares = recurrence::shares_slot(batch.slots, batch.count, b);
   const Member member = batch.member(b, shares);
   if (leads && threadIdx.x == 0 && batch.shared_slots != nullptr) batch.shared_slots[b] = shares;
-  if (leads && member.faulty()) record_if_first(batch, b, sink);
+  if (leads && member.faulty() && sink.record != nullptr) record_if_first(batch, b, sink);
   return member;
 }
 
@@ -90,6 +91,22 @@ __device__ __forceinline__ cuda::AnyElement load_scale(const StridedMatrix& scal
 
 __device__ inline float sigmoid(float x) {
   return cuda::fast_reciprocal(1 + cuda::fast_exp2(-cuda::kLog2E * x));
+}
+
+__device__ __forceinline__ float activate(Activation activation, float x) {
+  if (activation == Activation::kTanh) return tanhf(x);
+  if (activation == Activation::kSigmoid) return sigmoid(x);
+  return activation == Activation::kSquare ? x * cuda::at_least_zero(x) : x;
+}
+
+__device__ __forceinline__ float mixture(const Norm& norm, float z, float before, float share) {
+  const float weighed = norm.weighs_past ? before : z, other = norm.weighs_past ? z : before;
+  return weighed * share + other * (1 - share);
+}
+
+// An output of a uint8 product, from its sum over Q - 128.
+__device__ __forceinline__ float apply_terms(const Terms& terms, float sum, float rx, float mx) {
+  return rx * fmaf(sum, terms.unit, 128.5F * terms.scaled_sum) + fmaf(mx, terms.sum, terms.offset);
 }
 
 __device__ __forceinline__ float result(const Pointwise& p, float base, float gate, float value) {

@@ -113,18 +113,22 @@ struct GemmProblem {
   int64_t a_stride, b_stride, c_stride;  // along the batch
 };
 
+inline constexpr int kMostMixes = 6;
+
 // LayerNorm, and the mixtures of each token with the one before it.
-template <class BatchType, int kMostMixes>
-struct ShiftOf {
-  BatchType batch;
+struct Norm {
   int32_t channels;
   Tokens x, z;
   StridedMatrix ln_weight, ln_bias;
   int32_t mix_count;  // 0 for the head
+  bool weighs_past;   // a mixture's vector is the share of the token before, and not of its own
   StridedMatrix mixes[kMostMixes];
   StridedMatrix state_in, state_out;  // with slots, both the pool
 };
-using Shift = ShiftOf<Batch, 3>;
+
+struct Shift : Norm {
+  Batch batch;
+};
 
 struct AttProblem {
   Shift shift;  // mixes k, v, r

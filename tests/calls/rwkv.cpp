@@ -1,4 +1,4 @@
-// Calls of RWKV-4: its recurrence, products and blocks.
+// Calls of RWKV: WKV-4, the products, and the blocks of versions 4 and 7.
 #include "calls/states.h"
 
 namespace fastattn::test::calls {
@@ -169,6 +169,14 @@ fastattn_tensor draw_vector(Draw& d, const char* name, const fastattn_tensor& x,
   return d.input(name, d.or_float(x.dtype), {x.shape[x.rank - 1]}, normal(0.15, mean));
 }
 
+// Of one token for each sequence. It is usually absent.
+fastattn_tensor draw_token_lengths(Draw& d, int batch) {
+  if (!d.chance(0.2)) return kAbsent;
+  Values lengths(batch);
+  for (double& length : lengths) length = d.random().between(0, 1);
+  return d.indices("lengths", {batch}, lengths, 2);
+}
+
 // What att and ffn share. Returns the rest of the state's plan.
 template <class Args>
 States draw_block(Draw& d, bool sequence, int channels, Args& args) {
@@ -179,10 +187,8 @@ States draw_block(Draw& d, bool sequence, int channels, Args& args) {
     const Tokens time = d.tokens("lengths", false, d.chance(0.5), batch, 40);
     shape.insert(shape.begin() + 1, time.extent);
     args.lengths = time.lengths;
-  } else if (d.chance(0.2)) {
-    Values lengths(batch);
-    for (double& length : lengths) length = d.random().between(0, 1);
-    args.lengths = d.indices("lengths", {batch}, lengths, 2);
+  } else {
+    args.lengths = draw_token_lengths(d, batch);
   }
   const States states(d, batch, false);
   const Tolerance normalised{2, 512, 3};
@@ -238,6 +244,92 @@ void ffn(Draw& d) {
   d.step(kSequence ? FASTATTN_STEP(rwkv_ffn_seq, args) : FASTATTN_STEP(rwkv_ffn_one, args));
 }
 
+fastattn_tensor draw_floats(Draw& d, const char* name, int64_t count, double mean) {
+  return d.input(name, kFloat, {count}, normal(0.15, mean));
+}
+
+// What att7 and ffn7 share. Returns the rest of the state's plan.
+template <class Args>
+States draw_block7(Draw& d, bool sequence, int channels, const Tolerance& tolerance, Args& args) {
+  const fastattn_dtype dtype = draw_rwkv_plan(d);
+  const int batch = sequence ? d.count(3) : (d.chance(0.3) ? 1 : d.length(40));
+  Extents shape{batch, channels};
+  if (sequence) {
+    const Tokens time = d.tokens("table", d.chance(0.4), d.chance(0.5), batch, 40);
+    shape = time.ragged ? Extents{time.extent, channels} : Extents{batch, time.extent, channels};
+    args.offsets = time.offsets;
+    args.lengths = time.lengths;
+  } else {
+    args.lengths = draw_token_lengths(d, batch);
+  }
+  const States states(d, batch, false);
+  args.x = d.input("x", dtype, shape);
+  args.out = d.output_or_in_place("out", args.x, tolerance);
+  args.ln_weight = draw_floats(d, "ln_weight", channels, 1);
+  args.ln_bias = draw_floats(d, "ln_bias", channels, 0);
+  args.x_k = draw_floats(d, "x_k", channels, 0.5);
+  args.slots = states.slots();
+  states.add("sx", dtype, {channels}, normal(), {2, 512, 3}, args.sx, args.sx_out);
+  return states;
+}
+
+template <bool kSequence>
+void att7(Draw& d) {
+  const int channels = draw_channels(d, 96), heads = d.count(2),
+            size = draw_channels(d, d.chance(0.9) ? 64 : 128);
+  const int width = heads * size;
+  auto& args = d.keep(fastattn_rwkv_att7_seq_args{});
+  const States states = draw_block7(d, kSequence, channels, {8, 1024, 4}, args);
+  const fastattn_dtype dtype = args.x.dtype;
+  for (fastattn_tensor* mix : {&args.x_r, &args.x_w, &args.x_v, &args.x_a, &args.x_g})
+    *mix = draw_floats(d, "mix", channels, 0.5);
+  args.receptance = draw_any_matrix(d, "receptance", dtype, channels, width);
+  args.key = draw_any_matrix(d, "key", dtype, channels, width);
+  args.value = draw_any_matrix(d, "value", dtype, channels, width);
+  args.output = draw_any_matrix(d, "output", dtype, width, channels);
+  const auto pair = [&](fastattn_tensor& down, fastattn_tensor& up) {
+    const int rank = draw_channels(d, 24);
+    const auto half = [&](const char* name, int inputs, int outputs) {
+      return either_way(d, {inputs, outputs}, [&](const Extents& shape) {
+        return d.input(name, dtype, shape, normal(1 / std::sqrt(std::max(inputs, 1))));
+      });
+    };
+    down = half("down", channels, rank);
+    up = half("up", rank, width);
+  };
+  pair(args.w1, args.w2), pair(args.a1, args.a2), pair(args.g1, args.g2);
+  args.w0 = draw_floats(d, "w0", width, 0);
+  args.a0 = draw_floats(d, "a0", width, 0);
+  Extents inner = shape_of(args.x);
+  inner.back() = width;
+  if (d.chance(0.6)) {
+    args.v_first = d.input("v_first", dtype, inner);
+    args.v0 = draw_floats(d, "v0", width, 0);
+    pair(args.v1, args.v2);
+  } else if (d.chance(0.8)) {
+    args.v_first_out = d.output("v_first_out", dtype, inner, through_products(dtype));
+  }
+  args.k_k = draw_floats(d, "k_k", width, 1);
+  args.k_a = draw_floats(d, "k_a", width, 1);
+  args.r_k = d.input("r_k", kFloat, {heads, size}, normal(0.1));
+  // GroupNorm magnifies the errors of a head whose y is almost constant, by up to 40.
+  args.ln_x_weight = d.input("ln_x_weight", kFloat, {width}, normal(0.02, 0.1));
+  args.ln_x_bias = draw_floats(d, "ln_x_bias", width, 0);
+  states.add("state", kFloat, {heads, size, size}, normal(), {12, 2048, 4, dtype}, args.state,
+             args.state_out);
+  d.step(kSequence ? FASTATTN_STEP(rwkv_att7_seq, args) : FASTATTN_STEP(rwkv_att7_one, args));
+}
+
+template <bool kSequence>
+void ffn7(Draw& d) {
+  const int channels = draw_channels(d, 136), inner = draw_channels(d, 300);
+  auto& args = d.keep(fastattn_rwkv_ffn7_seq_args{});
+  draw_block7(d, kSequence, channels, {4, 512, 3}, args);
+  args.key = draw_any_matrix(d, "key", args.x.dtype, channels, inner);
+  args.value = draw_any_matrix(d, "value", args.x.dtype, inner, channels);
+  d.step(kSequence ? FASTATTN_STEP(rwkv_ffn7_seq, args) : FASTATTN_STEP(rwkv_ffn7_one, args));
+}
+
 void head(Draw& d) {
   const fastattn_dtype dtype = draw_rwkv_plan(d);
   const int batch = d.length(40), channels = draw_channels(d, 200), classes = d.length(300);
@@ -262,6 +354,10 @@ Entries rwkv_entries() {
           {"rwkv_att_seq", att<true>},
           {"rwkv_ffn_one", ffn<false>},
           {"rwkv_ffn_seq", ffn<true>},
+          {"rwkv_att7_one", att7<false>},
+          {"rwkv_att7_seq", att7<true>},
+          {"rwkv_ffn7_one", ffn7<false>},
+          {"rwkv_ffn7_seq", ffn7<true>},
           {"rwkv_head", head}};
 }
 

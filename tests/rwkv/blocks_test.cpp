@@ -176,6 +176,31 @@ TEST_P(RwkvBlocks, SanitizeOneWideRow) {
   check_cases(device(), in_alternate_types(cases), run);
 }
 
+// With float32 vectors and no z, one token's products take in the LayerNorm and the residual.
+TEST_P(RwkvBlocks, SanitizeOneToken) {
+  Cases cases;
+  for (const Types& types : {Types{}, kBytes, kFastMixed}) {
+    cases.push_back({{1, 1}, 528, 272, types, 15, true, false, true, false, false, 0.5});
+    for (const Sequences& batch : {Sequences{1, 1, {0}}, {1, 1, {}, {2}}, {1, 1, {}, {3}}})
+      cases.push_back({batch, 48, 80, types, 15, false, false, true});
+  }
+  cases.push_back({{1, 1}, 40, 72, Types{}, 0, false, false, true});
+  cases = of_every_kind(cases);
+  cases.push_back(
+      {.channels = 16, .width = 17001, .transposed = 1, .wide = true, .kind = Kind::kHead});
+  check_cases(device(), in_alternate_types(cases), run);
+}
+
+// Hopper's tiles take 16-bit weights from 33 rows on.
+TEST_P(RwkvBlocks, SanitizeTiles) {
+  Cases cases;
+  for (const int transposed : {0, 15}) {
+    for (const Types& types : {Types{}, kFastMixed})
+      cases.push_back({{2, 35, {35, 3}}, 272, 144, types, transposed, true, false});
+  }
+  check_cases(device(), in_alternate_types(of_every_kind(cases)), run);
+}
+
 TEST_P(RwkvBlocks, SanitizeFewWideRows) {
   Cases cases{{.batch = {12}, .width = 8464, .types = kBytes, .kind = Kind::kHead}};
   for (const int transposed : {0, 15})

@@ -46,9 +46,9 @@ Tensor Call::table(const Lengths& values) {
   return values.empty() ? Tensor() : vector(FASTATTN_DTYPE_INT32, {values.begin(), values.end()});
 }
 
-StatePair Call::state(fastattn_dtype type, const Sequences& batch, int channels,
+StatePair Call::state(fastattn_dtype type, const Sequences& batch, Shape shape,
                       const Sums& before) {
-  const Shape shape{batch.state_rows(), channels};
+  shape.insert(shape.begin(), batch.state_rows());
   const Tensor in = batch.fresh() ? Tensor() : input(type, shape, before.values);
   if (batch.pooled()) return {{}, in};
   if (batch.carry == Carry::kInPlace) return {in, in};
@@ -58,7 +58,7 @@ StatePair Call::state(fastattn_dtype type, const Sequences& batch, int channels,
 
 WkvPairs Call::state(const Sequences& batch, int channels, const WkvState& before) {
   WkvPairs pairs;
-  for (size_t i = 0; i < pairs.size(); ++i) pairs[i] = state(kFloat, batch, channels, before[i]);
+  for (size_t i = 0; i < pairs.size(); ++i) pairs[i] = state(kFloat, batch, {channels}, before[i]);
   return pairs;
 }
 
@@ -198,7 +198,7 @@ void DeviceBlock::add_state(Streams& streams, const Sequences& batch,
   if (kind_ == Kind::kHead) return;
   streams.lengths = call_->table(batch.lengths);
   streams.slots = call_->table(batch.slots);
-  streams.sx = call_->state(call_->dtype, batch, channels_, state.sx);
+  streams.sx = call_->state(call_->dtype, batch, {channels_}, state.sx);
   if (kind_ == Kind::kAtt) streams.wkv = call_->state(batch, width_, state.wkv);
 }
 

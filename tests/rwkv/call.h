@@ -61,7 +61,8 @@ class Call {
                bool transposed = false);
   Tensor vector(fastattn_dtype type, const Values& values);
   Tensor table(const Lengths& values);  // absent if there are none
-  StatePair state(fastattn_dtype type, const Sequences& batch, int channels, const Sums& before);
+  // `shape` is that of one sequence's.
+  StatePair state(fastattn_dtype type, const Sequences& batch, Shape shape, const Sums& before);
   WkvPairs state(const Sequences& batch, int channels, const WkvState& before);
   const DeviceMatrix& matrix(const Weights& weights, bool transposed);
   // Has the library quantise weights.source.

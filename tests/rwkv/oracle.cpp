@@ -2,10 +2,9 @@
 #include "rwkv/oracle.h"
 
 namespace fastattn::test::rwkv {
-namespace {
 
-Sums layer_norm(const Block& block, const Values& x) {
-  const size_t channels = block.ln_weight.size();
+Sums layer_norm(const Values& weight, const Values& bias, const Values& x) {
+  const size_t channels = weight.size();
   const double share = 1 / static_cast<double>(channels);
   Sums z{Values(x.size())};
   for (size_t first = 0; first < x.size(); first += channels) {
@@ -16,16 +15,14 @@ Sums layer_norm(const Block& block, const Values& x) {
     }
     for (size_t c = 0; c < channels; ++c) variance += std::pow(x[first + c] - mean, 2) * share;
     for (size_t c = 0; c < channels; ++c) {
-      const double gain = block.ln_weight[c] / std::sqrt(variance + 1e-5);
-      z.values[first + c] = (x[first + c] - mean) * gain + block.ln_bias[c];
-      z.terms[first + c] =
-          (std::abs(x[first + c]) + size) * std::abs(gain) + std::abs(block.ln_bias[c]);
+      const double gain = weight[c] / std::sqrt(variance + 1e-5);
+      z.values[first + c] = (x[first + c] - mean) * gain + bias[c];
+      z.terms[first + c] = (std::abs(x[first + c]) + size) * std::abs(gain) + std::abs(bias[c]);
     }
   }
   return z;
 }
 
-// Gives each token's predecessor, and moves the state on.
 Values shift_tokens(const Sequences& batch, const Sums& z, int64_t channels, Sums& sx) {
   Values before(z.values.size());
   for (int b = 0; b < batch.count; ++b) {
@@ -41,8 +38,6 @@ Values shift_tokens(const Sequences& batch, const Sums& z, int64_t channels, Sum
 }
 
 double sigmoid(double value) { return 1 / (1 + std::exp(-value)); }
-
-}  // namespace
 
 Weights quantize(const Values& source, int inputs, int outputs, fastattn_dtype scale_type) {
   Weights result{inputs, outputs, kByte, scale_type, source};
@@ -156,7 +151,7 @@ BlockResults apply(fastattn_dtype dtype, bool plain, const Sequences& batch, con
   const auto times = [&](const Values& values, int matrix) {
     return product(dtype, plain, rounded(values), block.matrices[matrix]);
   };
-  BlockResults result{.z = layer_norm(block, x), .state = state};
+  BlockResults result{.z = layer_norm(block.ln_weight, block.ln_bias, x), .state = state};
   auto& [out, z, after] = result;
   z.values = rounded(z.values);
   if (block.kind == Kind::kHead) return {.out = times(z.values, 0)};

@@ -80,6 +80,11 @@ Weights draw_weights(Random& random, int inputs, int outputs, fastattn_dtype dty
 // x [rows, inputs] . weights. The result is not rounded.
 Sums product(fastattn_dtype dtype, bool plain, const Values& x, const Weights& weights);
 
+double sigmoid(double value);
+Sums layer_norm(const Values& weight, const Values& bias, const Values& x);
+// Gives each token's predecessor, and moves the state on.
+Values shift_tokens(const Sequences& batch, const Sums& z, int64_t channels, Sums& sx);
+
 enum class Kind : uint8_t { kAtt, kFfn, kHead };
 
 struct Block {

@@ -183,6 +183,18 @@ TEST_P(RwkvProducts, Mm8SanitizeFewWideRows) {
   check_cases(device(), in_alternate_types(both_ways(cases)), run);
 }
 
+// On Hopper a tile is 128 outputs by 64 rows, or by 128 or 256 where those fill an H100.
+TEST_P(RwkvProducts, Mm8Tiles) {
+  if (!device().is_gpu()) GTEST_SKIP() << "the CPU has one kernel for all sizes";
+  Cases cases{{65, 1040, 272, false, Data::kIntegers}, {1100, 16, 1040}, {250, 16, 8464}};
+  cases.push_back({.rows = 130, .inputs = 16, .outputs = 8208, .wide_y = true});
+  cases.push_back({.rows = 100, .inputs = 144, .outputs = 8464, .accumulate = true});
+  cases.push_back({.rows = 64, .inputs = 2064, .outputs = 144, .wide_scales = true});
+  cases = both_ways(cases);
+  for (size_t i = 0; i < cases.size(); ++i) cases[i].dtype = kShortTypes.at(i / 2 % 2);
+  check_cases(device(), cases, run);
+}
+
 TEST_P(RwkvProducts, Mm8SmallActivationsAndScales) {
   Cases cases;
   for (const int rows : {1, 20, 40})

@@ -2,7 +2,6 @@
 // each token within a length.
 #pragma once
 
-#include <type_traits>
 #include <utility>
 
 #include "rwkv/cpu.h"
@@ -16,9 +15,9 @@ void round_to(fastattn_dtype dtype, float* x, int count);
 void square_positive(const Scratch& x, int threads);
 
 // The start and the end of a block. Construction computes z and reads the shift state.
-template <class ShiftType>
 class Block {
  public:
+  template <class ShiftType>
   Block(const ShiftType& shift, int threads)
       : members(shift.batch),
         z(members.rows(), shift.channels),
@@ -44,7 +43,7 @@ class Block {
     for_each_row(z.tile, threads_, [&](int row) {
       const int b = members.owner(row);
       const float *now = z[row], *past = row == members.start(b) ? before_[b] : z[row - 1];
-      if constexpr (std::is_same_v<ShiftType, Shift7>) std::swap(now, past);
+      if (shift_.weighs_past) std::swap(now, past);
       const float* share = mix[0];
       float* result = mixed[row];
       for (int j = 0; j < shift_.channels; ++j) {
@@ -79,7 +78,7 @@ class Block {
   const Scratch z;
 
  private:
-  const ShiftType& shift_;
+  const Norm& shift_;
   int threads_;
   Scratch before_;  // each sequence's z[-1]
 };

@@ -13,10 +13,12 @@ using cuda::Packet;
 using fastattn::element;
 
 constexpr int kThreads = 256;
+constexpr int kMixesAtOnce = 3;  // whose vectors a thread holds
 
 struct Params {
   Shift shift;
-  StridedMatrix mixed[3];
+  StridedMatrix mixed[kMostMixes];
+  RaggedRows ragged;
   FaultSink faults;
 };
 
@@ -120,6 +122,24 @@ __device__ void prefetch_vectors(const Shift& p) {
   prefetch(p.state_in.transposed());
 }
 
+// The block's token. It is `token` of sequence b in the call's tensors.
+struct Place {
+  int b, token, t;
+  bool exists;  // else the block only carries a state
+  Member member;
+};
+
+__device__ __forceinline__ Place find_place(const Params& params, int row) {
+  const Batch& batch = params.shift.batch;
+  if (params.ragged.rows >= 0) {
+    const ShiftSite site = params.ragged.sites[row];
+    return {0, row, site.t, row < params.ragged.rows, {site.length, site.state_row, {}}};
+  }
+  const uint32_t tokens = max(batch.tokens, 1);
+  const auto b = static_cast<int>(row / tokens), t = static_cast<int>(row % tokens);
+  return {b, t, t, batch.tokens > 0, admit(batch, b, t == 0, params.faults)};
+}
+
 template <class T, class V, int kWidth>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 4 : 2)
     shift_kernel(const __grid_constant__ Params params) {
@@ -127,10 +147,10 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 4 : 2)
   const Shift& p = params.shift;
   if (blockIdx.x == 0) prefetch_vectors(p);
   join_stream(true);
-  const uint32_t tokens = max(p.batch.tokens, 1);
   const auto row = static_cast<int>(blockIdx.x), first = static_cast<int>(threadIdx.x) * kWidth;
-  const auto b = static_cast<int>(row / tokens), t = static_cast<int>(row % tokens);
-  const Member member = admit(p.batch, b, t == 0, params.faults);
+  const Place place = find_place(params, row);
+  const int b = place.b, token = place.token, t = place.t;
+  const Member& member = place.member;
   const bool owns_state = t == 0 && member.state_row >= 0,
              saves = owns_state && p.state_out.data != nullptr;
   const auto old_state = [&](int c) {
@@ -142,8 +162,9 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 4 : 2)
     for (int c = first; c < p.channels; c += kThreads * kWidth) {
       const auto state = old_state(c);
       if (saves) Row(p.state_out, member.state_row).store(c, [&](int i) { return state.get(i); });
-      if (p.batch.tokens == 0) continue;
-      if (p.z.data != nullptr) Row(p.z, b, t).store(c, [&](int) { return blank_value(member); });
+      if (!place.exists) continue;
+      if (p.z.data != nullptr)
+        Row(p.z, b, token).store(c, [&](int) { return blank_value(member); });
       for (int m = 0; m < p.mix_count; ++m)
         Row(params.mixed[m], row).store(c, [](int) { return 0.0F; });
     }
@@ -152,7 +173,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 4 : 2)
 
   // The other token is the one before this, or for the first token's block the last.
   const int other_index = t > 0 ? t - 1 : (saves ? member.length - 1 : 0);
-  const Row own(p.x, b, t), other(p.x, b, other_index);
+  const Row own(p.x, b, token), other(p.x, b, token - t + other_index);
   Moments moments[2];
   find_moments({own, other}, p.channels, moments);
 #pragma unroll 1
@@ -160,11 +181,14 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 4 : 2)
     const auto weight = load_vector<V, kWidth>(p.ln_weight, c),
                bias = load_vector<V, kWidth>(p.ln_bias, c);
     const auto own_x = own.load(c), other_x = other.load(c), state = old_state(c);
-    Packet<V, kWidth> shares[3] = {};
+    Packet<V, kWidth> shares[kMixesAtOnce] = {};
+    const auto load_shares = [&](int from) {
 #pragma unroll
-    for (int m = 0; m < 3; ++m) {
-      if (m < p.mix_count) shares[m] = load_vector<V, kWidth>(p.mixes[m], c);
-    }
+      for (int m = 0; m < kMixesAtOnce; ++m) {
+        if (from + m < p.mix_count) shares[m] = load_vector<V, kWidth>(p.mixes[from + m], c);
+      }
+    };
+    load_shares(0);
     const auto normalize = [&](const Packet<T, kWidth>& x, Moments row_moments) {
       return Packet<T, kWidth>::of([&](int i) {
         return fmaf((x.get(i) - row_moments.mean) * row_moments.inverse_deviation, weight.get(i),
@@ -174,16 +198,19 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 4 : 2)
     const auto z = normalize(own_x, moments[0]), other_z = normalize(other_x, moments[1]);
     const auto before = t > 0 ? other_z : state;
     const auto z_at = [&](int i) { return z.get(i); };
-#pragma unroll
-    for (int m = 0; m < 3; ++m) {
-      if (m >= p.mix_count) break;
-      Row(params.mixed[m], row).store(c, [&](int i) {
-        return z.get(i) * shares[m].get(i) + before.get(i) * (1 - shares[m].get(i));
-      });
-    }
     if (p.mix_count == 0) Row(params.mixed[0], row).store(c, z_at);
-    if (p.z.data != nullptr) Row(p.z, b, t).store(c, z_at);
+    if (p.z.data != nullptr) Row(p.z, b, token).store(c, z_at);
     if (saves) Row(p.state_out, member.state_row).store(c, [&](int i) { return other_z.get(i); });
+#pragma unroll 1
+    for (int from = 0; from < p.mix_count; load_shares(from += kMixesAtOnce)) {
+#pragma unroll
+      for (int m = 0; m < kMixesAtOnce; ++m) {
+        if (from + m >= p.mix_count) break;
+        Row(params.mixed[from + m], row).store(c, [&](int i) {
+          return mixture(p, z.get(i), before.get(i), shares[m].get(i));
+        });
+      }
+    }
   }
 }
 
@@ -200,11 +227,14 @@ bool is_chunked(const Shift& p) {
 
 }  // namespace
 
-void launch_shift(const Shift& shift, std::span<const StridedMatrix> mixed, const Launch& launch) {
-  Params params{shift, {}, launch.faults};
+void launch_shift(const Shift& shift, std::span<const StridedMatrix> mixed,
+                  const RaggedRows& ragged, bool records_fault, const Launch& launch) {
+  Params params{shift, {}, ragged, records_fault ? launch.faults : FaultSink{}};
   std::ranges::copy(mixed, params.mixed);
-  const cuda::Grid grid{int64_t{shift.batch.count} * std::max(shift.batch.tokens, 1), kThreads, 0,
-                        launch.overlaps};
+  const int64_t count = shift.batch.count;
+  const cuda::Grid grid{
+      ragged.rows >= 0 ? count + ragged.rows : count * std::max(shift.batch.tokens, 1), kThreads, 0,
+      launch.overlaps};
   cuda::with_float_type(shift.x.dtype, [&]<class T>(T) {
     if (!is_chunked(shift)) {
       cuda::launch_kernel<shift_kernel<T, float, 1>>(grid, launch.stream, params);

@@ -18,6 +18,7 @@ class BlockChecker {
     shift.channels = extent_of(x_, x_.rank() - 1);
     limit_width(shift.channels, "x");
     shift.x = tokens(x_);
+    shift.weighs_past = true;
     out = activations({"out", args.out}, Access::kWrite, shift.channels, &args.x);
     shift.ln_weight = matrix_of(vector({"ln_weight", args.ln_weight}, shift.channels, "[C]"));
     shift.ln_bias = matrix_of(vector({"ln_bias", args.ln_bias}, shift.channels, "[C]"));

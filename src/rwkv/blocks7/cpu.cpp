@@ -9,8 +9,7 @@ namespace fastattn::rwkv {
 namespace {
 
 // A pair's result. All but the gate's end in a sigmoid.
-Scratch project_pair(const Block<Shift7>& block, const Att7Problem& problem, int index,
-                     int threads) {
+Scratch project_pair(const Block& block, const Att7Problem& problem, int index, int threads) {
   const LowRank& pair = problem.pairs[index];
   const cpu::VectorKernels& kernels = cpu::vector_kernels();
   const Scratch hidden = block.project_mix(mix_of_pair(index), pair.down);
@@ -28,9 +27,9 @@ Scratch project_pair(const Block<Shift7>& block, const Att7Problem& problem, int
 }
 
 // The recurrence's inputs, and what follows it.
-class TimeMixing {
+class Mixing {
  public:
-  TimeMixing(const Block<Shift7>& block, const Att7Problem& problem, int threads)
+  Mixing(const Block& block, const Att7Problem& problem, int threads)
       : problem_(problem),
         members_(block.members),
         r_(block.project_mix(kMixR, problem.receptance)),
@@ -141,7 +140,7 @@ class TimeMixing {
 void run_cpu(const Att7Problem& problem, const Launch& launch) {
   const int threads = launch.parallelism;
   const Block block(problem.shift, threads);
-  const TimeMixing mixing(block, problem, threads);
+  const Mixing mixing(block, problem, threads);
   const Scratch y = mixing.recur(launch);
   mixing.finish(y, project_pair(block, problem, kGatePair, threads), threads);
   block.finish(problem.out, project(y, problem.output, threads), 1);

@@ -12,9 +12,11 @@ inline constexpr float kSmallestKeyNorm = 1e-12F;
 inline constexpr float kLowestLogDecay = -0.60653066F;  // -exp(-0.5)
 
 // Indices of att7's mixtures.
-inline constexpr int kMixR = 0, kMixK = 1, kMixV = 2, kMixW = 3, kMixA = 4, kMixG = 5, kMixes = 6;
+inline constexpr int kMixR = 0, kMixK = 1, kMixV = 2, kMixW = 3, kMixA = 4, kMixG = 5;
 
-using Shift7 = ShiftOf<recurrence::Batch, kMixes>;
+struct Shift7 : Norm {
+  recurrence::Batch batch;
+};
 
 // bias + activation(mixture . down) . up
 struct LowRank {

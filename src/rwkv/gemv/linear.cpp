@@ -1,14 +1,36 @@
 #include "rwkv/gemv/linear.h"
 
 #include <algorithm>
+#include <functional>
+#include <utility>
 
 #include "cuda/runtime/transfer.h"
+#include "rwkv/gemv/tiled.h"
+#include "rwkv/gemv/tune.h"
 #include "shared/matmul.h"
 
 namespace fastattn::rwkv {
 namespace {
 
 constexpr int64_t kPieceBytes = int64_t{256} << 20;
+// Tiles are sliced only while they do not fill the card, which bounds their parts.
+constexpr int64_t kMostSlicedSums = int64_t{1} << 23;
+
+#if FASTATTN_HAS_SM90
+constexpr bool kHasTiles = true;
+#else
+constexpr bool kHasTiles = false;
+#endif
+
+// The tiled product, in a build that has it.
+template <class... Arguments>
+std::optional<TiledResult> try_tiles([[maybe_unused]] const Arguments&... arguments) {
+  if constexpr (kHasTiles) {
+    return launch_tiles(arguments...);
+  } else {
+    return {};
+  }
+}
 
 cuda::BlasMatrix blas_matrix(const StridedMatrix& matrix) {
   return {static_cast<char*>(matrix.data) + matrix.offset * fastattn_dtype_size(matrix.dtype),
@@ -22,8 +44,18 @@ class Product {
   Product(Run& run, int32_t rows, const Linear& linear)
       : x_(linear.x), weight_(linear.weight), rows_(rows), pitch_(round_up(weight_.outputs, 8)) {
     const int64_t slices = std::max(ceil_div(weight_.inputs, kSmallestSlice), 1);
-    parts_ = run.cutter.take<float>(
-        std::max<int64_t>(rows, std::min(rows, kMostSplitKRows) * slices) * pitch_);
+    sum_count_ = std::max<int64_t>(rows, std::min(rows, kMostSplitKRows) * slices) * pitch_;
+    if (run.allowed.has(kWgmma)) {
+      const int64_t sliced = std::min<int64_t>(slices, kMostTiledSlices) *
+                             std::min(int64_t{rows} * pitch_, kMostSlicedSums);
+      sum_count_ = std::max(sum_count_, std::min(sliced, kMostSlicedSums));
+    }
+    parts_ = run.cutter.take<float>(sum_count_);
+    if (run.allowed.has(kWgmma) && weight_.quantized() && is_16_bit_float(x_.dtype)) {
+      scaled_ =
+          take_rows(run, FASTATTN_DTYPE_FLOAT16, rows, round_up(weight_.inputs, kScaledAlignment));
+      terms_ = run.cutter.take<Terms>(rows);
+    }
     // Two different floating types meet in float32.
     const bool alike = weight_.quantized() || weight_.matrix.dtype == x_.dtype;
     dtype_ = alike ? x_.dtype : FASTATTN_DTYPE_FLOAT32;
@@ -37,8 +69,28 @@ class Product {
   }
 
   [[nodiscard]] bool takes_split_k(const Run& run) const {
-    return run.tuned() && rows_ > 0 && weight_.inputs > 0 && weight_.outputs > 0 &&
-           suits_split_k(x_, weight_, rows_);
+    return run.tuned() && !empty() && suits_split_k(x_, weight_, rows_);
+  }
+  [[nodiscard]] bool takes_tiles(const Run& run) const {
+    if constexpr (kHasTiles) {
+      return run.allowed.has(kWgmma) && !empty() && suits_tiles(x_, weight_, rows_);
+    } else {
+      return false;
+    }
+  }
+  // Whether they are the fastest way. For many rows of 16-bit weights that is cuBLAS, but for the
+  // halves of a low-rank pair, which gain from sharing a launch.
+  [[nodiscard]] bool prefers_tiles(const Run& run) const {
+    constexpr int32_t kLowRank = 512;
+    if (!takes_tiles(run)) return false;
+    if (weight_.quantized()) return rows_ > tune("TUNE_BYTE_ROWS", 8);
+    return rows_ > tune("TUNE_HALF_ROWS", kMostSplitKRows) &&
+           (rows_ <= tune("TUNE_BLAS_ROWS", 256) ||
+            std::min(weight_.inputs, weight_.outputs) <= kLowRank);
+  }
+  [[nodiscard]] TiledProduct tiled() const {
+    const int64_t fitting = std::min<int64_t>(sum_count_ / rows_ / pitch_, kMostTiledSlices);
+    return {x_, weight_, parts_, pitch_, static_cast<int32_t>(fitting), scaled_, terms_};
   }
   [[nodiscard]] SplitKProduct split_k() const { return {x_, weight_, parts_, pitch_}; }
   [[nodiscard]] bool can_write(const StridedMatrix& y) const {
@@ -47,7 +99,7 @@ class Product {
   [[nodiscard]] StridedMatrix result() const {
     return {parts_, FASTATTN_DTYPE_FLOAT32, 0, pitch_, 1};
   }
-  // `slice` is 0 unless the split-K kernel ran.
+  // `slice` is 0 if the inputs were not sliced.
   [[nodiscard]] Sums sums(int32_t tokens, int32_t slice) const {
     return {as_tokens(result(), tokens), slice > 0 ? ceil_div(weight_.inputs, slice) : 1,
             int64_t{rows_} * pitch_};
@@ -78,9 +130,28 @@ class Product {
     }
   }
 
+  // Writes a large float32 result as if it were the only part, and tells whether it could.
+  [[nodiscard]] bool run_tiles_into(const Run& run, const StridedMatrix& y, bool first) const {
+    constexpr int64_t kUnsliced = 1 << 20;  // so many results fill the card
+    if (y.dtype != FASTATTN_DTYPE_FLOAT32 || !has_chunks(y, rows_) || weight_.outputs % 8 != 0 ||
+        int64_t{rows_} * weight_.outputs < kUnsliced)
+      return false;
+    const TiledProduct product{x_,      weight_, static_cast<float*>(y.data), y.row_stride, 1,
+                               scaled_, terms_};
+    return try_tiles(std::span(&product, 1), rows_, nullptr, first, *run.launch).has_value();
+  }
+
   void run_and_finish(const Run& run, Pointwise finish, bool first) const {
     int32_t slice = 0;
-    if (!takes_split_k(run)) {
+    std::optional<TiledResult> tiles;
+    if (prefers_tiles(run)) {
+      const TiledProduct product = tiled();
+      tiles = try_tiles(std::span(&product, 1), rows_, &finish, first, *run.launch);
+    }
+    if (tiles) {
+      if (tiles->finished) return;
+      slice = tiles->slice;
+    } else if (!takes_split_k(run)) {
       run_plain(run, result(), false);
 #if FASTATTN_HAS_SM90
     } else if (run.allowed.has(kClusters) && rows_ == 1 && suits_gemv(x_, weight_)) {
@@ -97,16 +168,21 @@ class Product {
   }
 
  private:
+  [[nodiscard]] bool empty() const {
+    return rows_ == 0 || weight_.inputs == 0 || weight_.outputs == 0;
+  }
   [[nodiscard]] fastattn_tensor as_tensor(const StridedMatrix& x) const {
     return {x.data, x.dtype, FASTATTN_DEVICE_CUDA,    0,
             2,      0,       {rows_, weight_.inputs}, {x.row_stride, x.column_stride}};
   }
 
-  StridedMatrix x_{}, wide_x_{};
+  StridedMatrix x_{}, wide_x_{}, scaled_{};
   Weight weight_{};
   int32_t rows_ = 0, pitch_ = 0, piece_outputs_ = 0;
   fastattn_dtype dtype_ = FASTATTN_DTYPE_ABSENT;  // of the plain product's operands
+  int64_t sum_count_ = 0;
   float* parts_ = nullptr;
+  Terms* terms_ = nullptr;
   void* piece_ = nullptr;
 };
 
@@ -117,27 +193,52 @@ StridedMatrix take_rows(Run& run, fastattn_dtype dtype, int64_t rows, int32_t co
   return {run.cutter.take<char>(rows * pitch * fastattn_dtype_size(dtype)), dtype, 0, pitch, 1};
 }
 
-std::array<Sums, 3> multiply(Run& run, const Batch& batch, std::initializer_list<Linear> linears) {
-  std::array<Product, 3> products;
-  size_t count = 0;
-  for (const Linear& linear : linears) products.at(count++) = Product(run, batch.rows(), linear);
-  std::array<Sums, 3> sums{};
+std::array<Sums, kMostProducts> multiply(Run& run, const Batch& batch,
+                                         std::span<const Linear> linears) {
+  std::array<Product, kMostProducts> storage;
+  const std::span products(storage.data(), linears.size());
+  for (size_t i = 0; i < linears.size(); ++i)
+    storage.at(i) = Product(run, batch.rows(), linears[i]);
+  std::array<Sums, kMostProducts> sums{};
   if (run.launch == nullptr) return sums;
 
-  std::array<SplitKProduct, 3> split_k{};
-  size_t split_k_count = 0;
-  for (const Product& product : std::span(products.data(), count)) {
-    if (product.takes_split_k(run)) {
-      split_k.at(split_k_count++) = product.split_k();
-    } else {
-      product.run_plain(run, product.result(), false);
+  // Runs those of the remaining products that `chosen` picks in one launch, which gives its slice.
+  const auto run_together = [&](auto describe, const auto& chosen, const auto& launch) {
+    std::array<std::invoke_result_t<decltype(describe), Product>, kMostProducts> group{};
+    std::array<size_t, kMostProducts> indices{};
+    size_t count = 0;
+    for (size_t i = 0; i < products.size(); ++i) {
+      if (sums.at(i).tokens.data != nullptr || !chosen(products[i])) continue;
+      group.at(count) = std::invoke(describe, products[i]);
+      indices.at(count++) = i;
     }
+    const int32_t slice = count > 0 ? launch(std::span(std::as_const(group)).first(count)) : 0;
+    for (size_t i = 0; slice > 0 && i < count; ++i)
+      sums.at(indices.at(i)) = products[indices.at(i)].sums(batch.tokens, slice);
+  };
+  // A launch of tiles also takes what would otherwise need a launch of split-K.
+  const bool tiles =
+      std::ranges::any_of(products, [&](const Product& p) { return p.prefers_tiles(run); });
+  run_together(
+      &Product::tiled,
+      [&](const Product& p) {
+        return tiles && (p.prefers_tiles(run) || (p.takes_split_k(run) && p.takes_tiles(run)));
+      },
+      [&](std::span<const TiledProduct> group) {
+        return try_tiles(group, batch.rows(), nullptr, false, *run.launch)
+            .value_or(TiledResult{})
+            .slice;
+      });
+  run_together(
+      &Product::split_k, [&](const Product& p) { return p.takes_split_k(run); },
+      [&](std::span<const SplitKProduct> group) {
+        return launch_split_k(group, batch.rows(), false, *run.launch);
+      });
+  for (size_t i = 0; i < products.size(); ++i) {
+    if (sums.at(i).tokens.data != nullptr) continue;
+    products[i].run_plain(run, products[i].result(), false);
+    sums.at(i) = products[i].sums(batch.tokens, 0);
   }
-  const int32_t slice = split_k_count > 0 ? launch_split_k({split_k.data(), split_k_count},
-                                                           batch.rows(), false, *run.launch)
-                                          : 0;
-  for (size_t i = 0; i < count; ++i)
-    sums[i] = products[i].sums(batch.tokens, products[i].takes_split_k(run) ? slice : 0);
   return sums;
 }
 
@@ -145,8 +246,10 @@ void multiply_into(Run& run, int32_t rows, const Linear& linear, const StridedMa
                    bool accumulate, bool first) {
   const Product product(run, rows, linear);
   if (run.launch == nullptr) return;
-  if (!product.takes_split_k(run) && product.can_write(y))
+  const bool tiles = linear.weight.quantized() && product.prefers_tiles(run);
+  if (!tiles && !product.takes_split_k(run) && product.can_write(y))
     return product.run_plain(run, y, accumulate);
+  if (tiles && !accumulate && product.run_tiles_into(run, y, first)) return;
   const Tokens out = as_tokens(y, 1);
   product.run_and_finish(
       run, {{rows, 1}, linear.weight.outputs, out, {}, accumulate ? out : Tokens{}}, first);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <array>
-#include <initializer_list>
+#include <span>
 
 #include "rwkv/cuda.h"
 
@@ -13,11 +13,12 @@ StridedMatrix take_rows(Run& run, fastattn_dtype dtype, int64_t rows, int32_t co
 
 struct Linear {
   StridedMatrix x;  // [B * T, inputs]
-  const Weight& weight;
+  Weight weight;
 };
 
-// Up to three products that do not depend on each other. Their results are float32.
-std::array<Sums, 3> multiply(Run& run, const Batch& batch, std::initializer_list<Linear> linears);
+// Up to kMostProducts that do not depend on each other. Their results are float32.
+std::array<Sums, kMostProducts> multiply(Run& run, const Batch& batch,
+                                         std::span<const Linear> linears);
 
 // y = x . W, or y += x . W. `first`: nothing of the operation has been launched yet.
 void multiply_into(Run& run, int32_t rows, const Linear& linear, const StridedMatrix& y,

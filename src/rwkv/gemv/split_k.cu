@@ -10,6 +10,7 @@
 #include "cuda/ptx/mma.cuh"
 #include "cuda/ptx/shared_memory.cuh"
 #include "cuda/ptx/streaming.cuh"
+#include "rwkv/gemv/weight_tile.cuh"
 #include "rwkv/members.cuh"
 
 namespace fastattn::rwkv {
@@ -17,19 +18,12 @@ namespace {
 
 using cuda::Block;
 using cuda::lane_index;
-using cuda::lane_row;
 
 constexpr int kThreads = 256, kWarps = kThreads / 32, kStrip = 128, kStages = 4;
 constexpr int kMostStrips = 4, kLongestSlice = 2048;
 constexpr int kRowBlocks = kMostSplitKRows / 8;
 
 using Stage = cuda::Tile<uint16_t, 128, 64>;  // 16-bit weights with contiguous outputs are 64 x 128
-
-// What kSmallestSlice inputs of a row of x add to every output of a uint8 product, and the scale of
-// their stored form.
-struct alignas(16) Terms {
-  float unit, scaled_sum, sum, offset;
-};
 
 // Byte offsets in shared memory, which starts with the stages.
 struct Layout {
@@ -42,10 +36,10 @@ struct Layout {
 
 struct Params {
   int32_t rows, slice, strips;  // the last two for each block
-  uint32_t blocks[3], parts[3];
+  uint32_t blocks[kMostProducts], parts[kMostProducts];
   bool first;  // nothing before this kernel is still running
   Layout layout;
-  SplitKProduct products[3];
+  SplitKProduct products[kMostProducts];
 };
 
 template <class T>
@@ -186,18 +180,10 @@ __device__ __forceinline__ void store_sums(const Params& params, const Task& tas
   }
 }
 
-// Q - 128 for two of a word's bytes. The fp16 pattern 0x6400 | Q is 1024 + Q.
-__device__ __forceinline__ uint32_t centred_pair(uint32_t word, int first, int second) {
-  constexpr uint32_t kMinus1152 = 0xE480E480;
-  return cuda::pair_sum<cuda::Half>(__byte_perm(word, 0x64646464, 0x4040 | second << 8 | first),
-                                    kMinus1152);
-}
-
 template <class T, bool kBytes, bool kInputMajor>
 struct Strip {
   using Operand = std::conditional_t<kBytes, cuda::Half, T>;
-  using Tile = std::conditional_t<kBytes || kInputMajor, cuda::Tile<uint16_t, 128, 64>,
-                                  cuda::Tile<uint16_t, 64, 128>>;
+  using Tile = WeightTile<kBytes, kInputMajor>;
   static constexpr int kStepInputs = kBytes ? 128 : 64, kShift = kBytes ? 1 : 0;  // to 16-bit units
 
   // The block's steps: through the slice, for one strip after another.
@@ -229,33 +215,8 @@ struct Strip {
     cuda::commit_copies();
   }
 
-  // The weights of 32 inputs from `at`, as two operands.
-  static __device__ __forceinline__ void weights(const Tile& tile, int warp, int at,
-                                                 Block (&a)[2]) {
-    if constexpr (!kBytes) {
-      constexpr cuda::Sum kSum = kInputMajor ? cuda::Sum::kAlongRows : cuda::Sum::kDownRows;
-      a[0] = cuda::load_left<kSum>(tile, 16 * warp, at);
-      a[1] = cuda::load_left<kSum>(tile, 16 * warp, at + 16);
-    } else {
-      // A word holds four inputs of one output, or two inputs of two.
-      const Block raw = kInputMajor
-                            ? cuda::load_left<cuda::Sum::kAlongRows>(tile, 16 * warp, at / 2)
-                            : cuda::load_matrices<true>(
-                                  tile.address(at, 0, Tile::offset(lane_index(), 8 * warp)));
-#pragma unroll
-      for (int k = 0; k < 2; ++k) {
-        const uint32_t low = raw.x[2 * k], high = raw.x[2 * k + 1];
-        a[k] = kInputMajor ? Block{{centred_pair(low, 0, 1), centred_pair(high, 0, 1),
-                                    centred_pair(low, 2, 3), centred_pair(high, 2, 3)}}
-                           : Block{{centred_pair(low, 0, 2), centred_pair(low, 1, 3),
-                                    centred_pair(high, 0, 2), centred_pair(high, 1, 3)}};
-      }
-    }
-  }
-
-  // Within a strip.
   static __device__ __forceinline__ int output_of(int warp, int half) {
-    return 16 * warp + (kBytes && !kInputMajor ? 2 * lane_row() + half : lane_row() + 8 * half);
+    return rwkv::output_of(kBytes && !kInputMajor, warp, half);
   }
 
   // Small loads go before the weights where they can, or they would queue behind them.
@@ -301,8 +262,7 @@ struct Strip {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const Terms terms = step[min(first + cuda::lane_column() + i % 2, last)];
-        sums[i] += rx[i / 2] * fmaf(raw[0][i] + raw[1][i], terms.unit, 128.5F * terms.scaled_sum) +
-                   fmaf(mx[i / 2], terms.sum, terms.offset);
+        sums[i] += apply_terms(terms, raw[0][i] + raw[1][i], rx[i / 2], mx[i / 2]);
       }
     }
   }
@@ -320,7 +280,8 @@ struct Strip {
       cuda::finish_copy_groups<kStages - 1>();
       Weights a;
 #pragma unroll
-      for (int k = 0; k < kStepInputs; k += 32) weights(tile, warp, k, a[k / 32]);
+      for (int k = 0; k < kStepInputs; k += 32)
+        load_weights<kBytes, kInputMajor>(tile, warp, k, a[k / 32]);
       __syncthreads();
       load(tile, task, next, end);
       next.advance(task);

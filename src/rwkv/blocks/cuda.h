@@ -1,0 +1,27 @@
+// How the blocks of every version begin on a GPU.
+#pragma once
+
+#include <array>
+
+#include "rwkv/cuda.h"
+
+namespace fastattn::rwkv {
+
+// The batch, with room for what the first kernel finds out about its slots.
+Batch with_shared_slots(Run& run, Batch batch);
+
+// Runs the shift, and gives the products' inputs. The last two are as for launch_shift().
+std::array<StridedMatrix, kMostMixes> run_shift(Run& run, const Shift& shift,
+                                                const RaggedRows& ragged = {},
+                                                bool records_fault = true);
+
+// The stage hidden = relu(value)^2.
+inline Pointwise square_into(const Batch& batch, const StridedMatrix& hidden, int32_t channels) {
+  return {.batch = batch,
+          .channels = channels,
+          .out = as_tokens(hidden, batch.tokens),
+          .value = {},
+          .squares = true};
+}
+
+}  // namespace fastattn::rwkv

@@ -1,0 +1,68 @@
+// The kernels that RWKV-7's blocks add to those of RWKV-4.
+#pragma once
+
+#include "rwkv/blocks7/problem.h"
+#include "rwkv/cuda.h"
+
+namespace fastattn::rwkv {
+
+// The first kernel for a ragged batch of T rows. The later ones see each row as a padded sequence
+// of one token, whose length is 1, or 0 outside the sequences, or -1 in a faulty one.
+struct Placing {
+  recurrence::Batch batch;
+  ShiftSite* sites;      // [T + B]
+  int32_t* row_lengths;  // [T]
+  bool records_fault;
+};
+
+void launch_placing(const Placing& stage, const Launch& launch);
+
+// Between the halves of the low-rank pairs: hidden = activation(sums).
+struct HiddenStage {
+  int32_t rows;
+  int32_t ranks[kPairs];
+  Sums sums[kPairs];  // with one token in a sequence
+  StridedMatrix hidden[kPairs];
+};
+
+FASTATTN_PORTABLE constexpr Activation activation_of_pair(int pair) {
+  if (pair == kDecayPair) return Activation::kTanh;
+  return pair == kGatePair ? Activation::kSigmoid : Activation::kNone;
+}
+
+void launch_hidden(const HiddenStage& stage, const Launch& launch);
+
+// Indices of att7's products. The pairs' follow these.
+inline constexpr int kFirstPair = 3;
+static_assert(kFirstPair + kPairs == kMostProducts && kMixV + 1 == kFirstPair);
+
+// From the products of att7 to the input of its last one.
+struct TimeMixing {
+  Batch batch;
+  int32_t heads, size;
+  // [parts][rows][pitch] each: r, k, v and the pairs. An absent pair has no parts.
+  const float* sums[kMostProducts];
+  int32_t parts[kMostProducts];
+  int32_t most_parts;
+  int64_t pitch;  // also of `gated` and of the streams
+  Strided<const float> biases[kPairs], k_k, k_a, ln_x_weight, ln_x_bias;
+  StridedMatrix r_k;
+  Tokens v_first, v_first_out;
+  StridedMatrix gated;
+};
+
+// One token of each sequence, in a single kernel.
+void launch_step(const TimeMixing& stage, const recurrence::States& in,
+                 const recurrence::States& out, const Launch& launch);
+
+// What goes into WKV-7 and comes out of it, in the plan's type unless it says otherwise.
+struct Streams {
+  void *r, *k, *v, *a, *b, *y;
+  float* log_decay;
+  float* bonus;  // [rows][H]: the sum of r * k * r_k
+};
+
+void launch_before_wkv(const TimeMixing& stage, const Streams& streams, const Launch& launch);
+void launch_after_wkv(const TimeMixing& stage, const Streams& streams, const Launch& launch);
+
+}  // namespace fastattn::rwkv
