@@ -44,7 +44,6 @@ KernelTable<FusedProblem> fused_kernels() {
 #if FASTATTN_HAS_CUDA
       entry("sm90", kSm90Needs, Fused<Products::kWgmma>()),
       entry("sm80", kSm80Needs, Fused<Products::kMmaSync>()),
-      entry("sm80_cublas", kSm80Needs, Fused<Products::kBlas>()),
       entry("general", kGeneralNeeds, Fused<Products::kGeneral>()),
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, kForward ? fused_forward_cpu : fused_backward_cpu},

@@ -55,7 +55,9 @@ struct FieldProbe {
   }
 };
 
-// Adds probes for as long as the struct takes one more.
+// Adds probes for as long as the struct takes one more. An array takes one for each element.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmissing-braces"
 template <class Struct, class... Probes>
 void probe_fields(FieldProbe probe, Probes... others) {
   if constexpr (requires { Struct{probe, probe, others...}; }) {
@@ -64,6 +66,7 @@ void probe_fields(FieldProbe probe, Probes... others) {
     [[maybe_unused]] const Struct probed{probe, others...};
   }
 }
+#pragma GCC diagnostic pop
 
 template <class Struct>
 const Fields& fields_of() {

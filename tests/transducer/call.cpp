@@ -29,7 +29,7 @@ Layout layout_of(const Case& c, size_t rank, uint64_t turn) {
 bool is_expected(const std::string& kernel, const Call& call, const Case& c) {
   const fastattn_backend backend = call.device.backend();
   if (!c.is_fused()) return kernel == (call.device.is_gpu() ? "general" : "cpu");
-  if (backend >= FASTATTN_BACKEND_SM80 && c.dtype == kFloat) return kernel == "sm80_cublas";
+  if (backend == FASTATTN_BACKEND_SM90 && c.dtype == kFloat) return kernel == "sm80";
   return kernel == backend_name(backend);
 }
 

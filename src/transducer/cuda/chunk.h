@@ -7,8 +7,8 @@
 namespace fastattn::transducer {
 
 inline constexpr int kImageSide = 64;
-// Of a block's tile of a product. Hopper's also takes two such tiles side by side.
-inline constexpr int kTileRows = 128, kTileColumns = 128;
+// Of a tile of a product. On Hopper a block also takes two side by side.
+inline constexpr int kTileColumns = 128;
 
 // A matrix in the workspace. It is row-major, or else tiled: [rows / 64][pitch / 64] images of
 // shared-memory tiles of 64 by 64, each of which one plain copy loads.
@@ -45,9 +45,9 @@ void finish_weight_gradients(const FusedProblem& problem, const PartialSums& dwe
 struct NodeGradient;
 inline constexpr int kNodeGradientBytes = 32;
 
-// Writes h, with zeros for rows that have no live node: all of those, or if h is tiled those of
-// the last tile. A row-major h has ones in the last eight columns, so that dweight's product gives
-// dbias too. `gradients`, if given, gets an entry for each row.
+// Writes the covered rows of h, with zeros for those that have no live node, and of `gradients` if
+// that is given. A row-major h has ones in its last eight columns, so that dweight's product gives
+// dbias too.
 void gather_joint(const FusedProblem& problem, const NodeRows& rows, const Buffer& h,
                   NodeGradient* gradients, const Launch& launch);
 
@@ -64,6 +64,21 @@ void sum_joint_gradient(const FusedProblem& problem, const NodeRows& rows, const
 // Writes those whose frame or utterance has none.
 void clear_joint_gradient(const FusedProblem& problem, const NodeTable& table, const NodeList& list,
                           void* stream);
+
+// ---- The products on row-major buffers ----
+
+// result = left . rightT, whose rows are the chunk's covered ones. With `slices` it is the sum that
+// runs over those, in that many parts, each added to a result of its own.
+struct RowProduct {
+  StridedMatrix result, left, right;  // the last two have the sum along their columns
+  int32_t rows, columns, depth;       // multiples of 8; for the nodes, at most this many
+  NodeRows nodes = {};
+  int32_t slices = 0;
+  int64_t slice_stride = 0;
+};
+
+void multiply_general(const RowProduct& product, void* stream);
+void multiply_split(const RowProduct& product, void* stream);  // float32
 
 // ---- The products on tiled buffers ----
 

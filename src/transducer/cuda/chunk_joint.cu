@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kThreads, kResident<T, kChunked>)
   const FusedProblem& p = params.problem;
   const Joint& joint = p.joint;
   const Buffer& h = params.buffer;
-  const int rows = h.tiled ? round_up(params.rows.used(), kTileRows) : params.rows.count;
+  const int rows = params.rows.covered();
   const PhiloxKey key = joint.dropout.enabled ? joint.dropout.key() : PhiloxKey{};
   for (auto row = static_cast<int>(cuda::grid_thread() / 8); row < rows;
        row += static_cast<int>(cuda::grid_threads() / 8)) {

@@ -1,13 +1,11 @@
 // The fused loss. Forward goes through all nodes, and backward through those that matter, a chunk
-// at a time. The host launches as many chunks as the nodes could fill; on tiled buffers, those past
-// the last node end at once.
+// at a time. The host launches as many chunks as the nodes could fill, and those past the last node
+// end at once.
 #include <algorithm>
-#include <bit>
 #include <limits>
 #include <utility>
 
 #include "cuda/runtime/runtime.h"
-#include "shared/matmul.h"
 #include "transducer/cuda/chunk.h"
 #include "transducer/cuda/kernels.h"
 #include "transducer/cuda/stages.h"
@@ -18,15 +16,13 @@ namespace {
 constexpr int64_t kChunkBytes = int64_t{240} << 20;
 constexpr int64_t kMostWaves = 8;  // in a chunk
 
-constexpr bool is_tiled(Products products) { return products >= Products::kMmaSync; }
-
 // The workspace's layout, and the steps that use it.
 class Pipeline {
  public:
   Pipeline(const FusedProblem& problem, Products products, bool backward, void* workspace)
       : p_(problem),
         products_(products),
-        tiled_(is_tiled(products)),
+        tiled_(products != Products::kGeneral && is_16_bit_float(problem.dtype)),
         backward_(backward),
         cutter_(workspace),
         table_(take_table(problem.batch, cutter_)) {
@@ -81,7 +77,7 @@ class Pipeline {
   }
 
  private:
-  [[nodiscard]] int64_t element_size() const { return tiled_ ? 2 : fastattn_dtype_size(p_.dtype); }
+  [[nodiscard]] int64_t element_size() const { return fastattn_dtype_size(p_.dtype); }
 
   void take_weights() {
     const auto take = [&](int32_t rows, int32_t pitch) {
@@ -132,10 +128,8 @@ class Pipeline {
     const int64_t classes = weight_.rows, size = classes * weight_.pitch;
     const int64_t tiles =
         ceil_div<int64_t>(classes, kTileRows) * ceil_div<int64_t>(weight_.pitch, kWide);
-    auto slices =
+    const auto slices =
         static_cast<int32_t>(std::clamp<int64_t>(p_.multiprocessors / tiles, 1, kMostSlices));
-    // A batched product needs slices of one size.
-    if (!tiled_) slices = static_cast<int32_t>(std::bit_floor<uint32_t>(slices));
 
     const uint64_t before = cutter_.bytes();
     sums_ = cutter_.take<float>(tiled_ ? kMostSlices * kBiasParts * classes : 0);
@@ -191,17 +185,17 @@ class Pipeline {
 
   // The rest is for row-major buffers.
 
-  [[nodiscard]] cuda::BlasMatrix matrix_of(const Buffer& buffer, int64_t slice_rows = 0) const {
-    return {buffer.data, p_.dtype, buffer.pitch, 1, slice_rows * buffer.pitch};
+  [[nodiscard]] StridedMatrix matrix_of(const Buffer& buffer) const {
+    return {buffer.data, p_.dtype, 0, buffer.pitch, 1};
   }
-  void multiply_rows(const cuda::BlasProduct& product, void* stream) const {
-    matmul(product, products_ == Products::kBlas, stream);
+  void multiply_rows(const RowProduct& product, void* stream) const {
+    (products_ == Products::kGeneral ? multiply_general : multiply_split)(product, stream);
   }
 
   // Returns the loss over the chunk's logits, with their gradient in their place.
   LossProblem compute_logits(const NodeRows& rows, void* stream) const {
-    multiply_rows({matrix_of(logits_), matrix_of(h_), matrix_of(weight_).transposed(), rows.count,
-                   weight_.rows, weight_.pitch - 8},
+    multiply_rows({matrix_of(logits_), matrix_of(h_), matrix_of(weight_), rows.count, weight_.rows,
+                   weight_.pitch - 8, rows},
                   stream);
     const NodeTensor nodes{logits_.data, true, rows.count, 0, 0, 0, logits_.pitch, 1};
     return {p_.dtype, p_.batch, p_.loss, false, nodes, nodes, bias_};
@@ -211,15 +205,14 @@ class Pipeline {
   void multiply_rows_backward(const NodeRows& rows, void* stream) const {
     launch_logit_gradient(compute_logits(rows, stream), rows, stream);
     if (p_.dweight.data != nullptr || p_.dbias.data != nullptr) {
-      const int64_t depth = rows.count / dweight_.parts;
-      const cuda::BlasMatrix sums{dweight_.data, FASTATTN_DTYPE_FLOAT32, dweight_.class_stride, 1,
-                                  dweight_.part_stride};
-      multiply_rows({sums, matrix_of(logits_, depth).transposed(), matrix_of(h_, depth),
-                     weight_.rows, weight_.pitch, depth, dweight_.parts, 1, 1},
-                    stream);
+      const StridedMatrix sums{dweight_.data, FASTATTN_DTYPE_FLOAT32, 0, dweight_.class_stride, 1};
+      multiply_rows(
+          {sums, matrix_of(logits_).transposed(), matrix_of(h_).transposed(), weight_.rows,
+           weight_.pitch, rows.count, rows, dweight_.parts, dweight_.part_stride},
+          stream);
     }
-    multiply_rows({matrix_of(h_), matrix_of(logits_), matrix_of(weight_), rows.count,
-                   weight_.pitch - 8, weight_.rows},
+    multiply_rows({matrix_of(h_), matrix_of(logits_), matrix_of(weight_).transposed(), rows.count,
+                   weight_.pitch - 8, weight_.rows, rows},
                   stream);
   }
 
@@ -244,8 +237,8 @@ class Pipeline {
 
 template <Products kProducts>
 const char* Fused<kProducts>::decline(const FusedProblem& problem) {
-  if (is_tiled(kProducts) && !is_16_bit_float(problem.dtype)) return "the type is not of 16 bits";
-  return kProducts == Products::kBlas ? cuda::missing_blas() : nullptr;
+  const bool suits = kProducts != Products::kWgmma || is_16_bit_float(problem.dtype);
+  return suits ? nullptr : "the type is not of 16 bits";
 }
 
 template <Products kProducts>
@@ -269,7 +262,6 @@ void Fused<kProducts>::backward(const FusedProblem& problem, const Launch& launc
 }
 
 template struct Fused<Products::kGeneral>;
-template struct Fused<Products::kBlas>;
 template struct Fused<Products::kMmaSync>;
 template struct Fused<Products::kWgmma>;
 

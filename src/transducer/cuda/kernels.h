@@ -18,9 +18,8 @@ void loss_forward_gpu(const LossProblem& problem, const Launch& launch);
 uint64_t loss_backward_workspace(const LossProblem& problem);
 void loss_backward_gpu(const LossProblem& problem, const Launch& launch);
 
-// Who multiplies. The last two are our own kernels for 16-bit types, which learn on the device how
-// many nodes there are.
-enum class Products : uint8_t { kGeneral, kBlas, kMmaSync, kWgmma };
+// The instructions that multiply.
+enum class Products : uint8_t { kGeneral, kMmaSync, kWgmma };
 
 template <Products kProducts>
 struct Fused {

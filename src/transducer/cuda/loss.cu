@@ -51,6 +51,7 @@ __global__ void __launch_bounds__(kThreads, kBiased ? 3 : 4)
   using Share = RowShare<kChunks<T>>;
   const LossProblem& p = params.problem;
   const Team team(params.team_size);
+  if (kBiased && static_cast<int32_t>(blockIdx.x) * team.count() >= params.rows.used()) return;
   const Node node = params.rows.node(team_row(team));
   const bool live = node.state == Node::kLive, reports = live && team.rank() == 0;
   const auto z = view_of<kBiased, const T>(p.logits, team, node);
@@ -99,7 +100,7 @@ __global__ void __launch_bounds__(kThreads, kBiased ? 2 : 3)
   using Share = RowShare<kChunks<T>>;
   const LossProblem& p = params.problem;
   const Team team(params.team_size);
-  if (team_row(team) >= params.rows.count) return;
+  if (team_row(team) >= (kBiased ? params.rows.covered() : params.rows.count)) return;
   const Node node = params.rows.node(team_row(team));
   const auto z = view_of<kBiased, const T>(p.logits, team, node);
   const auto dz = view_of<kBiased, T>(p.dlogits, team, node);

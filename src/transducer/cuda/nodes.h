@@ -46,6 +46,8 @@ struct Node {
   int32_t index;    // the packed row, unless padded and not live
 };
 
+inline constexpr int32_t kTileRows = 128;  // of the fused loss's products
+
 // The rows that a kernel goes over: all of a padded tensor, packed ones from `begin` on, or with
 // a list its slots from `begin` on.
 struct NodeRows {
@@ -60,6 +62,9 @@ struct NodeRows {
     const int32_t all = list.nodes != nullptr ? list.counts[0] : table.entries[table.count].first;
     return all <= begin ? 0 : all - begin < count ? all - begin : count;
   }
+
+  // Those and the rest of their last tile, which is what a chunk's products read.
+  [[nodiscard]] FASTATTN_PORTABLE int32_t covered() const { return round_up(used(), kTileRows); }
 
   [[nodiscard]] FASTATTN_PORTABLE Node node(int32_t row) const {
     if (row >= count) return {Node::kUnused, 0, 0, 0, 0};

@@ -10,7 +10,7 @@ namespace fastattn::transducer {
 
 // Writes the records and the durations' scores of the live rows. loss.saved must be there.
 void launch_normalizers(const LossProblem& problem, const NodeRows& rows, void* stream);
-// Writes every one of `rows` of dlogits.
+// Writes every one of `rows` of dlogits, or of a chunk the covered ones.
 void launch_logit_gradient(const LossProblem& problem, const NodeRows& rows, void* stream);
 
 // The sums over paths, and what they need.
