@@ -187,6 +187,35 @@ void a_convolution_feeds_the_delta_rule() {
   REQUIRE(y == 26.5F);
 }
 
+void an_rwkv7_layer_runs_in_place() {
+  const Context context = Context::on({});
+  const Stream stream(context);
+  fastattn_rwkv_desc desc{};
+  desc.dtype = FASTATTN_DTYPE_FLOAT32;
+  const Plan plan(fastattn_rwkv_plan_create, context, desc);
+
+  const float ones[] = {1, 1}, zeros[] = {0, 0}, diagonal[] = {1, 0, 0, 1};
+  float x[] = {1, -1};
+  fastattn_rwkv_matrix identity{};
+  identity.struct_size = sizeof identity;
+  identity.weight = tensor(diagonal, {2, 2});
+  fastattn_rwkv_att7_one_args att{};
+  fastattn_rwkv_ffn7_one_args ffn{};
+  att.x = att.out = ffn.x = ffn.out = tensor(x, {1, 2});
+  att.ln_weight = att.ln_x_weight = ffn.ln_weight = tensor(ones, {2});
+  for (fastattn_tensor* vector :
+       {&att.ln_bias, &att.x_r, &att.x_w, &att.x_k, &att.x_v, &att.x_a, &att.x_g, &att.w0, &att.a0,
+        &att.k_k, &att.k_a, &att.ln_x_bias, &ffn.ln_bias, &ffn.x_k})
+    *vector = tensor(zeros, {2});
+  att.receptance = att.key = att.value = att.output = ffn.key = ffn.value = &identity;
+  att.w1 = att.a1 = att.g1 = tensor(zeros, {2, 1});
+  att.w2 = att.a2 = att.g2 = att.r_k = tensor(ones, {1, 2});
+  plan.run(fastattn_rwkv_att7_one, stream, att);
+  plan.run(fastattn_rwkv_ffn7_one, stream, ffn);
+  // r = k = v = x. att7 adds (1 + a bonus of 2) * a gate of 1/2 of it, and ffn7 relu(x)^2.
+  REQUIRE(std::abs(x[0] - 3.5F) < 1e-3F && std::abs(x[1] + 2.5F) < 1e-3F);
+}
+
 void graphs_repeat_their_calls() {
   const Context context;
   const Stream stream(context);
@@ -238,6 +267,7 @@ int main() {
     tdt_takes_its_durations();
     a_latent_fp8_cache_serves_drafts();
     a_convolution_feeds_the_delta_rule();
+    an_rwkv7_layer_runs_in_place();
     graphs_repeat_their_calls();
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());

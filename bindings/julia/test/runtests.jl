@@ -183,6 +183,22 @@ tokens(values...) = reshape(Float32[values...], 1, 1, :, 1)
         @test y ≈ [255.5, 0.5] / 256
     end
 
+    @testset "an RWKV-7 layer" begin
+        plan, x = Rwkv.Plan(context; dtype = Float32), reshape(Float32[1, -1], 2, 1)
+        on, off = ones(Float32, 2), zeros(Float32, 2)
+        down, up, state = zeros(Float32, 1, 2), ones(Float32, 2, 1), zeros(Float32, 2, 2, 1, 1)
+        same = Rwkv.Matrix(; weight = Float32[1 0; 0 1])
+        shared = (; x, out = x, ln_weight = on, ln_bias = off, x_k = off, key = same, value = same)
+        Rwkv.att7_one!(plan, stream; shared..., receptance = same, output = same,
+            x_r = off, x_w = off, x_v = off, x_a = off, x_g = off,
+            w0 = off, w1 = down, w2 = up, a0 = off, a1 = down, a2 = up, g1 = down, g2 = up,
+            k_k = off, k_a = off, r_k = up, ln_x_weight = on, ln_x_bias = off, state_out = state)
+        Rwkv.ffn7_seq!(plan, stream; shared..., offsets = Int32[0, 1])
+        # r = k = v = x. att7 adds (1 + a bonus of 2) * a gate of 1/2 of it, and ffn7 relu(x)^2.
+        @test vec(x) ≈ [3.5, -2.5] atol = 1e-3
+        @test vec(state) ≈ [1, -1, -1, 1] atol = 1e-3
+    end
+
     @testset "WKV-7" begin
         token(values...) = reshape(Float32[values...], :, 1, 1, 1)
         plan, y = Rwkv.Plan(context; dtype = Float32), token(0, 0)

@@ -364,6 +364,64 @@ fn rwkv_quantises_and_multiplies() -> Outcome {
 }
 
 #[test]
+fn an_rwkv7_layer_runs_in_place() -> Outcome {
+    let (stream, mut x, mut v, mut state) = (stream(), [1f32, -1.], [0f32; 2], [0f32; 4]);
+    let plan = rwkv::Plan::new(stream.context(), &with!(rwkv::Desc { dtype: Dtype::FLOAT32 }))?;
+    let (ones, zeros) = (input(&[1f32; 2], &[2]), input(&[0f32; 2], &[2]));
+    let (down, up) = (input(&[0f32; 2], &[2, 1]), input(&[1f32; 2], &[1, 2]));
+    let identity = with!(rwkv::Matrix { weight: input(&[1f32, 0., 0., 1.], &[2, 2]) });
+    let out = output(&mut x, &[1, 2]);
+    let att = with!(rwkv::Att7OneArgs {
+        x: out.as_input(),
+        out: out,
+        v_first_out: output(&mut v, &[1, 2]),
+        ln_weight: ones,
+        ln_bias: zeros,
+        x_r: zeros,
+        x_w: zeros,
+        x_k: zeros,
+        x_v: zeros,
+        x_a: zeros,
+        x_g: zeros,
+        receptance: Some(&identity),
+        key: Some(&identity),
+        value: Some(&identity),
+        output: Some(&identity),
+        w0: zeros,
+        w1: down,
+        w2: up,
+        a0: zeros,
+        a1: down,
+        a2: up,
+        g1: down,
+        g2: up,
+        k_k: zeros,
+        k_a: zeros,
+        r_k: up,
+        ln_x_weight: ones,
+        ln_x_bias: zeros,
+        state_out: output(&mut state, &[1, 1, 2, 2]),
+    });
+    plan.att7_one(&stream, &att)?;
+    let ffn = with!(rwkv::Ffn7SeqArgs {
+        x: out.as_input(),
+        out: out,
+        ln_weight: ones,
+        ln_bias: zeros,
+        x_k: zeros,
+        key: Some(&identity),
+        value: Some(&identity),
+        offsets: input(&[0i32, 1], &[2]),
+    });
+    plan.ffn7_seq(&stream, &ffn)?;
+    // r = k = v = x. att7 adds (1 + a bonus of 2) * a gate of 1/2 of it, and ffn7 relu(x)^2.
+    assert_close(&x, &[3.5, -2.5], 1e-3);
+    assert_close(&v, &[1., -1.], 1e-3);
+    assert_close(&state, &[1., -1., -1., 1.], 1e-3);
+    Ok(())
+}
+
+#[test]
 fn wkv7_updates_its_state_in_place() -> Outcome {
     let (stream, mut state, mut y) = (stream(), [1f32, 2., 3., 4.], [0f32; 2]);
     let plan = rwkv::Plan::new(stream.context(), &with!(rwkv::Desc { dtype: Dtype::FLOAT32 }))?;
