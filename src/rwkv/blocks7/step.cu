@@ -38,7 +38,7 @@ struct StateTile {
         if (value_at(i) >= size) continue;
         auto* quad = reinterpret_cast<float4*>(first + i * pitch);
         if constexpr (kStores) {
-          __stcs(quad, {x[i][0], x[i][1], x[i][2], x[i][3]});
+          *quad = {x[i][0], x[i][1], x[i][2], x[i][3]};
         } else {
           const float4 loaded = __ldcs(quad);
           x[i][0] = loaded.x, x[i][1] = loaded.y, x[i][2] = loaded.z, x[i][3] = loaded.w;

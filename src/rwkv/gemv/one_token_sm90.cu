@@ -47,8 +47,8 @@ struct Shared {
 // The place in Shared::x of four inputs. Each lane has 1 << `bits` of them in a row, and
 // neighbouring lanes read neighbouring places.
 __device__ __forceinline__ int quad_at(int input, int bits) {
-  const int piece = input >> bits, quad = (input & (1 << bits) - 1) / 4;
-  return ((piece / 32 << bits - 2) + quad) * 32 + piece % 32;
+  const int piece = input >> bits, quad = (input & ((1 << bits) - 1)) / 4;
+  return ((piece / 32 << (bits - 2)) + quad) * 32 + piece % 32;
 }
 
 __device__ __forceinline__ int own_warp() { return static_cast<int>(threadIdx.x / 32); }
