@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "cuda/ptx/float8.cuh"
+#include "cuda/ptx/streaming.cuh"
 #include "cuda/ptx/tile.cuh"
 
 namespace fastattn::cuda {
@@ -22,8 +23,8 @@ __device__ __forceinline__ bool fills_slab(int column, int width) {
   return Shared::kColumns <= 256 || column < width;
 }
 
-// With asynchronous copies.
-template <int kRows, class Shared>
+// With asynchronous copies, of data that may be used kOnce.
+template <int kRows, bool kOnce = false, class Shared>
 __device__ __forceinline__ void load_scattered_rows(Shared& tile, int first_row,
                                                     const uint16_t* own, int width) {
   const int column = lane_index() % 8 * 8;
@@ -34,9 +35,13 @@ __device__ __forceinline__ void load_scattered_rows(Shared& tile, int first_row,
     const int rest = from != nullptr ? width - column : 0;
 #pragma unroll
     for (int c = 0; c < Shared::kColumns; c += 64) {
-      if (fills_slab<Shared>(c, width))
-        copy_async<16>(tile.address(first_row, c, Shared::offset(row, column)), from + column + c,
-                       c < rest);
+      if (!fills_slab<Shared>(c, width)) continue;
+      const uint32_t to = tile.address(first_row, c, Shared::offset(row, column));
+      if constexpr (kOnce) {
+        copy_once_async(to, from + column + c, c < rest);
+      } else {
+        copy_async<16>(to, from + column + c, c < rest);
+      }
     }
   }
 }

@@ -35,8 +35,9 @@ __host__ __device__ inline int paged_run(const PageTable& pages, int tile) {
   return std::min(pages.page_size & -pages.page_size, tile);
 }
 
-// A warp's kRows rows of a tile of K and of V, paged or not. Each lane finds one.
-template <int kRows, Features kFeatures>
+// A warp's kRows rows of a tile of K and of V, paged or not. Each lane finds one. With kOnce, no
+// other block is likely to read them.
+template <int kRows, Features kFeatures, bool kOnce = false>
 class KeyRows {
  public:
   // For the rows from key `first` on.
@@ -97,8 +98,8 @@ class KeyRows {
       cuda::convert_scattered_rows<kRows>(tile, first_row, row<uint8_t>(rows, column),
                                           width - column);
     } else {
-      cuda::load_scattered_rows<kRows>(tile, first_row, row<uint16_t>(rows, column),
-                                       width - column);
+      cuda::load_scattered_rows<kRows, kOnce>(tile, first_row, row<uint16_t>(rows, column),
+                                              width - column);
     }
   }
 

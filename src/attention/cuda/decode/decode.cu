@@ -8,8 +8,9 @@
 namespace fastattn::attention {
 namespace {
 
-constexpr int kFewestSteps = 4, kShortSteps = 24, kMergeThreads = 256;
-constexpr int kMixedWaves = 2;  // beside a forward kernel, shorter parts end closer to it
+constexpr int kFewestSteps = 4, kShortSteps = 24;
+constexpr int kMixedWaves = 3;    // beside a forward kernel, shorter parts end closer to it
+constexpr int kMostScanned = 64;  // sequences, among which the merge finds its share ahead of time
 constexpr int kNarrow = 32, kMostNarrowRows = 128;  // features, and heads of the whole batch
 
 __device__ __forceinline__ DecodeShare from_lane(const DecodeShare& own, int lane) {
@@ -115,15 +116,18 @@ struct Partial {
   }
 };
 
+template <int kDim, int kWidth>
+constexpr int kMergeThreads = kWidth < kDim ? 256 : 128;
+
 // A block takes kWidth features of one head of one sequence. A small batch has many parts to a row,
-// and all that counts is the latency: its blocks are narrow, and find their share ahead of time.
-// They also rehearse, in a pass that reads unfinished results and writes nothing, to have fetched
+// and all that counts is the latency: its blocks are narrow. They
+// rehearse, in a pass that reads unfinished results and writes nothing, to have fetched
 // their code.
 template <int kDim, int kWidth>
-__global__ void __launch_bounds__(kMergeThreads)
+__global__ void __launch_bounds__(kMergeThreads<kDim, kWidth>)
     merge_kernel(const __grid_constant__ DecodeParams params) {
-  constexpr int kAcross = kWidth / 4, kTeams = kMergeThreads / kAcross,
-                kCrew = std::max(kAcross, 32);
+  constexpr int kThreads = kMergeThreads<kDim, kWidth>;
+  constexpr int kAcross = kWidth / 4, kTeams = kThreads / kAcross, kCrew = std::max(kAcross, 32);
   const ForwardProblem& p = params.problem;
   const DecodeBuffers& buffers = params.buffers;
   const uint32_t unit = blockIdx.x / (kDim / kWidth);
@@ -132,10 +136,10 @@ __global__ void __launch_bounds__(kMergeThreads)
              column = static_cast<int>(blockIdx.x % (kDim / kWidth) * kWidth +
                                        threadIdx.x % kAcross * 4);
   cuda::release_next_kernel();
-  auto& partials = cuda::dynamic_shared<Partial[kMergeThreads]>();
+  auto& partials = cuda::dynamic_shared<Partial[kThreads]>();
   DecodeShare share{};
   int64_t each = 0;
-  if constexpr (kWidth < kDim) {
+  if (kWidth < kDim || p.batch <= kMostScanned) {
     each =
         part_units(params, scan_shares(params, [&](const DecodeShare& own, const Fault& /*fault*/) {
                      if (own.sequence.batch / 32 == batch / 32) share = from_lane(own, batch % 32);
@@ -170,7 +174,7 @@ __global__ void __launch_bounds__(kMergeThreads)
     __syncthreads();
     if (team != 0 || column >= p.value_dim) continue;
 #pragma unroll
-    for (int other = kCrew; other < kMergeThreads; other += kCrew)
+    for (int other = kCrew; other < kThreads; other += kCrew)
       sum.add(partials[other + threadIdx.x]);
     const WithSink total = with_sink(p.sinks.data != nullptr ? p.sinks[head] : -cuda::kInfinity,
                                      sum.peak, sum.weight == 0 ? 0.0F : logf(sum.weight));
@@ -202,7 +206,7 @@ int32_t resident_warps(const ForwardProblem& p) {
 // Half of the warps nearly saturate memory, and leave less to merge, which a short call notices.
 int32_t count_parts(const ForwardProblem& p) {
   const int32_t parts = std::max(resident_warps(p) / std::max(p.kv_heads, 1), 1);
-  if (is_mixed_batch(p)) return (getenv("X_ONE") != nullptr ? 1 : kMixedWaves) * parts;
+  if (is_mixed_batch(p)) return (getenv("X_WAVES") != nullptr ? 2 : kMixedWaves) * parts;
   const bool is_short = int64_t{p.queries.max_length} * p.group <= kDecodeRows &&
                         int64_t{p.batch} * p.keys.max_length <
                             int64_t{parts} * kShortSteps * decode_keys(p.float8_cache);
@@ -231,6 +235,15 @@ void launch_warps(const DecodeParams& params, bool overlaps, const Launch& launc
       launch.stream, params);
 }
 
+template <int kDim, int kWidth>
+void launch_merge(const DecodeParams& params, const Launch& launch) {
+  constexpr int kThreads = kMergeThreads<kDim, kWidth>;
+  const int64_t rows = int64_t{params.problem.batch} * params.problem.heads;
+  cuda::launch_kernel<merge_kernel<kDim, kWidth>>(
+      {rows * (kDim / kWidth), kThreads, kThreads * sizeof(Partial), launch.overlaps},
+      launch.stream, params);
+}
+
 template <int kDim>
 void launch_kernels(const DecodeParams& params, bool overlaps, const Launch& launch) {
   const ForwardProblem& p = params.problem;
@@ -238,12 +251,9 @@ void launch_kernels(const DecodeParams& params, bool overlaps, const Launch& lau
     if (p.float8_cache) return launch_warps<T, kDim, true>(params, overlaps, launch);
     launch_warps<T, kDim, false>(params, overlaps, launch);
   });
-  cuda::Grid grid{int64_t{p.batch} * p.heads, kMergeThreads, kMergeThreads * sizeof(Partial),
-                  launch.overlaps};
-  if (grid.blocks > kMostNarrowRows || p.batch_invariant)
-    return cuda::launch_kernel<merge_kernel<kDim, kDim>>(grid, launch.stream, params);
-  grid.blocks *= kDim / kNarrow;
-  cuda::launch_kernel<merge_kernel<kDim, kNarrow>>(grid, launch.stream, params);
+  if (int64_t{p.batch} * p.heads > kMostNarrowRows || p.batch_invariant)
+    return launch_merge<kDim, kDim>(params, launch);
+  launch_merge<kDim, kNarrow>(params, launch);
 }
 
 }  // namespace

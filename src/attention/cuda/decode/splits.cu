@@ -188,7 +188,7 @@ class SplitBlock {
   __device__ __forceinline__ void load(int stage, const Span& span, int step) {
     if (kRows == kTallRows && p_.pages.entries != nullptr && step < span.steps) {
       // Paged calls have no masks, and so take every step.
-      using WarpRows = KeyRows<kKeys / kWarps, kFeatures>;
+      using WarpRows = KeyRows<kKeys / kWarps, kFeatures, true>;
       const int row = warp_ * (kKeys / kWarps);
       if (step == 0) ahead_ = WarpRows::look_up(p_, sequence_, span.key(0) + row);
       const WarpRows rows(p_, anew(kv_head_), ahead_);

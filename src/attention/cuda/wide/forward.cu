@@ -53,26 +53,27 @@ __global__ void __launch_bounds__(kMergeThreads)
 
 // Rows of results that the workspace holds. It never shrinks as an extent grows.
 int64_t partial_rows(const ForwardProblem& p, const WideKernel& kernel) {
-  const int64_t room = int64_t{kMostWaves} * p.multiprocessors * kernel.rows;
+  const int64_t room = int64_t{kMostWaves} * p.multiprocessors * kernel.resident * kernel.rows;
   const int64_t splits = p.batch_invariant ? 1 : ceil_div(p.keys.max_length, kFewestKeys);
   const int64_t rows = (p.queries.total_rows(p.batch) + p.batch) * p.heads;
   return splits > 1 ? std::min(std::min(rows * kernel.rows, room) * splits, room) : 0;
 }
 
-int32_t choose_splits(const WideParams& params, int64_t room) {
+int32_t choose_splits(const WideParams& params, const WideKernel& kernel) {
   const ForwardProblem& p = params.problem;
+  const int64_t room = partial_rows(p, kernel),
+                blocks = int64_t{p.multiprocessors} * kernel.resident;
   const Range seen = p.seen_keys({0, 0, p.queries.max_length, 0, p.keys.max_length});
   const int64_t keys = std::max(seen.end - seen.begin, 1), tickets = params.schedule.tickets;
   const auto time = [&](int64_t splits) {
-    return ceil_div<int64_t>(tickets * splits, p.multiprocessors) *
-               (ceil_div(keys, splits) + kFewestKeys) +
+    return ceil_div<int64_t>(tickets * splits, blocks) * (ceil_div(keys, splits) + kFewestKeys) +
            (splits > 1 ? kFewestKeys : 0);
   };
   const int64_t most = std::min(room / std::max<int64_t>(tickets * params.rows, 1),
                                 ceil_div<int64_t>(keys, kFewestKeys));
   int64_t best = 1;
   for (int64_t waves = 1; waves <= 4 * kMostWaves && tickets > 0; ++waves) {
-    const int64_t splits = std::min(waves * p.multiprocessors / tickets, most);
+    const int64_t splits = std::min(waves * blocks / tickets, most);
     if (splits > 1 && time(splits) < time(best)) best = splits;
   }
   return static_cast<int32_t>(best);
@@ -121,12 +122,13 @@ void wide_forward(const ForwardProblem& p, const WideKernel& kernel, const Launc
   WorkspaceCutter cutter(launch.workspace);
   const Scratch scratch = take_scratch(p, kernel, params.queries, params.teams, cutter);
   params.schedule = scratch.tiles.schedule;
-  params.splits = choose_splits(params, partial_rows(p, kernel));
+  params.splits = choose_splits(params, kernel);
   params.out = scratch.out;
   params.totals = scratch.totals;
   params.is_latent = is_latent(p);
   params.prefetches = p.queries.max_length <= params.queries && (getenv("X_NOPF") == nullptr);
-  params.is_plain = (p.features() & ~Features{kDropout}) == kPlain;
+  params.x_prio = getenv("X_NOPRIO") == nullptr;
+  params.is_plain = p.features() == kPlain;
   params.problem.scale_waits |= params.is_plain;
 
   const bool prepared = prepare_forward(p, {scratch.tiles}, launch);

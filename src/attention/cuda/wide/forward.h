@@ -23,12 +23,13 @@ struct WideParams {
   float* totals;    // for each of those, its softmax's peak and sum
   bool is_latent;   // V is the first columns of K
   bool prefetches;  // the keys are likely to come from memory, and not from L2
-  bool is_plain;    // no option changes or hides scores
+  bool x_prio;
+  bool is_plain;  // the call has no Feature
 };
 
 // A kernel's tile, and the function that launches a block for each split of each ticket.
 struct WideKernel {
-  int32_t rows, keys;
+  int32_t rows, resident;
   void (*launch)(const WideParams& params, bool overlaps, void* stream);
 };
 

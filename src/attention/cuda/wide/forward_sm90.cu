@@ -2,12 +2,19 @@
 // those do nothing but P.V, each for half of the columns. A third computes the scores and P, and a
 // fourth copies the keys, row by row, from wherever they lie.
 //
-// There is room for two tiles. Those are K and V, or for a latent cache two steps' keys. So little
-// is ahead that the next tile waits in L2, and the scores begin when a third of K has come:
+// There is room for two tiles. Those are K and V:
 //
-//   producer   wait: tile free, load K(n + 1)       wait: tile free, load V(n + 1) unless latent
+//   producer   wait: tile free, load K(n + 1)       wait: tile free, load V(n + 1)
 //   scorer     Q.Kt(n)   softmax(n)                 wait: P free, publish P(n) and the peaks
 //   summers    wait: P(n - 1), rescale, P.V(n - 1)  free P and the tile
+//
+// Or they are two steps' keys of a latent cache. Then, if no option needs the registers, the next
+// product's first third runs under the softmax. Its rest lets P.V go first, which frees a tile for
+// the step after:
+//
+//   scorer     start Q.Kt(n + 1)   softmax(n), publish   wait: P free   rest of Q.Kt(n + 1)
+//   summers                                              P.V(n)
+//   producer                                                            load K(n + 2)
 #include "attention/cuda/wide/forward_launch.cuh"
 #include "attention/cuda/wide/packed_rows.cuh"
 #include "cuda/ptx/barrier.cuh"
@@ -20,7 +27,8 @@ class WideBlock<T, ForwardSm90Wide> {
  public:
   static constexpr int kRows = ForwardSm90Wide::kQueries, kKeys = ForwardSm90Wide::kKeys;
   static constexpr int kThreads = 4 * cuda::kWarpgroupThreads, kSummerWarps = 8;
-  static constexpr int kThird = kMaxHeadDim / 3;
+  static constexpr int kThird = kMaxHeadDim / 3,
+                       kColumns = kMaxValueDim / 2;  // the last of a summer's results
   using Params = WideParams;
 
   struct Shared {
@@ -29,8 +37,8 @@ class WideBlock<T, ForwardSm90Wide> {
     cuda::Tile<T, kRows, kKeys> weights;
     // For each pair of rows that a thread has: their peaks, and after the last step their factors.
     float2 by_row[kRows / 2];
-    cuda::Ring<2> tile_ring;     // the first tile brings q
-    cuda::Barrier thirds[2][2];  // of each tile: the first two parts of K have come
+    cuda::Ring<2> tile_ring;       // the first tile brings q
+    cuda::Barrier first_third[2];  // of each tile of K has come
     cuda::Ring<1> weight_ring;
   };
   static_assert(sizeof(Shared) <= kHopperSharedBytes);
@@ -39,7 +47,7 @@ class WideBlock<T, ForwardSm90Wide> {
     Shared& shared = cuda::dynamic_shared<Shared>();
     if (threadIdx.x == 0) {
       shared.tile_ring.initialize(cuda::kWarpgroupThreads, kSummerWarps);
-      for (int i = 0; i < 4; ++i) shared.thirds[i / 2][i % 2].initialize(cuda::kWarpgroupThreads);
+      for (cuda::Barrier& third : shared.first_third) third.initialize(cuda::kWarpgroupThreads);
       shared.weight_ring.initialize(cuda::kWarpgroupThreads, kSummerWarps);
     }
     __syncthreads();
@@ -48,10 +56,11 @@ class WideBlock<T, ForwardSm90Wide> {
     const int warp = cuda::warp_index(), row = 16 * (warp % 4);
     if (warp < kSummerWarps) {
       cuda::take_registers<168>();
-      sum(params, shared, row, warp / 4 * kWideColumns);
+      sum(params, shared, row, warp / 4 * kColumns);
     } else if (warp < kSummerWarps + 4) {
       cuda::give_up_registers<120>();
-      score(params, shared, row);
+      if (params.is_latent && params.is_plain) return score<true>(params, shared, row);
+      score<false>(params, shared, row);
     } else {
       cuda::give_up_registers<56>();
       produce(params, shared, row);
@@ -67,6 +76,12 @@ class WideBlock<T, ForwardSm90Wide> {
   }
   static __device__ __forceinline__ bool has_work(const PackedRows& rows) {
     return cuda::uniform(rows.found() ? 1 : 0) != 0;
+  }
+
+  template <int kFirst, int kCount, class Tile>
+  static __device__ __forceinline__ auto& columns(Tile& tile) {
+    return reinterpret_cast<cuda::Tile<T, Tile::kRows, kCount>&>(
+        tile.elements[kFirst * Tile::kRows]);
   }
 
   static __device__ __forceinline__ void produce(const Params& params, Shared& shared, int row) {
@@ -89,13 +104,10 @@ class WideBlock<T, ForwardSm90Wide> {
       const WarpRows keys(p, kv_head, own);
       own = next, next = look_up(tile + 2);
       cuda::Barrier& k_full = shared.tile_ring.acquire(step);
-      auto* const thirds = reinterpret_cast<cuda::Tile<T, kKeys, kThird>*>(&shared.tiles[step % 2]);
-#pragma unroll 1
-      for (int third = 0; third < 3; ++third) {
-        if (third * kThird < p.head_dim) keys.load_keys(thirds[third], row, third * kThird);
-        (third < 2 ? shared.thirds[step % 2][third] : k_full).arrive_after_loads(keys.converts());
-      }
-      ++step;
+      keys.load_keys(columns<0, kThird>(shared.tiles[step % 2]), row);
+      shared.first_third[step % 2].arrive_after_loads(keys.converts());
+      keys.load_keys(columns<kThird, 2 * kThird>(shared.tiles[step++ % 2]), row, kThird);
+      k_full.arrive_after_loads(keys.converts());
       if (params.prefetches && tile + 1 < tiles.end)
         WarpRows(p, kv_head, own).prefetch(!params.is_latent);
       if (params.is_latent) continue;
@@ -106,6 +118,7 @@ class WideBlock<T, ForwardSm90Wide> {
     cuda::wait_for_own_copies();
   }
 
+  template <bool kOverlaps>
   static __device__ __forceinline__ void score(const Params& params, Shared& shared, int row) {
     const PackedRows rows = own_rows(params);
     if (!has_work(rows)) return;
@@ -113,33 +126,49 @@ class WideBlock<T, ForwardSm90Wide> {
     const PackedWeights<T> weigher(params, rows, row);
     OnlineSoftmax softmax(score_unit<kOptions>(params.problem));
     const int slabs = ceil_div(params.problem.head_dim, 64);
+    Fragment<kKeys> products;
+    // Past the last tile, it multiplies whatever is there.
+    const auto start_first_third = [&](uint32_t step, bool exists) {
+      if (exists) shared.first_third[step % 2].wait(step / 2 % 2);
+      cuda::fence_async_proxy();
+      cuda::start_product(products, cuda::along_rows(columns<0, kThird>(shared.q)),
+                          cuda::along_rows(columns<0, kThird>(shared.tiles[step % 2])));
+    };
+    if constexpr (kOverlaps) {
+      start_first_third(0, tiles.begin < tiles.end);
+      cuda::finish_products<0>(products);
+    }
     uint32_t step = 0;
 #pragma unroll 1
     for (int tile = tiles.begin; tile < tiles.end; ++tile, ++step) {
       const uint32_t own = params.is_latent ? step : 2 * step;
-      Fragment<kKeys> scores{};
-      cuda::pin(scores.x);
+      if (kOverlaps && params.x_prio) shared.weight_ring.acquire(step);
+      if (!kOverlaps) products = {};
+      cuda::pin(products.x);
+      shared.tile_ring.wait(own);
+      cuda::fence_async_proxy();
 #pragma unroll 1
-      for (int slab = 0; slab < slabs; ++slab) {
-        if (slab % (kThird / 64) == 0) {
-          if (slab * 64 < 2 * kThird) shared.thirds[own % 2][slab * 64 / kThird].wait(own / 2 % 2);
-          if (slab * 64 == 2 * kThird) shared.tile_ring.wait(own);
-          cuda::fence_async_proxy();
-        }
-        cuda::start_product<true>(scores, cuda::along_rows(shared.q.slab(slab)),
+      for (int slab = kOverlaps ? kThird / 64 : 0; slab < slabs; ++slab) {
+        cuda::start_product<true>(products, cuda::along_rows(shared.q.slab(slab)),
                                   cuda::along_rows(shared.tiles[own % 2].slab(slab)));
       }
-      cuda::finish_products<0>(scores);
-      shared.tile_ring.wait(own);
-      // Each of these four warps stands for two of the summers', which never read K.
-      if (!params.is_latent) shared.tile_ring.release(own), shared.tile_ring.release(own);
-      const auto weights = weigher.weigh(softmax, scores, tile * kKeys);
+      cuda::finish_products<0>(products);
+      Fragment<kKeys> scores = products;
+      if constexpr (kOverlaps) {
+        cuda::pin(scores.x);
+        start_first_third(step + 1, tile + 1 < tiles.end);
+      } else if (!params.is_latent) {  // each of these four warps stands for two of the summers',
+                                       // which never read K
+        shared.tile_ring.release(own), shared.tile_ring.release(own);
+      }
+      const auto weights = weigher.template weigh<kOverlaps>(softmax, scores, tile * kKeys);
       cuda::Barrier& full = shared.weight_ring.acquire(step);
       __syncwarp();
       cuda::store_fragment(shared.weights, row, 0, weights);
       if (lane_column() == 0) by_row(shared, row) = {softmax.peak(0), softmax.peak(1)};
       cuda::fence_async_proxy();
       full.arrive();
+      if constexpr (kOverlaps) cuda::finish_products<0>(products);
     }
     const float2 factors = own_rows(params).finish(softmax, row, own_split(params), true);
     cuda::Barrier& full = shared.weight_ring.acquire(step);
@@ -152,7 +181,7 @@ class WideBlock<T, ForwardSm90Wide> {
     if (!has_work(own_rows(params))) return;
     const Range tiles = own_rows(params).template tiles<kKeys>(own_split(params));
     OnlineSoftmax softmax(score_unit<kOptions>(params.problem));
-    Fragment<kWideColumns> out{};
+    Fragment<kColumns> out{};
     uint32_t step = 0;
     for_each_key_tile<kKeys, 1, true>(tiles, &softmax, &out, [&](int /*tile*/) {
       const uint32_t own = params.is_latent ? step : 2 * step + 1;
@@ -163,12 +192,12 @@ class WideBlock<T, ForwardSm90Wide> {
       cuda::fence_async_proxy();
       cuda::pin(out.x);
       // ptxas refuses one instruction with more registers than the block began with.
-      auto& halves = reinterpret_cast<Fragment<kWideColumns / 2>(&)[2]>(out);
+      auto& halves = reinterpret_cast<Fragment<kColumns / 2>(&)[2]>(out);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         cuda::start_product<true>(
             halves[half], cuda::along_rows(shared.weights).lean(),
-            cuda::down_rows(shared.tiles[own % 2], column + half * kWideColumns / 2).lean());
+            cuda::down_rows(shared.tiles[own % 2], column + half * kColumns / 2).lean());
       }
       cuda::finish_products<0>(out);
       __syncwarp();

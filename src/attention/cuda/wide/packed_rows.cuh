@@ -10,8 +10,6 @@
 
 namespace fastattn::attention {
 
-inline constexpr int kWideColumns = kMaxValueDim / 2;  // of the results, in one warp
-
 struct PackedRow {
   int query, head;  // a row that does not exist has the sequence's length for its query
 };
@@ -93,11 +91,11 @@ class PackedRows {
   }
 
   // A warp writes its 16 rows from `column` on, by way of the same part of a tile.
-  template <class Shared>
-  __device__ __forceinline__ void store(Fragment<kWideColumns>& out, float2 factors, int first_row,
+  template <int kColumns, class Shared>
+  __device__ __forceinline__ void store(Fragment<kColumns>& out, float2 factors, int first_row,
                                         int column, int split, Shared& staging) const {
     out.scale_rows({factors.x, factors.y});
-    const int width = p_.value_dim - column;
+    const int width = min(p_.value_dim - column, kColumns);
     if (params_.splits > 1) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
@@ -105,7 +103,7 @@ class PackedRows {
         if (at(row).query >= sequence().q_length) continue;
         float* to = params_.out + int64_t{slot(row, split)} * p_.value_dim + column + lane_column();
 #pragma unroll
-        for (int i = 2 * half; i < kWideColumns / 2; i += 4) {
+        for (int i = 2 * half; i < kColumns / 2; i += 4) {
           if (column_of(i) < width)
             *reinterpret_cast<float2*>(to + column_of(i)) = {out.x[i], out.x[i + 1]};
         }
@@ -119,8 +117,8 @@ class PackedRows {
 #pragma unroll 4
     for (int row = 0; row < 16; ++row) {
       uint16_t* const to = cuda::address_in_lane(own, row);
-      const uint4 values = cuda::load_shared_16(
-          staging.address(first_row, column + (chunk & -64), Shared::offset(row, chunk % 64)));
+      const uint4 values = cuda::load_shared_16(staging.address(
+          first_row, column + (chunk % kColumns & -64), Shared::offset(row, chunk % 64)));
       if (to != nullptr && chunk < width)
         cuda::store_global(reinterpret_cast<uint4*>(to + column + chunk), values);
     }
@@ -153,7 +151,7 @@ class PackedWeights {
         own_{rows.at(first_row + lane_row()), rows.at(first_row + lane_row() + 8)},
         clear_(rows.clear_keys()) {}
 
-  template <int kKeys>
+  template <bool kIsPlain = false, int kKeys>
   __device__ __forceinline__ cuda::PackedFragment<T, kKeys> weigh(OnlineSoftmax& softmax,
                                                                   Fragment<kKeys>& scores,
                                                                   int key) const {
@@ -164,13 +162,13 @@ class PackedWeights {
     const RowPlaces<kKeys / 2, decltype(locate)> places{{{}, sequence_, locate}, key, ~0U};
     const bool hides = key < clear_.begin || key + kKeys > clear_.end;
     const auto no_slope = [](int, float) {};
-    if (params_.is_plain) {
+    if (kIsPlain || params_.is_plain) {
       apply_options<T, kPlain>(p_, places, hides, scores, no_slope, NoStagedBias{});
     } else {
       apply_options<T, kOptions>(p_, places, hides, scores, no_slope, NoStagedBias{});
     }
     softmax.exponentiate(scores);
-    if (p_.dropout.enabled) {
+    if (!kIsPlain && p_.dropout.enabled) {
       const PhiloxKey stream = p_.dropout.key();
       Visibility kept{{~0U, ~0U}};
       hide_unless<kKeys / 2>(places, kept, [&](ScorePlace at) {
