@@ -104,6 +104,17 @@ def test_a_graph_follows_its_lengths_and_slots(device, uint8, count):
         torch.testing.assert_close(pool, before, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.float16, 2e-2)])
+@pytest.mark.parametrize("head_size", [13, 64])
+def test_odd_ranks_and_widths(device, head_size, dtype, error):
+    size = Size(3, 3 * head_size, 101, 51, head_size, ranks=(5, 7, 3, 19))
+    model = load(random_checkpoint(size, torch.device("cpu")), dtype=dtype, device=device)
+    tokens, state = torch.randint(51, (1, 78), device=device), model.new_state()
+    for end, piece in ((77, tokens[:, :77]), (78, tokens[:, 77])):
+        expected = reference.logits(model, tokens[:, :end], model.new_state())
+        torch.testing.assert_close(model(piece, state), expected, rtol=0, atol=error)
+
+
 def test_blocks_take_numpy_arrays():
     layers = load(small_weights()).layers
 
