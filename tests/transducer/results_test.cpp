@@ -335,6 +335,7 @@ TEST_P(TransducerFused, MoreTilesThanBlocks) {
   check(device(), kFused,
         {{.batch = batch, .features = 72, .classes = 3, .pooled = true},
          {.batch = batch, .classes = 9, .dropout_p = 0.2, .pooled = true},
+         {.batch = batch, .features = 136, .classes = 130, .backward = false, .pooled = true},
          {.batch = batch, .features = 201, .classes = 3, .pooled = true},
          {.dtype = kBfloat, .batch = batch, .classes = 130, .backward = false, .pooled = true}});
 }

@@ -134,10 +134,10 @@ TEST_P(TransducerTdt, ABadDurationLogitOffEveryPathSpoilsTheUtterance) {
   }
 }
 
-// A GPU's block has up to 256 threads, and keeps up to 4,096 sums on chip.
+// A GPU's block has up to 512 threads, and keeps up to 4,096 sums on chip.
 TEST_P(TransducerTdt, SanitizeEveryWidthOfLattice) {
   Cases cases;
-  for (const int labels : {31, 32, 255, 256, 511, 512, 700}) {
+  for (const int labels : {31, 32, 255, 256, 511, 512, 700, 2100}) {
     cases.push_back({.dtype = kFloat,
                      .batch = utterances({11, 5, 1, 2}, {labels, 2, labels - 1, labels}),
                      .classes = 3,
@@ -145,6 +145,8 @@ TEST_P(TransducerTdt, SanitizeEveryWidthOfLattice) {
                      .most_error = 1e-4});
   }
   check(device(), kLoss, with_durations(cases));
+  cases.resize(4);
+  check(device(), kLoss, with_durations(cases, {0, 1, 2, 3, 4, 5, 6, 7, 16}));
 }
 
 TEST_P(TransducerTdt, LongLatticesKeepTheirPosteriors) {

@@ -1,4 +1,4 @@
-// The joint of a chunk's nodes, and its gradients. Eight lanes share 64 features of a node.
+// The joint of a chunk's nodes, and its gradients. A lane takes eight features at a time.
 #include "cuda/runtime/launch.cuh"
 #include "transducer/cuda/images.cuh"
 #include "transducer/cuda/joint.cuh"
@@ -10,7 +10,7 @@ namespace {
 using cuda::Chunk;
 using cuda::lane_index;
 
-constexpr int kThreads = 256, kWarps = kThreads / 32;
+constexpr int kThreads = 256, kWarps = kThreads / 32, kWarpFeatures = 32 * 8;
 // Chunks of each tensor that a lane has under way.
 template <class T>
 constexpr int kBatch = 8 / sizeof(T);
@@ -50,6 +50,7 @@ __device__ __forceinline__ FrameMask mask_of(const Joint& joint, PhiloxKey key, 
   return FramePairMask(joint.dropout, key, b, t, u, feature).frame(t % 2);
 }
 
+// Eight lanes share a node.
 template <class T, bool kChunked>
 __global__ void __launch_bounds__(kThreads, kResident<T, kChunked>)
     gather_kernel(const __grid_constant__ Params params) {
@@ -121,7 +122,7 @@ struct Line {
 };
 
 // Adds the terms of the line's nodes from `begin` to `end` that are among the chunk's `used` rows.
-// The lanes look 32 nodes up, and then each group of eight takes every fourth.
+// Each lane looks a node up, and starts its dh on the way. The warp then takes those in turn.
 template <class T, bool kChunked>
 __device__ __forceinline__ void add_terms(const Params& params, const Line& line, int begin,
                                           int end, int used, int feature, PhiloxKey key,
@@ -143,26 +144,30 @@ __device__ __forceinline__ void add_terms(const Params& params, const Line& line
     const int row = static_cast<int>(next / 2) - params.rows.begin;
     const int found = next % 2 != 0 && row < used ? row : -1;
     next = look_up(start + 32 + lane_index());
-    const uint32_t present = __ballot_sync(cuda::kAllLanes, found >= 0);
+    if (found >= 0) {
+      const int first = feature / kWarpFeatures * kWarpFeatures;
+#pragma unroll
+      for (int offset = 0; offset < kWarpFeatures; offset += 128 / sizeof(T)) {
+        if (first + offset < joint.features)
+          cuda::prefetch_to_l2(plain_place<T>(params.buffer, found, first + offset));
+      }
+    }
 #pragma unroll 1
-    for (int part = 0; part < 32; part += 4 * kBatch<T>) {
-      if ((present >> part & ((1U << 4 * kBatch<T>)-1)) == 0) continue;
-      const int first_lane = part + lane_index() / 8;
-      bool adds[kBatch<T>];
+    for (uint32_t pending = __ballot_sync(cuda::kAllLanes, found >= 0); pending != 0;) {
+      int lanes[kBatch<T>];  // -1 past the last
       Chunk<T> dh[kBatch<T>], other[kBatch<T>] = {};
 #pragma unroll
-      for (int k = 0; k < kBatch<T>; ++k) {
-        const int at = __shfl_sync(cuda::kAllLanes, found, first_lane + 4 * k);
-        adds[k] = exists && at >= 0;
-        if (adds[k]) dh[k].load(plain_place<T>(params.buffer, at, feature));
-        if (adds[k] && reads)
-          other[k] = load_features<T, kChunked>(joint, others, line.b, start + first_lane + 4 * k,
-                                                feature);
+      for (int k = 0; k < kBatch<T>; ++k, pending &= pending - 1) {
+        lanes[k] = __ffs(static_cast<int>(pending)) - 1;
+        const int at = __shfl_sync(cuda::kAllLanes, found, lanes[k]);
+        if (lanes[k] >= 0 && exists) dh[k].load(plain_place<T>(params.buffer, at, feature));
+        if (lanes[k] >= 0 && reads)
+          other[k] = load_features<T, kChunked>(joint, others, line.b, start + lanes[k], feature);
       }
 #pragma unroll
       for (int k = 0; k < kBatch<T>; ++k) {
-        if (!adds[k]) continue;
-        const int position = start + first_lane + 4 * k;
+        if (lanes[k] < 0 || !exists) continue;
+        const int position = start + lanes[k];
         const FrameMask mask = mask_of(joint, key, line.b, line.is_frame ? line.index : position,
                                        line.is_frame ? position : line.index, feature);
         float terms[8];
@@ -178,7 +183,32 @@ __device__ __forceinline__ void add_terms(const Params& params, const Line& line
   }
 }
 
-// A warp takes 64 features of a line, so every sum has one order. The long lines come first.
+// Adds what earlier chunks have summed, and leaves the result to later ones or writes it.
+template <class T, bool kChunked>
+__device__ __forceinline__ void finish_line(const Params& params, const Line& line, int used,
+                                            int feature, float (&sums)[8]) {
+  const NodeRows& rows = params.rows;
+  const Joint& joint = params.problem.joint;
+  const auto each_own = [&](const auto& body) {
+    each_feature<8>([&](int i) {
+      if (kChunked || feature + i < joint.features) body(i);
+    });
+  };
+  const int64_t carried =
+      int64_t{line.is_frame ? rows.table.rows : line.index} * joint.features + feature;
+  if (line.first_slot < rows.begin)
+    each_own([&](int i) { sums[i] += params.carries.in[carried + i]; });
+  if (line.end_slot > rows.begin + used)
+    return each_own([&](int i) { params.carries.out[carried + i] = sums[i]; });
+  const auto result = [&](int i) { return sums[i] * joint.dropout.keep_scale; };
+  if constexpr (kChunked) {
+    Chunk<T>::of(result).store(&line.gradient<T>(params.problem, feature));
+  } else {
+    each_own([&](int i) { line.gradient<T>(params.problem, feature + i) = result(i); });
+  }
+}
+
+// A warp takes 256 features of a line, so every sum has one order. The long lines come first.
 template <class T, bool kChunked>
 __global__ void __launch_bounds__(kThreads, kResident<T, kChunked>)
     sum_lines_kernel(const __grid_constant__ Params params) {
@@ -193,13 +223,13 @@ __global__ void __launch_bounds__(kThreads, kResident<T, kChunked>)
   const uint32_t first_frame = first.b * table.frames + first.t;
   const uint32_t row_lines = (last.b - first.b + 1) * table.rows,
                  lines = row_lines + (last.b * table.frames + last.t - first_frame + 1);
-  const uint32_t slabs = ceil_div(joint.features, kImageSide);
+  const uint32_t stretches = ceil_div(joint.features, kWarpFeatures);
   const PhiloxKey key = joint.dropout.enabled ? joint.dropout.key() : PhiloxKey{};
 
-  const uint32_t warps = gridDim.x * kWarps, warp = blockIdx.x * kWarps + cuda::warp_index();
-  uint32_t number = warp / slabs;
-  for (uint32_t slab = warp % slabs; number < lines;
-       number += (slab + warps) / slabs, slab = (slab + warps) % slabs) {
+  const uint32_t warps = gridDim.x * kWarps, warp = cuda::warp_index() * gridDim.x + blockIdx.x;
+  uint32_t number = warp / stretches;
+  for (uint32_t stretch = warp % stretches; number < lines;
+       number += (stretch + warps) / stretches, stretch = (stretch + warps) % stretches) {
     const bool is_frame = number >= row_lines;
     const uint32_t flat = is_frame ? first_frame + (number - row_lines)
                                    : first.b * table.rows + number,
@@ -209,23 +239,11 @@ __global__ void __launch_bounds__(kThreads, kResident<T, kChunked>)
     if (line.is_empty()) continue;
     const int begin = !is_frame && line.b == first.b ? first.t : 0;
     const int end = !is_frame && line.b == last.b ? last.t + 1 : line.length;
-    const int feature = static_cast<int>(slab) * kImageSide + lane_index() % 8 * 8;
+    const int feature = static_cast<int>(stretch) * kWarpFeatures + lane_index() * 8;
     float sums[8] = {};
     add_terms<T, kChunked>(params, line, begin, end, used, feature, key, sums);
 
-    cuda::deal_sums<8, 8>(sums);
-    const int64_t carried = int64_t{is_frame ? table.rows : line.index} * joint.features;
-    each_feature<2>([&](int i) {
-      const int own = feature + lane_index() / 8 * 2 + i;
-      if (own >= joint.features) return;
-      const float sum =
-          sums[i] + (line.first_slot < rows.begin ? params.carries.in[carried + own] : 0);
-      if (line.end_slot > rows.begin + used) {
-        params.carries.out[carried + own] = sum;
-      } else {
-        line.gradient<T>(params.problem, own) = sum * joint.dropout.keep_scale;
-      }
-    });
+    if (feature < joint.features) finish_line<T, kChunked>(params, line, used, feature, sums);
   }
 }
 
@@ -244,7 +262,7 @@ __global__ void __launch_bounds__(kThreads) clear_kernel(const __grid_constant__
     line.gradient<T>(params.problem, feature) = value;
 }
 
-// Calls body(T{}, whether f and g can be read a Chunk at a time, a grid that fills the card).
+// Calls body(T{}, whether the sides can be accessed a Chunk at a time, a grid that fills the card).
 template <class Body>
 void with_sides(const FusedProblem& problem, const Launch& launch, const Body& body) {
   const Joint& joint = problem.joint;
@@ -253,7 +271,8 @@ void with_sides(const FusedProblem& problem, const Launch& launch, const Body& b
       const int64_t blocks = int64_t{kResident<T, kChunked>} * launch.parallelism;
       body(type, chunked, cuda::Grid{blocks, kThreads, 0, launch.overlaps});
     };
-    if (joint.features % 8 == 0 && has_chunks(joint.f) && has_chunks(joint.g))
+    if (joint.features % 8 == 0 && has_chunks(joint.f) && has_chunks(joint.g) &&
+        has_chunks(problem.df) && has_chunks(problem.dg))
       return run(std::true_type());
     run(std::false_type());
   });

@@ -108,6 +108,17 @@ struct NodeProduct {
   __device__ __forceinline__ void finish() const {}
 };
 
+// A row's node, as forward needs it.
+struct RecordPlace {
+  int index, label;  // -1 if there is none
+
+  static __device__ __forceinline__ RecordPlace of(const TiledChunk& chunk, int row) {
+    const Node node = chunk.rows.node(row);
+    if (node.state != Node::kLive) return {-1, -1};
+    return {node.index, label_of(chunk.problem.batch, chunk.rows.table, node)};
+  }
+};
+
 // z = h . weightT in forward: a thread's two rows' running log-sum-exp, and their logits of the
 // blank, the label and the durations.
 template <class T>
@@ -118,18 +129,12 @@ class Normalizers : public NodeProduct {
     return shape_of(chunk.h, chunk.weight, nodes);
   }
 
-  __device__ __forceinline__ Normalizers(const TiledChunk& chunk, const Node (&nodes)[2])
-      : chunk_(chunk) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const bool live = nodes[half].state == Node::kLive;
-      index_[half] = live ? nodes[half].index : -1;
-      label_[half] = live ? label_of(chunk.problem.batch, chunk.rows.table, nodes[half]) : -1;
-    }
-  }
+  __device__ __forceinline__ Normalizers(const TiledChunk& chunk, RecordPlace first,
+                                         RecordPlace second)
+      : chunk_(chunk), index_{first.index, second.index}, label_{first.label, second.label} {}
   __device__ __forceinline__ Normalizers(const TiledChunk& chunk, const TileWork<T>& work, int warp)
-      : Normalizers(chunk, {chunk.rows.node(own_row(work, warp)),
-                            chunk.rows.node(own_row(work, warp) + 8)}) {}
+      : Normalizers(chunk, RecordPlace::of(chunk, own_row(work, warp)),
+                    RecordPlace::of(chunk, own_row(work, warp) + 8)) {}
 
   __device__ __forceinline__ void take(int tile, Logits& z) {
     TileBias(chunk_, tile).add_to(z);

@@ -172,8 +172,7 @@ Lattice take_lattice(const Utterances& batch, const Loss& loss, bool log_probabi
   if (!lattice.for_backward) lattice.loss.saved = records, lattice.loss.saved_durations = durations;
   lattice.totals = cutter.take<double>(batch.count);
   if (loss.durations.count > 0) {
-    lattice.beta = cutter.take<double>(nodes);
-    lattice.planes = cutter.take<float>(nodes * count_planes(loss.durations));
+    take_tdt_lattice(batch, lattice, cutter);
   } else {
     lattice.alpha = cutter.take<double>(nodes);
     lattice.beta = reinterpret_cast<double*>(records);  // only a call with `saved` needs it

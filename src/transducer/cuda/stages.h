@@ -17,21 +17,20 @@ void launch_logit_gradient(const LossProblem& problem, const NodeRows& rows, voi
 struct Lattice {
   Loss loss;  // with the caller's saved buffer, or else one of the workspace
   bool for_backward, log_probabilities;
-  double *alpha, *beta;  // for each node; TDT has no alpha
+  double *alpha, *beta;  // RNN-T's, for each node
   double* totals;        // for each utterance
-  float* planes;         // TDT's: count_planes() for each node
+  float* arcs;           // TDT's: a few for each node
+  double* rings;         // TDT's, for utterances whose latest sums do not fit on chip
 };
-
-FASTATTN_PORTABLE int count_planes(const Durations& durations) {
-  return std::max(2 * durations.count, durations.count + 2);
-}
 
 Lattice take_lattice(const Utterances& batch, const Loss& loss, bool log_probabilities,
                      WorkspaceCutter& cutter);
 // Writes the costs, and turns the saved scores into what backward needs.
 void launch_lattice(const Lattice& lattice, const Utterances& batch, const NodeTable& table,
                     void* stream);
-// The part of that for a loss with durations.
+
+// The parts of those two for a loss with durations.
+void take_tdt_lattice(const Utterances& batch, Lattice& lattice, WorkspaceCutter& cutter);
 void launch_tdt_lattice(const Lattice& lattice, const Utterances& batch, const NodeTable& table,
                         void* stream);
 
