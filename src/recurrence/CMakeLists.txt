@@ -5,7 +5,7 @@ fastattn_add_sources(
     conv/api.cpp conv/check.cpp conv/cpu.cpp
     delta/api.cpp delta/check.cpp delta/cpu.cpp
   CUDA
-    conv/cuda/backward.cu conv/cuda/forward.cu
+    conv/cuda/backward.cu conv/cuda/forward.cu conv/cuda/transpose.cu
     cuda/backward.cu cuda/chunked.cpp cuda/division.cu cuda/forward.cu cuda/link.cu cuda/serial.cu
     delta/chunked/chunked.cpp delta/chunked/gradients.cu delta/chunked/prepare.cu
     delta/chunked/sweep_sm80.cu

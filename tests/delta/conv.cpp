@@ -96,8 +96,13 @@ void Conv::bind(const Memory& memory, Forward& forward, Backward& backward) cons
 }
 
 std::string Conv::kernel_error(fastattn_backend backend, bool /*backward*/,
-                               const std::string& kernel) {
-  const char* expected = backend == FASTATTN_BACKEND_CPU ? "cpu" : "general";
+                               const std::string& kernel) const {
+  const bool crossed = (inputs == Order::kTokens) != (outputs == Order::kTokens) &&
+                       inputs != Order::kStrided && outputs != Order::kStrided;
+  const bool copies =
+      crossed && std::min(batch.queries.extent, channels) >= 32 && batch.rows(batch.queries) > 0;
+  const char* expected = copies ? "general_repacked" : "general";
+  if (backend == FASTATTN_BACKEND_CPU) expected = "cpu";
   return kernel == expected ? "" : text("  should use ", expected, '\n');
 }
 

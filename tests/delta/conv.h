@@ -29,8 +29,8 @@ struct Conv {
   [[nodiscard]] std::vector<Port> ports() const;
   [[nodiscard]] std::string describe() const;
   void bind(const Memory& memory, Forward& forward, Backward& backward) const;
-  static std::string kernel_error(fastattn_backend backend, bool backward,
-                                  const std::string& kernel);
+  [[nodiscard]] std::string kernel_error(fastattn_backend backend, bool backward,
+                                         const std::string& kernel) const;
 
   // Streams hold NaN wherever no token is, and a state or a bias that the case lacks holds zeros.
   [[nodiscard]] Named<Values> draw() const;

@@ -39,6 +39,36 @@ TEST_P(ShortConv, ChannelsAtBandEdges) {
   check(device(), in_alternate_types(in_both_orders(cases)));
 }
 
+// A warp then takes 248 or 256 tokens at a time, from where x is aligned, and runs of 4,096.
+TEST_P(ShortConv, SanitizeContiguousTokens) {
+  Convs cases;
+  for (const int taps : {1, 3, 4, 7, 8}) {
+    for (const Batch& batch :
+         {full(2, 256), with_lengths(301, {301, 0, 247, 2, 249}), with_margin({5, 4099, 0, 9})}) {
+      cases.push_back({.channels = 6,
+                       .taps = taps,
+                       .batch = batch,
+                       .carry = taps % 2 == 0 ? Carry::kInPlace : Carry::kBoth,
+                       .silu = taps != 3,
+                       .inputs = Order::kTokens});
+    }
+  }
+  cases.push_back({.batch = ragged({200, 1, 3}), .slots = {2, -1, 0}, .inputs = Order::kTokens});
+  cases.push_back({.batch = with_offsets(400, {9, 200, 90, 300}), .inputs = Order::kTokens});
+  check(device(), in_every_type(cases));
+}
+
+TEST_P(ShortConv, SanitizeCrossedAxes) {
+  Convs cases;
+  for (const Batch& batch :
+       {full(2, 64), with_lengths(131, {131, 5}), with_margin({70, 9}), full(2, 9)}) {
+    cases.push_back(
+        {.channels = 68, .batch = batch, .inputs = Order::kTokens, .outputs = Order::kChannels});
+    cases.push_back({.channels = 33, .batch = batch, .outputs = Order::kTokens});
+  }
+  check(device(), in_every_type(cases));
+}
+
 TEST_P(ShortConv, Decoding) {
   Convs cases;
   for (int order = 0; order < kOrders; ++order) {
@@ -71,18 +101,17 @@ TEST_P(ShortConv, Faults) {
 TEST_P(ShortConv, LongRuns) {
   const Conv c{.channels = 8, .batch = with_margin({300, 70, 1})};
   const Reference reference = c.solve();
-  for (const Order order : {Order::kChannels, Order::kTokens}) {
+  for (const Order order : {Order::kChannels, Order::kMisaligned}) {
     const Call<Conv> call(device(), c);
     call.load(c.setup(), reference);
     const int64_t rows = device().is_gpu() ? 1 << 24 : 1 << 10, used = c.batch.queries.extent;
-    const auto memory = device().allocate_once(2 * rows * c.channels);
+    const auto memory = device().allocate_once(2 * rows * c.channels + 2);
     Conv::Forward forward = call.forward;
     Conv::Backward backward = call.backward;
-    const auto inputs = device().allocate_once(4 * rows * c.channels);
+    const auto inputs = device().allocate_once(4 * rows * c.channels + 2);
     const auto spread = [&](fastattn_tensor& view, uint8_t* data) {
       fastattn_tensor head = view;
-      head.data = data;
-      if (order == Order::kTokens) head.strides[0] = 1, head.strides[1] = rows;
+      head.data = order == Order::kMisaligned ? data + 2 : data;
       require(fastattn_copy(stream(), &head, &view));
       view = head;
       view.shape[0] = rows;
@@ -110,7 +139,7 @@ TEST_P(ShortConv, LongRuns) {
 // It reaches only the W outputs whose taps cover it.
 TEST_P(ShortConv, InfinityStaysLocal) {
   for (const Conv& c : in_both_orders({{.taps = 2, .batch = full(1, 20), .silu = false},
-                                       {.taps = 5, .batch = full(1, 20), .silu = false}})) {
+                                       {.taps = 5, .batch = full(1, 60), .silu = false}})) {
     Reference reference{c.draw()};
     reference.inputs["x"][3 * c.channels] = kInfinity;
     const Call<Conv> call(device(), c);

@@ -11,6 +11,8 @@ template <class P>
 KernelTable<P> kernels() {
   static constexpr Kernel<P> kTable[] = {
 #if FASTATTN_HAS_CUDA
+      {"general_repacked", kGeneralNeeds, TransposedConv<P>::decline, conv_workspace,
+       TransposedConv<P>::launch},
       {"general", kGeneralNeeds, nullptr, conv_workspace, launch_conv},
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, run_cpu},

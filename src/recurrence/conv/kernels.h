@@ -1,4 +1,4 @@
-// The kernels of the short convolution. Each accepts every valid call.
+// The kernels of the short convolution.
 #pragma once
 
 #include "core/launch.h"
@@ -6,6 +6,7 @@
 
 namespace fastattn::recurrence {
 
+// These accept every valid call.
 void run_cpu(const ConvProblem& problem, const Launch& launch);
 void run_cpu(const ConvBackwardProblem& problem, const Launch& launch);
 
@@ -13,5 +14,12 @@ uint64_t conv_workspace(const ConvProblem& problem);
 uint64_t conv_workspace(const ConvBackwardProblem& problem);
 void launch_conv(const ConvProblem& problem, const Launch& launch);
 void launch_conv(const ConvBackwardProblem& problem, const Launch& launch);
+
+// launch_conv() on transposed copies of the inputs. P is ConvProblem or ConvBackwardProblem.
+template <class P>
+struct TransposedConv {
+  static const char* decline(const P& problem);
+  static void launch(const P& problem, const Launch& launch);
+};
 
 }  // namespace fastattn::recurrence

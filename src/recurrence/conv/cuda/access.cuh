@@ -1,5 +1,5 @@
-// The two ways in which the convolution's threads reach a stream, a group of tokens at a time.
-// A Reader asks for the next group before it works on the current one.
+// The two ways in which a thread that walks down its channels reaches a stream, a group of tokens
+// at a time. A Reader asks for the next group before it works on the current one.
 #pragma once
 
 #include "cuda/ptx/chunk.cuh"
@@ -293,25 +293,28 @@ struct Tiled {
   };
 };
 
-// Calls body(A{}) with the fastest access that takes the streams. A direct group has kBytes
-// of each channel.
-template <int kBytes, class Body>
-void with_access(const ConvProblem& p, std::initializer_list<Rows> streams, const Body& body) {
-  const auto choose = [&]<int kTaps>(std::integral_constant<int, kTaps>) {
-    cuda::with_float_type(p.dtype, [&]<class T>(T) {
-      using A = Direct<T, kTaps, kBytes / sizeof(T)>;
-      if (p.channels % A::kWidth == 0 && std::ranges::all_of(streams, A::takes)) {
-        body(A{});
-      } else {
-        body(Tiled<kTaps>{});
-      }
-    });
-  };
+// Calls body(taps) with the taps of the kernels that take the problem, as a constant.
+template <class Body>
+void with_taps(const ConvProblem& p, const Body& body) {
   if (p.taps <= 4) {
-    choose(std::integral_constant<int, 4>{});
+    body(std::integral_constant<int, 4>{});
   } else {
-    choose(std::integral_constant<int, kMaxTaps>{});
+    body(std::integral_constant<int, kMaxTaps>{});
   }
+}
+
+// Calls body(A{}) with the fastest access that takes the streams. A direct group has kBytes of each
+// channel.
+template <int kTaps, int kBytes, class Body>
+void with_access(const ConvProblem& p, std::initializer_list<Rows> streams, const Body& body) {
+  cuda::with_float_type(p.dtype, [&]<class T>(T) {
+    using A = Direct<T, kTaps, kBytes / sizeof(T)>;
+    if (p.channels % A::kWidth == 0 && std::ranges::all_of(streams, A::takes)) {
+      body(A{});
+    } else {
+      body(Tiled<kTaps>{});
+    }
+  });
 }
 
 }  // namespace fastattn::recurrence::conv

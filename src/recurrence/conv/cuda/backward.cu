@@ -1,13 +1,14 @@
 // The short convolution's gradients. The main kernel writes dx and each run's part of the filter's
 // gradient, a second one adds those up, and a third sees to the gradients of the states.
-#include "recurrence/conv/cuda/runs.cuh"
+#include "recurrence/conv/cuda/token_lanes.cuh"
 #include "recurrence/conv/kernels.h"
 
 namespace fastattn::recurrence {
 namespace conv {
 namespace {
 
-int longest_run() { const char* e = getenv("DELTA_RUN"); return e ? atoi(e) : 256; }                     // each run reads W - 1 tokens of both neighbours, and writes parts
+// Each run reads W - 1 tokens of both its neighbours, and writes its parts.
+constexpr int kLongestRun = 256;
 constexpr int kSlices = 16;  // warps that share the parts of 32 sums
 
 struct BackwardParams {
@@ -20,6 +21,23 @@ template <class A>
 struct FilterGradient {
   Values<A::kWidth> weights[A::kTaps], bias;
 };
+
+template <class A>
+__device__ __forceinline__ void store_parts(const BackwardParams& params, const Run& run,
+                                            const FilterGradient<A>& filter) {
+  const ConvProblem& p = params.problem;
+  const float blank = run.member.faulty() ? nanf("") : 0.0F;
+  const int skipped = A::kTaps - p.taps;
+  float* const parts = params.parts + int64_t{run.index} * (p.taps + 1) * p.channels + run.channel;
+#pragma unroll
+  for (int tap = 0; tap <= A::kTaps; ++tap) {
+    if (tap < skipped) continue;
+    const auto& sums = tap < A::kTaps ? filter.weights[tap % A::kTaps] : filter.bias;
+#pragma unroll
+    for (int c = 0; c < A::kWidth; ++c)
+      parts[int64_t{tap - skipped} * p.channels + c] = sums.x[c] + blank;
+  }
+}
 
 // A token's sum completes dx of the input kTaps - 1 before it, so the walk goes that far past the
 // run. The loads are a group ahead, as in forward.
@@ -81,25 +99,71 @@ __global__ void __launch_bounds__(kThreads, A::kCooperates ? 3 : 4)
     conv_backward_kernel(const __grid_constant__ BackwardParams params) {
   __shared__ typename A::Shared shared[2];
   const ConvBackwardProblem& p = params.problem;
-  const Run run = find_run<A::kWidth>(params.runs);
+  const Run run = find_run(params.runs, kThreads * A::kWidth, thread_index() * A::kWidth);
   if (run.channel - (A::kCooperates ? cuda::lane_index() : 0) >= p.channels) return;
   const Place place{p.dtype, run.sequence, run.channel, p.channels};
   fill_blank_rows<A>(params.runs, run, p.dx, place, shared[0]);
-  const float blank = run.member.faulty() ? nanf("") : 0.0F;
   FilterGradient<A> filter{};
   if (run.begin >= 0 && run.begin < run.member.length) filter = walk<A>(params, run, place, shared);
-  if (run.channel >= p.channels) return;
+  if (run.channel < p.channels) store_parts(params, run, filter);
+}
 
-  const int skipped = A::kTaps - p.taps;
-  float* const parts = params.parts + int64_t{run.index} * (p.taps + 1) * p.channels + run.channel;
+// A lane's dx needs the next lane's gradients, so the last lane's tokens come again in the next
+// step.
+template <int kTaps>
+__global__ void __launch_bounds__(kThreads, kTaps == 4 ? 6 : 4)
+    conv_backward_lanes_kernel(const __grid_constant__ BackwardParams params) {
+  constexpr int kStep = 31 * kLaneTokens, kPast = kTaps - 1;
+  const ConvBackwardProblem& p = params.problem;
+  const Run run = start_lanes(p, params.runs, p.dx);
+  if (run.channel >= p.channels) return;
+  FilterGradient<Tiled<kTaps>> parts{};
+  if (run.begin >= 0 && run.begin < run.member.length) {
+    const int end = min(run.begin + kLaneRun, run.member.length);
+    const int readable = min(end + p.taps - 1, run.member.length);
+    const Range kept{run.begin, cuda::lane_index() < 31 ? end : run.begin};
+    const Channel x(p.x, p.dtype, run), dy(p.dy, p.dtype, run), dx(p.dx, p.dtype, run);
+    const int own = cuda::lane_index() * kLaneTokens;
+    const auto prefetch = [&](int token) { x.prefetch(token, end), dy.prefetch(token, end); };
+    prefetch(run.begin + own);
+    prefetch(run.begin + own + kStep);
+    const Window<Tiled<kTaps>> filter(p, run.channel);
+#pragma unroll 1
+    for (int step = x.align(run.begin); step < end; step += kStep) {
+      const int first = step + own;
+      prefetch(first + 2 * kStep);
+      const LaneInputs<kTaps, true> inputs(p, run, x, dy, first, readable);
+      float dsums[kLaneTokens + kPast], dinputs[kLaneTokens]{};
 #pragma unroll
-  for (int tap = 0; tap <= A::kTaps; ++tap) {
-    if (tap < skipped) continue;
-    const auto& sums = tap < A::kTaps ? filter.weights[tap % A::kTaps] : filter.bias;
+      for (int i = 0; i < kLaneTokens; ++i) dsums[i] = inputs.dy[i];
+      if (p.silu) {
 #pragma unroll
-    for (int c = 0; c < A::kWidth; ++c)
-      parts[int64_t{tap - skipped} * p.channels + c] = sums.x[c] + blank;
+        for (int i = 0; i < kLaneTokens; ++i) {
+          const float slope = silu_slope(inputs.sum(filter, i));
+          dsums[i] *= first + i < readable ? slope : 0;
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kPast; ++i)
+        dsums[kLaneTokens + i] = __shfl_down_sync(cuda::kAllLanes, dsums[i], 1);
+#pragma unroll
+      for (int i = 0; i < kLaneTokens; ++i) {
+        const bool counts = first + i >= kept.begin && first + i < kept.end;
+        if (counts) parts.bias.x[0] += dsums[i];
+#pragma unroll
+        for (int tap = 0; tap < kTaps; ++tap) {
+          if (counts) parts.weights[tap].add({dsums[i]}, {inputs.x[i + tap]});
+          if (tap >= filter.skipped)
+            dinputs[i] = fmaf(filter.weights[tap].x[0], dsums[i + kPast - tap], dinputs[i]);
+        }
+      }
+      dx.store(first, dinputs, kept);
+    }
   }
+#pragma unroll
+  for (Values<1>& sums : parts.weights) sums.x[0] = cuda::lanes_sum(sums.x[0]);
+  parts.bias.x[0] = cuda::lanes_sum(parts.bias.x[0]);
+  if (cuda::lane_index() == 0) store_parts(params, run, parts);
 }
 
 __global__ void __launch_bounds__(32 * kSlices)
@@ -185,11 +249,13 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 BackwardParams lay_out(const ConvBackwardProblem& p, WorkspaceCutter& cutter, Findings& findings) {
-  const Runs runs = divide_runs(p, longest_run(), cutter, findings);
+  const int length =
+      suits_token_lanes(p, {p.x, p.dy, p.dx}) ? kLaneRun : run_length(p, kLongestRun);
+  const Runs runs = divide_runs(p, length, cutter, findings);
   // A bound on runs.count * C that never falls as extents grow.
   const int64_t elements = p.batch.total_rows() * p.channels;
   const int64_t columns =
-      std::min(elements / kShortestRun, std::max(elements / longest_run(), 2 * kWantedColumns)) +
+      std::min(elements / kShortestRun, std::max(elements / kLongestRun, 2 * kWantedColumns)) +
       int64_t{std::max(p.batch.count, 1)} * p.channels;
   return {p, runs, cutter.take<float>(columns * (p.taps + 1))};
 }
@@ -209,8 +275,15 @@ void launch_conv(const ConvBackwardProblem& p, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   Findings findings{};
   BackwardParams params = lay_out(p, cutter, findings);
-  with_access<8>(p, {p.x, p.dy, p.dx}, [&]<class A>(A) {
-    launch_runs<conv_backward_kernel<A>, A>(params, findings, launch);
+  const std::initializer_list<Rows> streams{p.x, p.dy, p.dx};
+  with_taps(p, [&]<int kTaps>(std::integral_constant<int, kTaps>) {
+    if (suits_token_lanes(p, streams)) {
+      return launch_runs<conv_backward_lanes_kernel<kTaps>, Tiled<kTaps>>(params, kThreads / 32,
+                                                                          findings, launch);
+    }
+    with_access<kTaps, 8>(p, streams, [&]<class A>(A) {
+      launch_runs<conv_backward_kernel<A>, A>(params, kThreads * A::kWidth, findings, launch);
+    });
   });
   cuda::launch_kernel<conv_sum_kernel>(
       {ceil_div<int64_t>(int64_t{p.taps + 1} * p.channels, 32), 32 * kSlices}, launch.stream,

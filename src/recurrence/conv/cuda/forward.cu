@@ -1,12 +1,12 @@
 // The short convolution's forward pass, for one token or many.
-#include "recurrence/conv/cuda/runs.cuh"
+#include "recurrence/conv/cuda/token_lanes.cuh"
 #include "recurrence/conv/kernels.h"
 
 namespace fastattn::recurrence {
 namespace conv {
 namespace {
 
-int longest_run() { const char* e = getenv("DELTA_RUN"); return e ? atoi(e) : 128; }  // each run reads W - 1 tokens of the one before
+constexpr int kLongestRun = 32;  // short enough for the tokens before it to be in L2
 
 struct ForwardParams {
   ConvProblem problem;
@@ -14,7 +14,25 @@ struct ForwardParams {
 };
 
 // A sequence's first run is the only one to read the old state, so it writes the new one.
-//
+template <class A>
+__device__ __forceinline__ void write_state(const ConvProblem& p, const Runs& runs,
+                                            const Run& run) {
+  if (run.begin > 0 || p.out.data == nullptr) return;
+  const Past<A> last(p, runs, run, run.member.length);
+#pragma unroll
+  for (int i = 0; i < A::kTaps - 1; ++i) {
+    const int row = i - (A::kTaps - p.taps);
+    if (row >= 0)
+      last.packets[i].store(p.out, p.dtype, run.member.state_row, row, run.channel,
+                            runs.whole_states);
+  }
+}
+
+// A sequence without tokens still passes its state on.
+__device__ __forceinline__ bool has_work(const Run& run) {
+  return run.begin >= 0 && run.begin < max(run.member.length, 1) && run.member.state_row >= 0;
+}
+
 //   loads    group 0, past, weights | group 1 | group 2 | ...
 //   sums                            | group 0 | group 1 | ...
 template <class A>
@@ -23,12 +41,12 @@ __global__ void __launch_bounds__(kThreads, 4)
   __shared__ typename A::Shared shared;
   const ConvProblem& p = params.problem;
   const Runs& runs = params.runs;
-  const Run run = find_run<A::kWidth>(runs);
+  const Run run = find_run(runs, kThreads * A::kWidth, thread_index() * A::kWidth);
   if (run.channel - (A::kCooperates ? cuda::lane_index() : 0) >= p.channels) return;
   const Place place{p.dtype, run.sequence, run.channel, p.channels};
   fill_blank_rows<A>(runs, run, p.y, place, shared);
   const Member& member = run.member;
-  if (run.begin < 0 || run.begin >= max(member.length, 1) || member.state_row < 0) return;
+  if (!has_work(run)) return;
 
   const Range rows = run.rows(run.begin, min(run.begin + runs.length, member.length));
   typename A::Reader x(p.x, place, shared, rows.begin);
@@ -36,15 +54,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   const Past<A> past(p, runs, run, run.begin);
   Window<A> window(p, run.channel);
   past.fill(window, p.dtype);
-  if (run.begin == 0 && p.out.data != nullptr && run.channel < p.channels) {
-    const Past<A> last(p, runs, run, member.length);
-#pragma unroll
-    for (int i = 0; i < A::kTaps - 1; ++i) {
-      if (i < window.skipped) continue;
-      last.packets[i].store(p.out, p.dtype, member.state_row, i - window.skipped, run.channel,
-                            runs.whole_states);
-    }
-  }
+  if (run.channel < p.channels) write_state<A>(p, runs, run);
 
   typename A::Writer y(p.y, place, shared, rows.begin, rows);
   for (int left = rows.end - rows.begin; left > 0; left -= A::kGroup) {
@@ -64,13 +74,43 @@ __global__ void __launch_bounds__(kThreads, 4)
   }
 }
 
+template <int kTaps>
+__global__ void __launch_bounds__(kThreads, 8)
+    conv_forward_lanes_kernel(const __grid_constant__ ForwardParams params) {
+  constexpr int kStep = 32 * kLaneTokens;
+  const ConvProblem& p = params.problem;
+  const Run run = start_lanes(p, params.runs, p.y);
+  if (run.channel >= p.channels || !has_work(run)) return;
+  const Range kept{run.begin, min(run.begin + kLaneRun, run.member.length)};
+  const Channel x(p.x, p.dtype, run), y(p.y, p.dtype, run);
+  const int own = x.align(kept.begin) + cuda::lane_index() * kLaneTokens;
+  x.prefetch(max(own, 0), kept.end);
+  x.prefetch(own + kStep, kept.end);
+  const Window<Tiled<kTaps>> filter(p, run.channel);
+#pragma unroll 1
+  for (int first = own; first < kept.end; first += kStep) {
+    x.prefetch(first + 2 * kStep, kept.end);
+    const LaneInputs<kTaps, false> inputs(p, run, x, x, first, kept.end);
+    float sums[kLaneTokens];
+#pragma unroll
+    for (int i = 0; i < kLaneTokens; ++i) sums[i] = inputs.sum(filter, i);
+    if (p.silu) {
+#pragma unroll
+      for (float& sum : sums) sum *= sigmoid(sum);
+    }
+    y.store(first, sums, kept);
+  }
+  __syncwarp();
+  if (cuda::lane_index() == 0) write_state<Tiled<kTaps>>(p, params.runs, run);
+}
+
 }  // namespace
 }  // namespace conv
 
 uint64_t conv_workspace(const ConvProblem& problem) {
   WorkspaceCutter cutter(nullptr);
   Findings findings{};
-  conv::divide_runs(problem, conv::longest_run(), cutter, findings);
+  conv::divide_runs(problem, conv::kLongestRun, cutter, findings);
   return cutter.bytes();
 }
 
@@ -78,9 +118,18 @@ void launch_conv(const ConvProblem& problem, const Launch& launch) {
   using namespace conv;
   WorkspaceCutter cutter(launch.workspace);
   Findings findings{};
-  ForwardParams params{problem, divide_runs(problem, longest_run(), cutter, findings)};
-  with_access<16>(problem, {problem.x, problem.y}, [&]<class A>(A) {
-    launch_runs<conv_forward_kernel<A>, A>(params, findings, launch);
+  const std::initializer_list<Rows> streams{problem.x, problem.y};
+  const bool lanes = suits_token_lanes(problem, streams);
+  const int length = lanes ? kLaneRun : run_length(problem, kLongestRun);
+  ForwardParams params{problem, divide_runs(problem, length, cutter, findings)};
+  with_taps(problem, [&]<int kTaps>(std::integral_constant<int, kTaps>) {
+    if (lanes) {
+      return launch_runs<conv_forward_lanes_kernel<kTaps>, Tiled<kTaps>>(params, kThreads / 32,
+                                                                         findings, launch);
+    }
+    with_access<kTaps, 16>(problem, streams, [&]<class A>(A) {
+      launch_runs<conv_forward_kernel<A>, A>(params, kThreads * A::kWidth, findings, launch);
+    });
   });
 }
 

@@ -22,13 +22,24 @@ struct Runs {
   bool whole_states;  // a thread reaches its channels of a state in one access
 };
 
+// Whether every sequence is full and has its own state.
+FASTATTN_PORTABLE bool is_plain(const Batch& batch) {
+  return batch.axis.table == nullptr && batch.slots.data == nullptr;
+}
+
 // Only offsets and slots need the survey.
 inline bool needs_survey(const Batch& batch) {
   return batch.axis.ragged || batch.slots.data != nullptr;
 }
 
+inline int run_length(const ConvProblem& p, int longest) {
+  const int64_t wanted = p.batch.total_rows() * p.channels / kWantedColumns;
+  return static_cast<int>(
+      std::bit_floor<uint64_t>(std::clamp<int64_t>(wanted, kShortestRun, longest)));
+}
+
 // All but the bands.
-inline Runs divide_runs(const ConvProblem& p, int longest, WorkspaceCutter& cutter,
+inline Runs divide_runs(const ConvProblem& p, int length, WorkspaceCutter& cutter,
                         Findings& findings) {
   const Batch& batch = p.batch;
   Runs runs{};
@@ -37,23 +48,21 @@ inline Runs divide_runs(const ConvProblem& p, int longest, WorkspaceCutter& cutt
     runs.division = divide(p.sequences(), cutter);
     findings.growing_heads = cutter.take<int32_t>(batch.count);
   }
-  const int64_t wanted = batch.total_rows() * p.channels / kWantedColumns;
-  runs.length = static_cast<int32_t>(
-      std::bit_floor<uint64_t>(std::clamp<int64_t>(wanted, kShortestRun, longest)));
+  runs.length = length;
   runs.per_sequence = std::max(ceil_div(batch.axis.extent, runs.length), 1);
   runs.count = batch.axis.ragged ? batch.axis.extent / runs.length + std::max(batch.count, 1)
                                  : batch.count * runs.per_sequence;
   return runs;
 }
 
-// Launches the kernel of access A, after the survey if there is one.
+// Launches the kernel, whose bands have `width` channels, after the survey if there is one.
 template <auto kKernel, class A, class Params>
-void launch_runs(Params& params, const Findings& findings, const Launch& launch) {
+void launch_runs(Params& params, int width, const Findings& findings, const Launch& launch) {
   const ConvProblem& p = params.problem;
   Runs& runs = params.runs;
   runs.faults = launch.faults;
   // Without channels, one band is left to record the fault.
-  runs.bands = std::max(ceil_div(p.channels, kThreads * A::kWidth), 1);
+  runs.bands = std::max(ceil_div(p.channels, width), 1);
   runs.whole_states = A::takes(p.in) && A::takes(p.out);
   const bool surveys = needs_survey(p.batch);
   if (surveys) survey_batch(p.sequences(), runs.division, findings, launch);
@@ -75,18 +84,18 @@ struct Run {
 };
 
 // Block 0 also records the batch's first fault, so all of a block's threads call this.
-template <int kWidth>
-__device__ __forceinline__ Run find_run(const Runs& runs) {
+// The thread's first channel is `own` within a band of `width`.
+__device__ __forceinline__ Run find_run(const Runs& runs, int width, int own) {
   const Division& division = runs.division;
   const Batch& batch = division.batch;
   cuda::wait_for_previous_kernel();
-  if (blockIdx.x == 0 && (batch.axis.table != nullptr || batch.slots.data != nullptr)) {
+  if (blockIdx.x == 0 && !is_plain(batch)) {
     const int b = first_where(batch.count, [&](int i) { return member_of(division, i).faulty(); });
     if (b != INT_MAX && thread_index() == 0)
       cuda::record_fault(runs.faults, member_of(division, b).fault);
   }
   const auto block = static_cast<int>(blockIdx.x);
-  Run run{block / runs.bands, 0, (block % runs.bands * kThreads + thread_index()) * kWidth, {}, -1};
+  Run run{block / runs.bands, 0, block % runs.bands * width + own, {}, -1};
   if (batch.count == 0) return run;
   const auto first_run = [&](int b) {
     return batch.axis.ragged ? position_of(division, b) / runs.length + b : b * runs.per_sequence;
@@ -101,15 +110,14 @@ __device__ __forceinline__ Run find_run(const Runs& runs) {
   return run;
 }
 
-// Writes the block's share of the rows that hold no token: the run's padding, and of a ragged
-// batch's rows before and after its sequences, those that the run's index names.
-template <class A>
-__device__ __forceinline__ void fill_blank_rows(const Runs& runs, const Run& run,
-                                                const Rows& stream, const Place& place,
-                                                typename A::Shared& shared) {
+// Calls fill(rows, value) for the block's share of the rows that hold no token: the run's padding,
+// and of a ragged batch's rows before and after its sequences, those that the run's index names.
+template <class Fill>
+__device__ __forceinline__ void for_blank_rows(const Runs& runs, const Run& run, const Fill& fill) {
   const Division& division = runs.division;
   const Batch& batch = division.batch;
   const Member& member = run.member;
+  if (is_plain(batch)) return;
 #pragma unroll 1
   for (int part = 0; part < (batch.axis.ragged ? 3 : 1); ++part) {
     Range rows{};
@@ -124,9 +132,18 @@ __device__ __forceinline__ void fill_blank_rows(const Runs& runs, const Run& run
     } else if (part == 0 && run.begin >= 0 && run.begin < member.rows) {
       rows = run.rows(max(run.begin, member.length), min(run.begin + runs.length, member.rows));
     }
+    fill(rows, part == 0 && member.faulty() ? nanf("") : 0.0F);
+  }
+}
+
+template <class A>
+__device__ __forceinline__ void fill_blank_rows(const Runs& runs, const Run& run,
+                                                const Rows& stream, const Place& place,
+                                                typename A::Shared& shared) {
+  for_blank_rows(runs, run, [&](Range rows, float value) {
     Values<A::kWidth> blank;
 #pragma unroll
-    for (float& value : blank.x) value = part == 0 && member.faulty() ? nanf("") : 0.0F;
+    for (float& x : blank.x) x = value;
     typename A::Writer output(stream, place, shared, rows.begin, rows);
 #pragma unroll 1
     for (int first = rows.begin; first < rows.end; first += A::kGroup) {
@@ -134,7 +151,7 @@ __device__ __forceinline__ void fill_blank_rows(const Runs& runs, const Run& run
       for (int i = 0; i < A::kGroup; ++i) output.put(i, blank);
       output.end_group();
     }
-  }
+  });
 }
 
 // The weights, and the latest kTaps inputs. A filter of fewer taps uses the last entries, and skips

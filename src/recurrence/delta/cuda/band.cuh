@@ -14,18 +14,25 @@ inline constexpr int kSteps = 8;  // tokens in shared memory at a time
 
 constexpr int threads_for(int band) { return band / kRows * kKeyLanes; }
 
-// Within the band.
-__device__ __forceinline__ int row_of(int i) {
-  return static_cast<int>(threadIdx.x / kKeyLanes) * kRows + i;
-}
-constexpr int key_step(int j) { return j / 4 * 4 * kKeyLanes + j % 4; }
-__device__ __forceinline__ int key_of(int j) {
-  return static_cast<int>(threadIdx.x % kKeyLanes) * 4 + key_step(j);
-}
+// A thread's rows and keys, where kLanes lanes share a row.
+template <int kLanes>
+struct Places {
+  // Within the band.
+  static __device__ __forceinline__ int row(int i) {
+    return static_cast<int>(threadIdx.x / kLanes) * kRows + i;
+  }
+  static constexpr int key_step(int j) { return j / 4 * 4 * kLanes + j % 4; }
+  static __device__ __forceinline__ int key(int j) {
+    return static_cast<int>(threadIdx.x % kLanes) * 4 + key_step(j);
+  }
+  // Several lanes get each row's sum from Band::read(), and the first of them stores it.
+  static __device__ __forceinline__ int own_row() {
+    return row(static_cast<int>(threadIdx.x % kLanes) / (kLanes / kRows));
+  }
+  static __device__ __forceinline__ bool stores() { return threadIdx.x % (kLanes / kRows) == 0; }
+};
 
-// Each row has kRows lanes that get its sum from Band::read(), and the first of them stores it.
-__device__ __forceinline__ int own_row() { return row_of(thread_index() % kKeyLanes / kRows); }
-__device__ __forceinline__ bool stores_own_row() { return threadIdx.x % kRows == 0; }
+using Usual = Places<kKeyLanes>;
 
 // A thread's entries of a vector over the keys.
 template <int kSide>
@@ -37,7 +44,7 @@ template <int kCount>
 __device__ __forceinline__ Keys<kCount / kKeyLanes> own_keys(const float (&all)[kCount]) {
   Keys<kCount / kKeyLanes> own;
 #pragma unroll
-  for (int j = 0; j < kCount / kKeyLanes; ++j) own.x[j] = all[key_of(j)];
+  for (int j = 0; j < kCount / kKeyLanes; ++j) own.x[j] = all[Usual::key(j)];
   return own;
 }
 
@@ -52,8 +59,9 @@ struct alignas(16) Token {
 // How a thread reaches a state: four keys at a time, four rows, or single elements.
 enum class Reach : uint8_t { kKeys, kValues, kElements };
 
-template <int kSide>
+template <int kSide, int kLanes = kKeyLanes>
 struct Band {
+  using Own = Places<kLanes>;
   float x[kRows][kSide];
 
   // Calls body(i, j, address) for the first element of each access. The matrix starts at the band's
@@ -63,13 +71,14 @@ struct Band {
                                                const Body& body) {
     if (matrix.data == nullptr) return;
     const int64_t across = kReach == Reach::kKeys ? 1 : matrix.column_stride;
-    const int rows_left = height - row_of(0), keys_left = width - key_of(0);
-    float* own = &entry(matrix, row_of(0), key_of(0));
+    const int rows_left = height - Own::row(0), keys_left = width - Own::key(0);
+    float* own = &entry(matrix, Own::row(0), Own::key(0));
 #pragma unroll
     for (int i = 0; i < (kReach == Reach::kValues ? 1 : kRows); ++i, own += matrix.row_stride) {
 #pragma unroll
       for (int j = 0; j < kSide; j += kReach == Reach::kKeys ? 4 : 1) {
-        if (i < rows_left && key_step(j) < keys_left) body(i, j, own + key_step(j) * across);
+        if (i < rows_left && Own::key_step(j) < keys_left)
+          body(i, j, own + Own::key_step(j) * across);
       }
     }
   }
@@ -134,14 +143,14 @@ struct Band {
     return sum;
   }
   [[nodiscard]] __device__ __forceinline__ float times(int i, const Keys<kSide>& vector) const {
-    return cuda::lanes_sum<kKeyLanes>(share(i, vector));
+    return cuda::lanes_sum<kLanes>(share(i, vector));
   }
   // Gives each thread entry own_row() of S . vector.
   [[nodiscard]] __device__ __forceinline__ float read(const Keys<kSide>& vector) const {
     float sums[kRows];
 #pragma unroll
     for (int i = 0; i < kRows; ++i) sums[i] = share(i, vector);
-    cuda::deal_sums<kRows, 1, kKeyLanes / 2>(sums);
+    cuda::deal_sums<kRows, 1, kLanes / 2>(sums);
     return sums[0];
   }
 
@@ -165,7 +174,7 @@ struct Band {
   }
   template <int kBand>
   __device__ __forceinline__ void write(const Token<kSide, kBand>& token) {
-    write(own_keys(token.k), token.v + row_of(0), token.beta);
+    write(own_keys(token.k), token.v + Own::row(0), token.beta);
   }
 };
 

@@ -60,18 +60,18 @@ __device__ __forceinline__ float step_back(Band<kSide>& gradient, const Band<kSi
   float dy[kRows], update[kRows], dv[kRows], own_dv = 0, dbeta = 0, dlog_decay = 0;
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
-    dy[i] = token.dy[row_of(i)];
+    dy[i] = token.dy[Usual::row(i)];
     gradient.add(i, dy[i], q);
-    const float error = token.v[row_of(i)] - decayed.times(i, keys);
+    const float error = token.v[Usual::row(i)] - decayed.times(i, keys);
     const float dupdate = gradient.times(i, keys);
     dbeta = fmaf(dupdate, error, dbeta);
     update[i] = token.beta * error;
     dv[i] = token.beta * dupdate;
-    if (row_of(i) == own_row()) own_dv = dv[i];
+    if (Usual::row(i) == Usual::own_row()) own_dv = dv[i];
   }
 #pragma unroll
   for (int j = 0; j < kSide; ++j) {
-    const float k = keys.x[j], d = token.d[key_of(j)];
+    const float k = keys.x[j], d = token.d[Usual::key(j)];
     float key_sums[3]{};
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
@@ -85,7 +85,7 @@ __device__ __forceinline__ float step_back(Band<kSide>& gradient, const Band<kSi
 #pragma unroll
     for (int part = 0; part < 3; ++part) {
       const float sum = both_halves(key_sums[part]);
-      if (cuda::lane_index() < kKeyLanes) sums.keys[part][key_of(j)] = sum;
+      if (cuda::lane_index() < kKeyLanes) sums.keys[part][Usual::key(j)] = sum;
     }
   }
   dlog_decay = cuda::lanes_sum(dlog_decay);
@@ -155,7 +155,7 @@ __device__ __forceinline__ void run_band(const BackwardParams& params, const Wor
 
   for (int begin = 0; begin + kInterval < work.length; begin += kInterval) replay(begin, false);
   auto gradient = Band<kSide>::load(state_of(p.dout, work).from(first_row, 0), height, width);
-  const bool writes = stores_own_row() && own_row() < height;
+  const bool writes = Usual::stores() && Usual::own_row() < height;
   for (int end = work.length; end > 0;) {
     const int begin = (end - 1) / kInterval * kInterval;
     replay(begin, true);
@@ -170,7 +170,7 @@ __device__ __forceinline__ void run_band(const BackwardParams& params, const Wor
         const float dv = step_back(gradient, decayed, shared.tokens[t], sums[thread_index() / 32]);
         if (writes)
           store_element(p.dv, p.dtype, work.sequence, work.start + token, work.head,
-                        first_row + own_row(), dv);
+                        first_row + Usual::own_row(), dv);
         __syncthreads();
         add_sums(sums, p, params.sums_of(work, token), first_row == 0);
       }

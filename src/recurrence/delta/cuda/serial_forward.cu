@@ -43,9 +43,11 @@ struct Block {
     return {.state_row = -1};
   }
 
+  // `band` is the first row of the sum's band, within the block's.
+  template <class Own>
   __device__ __forceinline__ void store_y(const Work& work, int token, int band, float sum) const {
-    const int row = first_row + band * kBand + own_row();
-    if (stores_own_row() && row < p.value_size)
+    const int row = first_row + band + Own::own_row();
+    if (Own::stores() && row < p.value_size)
       store_element(p.y, p.dtype, sequence, work.start + token, head, row, p.scale * sum);
   }
 
@@ -74,7 +76,7 @@ __global__ void __launch_bounds__(kThreads, kSide == 16 ? 2 : 4)
     for (int t = 0; t < count; ++t) {
       state.decay(own_keys(tokens[t].d));
       state.write(tokens[t]);
-      block.store_y(work, first + t, 0, state.read(own_keys(tokens[t].q)));
+      block.store_y<Usual>(work, first + t, 0, state.read(own_keys(tokens[t].q)));
     }
   }
   state.store(state_of(p.out, work).from(block.first_row, 0), block.height, p.key_size);
@@ -82,7 +84,7 @@ __global__ void __launch_bounds__(kThreads, kSide == 16 ? 2 : 4)
 }
 
 // A thread's runs of four adjacent channels, kApart apart, as they were loaded.
-template <int kCount, int kApart = 4 * kKeyLanes>
+template <int kCount, int kApart>
 struct Quads {
   uint32_t words[kCount]{};
 
@@ -114,12 +116,12 @@ struct Quads {
   }
 };
 
-template <int kSide>
+template <int kLanes, int kSide>
 __device__ __forceinline__ Keys<kSide> normalized(Keys<kSide> vector, bool wanted) {
   float squares = 0;
 #pragma unroll
   for (const float x : vector.x) squares = fmaf(x, x, squares);
-  squares = cuda::lanes_sum<kKeyLanes>(squares);
+  squares = cuda::lanes_sum<kLanes>(squares);
   const float factor = wanted ? rsqrtf(squares + kNormEpsilon) : 1;
 #pragma unroll
   for (float& x : vector.x) x *= factor;
@@ -136,39 +138,45 @@ __device__ __forceinline__ StridedMatrix likely_state(const Block& block) {
   return block.p.in.of(row, block.head).from(block.first_row, 0);
 }
 
+// That fit a multiprocessor's registers.
+constexpr int blocks_for(int side, int bands) {
+  return side * bands <= 8 ? 4 : side * bands <= 16 ? 3 : 2;
+}
+
 // For a token or two, the work is to stream the state through registers. Each thread reads its own
 // channels of the token while its part of the state is under way, and there is no barrier.
 // A block has kBands bands, over which it spreads the cost of finding and preparing the token.
-template <int kSide, Reach kReach, int kBands>
-__global__ void __launch_bounds__(kThreads, kSide == 16 || kSide * kBands > 16 ? 2
-                                            : kSide * kBands == 16             ? 3
-                                                                               : 4)
+template <int kSide, Reach kReach, int kLanes, int kBands>
+__global__ void __launch_bounds__(kThreads, blocks_for(kSide, kBands))
     delta_one_token_kernel(const __grid_constant__ ForwardParams params) {
+  using Own = Places<kLanes>;
+  constexpr int kHeight = kThreads / kLanes * kRows;  // of a band
   const DeltaProblem& p = params.problem;
-  const Block block{params, kBands * kBand};
+  const Block block{params, kBands * kHeight};
   // The survey writes no state, and starts only after all earlier work has ended.
   const StridedMatrix before = likely_state(block);
-  Band<kSide> bands[kBands];
+  Band<kSide, kLanes> bands[kBands];
 #pragma unroll
   for (int n = 0; n < kBands; ++n) {
-    bands[n] = Band<kSide>::template load<kReach>(before.from(n * kBand, 0),
-                                                  block.height - n * kBand, p.key_size);
+    bands[n] = Band<kSide, kLanes>::template load<kReach>(before.from(n * kHeight, 0),
+                                                          block.height - n * kHeight, p.key_size);
   }
   const Work work = block.find_work();
-  const int key_head = block.head / p.group(), keys_left = p.key_size - key_of(0);
+  const int key_head = block.head / p.group(), keys_left = p.key_size - Own::key(0);
 #pragma unroll 1
   for (int token = 0; token < work.length; ++token) {
     const auto keys = [&](const Rows& rows, fastattn_dtype dtype, int head, int left) {
-      return Quads<kSide>(rows.data, dtype,
-                          rows.offset(work.sequence, work.start + token, head) + key_of(0), left);
+      return Quads<kSide, 4 * kLanes>(
+          rows.data, dtype, rows.offset(work.sequence, work.start + token, head) + Own::key(0),
+          left);
     };
     const auto q = keys(p.q, p.dtype, key_head, keys_left);
     const auto k = keys(p.k, p.dtype, key_head, keys_left);
     const bool per_channel = p.decay == Decay::kPerChannel;
     const auto decays = keys(p.log_decay, p.decay_dtype, block.head, per_channel ? keys_left : 0);
-    const Quads<kRows * kBands, kBand> v(p.v.data, p.dtype,
-                                         work.offset(p.v, token) + block.first_row + row_of(0),
-                                         block.height - row_of(0));
+    const Quads<kRows * kBands, kHeight> v(p.v.data, p.dtype,
+                                           work.offset(p.v, token) + block.first_row + Own::row(0),
+                                           block.height - Own::row(0));
     const cuda::AnyElement decay(p.log_decay.data, p.decay_dtype, work.offset(p.log_decay, token),
                                  p.decay == Decay::kPerHead);
     const cuda::AnyElement beta(p.beta.data, p.beta_dtype, work.offset(p.beta, token), true);
@@ -183,24 +191,25 @@ __global__ void __launch_bounds__(kThreads, kSide == 16 || kSide * kBands > 16 ?
 #pragma unroll
       for (float& x : d.x) x = all;
     }
-    const Keys<kSide> key = normalized(k.get(p.dtype), p.normalize);
+    const Keys<kSide> key = normalized<kLanes>(k.get(p.dtype), p.normalize);
     const auto values = v.get(p.dtype);
 #pragma unroll
     for (int n = 0; n < kBands; ++n) {
       bands[n].decay(d);
       bands[n].write(key, values.x + n * kRows, beta.get(p.beta_dtype));
     }
-    const Keys<kSide> query = normalized(q.get(p.dtype), p.normalize);
+    const Keys<kSide> query = normalized<kLanes>(q.get(p.dtype), p.normalize);
     float sums[kBands];
 #pragma unroll
     for (int n = 0; n < kBands; ++n) sums[n] = bands[n].read(query);
 #pragma unroll
-    for (int n = 0; n < kBands; ++n) block.store_y(work, token, n, sums[n]);
+    for (int n = 0; n < kBands; ++n) block.store_y<Own>(work, token, n * kHeight, sums[n]);
   }
   const StridedMatrix after = state_of(p.out, work).from(block.first_row, 0);
 #pragma unroll
   for (int n = 0; n < kBands; ++n)
-    bands[n].template store<kReach>(after.from(n * kBand, 0), block.height - n * kBand, p.key_size);
+    bands[n].template store<kReach>(after.from(n * kHeight, 0), block.height - n * kHeight,
+                                    p.key_size);
   block.finish(work);
 }
 
@@ -221,15 +230,21 @@ bool states_allow(const DeltaProblem& problem, Reach reach) {
 }
 
 template <auto kKernel>
-void launch_bands(const DeltaProblem& problem, int bands, const Launch& launch) {
+void launch_rows(const DeltaProblem& problem, int rows, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   Findings findings{};
   const ForwardParams params{problem, problem.decays(), divide_whole(problem, cutter, findings),
-                             launch.faults, ceil_div(problem.value_size, bands * kBand)};
+                             launch.faults, ceil_div(problem.value_size, rows)};
   survey_batch(params.decays, params.division, findings, launch);
   cuda::launch_kernel<kKernel>(
       {params.division.blocks() * params.parts, kThreads, 0, launch.overlaps}, launch.stream,
       params);
+}
+
+template <int kSide, Reach kReach, int kLanes, int kBands>
+void launch_decoding(const DeltaProblem& problem, const Launch& launch) {
+  launch_rows<delta_one_token_kernel<kSide, kReach, kLanes, kBands>>(
+      problem, kBands * kThreads / kLanes * kRows, launch);
 }
 
 }  // namespace
@@ -245,7 +260,7 @@ uint64_t serial_delta_workspace(const DeltaProblem& problem) {
 void launch_serial_delta(const DeltaProblem& problem, const Launch& launch) {
   using namespace serial;
   with_side(problem, [&](auto side) {
-    launch_bands<delta_serial_forward_kernel<decltype(side)::value>>(problem, 1, launch);
+    launch_rows<delta_serial_forward_kernel<decltype(side)::value>>(problem, kBand, launch);
   });
 }
 
@@ -276,16 +291,15 @@ const char* decline_one_token(const DeltaProblem& p) {
 
 void launch_one_token(const DeltaProblem& problem, const Launch& launch) {
   using namespace serial;
-  if (const char* e = getenv("DELTA_BANDS")) {
-    if (*e == '1') return launch_bands<delta_one_token_kernel<8, Reach::kKeys, 1>>(problem, 1, launch);
-    return launch_bands<delta_one_token_kernel<8, Reach::kKeys, 4>>(problem, 4, launch);
-  }
   with_side(problem, [&](auto side) {
-    constexpr int kSide = decltype(side)::value, kBands = kSide == 16 ? 1 : 2;
+    constexpr int kSide = decltype(side)::value;
     if (states_allow(problem, Reach::kKeys)) {
-      launch_bands<delta_one_token_kernel<kSide, Reach::kKeys, kBands>>(problem, kBands, launch);
+      launch_decoding<kSide, Reach::kKeys, kKeyLanes, kSide == 16 ? 1 : 2>(problem, launch);
+    } else if constexpr (kSide == 16) {
+      launch_decoding<kSide, Reach::kValues, kKeyLanes, 1>(problem, launch);
     } else {
-      launch_bands<delta_one_token_kernel<kSide, Reach::kValues, kBands>>(problem, kBands, launch);
+      // Half the lanes for a row make a warp's pieces of the state 64 bytes long instead of 32.
+      launch_decoding<2 * kSide, Reach::kValues, kKeyLanes / 2, 1>(problem, launch);
     }
   });
 }
