@@ -19,6 +19,7 @@ struct ForwardParams {
   FaultSink faults;
   int32_t parts;  // blocks for each head
   Rest rest = {};
+  int32_t ahead = 0, tokens = 0;
 };
 
 __device__ __noinline__ void fill_y(const ForwardParams& params, int block) {
@@ -30,10 +31,11 @@ __device__ __noinline__ void fill_y(const ForwardParams& params, int block) {
 struct Block {
   const ForwardParams& params;
   int rows;
+  int number = static_cast<int>(blockIdx.x);
   const DeltaProblem& p = params.problem;
-  int index = static_cast<int>(blockIdx.x) / params.parts;  // in the division
+  int index = number / params.parts;  // in the division
   int sequence = index / p.heads, head = index % p.heads;
-  int first_row = static_cast<int>(blockIdx.x) % params.parts * rows;
+  int first_row = number % params.parts * rows;
   int height = p.value_size - first_row;
 
   // An empty batch has blocks too, for the rows outside every sequence.
@@ -138,6 +140,23 @@ __device__ __forceinline__ StridedMatrix likely_state(const Block& block) {
   return block.p.in.of(row, block.head).from(block.first_row, 0);
 }
 
+// Starts to fetch the block's inputs, a warp for each, supposing that every sequence has one token.
+__device__ __forceinline__ void prefetch_token(const Block& block) {
+  const DeltaProblem& p = block.p;
+  if (block.sequence >= p.batch.count) return;
+  const int warp = thread_index() / 32, row = p.batch.axis.ragged ? block.sequence : 0;
+  const auto prefetch = [&](const Rows& rows, fastattn_dtype dtype, int head, int size) {
+    const int64_t offset = rows.offset(block.sequence, row, head) + cuda::lane_index() * 8;
+    if (cuda::lane_index() * 8 < size)
+      cuda::prefetch_to_l2(static_cast<char*>(rows.data) + offset * (is_16_bit_float(dtype) ? 2 : 4));
+  };
+  if (warp < 2) prefetch(warp == 0 ? p.q : p.k, p.dtype, block.head / p.group(), p.key_size);
+  if (warp == 2) prefetch(p.v, p.dtype, block.head, p.value_size);
+  if (warp < 3) return;
+  prefetch(p.log_decay, p.decay_dtype, block.head, p.decay_size());
+  prefetch(p.beta, p.beta_dtype, block.head, 1);
+}
+
 // That fit a multiprocessor's registers.
 constexpr int blocks_for(int side, int bands) {
   return side * bands <= 8 ? 4 : side * bands <= 16 ? 3 : 2;
@@ -160,6 +179,17 @@ __global__ void __launch_bounds__(kThreads, blocks_for(kSide, kBands))
   for (int n = 0; n < kBands; ++n) {
     bands[n] = Band<kSide, kLanes>::template load<kReach>(before.from(n * kHeight, 0),
                                                           block.height - n * kHeight, p.key_size);
+  }
+  if (params.tokens == 1) prefetch_token(block);
+  if (params.ahead > 0) {
+    const Block later{params, kBands * kHeight, block.number + params.ahead};
+    if (params.tokens == 2) prefetch_token(later);
+    const StridedMatrix state = likely_state(later);
+#pragma unroll
+    for (int n = 0; n < kBands; ++n) {
+      Band<kSide, kLanes>::template visit<kReach>(state.from(n * kHeight, 0), later.height - n * kHeight, p.key_size,
+          [](int, int, const float* at) { cuda::prefetch_to_l2(at); });
+    }
   }
   const Work work = block.find_work();
   const int key_head = block.head / p.group(), keys_left = p.key_size - Own::key(0);
@@ -234,7 +264,7 @@ void launch_rows(const DeltaProblem& problem, int rows, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   Findings findings{};
   const ForwardParams params{problem, problem.decays(), divide_whole(problem, cutter, findings),
-                             launch.faults, ceil_div(problem.value_size, rows)};
+                             launch.faults, ceil_div(problem.value_size, rows), {}, getenv("DELTA_AHEAD") ? atoi(getenv("DELTA_AHEAD")) : 0, getenv("DELTA_TOKENS") ? atoi(getenv("DELTA_TOKENS")) : 0};
   survey_batch(params.decays, params.division, findings, launch);
   cuda::launch_kernel<kKernel>(
       {params.division.blocks() * params.parts, kThreads, 0, launch.overlaps}, launch.stream,
@@ -291,6 +321,7 @@ const char* decline_one_token(const DeltaProblem& p) {
 
 void launch_one_token(const DeltaProblem& problem, const Launch& launch) {
   using namespace serial;
+  if (getenv("DELTA_BANDS")) return launch_decoding<8, Reach::kKeys, 16, 4>(problem, launch);
   with_side(problem, [&](auto side) {
     constexpr int kSide = decltype(side)::value;
     if (states_allow(problem, Reach::kKeys)) {
