@@ -21,8 +21,34 @@ TEST_P(DeltaChunks, SanitizeSplitSequences) {
   cases[1].batch = with_lengths(2750, {2700, 2751}), cases[1].carry = Carry::kInPlace;  // a fault
   cases[2].batch = ragged({2800, 20}), cases[2].slots = {3, 0}, cases[2].values = 136;
   cases[3].batch = full(1, 2700), cases[3].repeats = Repeats::kKeys, cases[3].most_beta = 1;
+  cases[2].dtype = kHalf;
   for (size_t i = 1; i < cases.size(); ++i) cases[i].keys = 32;
-  check(device(), in_alternate_types(with_gates(cases)));
+  check(device(), with_gates(cases));
+}
+
+// Backward gives low pieces to the chunks next to a given state or gradient, so these have neither.
+TEST_P(DeltaChunks, SanitizeSinglePieces) {
+  const Rules cases{
+      {.keys = 128, .batch = ragged({130, 65, 9}), .decay = Decay::kModel},
+      {.keys = 96,
+       .values = 192,
+       .key_heads = 1,
+       .group = 3,
+       .batch = with_lengths(80, {80, 33}),
+       .decay = Decay::kRare,
+       .float_decay = true},
+      {.key_heads = 4, .batch = full(2, 100), .normalize = false},
+      {.keys = 40, .values = 24, .group = 2, .batch = full(2, 100), .decay = Decay::kMixed},
+      {.key_heads = 4,
+       .batch = full(1, 140),
+       .decay = Decay::kLevel,
+       .level = -25,
+       .float_decay = true}};
+  Rules all = with_gates(cases);
+  for (Rule& c : all) c.carry = Carry::kNone;
+  check(device(), all);
+  for (Rule& c : all) c.dtype = kHalf;
+  check(device(), all);
 }
 
 // A chunk has low pieces from a likeness of its keys on, which these straddle.

@@ -1,84 +1,82 @@
-// Chains the summaries of a split sequence's segments, in float32. A state's rows are independent,
-// so a block takes a few of them through all segments.
-#include "cuda/ptx/shared_memory.cuh"
-#include "recurrence/cuda/passes.h"
-#include "recurrence/cuda/work.cuh"
+// Chains the summaries of a split sequence's segments. A state's rows are independent, so a block
+// takes 16 of them through all segments, with a warp for every 16 columns. Both sides of the
+// products have two pieces of bfloat16, which has float32's range.
+#include "recurrence/cuda/squares.cuh"
 
 namespace fastattn::recurrence {
 namespace {
 
-constexpr int kRows = 16, kThreads = kRows * 16;
+constexpr int kRows = 16;
 
+// The rows as a left operand, for even and odd segments.
 template <int kWidth>
-struct Shared {
-  static constexpr int kStages = kWidth == kNarrow ? 4 : 1;
-  static constexpr int kPitch = kWidth + 4;  // keeps 16-byte reads down a column free of conflicts
+using Shared = uint4[2][kWidth / 16][2][32];
 
-  alignas(16) float transitions[kStages][kWidth][kPitch];
-  alignas(16) float rows[kRows][kPitch];
-};
+// Calls body(i, row, column) for the thread's elements of a Square.
+template <class Body>
+__device__ __forceinline__ void for_each_element(const Body& body) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i)
+    body(i, cuda::lane_row() + 8 * cuda::half_of(i), cuda::lane_column() + cuda::column_of(i));
+}
 
-// A thread holds a sixteenth of one row: columns in fours forward, and 16 apart backward, where the
-// transition is read transposed.
+//   round the transition (n)   load (n + 1)   show own rows   wait: all warps   products (n)
 template <int kWidth, bool kBackward>
 __device__ __forceinline__ void link(const LinkParams& params, const Work& work, int group) {
+  using T = cuda::Bfloat;
+  constexpr int kSquares = kWidth / 16;
   auto& shared = cuda::dynamic_shared<Shared<kWidth>>();
-  constexpr int kStages = Shared<kWidth>::kStages, kColumns = kWidth / 16;
-  const int own_row = thread_index() / 16, row = group * kRows + own_row,
-            lane = thread_index() % 16;
-  const int count = work.after + 1;
-  const auto column = [&](int j) {
-    return kBackward ? lane + 16 * j : j / 4 * 64 + 4 * lane + j % 4;
-  };
+  const int warp = thread_index() / 32, lane = cuda::lane_index(), count = work.after + 1;
+  const int first_row = group * kRows, first_column = 16 * warp;
   const auto matrix = [&](float* array, int rows, int step) {
     const int place = work.place + (kBackward ? count - 1 - step : step);
     return array + (int64_t{place} * params.division.heads + work.head) * rows * kWidth;
   };
-  const auto fetch = [&](int step) {
-    for (int r = own_row; r < kWidth && step < count - 1; r += kRows) {
-      for (int c = 0; c < kWidth; c += 64) {
-        cuda::copy_async<16>(
-            cuda::shared_address(&shared.transitions[step % kStages][r][c + 4 * lane]),
-            matrix(params.summaries.transitions, kWidth, step) + r * kWidth + c + 4 * lane, true);
-      }
-    }
-    cuda::commit_copies();
+  const auto own_rows = [&](int step) {
+    return matrix(kBackward ? params.summaries.gradients : params.summaries.states, params.rows,
+                  step) +
+           first_row * kWidth + first_column;
   };
-  for (int step = 0; step < kStages - 1; ++step) fetch(step);
+  Square fresh, transition[kSquares];  // the second is [own column, summed column]
+  const auto fetch = [&](int step) {
+    if (step == count - 1) return;
+    const float *rows = own_rows(step), *all = matrix(params.summaries.transitions, kWidth, step);
+    for_each_element([&](int i, int row, int column) {
+      fresh.x[i] = rows[row * kWidth + column];
+#pragma unroll
+      for (int n = 0; n < kSquares; ++n) {
+        const int own = first_column + row, summed = 16 * n + column;
+        transition[n].x[i] = kBackward ? all[own * kWidth + summed] : all[summed * kWidth + own];
+      }
+    });
+  };
+  fetch(0);
 
   const StridedMatrix first = state_of(kBackward ? params.dout : params.in, work);
-  float x[kColumns]{};
-#pragma unroll
-  for (int j = 0; j < kColumns; ++j) {
-    if (first.data != nullptr && row < params.values && column(j) < params.keys)
-      x[j] = entry(first, row, column(j));
-  }
+  Square x{};
+  for_each_element([&](int i, int row, int column) {
+    if (first.data != nullptr && first_row + row < params.values &&
+        first_column + column < params.keys)
+      x.x[i] = entry(first, first_row + row, first_column + column);
+  });
   for (int step = 0;; ++step) {
-    float* own =
-        matrix(kBackward ? params.summaries.gradients : params.summaries.states, params.rows, step);
-    float fresh[kColumns];
-#pragma unroll
-    for (int j = 0; j < kColumns; ++j) {
-      fresh[j] = own[row * kWidth + column(j)];
-      own[row * kWidth + column(j)] = shared.rows[own_row][column(j)] = x[j];
-      x[j] = 0;
-    }
+    float* rows = own_rows(step);
+    for_each_element([&](int i, int row, int column) { rows[row * kWidth + column] = x.x[i]; });
     if (step == count - 1) return;
-    cuda::finish_copy_groups<std::max(kStages - 2, 0)>();
-    fetch(step + kStages - 1);
-    if (kStages == 1) cuda::finish_copies();
-    const auto& transition = shared.transitions[step % kStages];
-#pragma unroll 64
-    for (int k = 0; k < kWidth; ++k) {
+    const FineBlock own = finely_rounded<T>(x);
+    FineBlock right[kSquares];
 #pragma unroll
-      for (int j = 0; j < kColumns; ++j) {
-        x[j] = fmaf(shared.rows[own_row][k],
-                    kBackward ? transition[column(j)][k] : transition[k][column(j)], x[j]);
-      }
+    for (int n = 0; n < kSquares; ++n) right[n] = finely_rounded<T>(transition[n]);
+    x = fresh;
+    fetch(step + 1);
+    auto& shown = shared[step % 2];
+    shown[warp][0][lane] = words_of(own.high), shown[warp][1][lane] = words_of(own.low);
+    __syncthreads();
+#pragma unroll
+    for (int n = 0; n < kSquares; ++n) {
+      add_product<T>(x.x, FineBlock{block_of(shown[n][0][lane]), block_of(shown[n][1][lane])},
+                     right[n]);
     }
-#pragma unroll
-    for (int j = 0; j < kColumns; ++j) x[j] += fresh[j];
-    __syncwarp();
   }
 }
 
@@ -88,7 +86,8 @@ __host__ __device__ int parts_of(const LinkParams& params) {
 }
 
 template <int kWidth>
-__global__ void __launch_bounds__(kThreads) link_kernel(const __grid_constant__ LinkParams params) {
+__global__ void __launch_bounds__(kChunkThreads<kWidth>)
+    link_kernel(const __grid_constant__ LinkParams params) {
   const int parts = parts_of(params), groups = params.rows / kRows;
   const int block = static_cast<int>(blockIdx.x), part = block % parts;
   const Work work = find_work(params.division, block / parts);
@@ -106,8 +105,8 @@ void link_segments(const LinkParams& params, const Launch& launch) {
   const int64_t blocks = int64_t{params.division.places} * params.division.heads * parts_of(params);
   with_width(params.keys, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
-    cuda::launch_kernel<link_kernel<kWidth>>({blocks, kThreads, sizeof(Shared<kWidth>)},
-                                             launch.stream, params);
+    cuda::launch_kernel<link_kernel<kWidth>>(
+        {blocks, kChunkThreads<kWidth>, sizeof(Shared<kWidth>)}, launch.stream, params);
   });
 }
 

@@ -190,6 +190,14 @@ __device__ __forceinline__ void store_by_channel(Tile<T, kWidth>& tile, const Bl
   cuda::store_transposed(tile, own_channels<kWidth>(), block, [](int token) { return token; });
 }
 
+// For moving a thread's part of a block at once.
+__device__ __forceinline__ uint4 words_of(const Block& block) {
+  return {block.x[0], block.x[1], block.x[2], block.x[3]};
+}
+__device__ __forceinline__ Block block_of(uint4 words) {
+  return {{words.x, words.y, words.z, words.w}};
+}
+
 __device__ __forceinline__ void store_block(StoredBlock& to, const Block& block) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) to.words[i][cuda::lane_index()] = block.x[i];

@@ -1,4 +1,5 @@
-// What the kernels share that take one chunk in each block. A warp has 16 of its tokens, as rows.
+// What the kernels share, above all those that take one chunk in each block. There a warp has 16
+// of its tokens, as rows.
 #pragma once
 
 #include "cuda/ptx/chunk.cuh"
@@ -9,7 +10,12 @@ namespace fastattn::recurrence::delta {
 
 struct Place {
   int sequence, start, length;  // rows of the token axis; there is no chunk unless length > 0
+  int before, left;             // the sequence's tokens before the chunk, and from its start on
 
+  [[nodiscard]] __device__ __forceinline__ Place later(int chunks) const {
+    const int skip = chunks * kTokens;
+    return {sequence, start + skip, min(left - skip, kTokens), before + skip, left - skip};
+  }
   template <class T>
   [[nodiscard]] __device__ __forceinline__ T* row(const Rows& rows, int token, int head) const {
     return rows.row<T>(sequence, start + token, head);
@@ -30,18 +36,45 @@ __device__ __forceinline__ Place find_chunk(const Division& division, int unit) 
   }
   const Member member = member_of(division, sequence);
   const int first = (unit - first_unit(sequence)) * kTokens;
-  return {sequence, member.start + first, first < 0 ? 0 : min(member.length - first, kTokens)};
+  const int left = first < 0 ? 0 : member.length - first;
+  return {sequence, member.start + first, min(left, kTokens), first, left};
+}
+
+// The first threads start to copy it.
+template <class Object>
+__device__ __forceinline__ void fetch_small(Object& to, const Object& from) {
+  if (thread_index() >= static_cast<int>(sizeof(Object) / 16)) return;
+  cuda::copy_async<16>(cuda::shared_address(&to) + 16 * thread_index(),
+                       reinterpret_cast<const uint4*>(&from) + thread_index(), true);
+}
+
+// The first kThreads bring them to L2.
+template <int kThreads>
+__device__ __forceinline__ void prefetch_bytes(const void* data, int bytes) {
+#pragma unroll 1
+  for (int at = 128 * thread_index(); at < bytes; at += 128 * kThreads)
+    cuda::prefetch_to_l2(static_cast<const char*>(data) + at);
 }
 
 // The block brings one head's rows of `size` elements to L2.
 __device__ __forceinline__ void prefetch_rows(const Rows& rows, int element_bytes, int size,
                                               const Place& place, int head) {
   const int token = thread_index() % kTokens, step = static_cast<int>(blockDim.x) / kTokens * 128;
+  const int bytes = token < place.length ? element_bytes * size : 0;
   const char* row = static_cast<char*>(rows.data) + element_bytes * place.offset(rows, token, head);
-  for (int at = thread_index() / kTokens * 128; token < place.length && at < element_bytes * size;
-       at += step) {
+#pragma unroll 1
+  for (int at = thread_index() / kTokens * 128; at < bytes; at += step)
     cuda::prefetch_to_l2(row + at);
-  }
+}
+__device__ __forceinline__ void prefetch_keys(const DeltaProblem& p, const Place& place,
+                                              int key_head) {
+  prefetch_rows(p.q, 2, p.key_size, place, key_head);
+  prefetch_rows(p.k, 2, p.key_size, place, key_head);
+}
+__device__ __forceinline__ void prefetch_decays(const DeltaProblem& p, const Place& place,
+                                                int head) {
+  prefetch_rows(p.log_decay, p.decay_dtype == FASTATTN_DTYPE_FLOAT32 ? 4 : 2, p.decay_size(), place,
+                head);
 }
 
 // Of a Square's element i, in row or column `block` of the chunk's blocks.

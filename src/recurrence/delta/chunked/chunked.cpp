@@ -11,8 +11,8 @@ namespace delta {
 namespace {
 
 constexpr int kLeastTokens = 8;     // for each sequence, on average
-constexpr int kSmallestKey = 32;  // the fewer the keys, the more of the state cancels
-constexpr int kWantedBlocks = 256;  // two in turn on each of an H100's multiprocessors
+constexpr int kSmallestKey = 32;    // the fewer the keys, the more of the state cancels
+constexpr int kWantedBlocks = 128;  // one on each of an H100's multiprocessors
 
 // Segments are linked one after another, each in the time that the sweeps take for a chunk. So one
 // has at least the root of kTokens times the extent, which in a split sequence is more than this.
@@ -32,7 +32,7 @@ void lay_out_segments(Params& params, bool backward, WorkspaceCutter& cutter) {
   Division& division = params.division;
   const int64_t area = division.most_segments(kWantedBlocks, kShortestSegment) * params.width;
   const auto root = static_cast<int64_t>(std::sqrt(double{kTokens} * division.batch.axis.extent));
-  division.choose_segments(kWantedBlocks / params.slices(), kTokens,
+  division.choose_segments(kWantedBlocks / ceil_div(params.problem.value_size, kSlice), kTokens,
                            std::max<int64_t>(root, kShortestSegment));
   params.summaries.transitions = cutter.take<float>(area * params.width);
   params.summaries.states = cutter.take<float>(area * 16 * params.value_blocks());
@@ -87,19 +87,20 @@ void run(const P& problem, Sweeper sweep, const Launch& launch) {
   // prepare() finds the positive decays, before any state changes.
   Params unjudged = params;
   unjudged.division.growing_heads = nullptr;
-  survey_batch(problem.decays(), unjudged.division, {params.growing_heads, params.overflows}, launch);
+  survey_batch(problem.decays(), unjudged.division, {params.growing_heads, params.overflows},
+               launch);
+  unjudged.ahead = ceil_div(launch.parallelism, problem.heads);
   prepare(unjudged, launch);
   if (params.division.places > 0) {
     const DeltaBackwardProblem& p = params.problem;
-    sweep(params, Pass::kStates, true, launch);
-    if (kIsBackward<P>) sweep(params, Pass::kGradients, true, launch);
+    sweep(params, true, launch);
     link_segments({params.division, params.summaries, p.in, p.dout, p.value_size, p.key_size,
                    16 * params.value_blocks()},
                   launch);
   }
-  sweep(params, kIsBackward<P> ? Pass::kStates : Pass::kOutputs, false, launch);
+  sweep(params, false, launch);
   if (kIsBackward<P>) {
-    sweep(params, Pass::kGradients, false, launch);
+    params.ahead = ceil_div(launch.parallelism, problem.key_heads);
     find_gradients(params, launch);
   }
   finish_serially(problem, whole, {true, params.overflows, params.kept}, cutter, &launch);

@@ -39,7 +39,7 @@ struct Shared {
       };
     } late;
   };
-  uint4 given[2][kSquares][kGradientThreads];  // each thread's q and k: two squares of one row
+  uint4 given[2][kSquares][kGradientThreads];  // each thread's q and k, by for_each_eight()
   Factors factors;
   Gauges gauges;
   float dp_diagonal[kTokens];
@@ -58,21 +58,18 @@ __device__ __forceinline__ Block given_block(const Shared& shared, int input, in
   return of_rows(row(0), row(1));
 }
 
-// Calls body(n, token, channel, exists) for the thread's pieces n of eight keys.
-template <class Body>
-__device__ __forceinline__ void for_each_eight(const Share& share, const Body& body) {
+// Calls body(n, address, exists) for the thread's pieces n of eight keys: two squares of one row.
+template <class T, class Body>
+__device__ __forceinline__ void for_each_eight(const Share& share, const Rows& rows, int key_head,
+                                               const Body& body) {
+  const int token = row_token(share.row, 0), channel = share.channel(0);
+  T* first = share.place.row<T>(rows, token, key_head) + channel;
 #pragma unroll
   for (int n = 0; n < kSquares; ++n) {
-    const int token = row_token(share.row, n % 2 * 2), channel = share.channel(n / 2 * 2);
-    body(n, token, channel, token < share.place.length && channel < share.params.problem.key_size);
+    const int down = n % 2 * 8, across = n / 2 * 64;
+    body(n, first + down * rows.token_stride + across,
+         token + down < share.place.length && channel + across < share.params.problem.key_size);
   }
-}
-
-template <class Object>
-__device__ __forceinline__ void fetch_small(Object& to, const Object& from) {
-  if (thread_index() >= static_cast<int>(sizeof(Object) / 16)) return;
-  cuda::copy_async<16>(cuda::shared_address(&to) + 16 * thread_index(),
-                       reinterpret_cast<const uint4*>(&from) + thread_index(), true);
 }
 
 // Applies the factors, writes dbeta, and leaves the matrices and overlaps in shared memory.
@@ -481,51 +478,57 @@ __device__ __forceinline__ void finish_keys(KeySums& sums, Shared& shared, const
   }
 }
 
-// Adds a value head's gradient to those of its group so far, and after the last writes the sum.
+// Adds a value head's gradients to those of its group so far, and after the last writes the sums.
 template <class T>
-__device__ __forceinline__ void store_keys(const Square (&gradient)[kSquares], int input,
-                                           const Share& share) {
+__device__ __forceinline__ void store_keys(KeySums& sums, const Share& share, int key_head,
+                                           int member) {
   const DeltaBackwardProblem& p = share.params.problem;
-  const int member = share.head % p.group();
-  auto* own = reinterpret_cast<float4*>(&share.params.saved_of(share.chunk - member, 0, 0)) + thread_index();
-  for_each_eight(share, [&](int n, int token, int channel, bool exists) {
-    if (!exists) return;
-    float4 fours[2];
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      float4& four = fours[i] = row_of_four(gradient[n / 2 * 2 + i], n % 2);
-      float4& so_far = own[(4 * n + 2 * input + i) * kGradientThreads];
-      if (member > 0)
-        four = {four.x + so_far.x, four.y + so_far.y, four.z + so_far.z, four.w + so_far.w};
-      if (member + 1 < p.group()) so_far = four;
-    }
-    if (member + 1 < p.group()) return;
-    const auto& [a, b] = fours;
-    T* to = share.place.row<T>(input == 0 ? p.dq : p.dk, token, share.head / p.group()) + channel;
-    cuda::store_global(reinterpret_cast<uint4*>(to),
-                       {cuda::pack_pair<T>(a.x, a.y), cuda::pack_pair<T>(a.z, a.w),
-                        cuda::pack_pair<T>(b.x, b.y), cuda::pack_pair<T>(b.z, b.w)});
-  });
   bool overflows = false;
 #pragma unroll
-  for (const Square& square : gradient) overflows |= overflowed<T>(square);
+  for (int square = 0; square < kSquares; ++square)
+    overflows |= overflowed<T>(sums.queries[square]) || overflowed<T>(sums.keys[square]);
   if (overflows) share.params.overflows[share.place.sequence * p.heads + share.head] = true;
+
+  auto* so_far = reinterpret_cast<float4*>(&share.params.saved_of(share.chunk - member, 0, 0)) +
+                 thread_index();
+  const auto each_four = [&](const auto& body) {
+#pragma unroll
+    for (int i = 0; i < 4 * kSquares; ++i) {
+      Square& square = i % 4 < 2 ? sums.queries[i / 4] : sums.keys[i / 4];
+      if (share.has(i / 4)) body(&square.x[i % 2 * 4], so_far[i * kGradientThreads]);
+    }
+  };
+  if (member > 0) {
+    each_four([](float* x, float4 four) {
+      x[0] += four.x, x[1] += four.y, x[2] += four.z, x[3] += four.w;
+    });
+  }
+  if (member + 1 < p.group())
+    return each_four([](const float* x, float4& four) { four = {x[0], x[1], x[2], x[3]}; });
+
+  const auto store = [&](const Rows& rows, const Square(&gradient)[kSquares]) {
+    for_each_eight<T>(share, rows, key_head, [&](int n, T* to, bool exists) {
+      const Block a = rounded<T>(gradient[n / 2 * 2]), b = rounded<T>(gradient[n / 2 * 2 + 1]);
+      const uint4 eight{a.x[n % 2], a.x[2 + n % 2], b.x[n % 2], b.x[2 + n % 2]};
+      if (exists) cuda::store_global(reinterpret_cast<uint4*>(to), eight);
+    });
+  };
+  store(p.dq, sums.queries);
+  store(p.dk, sums.keys);
 }
 
-// The block brings what it will read of a value head to L2.
+// The block brings what is read of a value head to L2.
 template <bool kPerChannel>
 __device__ __forceinline__ void prefetch_head(const Params& params, const Place& place, int head,
                                               int64_t chunk) {
   const DeltaBackwardProblem& p = params.problem;
-  const auto* saved = reinterpret_cast<const char*>(&params.saved_of(chunk, 0, 0));
-  const int bytes = params.value_blocks() * params.saved_blocks() * sizeof(StoredBlock);
+  prefetch_bytes<kGradientThreads>(&params.prepared[chunk].factors,
+                                   sizeof(Factors) + sizeof(Gauges));
   prefetch_rows(p.dy, 2, p.value_size, place, head);
-  for (int at = 128 * thread_index(); at < bytes; at += 128 * kGradientThreads)
-    cuda::prefetch_to_l2(saved + at);
-  if (kPerChannel) {
-    prefetch_rows(p.log_decay, p.decay_dtype == FASTATTN_DTYPE_FLOAT32 ? 4 : 2, p.key_size, place,
-                  head);
-  }
+  prefetch_bytes<kGradientThreads>(
+      &params.saved_of(chunk, 0, 0),
+      params.value_blocks() * params.saved_blocks() * sizeof(StoredBlock));
+  if (kPerChannel) prefetch_decays(p, place, head);
 }
 
 // A block takes the value heads of one key head in turn, so that their sum has a fixed order.
@@ -542,14 +545,17 @@ __global__ void __launch_bounds__(kGradientThreads, 1)
               0,      0,
               false};
   if (share.place.length <= 0) return;
-  for_each_eight(share, [&](int n, int token, int channel, bool exists) {
 #pragma unroll
-    for (int input = 0; input < 2; ++input) {
-      cuda::copy_async<16>(cuda::shared_address(&shared.given[input][n][thread_index()]),
-                           share.place.row<T>(input == 0 ? p.q : p.k, token, key_head) + channel,
-                           exists);
-    }
-  });
+  for (int input = 0; input < 2; ++input) {
+    for_each_eight<T>(
+        share, input == 0 ? p.q : p.k, key_head, [&](int n, const T* from, bool exists) {
+          cuda::copy_async<16>(cuda::shared_address(&shared.given[input][n][thread_index()]), from,
+                               exists);
+        });
+  }
+  if (share.place.before < params.ahead * kTokens)
+    prefetch_head<kPerChannel>(params, share.place, key_head * p.group(),
+                               int64_t{block} * p.group());
 
 #pragma unroll 1
   for (int member = 0; member < p.group(); ++member) {
@@ -558,10 +564,18 @@ __global__ void __launch_bounds__(kGradientThreads, 1)
     share.chunk = int64_t{block} * p.group() + member;
     const Prepared& prepared = params.prepared[share.chunk];
     share.fine = prepared.factors.fine;
-    prefetch_head<kPerChannel>(params, share.place, share.head, share.chunk);
     fetch_small(shared.factors, prepared.factors);
     fetch_small(shared.gauges, prepared.gauges);
     ValueSums sums = sum_over_values<T>(shared.slabs, share);
+    // Memory would now be idle, so it fetches the next value head, or a later block's first.
+    const bool goes_on = member + 1 < p.group();
+    const Place next = goes_on ? share.place : share.place.later(params.ahead);
+    if (next.length > 0) {
+      const int heads = goes_on ? 1 : -member, units = goes_on ? 0 : params.ahead;
+      prefetch_head<kPerChannel>(params, next, share.head + heads,
+                                 share.chunk + heads + int64_t{units} * p.heads);
+      if (!goes_on) prefetch_keys(p, next, key_head);
+    }
     weigh<T, kPerChannel>(sums, shared, share);
     if constexpr (kPerChannel) {
       meet_by_channel<T>(sums, shared, share);
@@ -569,8 +583,7 @@ __global__ void __launch_bounds__(kGradientThreads, 1)
       meet_by_head<T>(sums, shared, share);
     }
     finish_keys<T>(sums, shared, share);
-    store_keys<T>(sums.queries, 0, share);
-    store_keys<T>(sums.keys, 1, share);
+    store_keys<T>(sums, share, key_head, member);
     if (!kPerChannel && warp == 0) store_head_decays(shared, share);
   }
 }
@@ -580,8 +593,8 @@ __global__ void __launch_bounds__(kGradientThreads, 1)
 void find_gradients(const Params& params, const Launch& launch) {
   with_chunk_kind(params.problem, [&](auto type, auto per_channel) {
     cuda::launch_kernel<delta_gradients_kernel<decltype(type), decltype(per_channel)::value>>(
-        {params.units * params.problem.key_heads, kGradientThreads, sizeof(Shared)},
-        launch.stream, params);
+        {params.units * params.problem.key_heads, kGradientThreads, sizeof(Shared)}, launch.stream,
+        params);
   });
 }
 

@@ -26,7 +26,7 @@
 namespace fastattn::recurrence::delta {
 
 inline constexpr int kTokens = 64, kSide = kTokens / 16;  // a chunk, in tokens and in blocks
-inline constexpr int kSlice = 128;                        // the values of one block of a sweep
+inline constexpr int kSlice = 128;                        // the most values of a block of a sweep
 
 // The blocks of a matrix on and below its diagonal.
 struct Triangle {
@@ -77,18 +77,16 @@ struct Params {
   int32_t* growing_heads;  // as in Findings
   bool* overflows;         // [B, Hv], in float16: a head met the end of its range
   States kept;             // then a copy of the states that are replaced in place, by sequence
-  int32_t width;  // the padded keys
-  int64_t units;    // the chunks' places, of which some stay empty
+  int32_t width;           // the padded keys
+  int64_t units;           // the chunks' places, of which some stay empty
+  int32_t ahead;           // a block brings the chunk that is this much later to L2
   // These have an entry for each unit and value head.
   Prepared* prepared;
   StoredBlock* decayed;  // [piece][Decayed][token][key], or null
-  StoredBlock* saved;    // [piece][value] Saved
+  StoredBlock* saved;    // [piece][value] Saved; null in forward
 
   [[nodiscard]] FASTATTN_PORTABLE int32_t value_blocks() const {
     return ceil_div(problem.value_size, 16);
-  }
-  [[nodiscard]] FASTATTN_PORTABLE int32_t slices() const {
-    return ceil_div(problem.value_size, int{kSlice});
   }
   [[nodiscard]] FASTATTN_PORTABLE int32_t tile_blocks() const { return kSide * width / 16; }
   [[nodiscard]] FASTATTN_PORTABLE int32_t saved_blocks() const { return 2 * (kSide + width / 16); }
@@ -102,7 +100,8 @@ struct Params {
     return decayed + ((2 * chunk + piece) * kDecayedTiles + tile) * tile_blocks();
   }
   [[nodiscard]] FASTATTN_PORTABLE Saved& saved_of(int64_t chunk, int piece, int values) const {
-    return *reinterpret_cast<Saved*>(saved + chunk * saved_stride() + (piece * value_blocks() + values) * saved_blocks());
+    return *reinterpret_cast<Saved*>(saved + chunk * saved_stride() +
+                                     (piece * value_blocks() + values) * saved_blocks());
   }
 };
 
@@ -110,14 +109,11 @@ struct Params {
 // its mind about a sequence half way.
 void prepare(const Params& params, const Launch& launch);
 
-// What a sweep produces: y and the last state; S and X; or G, dU, dv and the first state's
-// gradient.
-enum class Pass : uint8_t { kOutputs, kStates, kGradients };
-
-// A sweep that `summarises` gives the Summaries of segments instead. kOutputs never does.
-using Sweeper = void(const Params& params, Pass pass, bool summarises, const Launch& launch);
-void sweep_sm80(const Params& params, Pass pass, bool summarises, const Launch& launch);
-void sweep_sm90(const Params& params, Pass pass, bool summarises, const Launch& launch);
+// Forward's gives y and the last state. Backward's gives S and X, and beside them G, dU, dv and the
+// first state's gradient. One that `summarises` gives the Summaries of segments instead.
+using Sweeper = void(const Params& params, bool summarises, const Launch& launch);
+void sweep_sm80(const Params& params, bool summarises, const Launch& launch);
+void sweep_sm90(const Params& params, bool summarises, const Launch& launch);
 
 // dq, dk, dlog_decay and dbeta.
 void find_gradients(const Params& params, const Launch& launch);

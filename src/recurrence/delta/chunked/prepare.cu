@@ -7,13 +7,24 @@ namespace {
 
 constexpr int kThreads = 32 * kSide;
 
-// A chunk is fine if the squares of L . diag(beta) add up to more. Short of that, single pieces
-// give errors of about 6e-3 at most in bfloat16. With one key they give 4e-2, and 1e-1 with beta
-// = 1.9.
-constexpr float kMostLikeness = 6;
 // Operands are divided by the norms of q and k. Beyond this, float16 would lose their digits.
 constexpr float kMostHalfNorm = 128;
 constexpr float kLeastLog2 = -150;  // its power is 0 in float32
+
+// The likeness of a chunk's keys is the sum of the squares of L . diag(beta). Up to these limits,
+// single pieces give errors of about 6e-3 at most in bfloat16. With one key they give 4e-2, and
+// 1e-1 with beta = 1.9.
+//
+// A given state or gradient may be far larger than what tokens write. The few tokens next to it
+// then outweigh all others in dbeta and dlog_decay, and their errors have nothing to average with.
+__device__ __forceinline__ bool is_fine(const Params& params, const Place& place, float likeness) {
+  constexpr float kMostForward = 6, kMostBackward = 3;
+  constexpr int kFew = 8;
+  const DeltaBackwardProblem& p = params.problem;
+  if (params.saved == nullptr) return likeness > kMostForward;
+  return likeness > kMostBackward || (place.before == 0 && p.in.data != nullptr) ||
+         (place.left < kTokens + kFew && p.dout.data != nullptr);
+}
 
 // A warp's row of blocks, by their distance from the diagonal.
 using BlockRow = Square[kSide];
@@ -259,7 +270,7 @@ __device__ __forceinline__ Products channel_products(Shared<T, true>& shared, co
     auto& writers = shared.front.writers[key / 16 % 2];
     auto& totals = shared.front.totals[key / 16 % 2];
     put_pieces(rounded_to<T, kFine>(written), [&](int piece, const Block& block) {
-      writers[piece][task.row][lane] = {block.x[0], block.x[2], block.x[1], block.x[3]};
+      writers[piece][task.row][lane] = words_of(cuda::across_first(block));
     });
     if (lane < 4) totals[task.row][lane] = row_of_four(total, 0);
     __syncthreads();
@@ -269,10 +280,8 @@ __device__ __forceinline__ Products channel_products(Shared<T, true>& shared, co
       const Square theirs = in_every_row(totals[other][lane % 4]);
       total = times(total, theirs);
       if (apart <= task.row) {
-        const auto earlier = pieces<kFine>([&](int piece) {
-          const uint4 words = writers[piece][other][lane];
-          return Block{{words.x, words.y, words.z, words.w}};
-        });
+        const auto earlier =
+            pieces<kFine>([&](int piece) { return block_of(writers[piece][other][lane]); });
         add_pieces<T>(products.keys[apart].x, rounded_to<T, kFine>(keys), earlier);
         add_pieces<T>(products.queries[apart].x, rounded_to<T, kFine>(queries), earlier);
         keys = times(keys, theirs), queries = times(queries, theirs);
@@ -291,11 +300,11 @@ __device__ __forceinline__ Products channel_products(Shared<T, true>& shared, co
   return products;
 }
 
-// Makes L and P of the raw products, and says whether the chunk is fine. The block calls it. After
+// Makes L and P of the raw products, and gives the keys' likeness. The block calls it. After
 // it, nothing reads shared.front.
 template <class T, bool kPerChannel>
-__device__ __forceinline__ bool weigh(Products& products, Shared<T, kPerChannel>& shared,
-                                      const Task& task) {
+__device__ __forceinline__ float weigh(Products& products, Shared<T, kPerChannel>& shared,
+                                       const Task& task) {
   const DeltaProblem& p = task.params.problem;
   float query[2], key[2], likeness = 0;
 #pragma unroll
@@ -327,7 +336,7 @@ __device__ __forceinline__ bool weigh(Products& products, Shared<T, kPerChannel>
   if (cuda::lane_index() == 0) shared.likeness[task.row] = likeness;
   __syncthreads();
   const auto& all = shared.likeness;
-  return all[0] + all[1] + all[2] + all[3] > kMostLikeness;
+  return all[0] + all[1] + all[2] + all[3];
 }
 
 template <class T, bool kPerChannel>
@@ -437,17 +446,21 @@ __global__ void __launch_bounds__(kThreads, kPerChannel ? 3 : 4)
                   head / p.group(), (cuda::warp_index() + block + block / kSide) % kSide, block};
   if (task.place.length <= 0) return;
 
+  const auto prefetch = [&](const Place& place) {
+    prefetch_keys(p, place, task.key_head);
+    prefetch_decays(p, place, head);
+    prefetch_rows(p.beta, p.beta_dtype == FASTATTN_DTYPE_FLOAT32 ? 4 : 2, 1, place, head);
+  };
   Products products;
   if constexpr (kPerChannel) {
-    prefetch_rows(p.q, 2, p.key_size, task.place, task.key_head);
-    prefetch_rows(p.k, 2, p.key_size, task.place, task.key_head);
-    prefetch_rows(p.log_decay, p.decay_dtype == FASTATTN_DTYPE_FLOAT32 ? 4 : 2, p.key_size,
-                  task.place, head);
+    if (task.place.before < params.ahead * kTokens) prefetch(task.place);
     products = channel_products<T, false>(shared, task);
   } else {
     products = head_products(shared, task);
   }
-  const bool fine = weigh(products, shared, task);
+  prefetch(task.place.later(params.ahead));
+  const float likeness = weigh(products, shared, task);
+  const bool fine = is_fine(params, task.place, likeness);
   if constexpr (kPerChannel) {
     if (fine) {
       products = channel_products<T, true>(shared, task);

@@ -1,307 +1,34 @@
-// The serial part: a state, or its gradient, through the chunks of a segment. See passes.h for the
-// names. A warp has 16 values of the state, and holds everything else as [value, token], so the
-// left operands stay in registers and no warp needs another's results.
+// The serial part: a block takes a slice of a state, or of its gradient, through the chunks of a
+// sequence or segment. Besides the products of step.cuh, a Machine has:
 //
-// A Machine has kStages buffers and makes the products:
-//
-//   start<kSum, kTriangle, kAdds>(sum, left, tile)   sum = left . tile, or with kAdds sum += that
-//   finish<kPending>(sums...)                        waits for all but the latest kPending products
-//   publish()                                        lets products see what the thread has copied
+//   kThreads, Shared<Stage>   a block's threads and its shared memory, which has `stages`
+//   run(shared, sweep)        the pipeline, made of the sweep's move() and compute()
 #pragma once
 
-#include "recurrence/cuda/squares.cuh"
-#include "recurrence/delta/chunked/passes.h"
+#include "recurrence/delta/chunked/chunk.cuh"
+#include "recurrence/delta/chunked/step.cuh"
 
 namespace fastattn::recurrence::delta {
 
-inline constexpr int kSweepThreads = 2 * kSlice, kSweepWarps = kSweepThreads / 32;
+inline constexpr int kComputingThreads = 2 * kSlice;
 
-using cuda::Sum;
-using ByToken = cuda::Fragment<kTokens>;
+// What a block produces: y and the last state; S and X; or G, dU, dv and the first state's
+// gradient.
+enum class Pass : uint8_t { kOutputs, kStates, kGradients };
 
-template <class T, int kWidth>
-struct Stage {
-  cuda::Tile<T, kTokens, kWidth> tiles[kDecayedTiles];  // under a decay per head, W is K
-  cuda::Tile<T, kTokens, kSlice> values;                // v and then y, or dy and then dv
-  cuda::Tile<T, kTokens, kTokens> z, p;
-  Factors factors;
-};
+struct SweepParams : Params {
+  bool summarises;
+  int32_t slice;            // the rows of a block: kSlice or half of it
+  int64_t gradient_blocks;  // they come first, as they take longest
 
-// A left operand.
-template <class T, int kColumns, bool kFine>
-struct Pieces {
-  static constexpr int kCount = kFine ? 2 : 1;
-  cuda::PackedFragment<T, kColumns> pieces[kCount];
-};
-
-template <class T, bool kFine, int kColumns>
-__device__ __forceinline__ Pieces<T, kColumns, kFine> split(const cuda::Fragment<kColumns>& rows) {
-  Pieces<T, kColumns, kFine> result{{cuda::pack<T>(rows)}};
-#pragma unroll
-  for (int i = 0; kFine && i < kColumns / 16; ++i)
-    result.pieces[kFine ? 1 : 0].block[i] = finely_rounded<T>(square_of(rows, i)).low;
-  return result;
-}
-
-// sum += left . right by mma.sync, where right(row, column) gives a block as a right operand.
-template <Sum kSum, bool kTriangle, int kColumns, class T, int kDepth, class Right>
-__device__ __forceinline__ void add_blocks(cuda::Fragment<kColumns>& sum,
-                                           const cuda::PackedFragment<T, kDepth>& left,
-                                           const Right& right) {
-#pragma unroll
-  for (int step = 0; step < kDepth / 16; ++step) {
-#pragma unroll
-    for (int outer = 0; outer < kColumns / 16; ++outer) {
-      const int row = kSum == Sum::kAlongRows ? outer : step, column = outer + step - row;
-      if (!kTriangle || column <= row)
-        cuda::mma_block<T, T>(&sum.x[8 * outer], left.block[step], right(row, column));
-    }
+  [[nodiscard]] FASTATTN_PORTABLE int32_t slices() const {
+    return ceil_div(problem.value_size, slice);
   }
-}
-
-// Starts a product. Shared memory has no room for the tile's low piece, which is `low` in
-// global memory or else null, so a fine product ends with that and is finished on return.
-template <class Machine, bool kFine, Sum kSum, bool kTriangle, bool kAdds, int kColumns, class Left,
-          class Right>
-__device__ __forceinline__ void multiply(cuda::Fragment<kColumns>& sum, Left& left,
-                                         const Right& tile, const StoredBlock* low) {
-  Machine::template start<kSum, kTriangle, kAdds>(sum, left.pieces[0], tile);
-  if constexpr (kFine) {
-    if constexpr (Left::kCount == 2)
-      Machine::template start<kSum, kTriangle, true>(sum, left.pieces[1], tile);
-    Machine::template finish<0>(sum);
-    if (low == nullptr) return;
-    add_blocks<kSum, kTriangle>(sum, left.pieces[0], [&](int row, int column) {
-      const StoredBlock& stored =
-          low[kTriangle ? Triangle::index(row, column) : row * Right::kColumns / 16 + column];
-      Block block;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const uint32_t word = stored.words[i][cuda::lane_index()];
-        block.x[i] = kSum == Sum::kAlongRows ? word : cuda::transposed(word);
-      }
-      return kSum == Sum::kAlongRows ? cuda::across_first(block) : block;
-    });
-  }
-}
-
-template <int kColumns>
-__device__ __forceinline__ cuda::Fragment<kColumns> by_column(cuda::Fragment<kColumns> rows,
-                                                              const float* factors,
-                                                              float sign = 1) {
-#pragma unroll
-  for (int i = 0; i < kColumns / 2; i += 2) {
-    const float2 pair =
-        *reinterpret_cast<const float2*>(&factors[cuda::lane_column() + cuda::column_of(i)]);
-    rows.x[i] *= sign * pair.x, rows.x[i + 1] *= sign * pair.y;
-  }
-  return rows;
-}
-
-// One warp's step over one chunk.
-template <class Machine, class T, int kWidth, bool kFine>
-struct Step {
-  using State = cuda::Fragment<kWidth>;
-
-  const Params& params;
-  Stage<T, kWidth>& stage;
-  int64_t chunk;
-  int values;  // the warp's block of them in the head if the step saves anything, else -1
-
-  // Returns whether y overflows.
-  template <bool kOutputs>
-  __device__ __forceinline__ bool advance(State& state) const {
-    const Factors& factors = stage.factors;
-    auto rounded_state = split<T, kFine>(state);
-    if (!kOutputs) save_state(rounded_state, 0);
-    ByToken x, y;
-    with_tile<Sum::kAlongRows>(x, rounded_state, kKeys);
-    if (kOutputs) with_tile<Sum::kAlongRows>(y, rounded_state, kQueries);
-    state = by_column(state, factors.total);
-    const ByToken v = widened_values(own_values());
-
-    Machine::template finish<kOutputs ? 1 : 0>(x);
-    x = by_column(x, factors.key);
-#pragma unroll
-    for (int i = 0; i < ByToken::kSize; ++i) x.x[i] = v.x[i] - x.x[i];
-    auto erased = split<T, kFine>(by_column(x, factors.beta, -1));
-    with_matrix<Sum::kAlongRows>(x, erased, stage.z, prepared().z);
-
-    Machine::template finish<0>(x);
-    if (!kOutputs) save_tokens(x, [](Saved& saved) { return saved.x; });
-    x = by_column(x, factors.beta);
-    auto writes = split<T, kFine>(x);
-    if constexpr (kOutputs) {
-      Machine::template finish<0>(y);
-      y = by_column(y, factors.query);
-      with_matrix<Sum::kAlongRows>(y, writes, stage.p, prepared().p);
-    }
-    auto lasting = split<T, kFine>(by_column(x, factors.written));
-    with_tile<Sum::kDownRows>(state, lasting, kWritten);
-    if constexpr (kOutputs) {
-      Machine::template finish<1>(y);
-      replace_values(y);
-    }
-    Machine::template finish<0>(state);
-    return kOutputs && overflowed<T>(y);
-  }
-
-  __device__ __forceinline__ void retreat(State& gradient) const {
-    const Factors& factors = stage.factors;
-    auto rounded_gradient = split<T, kFine>(gradient);
-    save_state(rounded_gradient, 1);
-    ByToken du, direct;
-    with_tile<Sum::kAlongRows>(du, rounded_gradient, kWritten);
-    auto dy = own_values();
-    auto read = split<T, kFine>(by_column(widened_values(dy), factors.query));
-    with_matrix<Sum::kDownRows, false>(direct, dy, stage.p, prepared().p);
-    gradient = by_column(gradient, factors.total);
-    with_tile<Sum::kDownRows>(gradient, read, kQueries);
-
-    Machine::template finish<1>(du, direct);
-    du = by_column(du, factors.written);
-#pragma unroll
-    for (int i = 0; i < ByToken::kSize; ++i) du.x[i] += direct.x[i];
-    auto erased = split<T, kFine>(by_column(du, factors.beta, -1));
-    with_matrix<Sum::kDownRows>(du, erased, stage.z, prepared().z);
-
-    Machine::template finish<0>(du, gradient);
-    const ByToken dv = by_column(du, factors.beta);
-    auto recalled = split<T, kFine>(by_column(dv, factors.key, -1));
-    with_tile<Sum::kDownRows>(gradient, recalled, kKeys);
-    save_tokens(du, [](Saved& saved) { return saved.du; });
-    replace_values(dv);
-    Machine::template finish<0>(gradient);
-  }
-
- private:
-  [[nodiscard]] __device__ __forceinline__ const Prepared& prepared() const {
-    return params.prepared[chunk];
-  }
-
-  // A product with the state is a new result, and one with tokens adds to the state.
-  template <Sum kSum, class Result, class Left>
-  __device__ __forceinline__ void with_tile(Result& sum, Left& left, Decayed tile) const {
-    const bool given = params.decayed == nullptr;
-    multiply<Machine, kFine, kSum, false, kSum == Sum::kDownRows>(
-        sum, left, stage.tiles[given && tile == kWritten ? kKeys : tile],
-        given ? nullptr : params.decayed_of(chunk, 1, tile));
-  }
-
-  template <Sum kSum, bool kAdds = true, class Left, class Right>
-  __device__ __forceinline__ void with_matrix(ByToken& sum, Left& left, const Right& tile,
-                                              const Triangle (&stored)[2]) const {
-    multiply<Machine, kFine, kSum, true, kAdds>(sum, left, tile, stored[1].blocks);
-  }
-
-  [[nodiscard]] __device__ __forceinline__ Pieces<T, kTokens, false> own_values() const {
-    Pieces<T, kTokens, false> own;
-#pragma unroll
-    for (int i = 0; i < kSide; ++i) {
-      own.pieces[0].block[i] =
-          cuda::load_left<Sum::kDownRows>(stage.values, own_channels<kSlice>(), 16 * i);
-    }
-    return own;
-  }
-
-  static __device__ __forceinline__ ByToken widened_values(const Pieces<T, kTokens, false>& own) {
-    ByToken result;
-#pragma unroll
-    for (int i = 0; i < ByToken::kSize; ++i)
-      result.x[i] = widened<T>(own.pieces[0].block[i / 8]).x[i % 8];
-    return result;
-  }
-
-  __device__ __forceinline__ void replace_values(const ByToken& result) const {
-    __syncwarp();
-#pragma unroll
-    for (int i = 0; i < kSide; ++i) {
-      cuda::store_transposed(stage.values, own_channels<kSlice>(), rounded<T>(square_of(result, i)),
-                             [&](int token) { return 16 * i + token; });
-    }
-  }
-
-  // A thread stores its eight of each 32 keys together. The products that use them then leave each
-  // thread eight neighbouring keys.
-  __device__ __forceinline__ void save_state(const Pieces<T, kWidth, kFine>& state,
-                                             int which) const {
-    if (values < 0) return;
-    const int quad = cuda::lane_index() % 4;
-#pragma unroll
-    for (int piece = 0; piece < (kFine ? 2 : 1); ++piece) {
-      Saved& saved = params.saved_of(chunk, piece, values);
-#pragma unroll
-      for (int i = 0; i < kWidth / 16; ++i) {
-        const int first = i / 2 * 2, half = i % 2;
-        const Block &a = state.pieces[piece].block[first],
-                    &b = state.pieces[piece].block[first + 1];
-        uint32_t* matrix = saved.states[first + quad / 2][which].words[quad % 2 * 2 + half];
-        cuda::store_global(reinterpret_cast<uint4*>(matrix) + cuda::lane_row(),
-                           {a.x[half], a.x[2 + half], b.x[half], b.x[2 + half]});
-      }
-    }
-  }
-
-  template <class Field>
-  __device__ __forceinline__ void save_tokens(const ByToken& result, const Field& field) const {
-    if (values < 0) return;
-    const auto all = split<T, kFine>(result);
-#pragma unroll
-    for (int piece = 0; piece < (kFine ? 2 : 1); ++piece) {
-      StoredBlock* to = field(params.saved_of(chunk, piece, values));
-#pragma unroll
-      for (int i = 0; i < kSide; ++i) store_block(to[i], all.pieces[piece].block[i]);
-    }
+  // The blocks of a head. A summary of states has more, for the transition.
+  [[nodiscard]] FASTATTN_PORTABLE int32_t parts(bool back) const {
+    return slices() + (summarises && !back ? ceil_div(width, slice) : 0);
   }
 };
-
-// A warp starts to copy a block to its place in a tile.
-template <class Shared>
-__device__ __forceinline__ void fetch_block(Shared& tile, int row, int column,
-                                            const StoredBlock& block) {
-  const int lane = cuda::lane_index();
-  cuda::copy_async<16>(
-      tile.address(16 * row, 16 * column, Shared::offset(lane % 16, lane / 16 * 8)),
-      reinterpret_cast<const uint4*>(&block) + lane, true);
-}
-
-// A block's rows of the inputs and results, from its first token.
-template <class T>
-struct Lines {
-  cuda::GlobalTile<const T> q, k, values;
-  cuda::GlobalTile<T> results;
-};
-
-template <Pass kPass, class T, int kWidth>
-__device__ __forceinline__ void fetch(Stage<T, kWidth>& stage, const Params& params,
-                                      const Lines<T>& lines, int first, int64_t chunk) {
-  constexpr bool kReads = kPass != Pass::kStates;
-  const int warp = thread_index() / 32;
-  if (params.decayed == nullptr) {
-    cuda::load_tile_async<kSweepThreads>(stage.tiles[kKeys], lines.k.from(first, 0));
-    if (kReads) cuda::load_tile_async<kSweepThreads>(stage.tiles[kQueries], lines.q.from(first, 0));
-  } else {
-    constexpr int kAcross = kWidth / 16, kBlocks = kSide * kAcross;
-    const StoredBlock* own = params.decayed_of(chunk, 0, kQueries) + warp;
-#pragma unroll
-    for (int i = kReads ? 0 : kBlocks; i < kDecayedTiles * kBlocks; i += kSweepWarps) {
-      fetch_block(stage.tiles[i / kBlocks], i % kBlocks / kAcross + warp / kAcross, warp % kAcross,
-                  own[i]);
-    }
-  }
-  cuda::load_tile_async<kSweepThreads>(stage.values, lines.values.from(first, 0));
-  const Prepared& prepared = params.prepared[chunk];
-  for (int i = warp; i < Triangle::kBlocks; i += kSweepWarps) {
-    const int row = i >= 6 ? 3 : i >= 3 ? 2 : min(i, 1), column = i - Triangle::index(row, 0);
-    fetch_block(stage.z, row, column, prepared.z[0].blocks[i]);
-    if (kReads) fetch_block(stage.p, row, column, prepared.p[0].blocks[i]);
-  }
-  const int piece = kSweepThreads - 1 - thread_index();
-  if (piece < static_cast<int>(sizeof(Factors) / 16)) {
-    cuda::copy_async<16>(cuda::shared_address(&stage.factors) + 16 * piece,
-                         reinterpret_cast<const uint4*>(&prepared.factors) + piece, true);
-  }
-}
 
 // A block's slice of a state in global memory, which may be absent.
 struct Slice {
@@ -324,169 +51,255 @@ struct Slice {
   }
 };
 
-struct SweepParams : Params {
-  bool summarises;
-
-  // The blocks of a head. A summary of states has one more, for the transition.
-  [[nodiscard]] FASTATTN_PORTABLE int32_t parts(Pass pass) const {
-    return slices() + (summarises && pass == Pass::kStates ? 1 : 0);
-  }
-};
-
-// Where a block starts from and where it ends.
-struct Course {
-  Slice from, to, copy;
-  bool is_transition;  // the state that an identity becomes without values
-  bool is_needed;
-};
-
-template <Pass kPass>
-__device__ __forceinline__ Course course_of(const SweepParams& params, const Work& work, int part) {
-  constexpr bool kBack = kPass == Pass::kGradients;
-  const DeltaBackwardProblem& p = params.problem;
-  const auto& [transitions, states, gradients] = params.summaries;
-  const int width = params.width, first_row = part * kSlice;
-  const auto summary = [&](float* array, int rows, int first) {
-    const int64_t index = int64_t{work.place} * p.heads + work.head;
-    return Slice{{array, FASTATTN_DTYPE_FLOAT32, (index * rows + first) * width, width, 1},
-                 rows - first,
-                 width};
-  };
-  const auto given = [&](const StridedMatrix& matrix) {
-    return Slice{matrix.from(first_row, 0), p.value_size - first_row, p.key_size};
-  };
-  const Slice linked = summary(kBack ? gradients : states, 16 * params.value_blocks(), first_row);
-  const bool is_first = (kBack ? work.after : work.before) == 0;
-  const bool is_last = (kBack ? work.before : work.after) == 0;
-  if (part == params.slices()) {
-    return {{}, summary(transitions, width, 0), {}, true, !is_last || gradients != nullptr};
-  }
-  if (params.summarises) return {{}, linked, {}, false, !is_last};
-  const Slice from = work.place >= 0 ? linked : given(state_of(kBack ? p.dout : p.in, work));
-  if (kPass == Pass::kStates) return {from, {}, {}, false, true};
-  return {from, is_last ? given(state_of(kBack ? p.din : p.out, work)) : Slice{},
-          is_first ? given(params.kept.of(work.sequence, work.head)) : Slice{}, false, true};
+// A warp starts to copy a block to its place in a tile.
+template <class Shared>
+__device__ __forceinline__ void fetch_block(Shared& tile, int row, int column,
+                                            const StoredBlock& block) {
+  const int lane = cuda::lane_index();
+  cuda::copy_async<16>(
+      tile.address(16 * row, 16 * column, Shared::offset(lane % 16, lane / 16 * 8)),
+      reinterpret_cast<const uint4*>(&block) + lane, true);
 }
 
-// With two buffers:
-//
-//   wait: copies (n)   store results (n - 1)   load (n + 1), in their place   step (n)
-//
-// A thread loads only pieces of `values` that it has stored itself. With one buffer, it loads chunk
-// n there, and waits again.
-template <class Machine, class T, int kWidth, Pass kPass>
-__global__ void __launch_bounds__(kSweepThreads, 1)
+// One block's work. With kOutputs that is Pass::kOutputs, and else either of the others.
+template <class Machine, class T, int kWidth, bool kOutputs>
+class Sweep {
+ public:
+  using OwnStage = Stage<T, kWidth>;
+
+  __device__ __forceinline__ explicit Sweep(const SweepParams& params)
+      : params_(params), back_(!kOutputs && blockIdx.x < params.gradient_blocks) {
+    const int block = static_cast<int>(blockIdx.x - (back_ ? 0 : params.gradient_blocks));
+    const int part = block % params.parts(back_);
+    work_ = find_work(params.division, block / params.parts(back_));
+    is_transition_ = !kOutputs && part >= params.slices();
+    first_row_ = (is_transition_ ? part - params.slices() : part) * params.slice;
+    rows_ = min((is_transition_ ? kWidth : params.problem.value_size) - first_row_, params.slice);
+  }
+
+  // Nothing follows from the summary of the segment that comes last.
+  [[nodiscard]] __device__ __forceinline__ bool is_needed() const {
+    if (kOutputs || !work_.active || !params_.summarises) return work_.active;
+    return !is_last() || (is_transition_ && params_.gradient_blocks > 0);
+  }
+  [[nodiscard]] __device__ __forceinline__ int steps() const {
+    return ceil_div(work_.length, kTokens);
+  }
+  [[nodiscard]] __device__ __forceinline__ int rows() const { return rows_; }
+
+  // The first kThreads store the results of step `done` from a stage, and start to load step `next`
+  // there. Either may not exist. A thread loads only pieces of `values` that it has stored itself.
+  template <int kThreads>
+  __device__ __forceinline__ void move(OwnStage& stage, int done, int next) const {
+    const DeltaBackwardProblem& p = params_.problem;
+    const auto values = [&](const Rows& rows, int step) {
+      return lines(rows, step, work_.head, first_row_, is_transition_ ? 0 : rows_);
+    };
+    if (next < steps()) fetch_keys<kThreads>(stage, next);
+    if (done >= 0 && (kOutputs || (back_ && !params_.summarises))) {
+      cuda::for_each_piece<kThreads>(stage.values, values(kOutputs ? p.y : p.dv, done),
+                                     [](uint32_t from, const T* to, bool exists) {
+                                       const uint4 piece = cuda::load_shared_16(from);
+                                       if (exists)
+                                         cuda::store_global(
+                                             reinterpret_cast<uint4*>(const_cast<T*>(to)), piece);
+                                     });
+    }
+    if (next < steps())
+      cuda::load_tile_async<kThreads>(stage.values, values(back_ ? p.dy : p.v, next));
+  }
+
+  // The first kThreads bring a step's low pieces to L2, if it has any.
+  template <int kThreads>
+  __device__ __forceinline__ void prefetch_lows(int step) const {
+    const Prepared& prepared = params_.prepared[chunk(step)];
+    if (!prepared.factors.fine) return;
+    prefetch_bytes<kThreads>(&prepared.z[1], sizeof(Triangle));
+    if (reads()) prefetch_bytes<kThreads>(&prepared.p[1], sizeof(Triangle));
+    if (params_.decayed == nullptr) return;
+    const Decayed first = reads() ? kQueries : kKeys;
+    prefetch_bytes<kThreads>(params_.decayed_of(chunk(step), 1, first),
+                             (kDecayedTiles - first) * sizeof(OwnStage::tiles[0]));
+  }
+
+  // The computing warps take their rows through all steps. acquire(n) gives step n's stage, or null
+  // to a warp that has nothing to do, and release(n) follows when the warp is done with it.
+  template <class Acquire, class Release>
+  __device__ __forceinline__ void compute(const Acquire& acquire, const Release& release) const {
+    if constexpr (kOutputs) {
+      compute<Pass::kOutputs>(acquire, release);
+    } else if (back_) {
+      compute<Pass::kGradients>(acquire, release);
+    } else {
+      compute<Pass::kStates>(acquire, release);
+    }
+  }
+
+ private:
+  [[nodiscard]] __device__ __forceinline__ bool reads() const { return kOutputs || back_; }
+  [[nodiscard]] __device__ __forceinline__ bool is_first() const {
+    return (back_ ? work_.after : work_.before) == 0;
+  }
+  [[nodiscard]] __device__ __forceinline__ bool is_last() const {
+    return (back_ ? work_.before : work_.after) == 0;
+  }
+  [[nodiscard]] __device__ __forceinline__ int first_token(int step) const {
+    return (back_ ? steps() - 1 - step : step) * kTokens;
+  }
+  [[nodiscard]] __device__ __forceinline__ int64_t chunk(int step) const {
+    return work_.checkpoint(first_token(step), kTokens, params_.problem.heads);
+  }
+
+  [[nodiscard]] __device__ __forceinline__ cuda::GlobalTile<T> lines(const Rows& rows, int step,
+                                                                     int head, int first,
+                                                                     int count) const {
+    const int token = first_token(step);
+    return {rows.row<T>(work_.sequence, work_.start + token, head) + first, rows.token_stride,
+            work_.length - token, count};
+  }
+
+  // The block's rows of a summary, and of a state.
+  [[nodiscard]] __device__ __forceinline__ Slice summary() const {
+    const auto& [transitions, states, gradients] = params_.summaries;
+    const int64_t index = int64_t{work_.place} * params_.problem.heads + work_.head;
+    const int height = is_transition_ ? kWidth : 16 * params_.value_blocks();
+    return {{is_transition_ ? transitions
+             : back_        ? gradients
+                            : states,
+             FASTATTN_DTYPE_FLOAT32, (index * height + first_row_) * kWidth, kWidth, 1},
+            round_up(rows_, 16),
+            kWidth};
+  }
+  [[nodiscard]] __device__ __forceinline__ Slice given(const StridedMatrix& state) const {
+    return {state.from(first_row_, 0), rows_, params_.problem.key_size};
+  }
+
+  template <int kThreads>
+  __device__ __forceinline__ void fetch_keys(OwnStage& stage, int step) const {
+    constexpr int kWarps = kThreads / 32, kAcross = kWidth / 16;
+    const DeltaProblem& p = params_.problem;
+    const int warp = thread_index() / 32;
+    if (params_.decayed == nullptr) {
+      const int head = work_.head / p.group();
+      cuda::load_tile_async<kThreads>(stage.tiles[kKeys], lines(p.k, step, head, 0, p.key_size));
+      if (reads())
+        cuda::load_tile_async<kThreads>(stage.tiles[kQueries],
+                                        lines(p.q, step, head, 0, p.key_size));
+    } else {
+      const StoredBlock* blocks = params_.decayed_of(chunk(step), 0, kQueries);
+#pragma unroll 1
+      for (int i = warp + (reads() ? 0 : kAcross); i < kDecayedTiles * kAcross; i += kWarps) {
+        const int tile = i / kAcross, column = i % kAcross;
+#pragma unroll
+        for (int row = 0; row < kSide; ++row)
+          fetch_block(stage.tiles[tile], row, column,
+                      blocks[(tile * kSide + row) * kAcross + column]);
+      }
+    }
+    const Prepared& prepared = params_.prepared[chunk(step)];
+#pragma unroll
+    for (int first = 0; first < Triangle::kBlocks; first += kWarps) {
+      const int i = first + warp;
+      if (i >= Triangle::kBlocks) break;
+      const int row = i >= 6 ? 3 : i >= 3 ? 2 : min(i, 1), column = i - Triangle::index(row, 0);
+      fetch_block(stage.z, row, column, prepared.z[0].blocks[i]);
+      if (reads()) fetch_block(stage.p, row, column, prepared.p[0].blocks[i]);
+    }
+    fetch_small(stage.factors, prepared.factors);
+  }
+
+  template <Pass kPass, class Acquire, class Release>
+  __device__ __forceinline__ void compute(const Acquire& acquire, const Release& release) const {
+    const DeltaBackwardProblem& p = params_.problem;
+    const bool summarises = !kOutputs && params_.summarises;
+    const int own_rows = cuda::uniform(own_channels<kSlice>());
+    cuda::Fragment<kWidth> state{};
+    if (!summarises) {
+      const Slice from =
+          work_.place >= 0 ? summary() : given(state_of(back_ ? p.dout : p.in, work_));
+      from.for_each<kWidth>([&](int i, float element) { state.x[i] = element; });
+      if (std::is_same_v<T, cuda::Half> && kPass != Pass::kStates && is_first()) {
+        given(params_.kept.of(work_.sequence, work_.head))
+            .template for_each<kWidth>([&](int i, float& element) { element = state.x[i]; });
+      }
+    } else if (kPass == Pass::kStates &&
+               is_transition_) {  // what an identity becomes without values
+      const int diagonal = first_row_ + own_rows + cuda::lane_row() - cuda::lane_column();
+#pragma unroll
+      for (int i = 0; i < kWidth / 2; ++i)
+        state.x[i] = cuda::column_of(i) - 8 * cuda::half_of(i) == diagonal ? 1 : 0;
+    }
+
+    const int saved = summarises || own_rows >= rows_ ? -1 : (first_row_ + own_rows) / 16;
+    bool overflows = false;
+#pragma unroll 1
+    for (int n = 0; n < steps(); ++n) {
+      OwnStage* stage = acquire(n);
+      if (stage == nullptr) continue;
+      const auto take = [&]<bool kFine>(std::bool_constant<kFine>) {
+        const Step<Machine, T, kWidth, kFine> step{params_, *stage, chunk(n), saved};
+        if constexpr (kPass == Pass::kGradients) {
+          step.retreat(state);
+        } else {
+          overflows |= step.template advance<kOutputs>(state);
+        }
+      };
+      if (cuda::uniform(stage->factors.fine ? 1 : 0) != 0) {
+        take(std::true_type{});
+      } else {
+        take(std::false_type{});
+      }
+      release(n);
+    }
+
+    if (overflows || overflowed<T>(state))
+      params_.overflows[work_.sequence * p.heads + work_.head] = true;
+    if (!summarises && (kPass == Pass::kStates || !is_last())) return;
+    const Slice to = summarises ? summary() : given(state_of(back_ ? p.din : p.out, work_));
+    to.for_each<kWidth>([&](int i, float& element) { element = state.x[i]; });
+  }
+
+  const SweepParams& params_;
+  bool back_, is_transition_;
+  int first_row_, rows_;
+  Work work_;
+};
+
+template <class Machine, class T, int kWidth, bool kOutputs>
+__global__ void __launch_bounds__(Machine::kThreads, 1)
     delta_sweep_kernel(const __grid_constant__ SweepParams params) {
-  constexpr bool kBack = kPass == Pass::kGradients;
-  constexpr int kStages = Machine::kStages;
-  auto& stages = cuda::dynamic_shared<Stage<T, kWidth>[kStages]>();
-  const DeltaBackwardProblem& p = params.problem;
-  const int block = static_cast<int>(blockIdx.x), part = block % params.parts(kPass);
-  const Work work = find_work(params.division, block / params.parts(kPass));
-  if (!work.active) return;
-  const Course course = course_of<kPass>(params, work, part);
-  if (!course.is_needed) return;
-
-  const int first_value = part * kSlice;
-  const int values = course.is_transition ? 0 : p.value_size - first_value;
-  const auto keys = [&](const Rows& rows) {
-    return cuda::GlobalTile<const T>{rows.row<T>(work.sequence, work.start, work.head / p.group()),
-                                     rows.token_stride, work.length, p.key_size};
-  };
-  const Rows &inputs = kBack ? p.dy : p.v, &results = kBack ? p.dv : p.y;
-  const Lines<T> lines{keys(p.q),
-                       keys(p.k),
-                       {inputs.row<T>(work.sequence, work.start, work.head) + first_value,
-                        inputs.token_stride, work.length, values},
-                       {results.row<T>(work.sequence, work.start, work.head) + first_value,
-                        results.token_stride, work.length, values}};
-  const int count = ceil_div(work.length, kTokens);
-  const int64_t first_chunk = work.checkpoint(0, kTokens, p.heads);
-  const auto index_at = [&](int n) { return kBack ? count - 1 - n : n; };
-  const auto chunk_at = [&](int n) { return first_chunk + int64_t{index_at(n)} * p.heads; };
-
-  for (auto& stage : stages) {  // the blocks above the diagonals stay zero
-    for (int i = thread_index(); i < static_cast<int>(sizeof(stage.z) / 16); i += kSweepThreads)
+  auto& shared = cuda::dynamic_shared<typename Machine::template Shared<Stage<T, kWidth>>>();
+  const Sweep<Machine, T, kWidth, kOutputs> sweep(params);
+  if (!sweep.is_needed()) return;
+  for (auto& stage : shared.stages) {  // the blocks above the diagonals stay zero
+    for (int i = thread_index(); i < static_cast<int>(sizeof(stage.z) / 16); i += Machine::kThreads)
       reinterpret_cast<uint4*>(&stage.z)[i] = reinterpret_cast<uint4*>(&stage.p)[i] = {};
   }
-  cuda::Fragment<kWidth> state{};
-  const int own_row = own_channels<kSlice>() + cuda::lane_row();
-#pragma unroll
-  for (int i = 0; kPass == Pass::kStates && i < kWidth / 2; ++i) {
-    const int key = cuda::lane_column() + cuda::column_of(i);
-    if (course.is_transition && key == own_row + 8 * cuda::half_of(i)) state.x[i] = 1;
-  }
-  course.from.for_each<kWidth>([&](int i, float from) { state.x[i] = from; });
-  if constexpr (std::is_same_v<T, cuda::Half> && kPass != Pass::kStates)
-    course.copy.for_each<kWidth>([&](int i, float& to) { to = state.x[i]; });
-
-  const int warp = cuda::warp_index();
-  const bool is_busy =
-      16 * (warp / Machine::kWarps * Machine::kWarps) < (course.is_transition ? kWidth : values);
-  const int saved = params.summarises || 16 * warp >= values ? -1 : first_value / 16 + warp;
-  bool overflows = false;
-#pragma unroll 1
-  for (int n = 1 - kStages; n <= count; ++n) {
-    cuda::wait_for_own_copies();
-    Machine::publish();
-    __syncthreads();
-    Stage<T, kWidth>& spare = stages[(n + kStages - 1) % kStages];
-    if (kPass != Pass::kStates && n > 0 && !params.summarises) {
-      cuda::for_each_piece<kSweepThreads>(
-          spare.values, lines.results.from(index_at(n - 1) * kTokens, 0),
-          [](uint32_t from, const T* to, bool exists) {
-            const uint4 piece = cuda::load_shared_16(from);
-            if (exists) cuda::store_global(reinterpret_cast<uint4*>(const_cast<T*>(to)), piece);
-          });
-    }
-    const int next = n + kStages - 1;
-    if (next < count) fetch<kPass>(spare, params, lines, index_at(next) * kTokens, chunk_at(next));
-    if (kStages == 1) cuda::finish_copies();
-    if (n < 0 || n == count || !is_busy) continue;
-
-    Stage<T, kWidth>& stage = stages[n % kStages];
-    const auto take = [&]<bool kFine>(std::bool_constant<kFine>) {
-      const Step<Machine, T, kWidth, kFine> step{params, stage, chunk_at(n), saved};
-      if constexpr (kBack) {
-        step.retreat(state);
-      } else {
-        overflows |= step.template advance<kPass == Pass::kOutputs>(state);
-      }
-    };
-    if (cuda::uniform(stage.factors.fine ? 1 : 0) != 0) {
-      take(std::true_type{});
-    } else {
-      take(std::false_type{});
-    }
-  }
-  if (overflows || overflowed<T>(state))
-    params.overflows[work.sequence * p.heads + work.head] = true;
-  course_of<kPass>(params, work, part).to.template for_each<kWidth>([&](int i, float& to) {
-    to = state.x[i];
-  });
+  Machine::run(shared, sweep);
 }
 
 template <class Machine>
-void sweep(const Params& params, Pass pass, bool summarises, const Launch& launch) {
-  const SweepParams own{params, summarises};
+void sweep(const Params& params, bool summarises, const Launch& launch) {
+  const bool backward = params.saved != nullptr;
   const Division& division = params.division;
   const int64_t heads = summarises ? int64_t{division.places} * division.heads : division.blocks();
+  SweepParams own{params, summarises, kSlice / 2, 0};
+  const auto gradient_blocks = [&] { return backward ? heads * own.parts(true) : 0; };
+  const auto blocks = [&] { return gradient_blocks() + heads * own.parts(false); };
+  // Half slices take less time for each step, but load the keys twice.
+  if (blocks() > launch.parallelism) own.slice = kSlice;
+  own.gradient_blocks = gradient_blocks();
   cuda::with_16_bit_type(params.problem.dtype, [&](auto type) {
     with_width(params.width, [&](auto width) {
       using T = decltype(type);
       constexpr int kWidth = decltype(width)::value;
-      constexpr int kBytes = Machine::kStages * sizeof(Stage<T, kWidth>);
-      static_assert(kBytes <= Machine::kSharedBytes);
-      const cuda::Grid grid{heads * own.parts(pass), kSweepThreads, kBytes};
-      if (pass == Pass::kOutputs) {
-        cuda::launch_kernel<delta_sweep_kernel<Machine, T, kWidth, Pass::kOutputs>>(
-            grid, launch.stream, own);
-      } else if (pass == Pass::kStates) {
-        cuda::launch_kernel<delta_sweep_kernel<Machine, T, kWidth, Pass::kStates>>(
-            grid, launch.stream, own);
+      const cuda::Grid grid{blocks(), Machine::kThreads,
+                            sizeof(typename Machine::template Shared<Stage<T, kWidth>>)};
+      if (backward || summarises) {
+        cuda::launch_kernel<delta_sweep_kernel<Machine, T, kWidth, false>>(grid, launch.stream,
+                                                                           own);
       } else {
-        cuda::launch_kernel<delta_sweep_kernel<Machine, T, kWidth, Pass::kGradients>>(
-            grid, launch.stream, own);
+        cuda::launch_kernel<delta_sweep_kernel<Machine, T, kWidth, true>>(grid, launch.stream, own);
       }
     });
   });

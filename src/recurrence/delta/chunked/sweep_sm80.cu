@@ -5,11 +5,16 @@ namespace fastattn::recurrence::delta {
 namespace {
 
 struct Sm80 {
-  static constexpr int kStages = 1, kSharedBytes = kPortableSharedBytes;
-  static constexpr int kWarps = 1;  // that make a product together
+  static constexpr int kThreads = kComputingThreads;
 
-  template <Sum kSum, bool kTriangle, bool kAdds, class Result, class Left, class Shared>
-  static __device__ __forceinline__ void start(Result& sum, const Left& left, const Shared& tile) {
+  template <class Stage>
+  struct Shared {
+    Stage stages[1];
+    static_assert(sizeof(Stage) <= kPortableSharedBytes);
+  };
+
+  template <Sum kSum, bool kTriangle, bool kAdds, class Result, class Left, class Right>
+  static __device__ __forceinline__ void start(Result& sum, const Left& left, const Right& tile) {
     if (!kAdds) sum = {};
     add_blocks<kSum, kTriangle>(sum, left, [&](int row, int column) {
       constexpr bool kAlong = kSum == Sum::kAlongRows;
@@ -18,13 +23,25 @@ struct Sm80 {
   }
   template <int kPending, class... Results>
   static __device__ __forceinline__ void finish(Results&... /*sums*/) {}
-  static __device__ __forceinline__ void publish() {}
+
+  //   wait: all warps   store results (n - 1)   load (n)   wait: copies   step (n)
+  template <class Stage, class Sweep>
+  static __device__ __forceinline__ void run(Shared<Stage>& shared, const Sweep& sweep) {
+    const auto acquire = [&](int n) {
+      __syncthreads();
+      sweep.template move<kThreads>(shared.stages[0], n - 1, n);
+      cuda::finish_copies();
+      return 16 * cuda::warp_index() < sweep.rows() ? shared.stages : nullptr;
+    };
+    sweep.compute(acquire, [](int) {});
+    acquire(sweep.steps());
+  }
 };
 
 }  // namespace
 
-void sweep_sm80(const Params& params, Pass pass, bool summarises, const Launch& launch) {
-  sweep<Sm80>(params, pass, summarises, launch);
+void sweep_sm80(const Params& params, bool summarises, const Launch& launch) {
+  sweep<Sm80>(params, summarises, launch);
 }
 
 }  // namespace fastattn::recurrence::delta

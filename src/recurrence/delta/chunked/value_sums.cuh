@@ -51,30 +51,50 @@ struct ValueSums : KeySums {
   Square overlap;        // S' . G of the square with the number of the warp's row
 };
 
+// A thread's part in copying slabs.
 template <class T>
-__device__ __forceinline__ void fetch_slab(Slab& slab, const Share& share, int piece, int values) {
-  const DeltaBackwardProblem& p = share.params.problem;
-  const auto* from =
-      reinterpret_cast<const uint4*>(&share.params.saved_of(share.chunk, piece, values));
-#pragma unroll
-  for (int first = 0; first < static_cast<int>(sizeof(Saved) / 16); first += kGradientThreads) {
-    const int i = first + thread_index();
-    if (first < 32 * share.params.saved_blocks())
-      cuda::copy_async<16>(cuda::shared_address(&slab.saved) + 16 * i, from + i, true);
+class Feed {
+ public:
+  __device__ __forceinline__ explicit Feed(const Share& share)
+      : saved_(reinterpret_cast<const uint4*>(&share.params.saved_of(share.chunk, 0, 0)) +
+               thread_index()),
+        pieces_(32 * share.params.saved_blocks()),
+        steps_(share.params.value_blocks()) {
+    const DeltaBackwardProblem& p = share.params.problem;
+    const int lane = cuda::lane_index(), token = thread_index() / 32 * 16 + lane % 16;
+    dy_ = share.place.row<T>(p.dy, token, share.head) + lane / 16 * 8;
+    values_ = token < share.place.length ? p.value_size - lane / 16 * 8 : 0;
   }
-  if (thread_index() >= 32 * kSide) return;
-  const int lane = cuda::lane_index(), token = thread_index() / 32 * 16 + lane % 16;
-  const int value = 16 * values + lane / 16 * 8;
-  cuda::copy_async<16>(cuda::shared_address(slab.dy) + 16 * thread_index(),
-                       share.place.row<T>(p.dy, token, share.head) + value,
-                       piece == 0 && token < share.place.length && value < p.value_size);
-}
 
+  __device__ __forceinline__ void fetch(Slab& slab, int piece, int step) const {
+    const uint4* from = saved_ + (piece * steps_ + step) * pieces_;
+    const uint32_t to = cuda::shared_address(&slab) + 16 * thread_index();
+#pragma unroll
+    for (int i = 0; i < static_cast<int>(sizeof(Saved) / 16); i += kGradientThreads)
+      cuda::copy_async<16>(to + 16 * i, from + i, i < pieces_);
+    if (thread_index() < 32 * kSide)
+      cuda::copy_async<16>(to + sizeof(Saved), dy_ + 16 * step, piece == 0 && 16 * step < values_);
+  }
+
+ private:
+  const uint4* saved_;
+  const T* dy_;
+  int pieces_, steps_, values_;
+};
+
+// It makes even the blocks that a warp's row lacks, since a branch for each would cost more.
 template <class T>
 __device__ __forceinline__ void add_slab(ValueSums& sums, const Slab& left, const Saved& right,
                                          const Share& share) {
   const Block dy = as_left(left.dy[share.row]), du = load_transposed(left.saved.du[share.row]);
   const Block x = load_transposed(left.saved.x[share.row]);
+  const int index = share.index(share.row);
+  add_pieces<T>(sums.overlap.x, load_transposed(left.saved.states[index][0]),
+                as_right(right.states[index][1]));
+  const Block own = share.team == 0 ? dy : du;
+#pragma unroll
+  for (int apart = 0; apart < kSide; ++apart)
+    add_pieces<T>(sums.matrix[apart].x, own, as_right(right.x[max(share.row - apart, 0)]));
 #pragma unroll
   for (int square = 0; square < kSquares; ++square) {
     if (!share.has(square)) break;
@@ -83,17 +103,6 @@ __device__ __forceinline__ void add_slab(ValueSums& sums, const Slab& left, cons
     add_pieces<T>(sums.queries[square].x, dy, state);
     add_pieces<T>(sums.keys[square].x, du, state);
     add_pieces<T>(sums.written[square].x, x, gradient);
-  }
-  if (share.has(share.row)) {
-    const int index = share.index(share.row);
-    add_pieces<T>(sums.overlap.x, load_transposed(left.saved.states[index][0]),
-                  as_right(right.states[index][1]));
-  }
-  const Block own = share.team == 0 ? dy : du;
-#pragma unroll
-  for (int apart = 0; apart < kSide; ++apart) {
-    if (apart > share.row) break;
-    add_pieces<T>(sums.matrix[apart].x, own, as_right(right.x[share.row - apart]));
   }
 }
 
@@ -105,22 +114,34 @@ __device__ __forceinline__ void add_slab(ValueSums& sums, const Slab& left, cons
 // what it has started to copy before also arrives.
 template <class T>
 __device__ __forceinline__ ValueSums sum_over_values(Slab (&slabs)[kSlabs], const Share& share) {
-  const int steps = share.params.value_blocks(), count = share.fine ? 2 : 1;
-  const int ahead = share.fine ? 1 : kSlabs - 1;
+  const Feed<T> feed(share);
+  const int steps = share.params.value_blocks();
   ValueSums sums{};
+  const auto run = [&]<int kCount>(std::integral_constant<int, kCount>) {
+    constexpr int kAhead = kSlabs / kCount - 1;
+    const auto fetch = [&](int n) {
+#pragma unroll
+      for (int piece = 0; piece < kCount; ++piece) {
+        if (n < steps) feed.fetch(slabs[(n * kCount + piece) & (kSlabs - 1)], piece, n);
+      }
+      cuda::commit_copies();
+    };
+#pragma unroll
+    for (int n = 0; n < kAhead; ++n) fetch(n);
 #pragma unroll 1
-  for (int n = -ahead; n < steps; ++n) {
-    if (n >= 0 && share.fine) cuda::finish_copy_groups<0>();
-    if (n >= 0 && !share.fine) cuda::finish_copy_groups<kSlabs - 2>();
+    for (int n = 0; n < steps; ++n) {
+      cuda::finish_copy_groups<kAhead - 1>();
+      fetch(n + kAhead);
+      const Slab* own = &slabs[n * kCount & (kSlabs - 1)];
 #pragma unroll 1
-    for (int piece = 0; piece < count && n + ahead < steps; ++piece)
-      fetch_slab<T>(slabs[((n + ahead) * count + piece) % kSlabs], share, piece, n + ahead);
-    cuda::commit_copies();
-    if (n < 0) continue;
-    const Slab* own = &slabs[n * count % kSlabs];
-#pragma unroll 1
-    for (int term = 0; term < (share.fine ? 3 : 1); ++term)
-      add_slab<T>(sums, own[term / 2], own[term % 2].saved, share);
+      for (int term = 0; term < 2 * kCount - 1; ++term)
+        add_slab<T>(sums, own[term / 2], own[term % 2].saved, share);
+    }
+  };
+  if (share.fine) {
+    run(std::integral_constant<int, 2>{});
+  } else {
+    run(std::integral_constant<int, 1>{});
   }
   return sums;
 }
