@@ -1,6 +1,7 @@
 // Choosing the delta rule's chunked kernels, and their segments and workspace.
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "recurrence/delta/chunked/passes.h"
 #include "recurrence/delta/cuda/rest.h"
@@ -12,7 +13,11 @@ namespace {
 
 constexpr int kLeastTokens = 8;     // for each sequence, on average
 constexpr int kSmallestKey = 32;    // the fewer the keys, the more of the state cancels
-constexpr int kWantedBlocks = 128;  // one on each of an H100's multiprocessors
+int knob(const char* name, int usual) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::atoi(text) : usual;
+}
+#define kWantedBlocks knob("DELTA_BLOCKS", 128)  // one on each of an H100's multiprocessors
 
 // Segments are linked one after another, each in the time that the sweeps take for a chunk. So one
 // has at least the root of kTokens times the extent, which in a split sequence is more than this.
@@ -89,7 +94,7 @@ void run(const P& problem, Sweeper sweep, const Launch& launch) {
   unjudged.division.growing_heads = nullptr;
   survey_batch(problem.decays(), unjudged.division, {params.growing_heads, params.overflows},
                launch);
-  unjudged.ahead = ceil_div(launch.parallelism, problem.heads);
+  unjudged.ahead = ceil_div(knob("DELTA_AHEAD", launch.parallelism), problem.heads);
   prepare(unjudged, launch);
   if (params.division.places > 0) {
     const DeltaBackwardProblem& p = params.problem;
@@ -98,9 +103,11 @@ void run(const P& problem, Sweeper sweep, const Launch& launch) {
                    16 * params.value_blocks()},
                   launch);
   }
-  sweep(params, false, launch);
+  Launch own = launch;
+  own.parallelism = knob("DELTA_SMS", launch.parallelism);
+  sweep(params, false, own);
   if (kIsBackward<P>) {
-    params.ahead = ceil_div(launch.parallelism, problem.key_heads);
+    params.ahead = ceil_div(knob("DELTA_AHEAD", launch.parallelism), problem.key_heads);
     find_gradients(params, launch);
   }
   finish_serially(problem, whole, {true, params.overflows, params.kept}, cutter, &launch);
