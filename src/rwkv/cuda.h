@@ -68,7 +68,7 @@ inline constexpr int kCheckpointTokens = 8;  // a checkpoint is the state before
 
 void launch_wkv(const WkvStage& stage, const Launch& launch);
 
-// out = scale * (base + sigmoid(gate) * value), or with `squares` relu(value)^2.
+// out = scale * (base + sigmoid(gate) * value)
 struct Pointwise {
   Batch batch;
   int32_t channels;
@@ -77,7 +77,6 @@ struct Pointwise {
   Tokens base = {};  // optional
   Sums gate = {};    // optional
   float scale = 1;
-  bool squares = false;
 };
 
 // Whether a thread can take eight channels.
@@ -93,7 +92,7 @@ enum class Activation : uint8_t { kNone, kTanh, kSigmoid, kSquare };  // the las
 inline constexpr int kMostProducts = 7;  // in one launch
 
 // What some inputs of a row of x add to every output of a uint8 product, and the scale of their
-// stored form: see gemv/tiled.h.
+// stored form: see gemv/row_stage.h.
 struct alignas(16) Terms {
   float unit, scaled_sum, sum, offset;
 };

@@ -99,6 +99,21 @@ __device__ __forceinline__ float activate(Activation activation, float x) {
   return activation == Activation::kSquare ? x * cuda::at_least_zero(x) : x;
 }
 
+// For results of 16 bits, and with one branch for them all.
+template <int kCount>
+__device__ __forceinline__ void activate(Activation activation,
+                                         cuda::Chunk<float> (&chunks)[kCount]) {
+  const auto apply = [&](const auto& function) {
+#pragma unroll
+    for (auto& x : chunks) x = cuda::Chunk<float>::of([&](int i) { return function(x.get(i)); });
+  };
+  if (activation == Activation::kNone) return;
+  if (activation == Activation::kSquare)
+    return apply([](float x) { return activate(Activation::kSquare, x); });
+  if (activation == Activation::kTanh) return apply([](float x) { return cuda::fast_tanh(x); });
+  apply([](float x) { return sigmoid(x); });
+}
+
 __device__ __forceinline__ float mixture(const Norm& norm, float z, float before, float share) {
   const float weighed = norm.weighs_past ? before : z, other = norm.weighs_past ? z : before;
   return weighed * share + other * (1 - share);
@@ -111,7 +126,7 @@ __device__ __forceinline__ float apply_terms(const Terms& terms, float sum, floa
 
 __device__ __forceinline__ float result(const Pointwise& p, float base, float gate, float value) {
   if (p.gate.tokens.data != nullptr) value *= sigmoid(gate);
-  if (p.squares) value *= cuda::at_least_zero(value);
+
   return p.scale * (base + value);
 }
 

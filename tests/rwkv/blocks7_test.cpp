@@ -245,7 +245,8 @@ TEST_P(Rwkv7Blocks, CountsOfRows) {
     for (const Types& types : {Types{}, kBytes})
       cases.push_back({{count, 1}, {400, 9, 16, {16, 8, 136, 8}}, types});
   }
-  for (const Types& types : {Types{}, kBytes}) cases.push_back({{1, 420}, {48, 1, 32}, types});
+  for (const Types& types : {Types{}, kBytes})
+    cases.push_back({.batch = {1, 420}, .shape = {48, 1, 32}, .types = types, .in_place = true});
   check_cases(device(), in_alternate_types(of_both_kinds(cases)), run);
 }
 

@@ -7,8 +7,8 @@
 
 namespace fastattn::cuda {
 
-// Loads a tile from (row, column) of a map that holds one sequence, with boxes of the tile's rows.
-// The barrier counts sizeof(tile) bytes.
+// Loads a tile from (row, column) of a map that holds one sequence, with boxes of at most the
+// tile's rows. The barrier counts the bytes of the boxes.
 template <class Shared>
 __device__ __forceinline__ void load_tile_at(Shared& tile, const SequenceMap& map, int row,
                                              int column, Barrier& barrier, Use use = Use::kAny) {
@@ -24,11 +24,6 @@ __device__ __forceinline__ void load_tile_at(Shared& tile, const SequenceMap& ma
         "r"(barrier.address()), "l"(policy)
         : "memory");
   }
-}
-
-// Starts to bring valid memory into L2. Its address and size are multiples of 16.
-__device__ __forceinline__ void bulk_prefetch_to_l2(const void* source, uint32_t bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
 }
 
 }  // namespace fastattn::cuda

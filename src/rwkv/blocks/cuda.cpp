@@ -65,13 +65,9 @@ void run_gpu(const FfnProblem& p, Run& run) {
     return token.finish(hidden, p.value, p.out, gate, p.scale);
   }
   const auto mixed = run_shift(run, shift);
-  const auto inner =
-      multiply(run, batch, std::array<Linear, 2>{{{mixed[0], p.key}, {mixed[1], p.receptance}}});
-  Pointwise squares = square_into(batch, hidden, p.key.outputs);
-  squares.value = inner[0];
-  if (run.launch != nullptr) launch_pointwise(squares, *run.launch);
-  multiply_and_finish(run, {hidden, p.value},
-                      {batch, shift.channels, p.out, {}, shift.x, inner[1], p.scale});
+  const std::array<Linear, 2> inner{
+      {{mixed[0], p.key, hidden, Activation::kSquare}, {mixed[1], p.receptance}}};
+  feed_forward(run, inner, p.value, {batch, shift.channels, p.out, {}, shift.x, {}, p.scale});
 }
 
 void run_gpu(const HeadProblem& p, Run& run) {

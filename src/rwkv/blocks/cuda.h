@@ -15,13 +15,4 @@ std::array<StridedMatrix, kMostMixes> run_shift(Run& run, const Shift& shift,
                                                 const RaggedRows& ragged = {},
                                                 bool records_fault = true);
 
-// The stage hidden = relu(value)^2.
-inline Pointwise square_into(const Batch& batch, const StridedMatrix& hidden, int32_t channels) {
-  return {.batch = batch,
-          .channels = channels,
-          .out = as_tokens(hidden, batch.tokens),
-          .value = {},
-          .squares = true};
-}
-
 }  // namespace fastattn::rwkv

@@ -1,5 +1,5 @@
 #include "cuda/ptx/chunk.cuh"
-#include "rwkv/finish.cuh"
+#include "rwkv/members.cuh"
 
 namespace fastattn::rwkv {
 namespace {
@@ -15,22 +15,31 @@ __global__ void __launch_bounds__(kThreads) pointwise_kernel(const __grid_consta
   const auto c = static_cast<int>((blockIdx.x % across * kThreads + threadIdx.x) * kWidth);
   join_stream(false);
   if (c >= p.channels) return;
+  const Member member = p.batch.member(b);
   if constexpr (kWidth == 1) {
-    finish_element(p, p.batch.member(b), b, t, c, [&] { return total(p.value, b, t, c); });
+    finish_element(p, member, b, t, c, [&] { return total(p.value, b, t, c); });
   } else {
-    FinishedChunk<T> chunk{};
-    chunk.load(p, row, c);
-    const float* sums =
-        static_cast<const float*>(p.value.tokens.data) + p.value.tokens.offset(b, t, c);
-    cuda::Chunk<float> value{};
-    if (chunk.live) value.load(sums);
+    const bool live = t < member.length;
+    const bool has_base = live && p.base.data != nullptr,
+               has_gate = live && p.gate.tokens.data != nullptr;
+    const auto load = [&]<class U>(cuda::Chunk<U>& chunk, const Tokens& tokens) {
+      chunk.load(static_cast<const U*>(tokens.data) + tokens.offset(b, t, c));
+    };
+    cuda::Chunk<T> base{};
+    cuda::Chunk<float> gate{}, value{};
+    if (has_base) load(base, p.base);
+    if (has_gate) load(gate, p.gate.tokens);
+    if (live) load(value, p.value.tokens);
 #pragma unroll 4
-    for (int part = 1; chunk.live && part < p.value.parts; ++part) {
+    for (int part = 1; live && part < p.value.parts; ++part) {
       cuda::Chunk<float> more;
-      more.load(sums + part * p.value.part_stride);
+      more.load(static_cast<const float*>(p.value.tokens.data) + p.value.tokens.offset(b, t, c) +
+                part * p.value.part_stride);
       value = cuda::Chunk<float>::of([&](int i) { return value.get(i) + more.get(i); });
     }
-    chunk.store(p, value);
+    cuda::Chunk<T>::of([&](int i) {
+      return live ? result(p, base.get(i), gate.get(i), value.get(i)) : blank_value(member);
+    }).store(static_cast<T*>(p.out.data) + p.out.offset(b, t, c));
   }
 }
 

@@ -48,9 +48,9 @@ class TokenRows {
     return run_shift(run, shift, {sites_, ragged() ? given_.axis.extent : -1}, records_fault);
   }
 
-  // out = x + inputs . weight
-  void finish(Run& run, const Linear& linear, const Tokens& out) const {
-    multiply_and_finish(run, linear, {batch, shift.channels, of(out), {}, of(shift.x)});
+  // out = x + the value
+  [[nodiscard]] Pointwise residual(const Tokens& out) const {
+    return {batch, shift.channels, of(out), {}, of(shift.x)};
   }
 
   Batch batch{};
@@ -73,14 +73,10 @@ int mix_of(int product) {
   return product < kFirstPair ? product : mix_of_pair(product - kFirstPair);
 }
 
-// All but the sums.
 TimeMixing time_mixing(const Att7Problem& p, const TokenRows& rows, const StridedMatrix& gated) {
   TimeMixing stage{rows.batch,
                    p.heads,
                    p.size,
-                   {},
-                   {},
-                   1,
                    gated.row_stride,
                    {},
                    p.k_k,
@@ -95,25 +91,19 @@ TimeMixing time_mixing(const Att7Problem& p, const TokenRows& rows, const Stride
   return stage;
 }
 
-void set_sums(TimeMixing& stage, int product, const void* data, int32_t parts) {
-  stage.sums[product] = static_cast<const float*>(data);
-  stage.parts[product] = parts;
-  stage.most_parts = std::max(stage.most_parts, parts);
-}
-
 // Four kernels, if the call suits them.
 bool run_one_token(const Att7Problem& p, const TokenRows& rows, Run& run) {
   OneToken token(run, rows.shift);
   const fastattn_dtype dtype = p.out.dtype;
   const StridedMatrix gated = token.take_row(dtype, p.width());
-  TimeMixing stage = time_mixing(p, rows, gated);
+  ProductSums products{};
   const int pairs = count_pairs(p);
   std::array<TokenProduct, kMostProducts> firsts{};
   std::array<TokenProduct, kPairs> seconds{};
   bool suits = !rows.ragged() && token.takes({p.output});
   for (int i = 0; i < kFirstPair + pairs; ++i) {
     const StridedMatrix sums = token.take_row(FASTATTN_DTYPE_FLOAT32, p.width());
-    set_sums(stage, i, sums.data, 1);
+    products.data[i] = static_cast<const float*>(sums.data), products.parts[i] = 1;
     TokenProduct& first = firsts.at(i) = {p.shift.mixes[mix_of(i)], first_weight(p, i), sums};
     suits = suits && token.takes({first.weight});
     if (const int pair = i - kFirstPair; pair >= 0) {
@@ -126,34 +116,35 @@ bool run_one_token(const Att7Problem& p, const TokenRows& rows, Run& run) {
   if (!suits) return false;
   token.begin(std::span(firsts).first(kFirstPair + pairs));
   token.multiply(std::span(seconds).first(pairs));
-  launch_step(stage, p.state_in, p.state_out, *run.launch);
+  launch_step(time_mixing(p, rows, gated), products, p.state_in, p.state_out, *run.launch);
   token.finish(gated, p.output, p.out);
   return true;
 }
 
-// Runs every product before the recurrence, and enters its sums in the stage.
-void project(const Att7Problem& p, const std::array<StridedMatrix, kMostMixes>& mixed,
-             TimeMixing& stage, Run& run) {
+// Runs every product before the recurrence. Each goes to its place in `rounded`, if that has data,
+// and otherwise stays in float32.
+ProductSums project(const Att7Problem& p, const std::array<StridedMatrix, kMostMixes>& mixed,
+                    const std::array<StridedMatrix, kMostProducts>& rounded, int32_t rows,
+                    Run& run) {
   const int pairs = count_pairs(p);
-  const Batch rows{stage.batch.rows(), 1};
-  std::array<Linear, kMostProducts> linears{};
-  for (int i = 0; i < kFirstPair + pairs; ++i)
-    linears.at(i) = {mixed.at(mix_of(i)), first_weight(p, i)};
-  const auto firsts = multiply(run, rows, std::span(linears).first(kFirstPair + pairs));
-  HiddenStage hidden{rows.count, {}, {}, {}};
-  for (int pair = 0; pair < pairs; ++pair) {
-    const Weight& up = p.pairs[pair].up;
-    hidden.ranks[pair] = up.inputs;
-    hidden.sums[pair] = firsts.at(kFirstPair + pair);
-    hidden.hidden[pair] = take_rows(run, p.out.dtype, rows.count, up.inputs);
-    linears.at(pair) = {hidden.hidden[pair], up};
-  }
-  if (run.launch != nullptr) launch_hidden(hidden, *run.launch);
-  const auto seconds = multiply(run, rows, std::span(linears).first(pairs));
+  std::array<Linear, kMostProducts> firsts{};
+  std::array<Linear, kPairs> seconds{};
   for (int i = 0; i < kFirstPair + pairs; ++i) {
-    const Sums& sums = i < kFirstPair ? firsts.at(i) : seconds.at(i - kFirstPair);
-    set_sums(stage, i, sums.tokens.data, sums.parts);
+    Linear& first = firsts.at(i) = {mixed.at(mix_of(i)), first_weight(p, i), rounded.at(i)};
+    if (const int pair = i - kFirstPair; pair >= 0) {
+      first.y = take_rows(run, p.out.dtype, rows, first.weight.outputs);
+      first.activation = activation_of_pair(pair);
+      seconds.at(pair) = {first.y, p.pairs[pair].up, rounded.at(i)};
+    }
   }
+  const auto first_sums = multiply(run, {rows, 1}, std::span(firsts).first(kFirstPair + pairs));
+  const auto second_sums = multiply(run, {rows, 1}, std::span(seconds).first(pairs));
+  ProductSums products{};
+  for (int i = 0; i < kFirstPair + pairs; ++i) {
+    const Sums& sums = i < kFirstPair ? first_sums.at(i) : second_sums.at(i - kFirstPair);
+    products.data[i] = static_cast<const float*>(sums.tokens.data), products.parts[i] = sums.parts;
+  }
+  return products;
 }
 
 template <int kWidth>
@@ -174,24 +165,27 @@ class SequenceMixing {
  public:
   SequenceMixing(const Att7Problem& p, Run& run) {
     const recurrence::Batch& batch = p.shift.batch;
-    const auto take = [&](fastattn_dtype dtype) {
-      const StridedMatrix rows = take_rows(run, dtype, batch.total_rows(), p.width());
-      return Rows{rows.data, batch.axis.ragged ? 0 : batch.axis.extent * rows.row_stride,
-                  rows.row_stride, p.size, 1};
+    const auto take = [&] { return take_rows(run, p.out.dtype, batch.total_rows(), p.width()); };
+    for (int i = 0; i < kFirstPair + count_pairs(p); ++i)
+      streams_.products[i] = (products.at(i) = take()).data;
+    streams_.a = take().data;
+    streams_.y = take().data;
+    streams_.bonus = run.cutter.take<float>(batch.total_rows() * p.heads);
+    const auto rows = [&, pitch = products[0].row_stride](void* data) {
+      return Rows{data, batch.axis.ragged ? 0 : batch.axis.extent * pitch, pitch, p.size, 1};
     };
     wkv_.version = 7;
-    wkv_.dtype = p.out.dtype;
-    wkv_.decay_dtype = FASTATTN_DTYPE_FLOAT32;
+    wkv_.dtype = wkv_.decay_dtype = p.out.dtype;
     wkv_.batch = batch;
     wkv_.batch.decay_name = "log_decay";
     wkv_.heads = p.heads;
     wkv_.size = p.size;
-    for (Rows* stream : {&wkv_.r, &wkv_.k, &wkv_.v, &wkv_.a, &wkv_.b, &wkv_.y})
-      *stream = take(wkv_.dtype);
-    wkv_.log_decay = take(wkv_.decay_dtype);
+    wkv_.r = rows(streams_.r()), wkv_.k = rows(streams_.k()), wkv_.v = rows(streams_.v());
+    wkv_.log_decay = rows(streams_.log_decay());
+    wkv_.a = rows(streams_.a), wkv_.b = rows(streams_.b()), wkv_.y = rows(streams_.y);
     wkv_.in = p.state_in;
     wkv_.out = p.state_out;
-    bonus_ = run.cutter.take<float>(batch.total_rows() * p.heads);
+
     uint64_t bytes = 0;
     for (const auto& kernel : kWkvKernels) {
       if (!run.allowed.covers(kernel.needs)) continue;
@@ -203,25 +197,19 @@ class SequenceMixing {
   }
 
   void launch(const TimeMixing& stage, const Run& run) const {
-    const Streams streams{wkv_.r.data,
-                          wkv_.k.data,
-                          wkv_.v.data,
-                          wkv_.a.data,
-                          wkv_.b.data,
-                          wkv_.y.data,
-                          static_cast<float*>(wkv_.log_decay.data),
-                          bonus_};
-    launch_before_wkv(stage, streams, *run.launch);
+    launch_before_wkv(stage, streams_, *run.launch);
     Launch inner = *run.launch;
     inner.workspace = workspace_;
     kernel_->launch(wkv_, inner);
-    launch_after_wkv(stage, streams, *run.launch);
+    launch_after_wkv(stage, streams_, *run.launch);
   }
+
+  std::array<StridedMatrix, kMostProducts> products{};  // where they must go
 
  private:
   const Kernel<recurrence::Problem>* kernel_ = nullptr;
   recurrence::Problem wkv_{};
-  float* bonus_ = nullptr;
+  Streams streams_{};
   void* workspace_ = nullptr;
 };
 
@@ -233,17 +221,19 @@ void run_gpu(const Att7Problem& p, Run& run) {
   const bool steps = !rows.ragged() && rows.batch.tokens == 1;
   const auto mixed = rows.mix(run, steps || p.width() == 0);
   const StridedMatrix gated = take_rows(run, p.out.dtype, rows.batch.rows(), p.width());
-  TimeMixing stage = time_mixing(p, rows, gated);
-  project(p, mixed, stage, run);
+  const TimeMixing stage = time_mixing(p, rows, gated);
   const SequenceMixing sequences(p, run);
+  const ProductSums sums =
+      project(p, mixed, steps ? decltype(sequences.products){} : sequences.products,
+              rows.batch.rows(), run);
   if (run.launch != nullptr && p.width() > 0) {
     if (steps) {
-      launch_step(stage, p.state_in, p.state_out, *run.launch);
+      launch_step(stage, sums, p.state_in, p.state_out, *run.launch);
     } else {
       sequences.launch(stage, run);
     }
   }
-  rows.finish(run, {gated, p.output}, p.out);
+  multiply_and_finish(run, {gated, p.output}, rows.residual(p.out));
 }
 
 void run_gpu(const Ffn7Problem& p, Run& run) {
@@ -255,9 +245,8 @@ void run_gpu(const Ffn7Problem& p, Run& run) {
     token.begin({&key, 1});
     return token.finish(hidden, p.value, p.out);
   }
-  const auto mixed = rows.mix(run, true);
-  multiply_and_finish(run, {mixed[0], p.key}, square_into(rows.batch, hidden, p.key.outputs));
-  rows.finish(run, {hidden, p.value}, p.out);
+  const Linear key{rows.mix(run, true)[0], p.key, hidden, Activation::kSquare};
+  feed_forward(run, {&key, 1}, p.value, rows.residual(p.out));
 }
 
 }  // namespace fastattn::rwkv

@@ -17,20 +17,10 @@ struct Placing {
 
 void launch_placing(const Placing& stage, const Launch& launch);
 
-// Between the halves of the low-rank pairs: hidden = activation(sums).
-struct HiddenStage {
-  int32_t rows;
-  int32_t ranks[kPairs];
-  Sums sums[kPairs];  // with one token in a sequence
-  StridedMatrix hidden[kPairs];
-};
-
-FASTATTN_PORTABLE constexpr Activation activation_of_pair(int pair) {
+constexpr Activation activation_of_pair(int pair) {
   if (pair == kDecayPair) return Activation::kTanh;
   return pair == kGatePair ? Activation::kSigmoid : Activation::kNone;
 }
-
-void launch_hidden(const HiddenStage& stage, const Launch& launch);
 
 // Indices of att7's products. The pairs' follow these.
 inline constexpr int kFirstPair = 3;
@@ -40,26 +30,36 @@ static_assert(kFirstPair + kPairs == kMostProducts && kMixV + 1 == kFirstPair);
 struct TimeMixing {
   Batch batch;
   int32_t heads, size;
-  // [parts][rows][pitch] each: r, k, v and the pairs. An absent pair has no parts.
-  const float* sums[kMostProducts];
-  int32_t parts[kMostProducts];
-  int32_t most_parts;
-  int64_t pitch;  // also of `gated` and of the streams
+  int64_t pitch;  // of `gated`, the sums and the streams
   Strided<const float> biases[kPairs], k_k, k_a, ln_x_weight, ln_x_bias;
   StridedMatrix r_k;
   Tokens v_first, v_first_out;
   StridedMatrix gated;
 };
 
+// The products in float32, each [parts][rows][pitch]. An absent pair has no parts.
+struct ProductSums {
+  const float* data[kMostProducts];
+  int32_t parts[kMostProducts];
+};
+
 // One token of each sequence, in a single kernel.
-void launch_step(const TimeMixing& stage, const recurrence::States& in,
+void launch_step(const TimeMixing& stage, const ProductSums& sums, const recurrence::States& in,
                  const recurrence::States& out, const Launch& launch);
 
-// What goes into WKV-7 and comes out of it, in the plan's type unless it says otherwise.
+// What goes into WKV-7 and comes out of it, in the plan's type. Most of it replaces the products.
 struct Streams {
-  void *r, *k, *v, *a, *b, *y;
-  float* log_decay;
+  void* products[kMostProducts];
+  void *a, *y;
   float* bonus;  // [rows][H]: the sum of r * k * r_k
+
+  [[nodiscard]] FASTATTN_PORTABLE void* r() const { return products[kMixR]; }
+  [[nodiscard]] FASTATTN_PORTABLE void* k() const { return products[kMixK]; }
+  [[nodiscard]] FASTATTN_PORTABLE void* v() const { return products[kMixV]; }
+  [[nodiscard]] FASTATTN_PORTABLE void* log_decay() const {
+    return products[kFirstPair + kDecayPair];
+  }
+  [[nodiscard]] FASTATTN_PORTABLE void* b() const { return products[kFirstPair + kRatePair]; }
 };
 
 void launch_before_wkv(const TimeMixing& stage, const Streams& streams, const Launch& launch);

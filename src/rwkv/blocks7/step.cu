@@ -1,5 +1,7 @@
 // att7 between its products, for one token of each sequence. A block takes one head, whose state
 // passes through its registers.
+#include <algorithm>
+
 #include "rwkv/blocks7/channel.cuh"
 
 namespace fastattn::rwkv {
@@ -7,9 +9,48 @@ namespace {
 
 struct Params {
   TimeMixing stage;
+  ProductSums sums;
+  int32_t most_parts;
   recurrence::States in, out;
   bool quads;  // both states can be accessed four keys at a time
 };
+
+__device__ __forceinline__ Constants load_constants(const TimeMixing& p, int head, int j) {
+  const int c = head * p.size + j;
+  return {p.biases[kDecayPair][c],
+          p.biases[kRatePair][c],
+          p.v_first.data != nullptr ? p.biases[kValuePair][c] : 0.0F,
+          p.k_k[c],
+          p.k_a[c],
+          *bonus_share(p, head, j)};
+}
+
+// One channel of every product, with its parts added up in order.
+__device__ __forceinline__ void add_parts(const Params& params, int row, int c,
+                                          float (&sums)[kMostProducts]) {
+  const int64_t pitch = params.stage.pitch, part_stride = params.stage.batch.count * pitch;
+  int64_t offset = row * pitch + c;
+#pragma unroll 1
+  for (int part = 0; part < params.most_parts; part += 2, offset += 2 * part_stride) {
+    float values[2][kMostProducts];
+#pragma unroll
+    for (int i = 0; i < 2 * kMostProducts; ++i) {
+      const bool exists = part + i % 2 < params.sums.parts[i / 2];
+      values[i % 2][i / 2] = exists ? params.sums.data[i / 2][offset + i % 2 * part_stride] : 0.0F;
+    }
+#pragma unroll
+    for (int i = 0; i < kMostProducts; ++i) sums[i] += values[0][i] + values[1][i];
+  }
+}
+
+__device__ __forceinline__ float first_value(const TimeMixing& p, int b, int t, int c) {
+  return p.v_first.data != nullptr ? element(p.v_first, b, t, c) : 0.0F;
+}
+
+__device__ __forceinline__ void save_first_value(const TimeMixing& p, int b, int t, int c,
+                                                 float v) {
+  if (p.v_first_out.data != nullptr) set_element(p.v_first_out, b, t, c, v);
+}
 
 // A thread's part of a state of up to kSize by kSize: four keys of kValues values.
 template <int kSize>
@@ -110,7 +151,7 @@ __global__ void __launch_bounds__(StateTile<kSize>::kThreads, kSize == 64 ? 5 : 
   const Member member = p.batch.member(b);
   StateTile<kSize> state{};
   state.template copy<false>(params, params.in, member.state_row, head);
-  const Constants constants = has_channel ? Constants::load(p, head, j) : Constants{};
+  const Constants constants = has_channel ? load_constants(p, head, j) : Constants{};
   const float weight = has_channel ? p.ln_x_weight[c] : 0, bias = has_channel ? p.ln_x_bias[c] : 0;
   cuda::wait_for_previous_kernel();
   const auto store_gated = [&](float value) {
@@ -125,7 +166,7 @@ __global__ void __launch_bounds__(StateTile<kSize>::kThreads, kSize == 64 ? 5 : 
   Channel own{};
   if (has_channel) {
     const float first = first_value(p, b, 0, c);
-    add_parts<0, kMostProducts>(p, b, c, sums);
+    add_parts(params, b, c, sums);
     own = Channel::of(p, constants, sums, first);
     save_first_value(p, b, 0, c, own.v);
   }
@@ -139,14 +180,18 @@ __global__ void __launch_bounds__(StateTile<kSize>::kThreads, kSize == 64 ? 5 : 
   state.template copy<true>(params, params.out, member.state_row, head);
   __syncthreads();
   if (j >= kSize) return;
-  float y[kSize / 32], bonus = 0;
+  const auto for_each_of = [&](const float (&values)[kSize], const auto& add) {
 #pragma unroll
-  for (int i = 0; i < kSize / 32; ++i) {
-    y[i] = shared.y[cuda::lane_index() + 32 * i];
-    bonus += shared.bonus[cuda::lane_index() + 32 * i];
-  }
+    for (int first = 0; first < kSize; first += 32) {
+      if (first + cuda::lane_index() < p.size) add(values[first + cuda::lane_index()]);
+    }
+  };
+  float bonus = 0;
+  for_each_of(shared.bonus, [&](float term) { bonus += term; });
   bonus = cuda::lanes_sum(bonus);
-  const float normal = HeadMoments::of(y, p.size).normalize(shared.y[j], weight, bias);
+  const auto moments =
+      HeadMoments::of<32>(p.size, [&](const auto& add) { for_each_of(shared.y, add); });
+  const float normal = moments.normalize(shared.y[j], weight, bias);
   if (has_channel) store_gated(fmaf(bonus, own.v, normal) * sums[kGate]);
 }
 
@@ -158,9 +203,10 @@ bool has_quads(const recurrence::States& states) {
 
 }  // namespace
 
-void launch_step(const TimeMixing& stage, const recurrence::States& in,
+void launch_step(const TimeMixing& stage, const ProductSums& sums, const recurrence::States& in,
                  const recurrence::States& out, const Launch& launch) {
-  const Params params{stage, in, out, stage.size % 4 == 0 && has_quads(in) && has_quads(out)};
+  const Params params{stage, sums, std::ranges::max(sums.parts),
+                      in,    out,  stage.size % 4 == 0 && has_quads(in) && has_quads(out)};
   const auto grid = [&](int threads) {
     return cuda::Grid{int64_t{stage.batch.count} * stage.heads, threads, 0, launch.overlaps};
   };

@@ -1,4 +1,4 @@
-// att7's pointwise kernels: between the halves of its pairs, and before and after WKV-7.
+// att7's pointwise kernels before and after WKV-7.
 #include <algorithm>
 
 #include "rwkv/blocks7/channel.cuh"
@@ -6,158 +6,190 @@
 namespace fastattn::rwkv {
 namespace {
 
-using cuda::lane_index;
+using cuda::Packet;
 
-constexpr int kThreads = 256, kWarps = kThreads / 32;
-
-// A thread takes one element. A row's threads run through the pairs, one after another.
-__global__ void __launch_bounds__(kThreads) hidden_kernel(const __grid_constant__ HiddenStage p) {
-  join_stream(false);
-  uint32_t width = 0;
-  for (const int32_t rank : p.ranks) width += rank;
-  const uint32_t across = ceil_div<uint32_t>(width, kThreads);
-  const auto row = static_cast<int>(blockIdx.x / across);
-  uint32_t place = blockIdx.x % across * kThreads + threadIdx.x;
-  if (place >= width) return;
-  int pair = 0;
-  for (; place >= static_cast<uint32_t>(p.ranks[pair]); ++pair) place -= p.ranks[pair];
-  const StridedMatrix& hidden = p.hidden[pair];
-  const float sum = total(p.sums[pair], row, 0, static_cast<int>(place));
-  cuda::store_float(hidden.data, hidden.dtype, hidden.from(row, place).offset,
-                    activate(activation_of_pair(pair), sum));
-}
+constexpr int kThreads = 256;
 
 struct Params {
   TimeMixing stage;
   Streams streams;
 };
 
-// A warp takes one head of one row, and a lane every 32nd of its channels.
+// kLanes lanes take one head of one row, each kCount packets of kWidth channels.
+template <class T, int kWidth, int kLanes>
 struct Site {
+  static constexpr int kCount = kWidth == 8 ? 1 : recurrence::kMaxHeadSize / kLanes;
+  const TimeMixing& p;
   uint32_t index;  // in [rows][H]
   int row, head, b, t;
 
-  __device__ __forceinline__ explicit Site(const TimeMixing& p)
-      : index(blockIdx.x * kWarps + threadIdx.x / 32),
+  __device__ __forceinline__ explicit Site(const TimeMixing& stage)
+      : p(stage),
+        index(blockIdx.x * (kThreads / kLanes) + threadIdx.x / kLanes),
         row(static_cast<int>(index / p.heads)),
         head(static_cast<int>(index % p.heads)),
         b(row / p.batch.tokens),
         t(row % p.batch.tokens) {}
+
+  // Lanes past the last row have no packets, but take part in the warp's sums.
+  [[nodiscard]] __device__ __forceinline__ Member member() const {
+    return row < p.batch.rows() ? p.batch.member(b) : Member{};
+  }
+  // Calls visit(i, j, c) for the lane's i-th packet, which starts at j of the head and c of the
+  // row.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_packet(bool wanted, const Visit& visit) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const int j = (static_cast<int>(threadIdx.x % kLanes) + kLanes * i) * kWidth;
+      if (wanted && row < p.batch.rows() && j < p.size) visit(i, j, head * p.size + j);
+    }
+  }
+
+  template <class U>
+  static __device__ __forceinline__ Packet<U, kWidth> load(const U* source) {
+    Packet<U, kWidth> packet;
+    packet.load(source);
+    return packet;
+  }
+  [[nodiscard]] __device__ __forceinline__ T* in(void* stream, int c) const {
+    return static_cast<T*>(stream) + row * p.pitch + c;
+  }
+  [[nodiscard]] __device__ __forceinline__ T* in(const Tokens& tokens, int c) const {
+    return static_cast<T*>(tokens.data) + tokens.offset(b, t, c);
+  }
+  template <class Stream, class Value>
+  __device__ __forceinline__ void store(const Stream& stream, int c, const Value& value) const {
+    Packet<T, kWidth>::of(value).store(in(stream, c));
+  }
 };
 
-// Calls visit(i, j, c) for the lane's i-th channel, which is j of the head and c of the row.
-template <int kCount, class Visit>
-__device__ __forceinline__ void for_each_channel(const TimeMixing& p, int head,
-                                                 const Visit& visit) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const int j = lane_index() + 32 * i;
-    if (j < p.size) visit(i, j, head * p.size + j);
-  }
-}
-
-template <class T, int kCount>
-__global__ void __launch_bounds__(kThreads)
+template <class T, int kWidth, int kLanes>
+__global__ void __launch_bounds__(kThreads, 2)
     before_wkv_kernel(const __grid_constant__ Params params) {
+  using At = Site<T, kWidth, kLanes>;
   const TimeMixing& p = params.stage;
   const Streams& streams = params.streams;
-  const Site at(p);
+  const At at(p);
   join_stream(false);
-  if (at.row >= p.batch.rows()) return;
-  if (const Member member = p.batch.member(at.b); at.t >= member.length) {
-    return for_each_channel<kCount>(p, at.head, [&](int, int, int c) {
-      save_first_value(p, at.b, at.t, c, blank_value(member));
-    });
-  }
-  Channel channels[kCount] = {};
-  float squares = 0, bonus = 0;
-  for_each_channel<kCount>(p, at.head, [&](int i, int j, int c) {
-    const Constants constants = Constants::load(p, at.head, j);
-    const float first = first_value(p, at.b, at.t, c);
-    float sums[kMostProducts];
-    add_parts<0, kMostProducts, kGate>(p, at.row, c, sums);
-    channels[i] = Channel::of(p, constants, sums, first);
-    squares += channels[i].key * channels[i].key;
-    bonus += channels[i].bonus;
+  const Member member = at.member();
+  const bool live = at.t < member.length, mixes = p.v_first.data != nullptr;
+  at.for_each_packet(!live && p.v_first_out.data != nullptr, [&](int, int, int c) {
+    at.store(p.v_first_out, c, [&](int) { return blank_value(member); });
   });
-  const float inverse = inverse_key_norm(cuda::lanes_sum(squares));
-  bonus = cuda::lanes_sum(bonus);
-  if (lane_index() == 0) streams.bonus[at.index] = bonus;
-  for_each_channel<kCount>(p, at.head, [&](int i, int, int c) {
-    const Channel& own = channels[i];
-    const int64_t offset = at.row * p.pitch + c;
-    const auto put = [&](void* stream, float value) { static_cast<T*>(stream)[offset] = value; };
-    put(streams.r, own.r), put(streams.k, own.k), put(streams.v, own.v);
-    put(streams.a, -own.key * inverse), put(streams.b, own.key * inverse * own.rate);
-    streams.log_decay[offset] = own.log_decay;
-    save_first_value(p, at.b, at.t, c, own.v);
+
+  float keys[At::kCount][kWidth] = {}, rates[At::kCount][kWidth] = {}, squares = 0, bonus = 0;
+  at.for_each_packet(live, [&](int i, int j, int c) {
+    Packet<T, kWidth> products[kMostProducts] = {}, first{};
+#pragma unroll
+    for (int k = 0; k < kMostProducts; ++k) {
+      if (k != kGate && (k != kFirstPair + kValuePair || mixes))
+        products[k].load(at.in(streams.products[k], c));
+    }
+    Packet<float, kWidth> v0{};
+    if (mixes) first.load(at.in(p.v_first, c)), v0.load(&p.biases[kValuePair][c]);
+    const auto w0 = At::load(&p.biases[kDecayPair][c]), a0 = At::load(&p.biases[kRatePair][c]),
+               k_k = At::load(&p.k_k[c]), k_a = At::load(&p.k_a[c]),
+               r_k = At::load(bonus_share(p, at.head, j));
+    Channel own[kWidth];
+#pragma unroll
+    for (int e = 0; e < kWidth; ++e) {
+      float sums[kMostProducts];
+#pragma unroll
+      for (int k = 0; k < kMostProducts; ++k) sums[k] = products[k].get(e);
+      own[e] = Channel::of(p, {w0.get(e), a0.get(e), v0.get(e), k_k.get(e), k_a.get(e), r_k.get(e)},
+                           sums, first.get(e));
+      keys[i][e] = own[e].key, rates[i][e] = own[e].rate;
+      squares += own[e].key * own[e].key, bonus += own[e].bonus;
+    }
+    const auto value = [&](int e) { return own[e].v; };
+    at.store(streams.k(), c, [&](int e) { return own[e].k; });
+    at.store(streams.log_decay(), c, [&](int e) { return own[e].log_decay; });
+    if (mixes) at.store(streams.v(), c, value);
+    if (p.v_first_out.data != nullptr) at.store(p.v_first_out, c, value);
+  });
+  const float inverse = inverse_key_norm(cuda::lanes_sum<kLanes>(squares));
+  bonus = cuda::lanes_sum<kLanes>(bonus);
+  if (live && threadIdx.x % kLanes == 0) streams.bonus[at.index] = bonus;
+  at.for_each_packet(live, [&](int i, int, int c) {
+    at.store(streams.a, c, [&](int e) { return -keys[i][e] * inverse; });
+    at.store(streams.b(), c, [&](int e) { return keys[i][e] * inverse * rates[i][e]; });
   });
 }
 
-template <class T, int kCount>
+template <class T, int kWidth, int kLanes>
 __global__ void __launch_bounds__(kThreads)
     after_wkv_kernel(const __grid_constant__ Params params) {
+  using At = Site<T, kWidth, kLanes>;
   const TimeMixing& p = params.stage;
   const Streams& streams = params.streams;
-  const Site at(p);
+  const At at(p);
   cuda::release_next_kernel();
-  if (at.row >= p.batch.rows()) return;
-  const int64_t first = at.row * p.pitch;
-  T* gated = static_cast<T*>(p.gated.data) + first;
-  if (at.t >= p.batch.member(at.b).length)
-    return for_each_channel<kCount>(p, at.head, [&](int, int, int c) { gated[c] = 0.0F; });
-  const float bonus = streams.bonus[at.index];
-  float y[kCount] = {}, v[kCount] = {}, weight[kCount] = {}, bias[kCount] = {}, gate[kCount] = {};
-  for_each_channel<kCount>(p, at.head, [&](int i, int, int c) {
-    y[i] = static_cast<const T*>(streams.y)[first + c];
-    v[i] = static_cast<const T*>(streams.v)[first + c];
-    weight[i] = p.ln_x_weight[c], bias[i] = p.ln_x_bias[c];
-    float sums[kMostProducts];
-    add_parts<kGate, kGate + 1>(p, at.row, c, sums);
-    gate[i] = sums[kGate];
+  const bool live = at.t < at.member().length;
+  Packet<T, kWidth> y[At::kCount] = {}, v[At::kCount] = {}, gate[At::kCount] = {};
+  const float bonus = live ? streams.bonus[at.index] : 0;
+  at.for_each_packet(live, [&](int i, int, int c) {
+    y[i].load(at.in(streams.y, c));
+    v[i].load(at.in(streams.v(), c));
+    gate[i].load(at.in(streams.products[kGate], c));
   });
-  const auto moments = HeadMoments::of(y, p.size);
-  for_each_channel<kCount>(p, at.head, [&](int i, int, int c) {
-    gated[c] = fmaf(bonus, v[i], moments.normalize(y[i], weight[i], bias[i])) * gate[i];
+  const auto moments = HeadMoments::of<kLanes>(p.size, [&](const auto& add) {
+    at.for_each_packet(live, [&](int i, int, int) {
+#pragma unroll
+      for (int e = 0; e < kWidth; ++e) add(y[i].get(e));
+    });
+  });
+  at.for_each_packet(true, [&](int i, int, int c) {
+    const auto weight = At::load(&p.ln_x_weight[c]), bias = At::load(&p.ln_x_bias[c]);
+    at.store(p.gated.data, c, [&](int e) {
+      const float normal = moments.normalize(y[i].get(e), weight.get(e), bias.get(e));
+      return fmaf(bonus, v[i].get(e), normal) * gate[i].get(e);
+    });
   });
 }
 
-cuda::Grid grid_of(const TimeMixing& stage, bool overlaps) {
-  return {ceil_div<int64_t>(int64_t{stage.batch.rows()} * stage.heads, kWarps), kThreads, 0,
-          overlaps};
+// Whether a lane can take eight channels.
+bool is_chunked(const TimeMixing& p) {
+  const auto vector = [](Strided<const float> x) {
+    return x.data == nullptr || (x.stride == 1 && reinterpret_cast<uintptr_t>(x.data) % 16 == 0);
+  };
+  return is_16_bit_float(p.gated.dtype) && p.size % 8 == 0 && has_chunks(p.v_first) &&
+         has_chunks(p.v_first_out) && has_chunks(p.r_k, p.heads) &&
+         std::ranges::all_of(p.biases, vector) &&
+         std::ranges::all_of(std::array{p.k_k, p.k_a, p.ln_x_weight, p.ln_x_bias}, vector);
 }
 
-// Calls body(T{}, the channels of a lane).
-template <class Body>
-void with_shape(const TimeMixing& stage, const Body& body) {
-  cuda::with_float_type(stage.gated.dtype, [&](auto type) {
-    if (stage.size <= 64) return body(type, std::integral_constant<int, 2>{});
-    body(type, std::integral_constant<int, recurrence::kMaxHeadSize / 32>{});
+template <bool kBefore, class T, int kWidth, int kLanes>
+void launch_instance(const Params& params, const Launch& launch) {
+  const int64_t heads = int64_t{params.stage.batch.rows()} * params.stage.heads;
+  const cuda::Grid grid{ceil_div<int64_t>(heads, kThreads / kLanes), kThreads, 0,
+                        kBefore && launch.overlaps};
+  constexpr auto kKernel =
+      kBefore ? before_wkv_kernel<T, kWidth, kLanes> : after_wkv_kernel<T, kWidth, kLanes>;
+  cuda::launch_kernel<kKernel>(grid, launch.stream, params);
+}
+
+template <bool kBefore>
+void launch_stage(const Params& params, const Launch& launch) {
+  const TimeMixing& stage = params.stage;
+  if (!is_chunked(stage)) {
+    return cuda::with_float_type(
+        stage.gated.dtype, [&]<class T>(T) { launch_instance<kBefore, T, 1, 32>(params, launch); });
+  }
+  cuda::with_16_bit_type(stage.gated.dtype, [&]<class T>(T) {
+    if (stage.size <= 64) return launch_instance<kBefore, T, 8, 8>(params, launch);
+    launch_instance<kBefore, T, 8, 16>(params, launch);
   });
 }
 
 }  // namespace
 
-void launch_hidden(const HiddenStage& stage, const Launch& launch) {
-  int64_t width = 0;
-  for (const int32_t rank : stage.ranks) width += rank;
-  cuda::launch_kernel<hidden_kernel>(
-      {stage.rows * ceil_div<int64_t>(width, kThreads), kThreads, 0, launch.overlaps},
-      launch.stream, stage);
-}
-
 void launch_before_wkv(const TimeMixing& stage, const Streams& streams, const Launch& launch) {
-  with_shape(stage, [&]<class T, class Count>(T, Count) {
-    cuda::launch_kernel<before_wkv_kernel<T, Count::value>>(grid_of(stage, launch.overlaps),
-                                                            launch.stream, Params{stage, streams});
-  });
+  launch_stage<true>({stage, streams}, launch);
 }
 
 void launch_after_wkv(const TimeMixing& stage, const Streams& streams, const Launch& launch) {
-  with_shape(stage, [&]<class T, class Count>(T, Count) {
-    cuda::launch_kernel<after_wkv_kernel<T, Count::value>>(grid_of(stage, false), launch.stream,
-                                                           Params{stage, streams});
-  });
+  launch_stage<false>({stage, streams}, launch);
 }
 
 }  // namespace fastattn::rwkv

@@ -9,7 +9,6 @@
 #include <algorithm>
 
 #include "cuda/ptx/streaming.cuh"
-#include "cuda/ptx/tma_matrix.cuh"
 #include "rwkv/gemv/one_token.h"
 #include "rwkv/gemv/row_sums.cuh"
 #include "rwkv/gemv/tune.h"
@@ -30,7 +29,7 @@ constexpr int kUsualInputs = 8192;  // with room for these, exactly two blocks f
 struct Params {
   TokenStage stage;
   FaultSink faults;
-  int32_t count, prefetched_bytes;
+  int32_t count, prefetched_bytes, depth, paced, prefetching_blocks;
   int32_t blocks[kMostProducts], block_outputs[kMostProducts];
   TokenProduct products[kMostProducts];
 };
@@ -130,26 +129,30 @@ struct Step {
   }
 };
 
-// Starts to bring the task's weights into L2, from its first outputs on.
-__device__ __forceinline__ void prefetch_weights(const Task& task, int most_bytes) {
+// Brings the task's first weights into L2. It waits for each round, because in a burst the loads of
+// the launch that is still running would queue behind them all.
+__device__ __forceinline__ void prefetch_weights(const Params& params, const Task& task,
+                                                 Shared& shared) {
+  constexpr int kSector = 32;
   const Weight& weight = task.product.weight;
-  const int size = weight.quantized() ? 1 : 2, own = static_cast<int>(threadIdx.x);
-  const auto at = [&](int input, int output) {
-    return static_cast<const char*>(weight.matrix.data) +
-           weight.matrix.from(input, task.first_output + output).offset * size;
-  };
-  if (is_input_major(weight)) {
-    const int bytes = weight.inputs * size;
-    if (own < task.outputs && own * bytes < most_bytes)
-      cuda::bulk_prefetch_to_l2(at(0, own), bytes);
-    return;
-  }
-  constexpr int kSectorOutputs = 16;
-  const int sectors = ceil_div(task.outputs, kSectorOutputs);
-  const int count = min(weight.inputs * sectors, most_bytes / 32);
+  const bool input_major = is_input_major(weight);
+  const int size = weight.quantized() ? 1 : 2;
+  const char* first = static_cast<const char*>(weight.matrix.data) +
+                      weight.matrix.from(0, task.first_output).offset * size;
+  const int64_t pitch =
+      (input_major ? weight.matrix.column_stride : weight.matrix.row_stride) * size;
+  const uint32_t across = ceil_div((input_major ? weight.inputs : task.outputs) * size, kSector);
+  const uint32_t count =
+      min(across * (input_major ? task.outputs : weight.inputs), params.prefetched_bytes / kSector);
 #pragma unroll 1
-  for (int i = own; i < count; i += kThreads)
-    cuda::prefetch_to_l2(at(i / sectors, i % sectors * kSectorOutputs));
+  for (uint32_t i = threadIdx.x, round = 1; i < count; i += kThreads, ++round) {
+    const char* sector = first + i / across * pitch + i % across * kSector;
+    cuda::prefetch_to_l2(sector);
+    if ((round & (params.depth - 1)) != 0 || params.paced == 0) continue;
+    if (lane_index() == 0)
+      cuda::copy_async<16>(cuda::shared_address(&shared.pieces[0][0][threadIdx.x]), sector, true);
+    cuda::wait_for_own_copies();
+  }
 }
 
 // Makes Shared::x, and the thread's share of the terms of uint8 weights.
@@ -402,8 +405,9 @@ __global__ void __maxnreg__(104) token_kernel(const __grid_constant__ Params par
   };
   Inputs<T> inputs(stage, task, shared);
   if (block == 0) inputs.prefetch();
+  if (static_cast<int>(blockIdx.x) < params.prefetching_blocks)
+    prefetch_weights(params, task, shared);
   if (!first) start_weights();
-  prefetch_weights(task, params.prefetched_bytes);
   reinterpret_cast<float4*>(shared.sums[own_warp()])[lane_index()] = {};
   cuda::wait_for_previous_kernel();
   if (first) cuda::release_next_kernel();
@@ -455,8 +459,16 @@ void launch_token(const TokenStage& stage, std::span<const TokenProduct> product
                   const Launch& launch) {
   const int prefetched =
       stage.role == Role::kFirst ? tune("TUNE_FIRST", 128) : tune("TUNE_LATER", 128);
-  Params params{
-      stage, launch.faults, static_cast<int32_t>(products.size()), prefetched << 10, {}, {}, {}};
+  Params params{stage,
+                launch.faults,
+                static_cast<int32_t>(products.size()),
+                prefetched << 10,
+                tune("TUNE_ROUND", 2),
+                tune("TUNE_PACED", 1),
+                launch.parallelism,
+                {},
+                {},
+                {}};
   std::ranges::copy(products, params.products);
   int32_t inputs = kUsualInputs;
   for (const TokenProduct& product : products) inputs = std::max(inputs, product.weight.inputs);

@@ -281,7 +281,7 @@ struct Strip {
       Weights a;
 #pragma unroll
       for (int k = 0; k < kStepInputs; k += 32)
-        load_weights<kBytes, kInputMajor>(tile, warp, k, a[k / 32]);
+        load_weights<Operand, kBytes, kInputMajor>(tile, warp, k, a[k / 32]);
       __syncthreads();
       load(tile, task, next, end);
       next.advance(task);

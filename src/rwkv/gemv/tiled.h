@@ -1,14 +1,10 @@
-// x . W on Hopper's tensor cores, for any count of rows and weights of 8 or 16 bits.
-//
-// Bytes are read as they are. With x' = x ry / unit in float16, the scales leave the inner loop:
-//
-//   y = rx (unit x' . (Q - 128) + 128.5 sum(x ry)) + mx sum(x) + x . my
+// x . W on Hopper's tensor cores, for any count of rows and weights of 8 or 16 bits. Bytes are read
+// as they are: see row_stage.h.
 #pragma once
 
-#include <optional>
 #include <span>
 
-#include "rwkv/cuda.h"
+#include "rwkv/gemv/row_stage.h"
 
 namespace fastattn::rwkv {
 
@@ -18,27 +14,28 @@ struct TiledProduct {
   float* parts;  // [slices][rows][pitch]
   int64_t pitch;
   int32_t most_slices;
-  // For uint8 weights: x', whose rows are padded to kScaledAlignment, and each row's terms.
-  StridedMatrix scaled;
-  Terms* terms;
+  // Optional aligned rows of x's type. If the inputs are not sliced, y = activation(x . W) takes
+  // the place of the parts.
+  StridedMatrix y;
+  Activation activation;
+  Scaling scaling;  // for uint8 weights
+  bool scaled;      // it has been run
 };
-inline constexpr int kScaledAlignment = 16, kMostTiledSlices = 8;
+inline constexpr int kMostTiledSlices = 8;
 
-struct TiledResult {
-  int32_t slice;  // the inputs in each part
-  bool finished;  // `finish` has run, and there are no parts
+// With this, a single product's y is the `out` of a Pointwise stage.
+struct TiledFinish {
+  Batch batch;
+  StridedMatrix base, gate;  // optional aligned rows, of x's type and of float32
+  float scale;               // 1 without a base, and the gate is then absent
 };
 
 bool suits_tiles(const StridedMatrix& x, const Weight& weight, int32_t rows);
 
-// Runs up to kMostProducts in one launch. A single one may have a `finish`. Nothing is launched, or
-// returned, if the driver refuses a tensor map. `first` is as for launch_split_k(), and only for
-// uint8 weights.
-std::optional<TiledResult> launch_tiles(std::span<const TiledProduct> products, int32_t rows,
-                                        const Pointwise* finish, bool first, const Launch& launch);
-
-// Writes `scaled` and `terms` for those with uint8 weights.
-void launch_scale_inputs(std::span<const TiledProduct> products, int32_t rows, bool first,
-                         const Launch& launch);
+// Runs up to kMostProducts in one launch, and returns the inputs in a slice. That is 0, and nothing
+// is launched, if the driver refuses a tensor map. `finish` may be null. `first` is as for
+// launch_split_k(), and only for uint8 weights.
+int32_t launch_tiles(std::span<const TiledProduct> products, int32_t rows,
+                     const TiledFinish* finish, bool first, const Launch& launch);
 
 }  // namespace fastattn::rwkv

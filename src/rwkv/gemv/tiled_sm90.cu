@@ -1,14 +1,15 @@
 // The tiled product. It computes the transpose, so that weights are wgmma's left operand, which may
-// come from registers: that is where bytes become float16. A tile is 128 outputs, 64 for each of
+// come from registers: that is where bytes become x's type. A tile is 128 outputs, 64 for each of
 // two warpgroups, by 64, 128 or 256 rows, over one slice of the inputs. Blocks are persistent.
 #include <algorithm>
+#include <array>
 
 #include "cuda/ptx/tma_matrix.cuh"
 #include "cuda/ptx/wgmma.cuh"
-#include "rwkv/finish.cuh"
 #include "rwkv/gemv/tiled.h"
 #include "rwkv/gemv/tune.h"
 #include "rwkv/gemv/weight_tile.cuh"
+#include "rwkv/members.cuh"
 
 namespace fastattn::rwkv {
 namespace {
@@ -25,18 +26,18 @@ struct Item {
   cuda::SequenceMap x, weights;
   StridedMatrix rx, mx;
   const Terms* terms;  // null unless the weights are bytes
-  float* parts;
-  int64_t pitch;
-  int32_t outputs, steps, slices;
+  char* result;        // y if it `rounds`, or else the parts
+  int64_t pitch;       // in bytes
+  int32_t inputs, outputs, slices;
   uint32_t tiles;
-  bool input_major;
+  bool input_major, rounds;
+  Activation activation;
 };
 
 struct Params {
-  int32_t rows, row_tiles, slice_steps;
+  int32_t rows, row_tiles, slice, depth;
   uint32_t tiles;
-  bool finishes;
-  Pointwise finish;
+  TiledFinish finish;
   Item items[kMostProducts];
 };
 
@@ -46,7 +47,9 @@ struct Staging {
   alignas(16) float sums[kStagedRows][kOwnOutputs + 4];
   Terms terms[kRows];
   alignas(16) float rx[kOwnOutputs], mx[kOwnOutputs];
+  float blanks[kRows];  // what a row past a length gets, or kLive
 };
+constexpr float kLive = 1;
 
 template <int kRows>
 struct Shared {
@@ -63,9 +66,11 @@ struct Shared {
   cuda::Ring<kInputStages> input_ring;
 };
 
+// TMA is slow to fill rows that do not exist, so the last tile ends with the last row, and does not
+// store those of its rows that are `skipped`.
 struct Task {
   const Item& item;
-  int first_output, first_row, slice, first_step, steps;
+  int first_output, first_row, skipped, slice, first_input, end_input;
 };
 
 // Calls visit(task) for each of the block's tiles. Those of a strip are neighbours, so that its
@@ -81,9 +86,11 @@ __device__ __forceinline__ void for_each_task(const Params& params, const Visit&
     const uint32_t in_band = item.tiles / params.row_tiles * kBand, top = tile / in_band * kBand;
     const uint32_t height = min(params.row_tiles - top, uint32_t{kBand});
     const uint32_t column = tile % in_band / height, row = top + tile % in_band % height;
-    const auto slice = static_cast<int>(column % item.slices), first = slice * params.slice_steps;
-    visit(Task{item, static_cast<int>(column / item.slices * kStrip), static_cast<int>(row * kRows),
-               slice, first, min(params.slice_steps, item.steps - first)});
+    const auto slice = static_cast<int>(column % item.slices),
+               own_row = static_cast<int>(row * kRows);
+    const int first_row = min(own_row, max(params.rows - kRows, 0)), input = slice * params.slice;
+    visit(Task{item, static_cast<int>(column / item.slices * kStrip), first_row,
+               own_row - first_row, slice, input, min(input + params.slice, item.inputs)});
   }
 }
 
@@ -95,11 +102,14 @@ __device__ __forceinline__ void produce_weights(const Params& params, Shared<kRo
   for_each_task<kRows>(params, [&](const Task& task) {
     const Item& item = task.item;
     const int shift = item.terms != nullptr ? 1 : 0;  // maps count in 16 bits
-    const int end = (task.first_step + task.steps) * kStep;
+
 #pragma unroll 1
-    for (int input = task.first_step * kStep; input < end; input += kHalfStep << shift, ++count) {
+    for (int input = task.first_input; input < task.end_input;
+         input += kHalfStep << shift, ++count) {
       auto& tile = shared.weights[shared.weight_ring.stage(count)];
       cuda::Barrier& full = shared.weight_ring.acquire(count);
+      if (params.depth < Shared<kRows>::kWeightStages && count >= params.depth)
+        shared.weight_ring.wait(count - params.depth);
       full.arrive_expecting(sizeof tile);
       const int line = item.input_major ? task.first_output : input,
                 place = (item.input_major ? input : task.first_output) >> shift;
@@ -118,192 +128,267 @@ __device__ __forceinline__ void produce_inputs(const Params& params, Shared<kRow
   uint32_t count = 0;
   for_each_task<kRows>(params, [&](const Task& task) {
     if (count == 0) cuda::prefetch(task.item.x), cuda::wait_for_previous_kernel();
-    const int end = (task.first_step + task.steps) * kStep;
+
 #pragma unroll 1
-    for (int input = task.first_step * kStep; input < end; input += kHalfStep, ++count) {
+    for (int input = task.first_input; input < task.end_input; input += kHalfStep, ++count) {
       auto& tile = shared.x[shared.input_ring.stage(count)];
       cuda::Barrier& full = shared.input_ring.acquire(count);
-      full.arrive_expecting(sizeof tile);
+      full.arrive_expecting(min(params.rows, kRows) * tile.kRowBytes);
       cuda::load_tile_at(tile, task.item.x, task.first_row, input, full);
     }
   });
 }
 
+// From a warpgroup's sums to the result. It leaves the tensor cores idle, so what is the same for
+// the whole tile is read once, and early.
 template <class T, int kRows>
-class Consumer {
+class Epilogue {
  public:
-  __device__ __forceinline__ Consumer(const Params& params, Shared<kRows>& shared, int warp)
-      : params_(params), shared_(shared), staging_(shared.staging[warp / 4]), warp_(warp) {}
-
-  __device__ __forceinline__ void run(const Task& task) {
+  // Starts the loads of the thread's share of the scales and terms.
+  __device__ __forceinline__ Epilogue(const Params& params, const Task& task,
+                                      Staging<kRows>& staging, int warp)
+      : params_(params), task_(task), staging_(staging), warp_(warp) {
     const Item& item = task.item;
-    const Scales scales = load_scales(task);
-    cuda::Fragment<kRows> sums;
-    item.terms != nullptr ? multiply<true>(task, sums) : multiply<false>(task, sums);
-    share_scales(task, scales);
-    const int end = min(params_.rows - task.first_row, kRows);
-#pragma unroll 1
-    for (int row = 0; row < end; row += kStagedRows) store_rows(task, row, sums);
+    if (item.terms == nullptr) return;
+    const int m = first_output() + own() % kOwnOutputs;
+    scale_ = load_scale(own() < kOwnOutputs ? item.rx : item.mx, m, m < item.outputs);
+#pragma unroll
+    for (int i = 0; i < kOwnRows; ++i) {
+      const int row = task.first_row + own() + i * cuda::kWarpgroupThreads;
+      if (row >= params.rows) continue;
+      const Terms* segment = item.terms + row;
+      terms_[i] = *segment;
+#pragma unroll 3
+      for (int input = kTermsInputs; input < item.inputs && task.slice == 0;
+           input += kTermsInputs) {
+        const Terms more = *(segment += params.rows);
+        terms_[i].scaled_sum += more.scaled_sum, terms_[i].sum += more.sum,
+            terms_[i].offset += more.offset;
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store(const cuda::Fragment<kRows>& sums) {
+    const TiledFinish& finish = params_.finish;
+    const bool has_blanks =
+        finish.batch.lengths.data != nullptr || finish.batch.slots.data != nullptr;
+    share(has_blanks);
+    if (has_blanks || finish.base.data != nullptr) return store_rows<true>(sums, has_blanks);
+    store_rows<false>(sums, false);
   }
 
  private:
-  // Products that run while weights are converted. Few rows leave that to the other warpgroup.
-  static constexpr int kPending = kRows == 64 ? 0 : 1;
-  static constexpr int kOwnTerms = ceil_div(kRows, cuda::kWarpgroupThreads);
-
-  // The thread's share of a Staging's. They load while the product runs.
-  struct Scales {
-    Terms terms[kOwnTerms];
-    cuda::AnyElement scale;  // of rx in a warpgroup's first half, and mx in its second
-  };
+  static constexpr int kOwnRows = ceil_div(kRows, cuda::kWarpgroupThreads);
 
   static __device__ __forceinline__ int own() {
     return static_cast<int>(threadIdx.x % cuda::kWarpgroupThreads);
   }
-  [[nodiscard]] __device__ __forceinline__ int first_output(const Task& task) const {
-    return task.first_output + warp_ / 4 * kOwnOutputs;
+  [[nodiscard]] __device__ __forceinline__ int first_output() const {
+    return task_.first_output + warp_ / 4 * kOwnOutputs;
   }
   __device__ __forceinline__ void sync_warpgroup() const {
     cuda::NamedBarrier{1 + warp_ / 4, cuda::kWarpgroupThreads}.sync();
   }
-
-  [[nodiscard]] __device__ __forceinline__ Scales load_scales(const Task& task) const {
-    const Item& item = task.item;
-    const bool bytes = item.terms != nullptr;
-    const int m = first_output(task) + own() % kOwnOutputs;
-    Scales scales{
-        {}, load_scale(own() < kOwnOutputs ? item.rx : item.mx, m, bytes && m < item.outputs)};
-#pragma unroll
-    for (int i = 0; i < kOwnTerms; ++i) {
-      const int row = task.first_row + own() + i * cuda::kWarpgroupThreads;
-      if (bytes && row < params_.rows) scales.terms[i] = item.terms[row];
-    }
-    return scales;
+  template <class U>
+  __device__ __forceinline__ void load(cuda::Chunk<U>& chunk, const StridedMatrix& rows, int row,
+                                       int m) const {
+    chunk.load(static_cast<const U*>(rows.data) + (task_.first_row + row) * rows.row_stride + m);
   }
 
-  __device__ __forceinline__ void share_scales(const Task& task, const Scales& scales) {
-    if (task.item.terms == nullptr) return;
-    (own() < kOwnOutputs ? staging_.rx : staging_.mx)[own() % kOwnOutputs] =
-        scales.scale.get(task.item.rx.dtype);
+  // A thread takes eight outputs of two rows from each kStagedRows.
+  template <bool kFinishes>
+  __device__ __forceinline__ void store_rows(const cuda::Fragment<kRows>& sums, bool has_blanks) {
+    const Item& item = task_.item;
+    const TiledFinish& finish = params_.finish;
+    const bool bytes = item.terms != nullptr, rounds = kFinishes || item.rounds;
+    const Activation activation = item.activation;
+    const int column = own() % 8 * 8, m = first_output() + column;
+    const int begin = task_.skipped, end = min(params_.rows, kRows),
+              own_end = m < item.outputs ? end : 0;
+    const int64_t pitch = item.pitch;
+    char* const result = item.result +
+                         (int64_t{task_.slice} * params_.rows + task_.first_row) * pitch +
+                         m * (rounds ? sizeof(T) : sizeof(float));
+    float* places[2];
 #pragma unroll
-    for (int i = 0; i < kOwnTerms; ++i) {
+    for (int half = 0; half < 2; ++half)
+      places[half] =
+          &staging_
+               .sums[cuda::lane_column()][output_of(bytes && !item.input_major, warp_ % 4, half)];
+#pragma unroll 1
+    for (int first = begin / kStagedRows * kStagedRows; first < end; first += kStagedRows) {
+      const int rows[2] = {first + own() / 8, first + own() / 8 + kStagedRows / 2};
+      const auto exists = [&](int i) { return rows[i] >= begin && rows[i] < own_end; };
+      cuda::Chunk<T> bases[2] = {};
+      cuda::Chunk<float> gates[2] = {}, values[2];
+      float blanks[2] = {kLive, kLive};
+#pragma unroll
+      for (int i = 0; kFinishes && i < 2; ++i) {
+        if (finish.base.data != nullptr && exists(i)) load(bases[i], finish.base, rows[i], m);
+        if (finish.gate.data != nullptr && exists(i)) load(gates[i], finish.gate, rows[i], m);
+      }
+      stage<0, kRows>(first, places, sums);
+      sync_warpgroup();
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        values[i].load(&staging_.sums[rows[i] - first][column]);
+        if (has_blanks) blanks[i] = staging_.blanks[rows[i]];
+      }
+      if (bytes) apply_scales(values, rows, column);
+      sync_warpgroup();
+      if (rounds) {
+        if constexpr (!kFinishes) activate(activation, values);
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          const auto chunk = kFinishes
+                                 ? finished(values[i], bases[i], gates[i], blanks[i])
+                                 : cuda::Chunk<T>::of([&](int j) { return values[i].get(j); });
+          if (exists(i)) chunk.store(reinterpret_cast<T*>(result + rows[i] * pitch));
+        }
+      } else {
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          if (exists(i)) values[i].store(reinterpret_cast<float*>(result + rows[i] * pitch));
+        }
+      }
+    }
+  }
+
+  __device__ __forceinline__ void share(bool has_blanks) {
+    const bool bytes = task_.item.terms != nullptr;
+    if (bytes)
+      (own() < kOwnOutputs ? staging_.rx : staging_.mx)[own() % kOwnOutputs] =
+          scale_.get(task_.item.rx.dtype);
+#pragma unroll
+    for (int i = 0; i < kOwnRows; ++i) {
+      const int own_row = own() + i * cuda::kWarpgroupThreads, row = task_.first_row + own_row;
+      if (own_row >= min(params_.rows, kRows)) continue;
       // The first slice has the terms of the whole sum.
-      const int row = own() + i * cuda::kWarpgroupThreads;
-      if (row < kRows)
-        staging_.terms[row] =
-            task.slice == 0 ? scales.terms[i] : Terms{scales.terms[i].unit, 0, 0, 0};
+      if (bytes)
+        staging_.terms[own_row] = task_.slice == 0 ? terms_[i] : Terms{terms_[i].unit, 0, 0, 0};
+      if (!has_blanks) continue;
+      const Batch& batch = params_.finish.batch;
+      const Member member = batch.member(row / batch.tokens);
+      staging_.blanks[own_row] = row % batch.tokens < member.length ? kLive : blank_value(member);
     }
   }
 
-  template <bool kBytes, bool kInputMajor>
-  __device__ __forceinline__ void convert(int half, cuda::Block (&blocks)[kHalfStep / 16]) const {
-    const auto& tile = reinterpret_cast<const WeightTile<kBytes, kInputMajor>&>(
-        shared_.weights[shared_.weight_ring.stage(weights_)]);
+  // Registers have no addresses, so this searches the tile's rows for those from `first`.
+  template <int kBegin, int kEnd>
+  static __device__ __forceinline__ void stage(int first, float* const (&places)[2],
+                                               const cuda::Fragment<kRows>& sums) {
+    if constexpr (kEnd - kBegin > kStagedRows) {
+      constexpr int kMiddle = (kBegin + kEnd) / 2;
+      first < kMiddle ? stage<kBegin, kMiddle>(first, places, sums)
+                      : stage<kMiddle, kEnd>(first, places, sums);
+    } else {
 #pragma unroll
-    for (int k = 0; k < kHalfStep; k += 32)
-      load_weights<kBytes, kInputMajor>(tile, warp_, (kBytes ? half * kHalfStep : 0) + k,
-                                        &blocks[k / 16]);
+      for (int i = 0; i < kStagedRows / 2; ++i) {
+        const float* place = places[cuda::half_of(i)] + cuda::column_of(i) * (kOwnOutputs + 4);
+        cuda::store_shared(cuda::shared_address(place), __float_as_uint(sums.x[kBegin / 2 + i]));
+      }
+    }
   }
+
+  __device__ __forceinline__ void apply_scales(cuda::Chunk<float> (&values)[2],
+                                               const int (&rows)[2], int column) const {
+    cuda::Chunk<float> rx, mx;
+    rx.load(&staging_.rx[column]);
+    mx.load(&staging_.mx[column]);
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const Terms terms = staging_.terms[rows[i]];
+      values[i] = cuda::Chunk<float>::of(
+          [&](int j) { return apply_terms(terms, values[i].get(j), rx.get(j), mx.get(j)); });
+    }
+  }
+
+  // As result(), but with one branch for all eight.
+  [[nodiscard]] __device__ __forceinline__ cuda::Chunk<T> finished(cuda::Chunk<float> value,
+                                                                   const cuda::Chunk<T>& base,
+                                                                   const cuda::Chunk<float>& gate,
+                                                                   float blank) const {
+    const TiledFinish& finish = params_.finish;
+    const auto change = [&](const auto& to) { value = cuda::Chunk<float>::of(to); };
+    if (finish.gate.data != nullptr)
+      change([&](int i) { return value.get(i) * sigmoid(gate.get(i)); });
+    change([&](int i) { return finish.scale * (base.get(i) + value.get(i)); });
+    return blank == kLive ? cuda::Chunk<T>::of([&](int i) { return value.get(i); })
+                          : cuda::Chunk<T>::of([&](int) { return blank; });
+  }
+
+  const Params& params_;
+  const Task& task_;
+  Staging<kRows>& staging_;
+  int warp_;
+  Terms terms_[kOwnRows] = {};
+  cuda::AnyElement scale_;  // of rx in a warpgroup's first half, and mx in its second
+};
+
+template <class T, int kRows>
+class Consumer {
+ public:
+  __device__ __forceinline__ Consumer(Shared<kRows>& shared, int warp)
+      : shared_(shared), warp_(warp) {}
 
   // Each half of a step is converted while the tensor cores run the half before it:
   //
   //   registers      | convert 0 | convert 1 | wait for 0 | convert 2 | wait for 1 | ...
   //   tensor cores               | half 0                 | half 1                 | ...
-  template <bool kBytes>
   __device__ __forceinline__ void multiply(const Task& task, cuda::Fragment<kRows>& sums) {
-    using Operand = std::conditional_t<kBytes, cuda::Half, T>;
-    using Inputs = cuda::Tile<Operand, kRows, kHalfStep>;
     auto& weight_ring = shared_.weight_ring;
     auto& input_ring = shared_.input_ring;
-    cuda::PackedFragment<Operand, kHalfStep> halves[kPending + 1];
-    const bool input_major = task.item.input_major;
-    sums = {};
-#pragma unroll 1
-    for (int step = 0; step < task.steps; ++step) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half, ++inputs_) {
-        if (!kBytes || half == 0) weight_ring.wait(weights_);
-        if (input_major) {
-          convert<kBytes, true>(half, halves[half * kPending].block);
-        } else {
-          convert<kBytes, false>(half, halves[half * kPending].block);
-        }
-        input_ring.wait(inputs_);
-        const auto& x = reinterpret_cast<const Inputs&>(shared_.x[input_ring.stage(inputs_)]);
-        cuda::start_accumulate(sums, halves[half * kPending], cuda::along_rows(x));
-        if (!kBytes || half == 1) weight_ring.release(weights_++);
-        cuda::finish_products<kPending>();
-        if (step > 0 || half >= kPending) input_ring.release(inputs_ - kPending);
+    const bool bytes = task.item.terms != nullptr, input_major = task.item.input_major;
+    cuda::PackedFragment<T, kHalfStep> halves[2];
+    int input = task.first_input;
+    // Tells whether another follows.
+    const auto add_half = [&](int half) {
+      if (!bytes || half == 0) weight_ring.wait(weights_);
+      if (bytes) {
+        input_major ? convert<true, true>(half, halves[half])
+                    : convert<true, false>(half, halves[half]);
+      } else {
+        input_major ? convert<false, true>(0, halves[half])
+                    : convert<false, false>(0, halves[half]);
       }
+      input_ring.wait(inputs_);
+      const auto& x = reinterpret_cast<const cuda::Tile<T, kRows, kHalfStep>&>(
+          shared_.x[input_ring.stage(inputs_)]);
+      cuda::start_accumulate(sums, halves[half], cuda::along_rows(x));
+      const bool follows = input + kHalfStep < task.end_input;
+      if (!bytes || half == 1 || !follows) weight_ring.release(weights_++);
+      cuda::finish_products<1>();
+      if (input > task.first_input) input_ring.release(inputs_ - 1);
+      ++inputs_, input += kHalfStep;
+      return follows;
+    };
+#pragma unroll 1
+    while (add_half(0) && add_half(1)) {
     }
     cuda::finish_products<0>(sums);
-    if constexpr (kPending > 0) input_ring.release(inputs_ - 1);
+    input_ring.release(inputs_ - 1);
   }
 
-  // Hands on kStagedRows of the tile, from `first`. A thread takes eight outputs of two of them.
-  __device__ __forceinline__ void store_rows(const Task& task, int first,
-                                             const cuda::Fragment<kRows>& sums) {
-    constexpr int kApart = kStagedRows / 2;
-    const Item& item = task.item;
-    const int column = own() % 8 * 8, m = first_output(task) + column;
-    const auto row_of = [&](int i) { return task.first_row + first + own() / 8 + i * kApart; };
-    const auto exists = [&](int i) { return row_of(i) < params_.rows && m < item.outputs; };
-    FinishedChunk<T> chunks[2]{};
+ private:
+  template <bool kBytes, bool kInputMajor>
+  __device__ __forceinline__ void convert(int half,
+                                          cuda::PackedFragment<T, kHalfStep>& weights) const {
+    const auto& tile = reinterpret_cast<const WeightTile<kBytes, kInputMajor>&>(
+        shared_.weights[shared_.weight_ring.stage(weights_)]);
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      if (params_.finishes && exists(i)) chunks[i].load(params_.finish, row_of(i), m);
-    }
-    stage(item, first, sums);
-    sync_warpgroup();
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      if (!exists(i)) continue;
-      const int staged = own() / 8 + i * kApart;
-      cuda::Chunk<float> value;
-      value.load(&staging_.sums[staged][column]);
-      if (item.terms != nullptr) {
-        const Terms terms = staging_.terms[first + staged];
-        cuda::Chunk<float> rx, mx;
-        rx.load(&staging_.rx[column]);
-        mx.load(&staging_.mx[column]);
-        value = cuda::Chunk<float>::of(
-            [&](int j) { return apply_terms(terms, value.get(j), rx.get(j), mx.get(j)); });
-      }
-      if (params_.finishes) {
-        chunks[i].store(params_.finish, value);
-      } else {
-        value.store(item.parts + (int64_t{task.slice} * params_.rows + row_of(i)) * item.pitch + m);
-      }
-    }
-    sync_warpgroup();
+    for (int k = 0; k < kHalfStep; k += 32)
+      load_weights<T, kBytes, kInputMajor>(tile, warp_, half * kHalfStep + k,
+                                           &weights.block[k / 16]);
   }
 
-  __device__ __forceinline__ void stage(const Item& item, int first,
-                                        const cuda::Fragment<kRows>& sums) {
-    const bool paired = item.terms != nullptr && !item.input_major;
-    float* places[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half)
-      places[half] = &staging_.sums[cuda::lane_column()][output_of(paired, warp_ % 4, half)];
-#pragma unroll
-    for (int row = 0; row < kRows; row += kStagedRows) {
-      if (row != first) continue;
-#pragma unroll
-      for (int i = 0; i < kStagedRows / 2; ++i)
-        places[cuda::half_of(i)][cuda::column_of(i) * (kOwnOutputs + 4)] = sums.x[row / 2 + i];
-    }
-  }
-
-  const Params& params_;
   Shared<kRows>& shared_;
-  Staging<kRows>& staging_;
   int warp_;
   uint32_t weights_ = 0, inputs_ = 0;  // the buffers taken from each ring
 };
 
-// For few rows, the bounds leave registers to the small kernels that this one overlaps.
+// For few rows, the limit leaves registers to the small kernels that this one overlaps.
 template <class T, int kRows>
-__global__ void __launch_bounds__(Shared<kRows>::kThreads, kRows == 64 ? 2 : 1)
+__global__ void __maxnreg__(kRows == 64 ? 104 : 168)
     tiled_kernel(const __grid_constant__ Params params) {
   static_assert(sizeof(Shared<kRows>) <= kHopperSharedBytes);
   auto& shared = cuda::dynamic_shared<Shared<kRows>>();
@@ -321,9 +406,14 @@ __global__ void __launch_bounds__(Shared<kRows>::kThreads, kRows == 64 ? 2 : 1)
     if (warp == kConsumerWarps + 1 && lane_index() == 0) produce_inputs(params, shared);
   } else {
     if constexpr (Shared<kRows>::kShiftsRegisters) cuda::take_registers<232>();
-    Consumer<T, kRows> consumer(params, shared, warp);
-    cuda::wait_for_previous_kernel();
-    for_each_task<kRows>(params, [&](const Task& task) { consumer.run(task); });
+    Consumer<T, kRows> consumer(shared, warp);
+    for_each_task<kRows>(params, [&](const Task& task) {
+      cuda::wait_for_previous_kernel();
+      Epilogue<T, kRows> epilogue(params, task, shared.staging[warp / 4], warp);
+      cuda::Fragment<kRows> sums{};
+      consumer.multiply(task, sums);
+      epilogue.store(sums);
+    });
   }
 }
 
@@ -333,13 +423,13 @@ struct Shape {
 
 int32_t count_steps(const Weight& weight) { return ceil_div(weight.inputs, kStep); }
 
-// In cycles of a multiprocessor, or INT64_MAX if the parts do not fit. `finishes`: without slices,
-// the kernel would.
-int64_t estimate(std::span<const TiledProduct> products, int32_t rows, Shape shape, bool finishes,
+// In cycles of a multiprocessor, or INT64_MAX if the parts do not fit.
+int64_t estimate(std::span<const TiledProduct> products, int32_t rows, Shape shape,
                  int multiprocessors) {
-  constexpr int64_t kFeed = 48, kCardFeed = 2500;  // bytes a cycle, from L2
-  constexpr int64_t kTileStart = 500, kKernelStart = 3000;
+  constexpr int64_t kFeed = 40, kCardFeed = 2500;  // bytes a cycle, from L2
+  constexpr int64_t kTileStart = 500, kKernelStart = 2000;
   int64_t tiles = 0, longest = 0, sums = 0;
+  bool adds_kernel = false;
   for (const TiledProduct& product : products) {
     const Weight& weight = product.weight;
     const int32_t steps = count_steps(weight), slices = ceil_div(steps, shape.slice_steps);
@@ -351,14 +441,15 @@ int64_t estimate(std::span<const TiledProduct> products, int32_t rows, Shape sha
     longest = std::max(
         longest, std::min(steps, shape.slice_steps) * std::max(product_cycles, bytes / kFeed) +
                      product_cycles);
-    if (slices > 1) sums += int64_t{rows} * weight.outputs * (finishes ? slices : slices - 1);
+    if (slices == 1) continue;
+    sums += int64_t{rows} * weight.outputs * (product.y.data != nullptr ? slices : slices - 1);
+    adds_kernel = adds_kernel || product.y.data != nullptr;
   }
   return ceil_div<int64_t>(tiles, multiprocessors) * (longest + kTileStart) +
-         2 * int64_t{sizeof(float)} * sums / kCardFeed + (finishes && sums > 0 ? kKernelStart : 0);
+         2 * int64_t{sizeof(float)} * sums / kCardFeed + (adds_kernel ? kKernelStart : 0);
 }
 
-Shape choose_shape(std::span<const TiledProduct> products, int32_t rows, bool finishes,
-                   int multiprocessors) {
+Shape choose_shape(std::span<const TiledProduct> products, int32_t rows, int multiprocessors) {
   int32_t steps = 0;
   for (const TiledProduct& product : products) steps = std::max(steps, count_steps(product.weight));
   Shape best{};
@@ -367,7 +458,7 @@ Shape choose_shape(std::span<const TiledProduct> products, int32_t rows, bool fi
     if (tune("TUNE_ROWS", tile_rows) != tile_rows) continue;
     for (int slices = 1; slices <= kMostTiledSlices; ++slices) {
       const Shape shape{tile_rows, ceil_div(steps, slices)};
-      const int64_t cycles = estimate(products, rows, shape, finishes, multiprocessors);
+      const int64_t cycles = estimate(products, rows, shape, multiprocessors);
       if (cycles < least) best = shape, least = cycles;
     }
   }
@@ -386,25 +477,39 @@ cuda::SequenceMap make_map(const StridedMatrix& matrix, int64_t lines, int64_t l
 Item make_item(const TiledProduct& product, int32_t rows, Shape shape) {
   const Weight& weight = product.weight;
   const bool bytes = weight.quantized(), input_major = is_input_major(weight);
-  const int32_t steps = count_steps(weight), slices = ceil_div(steps, shape.slice_steps);
+  const int32_t slices = ceil_div(count_steps(weight), shape.slice_steps);
   const int64_t tiles =
       int64_t{ceil_div(weight.outputs, kStrip)} * ceil_div(rows, shape.tile_rows) * slices;
-  return {bytes ? make_map(product.scaled, rows, round_up(weight.inputs, kScaledAlignment),
-                           shape.tile_rows)
-                : make_map(product.x, rows, weight.inputs, shape.tile_rows),
+  const bool rounds = product.y.data != nullptr && slices == 1;
+  return {make_map(bytes ? product.scaling.scaled : product.x, rows,
+                   bytes ? round_up(weight.inputs, kScaledAlignment) : weight.inputs,
+                   std::min(rows, shape.tile_rows)),
           input_major
               ? make_map(weight.matrix.transposed(), weight.outputs, weight.inputs, kStrip)
               : make_map(weight.matrix, weight.inputs, weight.outputs, bytes ? kStep : kHalfStep),
           weight.rx,
           weight.mx,
-          bytes ? product.terms : nullptr,
-          product.parts,
-          product.pitch,
+          bytes ? product.scaling.terms : nullptr,
+          static_cast<char*>(rounds ? product.y.data : product.parts),
+          rounds ? 2 * product.y.row_stride : 4 * product.pitch,
+          weight.inputs,
           weight.outputs,
-          steps,
           slices,
           static_cast<uint32_t>(tiles),
-          input_major};
+          input_major,
+          rounds,
+          product.activation};
+}
+
+void scale_inputs(std::span<const TiledProduct> products, int32_t rows, bool first,
+                  const Launch& launch) {
+  std::array<RowStage, kMostProducts> stages{};
+  size_t count = 0;
+  for (const TiledProduct& p : products) {
+    if (p.weight.quantized() && !p.scaled)
+      stages.at(count++) = {{as_tokens(p.x, 1)}, p.weight.inputs, Activation::kNone, {}, p.scaling};
+  }
+  launch_row_stages(std::span(stages).first(count), rows, products[0].x.dtype, first, launch);
 }
 
 template <class T, int kRows>
@@ -435,11 +540,16 @@ bool suits_tiles(const StridedMatrix& x, const Weight& weight, int32_t rows) {
          has_chunks(weight.my.transposed(), 1);
 }
 
-std::optional<TiledResult> launch_tiles(std::span<const TiledProduct> products, int32_t rows,
-                                        const Pointwise* finish, bool first, const Launch& launch) {
-  const bool may_finish = finish != nullptr && has_chunks(*finish);
-  const Shape shape = choose_shape(products, rows, may_finish, launch.multiprocessors);
-  Params params{rows, ceil_div(rows, shape.tile_rows), shape.slice_steps, 0, false, {}, {}};
+int32_t launch_tiles(std::span<const TiledProduct> products, int32_t rows,
+                     const TiledFinish* finish, bool first, const Launch& launch) {
+  const Shape shape = choose_shape(products, rows, launch.multiprocessors);
+  Params params{rows,
+                ceil_div(rows, shape.tile_rows),
+                shape.slice_steps * kStep,
+                tune("TUNE_DEPTH", 8),
+                0,
+                {},
+                {}};
   try {
     for (size_t i = 0; i < products.size(); ++i) {
       params.items[i] = make_item(products[i], rows, shape);
@@ -447,17 +557,16 @@ std::optional<TiledResult> launch_tiles(std::span<const TiledProduct> products, 
     }
   } catch (const Declined&) {
     // The operation has begun, so its table cannot start it again on another kernel.
-    return {};
+    return 0;
   }
-  params.finishes = may_finish && params.items[0].slices == 1;
-  if (params.finishes) params.finish = *finish;
-  launch_scale_inputs(products, rows, first, launch);
+  if (finish != nullptr && params.items[0].rounds) params.finish = *finish;
+  scale_inputs(products, rows, first, launch);
   cuda::with_16_bit_type(products[0].x.dtype, [&]<class T>(T) {
     if (shape.tile_rows == 64) return launch_instance<T, 64>(params, launch);
     if (shape.tile_rows == 128) return launch_instance<T, 128>(params, launch);
     launch_instance<T, 256>(params, launch);
   });
-  return TiledResult{shape.slice_steps * kStep, params.finishes};
+  return params.slice;
 }
 
 }  // namespace fastattn::rwkv

@@ -12,16 +12,25 @@ template <bool kBytes, bool kInputMajor>
 using WeightTile = std::conditional_t<kBytes || kInputMajor, cuda::Tile<uint16_t, 128, 64>,
                                       cuda::Tile<uint16_t, 64, 128>>;
 
-// Q - 128 for two of a word's bytes. The fp16 pattern 0x6400 | Q is 1024 + Q.
+// Q - 128 for two of a word's bytes.
+template <class T>
 __device__ __forceinline__ uint32_t centred_pair(uint32_t word, int first, int second) {
-  constexpr uint32_t kMinus1152 = 0xE480E480;
-  return cuda::pair_sum<cuda::Half>(__byte_perm(word, 0x64646464, 0x4040 | second << 8 | first),
-                                    kMinus1152);
+  const uint32_t selector = 0x4040 | second << 8 | first;
+  if constexpr (std::is_same_v<T, cuda::Half>) {
+    // The pattern 0x6400 | Q is 1024 + Q.
+    constexpr uint32_t kMinus1152 = 0xE480E480;
+    return cuda::pair_sum<T>(__byte_perm(word, 0x64646464, selector), kMinus1152);
+  } else {
+    // With the seven low bits, 0x4300 makes 128 + Q % 128. The top one chooses -256 or -128.
+    constexpr uint32_t kTopBits = 0x00800080, kMinus256 = 0xC380C380;
+    const uint32_t pair = __byte_perm(word, 0x43434343, selector);
+    return cuda::pair_sum<T>(pair & ~kTopBits, (pair & kTopBits) ^ kMinus256);
+  }
 }
 
 // The weights of 32 inputs from `at`, as the two operands a[0] and a[1]. Bytes with
 // contiguous inputs come in another order: of each 16, lane l has those from 4 * (l % 4).
-template <bool kBytes, bool kInputMajor>
+template <class T, bool kBytes, bool kInputMajor>
 __device__ __forceinline__ void load_weights(const WeightTile<kBytes, kInputMajor>& tile, int warp,
                                              int at, cuda::Block* a) {
   if constexpr (!kBytes) {
@@ -38,10 +47,10 @@ __device__ __forceinline__ void load_weights(const WeightTile<kBytes, kInputMajo
 #pragma unroll
     for (int k = 0; k < 2; ++k) {
       const uint32_t low = raw.x[2 * k], high = raw.x[2 * k + 1];
-      a[k] = kInputMajor ? cuda::Block{{centred_pair(low, 0, 1), centred_pair(high, 0, 1),
-                                        centred_pair(low, 2, 3), centred_pair(high, 2, 3)}}
-                         : cuda::Block{{centred_pair(low, 0, 2), centred_pair(low, 1, 3),
-                                        centred_pair(high, 0, 2), centred_pair(high, 1, 3)}};
+      a[k] = kInputMajor ? cuda::Block{{centred_pair<T>(low, 0, 1), centred_pair<T>(high, 0, 1),
+                                        centred_pair<T>(low, 2, 3), centred_pair<T>(high, 2, 3)}}
+                         : cuda::Block{{centred_pair<T>(low, 0, 2), centred_pair<T>(low, 1, 3),
+                                        centred_pair<T>(high, 0, 2), centred_pair<T>(high, 1, 3)}};
     }
   }
 }
