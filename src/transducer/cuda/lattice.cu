@@ -164,7 +164,7 @@ __global__ void __launch_bounds__(kMostThreads) flow_kernel(const __grid_constan
 
 Lattice take_lattice(const Utterances& batch, const Loss& loss, bool log_probabilities,
                      WorkspaceCutter& cutter) {
-  Lattice lattice{loss, loss.saved != nullptr, log_probabilities, {}, {}, {}, {}};
+  Lattice lattice{loss, loss.saved != nullptr, log_probabilities, {}, {}, {}, {}, {}};
   const int64_t nodes = batch.capacity;
   // A size must not depend on a pointer, so there is always room for what `saved` would hold.
   auto* const records = cutter.take<NodeRecord>(nodes);
