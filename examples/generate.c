@@ -4,7 +4,7 @@
  *   cc -O2 generate.c rwkv7/[a-z]*.c -lfastattn -lm -o generate
  *   ./generate model.safetensors --tokenizer rwkv_vocab_v20230424.txt --prompt "The sea"
  *
- * The prompt goes through the blocks for sequences. Each later token is one launch of a graph. */
+ * The prompt goes through the blocks for sequences. Each later token replays captured calls. */
 #define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier): for clock_gettime */
 
 #include <fastattn/fastattn.h>
@@ -129,7 +129,7 @@ typedef struct Runner {
   fastattn_tensor scores;     /* FLOAT32 [1, V] there: logits, or probabilities if sampling */
   fastattn_plan softmax_plan; /* NULL unless sampling */
   fastattn_softmax_forward_args softmax;
-  fastattn_graph step;
+  fastattn_graph opening, rest; /* of one token's step */
   float *host_x, *host_scores;
 } Runner;
 
@@ -164,11 +164,9 @@ static void describe_tokens(Runner* runner, int64_t count) {
   model->head.x = rows(runner->x, count - 1, 1);
 }
 
-/* Runs the layers on the first `count` rows of x, and scores the token after the last. */
-static void run_tokens(Runner* runner, int64_t count) {
-  const Model* model = &runner->model;
-  describe_tokens(runner, count);
-  for (const Layer* layer = model->layers; layer < model->layers + model->depth; ++layer) {
+/* For the `count` tokens last described. */
+static void run_layers(const Model* model, int first, int end, int64_t count) {
+  for (const Layer* layer = model->layers + first; layer < model->layers + end; ++layer) {
     if (count == 1) {
       check(fastattn_rwkv_att7_one(model->plan, model->stream, &layer->att));
       check(fastattn_rwkv_ffn7_one(model->plan, model->stream, &layer->ffn));
@@ -177,17 +175,20 @@ static void run_tokens(Runner* runner, int64_t count) {
       check(fastattn_rwkv_ffn7_seq(model->plan, model->stream, &layer->ffn));
     }
   }
+}
+
+static void score_next_token(const Runner* runner) {
+  const Model* model = &runner->model;
   check(fastattn_rwkv_head(model->plan, model->stream, &model->head));
   if (runner->softmax_plan == NULL) return;
   check(fastattn_softmax_forward(runner->softmax_plan, model->stream, &runner->softmax));
 }
 
-/* The calls run one after another, and so share it. With it, the graph allocates nothing. */
+/* The calls run one after another, and so share it. With it, a graph allocates nothing. */
 static void give_step_workspace(Runner* runner) {
   Model* model = &runner->model;
   Layer* const end = model->layers + model->depth;
   uint64_t sizes[4] = {0}, bytes = 0;
-  describe_tokens(runner, 1);
   check(fastattn_rwkv_head_workspace_size(model->plan, &model->head, &sizes[0]));
   if (runner->softmax_plan != NULL) {
     check(
@@ -249,7 +250,8 @@ static void create_runner(Runner* runner, const Options* options) {
 
 static void destroy_runner(const Runner* runner) {
   const Model* model = &runner->model;
-  check(fastattn_graph_destroy(runner->step));
+  check(fastattn_graph_destroy(runner->opening));
+  check(fastattn_graph_destroy(runner->rest));
   check(fastattn_plan_destroy(runner->softmax_plan));
   check(fastattn_plan_destroy(model->plan));
   check(fastattn_stream_destroy(model->stream));
@@ -275,20 +277,32 @@ static void read_prompt(Runner* runner, const Vocabulary* vocabulary, const char
   for (int64_t first = 0; first < total; first += PIECE) {
     const int64_t count = total - first < PIECE ? total - first : PIECE;
     upload_tokens(runner, tokens + first, rows(runner->x, 0, count));
-    run_tokens(runner, count);
+    describe_tokens(runner, count);
+    run_layers(&runner->model, 0, runner->model.depth, count);
   }
+  score_next_token(runner);
   check(fastattn_stream_synchronize(runner->model.stream));
   free(tokens);
 }
 
+/* A GPU starts a graph only once the host has launched all of it. So a short graph goes first, and
+ * runs while the long one is launched. */
 static void capture_step(Runner* runner) {
-  fastattn_stream stream = runner->model.stream;
+  const Model* model = &runner->model;
   const fastattn_tensor x = rows(runner->x, 0, 1);
+  const int split = (model->depth + 7) / 8;
+  describe_tokens(runner, 1);
   give_step_workspace(runner);
-  check(fastattn_stream_begin_capture(stream));
-  check(fastattn_copy(stream, &x, &runner->input));
-  run_tokens(runner, 1);
-  check(fastattn_stream_end_capture(stream, &runner->step));
+
+  check(fastattn_stream_begin_capture(model->stream));
+  check(fastattn_copy(model->stream, &x, &runner->input));
+  run_layers(model, 0, split, 1);
+  check(fastattn_stream_end_capture(model->stream, &runner->opening));
+
+  check(fastattn_stream_begin_capture(model->stream));
+  run_layers(model, split, model->depth, 1);
+  score_next_token(runner);
+  check(fastattn_stream_end_capture(model->stream, &runner->rest));
 }
 
 static int choose_token(const Runner* runner, Options* options) {
@@ -323,7 +337,8 @@ int main(int count, char** words) {
   for (int i = 0; i < options.tokens; ++i) {
     const int token = choose_token(&runner, &options);
     upload_tokens(&runner, &token, runner.input);
-    check(fastattn_graph_launch(runner.step));
+    check(fastattn_graph_launch(runner.opening));
+    check(fastattn_graph_launch(runner.rest));
     /* A GPU works on meanwhile. */
     const Piece piece = vocabulary.by_token[token];
     if (piece.length > 0) fwrite(piece.bytes, 1, piece.length, stdout);
