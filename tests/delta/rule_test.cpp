@@ -168,6 +168,15 @@ TEST_P(DeltaRule, SanitizeDecoding) {
   check(device(), in_alternate_types(with_every_gate(cases)));
 }
 
+// There are more blocks than the distance by which they prefetch.
+TEST_P(DeltaRule, SanitizeDecodingManySequences) {
+  Lengths slots(120);
+  for (int b = 0; b < std::ssize(slots); ++b) slots[b] = b % 9 == 0 ? -1 : 121 - b;
+  const Rules cases{{.keys = 8, .batch = ragged(Lengths(slots.size(), 1)), .slots = slots},
+                    {.keys = 8, .batch = full(120, 1), .state_storage = StateStorage::kTransposed}};
+  check(device(), with_every_gate(cases));
+}
+
 TEST_P(DeltaRule, Slots) {
   const Rules cases{{.batch = ragged({80, 1, 0, 9}), .slots = {5, 0, 2, -1}},
                     {.keys = 128, .batch = with_lengths(70, {70, 2}), .slots = {3, 1}},

@@ -6,7 +6,8 @@ namespace fastattn::recurrence {
 namespace conv {
 namespace {
 
-constexpr int kLongestRun = 32;  // short enough for the tokens before it to be in L2
+// Short runs balance the card best, but only four channels a thread make up for starting so often.
+constexpr int longest_run(int width) { return width == 4 ? 32 : 128; }
 
 struct ForwardParams {
   ConvProblem problem;
@@ -110,7 +111,7 @@ __global__ void __launch_bounds__(kThreads, 8)
 uint64_t conv_workspace(const ConvProblem& problem) {
   WorkspaceCutter cutter(nullptr);
   Findings findings{};
-  conv::divide_runs(problem, conv::kLongestRun, cutter, findings);
+  conv::divide_runs(problem, conv::kShortestRun, cutter, findings);
   return cutter.bytes();
 }
 
@@ -119,15 +120,17 @@ void launch_conv(const ConvProblem& problem, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   Findings findings{};
   const std::initializer_list<Rows> streams{problem.x, problem.y};
-  const bool lanes = suits_token_lanes(problem, streams);
-  const int length = lanes ? kLaneRun : run_length(problem, kLongestRun);
-  ForwardParams params{problem, divide_runs(problem, length, cutter, findings)};
+  const auto divided = [&](int length) {
+    return ForwardParams{problem, divide_runs(problem, length, cutter, findings)};
+  };
   with_taps(problem, [&]<int kTaps>(std::integral_constant<int, kTaps>) {
-    if (lanes) {
+    if (suits_token_lanes(problem, streams)) {
+      ForwardParams params = divided(kLaneRun);
       return launch_runs<conv_forward_lanes_kernel<kTaps>, Tiled<kTaps>>(params, kThreads / 32,
                                                                          findings, launch);
     }
     with_access<kTaps, 16>(problem, streams, [&]<class A>(A) {
+      ForwardParams params = divided(run_length(problem, longest_run(A::kWidth)));
       launch_runs<conv_forward_kernel<A>, A>(params, kThreads * A::kWidth, findings, launch);
     });
   });

@@ -1,6 +1,6 @@
 // What the token-by-token kernels share. The rows of a state do not depend on each other, so a
-// block keeps a band of them in registers: a thread has 4 rows of kSide keys, and 16 neighbouring
-// lanes share their rows.
+// block keeps a band of them in registers: a thread has 4 rows of kSide keys, and usually 16
+// neighbouring lanes share their rows.
 #pragma once
 
 #include "cuda/ptx/chunk.cuh"
@@ -14,22 +14,31 @@ inline constexpr int kSteps = 8;  // tokens in shared memory at a time
 
 constexpr int threads_for(int band) { return band / kRows * kKeyLanes; }
 
-// A thread's rows and keys, where kLanes lanes share a row.
-template <int kLanes>
+// A thread's rows and keys, where kLaneCount lanes that are kApart apart share a row.
+template <int kLaneCount, int kApart = 1>
 struct Places {
+  static constexpr int kLanes = kLaneCount;
+
   // Within the band.
   static __device__ __forceinline__ int row(int i) {
-    return static_cast<int>(threadIdx.x / kLanes) * kRows + i;
+    const unsigned group = threadIdx.x / (kLanes * kApart) * kApart + threadIdx.x % kApart;
+    return static_cast<int>(group) * kRows + i;
+  }
+  static __device__ __forceinline__ int rank() {
+    return static_cast<int>(threadIdx.x / kApart % kLanes);
   }
   static constexpr int key_step(int j) { return j / 4 * 4 * kLanes + j % 4; }
-  static __device__ __forceinline__ int key(int j) {
-    return static_cast<int>(threadIdx.x % kLanes) * 4 + key_step(j);
+  static __device__ __forceinline__ int key(int j) { return rank() * 4 + key_step(j); }
+
+  // Over the lanes of a row. Of kRows values, each lane gets the sum for own_row().
+  template <int kCount>
+  static __device__ __forceinline__ float sum(float (&values)[kCount]) {
+    cuda::deal_sums<kCount, kApart, kApart * kLanes / 2>(values);
+    return values[0];
   }
-  // Several lanes get each row's sum from Band::read(), and the first of them stores it.
-  static __device__ __forceinline__ int own_row() {
-    return row(static_cast<int>(threadIdx.x % kLanes) / (kLanes / kRows));
-  }
-  static __device__ __forceinline__ bool stores() { return threadIdx.x % (kLanes / kRows) == 0; }
+  static __device__ __forceinline__ int own_row() { return row(rank() / (kLanes / kRows)); }
+  // Whether this is the first of the lanes with that row.
+  static __device__ __forceinline__ bool stores() { return rank() % (kLanes / kRows) == 0; }
 };
 
 using Usual = Places<kKeyLanes>;
@@ -59,9 +68,8 @@ struct alignas(16) Token {
 // How a thread reaches a state: four keys at a time, four rows, or single elements.
 enum class Reach : uint8_t { kKeys, kValues, kElements };
 
-template <int kSide, int kLanes = kKeyLanes>
+template <int kSide, class Own = Usual>
 struct Band {
-  using Own = Places<kLanes>;
   float x[kRows][kSide];
 
   // Calls body(i, j, address) for the first element of each access. The matrix starts at the band's
@@ -143,15 +151,15 @@ struct Band {
     return sum;
   }
   [[nodiscard]] __device__ __forceinline__ float times(int i, const Keys<kSide>& vector) const {
-    return cuda::lanes_sum<kLanes>(share(i, vector));
+    float own[] = {share(i, vector)};
+    return Own::sum(own);
   }
   // Gives each thread entry own_row() of S . vector.
   [[nodiscard]] __device__ __forceinline__ float read(const Keys<kSide>& vector) const {
     float sums[kRows];
 #pragma unroll
     for (int i = 0; i < kRows; ++i) sums[i] = share(i, vector);
-    cuda::deal_sums<kRows, 1, kLanes / 2>(sums);
-    return sums[0];
+    return Own::sum(sums);
   }
 
   __device__ __forceinline__ void add(int i, float factor, const Keys<kSide>& vector) {

@@ -19,7 +19,7 @@ struct ForwardParams {
   FaultSink faults;
   int32_t parts;  // blocks for each head
   Rest rest = {};
-  int32_t ahead = 0, tokens = 0;
+  int32_t ahead = 0;  // a decoding block prefetches for the one this far after it
 };
 
 __device__ __noinline__ void fill_y(const ForwardParams& params, int block) {
@@ -118,13 +118,12 @@ struct Quads {
   }
 };
 
-template <int kLanes, int kSide>
+template <class Own, int kSide>
 __device__ __forceinline__ Keys<kSide> normalized(Keys<kSide> vector, bool wanted) {
-  float squares = 0;
+  float squares[1]{};
 #pragma unroll
-  for (const float x : vector.x) squares = fmaf(x, x, squares);
-  squares = cuda::lanes_sum<kLanes>(squares);
-  const float factor = wanted ? rsqrtf(squares + kNormEpsilon) : 1;
+  for (const float x : vector.x) squares[0] = fmaf(x, x, squares[0]);
+  const float total = Own::sum(squares), factor = wanted ? rsqrtf(total + kNormEpsilon) : 1;
 #pragma unroll
   for (float& x : vector.x) x *= factor;
   return vector;
@@ -148,7 +147,8 @@ __device__ __forceinline__ void prefetch_token(const Block& block) {
   const auto prefetch = [&](const Rows& rows, fastattn_dtype dtype, int head, int size) {
     const int64_t offset = rows.offset(block.sequence, row, head) + cuda::lane_index() * 8;
     if (cuda::lane_index() * 8 < size)
-      cuda::prefetch_to_l2(static_cast<char*>(rows.data) + offset * (is_16_bit_float(dtype) ? 2 : 4));
+      cuda::prefetch_to_l2(static_cast<char*>(rows.data) +
+                           offset * (is_16_bit_float(dtype) ? 2 : 4));
   };
   if (warp < 2) prefetch(warp == 0 ? p.q : p.k, p.dtype, block.head / p.group(), p.key_size);
   if (warp == 2) prefetch(p.v, p.dtype, block.head, p.value_size);
@@ -165,29 +165,29 @@ constexpr int blocks_for(int side, int bands) {
 // For a token or two, the work is to stream the state through registers. Each thread reads its own
 // channels of the token while its part of the state is under way, and there is no barrier.
 // A block has kBands bands, over which it spreads the cost of finding and preparing the token.
-template <int kSide, Reach kReach, int kLanes, int kBands>
+// It also brings a later block's data to L2, which keeps the memory busy while both compute.
+template <int kSide, Reach kReach, class Own, int kBands>
 __global__ void __launch_bounds__(kThreads, blocks_for(kSide, kBands))
     delta_one_token_kernel(const __grid_constant__ ForwardParams params) {
-  using Own = Places<kLanes>;
-  constexpr int kHeight = kThreads / kLanes * kRows;  // of a band
+  constexpr int kHeight = kThreads / Own::kLanes * kRows;  // of a band
   const DeltaProblem& p = params.problem;
   const Block block{params, kBands * kHeight};
   // The survey writes no state, and starts only after all earlier work has ended.
   const StridedMatrix before = likely_state(block);
-  Band<kSide, kLanes> bands[kBands];
+  Band<kSide, Own> bands[kBands];
 #pragma unroll
   for (int n = 0; n < kBands; ++n) {
-    bands[n] = Band<kSide, kLanes>::template load<kReach>(before.from(n * kHeight, 0),
-                                                          block.height - n * kHeight, p.key_size);
+    bands[n] = Band<kSide, Own>::template load<kReach>(before.from(n * kHeight, 0),
+                                                       block.height - n * kHeight, p.key_size);
   }
-  if (params.tokens == 1) prefetch_token(block);
-  if (params.ahead > 0) {
+  if (params.ahead > 0 && blockIdx.x + params.ahead < gridDim.x) {
     const Block later{params, kBands * kHeight, block.number + params.ahead};
-    if (params.tokens == 2) prefetch_token(later);
+    prefetch_token(later);
     const StridedMatrix state = likely_state(later);
 #pragma unroll
     for (int n = 0; n < kBands; ++n) {
-      Band<kSide, kLanes>::template visit<kReach>(state.from(n * kHeight, 0), later.height - n * kHeight, p.key_size,
+      Band<kSide, Own>::template visit<kReach>(
+          state.from(n * kHeight, 0), later.height - n * kHeight, p.key_size,
           [](int, int, const float* at) { cuda::prefetch_to_l2(at); });
     }
   }
@@ -196,7 +196,7 @@ __global__ void __launch_bounds__(kThreads, blocks_for(kSide, kBands))
 #pragma unroll 1
   for (int token = 0; token < work.length; ++token) {
     const auto keys = [&](const Rows& rows, fastattn_dtype dtype, int head, int left) {
-      return Quads<kSide, 4 * kLanes>(
+      return Quads<kSide, 4 * Own::kLanes>(
           rows.data, dtype, rows.offset(work.sequence, work.start + token, head) + Own::key(0),
           left);
     };
@@ -221,14 +221,14 @@ __global__ void __launch_bounds__(kThreads, blocks_for(kSide, kBands))
 #pragma unroll
       for (float& x : d.x) x = all;
     }
-    const Keys<kSide> key = normalized<kLanes>(k.get(p.dtype), p.normalize);
+    const Keys<kSide> key = normalized<Own>(k.get(p.dtype), p.normalize);
     const auto values = v.get(p.dtype);
 #pragma unroll
     for (int n = 0; n < kBands; ++n) {
       bands[n].decay(d);
       bands[n].write(key, values.x + n * kRows, beta.get(p.beta_dtype));
     }
-    const Keys<kSide> query = normalized<kLanes>(q.get(p.dtype), p.normalize);
+    const Keys<kSide> query = normalized<Own>(q.get(p.dtype), p.normalize);
     float sums[kBands];
 #pragma unroll
     for (int n = 0; n < kBands; ++n) sums[n] = bands[n].read(query);
@@ -260,21 +260,28 @@ bool states_allow(const DeltaProblem& problem, Reach reach) {
 }
 
 template <auto kKernel>
-void launch_rows(const DeltaProblem& problem, int rows, const Launch& launch) {
+void launch_rows(const DeltaProblem& problem, int rows, int ahead, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
   Findings findings{};
-  const ForwardParams params{problem, problem.decays(), divide_whole(problem, cutter, findings),
-                             launch.faults, ceil_div(problem.value_size, rows), {}, getenv("DELTA_AHEAD") ? atoi(getenv("DELTA_AHEAD")) : 0, getenv("DELTA_TOKENS") ? atoi(getenv("DELTA_TOKENS")) : 0};
+  const ForwardParams params{problem,
+                             problem.decays(),
+                             divide_whole(problem, cutter, findings),
+                             launch.faults,
+                             ceil_div(problem.value_size, rows),
+                             {},
+                             ahead};
   survey_batch(params.decays, params.division, findings, launch);
   cuda::launch_kernel<kKernel>(
       {params.division.blocks() * params.parts, kThreads, 0, launch.overlaps}, launch.stream,
       params);
 }
 
-template <int kSide, Reach kReach, int kLanes, int kBands>
+template <int kSide, Reach kReach, class Own, int kBands>
 void launch_decoding(const DeltaProblem& problem, const Launch& launch) {
-  launch_rows<delta_one_token_kernel<kSide, kReach, kLanes, kBands>>(
-      problem, kBands * kThreads / kLanes * kRows, launch);
+  // Only Hopper's L2 is known to hold that many states until they are used.
+  const int ahead = launch.overlaps ? launch.parallelism * 5 / 4 : 0;
+  launch_rows<delta_one_token_kernel<kSide, kReach, Own, kBands>>(
+      problem, kBands * kThreads / Own::kLanes * kRows, ahead, launch);
 }
 
 }  // namespace
@@ -290,7 +297,7 @@ uint64_t serial_delta_workspace(const DeltaProblem& problem) {
 void launch_serial_delta(const DeltaProblem& problem, const Launch& launch) {
   using namespace serial;
   with_side(problem, [&](auto side) {
-    launch_rows<delta_serial_forward_kernel<decltype(side)::value>>(problem, kBand, launch);
+    launch_rows<delta_serial_forward_kernel<decltype(side)::value>>(problem, kBand, 0, launch);
   });
 }
 
@@ -321,16 +328,15 @@ const char* decline_one_token(const DeltaProblem& p) {
 
 void launch_one_token(const DeltaProblem& problem, const Launch& launch) {
   using namespace serial;
-  if (getenv("DELTA_BANDS")) return launch_decoding<8, Reach::kKeys, 16, 4>(problem, launch);
   with_side(problem, [&](auto side) {
     constexpr int kSide = decltype(side)::value;
     if (states_allow(problem, Reach::kKeys)) {
-      launch_decoding<kSide, Reach::kKeys, kKeyLanes, kSide == 16 ? 1 : 2>(problem, launch);
+      launch_decoding<kSide, Reach::kKeys, Usual, kSide == 16 ? 1 : 2>(problem, launch);
     } else if constexpr (kSide == 16) {
-      launch_decoding<kSide, Reach::kValues, kKeyLanes, 1>(problem, launch);
+      launch_decoding<kSide, Reach::kValues, Places<16, 2>, 1>(problem, launch);
     } else {
-      // Half the lanes for a row make a warp's pieces of the state 64 bytes long instead of 32.
-      launch_decoding<2 * kSide, Reach::kValues, kKeyLanes / 2, 1>(problem, launch);
+      // Four neighbouring lanes then reach 64 adjacent bytes of the state.
+      launch_decoding<2 * kSide, Reach::kValues, Places<8, 4>, 1>(problem, launch);
     }
   });
 }
