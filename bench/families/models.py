@@ -40,7 +40,7 @@ class Model:
         return "transformers" if self.delta_rule else "sdpa"
 
     def build(self, device: torch.device) -> tuple[Any, Any]:
-        """With our kernels, and with "sdpa" and the same weights."""
+        """With our kernels, and the peer with the same weights."""
         import transformers
 
         import fastattn.transformers
@@ -48,18 +48,19 @@ class Model:
         fastattn.transformers.register()
         torch.manual_seed(0)
         kind = getattr(transformers, self.architecture)
-        attention = "sdpa" if self.delta_rule else "fastattn"
         with device:
             ours = kind._from_config(
-                kind.config_class(**self.config), attn_implementation=attention, dtype=self.dtype
+                kind.config_class(**self.config), attn_implementation="fastattn", dtype=self.dtype
             )
         if self.adjust is not None:
             self.adjust(ours)
         theirs = copy.deepcopy(ours)
+        if self.delta_rule:
+            return fastattn.transformers.use_kernels(ours), theirs
         theirs.set_attn_implementation("sdpa")
         if theirs.config._attn_implementation != "sdpa":
             raise RuntimeError(f"{self.architecture} cannot change its attention")
-        return fastattn.transformers.use_kernels(ours) if self.delta_rule else ours, theirs
+        return ours, theirs
 
 
 def _text(model: Any, batch: int, length: int) -> Inputs:
