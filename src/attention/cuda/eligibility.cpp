@@ -25,13 +25,13 @@ bool all_mappable(std::initializer_list<Rows> tensors, int32_t tokens) {
       tensors, [&](const Rows& rows) { return cuda::is_tma_stride(rows.token_stride, tokens); });
 }
 
+}  // namespace
+
 bool are_keys_mappable(const ForwardProblem& p) {
   const bool paged = p.pages.entries != nullptr;
   const int32_t tokens = paged ? p.pages.page_size : p.keys.extent;
-  return (!paged || tokens % 8 == 0) && all_mappable({p.k, p.v}, tokens);
+  return !p.float8_cache && (!paged || tokens % 8 == 0) && all_mappable({p.k, p.v}, tokens);
 }
-
-}  // namespace
 
 const char* decline_plan(const ForwardProblem& problem, int dim, int value_dim) {
   if (!is_16_bit_float(problem.dtype)) return "the type is not 16 bits wide";

@@ -67,6 +67,7 @@ const char* decline_plan(const ForwardProblem& problem, int dim, int value_dim =
 // What a kernel reads and writes through tensor maps.
 enum class Tma : uint8_t { kNothing, kQueries, kAll };
 
+bool are_keys_mappable(const ForwardProblem& problem);
 const char* decline_tensors(const ForwardProblem& problem, Tma tma);
 const char* decline_tensors(const BackwardProblem& problem, Tma tma);
 

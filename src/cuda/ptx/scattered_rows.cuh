@@ -1,10 +1,11 @@
 // Filling a tile with rows that lie anywhere. A warp takes kRows of the tile from `first_row`, a
 // multiple of 8, and lane n gives the address of row n, or null for zeros. Columns past `width` are
-// zeros too, but in a tile of more than 256 only to the end of their slab.
+// zeros too.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "cuda/ptx/float8.cuh"
 #include "cuda/ptx/streaming.cuh"
@@ -18,9 +19,36 @@ __device__ __forceinline__ Element* address_in_lane(Element* own, int lane) {
   return reinterpret_cast<Element*>(__shfl_sync(kAllLanes, reinterpret_cast<uint64_t>(own), lane));
 }
 
-template <class Shared>
-__device__ __forceinline__ bool fills_slab(int column, int width) {
-  return Shared::kColumns <= 256 || column < width;
+// As copy_async<16>(), or with kOnce copy_once_async(), at constant offsets in bytes. A copy holds
+// on to its address registers for a while, so those that each needed their own would wait for each
+// other.
+template <bool kOnce, int kTo, int kFrom>
+__device__ __forceinline__ void copy_at_async(uint32_t to, const void* from, bool valid) {
+  if constexpr (kOnce) {
+    asm volatile(
+        "{ .reg .pred zeros; setp.eq.u32 zeros, %2, 0;\n"
+        "cp.async.cg.shared.global.L2::cache_hint [%0 + %3], [%1 + %4], 16, zeros, %5; }" ::"r"(to),
+        "l"(from), "r"(valid ? 1 : 0), "n"(kTo), "n"(kFrom), "l"(evict_first())
+        : "memory");
+  } else {
+    asm volatile(
+        "{ .reg .pred zeros; setp.eq.u32 zeros, %2, 0;\n"
+        "cp.async.cg.shared.global [%0 + %3], [%1 + %4], 16, zeros; }" ::"r"(to),
+        "l"(from), "r"(valid ? 1 : 0), "n"(kTo), "n"(kFrom)
+        : "memory");
+  }
+}
+
+// A thread copies its 16 bytes of a row in each slab of a tile, as far as the `bytes` from there on
+// go.
+template <class Shared, bool kOnce>
+__device__ __forceinline__ void copy_across_async(uint32_t to, const void* from, int bytes) {
+  if constexpr (kOnce) to = without_uniform_part(to, from);
+  [&]<int... kSlab>(std::integer_sequence<int, kSlab...>) {
+    (copy_at_async<kOnce, kSlab * Shared::kSlabBytes, kSlab * Shared::kRowBytes>(
+         to, from, kSlab * Shared::kRowBytes < bytes),
+     ...);
+  }(std::make_integer_sequence<int, Shared::kColumns / Shared::kSlabColumns>{});
 }
 
 // With asynchronous copies, of data that may be used kOnce.
@@ -28,21 +56,12 @@ template <int kRows, bool kOnce = false, class Shared>
 __device__ __forceinline__ void load_scattered_rows(Shared& tile, int first_row,
                                                     const uint16_t* own, int width) {
   const int column = lane_index() % 8 * 8;
-#pragma unroll 2
+#pragma unroll 4
   for (int first = 0; first < kRows; first += 4) {
     const int row = first + lane_index() / 8;
     const uint16_t* from = address_in_lane(own, row);
-    const int rest = from != nullptr ? width - column : 0;
-#pragma unroll
-    for (int c = 0; c < Shared::kColumns; c += 64) {
-      if (!fills_slab<Shared>(c, width)) continue;
-      const uint32_t to = tile.address(first_row, c, Shared::offset(row, column));
-      if constexpr (kOnce) {
-        copy_once_async(to, from + column + c, c < rest);
-      } else {
-        copy_async<16>(to, from + column + c, c < rest);
-      }
-    }
+    copy_across_async<Shared, kOnce>(tile.address(first_row, 0, Shared::offset(row, column)),
+                                     from + column, from != nullptr ? 2 * (width - column) : 0);
   }
 }
 

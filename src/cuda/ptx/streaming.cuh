@@ -19,12 +19,16 @@ __device__ __forceinline__ void discard_line(void* line) {
   asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
 }
 
+// This adds no bit. It keeps a uniform register out of a copy's destination: together with a cache
+// hint, ptxas 13.0 turns one into an illegal instruction.
+__device__ __forceinline__ uint32_t without_uniform_part(uint32_t destination, const void* source) {
+  return destination | static_cast<uint32_t>(reinterpret_cast<uintptr_t>(source) % 16);
+}
+
 // As copy_async<16>(), with evict_first().
 __device__ __forceinline__ void copy_once_async(uint32_t destination, const void* source,
                                                 bool valid) {
-  // This adds no bit. It keeps a uniform register out of the address: together with a cache hint,
-  // ptxas 13.0 turns one into an illegal instruction.
-  destination |= static_cast<uint32_t>(reinterpret_cast<uintptr_t>(source) % 16);
+  destination = without_uniform_part(destination, source);
   asm volatile(
       "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(destination),
       "l"(source), "r"(valid ? 16 : 0), "l"(evict_first())

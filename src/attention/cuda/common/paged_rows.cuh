@@ -35,39 +35,57 @@ __host__ __device__ inline int paged_run(const PageTable& pages, int tile) {
   return std::min(pages.page_size & -pages.page_size, tile);
 }
 
-// A warp's kRows rows of a tile of K and of V, paged or not. Each lane finds one. With kOnce, no
-// other block is likely to read them.
+// As look_up_row(), for keys that are paged or not.
+__device__ __forceinline__ CacheRow look_up_key(const ForwardProblem& p, const Sequence& sequence,
+                                                int key) {
+  if (p.pages.entries != nullptr)
+    return look_up_row(p.pages, sequence.batch, p.seen_keys(sequence), key);
+  return {sequence.batch, key < sequence.k_length ? sequence.k_start + key : CacheRow::kUnseen};
+}
+
+// Looks up a warp's kRows keys for several steps at once, and as far ahead.
+template <int kRows>
+class KeyLookups {
+ public:
+  // The steps come in order from 0, and key(step) is the first of each. Lane n gets row n % kRows.
+  template <class Key>
+  __device__ __forceinline__ CacheRow at(const ForwardProblem& p, const Sequence& sequence,
+                                         int step, const Key& key) {
+    const int lane = cuda::lane_index(), source = step % kSteps * kRows + lane % kRows;
+#pragma unroll 1
+    for (int first = step == 0 ? 0 : step + kSteps; step % kSteps == 0 && first <= step + kSteps;
+         first += kSteps) {
+      own_ = ahead_;
+      ahead_ = look_up_key(p, sequence, key(first + lane / kRows) + lane % kRows);
+    }
+    return {__shfl_sync(cuda::kAllLanes, own_.page, source),
+            __shfl_sync(cuda::kAllLanes, own_.row, source)};
+  }
+
+ private:
+  static constexpr int kSteps = 32 / kRows;
+  CacheRow own_{}, ahead_{};
+};
+
+// A warp's kRows rows of a tile of K and of V, paged or not. Each lane has looked one up. With
+// kOnce, no other block is likely to read them.
 template <int kRows, Features kFeatures, bool kOnce = false>
 class KeyRows {
  public:
-  // For the rows from key `first` on.
-  static __device__ __forceinline__ CacheRow look_up(const ForwardProblem& p,
-                                                     const Sequence& sequence, int first) {
-    const int key = first + cuda::lane_index() % kRows;
-    if (p.pages.entries != nullptr)
-      return look_up_row(p.pages, sequence.batch, p.seen_keys(sequence), key);
-    return {sequence.batch, key < sequence.k_length ? sequence.k_start + key : CacheRow::kUnseen};
-  }
-
   __device__ __forceinline__ KeyRows(const ForwardProblem& p, int kv_head, CacheRow looked_up)
       : p_(p),
         kv_head_(kv_head),
         own_(p.pages.entries != nullptr ? checked(p.pages, looked_up) : looked_up) {}
+  // For the rows from key `first` on.
   __device__ __forceinline__ KeyRows(const ForwardProblem& p, const Sequence& sequence, int kv_head,
                                      int first)
-      : KeyRows(p, kv_head, look_up(p, sequence, first)) {}
+      : KeyRows(p, kv_head, look_up_key(p, sequence, first + cuda::lane_index() % kRows)) {}
 
-  // Starts to bring the rows of K, and perhaps of V, into L2.
-  __device__ __forceinline__ void prefetch(bool with_values) const {
-    const auto fetch = [&](const Rows& rows, int width) {
-      const auto* bytes =
-          converts() ? row<uint8_t>(rows) : reinterpret_cast<const uint8_t*>(row<uint16_t>(rows));
-      const int size = bytes == nullptr ? 0 : converts() ? width : 2 * width;
-      for (int at = cuda::lane_index() / kRows * 128; at < size; at += 32 / kRows * 128)
-        cuda::prefetch_to_l2(bytes + at);
-    };
-    fetch(p_.k, p_.head_dim);
-    if (with_values) fetch(p_.v, p_.value_dim);
+  // Starts to bring rows that it converts into L2.
+  __device__ __forceinline__ void prefetch() const {
+    if (!converts() || own_.row < 0) return;
+    for (int at = 0; at < p_.head_dim; at += 128) cuda::prefetch_to_l2(row<uint8_t>(p_.k) + at);
+    for (int at = 0; at < p_.value_dim; at += 128) cuda::prefetch_to_l2(row<uint8_t>(p_.v) + at);
   }
 
   // If so, the loads below pass through registers, and are complete when they return. Otherwise

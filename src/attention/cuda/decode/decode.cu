@@ -9,7 +9,7 @@ namespace fastattn::attention {
 namespace {
 
 constexpr int kFewestSteps = 4, kShortSteps = 24;
-constexpr int kMixedWaves = 3;    // beside a forward kernel, shorter parts end closer to it
+constexpr int kMixedWaves = 2;    // beside a forward kernel, shorter parts end closer to it
 constexpr int kMostScanned = 64;  // sequences, among which the merge finds its share ahead of time
 constexpr int kNarrow = 32, kMostNarrowRows = 128;  // features, and heads of the whole batch
 
@@ -206,7 +206,7 @@ int32_t resident_warps(const ForwardProblem& p) {
 // Half of the warps nearly saturate memory, and leave less to merge, which a short call notices.
 int32_t count_parts(const ForwardProblem& p) {
   const int32_t parts = std::max(resident_warps(p) / std::max(p.kv_heads, 1), 1);
-  if (is_mixed_batch(p)) return (getenv("X_WAVES") != nullptr ? 2 : kMixedWaves) * parts;
+  if (is_mixed_batch(p)) return kMixedWaves * parts;
   const bool is_short = int64_t{p.queries.max_length} * p.group <= kDecodeRows &&
                         int64_t{p.batch} * p.keys.max_length <
                             int64_t{parts} * kShortSteps * decode_keys(p.float8_cache);

@@ -108,10 +108,9 @@ class Decoder {
                              __shfl_sync(cuda::kAllLanes, own_.row, first_lane + row)};
         const auto copy = [&](Tile& to, const Rows& rows, int width) {
           const Stored* from = rows.row<Stored>(place.page, place.row, kv_head_) + kPacked * column;
-#pragma unroll
-          for (int c = 0; c < Tile::kColumns; c += 64)
-            cuda::copy_once_async(to.address(0, c, Tile::offset(row, column)), from + kPacked * c,
-                                  place.row >= 0 && kPacked * (column + c) < width);
+          cuda::copy_across_async<Tile, true>(
+              to.address(0, 0, Tile::offset(row, column)), from,
+              place.row >= 0 ? width * static_cast<int>(sizeof(Stored)) - 2 * column : 0);
         };
         copy(stages_[stage].k, p_.k, p_.head_dim);
         copy(stages_[stage].v, p_.v, p_.value_dim);

@@ -25,7 +25,8 @@ constexpr Kernel<ForwardProblem> kThinKernel =
 const char* WideDecode::decline(const ForwardProblem& problem) {
   if (int64_t{problem.queries.max_length} * problem.group > ForwardSm80WideThin::kQueries)
     return "a key head may have many rows";
-  if (problem.batch_invariant || problem.float8_cache) return "the kernel is for other features";
+  if (getenv("X_NOTHIN") != nullptr || problem.batch_invariant || problem.float8_cache)
+    return "the kernel is for other features";
   return kThinKernel.decline(problem);
 }
 

@@ -9,7 +9,7 @@ namespace fastattn::attention {
 namespace {
 
 // The rows whose products with a key take a multiprocessor as long as decoding that key does.
-constexpr float kRowsPerDecodedKey = 100;
+constexpr float kRowsPerDecodedKey = 130;
 
 struct Params {
   ForwardProblem problem;

@@ -188,11 +188,10 @@ class SplitBlock {
   __device__ __forceinline__ void load(int stage, const Span& span, int step) {
     if (kRows == kTallRows && p_.pages.entries != nullptr && step < span.steps) {
       // Paged calls have no masks, and so take every step.
-      using WarpRows = KeyRows<kKeys / kWarps, kFeatures, true>;
       const int row = warp_ * (kKeys / kWarps);
-      if (step == 0) ahead_ = WarpRows::look_up(p_, sequence_, span.key(0) + row);
-      const WarpRows rows(p_, anew(kv_head_), ahead_);
-      ahead_ = WarpRows::look_up(p_, sequence_, span.key(step + 1) + row);
+      const KeyRows<kKeys / kWarps, kFeatures, true> rows(
+          p_, anew(kv_head_),
+          lookups_.at(p_, sequence_, step, [&](int own) { return span.key(own) + row; }));
       rows.load_keys(shared_.stages[stage].k, row);
       rows.load_values(shared_.stages[stage].v, row);
     } else if (step < span.steps) {
@@ -341,7 +340,7 @@ class SplitBlock {
   Sequence sequence_;
   int kv_head_, first_row_, rows_, warp_, query_[2], head_[2];
   Range clear_;  // the keys that all the block's queries see, as far as the band goes
-  CacheRow ahead_{};
+  KeyLookups<kKeys / kWarps> lookups_;
   cuda::PackedFragment<T, kDim> q_{};
   OnlineSoftmax softmax_;
   Fragment<kDim> out_{};

@@ -8,6 +8,7 @@
 #include "attention/cuda/shapes.h"
 #include "attention/cuda/sm90/mapped_walk.cuh"
 #include "attention/cuda/sm90/staged_bias.cuh"
+#include "attention/cuda/sm90/tensor_maps.cuh"
 #include "cuda/ptx/barrier.cuh"
 #include "cuda/ptx/tma.cuh"
 #include "cuda/ptx/wgmma.cuh"
@@ -108,9 +109,11 @@ class ForwardSm90 {
     }
     __syncthreads();
     cuda::wait_for_previous_kernel();
-    if ((kMayBePaged || Shape::kCopiesKeys) && params.workers != nullptr) {
+    if (Shape::kCopiesKeys || is_paged(params)) {
       cuda::release_next_kernel();
-      if (static_cast<int>(blockIdx.x) >= cuda::uniform(__ldcg(params.workers))) return;
+      if (params.workers != nullptr &&
+          static_cast<int>(blockIdx.x) >= cuda::uniform(__ldcg(params.workers)))
+        return;
     }
     Roles::run([&] { produce(params, shared); },
                [&](int warp) { ForwardSm90(params, shared, warp).consume(params.table); },
@@ -214,7 +217,7 @@ class ForwardSm90 {
 #pragma unroll 1
     for (int tile = tiles.begin; tile < tiles.end; ++tile, ++step) {
       const KeyRows<kKeys / 4, kFeatures> rows(p, work.sequence, kv_head, tile * kKeys + row);
-      if (rows.converts()) rows.prefetch(true);
+      rows.prefetch();
       cuda::Barrier& k_full = shared.k_ring.acquire(step);
       rows.load_keys(shared.k[shared.k_ring.stage(step)], row);
       k_full.arrive_after_loads(rows.converts());
@@ -314,23 +317,12 @@ class ForwardSm90 {
     return Shape::kGathers ? Walk::run(p, kKeys) : paged_run(p.pages, kKeys);
   }
 
-  struct KeyRun {
-    cuda::SequenceSpan span;
-    int row;
-  };
-
   static __device__ __forceinline__ KeyRun find_keys(const ForwardProblem& p, const Walk& walk,
                                                      const Work& work, int tile, int offset) {
     const Sequence& sequence = work.sequence;
     const int key = walk.streamed(work.head, tile, offset), head = work.head / p.group;
     if (Shape::kGathers) return {{sequence.batch, head, sequence.k_start, sequence.k_length}, key};
-    // To TMA a page is a sequence, so whatever it holds past the length comes as zeros.
-    const Range seen = p.seen_keys(sequence);
-    const CacheRow place =
-        find_cache_row(p.pages, sequence.batch, {seen.begin & -key_run(p), seen.end}, key);
-    if (place.row < 0) return {};
-    return {{place.page, head, 0, min(sequence.k_length - key + place.row, p.pages.page_size)},
-            place.row};
+    return find_paged_run(p, sequence, head, key, key_run(p));
   }
 
   __device__ __forceinline__ ForwardSm90(const Params& params, Shared& shared, int warp)

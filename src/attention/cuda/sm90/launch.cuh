@@ -16,38 +16,6 @@ using BackwardSm90 =
     std::conditional_t<kValueDimOf<Shape> <= 128, NarrowBackwardSm90<T, Shape, kFeatures>,
                        RelayBackwardSm90<T, Shape, kFeatures>>;
 
-// A tensor with the width of its rows.
-struct Channels {
-  const Rows& rows;
-  int32_t width;
-};
-
-inline cuda::SequenceMap map_boxes(Channels tensor, int tokens, int box) {
-  const auto& [rows, width] = tensor;
-  return cuda::make_sequence_map(
-      {rows.data, tokens, width, rows.batch_stride, rows.token_stride, rows.head_stride}, box);
-}
-
-inline cuda::SequenceMap map_rows(const ForwardProblem& problem, Channels tensor, int tokens,
-                                  int tile) {
-  return map_boxes(tensor, tokens,
-                   problem.gather != nullptr ? gathered_run(problem.sparsity.layout.size()) : tile);
-}
-
-// Each warp writes its own rows.
-inline cuda::SequenceMap map_results(Channels tensor, int tokens) {
-  return map_boxes(tensor, tokens, 16);
-}
-
-template <class Shape>
-cuda::SequenceMap map_keys(const ForwardProblem& problem, Channels tensor) {
-  const PageTable& pages = problem.pages;
-  if (Shape::kCopiesKeys) return {};
-  return pages.entries != nullptr
-             ? map_boxes(tensor, pages.page_size, paged_run(pages, Shape::kKeys))
-             : map_rows(problem, tensor, problem.keys.extent, Shape::kKeys);
-}
-
 // Pairs pay only where a block can load its next tile early, and has a multiprocessor to itself.
 template <class Shape, bool kLoadsEarly>
 int32_t persistent_blocks(const ForwardProblem& p, Schedule& schedule, const Launch& launch) {
@@ -78,15 +46,16 @@ void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   const int32_t blocks =
       persistent_blocks<Shape, Shape::kDim <= 192>(p, owned.tiles.schedule, launch);
   int32_t* const workers = is_mixed_batch(p) ? cutter.take<int32_t>(1) : nullptr;
-  const ForwardSm90Params params{map_rows(p, {p.q, p.head_dim}, p.queries.extent, Shape::kQueries),
-                                 map_keys<Shape>(p, {p.k, p.head_dim}),
-                                 map_keys<Shape>(p, {p.v, p.value_dim}),
-                                 map_results({p.out, p.value_dim}, p.queries.extent),
-                                 without_masks(p, map),
-                                 owned.tiles.schedule,
-                                 masked_table(p, owned, launch),
-                                 map,
-                                 workers};
+  const ForwardSm90Params params{
+      map_rows(p, {p.q, p.head_dim}, p.queries.extent, Shape::kQueries),
+      Shape::kCopiesKeys ? cuda::SequenceMap{} : map_keys<Shape>(p, {p.k, p.head_dim}),
+      Shape::kCopiesKeys ? cuda::SequenceMap{} : map_keys<Shape>(p, {p.v, p.value_dim}),
+      map_results({p.out, p.value_dim}, p.queries.extent),
+      without_masks(p, map),
+      owned.tiles.schedule,
+      masked_table(p, owned, launch),
+      map,
+      workers};
   bool prepared = !map_prepares(p, map) && prepare_forward(p, {owned.tiles}, launch);
   prepared |=
       fill_tile_map(p, kTileSize<Shape>, false, map, params.schedule.header, prepared, launch);

@@ -8,11 +8,13 @@
 
 #include "attention/problem.h"
 #include "core/launch.h"
+#include "cuda/runtime/tensor_map.h"
 #include "shared/schedule.h"
 
 namespace fastattn::attention {
 
 struct WideParams {
+  cuda::SequenceMap k, v;  // if `is_mapped`
   ForwardProblem problem;
   Schedule schedule;  // its heads are `teams` for each key head
   int32_t teams;
@@ -21,15 +23,17 @@ struct WideParams {
   int32_t splits;
   float* out;       // [ticket][row][split][Dv], not normalised
   float* totals;    // for each of those, its softmax's peak and sum
+  bool is_mapped;   // TMA loads the keys
   bool is_latent;   // V is the first columns of K
   bool prefetches;  // the keys are likely to come from memory, and not from L2
-  bool x_prio;
+  int x;
   bool is_plain;  // the call has no Feature
 };
 
 // A kernel's tile, and the function that launches a block for each split of each ticket.
 struct WideKernel {
   int32_t rows, resident;
+  void (*map_keys)(WideParams& params);  // if it can
   void (*launch)(const WideParams& params, bool overlaps, void* stream);
 };
 

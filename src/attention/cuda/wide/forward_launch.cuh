@@ -24,6 +24,7 @@ void launch_wide_blocks(const WideParams& params, bool overlaps, void* stream) {
 
 template <class Shape>
 inline constexpr WideKernel kWideKernel{Shape::kQueries, Shape::kResident,
+                                        WideBlock<cuda::Half, Shape>::map_keys,
                                         launch_wide_blocks<Shape>};
 
 template <class Shape>

@@ -30,6 +30,8 @@ class WideBlock<T, Shape> {
   };
   static_assert(sizeof(Shared) <= kPortableSharedBytes);
 
+  static void map_keys(Params& /*params*/) {}
+
   static __device__ __forceinline__ void run(const Params& params) {
     using cuda::Sum;
     const ForwardProblem& p = params.problem;
@@ -45,17 +47,15 @@ class WideBlock<T, Shape> {
 
     // Two warps copy each tile, in turn with the other two.
     const int shift = params.is_latent ? 0 : 1;
-    using WarpRows = KeyRows<8, kOptions, kThin>;
     const int first = warp % 2 * 8, kv_head = rows.kv_head();
-    const auto look_up = [&](int index) {
-      return WarpRows::look_up(p, rows.sequence(),
-                               (tiles.begin + (index >> shift)) * kKeys + first);
+    const auto own_key = [&](int turn) {
+      return (tiles.begin + ((2 * turn + warp / 2) >> shift)) * kKeys + first;
     };
-    CacheRow ahead = look_up(warp / 2);
+    KeyLookups<8> lookups;
     const auto load = [&](int index) {
       if (tiles.begin + (index >> shift) < tiles.end && warp / 2 == index % 2) {
-        const WarpRows keys(p, kv_head, ahead);
-        ahead = look_up(index + 2);
+        const KeyRows<8, kThin ? kPlain : kOptions, kThin> keys(
+            p, kv_head, lookups.at(p, rows.sequence(), index / 2, own_key));
         if ((index & shift) == 0) keys.load_keys(shared.tiles[index % kStages], first);
         if ((index & shift) != 0) keys.load_values(shared.tiles[index % kStages], first);
       }

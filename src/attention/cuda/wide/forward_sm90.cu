@@ -1,6 +1,6 @@
 // Forward for wide heads on Hopper. The results of 64 rows fill the registers of two warpgroups, so
 // those do nothing but P.V, each for half of the columns. A third computes the scores and P, and a
-// fourth copies the keys, row by row, from wherever they lie.
+// fourth loads the keys: by TMA, or where that cannot, row by row.
 //
 // There is room for two tiles. Those are K and V:
 //
@@ -15,6 +15,7 @@
 //   scorer     start Q.Kt(n + 1)   softmax(n), publish   wait: P free   rest of Q.Kt(n + 1)
 //   summers                                              P.V(n)
 //   producer                                                            load K(n + 2)
+#include "attention/cuda/sm90/tensor_maps.cuh"
 #include "attention/cuda/wide/forward_launch.cuh"
 #include "attention/cuda/wide/packed_rows.cuh"
 #include "cuda/ptx/barrier.cuh"
@@ -37,18 +38,31 @@ class WideBlock<T, ForwardSm90Wide> {
     cuda::Tile<T, kRows, kKeys> weights;
     // For each pair of rows that a thread has: their peaks, and after the last step their factors.
     float2 by_row[kRows / 2];
-    cuda::Ring<2> tile_ring;       // the first tile brings q
+    cuda::Barrier q_full;
+    cuda::Ring<2> tile_ring;
     cuda::Barrier first_third[2];  // of each tile of K has come
     cuda::Ring<1> weight_ring;
   };
   static_assert(sizeof(Shared) <= kHopperSharedBytes);
 
+  static void map_keys(Params& params) {
+    const ForwardProblem& p = params.problem;
+    params.is_mapped = are_keys_mappable(p) && getenv("X_NOTMA") == nullptr;
+    if (!params.is_mapped) return;
+    params.k = attention::map_keys<ForwardSm90Wide>(p, {p.k, p.head_dim});
+    if (!params.is_latent) params.v = attention::map_keys<ForwardSm90Wide>(p, {p.v, p.value_dim});
+  }
+
   static __device__ __forceinline__ void run(const Params& params) {
     Shared& shared = cuda::dynamic_shared<Shared>();
     if (threadIdx.x == 0) {
-      shared.tile_ring.initialize(cuda::kWarpgroupThreads, kSummerWarps);
-      for (cuda::Barrier& third : shared.first_third) third.initialize(cuda::kWarpgroupThreads);
+      const int loaders = params.is_mapped ? 1 : cuda::kWarpgroupThreads;
+      shared.q_full.initialize(cuda::kWarpgroupThreads);
+      shared.tile_ring.initialize(loaders, kSummerWarps);
+      for (cuda::Barrier& third : shared.first_third) third.initialize(loaders);
       shared.weight_ring.initialize(cuda::kWarpgroupThreads, kSummerWarps);
+      cuda::fence_async_proxy();
+      if (params.is_mapped) cuda::prefetch(params.k);
     }
     __syncthreads();
     cuda::wait_for_previous_kernel();
@@ -59,7 +73,8 @@ class WideBlock<T, ForwardSm90Wide> {
       sum(params, shared, row, warp / 4 * kColumns);
     } else if (warp < kSummerWarps + 4) {
       cuda::give_up_registers<120>();
-      if (params.is_latent && params.is_plain) return score<true>(params, shared, row);
+      if (params.is_latent && params.is_plain && (params.x & 1) == 0)
+        return score<true>(params, shared, row);
       score<false>(params, shared, row);
     } else {
       cuda::give_up_registers<56>();
@@ -89,33 +104,76 @@ class WideBlock<T, ForwardSm90Wide> {
     if (!has_work(rows)) return;
     const Range tiles = rows.tiles<kKeys>(own_split(params));
     if (tiles.begin == tiles.end) return;
-    const ForwardProblem& p = params.problem;
-    using WarpRows = KeyRows<16, kOptions>;
-    const auto look_up = [&](int tile) {
-      return WarpRows::look_up(p, rows.sequence(), tile * kKeys + row);
-    };
-    CacheRow own = look_up(tiles.begin), next = look_up(tiles.begin + 1);
     rows.load_queries<16>(shared.q, row);
-    if (p.float8_cache) cuda::wait_for_own_copies();
+    shared.q_full.arrive_after_copies();
+    if (!params.is_mapped) copy_tiles(params, shared, rows, tiles, row);
+    if (params.is_mapped && row == 0) load_tiles(params, shared, rows, tiles);
+    cuda::wait_for_own_copies();
+  }
+
+  static __device__ __forceinline__ void copy_tiles(const Params& params, Shared& shared,
+                                                    const PackedRows& rows, Range tiles, int row) {
+    const ForwardProblem& p = params.problem;
     const int kv_head = rows.kv_head();
+    const auto own_key = [&](int index) { return (tiles.begin + index) * kKeys + row; };
+    KeyLookups<16> lookups;
     uint32_t step = 0;
 #pragma unroll 1
-    for (int tile = tiles.begin; tile < tiles.end; ++tile) {
-      const WarpRows keys(p, kv_head, own);
-      own = next, next = look_up(tile + 2);
+    for (int index = 0; index < tiles.end - tiles.begin; ++index) {
+      const KeyRows<16, kOptions> keys(p, kv_head, lookups.at(p, rows.sequence(), index, own_key));
+      keys.prefetch();
       cuda::Barrier& k_full = shared.tile_ring.acquire(step);
       keys.load_keys(columns<0, kThird>(shared.tiles[step % 2]), row);
       shared.first_third[step % 2].arrive_after_loads(keys.converts());
       keys.load_keys(columns<kThird, 2 * kThird>(shared.tiles[step++ % 2]), row, kThird);
       k_full.arrive_after_loads(keys.converts());
-      if (params.prefetches && tile + 1 < tiles.end)
-        WarpRows(p, kv_head, own).prefetch(!params.is_latent);
       if (params.is_latent) continue;
       cuda::Barrier& v_full = shared.tile_ring.acquire(step);
-      keys.load_values(shared.tiles[step++ % 2], row);
+      keys.load_values(columns<0, kMaxValueDim>(shared.tiles[step++ % 2]), row);
       v_full.arrive_after_loads(keys.converts());
     }
-    cuda::wait_for_own_copies();
+  }
+
+  // By one warp, of which each lane takes a run of keys.
+  static __device__ __forceinline__ void load_tiles(const Params& params, Shared& shared,
+                                                    const PackedRows& rows, Range tiles) {
+    const ForwardProblem& p = params.problem;
+    const Sequence& sequence = rows.sequence();
+    const bool is_paged = p.pages.entries != nullptr;
+    const int kv_head = rows.kv_head(), run = is_paged ? paged_run(p.pages, kKeys) : kKeys,
+              offset = lane_index() * run;
+    const auto find = [&](int tile) -> KeyRun {
+      if (is_paged)
+        return find_paged_run(p, sequence, kv_head, tile * kKeys + min(offset, kKeys - run), run);
+      return {{sequence.batch, kv_head, sequence.k_start, sequence.k_length}, tile * kKeys};
+    };
+    const auto load = [&](auto& part, int first, const cuda::SequenceMap& map, cuda::Box box,
+                          cuda::Barrier& full) {
+      if (lane_index() == 0) full.arrive_expecting(sizeof part);
+      __syncwarp();
+      if (offset < kKeys) cuda::load_box(part, offset, map, box, full, cuda::Use::kAny, first);
+    };
+    uint32_t step = 0;
+#pragma unroll 1
+    for (int tile = tiles.begin; tile < tiles.end; ++tile) {
+      const auto [span, row] = find(tile);
+      const cuda::Box keys = cuda::locate(params.k, span, row);
+      if (params.prefetches && step > 1 && offset < kKeys)
+        cuda::prefetch_box(params.k, keys, p.head_dim);
+      cuda::Barrier& k_full = shared.tile_ring.acquire(step);
+      load(columns<0, kThird>(shared.tiles[step % 2]), 0, params.k, keys,
+           shared.first_third[step % 2]);
+      load(columns<kThird, 2 * kThird>(shared.tiles[step++ % 2]), kThird, params.k, keys, k_full);
+      if (params.is_latent) continue;
+      const cuda::Box values = cuda::locate(params.v, span, row);
+      cuda::Barrier& v_full = shared.tile_ring.acquire(step);
+      load(columns<0, kMaxValueDim>(shared.tiles[step++ % 2]), 0, params.v, values, v_full);
+    }
+  }
+
+  // Once a tile has come.
+  static __device__ __forceinline__ void order_copies(const Params& params) {
+    if (!params.is_mapped && (params.x & 4) == 0) cuda::fence_async_proxy();
   }
 
   template <bool kOverlaps>
@@ -126,11 +184,13 @@ class WideBlock<T, ForwardSm90Wide> {
     const PackedWeights<T> weigher(params, rows, row);
     OnlineSoftmax softmax(score_unit<kOptions>(params.problem));
     const int slabs = ceil_div(params.problem.head_dim, 64);
+    if (tiles.begin < tiles.end) shared.q_full.wait(0);
+    cuda::fence_async_proxy();
     Fragment<kKeys> products;
     // Past the last tile, it multiplies whatever is there.
     const auto start_first_third = [&](uint32_t step, bool exists) {
       if (exists) shared.first_third[step % 2].wait(step / 2 % 2);
-      cuda::fence_async_proxy();
+      order_copies(params);
       cuda::start_product(products, cuda::along_rows(columns<0, kThird>(shared.q)),
                           cuda::along_rows(columns<0, kThird>(shared.tiles[step % 2])));
     };
@@ -142,11 +202,12 @@ class WideBlock<T, ForwardSm90Wide> {
 #pragma unroll 1
     for (int tile = tiles.begin; tile < tiles.end; ++tile, ++step) {
       const uint32_t own = params.is_latent ? step : 2 * step;
-      if (kOverlaps && params.x_prio) shared.weight_ring.acquire(step);
+      if (kOverlaps && (params.x & 2) == 0) shared.weight_ring.acquire(step);
       if (!kOverlaps) products = {};
       cuda::pin(products.x);
+      shared.first_third[own % 2].wait(own / 2 % 2);
       shared.tile_ring.wait(own);
-      cuda::fence_async_proxy();
+      order_copies(params);
 #pragma unroll 1
       for (int slab = kOverlaps ? kThird / 64 : 0; slab < slabs; ++slab) {
         cuda::start_product<true>(products, cuda::along_rows(shared.q.slab(slab)),
@@ -188,8 +249,9 @@ class WideBlock<T, ForwardSm90Wide> {
       shared.weight_ring.wait(step);
       softmax.follow(by_row(shared, row));
       softmax.rescale(out);
+      if (params.is_latent) shared.first_third[own % 2].wait(own / 2 % 2);
       shared.tile_ring.wait(own);
-      cuda::fence_async_proxy();
+      order_copies(params);
       cuda::pin(out.x);
       // ptxas refuses one instruction with more registers than the block began with.
       auto& halves = reinterpret_cast<Fragment<kColumns / 2>(&)[2]>(out);
