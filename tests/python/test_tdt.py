@@ -66,7 +66,7 @@ def test_against_transformers(device, durations):
     leaves, batch = speech.model(16, 7 + len(durations), device=device), speech.labelled(7)
     copies = [x.detach().cpu().requires_grad_() for x in leaves]
     logits = speech.joint(*copies[:2], "relu") @ copies[2].T + copies[3]
-    # Its gradients are NaN wherever a node cannot be reached, so its -inf is made finite.
+    # Its gradients are NaN if any node cannot be reached, so its -inf is made finite.
     with pytest.MonkeyPatch.context() as patch:
         stack = torch.stack
         patch.setattr(torch, "stack", lambda *x, **y: stack(*x, **y).clamp(min=-1e30))

@@ -10,13 +10,13 @@ namespace {
 using cuda::Chunk;
 using cuda::lane_index;
 
-constexpr int kThreads = 256, kWarps = kThreads / 32, kWarpFeatures = 32 * 8;
+constexpr int kThreads = 128, kWarps = kThreads / 32, kWarpFeatures = 32 * 8;
 // Chunks of each tensor that a lane has under way.
 template <class T>
 constexpr int kBatch = 8 / sizeof(T);
 // Blocks on a multiprocessor.
 template <class T, bool kChunked>
-constexpr int kResident = sizeof(T) == 2 && kChunked ? 3 : 2;
+constexpr int kResident = kChunked ? (sizeof(T) == 2 ? 6 : 4) : 3;
 
 static_assert(sizeof(NodeGradient) == kNodeGradientBytes);
 
@@ -121,62 +121,64 @@ struct Line {
   }
 };
 
-// Adds the terms of the line's nodes from `begin` to `end` that are among the chunk's `used` rows.
-// Each lane looks a node up, and starts its dh on the way. The warp then takes those in turn.
-template <class T, bool kChunked>
-__device__ __forceinline__ void add_terms(const Params& params, const Line& line, int begin,
-                                          int end, int used, int feature, PhiloxKey key,
+// Some of a line's nodes: every `step`th from `begin`, before `end`.
+struct Positions {
+  int begin, end, step;
+};
+
+// Adds the terms of those nodes that are among the chunk's `used` rows. Each lane looks a node up,
+// and starts its dh on the way. The warp then takes those in turn.
+template <class T, bool kChunked, bool kPlain>
+__device__ __forceinline__ void add_terms(const Params& params, const Line& line,
+                                          Positions positions, int used, int feature,
                                           float (&sums)[8]) {
   const Joint& joint = params.problem.joint;
-  const auto look_up = [&](int position) {
-    return position < end ? params.rows.list.ranks[line.first + position * line.stride] : 0U;
+  const PhiloxKey key = !kPlain && joint.dropout.enabled ? joint.dropout.key() : PhiloxKey{};
+  const auto look_up = [&](int start) {
+    const int position = start + lane_index() * positions.step;
+    return position < positions.end ? params.rows.list.ranks[line.first + position * line.stride]
+                                    : 0U;
   };
-  const bool exists = feature < joint.features;
-  const bool reads = exists && joint.activation != FASTATTN_ACTIVATION_NONE;
-  const Rows& others = line.is_frame ? joint.g : joint.f;
-  Chunk<T> own{};
-  if (reads)
-    own = load_features<T, kChunked>(joint, line.is_frame ? joint.f : joint.g, line.b, line.index,
-                                     feature);
+  // Lanes past the last feature repeat the first, so that no load needs a condition.
+  const int first_feature = feature / kWarpFeatures * kWarpFeatures;
+  if (feature >= joint.features) feature = first_feature;
+  const Rows others = line.is_frame ? joint.g : joint.f;
+  const Chunk<T> own = load_features<T, kChunked>(joint, line.is_frame ? joint.f : joint.g, line.b,
+                                                  line.index, feature);
 
-  uint32_t next = look_up(begin + lane_index());
-  for (int start = begin; start < end; start += 32) {
+  uint32_t next = look_up(positions.begin);
+  for (int start = positions.begin; start < positions.end; start += 32 * positions.step) {
     const int row = static_cast<int>(next / 2) - params.rows.begin;
-    const int found = next % 2 != 0 && row < used ? row : -1;
-    next = look_up(start + 32 + lane_index());
-    if (found >= 0) {
-      const int first = feature / kWarpFeatures * kWarpFeatures;
+    const bool found = next % 2 != 0 && row >= 0 && row < used;
+    next = look_up(start + 32 * positions.step);
 #pragma unroll
-      for (int offset = 0; offset < kWarpFeatures; offset += 128 / sizeof(T)) {
-        if (first + offset < joint.features)
-          cuda::prefetch_to_l2(plain_place<T>(params.buffer, found, first + offset));
-      }
+    for (int offset = 0; offset < kWarpFeatures; offset += 128 / sizeof(T)) {
+      if (found && first_feature + offset < joint.features)
+        cuda::prefetch_to_l2(plain_place<T>(params.buffer, row, first_feature + offset));
     }
 #pragma unroll 1
-    for (uint32_t pending = __ballot_sync(cuda::kAllLanes, found >= 0); pending != 0;) {
-      int lanes[kBatch<T>];  // -1 past the last
-      Chunk<T> dh[kBatch<T>], other[kBatch<T>] = {};
+    for (uint32_t pending = __ballot_sync(cuda::kAllLanes, found); pending != 0;) {
+      // Likewise, a short batch repeats its last node.
+      const int count = __popc(pending);
+      int at[kBatch<T>], lane = 0;
+      Chunk<T> dh[kBatch<T>], other[kBatch<T>];
 #pragma unroll
       for (int k = 0; k < kBatch<T>; ++k, pending &= pending - 1) {
-        lanes[k] = __ffs(static_cast<int>(pending)) - 1;
-        const int at = __shfl_sync(cuda::kAllLanes, found, lanes[k]);
-        if (lanes[k] >= 0 && exists) dh[k].load(plain_place<T>(params.buffer, at, feature));
-        if (lanes[k] >= 0 && reads)
-          other[k] = load_features<T, kChunked>(joint, others, line.b, start + lanes[k], feature);
+        if (pending != 0) lane = __ffs(static_cast<int>(pending)) - 1;
+        at[k] = start + lane * positions.step;
+        dh[k].load(plain_place<T>(params.buffer, __shfl_sync(cuda::kAllLanes, row, lane), feature));
+        other[k] = load_features<T, kChunked>(joint, others, line.b, at[k], feature);
       }
 #pragma unroll
       for (int k = 0; k < kBatch<T>; ++k) {
-        if (lanes[k] < 0 || !exists) continue;
-        const int position = start + lanes[k];
-        const FrameMask mask = mask_of(joint, key, line.b, line.is_frame ? line.index : position,
-                                       line.is_frame ? position : line.index, feature);
-        float terms[8];
-        if (sizeof(T) == 2 && joint.activation <= FASTATTN_ACTIVATION_RELU) {
-          chain_rule<T, 8, sizeof(T) == 2>(joint.activation, false, own, other[k], dh[k], mask, {},
-                                           terms);
-        } else {
-          chain_rule<T, 8, false>(joint.activation, false, own, other[k], dh[k], mask, {}, terms);
+        const uint32_t all = k < count ? ~0U : 0;
+        FrameMask mask{{all, all}};
+        if (!kPlain && k < count) {
+          mask = mask_of(joint, key, line.b, line.is_frame ? line.index : at[k],
+                         line.is_frame ? at[k] : line.index, feature);
         }
+        float terms[8];
+        chain_rule<T, 8, kPlain>(joint.activation, false, own, other[k], dh[k], mask, {}, terms);
         each_feature<8>([&](int i) { sums[i] += terms[i]; });
       }
     }
@@ -208,43 +210,57 @@ __device__ __forceinline__ void finish_line(const Params& params, const Line& li
   }
 }
 
-// A warp takes 256 features of a line, so every sum has one order. The long lines come first.
-template <class T, bool kChunked>
+// An item is 256 features of a line, and its sum has one order. A predictor row may have hundreds
+// of nodes, which a block's warps share. A frame has few, and one warp.
+template <class T, bool kChunked, bool kPlain>
 __global__ void __launch_bounds__(kThreads, kResident<T, kChunked>)
     sum_lines_kernel(const __grid_constant__ Params params) {
+  __shared__ float partial[kWarps][8][32];
   cuda::wait_for_previous_kernel();
   cuda::release_next_kernel();
   const NodeRows& rows = params.rows;
   const NodeTable& table = rows.table;
-  const Joint& joint = params.problem.joint;
-  const int used = rows.used();
+  const int used = rows.used(), features = params.problem.joint.features, warp = cuda::warp_index();
   if (used == 0) return;
   const Node first = rows.node(0), last = rows.node(used - 1);
-  const uint32_t first_frame = first.b * table.frames + first.t;
-  const uint32_t row_lines = (last.b - first.b + 1) * table.rows,
-                 lines = row_lines + (last.b * table.frames + last.t - first_frame + 1);
-  const uint32_t stretches = ceil_div(joint.features, kWarpFeatures);
-  const PhiloxKey key = joint.dropout.enabled ? joint.dropout.key() : PhiloxKey{};
 
-  const uint32_t warps = gridDim.x * kWarps, warp = cuda::warp_index() * gridDim.x + blockIdx.x;
-  uint32_t number = warp / stretches;
-  for (uint32_t stretch = warp % stretches; number < lines;
-       number += (stretch + warps) / stretches, stretch = (stretch + warps) % stretches) {
-    const bool is_frame = number >= row_lines;
-    const uint32_t flat = is_frame ? first_frame + (number - row_lines)
-                                   : first.b * table.rows + number,
+  // Calls visit(line, this lane's first feature) for every `step`th item, of the lines between two
+  // numbers in the batch.
+  const auto for_items = [&](bool is_frame, uint32_t begin, uint32_t end, uint32_t item,
+                             uint32_t step, const auto& visit) {
+    const uint32_t stretches = ceil_div(features, kWarpFeatures),
                    extent = is_frame ? table.frames : table.rows;
-    const Line line(rows, static_cast<int>(flat / extent), is_frame,
-                    static_cast<int>(flat % extent));
-    if (line.is_empty()) continue;
-    const int begin = !is_frame && line.b == first.b ? first.t : 0;
-    const int end = !is_frame && line.b == last.b ? last.t + 1 : line.length;
-    const int feature = static_cast<int>(stretch) * kWarpFeatures + lane_index() * 8;
+    for (uint32_t number = begin + item / stretches, stretch = item % stretches; number < end;
+         number += (stretch + step) / stretches, stretch = (stretch + step) % stretches) {
+      const Line line(rows, static_cast<int>(number / extent), is_frame,
+                      static_cast<int>(number % extent));
+      if (!line.is_empty())
+        visit(line, static_cast<int>(stretch) * kWarpFeatures + lane_index() * 8);
+    }
+  };
+  const auto sum_row = [&](const Line& line, int feature) {
+    const Positions own{(line.b == first.b ? first.t : 0) + warp,
+                        line.b == last.b ? last.t + 1 : line.length, kWarps};
     float sums[8] = {};
-    add_terms<T, kChunked>(params, line, begin, end, used, feature, key, sums);
-
-    if (feature < joint.features) finish_line<T, kChunked>(params, line, used, feature, sums);
-  }
+    add_terms<T, kChunked, kPlain>(params, line, own, used, feature, sums);
+    __syncthreads();
+    each_feature<8>([&](int i) { partial[warp][i][lane_index()] = sums[i]; });
+    __syncthreads();
+    if (warp != 0 || feature >= features) return;
+#pragma unroll
+    for (int other = 1; other < kWarps; ++other)
+      each_feature<8>([&](int i) { sums[i] += partial[other][i][lane_index()]; });
+    finish_line<T, kChunked>(params, line, used, feature, sums);
+  };
+  const auto sum_frame = [&](const Line& line, int feature) {
+    float sums[8] = {};
+    add_terms<T, kChunked, kPlain>(params, line, {0, line.length, 1}, used, feature, sums);
+    if (feature < features) finish_line<T, kChunked>(params, line, used, feature, sums);
+  };
+  for_items(false, first.b * table.rows, (last.b + 1) * table.rows, blockIdx.x, gridDim.x, sum_row);
+  // The blocks that had the fewest rows come first.
+  for_items(true, first.b * table.frames + first.t, last.b * table.frames + last.t + 1,
+            (gridDim.x - 1 - blockIdx.x) * kWarps + warp, gridDim.x * kWarps, sum_frame);
 }
 
 // A warp takes a line.
@@ -292,8 +308,12 @@ void sum_joint_gradient(const FusedProblem& problem, const NodeRows& rows, const
                         Carries carries, const Launch& launch) {
   if (problem.joint.features == 0) return;
   with_sides(problem, launch, [&]<class T, class Chunked>(T, Chunked, const cuda::Grid& grid) {
-    cuda::launch_kernel<sum_lines_kernel<T, Chunked::value>>(
-        grid, launch.stream, Params{problem, rows, dh, nullptr, carries});
+    const Params params{problem, rows, dh, nullptr, carries};
+    if constexpr (sizeof(T) == 2 && Chunked::value) {
+      if (is_plain(problem.joint))
+        return cuda::launch_kernel<sum_lines_kernel<T, true, true>>(grid, launch.stream, params);
+    }
+    cuda::launch_kernel<sum_lines_kernel<T, Chunked::value, false>>(grid, launch.stream, params);
   });
 }
 

@@ -99,22 +99,32 @@ __device__ __forceinline__ void each_feature(const Body& body) {
   for (int i = 0; i < kWidth; ++i) body(i);
 }
 
+// No dropout, and no activation or a ReLU. In 16 bits that needs no float.
+FASTATTN_PORTABLE bool is_plain(const Joint& joint) {
+  return !joint.dropout.enabled && joint.activation <= FASTATTN_ACTIVATION_RELU;
+}
+
+// A sum of pairs is rounded as the sum in float would be.
+template <class T>
+__device__ __forceinline__ cuda::Chunk<T> plain_joint_values(const Joint& joint,
+                                                             const cuda::Chunk<T>& f,
+                                                             const cuda::Chunk<T>& g) {
+  const bool relu = joint.activation == FASTATTN_ACTIVATION_RELU;
+  const uint32_t floor = relu ? 0 : cuda::pack_pair<T>(-cuda::kInfinity, -cuda::kInfinity);
+  cuda::Chunk<T> h;
+  each_feature<4>([&](int i) {
+    h.word[i] = cuda::pair_max<T>(cuda::pair_sum<T>(f.word[i], g.word[i]), floor);
+  });
+  return h;
+}
+
 template <class T, int kWidth>
 __device__ __forceinline__ Packet<T, kWidth> joint_values(const Joint& joint,
                                                           const Packet<T, kWidth>& f,
                                                           const Packet<T, kWidth>& g,
                                                           FrameMask mask) {
   if constexpr (kWidth == 8 && sizeof(T) == 2) {
-    // A sum of pairs is rounded as the sum in float would be.
-    if (!joint.dropout.enabled && joint.activation <= FASTATTN_ACTIVATION_RELU) {
-      const bool relu = joint.activation == FASTATTN_ACTIVATION_RELU;
-      const uint32_t floor = relu ? 0 : cuda::pack_pair<T>(-cuda::kInfinity, -cuda::kInfinity);
-      Packet<T, kWidth> h;
-      each_feature<4>([&](int i) {
-        h.word[i] = cuda::pair_max<T>(cuda::pair_sum<T>(f.word[i], g.word[i]), floor);
-      });
-      return h;
-    }
+    if (is_plain(joint)) return plain_joint_values(joint, f, g);
   }
   Wide<T> h[kWidth];
   each_feature<kWidth>([&](int i) { h[i] = f.get(i) + g.get(i); });

@@ -90,18 +90,26 @@ class JointRows {
 
   // For each slab in turn, by the whole warpgroup.
   __device__ __forceinline__ void compute(int slab) {
-    uint4 g[4];
-#pragma unroll
-    for (int k = 0; k < 4; ++k) g[k] = cuda::load_shared_16(slot(slab, k));
+    cuda::Chunk<T> h[4];
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
-      if (!exists(slab, k)) continue;  // and the copy has written zeros
-      const RowNode& node = nodes_[k];
-      const FramePairMask mask(joint_.dropout, key_, node.b, node.t, node.u, feature(slab));
-      const cuda::Chunk<T> h = joint_values<T, 8>(joint_, f_[k], {{g[k].x, g[k].y, g[k].z, g[k].w}},
-                                                  mask.frame(node.t % 2));
-      cuda::store_shared(slot(slab, k), h.word);
+      const uint4 g = cuda::load_shared_16(slot(slab, k));
+      h[k] = {{g.x, g.y, g.z, g.w}};
     }
+    // Where there is no node or no feature, f and g are zeros, and h only has to be finite.
+    if (is_plain(joint_)) {
+#pragma unroll
+      for (int k = 0; k < 4; ++k) h[k] = plain_joint_values(joint_, f_[k], h[k]);
+    } else {
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        const RowNode& node = nodes_[k];
+        const FramePairMask mask(joint_.dropout, key_, node.b, node.t, node.u, feature(slab));
+        h[k] = joint_values<T, 8>(joint_, f_[k], h[k], mask.frame(node.t % 2));
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < 4; ++k) cuda::store_shared(slot(slab, k), h[k].word);
     cuda::fence_async_proxy();
     load_frames(slab + 1);
     const cuda::NamedBarrier slab_complete{1 + warp_ / 4, cuda::kWarpgroupThreads};
@@ -124,6 +132,7 @@ class JointRows {
   __device__ __forceinline__ void load_frames(int slab) {
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
+      f_[k] = {};
       if (exists(slab, k)) f_[k].load(f_rows_[k] + feature(slab));
     }
   }
@@ -237,7 +246,10 @@ __global__ void __launch_bounds__(Roles::kThreads, 1)
           shared.node_ring.wait(turn + 1);
           joint.find_predictor_rows();
         }
-        Logits z = project(shared, joint, warp >> 2, slabs, tile == 0, refills, step);
+        // The tiles between get a loop of their own, with nothing in it but the products.
+        Logits z = tile == 0 || refills
+                       ? project(shared, joint, warp >> 2, slabs, tile == 0, refills, step)
+                       : project(shared, joint, warp >> 2, slabs, false, false, step);
         bias.add_to(z);
         epilogue.take_logits(tile, z);
       }
