@@ -103,8 +103,8 @@ class Product {
   [[nodiscard]] bool prefers_tiles(const Run& run) const {
     constexpr int32_t kLowRank = 512;
     if (!takes_tiles(run)) return false;
-    if (weight_.quantized()) return rows_ > tune("TUNE_BYTE_ROWS", 8);
-    return rows_ > tune("TUNE_HALF_ROWS", kMostSplitKRows) &&
+    if (weight_.quantized()) return rows_ > tune("TUNE_BYTE_ROWS", 2);
+    return rows_ > tune("TUNE_HALF_ROWS", 8) &&
            (rows_ <= tune("TUNE_BLAS_ROWS", 128) ||
             (activation_ != Activation::kNone && tune("TUNE_ACT", 1) != 0) ||
             std::min(weight_.inputs, weight_.outputs) <= kLowRank);

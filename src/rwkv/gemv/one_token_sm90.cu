@@ -26,6 +26,10 @@ constexpr int kMostOutputs = 128;
 constexpr int kLongestSegment = 512;  // inputs
 constexpr int kUsualInputs = 8192;  // with room for these, exactly two blocks fit a multiprocessor
 
+// A byte Q in bits 16 to 23 of a float32 is Q * 2^-133, with no arithmetic to convert it. The
+// inputs take some of that factor back, and the sums the rest.
+constexpr float kInputGain = 0x1p64F, kSumGain = 0x1p69F;
+
 struct Params {
   TokenStage stage;
   FaultSink faults;
@@ -102,7 +106,8 @@ struct Step {
 
   static __device__ __forceinline__ float weight_of(uint4 piece, int index) {
     if constexpr (kBytes) {
-      return centred_weight(piece, index);
+      const uint32_t words[4] = {piece.x, piece.y, piece.z, piece.w};
+      return __uint_as_float(__byte_perm(words[index / 4], 0, 0x4044 | index % 4 << 8));
     } else {
       return cuda::Chunk<W>{{piece.x, piece.y, piece.z, piece.w}}.get(index);
     }
@@ -285,7 +290,7 @@ class Inputs {
     if (bytes_) {
 #pragma unroll
       for (int i = 0; i < 8; ++i)
-        x[i] = scale_input(x[i], scales.ry.get(i), scales.my.get(i), terms);
+        x[i] = scale_input(x[i], scales.ry.get(i), scales.my.get(i), terms) * kInputGain;
     }
     const int place = bytes_ ? quad_at(input, 4) : quad_at(input, 3);
     shared_.x[place] = {x[0], x[1], x[2], x[3]};
@@ -330,6 +335,7 @@ class Output {
 #pragma unroll
     for (const auto& sums : shared.sums) value += sums[threadIdx.x];
     if (weight.quantized()) {
+      value = fmaf(value, kSumGain, -128 * terms[0]);
       value = apply_terms({1, terms[0], terms[1], terms[2]}, value, rx_.get(weight.rx.dtype),
                           mx_.get(weight.mx.dtype));
     }
@@ -388,15 +394,16 @@ __global__ void __maxnreg__(104) token_kernel(const __grid_constant__ Params par
   const TokenStage& stage = params.stage;
   const bool first = stage.role == Role::kFirst;
   int index = 0, block = static_cast<int>(blockIdx.x);
-  for (; index < params.count && block >= params.blocks[index]; ++index)
+  for (; index < params.count - 1 && block >= params.blocks[index]; ++index)
     block -= params.blocks[index];
-  // A spare block holds its place, or two of the next launch's would share the multiprocessor.
-  if (index == params.count) return join_stream(first);
   if (!first) cuda::release_next_kernel();
 
   const TokenProduct& product = params.products[index];
   const int each = params.block_outputs[index];
-  const Task task{product, block * each, min(each, product.weight.outputs - block * each)};
+  // A spare block has no outputs, but makes the inputs too. That holds its place while the next
+  // launch starts, two of whose blocks would otherwise share the multiprocessor.
+  const int first_output = min(block * each, product.weight.outputs);
+  const Task task{product, first_output, min(each, product.weight.outputs - first_output)};
   const auto start_weights = [&] {
     with_step<T>(task, [&](auto step) {
 #pragma unroll 1
@@ -458,7 +465,7 @@ int64_t divide_outputs(Params& params, int multiprocessors) {
 void launch_token(const TokenStage& stage, std::span<const TokenProduct> products,
                   const Launch& launch) {
   const int prefetched =
-      stage.role == Role::kFirst ? tune("TUNE_FIRST", 128) : tune("TUNE_LATER", 128);
+      stage.role == Role::kFirst ? tune("TUNE_FIRST", 96) : tune("TUNE_LATER", 96);
   Params params{stage,
                 launch.faults,
                 static_cast<int32_t>(products.size()),

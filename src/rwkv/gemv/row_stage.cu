@@ -128,10 +128,13 @@ __global__ void __launch_bounds__(kRowThreads, kRows == 1 ? 5 : 4)
   if (params.first) cuda::wait_for_previous_kernel();
   cuda::release_next_kernel();
 
-  // A first kernel's x is ready, and need not wait for the unit.
-  if (params.first && exists)
-    cuda::prefetch_to_l2(static_cast<const T*>(source.data) +
-                         source.offset(task.first_row, 0, task.column));
+// A first kernel's x is ready, and need not wait for the unit.
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    if (params.first && exists && task.first_row + i < params.rows)
+      cuda::prefetch_to_l2(static_cast<const T*>(source.data) +
+                           source.offset(task.first_row + i, 0, task.column));
+  }
   cuda::Chunk<float> ry{}, my{};
   if (exists)
     ry = load_scales<T>(scaling.ry, task.column), my = load_scales<T>(scaling.my, task.column);
