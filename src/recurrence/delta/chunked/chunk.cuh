@@ -12,10 +12,6 @@ struct Place {
   int sequence, start, length;  // rows of the token axis; there is no chunk unless length > 0
   int before, left;             // the sequence's tokens before the chunk, and from its start on
 
-  [[nodiscard]] __device__ __forceinline__ Place later(int chunks) const {
-    const int skip = chunks * kTokens;
-    return {sequence, start + skip, min(left - skip, kTokens), before + skip, left - skip};
-  }
   template <class T>
   [[nodiscard]] __device__ __forceinline__ T* row(const Rows& rows, int token, int head) const {
     return rows.row<T>(sequence, start + token, head);
@@ -66,11 +62,6 @@ __device__ __forceinline__ void prefetch_rows(const Rows& rows, int element_byte
   for (int at = thread_index() / kTokens * 128; at < bytes; at += step)
     cuda::prefetch_to_l2(row + at);
 }
-__device__ __forceinline__ void prefetch_keys(const DeltaProblem& p, const Place& place,
-                                              int key_head) {
-  prefetch_rows(p.q, 2, p.key_size, place, key_head);
-  prefetch_rows(p.k, 2, p.key_size, place, key_head);
-}
 __device__ __forceinline__ void prefetch_decays(const DeltaProblem& p, const Place& place,
                                                 int head) {
   prefetch_rows(p.log_decay, p.decay_dtype == FASTATTN_DTYPE_FLOAT32 ? 4 : 2, p.decay_size(), place,
@@ -86,19 +77,20 @@ __device__ __forceinline__ int column_token(int block, int i) {
 }
 __device__ __forceinline__ bool is_diagonal(int i) { return row_token(0, i) == column_token(0, i); }
 
-// The norm of the key of j, and a decay per head from j to t, or 0 if t comes first.
+// The norm of the key of j, and a decay per head from j to t, or 0 if t comes first. The block is
+// `apart` from the diagonal.
 template <bool kPerChannel>
-__device__ __forceinline__ Square pair_weights(const Gauges& gauges, int row, int column) {
+__device__ __forceinline__ Square pair_weights(const Gauges& gauges, int row, int apart) {
   Square weights;
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    const int t = row_token(row, i), j = column_token(column, i);
+    const int t = row_token(row, i), j = column_token(row - apart, i);
     float weight = gauges.key[j];
     if constexpr (!kPerChannel) {
       weight *= cuda::fast_exp2((gauges.whole[t] - gauges.whole[j]) +
                                 (gauges.fraction[t] - gauges.fraction[j]));
     }
-    weights.x[i] = j <= t ? weight : 0;
+    weights.x[i] = apart > 0 || j <= t ? weight : 0;
   }
   return weights;
 }

@@ -1,7 +1,6 @@
 // Choosing the delta rule's chunked kernels, and their segments and workspace.
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "recurrence/delta/chunked/passes.h"
 #include "recurrence/delta/cuda/rest.h"
@@ -13,11 +12,7 @@ namespace {
 
 constexpr int kLeastTokens = 8;     // for each sequence, on average
 constexpr int kSmallestKey = 32;    // the fewer the keys, the more of the state cancels
-int knob(const char* name, int usual) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atoi(text) : usual;
-}
-#define kWantedBlocks knob("DELTA_BLOCKS", 128)  // one on each of an H100's multiprocessors
+constexpr int kWantedBlocks = 128;  // one on each of an H100's multiprocessors
 
 // Segments are linked one after another, each in the time that the sweeps take for a chunk. So one
 // has at least the root of kTokens times the extent, which in a split sequence is more than this.
@@ -94,7 +89,6 @@ void run(const P& problem, Sweeper sweep, const Launch& launch) {
   unjudged.division.growing_heads = nullptr;
   survey_batch(problem.decays(), unjudged.division, {params.growing_heads, params.overflows},
                launch);
-  unjudged.ahead = ceil_div(knob("DELTA_AHEAD", launch.parallelism), problem.heads);
   prepare(unjudged, launch);
   if (params.division.places > 0) {
     const DeltaBackwardProblem& p = params.problem;
@@ -103,13 +97,8 @@ void run(const P& problem, Sweeper sweep, const Launch& launch) {
                    16 * params.value_blocks()},
                   launch);
   }
-  Launch own = launch;
-  own.parallelism = knob("DELTA_SMS", launch.parallelism);
-  sweep(params, false, own);
-  if (kIsBackward<P>) {
-    params.ahead = ceil_div(knob("DELTA_AHEAD", launch.parallelism), problem.key_heads);
-    find_gradients(params, launch);
-  }
+  sweep(params, false, launch);
+  if (kIsBackward<P>) find_gradients(params, launch);
   finish_serially(problem, whole, {true, params.overflows, params.kept}, cutter, &launch);
 }
 

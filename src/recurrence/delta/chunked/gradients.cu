@@ -110,7 +110,7 @@ __device__ __forceinline__ void weigh(ValueSums& sums, Shared& shared, const Sha
   for (int apart = 0; apart < kSide; ++apart) {
     if (apart > share.row) break;
     const int column = share.row - apart;
-    Square entries = pair_weights<kPerChannel>(gauges, share.row, column);
+    Square entries = pair_weights<kPerChannel>(gauges, share.row, apart);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int j = column_token(column, i);
@@ -517,18 +517,16 @@ __device__ __forceinline__ void store_keys(KeySums& sums, const Share& share, in
   store(p.dk, sums.keys);
 }
 
-// The block brings what is read of a value head to L2.
+// The block brings what it will read of a value head to L2.
 template <bool kPerChannel>
-__device__ __forceinline__ void prefetch_head(const Params& params, const Place& place, int head,
-                                              int64_t chunk) {
+__device__ __forceinline__ void prefetch_head(const Share& share) {
+  const Params& params = share.params;
   const DeltaBackwardProblem& p = params.problem;
-  prefetch_bytes<kGradientThreads>(&params.prepared[chunk].factors,
-                                   sizeof(Factors) + sizeof(Gauges));
-  prefetch_rows(p.dy, 2, p.value_size, place, head);
+  prefetch_rows(p.dy, 2, p.value_size, share.place, share.head);
   prefetch_bytes<kGradientThreads>(
-      &params.saved_of(chunk, 0, 0),
+      &params.saved_of(share.chunk, 0, 0),
       params.value_blocks() * params.saved_blocks() * sizeof(StoredBlock));
-  if (kPerChannel) prefetch_decays(p, place, head);
+  if (kPerChannel) prefetch_decays(p, share.place, share.head);
 }
 
 // A block takes the value heads of one key head in turn, so that their sum has a fixed order.
@@ -553,9 +551,6 @@ __global__ void __launch_bounds__(kGradientThreads, 1)
                                exists);
         });
   }
-  if (share.place.before < params.ahead * kTokens)
-    prefetch_head<kPerChannel>(params, share.place, key_head * p.group(),
-                               int64_t{block} * p.group());
 
 #pragma unroll 1
   for (int member = 0; member < p.group(); ++member) {
@@ -563,19 +558,11 @@ __global__ void __launch_bounds__(kGradientThreads, 1)
     share.head = key_head * p.group() + member;
     share.chunk = int64_t{block} * p.group() + member;
     const Prepared& prepared = params.prepared[share.chunk];
-    share.fine = prepared.factors.fine;
+    share.fine = prepared.factors.fine != 0;
+    prefetch_head<kPerChannel>(share);
     fetch_small(shared.factors, prepared.factors);
     fetch_small(shared.gauges, prepared.gauges);
     ValueSums sums = sum_over_values<T>(shared.slabs, share);
-    // Memory would now be idle, so it fetches the next value head, or a later block's first.
-    const bool goes_on = member + 1 < p.group();
-    const Place next = goes_on ? share.place : share.place.later(params.ahead);
-    if (next.length > 0) {
-      const int heads = goes_on ? 1 : -member, units = goes_on ? 0 : params.ahead;
-      prefetch_head<kPerChannel>(params, next, share.head + heads,
-                                 share.chunk + heads + int64_t{units} * p.heads);
-      if (!goes_on) prefetch_keys(p, next, key_head);
-    }
     weigh<T, kPerChannel>(sums, shared, share);
     if constexpr (kPerChannel) {
       meet_by_channel<T>(sums, shared, share);

@@ -43,7 +43,7 @@ struct Triangle {
 struct alignas(16) Factors {
   float query[kTokens], key[kTokens], written[kTokens], beta[kTokens];
   float total[kWide];
-  bool fine;
+  uint32_t fine;
 };
 
 // What the factors are made of.
@@ -79,7 +79,6 @@ struct Params {
   States kept;             // then a copy of the states that are replaced in place, by sequence
   int32_t width;           // the padded keys
   int64_t units;           // the chunks' places, of which some stay empty
-  int32_t ahead;           // a block brings the chunk that is this much later to L2
   // These have an entry for each unit and value head.
   Prepared* prepared;
   StoredBlock* decayed;  // [piece][Decayed][token][key], or null

@@ -118,17 +118,20 @@ __device__ __forceinline__ Products head_products(Shared<T, false>& shared, cons
   constexpr cuda::Sum kAlong = cuda::Sum::kAlongRows;
   Products products{};
   Square query_squares{};
-#pragma unroll 2
-  for (int key = 0; key < task.params.width; key += 16) {
-    const Block queries = cuda::load_left<kAlong>(q, 16 * task.row, key);
-    const Block keys = cuda::load_left<kAlong>(k, 16 * task.row, key);
-    add_product<T>(query_squares.x, queries, queries);
+  // Each row has its own loop, without a branch for each block.
 #pragma unroll
-    for (int apart = 0; apart < kSide; ++apart) {
-      if (apart > task.row) break;
-      const Block earlier = cuda::load_right<kAlong>(k, 16 * (task.row - apart), key);
-      add_pieces<T>(products.keys[apart].x, keys, earlier);
-      add_pieces<T>(products.queries[apart].x, queries, earlier);
+  for (int row = 0; row < kSide; ++row) {
+#pragma unroll 1
+    for (int key = 0; row == task.row && key < task.params.width; key += 16) {
+      const Block queries = cuda::load_left<kAlong>(shared.front.q, 16 * row, key);
+      const Block keys = cuda::load_left<kAlong>(shared.front.k, 16 * row, key);
+      add_product<T>(query_squares.x, queries, queries);
+#pragma unroll
+      for (int apart = 0; apart <= row; ++apart) {
+        const Block earlier = cuda::load_right<kAlong>(shared.front.k, 16 * (row - apart), key);
+        add_pieces<T>(products.keys[apart].x, keys, earlier);
+        add_pieces<T>(products.queries[apart].x, queries, earlier);
+      }
     }
   }
 #pragma unroll
@@ -322,7 +325,7 @@ __device__ __forceinline__ float weigh(Products& products, Shared<T, kPerChannel
 #pragma unroll
   for (int apart = 0; apart < kSide; ++apart) {
     if (apart > task.row) break;
-    const Square weights = pair_weights<kPerChannel>(shared.gauges, task.row, task.row - apart);
+    const Square weights = pair_weights<kPerChannel>(shared.gauges, task.row, apart);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       float& entry = products.keys[apart].x[i];
@@ -347,7 +350,7 @@ __device__ __forceinline__ void store_factors(const Shared<T, kPerChannel>& shar
   const float whole = gauges.whole[kTokens - 1], fraction = gauges.fraction[kTokens - 1];
   const int t = thread_index();
   if (!kPerChannel) prepared.factors.total[t] = cuda::fast_exp2(whole + fraction);
-  if (t == 0) prepared.factors.fine = fine;
+  if (t == 0) prepared.factors.fine = fine ? 1 : 0;
   if (t < kTokens) {
     const float before = cuda::fast_exp2(gauges.whole[t] + gauges.fraction[t]);
     const float after =
@@ -436,7 +439,7 @@ __device__ __forceinline__ void solve(BlockRow& blocks, Shared<T, kPerChannel>& 
 }
 
 template <class T, bool kPerChannel>
-__global__ void __launch_bounds__(kThreads, kPerChannel ? 3 : 4)
+__global__ void __launch_bounds__(kThreads, kPerChannel ? 3 : 5)
     delta_prepare_kernel(const __grid_constant__ Params params) {
   auto& shared = cuda::dynamic_shared<Shared<T, kPerChannel>>();
   const DeltaProblem& p = params.problem;
@@ -446,19 +449,15 @@ __global__ void __launch_bounds__(kThreads, kPerChannel ? 3 : 4)
                   head / p.group(), (cuda::warp_index() + block + block / kSide) % kSide, block};
   if (task.place.length <= 0) return;
 
-  const auto prefetch = [&](const Place& place) {
-    prefetch_keys(p, place, task.key_head);
-    prefetch_decays(p, place, head);
-    prefetch_rows(p.beta, p.beta_dtype == FASTATTN_DTYPE_FLOAT32 ? 4 : 2, 1, place, head);
-  };
   Products products;
   if constexpr (kPerChannel) {
-    if (task.place.before < params.ahead * kTokens) prefetch(task.place);
+    prefetch_rows(p.q, 2, p.key_size, task.place, task.key_head);
+    prefetch_rows(p.k, 2, p.key_size, task.place, task.key_head);
+    prefetch_decays(p, task.place, head);
     products = channel_products<T, false>(shared, task);
   } else {
     products = head_products(shared, task);
   }
-  prefetch(task.place.later(params.ahead));
   const float likeness = weigh(products, shared, task);
   const bool fine = is_fine(params, task.place, likeness);
   if constexpr (kPerChannel) {

@@ -2,11 +2,10 @@
 // sequence or segment. Besides the products of step.cuh, a Machine has:
 //
 //   kThreads, Shared<Stage>   a block's threads and its shared memory, which has `stages`
-//   run(shared, sweep)        the pipeline, made of the sweep's move() and compute()
+//   run(shared, sweep)        the pipeline, made of the sweep's mover() and compute()
 #pragma once
 
-#include "recurrence/delta/chunked/chunk.cuh"
-#include "recurrence/delta/chunked/step.cuh"
+#include "recurrence/delta/chunked/mover.cuh"
 
 namespace fastattn::recurrence::delta {
 
@@ -51,16 +50,6 @@ struct Slice {
   }
 };
 
-// A warp starts to copy a block to its place in a tile.
-template <class Shared>
-__device__ __forceinline__ void fetch_block(Shared& tile, int row, int column,
-                                            const StoredBlock& block) {
-  const int lane = cuda::lane_index();
-  cuda::copy_async<16>(
-      tile.address(16 * row, 16 * column, Shared::offset(lane % 16, lane / 16 * 8)),
-      reinterpret_cast<const uint4*>(&block) + lane, true);
-}
-
 // One block's work. With kOutputs that is Pass::kOutputs, and else either of the others.
 template <class Machine, class T, int kWidth, bool kOutputs>
 class Sweep {
@@ -87,39 +76,13 @@ class Sweep {
   }
   [[nodiscard]] __device__ __forceinline__ int rows() const { return rows_; }
 
-  // The first kThreads store the results of step `done` from a stage, and start to load step `next`
-  // there. Either may not exist. A thread loads only pieces of `values` that it has stored itself.
+  // For the block's first kThreads.
   template <int kThreads>
-  __device__ __forceinline__ void move(OwnStage& stage, int done, int next) const {
-    const DeltaBackwardProblem& p = params_.problem;
-    const auto values = [&](const Rows& rows, int step) {
-      return lines(rows, step, work_.head, first_row_, is_transition_ ? 0 : rows_);
-    };
-    if (next < steps()) fetch_keys<kThreads>(stage, next);
-    if (done >= 0 && (kOutputs || (back_ && !params_.summarises))) {
-      cuda::for_each_piece<kThreads>(stage.values, values(kOutputs ? p.y : p.dv, done),
-                                     [](uint32_t from, const T* to, bool exists) {
-                                       const uint4 piece = cuda::load_shared_16(from);
-                                       if (exists)
-                                         cuda::store_global(
-                                             reinterpret_cast<uint4*>(const_cast<T*>(to)), piece);
-                                     });
-    }
-    if (next < steps())
-      cuda::load_tile_async<kThreads>(stage.values, values(back_ ? p.dy : p.v, next));
-  }
-
-  // The first kThreads bring a step's low pieces to L2, if it has any.
-  template <int kThreads>
-  __device__ __forceinline__ void prefetch_lows(int step) const {
-    const Prepared& prepared = params_.prepared[chunk(step)];
-    if (!prepared.factors.fine) return;
-    prefetch_bytes<kThreads>(&prepared.z[1], sizeof(Triangle));
-    if (reads()) prefetch_bytes<kThreads>(&prepared.p[1], sizeof(Triangle));
-    if (params_.decayed == nullptr) return;
-    const Decayed first = reads() ? kQueries : kKeys;
-    prefetch_bytes<kThreads>(params_.decayed_of(chunk(step), 1, first),
-                             (kDecayedTiles - first) * sizeof(OwnStage::tiles[0]));
+  [[nodiscard]] __device__ __forceinline__ Mover<T, kWidth, kThreads> mover() const {
+    const bool stores = kOutputs || (back_ && !params_.summarises);
+    return {params_,
+            work_,
+            {back_, kOutputs || back_, stores, first_row_, is_transition_ ? 0 : rows_, rows_}};
   }
 
   // The computing warps take their rows through all steps. acquire(n) gives step n's stage, or null
@@ -136,26 +99,11 @@ class Sweep {
   }
 
  private:
-  [[nodiscard]] __device__ __forceinline__ bool reads() const { return kOutputs || back_; }
   [[nodiscard]] __device__ __forceinline__ bool is_first() const {
     return (back_ ? work_.after : work_.before) == 0;
   }
   [[nodiscard]] __device__ __forceinline__ bool is_last() const {
     return (back_ ? work_.before : work_.after) == 0;
-  }
-  [[nodiscard]] __device__ __forceinline__ int first_token(int step) const {
-    return (back_ ? steps() - 1 - step : step) * kTokens;
-  }
-  [[nodiscard]] __device__ __forceinline__ int64_t chunk(int step) const {
-    return work_.checkpoint(first_token(step), kTokens, params_.problem.heads);
-  }
-
-  [[nodiscard]] __device__ __forceinline__ cuda::GlobalTile<T> lines(const Rows& rows, int step,
-                                                                     int head, int first,
-                                                                     int count) const {
-    const int token = first_token(step);
-    return {rows.row<T>(work_.sequence, work_.start + token, head) + first, rows.token_stride,
-            work_.length - token, count};
   }
 
   // The block's rows of a summary, and of a state.
@@ -172,40 +120,6 @@ class Sweep {
   }
   [[nodiscard]] __device__ __forceinline__ Slice given(const StridedMatrix& state) const {
     return {state.from(first_row_, 0), rows_, params_.problem.key_size};
-  }
-
-  template <int kThreads>
-  __device__ __forceinline__ void fetch_keys(OwnStage& stage, int step) const {
-    constexpr int kWarps = kThreads / 32, kAcross = kWidth / 16;
-    const DeltaProblem& p = params_.problem;
-    const int warp = thread_index() / 32;
-    if (params_.decayed == nullptr) {
-      const int head = work_.head / p.group();
-      cuda::load_tile_async<kThreads>(stage.tiles[kKeys], lines(p.k, step, head, 0, p.key_size));
-      if (reads())
-        cuda::load_tile_async<kThreads>(stage.tiles[kQueries],
-                                        lines(p.q, step, head, 0, p.key_size));
-    } else {
-      const StoredBlock* blocks = params_.decayed_of(chunk(step), 0, kQueries);
-#pragma unroll 1
-      for (int i = warp + (reads() ? 0 : kAcross); i < kDecayedTiles * kAcross; i += kWarps) {
-        const int tile = i / kAcross, column = i % kAcross;
-#pragma unroll
-        for (int row = 0; row < kSide; ++row)
-          fetch_block(stage.tiles[tile], row, column,
-                      blocks[(tile * kSide + row) * kAcross + column]);
-      }
-    }
-    const Prepared& prepared = params_.prepared[chunk(step)];
-#pragma unroll
-    for (int first = 0; first < Triangle::kBlocks; first += kWarps) {
-      const int i = first + warp;
-      if (i >= Triangle::kBlocks) break;
-      const int row = i >= 6 ? 3 : i >= 3 ? 2 : min(i, 1), column = i - Triangle::index(row, 0);
-      fetch_block(stage.z, row, column, prepared.z[0].blocks[i]);
-      if (reads()) fetch_block(stage.p, row, column, prepared.p[0].blocks[i]);
-    }
-    fetch_small(stage.factors, prepared.factors);
   }
 
   template <Pass kPass, class Acquire, class Release>
@@ -231,20 +145,21 @@ class Sweep {
     }
 
     const int saved = summarises || own_rows >= rows_ ? -1 : (first_row_ + own_rows) / 16;
+    const Chunks chunks(work_, p.heads, kPass == Pass::kGradients);
     bool overflows = false;
 #pragma unroll 1
     for (int n = 0; n < steps(); ++n) {
       OwnStage* stage = acquire(n);
       if (stage == nullptr) continue;
       const auto take = [&]<bool kFine>(std::bool_constant<kFine>) {
-        const Step<Machine, T, kWidth, kFine> step{params_, *stage, chunk(n), saved};
+        const Step<Machine, T, kWidth, kFine> step{params_, *stage, chunks.at(n), saved};
         if constexpr (kPass == Pass::kGradients) {
           step.retreat(state);
         } else {
           overflows |= step.template advance<kOutputs>(state);
         }
       };
-      if (cuda::uniform(stage->factors.fine ? 1 : 0) != 0) {
+      if (cuda::uniform(static_cast<int>(stage->factors.fine)) != 0) {
         take(std::true_type{});
       } else {
         take(std::false_type{});

@@ -27,9 +27,10 @@ struct Sm80 {
   //   wait: all warps   store results (n - 1)   load (n)   wait: copies   step (n)
   template <class Stage, class Sweep>
   static __device__ __forceinline__ void run(Shared<Stage>& shared, const Sweep& sweep) {
+    const auto mover = sweep.template mover<kThreads>();
     const auto acquire = [&](int n) {
       __syncthreads();
-      sweep.template move<kThreads>(shared.stages[0], n - 1, n);
+      mover.move(shared.stages[0], n - 1, n);
       cuda::finish_copies();
       return 16 * cuda::warp_index() < sweep.rows() ? shared.stages : nullptr;
     };

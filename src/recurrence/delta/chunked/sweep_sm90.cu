@@ -43,13 +43,15 @@ struct Sm90 {
     __syncthreads();
     if (cuda::warp_index() < kProducers / 32) {
       cuda::give_up_registers<Roles::kProducerRegisters>();
+      const auto mover = sweep.template mover<kProducers>();
 #pragma unroll 1
       for (int n = 0; n < sweep.steps() + kStages; ++n) {
+        uint32_t fine = mover.is_fine(n);
         cuda::Barrier& full = shared.ring.acquire(n);
-        sweep.template move<kProducers>(shared.stages[n % kStages], n - kStages, n);
-        if (n >= sweep.steps()) continue;
-        full.arrive_after_copies();
-        sweep.template prefetch_lows<kProducers>(n);
+        mover.move(shared.stages[n % kStages], n - kStages, n);
+        if (n < sweep.steps()) full.arrive_after_copies();
+        cuda::pin(fine);
+        if (fine != 0) mover.prefetch_lows(n);
       }
     } else {
       cuda::take_registers<Roles::kConsumerRegisters>();
