@@ -7,7 +7,6 @@
 
 #include "cuda/runtime/transfer.h"
 #include "rwkv/gemv/tiled.h"
-#include "rwkv/gemv/tune.h"
 #include "shared/matmul.h"
 
 namespace fastattn::rwkv {
@@ -98,16 +97,15 @@ class Product {
       return false;
     }
   }
-  // Whether they are the fastest way. For many rows of 16-bit weights that is cuBLAS, but for the
-  // halves of a low-rank pair, which gain from sharing a launch.
+  // Whether they are the fastest way. For many rows of 16-bit weights that is cuBLAS, but for a
+  // product with an activation, and the halves of a low-rank pair, which gain from sharing a
+  // launch.
   [[nodiscard]] bool prefers_tiles(const Run& run) const {
-    constexpr int32_t kLowRank = 512;
+    constexpr int32_t kFewRows = 8, kManyRows = 128, kLowRank = 512;
     if (!takes_tiles(run)) return false;
-    if (weight_.quantized()) return rows_ > tune("TUNE_BYTE_ROWS", 2);
-    return rows_ > tune("TUNE_HALF_ROWS", 8) &&
-           (rows_ <= tune("TUNE_BLAS_ROWS", 128) ||
-            (activation_ != Activation::kNone && tune("TUNE_ACT", 1) != 0) ||
-            std::min(weight_.inputs, weight_.outputs) <= kLowRank);
+    if (weight_.quantized()) return rows_ > 1;
+    return rows_ > kFewRows && (rows_ <= kManyRows || activation_ != Activation::kNone ||
+                                std::min(weight_.inputs, weight_.outputs) <= kLowRank);
   }
   [[nodiscard]] TiledProduct tiled() const {
     const int64_t fitting = std::min<int64_t>(sum_count_ / rows_ / pitch_, kMostTiledSlices);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "rwkv/gemv/linear.h"
-#include "rwkv/gemv/tune.h"
 
 namespace fastattn::rwkv {
 namespace {
@@ -33,7 +32,6 @@ StridedMatrix OneToken::take_row(fastattn_dtype dtype, int32_t columns) {
 
 bool OneToken::takes(std::initializer_list<Weight> weights) const {
   const Shift& p = shift_;
-  if (tune("TUNE_TOKEN", 1) == 0) return false;
   return run_.launch != nullptr && run_.allowed.has(kTma) && p.batch.rows() == 1 &&
          p.z.data == nullptr && has_chunks(p.x) && has_chunks(as_tokens(p.state_in, 1)) &&
          is_chunked(p.ln_weight) && is_chunked(p.ln_bias) &&

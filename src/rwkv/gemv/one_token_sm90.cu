@@ -11,7 +11,6 @@
 #include "cuda/ptx/streaming.cuh"
 #include "rwkv/gemv/one_token.h"
 #include "rwkv/gemv/row_sums.cuh"
-#include "rwkv/gemv/tune.h"
 #include "rwkv/members.cuh"
 
 namespace fastattn::rwkv {
@@ -33,7 +32,7 @@ constexpr float kInputGain = 0x1p64F, kSumGain = 0x1p69F;
 struct Params {
   TokenStage stage;
   FaultSink faults;
-  int32_t count, prefetched_bytes, depth, paced, prefetching_blocks;
+  int32_t count;
   int32_t blocks[kMostProducts], block_outputs[kMostProducts];
   TokenProduct products[kMostProducts];
 };
@@ -133,32 +132,6 @@ struct Step {
       shared.sums[own_warp()][output + lane_index() / 4] += sums[0];
   }
 };
-
-// Brings the task's first weights into L2. It waits for each round, because in a burst the loads of
-// the launch that is still running would queue behind them all.
-__device__ __forceinline__ void prefetch_weights(const Params& params, const Task& task,
-                                                 Shared& shared) {
-  constexpr int kSector = 32;
-  const Weight& weight = task.product.weight;
-  const bool input_major = is_input_major(weight);
-  const int size = weight.quantized() ? 1 : 2;
-  const char* first = static_cast<const char*>(weight.matrix.data) +
-                      weight.matrix.from(0, task.first_output).offset * size;
-  const int64_t pitch =
-      (input_major ? weight.matrix.column_stride : weight.matrix.row_stride) * size;
-  const uint32_t across = ceil_div((input_major ? weight.inputs : task.outputs) * size, kSector);
-  const uint32_t count =
-      min(across * (input_major ? task.outputs : weight.inputs), params.prefetched_bytes / kSector);
-#pragma unroll 1
-  for (uint32_t i = threadIdx.x, round = 1; i < count; i += kThreads, ++round) {
-    const char* sector = first + i / across * pitch + i % across * kSector;
-    cuda::prefetch_to_l2(sector);
-    if ((round & (params.depth - 1)) != 0 || params.paced == 0) continue;
-    if (lane_index() == 0)
-      cuda::copy_async<16>(cuda::shared_address(&shared.pieces[0][0][threadIdx.x]), sector, true);
-    cuda::wait_for_own_copies();
-  }
-}
 
 // Makes Shared::x, and the thread's share of the terms of uint8 weights.
 template <class T>
@@ -412,8 +385,6 @@ __global__ void __maxnreg__(104) token_kernel(const __grid_constant__ Params par
   };
   Inputs<T> inputs(stage, task, shared);
   if (block == 0) inputs.prefetch();
-  if (static_cast<int>(blockIdx.x) < params.prefetching_blocks)
-    prefetch_weights(params, task, shared);
   if (!first) start_weights();
   reinterpret_cast<float4*>(shared.sums[own_warp()])[lane_index()] = {};
   cuda::wait_for_previous_kernel();
@@ -464,18 +435,7 @@ int64_t divide_outputs(Params& params, int multiprocessors) {
 
 void launch_token(const TokenStage& stage, std::span<const TokenProduct> products,
                   const Launch& launch) {
-  const int prefetched =
-      stage.role == Role::kFirst ? tune("TUNE_FIRST", 96) : tune("TUNE_LATER", 96);
-  Params params{stage,
-                launch.faults,
-                static_cast<int32_t>(products.size()),
-                prefetched << 10,
-                tune("TUNE_ROUND", 2),
-                tune("TUNE_PACED", 1),
-                launch.parallelism,
-                {},
-                {},
-                {}};
+  Params params{stage, launch.faults, static_cast<int32_t>(products.size()), {}, {}, {}};
   std::ranges::copy(products, params.products);
   int32_t inputs = kUsualInputs;
   for (const TokenProduct& product : products) inputs = std::max(inputs, product.weight.inputs);
@@ -485,8 +445,7 @@ void launch_token(const TokenStage& stage, std::span<const TokenProduct> product
   cuda::with_16_bit_type(stage.shift.x.dtype, [&]<class T>(T) {
     cuda::allow_shared_memory<token_kernel<T>>(sizeof(Shared));
     cuda::launch_kernel<token_kernel<T>>(
-        {std::max<int64_t>(blocks, tune("TUNE_SPARE", 1) * launch.parallelism), kThreads, bytes,
-         launch.overlaps},
+        {std::max<int64_t>(blocks, launch.parallelism), kThreads, bytes, launch.overlaps},
         launch.stream, params);
   });
 }

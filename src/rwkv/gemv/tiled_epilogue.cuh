@@ -26,7 +26,7 @@ struct Item {
 };
 
 struct Params {
-  int32_t rows, row_tiles, slice, depth;
+  int32_t rows, row_tiles, slice;
   uint32_t tiles;
   TiledFinish finish;
   Item items[kMostProducts];

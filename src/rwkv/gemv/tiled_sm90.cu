@@ -8,7 +8,6 @@
 #include "cuda/ptx/wgmma.cuh"
 #include "rwkv/gemv/tiled.h"
 #include "rwkv/gemv/tiled_epilogue.cuh"
-#include "rwkv/gemv/tune.h"
 #include "rwkv/gemv/weight_tile.cuh"
 #include "rwkv/members.cuh"
 
@@ -21,18 +20,23 @@ using namespace tiles;
 constexpr int kStep = 128, kHalfStep = kStep / 2;  // inputs
 constexpr int kBand = 8;                           // tiles of rows, whose x stays in L2
 constexpr int kConsumerWarps = 8;
+// With few rows. More would only hold up the loads of the small kernels that this one overlaps.
+constexpr int kWeightsInFlight = 3;
 
-template <int kRows, int kSpan>
+// The inputs in a buffer of x.
+template <int kRows>
+constexpr int kSpan = kRows == 256 ? kHalfStep : kStep;
+
+template <int kRows>
 struct Shared {
   // Few rows are bound by the weights, which also load while earlier kernels run.
-  static constexpr int kWeightStages = kRows == 64 ? 8 : 4,
-                       kInputStages = kRows == 256 || kSpan == 128 ? 4 : 8;
+  static constexpr int kWeightStages = kRows == 64 ? 8 : 4, kInputStages = 4;
   // The larger tiles need the producers' registers, and so their whole warpgroup.
   static constexpr bool kShiftsRegisters = kRows > 64;
   static constexpr int kThreads = 32 * (kConsumerWarps + (kShiftsRegisters ? 4 : 2));
 
   WeightTile<true, true> weights[kWeightStages];  // a step of bytes, or half of one
-  cuda::Tile<uint16_t, kRows, kHalfStep> x[kInputStages][kSpan / kHalfStep];
+  cuda::Tile<uint16_t, kRows, kHalfStep> x[kInputStages][kSpan<kRows> / kHalfStep];
   Staging<kRows> staging[2];
   cuda::Ring<kWeightStages> weight_ring;
   cuda::Ring<kInputStages> input_ring;
@@ -60,9 +64,8 @@ __device__ __forceinline__ void for_each_task(const Params& params, const Visit&
 }
 
 // The two producers are one thread each. This one does not wait for earlier kernels.
-template <int kRows, int kSpan>
-__device__ __forceinline__ void produce_weights(const Params& params,
-                                                Shared<kRows, kSpan>& shared) {
+template <int kRows>
+__device__ __forceinline__ void produce_weights(const Params& params, Shared<kRows>& shared) {
   const cuda::Use use = params.row_tiles == 1 ? cuda::Use::kLast : cuda::Use::kAny;
   uint32_t count = 0;
   for_each_task<kRows>(params, [&](const Task& task) {
@@ -74,8 +77,8 @@ __device__ __forceinline__ void produce_weights(const Params& params,
          input += kHalfStep << shift, ++count) {
       auto& tile = shared.weights[shared.weight_ring.stage(count)];
       cuda::Barrier& full = shared.weight_ring.acquire(count);
-      if (kRows == 64 && params.depth < 8 && count >= params.depth)
-        shared.weight_ring.wait(count - params.depth);
+      if (kRows == 64 && count >= kWeightsInFlight)
+        shared.weight_ring.wait(count - kWeightsInFlight);
       full.arrive_expecting(sizeof tile);
       const int line = item.input_major ? task.first_output : input,
                 place = (item.input_major ? input : task.first_output) >> shift;
@@ -89,16 +92,16 @@ __device__ __forceinline__ void produce_weights(const Params& params,
   });
 }
 
-template <int kRows, int kSpan>
-__device__ __forceinline__ void produce_inputs(const Params& params, Shared<kRows, kSpan>& shared) {
+template <int kRows>
+__device__ __forceinline__ void produce_inputs(const Params& params, Shared<kRows>& shared) {
   uint32_t count = 0;
   for_each_task<kRows>(params, [&](const Task& task) {
     if (count == 0) cuda::prefetch(task.item.x), cuda::wait_for_previous_kernel();
 
 #pragma unroll 1
-    for (int input = task.first_input; input < task.end_input; input += kSpan, ++count) {
+    for (int input = task.first_input; input < task.end_input; input += kSpan<kRows>, ++count) {
       auto& tiles = shared.x[shared.input_ring.stage(count)];
-      const int halves = ceil_div(min(task.end_input - input, kSpan), kHalfStep);
+      const int halves = ceil_div(min(task.end_input - input, kSpan<kRows>), kHalfStep);
       cuda::Barrier& full = shared.input_ring.acquire(count);
       full.arrive_expecting(halves * min(params.rows, kRows) * tiles[0].kRowBytes);
       for (int half = 0; half < halves; ++half)
@@ -108,14 +111,14 @@ __device__ __forceinline__ void produce_inputs(const Params& params, Shared<kRow
   });
 }
 
-template <class T, int kRows, int kSpan>
+template <class T, int kRows>
 class Consumer {
  public:
-  __device__ __forceinline__ Consumer(Shared<kRows, kSpan>& shared, int warp)
+  __device__ __forceinline__ Consumer(Shared<kRows>& shared, int warp)
       : shared_(shared), warp_(warp) {}
 
   __device__ __forceinline__ void multiply(const Task& task, cuda::Fragment<kRows>& sums) {
-    if constexpr (kSpan == kStep) {
+    if constexpr (kSpan<kRows> == kStep) {
       add_steps(task, sums);
     } else {
       add_halves(task, sums);
@@ -215,17 +218,17 @@ class Consumer {
         cuda::along_rows(reinterpret_cast<const cuda::Tile<T, kRows, kHalfStep>&>(x)));
   }
 
-  Shared<kRows, kSpan>& shared_;
+  Shared<kRows>& shared_;
   int warp_;
   uint32_t weights_ = 0, inputs_ = 0;  // the buffers taken from each ring
 };
 
 // For few rows, the limit leaves registers to the small kernels that this one overlaps.
-template <class T, int kRows, int kSpan, int kFew>
-__global__ void __maxnreg__(kRows == 64 ? kFew : 168)
+template <class T, int kRows>
+__global__ void __maxnreg__(kRows == 64 ? 104 : 168)
     tiled_kernel(const __grid_constant__ Params params) {
-  static_assert(sizeof(Shared<kRows, kSpan>) <= kHopperSharedBytes);
-  auto& shared = cuda::dynamic_shared<Shared<kRows, kSpan>>();
+  static_assert(sizeof(Shared<kRows>) <= kHopperSharedBytes);
+  auto& shared = cuda::dynamic_shared<Shared<kRows>>();
   cuda::release_next_kernel();
   if (threadIdx.x == 0) {
     shared.weight_ring.initialize(1, kConsumerWarps);
@@ -235,12 +238,12 @@ __global__ void __maxnreg__(kRows == 64 ? kFew : 168)
   __syncthreads();
   const int warp = cuda::warp_index();
   if (warp >= kConsumerWarps) {
-    if constexpr (Shared<kRows, kSpan>::kShiftsRegisters) cuda::give_up_registers<40>();
+    if constexpr (Shared<kRows>::kShiftsRegisters) cuda::give_up_registers<40>();
     if (warp == kConsumerWarps && lane_index() == 0) produce_weights(params, shared);
     if (warp == kConsumerWarps + 1 && lane_index() == 0) produce_inputs(params, shared);
   } else {
-    if constexpr (Shared<kRows, kSpan>::kShiftsRegisters) cuda::take_registers<232>();
-    Consumer<T, kRows, kSpan> consumer(shared, warp);
+    if constexpr (Shared<kRows>::kShiftsRegisters) cuda::take_registers<232>();
+    Consumer<T, kRows> consumer(shared, warp);
     for_each_task<kRows>(params, [&](const Task& task) {
       cuda::wait_for_previous_kernel();
       Epilogue<T, kRows> epilogue(params, task, shared.staging[warp / 4], warp);
@@ -289,7 +292,6 @@ Shape choose_shape(std::span<const TiledProduct> products, int32_t rows, int mul
   Shape best{};
   int64_t least = INT64_MAX;
   for (const int32_t tile_rows : {64, 128, 256}) {
-    if (tune("TUNE_ROWS", tile_rows) != tile_rows) continue;
     for (int slices = 1; slices <= kMostTiledSlices; ++slices) {
       const Shape shape{tile_rows, ceil_div(steps, slices)};
       const int64_t cycles = estimate(products, rows, shape, multiprocessors);
@@ -346,12 +348,11 @@ void scale_inputs(std::span<const TiledProduct> products, int32_t rows, bool fir
   launch_row_stages(std::span(stages).first(count), rows, products[0].x.dtype, first, launch);
 }
 
-template <class T, int kRows, int kSpan, int kFew = 104>
+template <class T, int kRows>
 void launch_instance(const Params& params, const Launch& launch) {
   const cuda::Grid grid{std::min<int64_t>(params.tiles, launch.parallelism),
-                        Shared<kRows, kSpan>::kThreads, sizeof(Shared<kRows, kSpan>),
-                        launch.overlaps};
-  cuda::launch_kernel<tiled_kernel<T, kRows, kSpan, kFew>>(grid, launch.stream, params);
+                        Shared<kRows>::kThreads, sizeof(Shared<kRows>), launch.overlaps};
+  cuda::launch_kernel<tiled_kernel<T, kRows>>(grid, launch.stream, params);
 }
 
 }  // namespace
@@ -378,13 +379,7 @@ bool suits_tiles(const StridedMatrix& x, const Weight& weight, int32_t rows) {
 int32_t launch_tiles(std::span<const TiledProduct> products, int32_t rows,
                      const TiledFinish* finish, bool first, const Launch& launch) {
   const Shape shape = choose_shape(products, rows, launch.multiprocessors);
-  Params params{rows,
-                ceil_div(rows, shape.tile_rows),
-                shape.slice_steps * kStep,
-                tune("TUNE_DEPTH", rows <= 32 ? 2 : 3),
-                0,
-                {},
-                {}};
+  Params params{rows, ceil_div(rows, shape.tile_rows), shape.slice_steps * kStep, 0, {}, {}};
   try {
     for (size_t i = 0; i < products.size(); ++i) {
       params.items[i] = make_item(products[i], rows, shape);
@@ -397,16 +392,9 @@ int32_t launch_tiles(std::span<const TiledProduct> products, int32_t rows,
   if (finish != nullptr && params.items[0].rounds) params.finish = *finish;
   scale_inputs(products, rows, first, launch);
   cuda::with_16_bit_type(products[0].x.dtype, [&]<class T>(T) {
-    const bool steps = tune("TUNE_STEPS", 1) != 0;
-    if (shape.tile_rows == 64 && tune("TUNE_STEPS", 1) == 2)
-      return launch_instance<T, 64, 128, 128>(params, launch);
-    if (shape.tile_rows == 64)
-      return steps ? launch_instance<T, 64, 128>(params, launch)
-                   : launch_instance<T, 64, 64>(params, launch);
-    if (shape.tile_rows == 128)
-      return steps ? launch_instance<T, 128, 128>(params, launch)
-                   : launch_instance<T, 128, 64>(params, launch);
-    launch_instance<T, 256, 64>(params, launch);
+    if (shape.tile_rows == 64) return launch_instance<T, 64>(params, launch);
+    if (shape.tile_rows == 128) return launch_instance<T, 128>(params, launch);
+    launch_instance<T, 256>(params, launch);
   });
   return params.slice;
 }
