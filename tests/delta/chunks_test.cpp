@@ -26,6 +26,26 @@ TEST_P(DeltaChunks, SanitizeSplitSequences) {
   check(device(), with_gates(cases));
 }
 
+// Too many heads to split, and too few to fill the card.
+TEST_P(DeltaChunks, SanitizeLeads) {
+  Rules cases(4, {.keys = 32,
+                  .values = 8,
+                  .key_heads = 8,
+                  .group = 3,
+                  .decay = Decay::kLevel,
+                  .level = -5e-4,
+                  .most_beta = 0.1});
+  cases[0].batch = full(1, 4100), cases[0].gate = Gate::kPerChannel;
+  cases[1].batch = with_lengths(4100, {3000, 70}), cases[1].carry = Carry::kInPlace;
+  cases[1].dtype = kHalf;
+  cases[2].batch = ragged({4000, 4200}), cases[2].slots = {3, 0};
+  cases[2].growths = {{1, 4100, 2}};
+  cases[3].batch = with_lengths(4100, {0, 4100}), cases[3].growths = {{1, 5, 0}};
+  cases[3].dtype = kHalf, cases[3].carry = Carry::kInPlace;
+  cases[1].key_heads = cases[3].key_heads = 4;
+  check(device(), cases);
+}
+
 // Backward gives low pieces to the chunks next to a given state or gradient, so these have neither.
 TEST_P(DeltaChunks, SanitizeSinglePieces) {
   const Rules cases{

@@ -23,17 +23,23 @@ struct Place {
 };
 
 // The units are in the order of Work::checkpoint().
+__device__ __forceinline__ int first_unit(const Division& division, int sequence) {
+  return position_of(division, sequence) / kTokens + sequence;
+}
+
+__device__ __forceinline__ Place chunk_at(const Division& division, int sequence, int index) {
+  const Member member = member_of(division, sequence);
+  const int first = index * kTokens, left = first < 0 ? 0 : member.length - first;
+  return {sequence, member.start + first, min(left, kTokens), first, left};
+}
+
 __device__ __forceinline__ Place find_chunk(const Division& division, int unit) {
-  const auto first_unit = [&](int b) { return position_of(division, b) / kTokens + b; };
   int sequence = 0;
   for (int end = division.batch.count; end - sequence > 1;) {
     const int middle = (sequence + end) / 2;
-    (first_unit(middle) <= unit ? sequence : end) = middle;
+    (first_unit(division, middle) <= unit ? sequence : end) = middle;
   }
-  const Member member = member_of(division, sequence);
-  const int first = (unit - first_unit(sequence)) * kTokens;
-  const int left = first < 0 ? 0 : member.length - first;
-  return {sequence, member.start + first, min(left, kTokens), first, left};
+  return chunk_at(division, sequence, unit - first_unit(division, sequence));
 }
 
 // The first threads start to copy it.

@@ -18,6 +18,10 @@ constexpr int kWantedBlocks = 128;  // one on each of an H100's multiprocessors
 // has at least the root of kTokens times the extent, which in a split sequence is more than this.
 constexpr int kShortestSegment = Division::kLeastSegments * kTokens;
 
+// On average. Sequences so long have room for summaries.
+constexpr int kLeastChunksForLead = 64;
+static_assert(kLeastChunksForLead * kTokens > Division::kLeastSegments * kShortestSegment);
+
 template <class P>
 constexpr bool kIsBackward = std::is_same_v<P, DeltaBackwardProblem>;
 
@@ -77,6 +81,24 @@ uint64_t lay_out_chunks(Params& params, bool backward, WorkspaceCutter cutter) {
   return cutter.bytes();
 }
 
+// The chunks whose sweep takes as long as the idle multiprocessors take to prepare the rest, or 0
+// if a lead would not pay.
+int32_t choose_lead(const Params& params, const Launch& launch) {
+  const DeltaProblem& p = params.problem;
+  const int64_t heads = int64_t{p.batch.count} * p.heads,
+                chunks = p.batch.total_rows() / p.batch.count / kTokens,
+                idle = launch.parallelism - heads * ceil_div(p.value_size, kSlice / 2);
+  if (!launch.overlaps || params.division.places > 0 || chunks < kLeastChunksForLead ||
+      heads > kWantedBlocks || 3 * idle < launch.parallelism)
+    return 0;
+  // The time to prepare a chunk, in steps of a sweep.
+  double cost = p.decay == Decay::kPerChannel ? 2 : 1.2;
+  if (getenv("X_COST") != nullptr) cost *= atof(getenv("X_COST"));
+  const double work = cost * static_cast<double>(heads);
+  return static_cast<int32_t>(static_cast<double>(chunks) * work /
+                              (work + static_cast<double>(idle)));
+}
+
 template <class P>
 void run(const P& problem, Sweeper sweep, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
@@ -84,11 +106,19 @@ void run(const P& problem, Sweeper sweep, const Launch& launch) {
   const Division whole = params.division;
   lay_out_chunks(params, kIsBackward<P>, cutter);
 
+  params.lead = kIsBackward<P> ? 0 : choose_lead(params, launch);
+
   // prepare() finds the positive decays, before any state changes.
   Params unjudged = params;
   unjudged.division.growing_heads = nullptr;
   survey_batch(problem.decays(), unjudged.division, {params.growing_heads, params.overflows},
                launch);
+  if (params.lead > 0) {
+    unjudged.stretch = Stretch::kLead;
+    prepare(unjudged, launch);
+    sweep(unjudged, false, launch);
+    unjudged.stretch = params.stretch = Stretch::kRest;
+  }
   prepare(unjudged, launch);
   if (params.division.places > 0) {
     const DeltaBackwardProblem& p = params.problem;

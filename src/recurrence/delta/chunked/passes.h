@@ -70,6 +70,10 @@ struct Saved {
   StoredBlock states[kWide / 16][2];  // S before the chunk and G after it, as save_state() has them
 };
 
+// Where forward's sweep leaves much of the card idle, each sequence is cut in two. Its rest is then
+// prepared while its lead is swept, and Summaries::states hands the state over.
+enum class Stretch : uint8_t { kWhole, kLead, kRest };
+
 struct Params {
   DeltaBackwardProblem problem;  // forward uses only the DeltaProblem
   Division division;
@@ -79,6 +83,8 @@ struct Params {
   States kept;             // then a copy of the states that are replaced in place, by sequence
   int32_t width;           // the padded keys
   int64_t units;           // the chunks' places, of which some stay empty
+  Stretch stretch;
+  int32_t lead;  // chunks
   // These have an entry for each unit and value head.
   Prepared* prepared;
   StoredBlock* decayed;  // [piece][Decayed][token][key], or null

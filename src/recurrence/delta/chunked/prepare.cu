@@ -443,11 +443,20 @@ __global__ void __launch_bounds__(kThreads, kPerChannel ? 3 : 5)
     delta_prepare_kernel(const __grid_constant__ Params params) {
   auto& shared = cuda::dynamic_shared<Shared<T, kPerChannel>>();
   const DeltaProblem& p = params.problem;
-  const int block = static_cast<int>(blockIdx.x), head = block % p.heads;
+  const int block = static_cast<int>(blockIdx.x), head = block % p.heads, unit = block / p.heads;
+  const Place place = params.stretch == Stretch::kLead
+                          ? chunk_at(params.division, unit / params.lead, unit % params.lead)
+                          : find_chunk(params.division, unit);
+  const bool is_rest = params.stretch == Stretch::kRest;
+  // So that this kernel's end implies the end of the lead's sweep.
+  if (is_rest && blockIdx.x + 1 == gridDim.x) cuda::wait_for_previous_kernel();
+  if (place.length <= 0 || (is_rest && place.before < params.lead * kTokens)) return;
+  const int chunk =
+      (first_unit(params.division, place.sequence) + place.before / kTokens) * p.heads + head;
   // Later rows have more blocks, so the rows go round the multiprocessor's schedulers.
-  const Task task{params,           find_chunk(params.division, block / p.heads),         head,
-                  head / p.group(), (cuda::warp_index() + block + block / kSide) % kSide, block};
-  if (task.place.length <= 0) return;
+  const Task task{
+      params, place, head, head / p.group(), (cuda::warp_index() + block + block / kSide) % kSide,
+      chunk};
 
   Products products;
   if constexpr (kPerChannel) {
@@ -470,7 +479,7 @@ __global__ void __launch_bounds__(kThreads, kPerChannel ? 3 : 5)
 #pragma unroll
   for (int apart = 0; apart < kSide; ++apart) {
     if (apart > task.row) break;
-    store_entries<T>(params.prepared[block].p, task.row, task.row - apart, products.queries[apart],
+    store_entries<T>(params.prepared[chunk].p, task.row, task.row - apart, products.queries[apart],
                      fine);
   }
   solve(products.keys, shared, task, fine);
@@ -479,11 +488,15 @@ __global__ void __launch_bounds__(kThreads, kPerChannel ? 3 : 5)
 }  // namespace
 
 void prepare(const Params& params, const Launch& launch) {
+  const int64_t units = params.stretch == Stretch::kLead
+                            ? int64_t{params.lead} * params.problem.batch.count
+                            : params.units;
   with_chunk_kind(params.problem, [&](auto type, auto per_channel) {
     using T = decltype(type);
     constexpr bool kPerChannel = decltype(per_channel)::value;
     cuda::launch_kernel<delta_prepare_kernel<T, kPerChannel>>(
-        {params.units * params.problem.heads, kThreads, sizeof(Shared<T, kPerChannel>)},
+        {units * params.problem.heads, kThreads, sizeof(Shared<T, kPerChannel>),
+         params.stretch == Stretch::kRest},
         launch.stream, params);
   });
 }

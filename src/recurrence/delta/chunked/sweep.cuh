@@ -64,6 +64,11 @@ class Sweep {
     is_transition_ = !kOutputs && part >= params.slices();
     first_row_ = (is_transition_ ? part - params.slices() : part) * params.slice;
     rows_ = min((is_transition_ ? kWidth : params.problem.value_size) - first_row_, params.slice);
+    const int lead = min(params.lead * kTokens, work_.length);
+    if (is_stretch(Stretch::kLead)) work_.length = lead;
+    // A sequence with a fault has no lead any more, and keeps its state.
+    if (is_stretch(Stretch::kRest) && lead > 0)
+      work_.start += lead, work_.position += lead, work_.length -= lead, work_.before = 1;
   }
 
   // Nothing follows from the summary of the segment that comes last.
@@ -99,6 +104,9 @@ class Sweep {
   }
 
  private:
+  [[nodiscard]] __device__ __forceinline__ bool is_stretch(Stretch stretch) const {
+    return kOutputs && params_.stretch == stretch;
+  }
   [[nodiscard]] __device__ __forceinline__ bool is_first() const {
     return (back_ ? work_.after : work_.before) == 0;
   }
@@ -109,7 +117,8 @@ class Sweep {
   // The block's rows of a summary, and of a state.
   [[nodiscard]] __device__ __forceinline__ Slice summary() const {
     const auto& [transitions, states, gradients] = params_.summaries;
-    const int64_t index = int64_t{work_.place} * params_.problem.heads + work_.head;
+    const int place = work_.place >= 0 ? work_.place : work_.sequence;
+    const int64_t index = int64_t{place} * params_.problem.heads + work_.head;
     const int height = is_transition_ ? kWidth : 16 * params_.value_blocks();
     return {{is_transition_ ? transitions
              : back_        ? gradients
@@ -129,8 +138,9 @@ class Sweep {
     const int own_rows = cuda::uniform(own_channels<kSlice>());
     cuda::Fragment<kWidth> state{};
     if (!summarises) {
-      const Slice from =
-          work_.place >= 0 ? summary() : given(state_of(back_ ? p.dout : p.in, work_));
+      const Slice from = work_.place >= 0 || !is_first()
+                             ? summary()
+                             : given(state_of(back_ ? p.dout : p.in, work_));
       from.for_each<kWidth>([&](int i, float element) { state.x[i] = element; });
       if (std::is_same_v<T, cuda::Half> && kPass != Pass::kStates && is_first()) {
         given(params_.kept.of(work_.sequence, work_.head))
@@ -170,7 +180,9 @@ class Sweep {
     if (overflows || overflowed<T>(state))
       params_.overflows[work_.sequence * p.heads + work_.head] = true;
     if (!summarises && (kPass == Pass::kStates || !is_last())) return;
-    const Slice to = summarises ? summary() : given(state_of(back_ ? p.din : p.out, work_));
+    const Slice to = summarises || is_stretch(Stretch::kLead)
+                         ? summary()
+                         : given(state_of(back_ ? p.din : p.out, work_));
     to.for_each<kWidth>([&](int i, float& element) { element = state.x[i]; });
   }
 
@@ -184,6 +196,7 @@ template <class Machine, class T, int kWidth, bool kOutputs>
 __global__ void __launch_bounds__(Machine::kThreads, 1)
     delta_sweep_kernel(const __grid_constant__ SweepParams params) {
   auto& shared = cuda::dynamic_shared<typename Machine::template Shared<Stage<T, kWidth>>>();
+  if (kOutputs && params.stretch == Stretch::kLead) cuda::release_next_kernel();
   const Sweep<Machine, T, kWidth, kOutputs> sweep(params);
   if (!sweep.is_needed()) return;
   for (auto& stage : shared.stages) {  // the blocks above the diagonals stay zero
