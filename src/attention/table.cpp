@@ -105,8 +105,6 @@ KernelTable<ForwardProblem> paged_kernels() {
       // First, or the next ones would take the float32 forward kernels for their own.
       {"sm80_fp32_paged", kSm80Needs, fp32::Paged::decline, fp32::Paged::workspace_size,
        fp32::Paged::launch},
-      {"sm80_decode", kSm80Needs, WideDecode::decline, WideDecode::workspace_size,
-       WideDecode::launch},
       {"sm90_wide", kSm90Needs, Sm90::decline_narrow, Sm90::workspace_size, Sm90::launch},
       {"sm80_wide", kSm80Needs, Sm80::decline_narrow, Sm80::workspace_size, Sm80::launch},
       {"sm80_decode", kSm80Needs, SplitDecode::decline_paged, SplitDecode::workspace_size,

@@ -73,13 +73,12 @@ bool is_right_kernel(fastattn_backend backend, const PagedCase& paged, const std
   if (empty || !suits || c.storage >= Storage::kMisaligned) return kernel == "general";
   if (paged.float8 != Float8::kNone && !c.has_dims_of(16) && kernel == "general") return true;
   if (c.dtype == kFloat) return kernel == "sm80_fp32_paged";
+  if (c.is_wide()) return kernel == text(backend_name(backend), "_wide");
   const Axis& queries = c.batch.queries;
   int64_t most =
       queries.max_seqlen > 0 ? std::min(queries.max_seqlen, queries.extent) : queries.extent;
   if (paged.drafts != Drafts::kNone) most = std::min(most, reference_for(paged)->mask_shape[1]);
   const bool decodes = kernel == "sm80_decode";
-  if (c.is_wide())
-    return kernel == text(backend_name(backend), "_wide") || (decodes && most * c.group <= 16);
   if (most == 1 || (most <= 16 && most * c.group <= 64)) return decodes;
   return kernel == text(backend_name(backend), "_prefill") || (decodes && most <= 16);
 }

@@ -209,9 +209,6 @@ struct ForwardSm90Wide : WideShape {
 struct ForwardSm80Wide : WideShape {
   static constexpr int kQueries = 32, kKeys = 16;
 };
-struct ForwardSm80WideThin : WideShape {
-  static constexpr int kQueries = 16, kKeys = 16, kResident = 2;
-};
 struct BackwardSm90Wide : WideShape {
   static constexpr int kQueries = 128, kKeys = 128;
 };

@@ -99,8 +99,9 @@ class KeyRows {
     load(tile, first_row, p_.k, first_column, p_.head_dim);
   }
   template <class Shared>
-  __device__ __forceinline__ void load_values(Shared& tile, int first_row) const {
-    load(tile, first_row, p_.v, 0, p_.value_dim);
+  __device__ __forceinline__ void load_values(Shared& tile, int first_row,
+                                              int first_column = 0) const {
+    load(tile, first_row, p_.v, first_column, p_.value_dim);
   }
 
  private:

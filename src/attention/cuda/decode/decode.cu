@@ -127,7 +127,9 @@ template <int kDim, int kWidth>
 __global__ void __launch_bounds__(kMergeThreads<kDim, kWidth>)
     merge_kernel(const __grid_constant__ DecodeParams params) {
   constexpr int kThreads = kMergeThreads<kDim, kWidth>;
-  constexpr int kAcross = kWidth / 4, kTeams = kThreads / kAcross, kCrew = std::max(kAcross, 32);
+  constexpr int kAcross = kWidth / 4, kCrew = std::max(kAcross, 32);
+  const int threads = kWidth < kDim ? kThreads : static_cast<int>(blockDim.x),
+            kTeams = threads / kAcross;
   const ForwardProblem& p = params.problem;
   const DecodeBuffers& buffers = params.buffers;
   const uint32_t unit = blockIdx.x / (kDim / kWidth);
@@ -149,7 +151,7 @@ __global__ void __launch_bounds__(kMergeThreads<kDim, kWidth>)
     share = buffers.shares[batch], each = *buffers.part_units;
   }
 #pragma unroll 1
-  for (int pass = kWidth < kDim ? -1 : 0; pass < share.sequence.q_length; ++pass) {
+  for (int pass = kWidth < kDim || params.x != 0 ? -1 : 0; pass < share.sequence.q_length; ++pass) {
     const int query = max(pass, 0);
     const int row = query * p.group + head % p.group;
     const int64_t start = share.start + int64_t{row / kDecodeRows} * share.units;
@@ -174,8 +176,7 @@ __global__ void __launch_bounds__(kMergeThreads<kDim, kWidth>)
     __syncthreads();
     if (team != 0 || column >= p.value_dim) continue;
 #pragma unroll
-    for (int other = kCrew; other < kThreads; other += kCrew)
-      sum.add(partials[other + threadIdx.x]);
+    for (int other = kCrew; other < threads; other += kCrew) sum.add(partials[other + threadIdx.x]);
     const WithSink total = with_sink(p.sinks.data != nullptr ? p.sinks[head] : -cuda::kInfinity,
                                      sum.peak, sum.weight == 0 ? 0.0F : logf(sum.weight));
     const int token = share.sequence.q_start + query;
@@ -240,7 +241,9 @@ void launch_merge(const DecodeParams& params, const Launch& launch) {
   constexpr int kThreads = kMergeThreads<kDim, kWidth>;
   const int64_t rows = int64_t{params.problem.batch} * params.problem.heads;
   cuda::launch_kernel<merge_kernel<kDim, kWidth>>(
-      {rows * (kDim / kWidth), kThreads, kThreads * sizeof(Partial), launch.overlaps},
+      {rows * (kDim / kWidth),
+       kWidth == kDim && getenv("X_THREADS") != nullptr ? atoi(getenv("X_THREADS")) : kThreads,
+       kThreads * sizeof(Partial), launch.overlaps},
       launch.stream, params);
 }
 
@@ -267,8 +270,12 @@ uint64_t decode_workspace(const ForwardProblem& problem) {
 
 void decode(const ForwardProblem& problem, bool overlaps, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  const DecodeParams params{problem, take_buffers(problem, cutter), count_parts(problem),
-                            most_decoded_queries(problem), launch.faults};
+  const DecodeParams params{problem,
+                            take_buffers(problem, cutter),
+                            count_parts(problem),
+                            most_decoded_queries(problem),
+                            launch.faults,
+                            getenv("X_REH") != nullptr ? 1 : 0};
   if (padded_dim(problem) == 64) return launch_kernels<64>(params, overlaps, launch);
   if (padded_dim(problem) == 128) return launch_kernels<128>(params, overlaps, launch);
   launch_kernels<256>(params, overlaps, launch);

@@ -51,13 +51,6 @@ void report_bad_pages(const ForwardProblem& problem, const Launch& launch);
 const char* decline_decode(const ForwardProblem& problem);
 void launch_decode(const ForwardProblem& problem, const Launch& launch);
 
-// For those of them with wide heads, and at most 16 rows for a key head.
-struct WideDecode {
-  static const char* decline(const ForwardProblem& problem);
-  static uint64_t workspace_size(const ForwardProblem& problem);
-  static void launch(const ForwardProblem& problem, const Launch& launch);
-};
-
 // For the others.
 template <Capabilities kNeeds>
 struct Prefill {

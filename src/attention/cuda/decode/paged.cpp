@@ -17,27 +17,7 @@ const Kernel<ForwardProblem>* find_forward(const ForwardProblem& problem, Capabi
   return nullptr;
 }
 
-constexpr Kernel<ForwardProblem> kThinKernel =
-    Tuned<ForwardProblem, kSm80Needs, WideForward>::kernel<ForwardSm80WideThin>("");
-
 }  // namespace
-
-const char* WideDecode::decline(const ForwardProblem& problem) {
-  if (int64_t{problem.queries.max_length} * problem.group > ForwardSm80WideThin::kQueries)
-    return "a key head may have many rows";
-  if (getenv("X_NOTHIN") != nullptr || problem.batch_invariant || problem.float8_cache)
-    return "the kernel is for other features";
-  return kThinKernel.decline(problem);
-}
-
-uint64_t WideDecode::workspace_size(const ForwardProblem& problem) {
-  return kThinKernel.workspace_for(problem);
-}
-
-void WideDecode::launch(const ForwardProblem& problem, const Launch& launch) {
-  kThinKernel.launch(problem, launch);
-  report_bad_pages(problem, launch);
-}
 
 const char* decline_decode(const ForwardProblem& problem) {
   if (problem.queries.max_length > most_decoded_queries(problem))

@@ -16,7 +16,6 @@ struct Params {
   Schedule schedule;
   int32_t tile, blocks;
   int32_t* workers;
-  float rate;
 };
 
 __global__ void __launch_bounds__(32) share_card_kernel(const __grid_constant__ Params params) {
@@ -32,7 +31,8 @@ __global__ void __launch_bounds__(32) share_card_kernel(const __grid_constant__ 
       chunks += keys * static_cast<float>(round_up(sequence.q_length, params.tile)) *
                 static_cast<float>(p.group);
     } else {
-      singles += keys * params.rate * static_cast<float>(ceil_div(sequence.q_length * p.group, 16));
+      singles +=
+          keys * kRowsPerDecodedKey * static_cast<float>(ceil_div(sequence.q_length * p.group, 16));
     }
   }
   chunks = cuda::lanes_sum(chunks), singles = cuda::lanes_sum(singles);
@@ -56,11 +56,9 @@ __global__ void __launch_bounds__(32) share_card_kernel(const __grid_constant__ 
 
 void share_card(const ForwardProblem& problem, const TiledSchedule& tiles, int32_t blocks,
                 int32_t* workers, const Launch& launch) {
-  const float rate =
-      getenv("X_RATE") != nullptr ? static_cast<float>(atof(getenv("X_RATE"))) : kRowsPerDecodedKey;
   cuda::launch_kernel<share_card_kernel>(
       {1, 32, 0, launch.overlaps}, launch.stream,
-      Params{problem, tiles.schedule, tiles.tiling.tile, blocks, workers, rate});
+      Params{problem, tiles.schedule, tiles.tiling.tile, blocks, workers});
 }
 
 }  // namespace fastattn::attention

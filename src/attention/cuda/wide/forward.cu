@@ -17,20 +17,22 @@ __global__ void __launch_bounds__(kMergeThreads)
     merge_wide_kernel(const __grid_constant__ WideParams params) {
   const ForwardProblem& p = params.problem;
   cuda::release_next_kernel();
-  cuda::wait_for_previous_kernel();
+  // The previous kernel has waited for the schedule before it let this one start.
   const PackedRows rows(params, blockIdx.x / params.rows);
   const auto row = static_cast<int>(blockIdx.x % params.rows);
-  if (!rows.found() || rows.at(row).query >= rows.sequence().q_length) return;
+  const bool exists = rows.found() && rows.at(row).query < rows.sequence().q_length;
+  cuda::wait_for_previous_kernel();
+  if (!exists) return;
   const auto* totals = reinterpret_cast<const float2*>(params.totals) + rows.slot(row, 0);
+  const auto column = static_cast<int>(4 * threadIdx.x);
+  const float* from = params.out + int64_t{rows.slot(row, 0)} * p.value_dim + column;
   float peak = -cuda::kInfinity;
   for (int split = lane_index(); split < params.splits; split += 32)
     peak = fmaxf(peak, __ldcg(totals + split).x);
   peak = cuda::lanes_max(peak);
-  const auto column = static_cast<int>(4 * threadIdx.x);
   if (column >= p.value_dim) return;
 
   const float unit = score_unit<kOptions>(p);
-  const float* from = params.out + int64_t{rows.slot(row, 0)} * p.value_dim + column;
   float weight = 0;
   float4 sum{};
 #pragma unroll 8
@@ -53,7 +55,7 @@ __global__ void __launch_bounds__(kMergeThreads)
 
 // Rows of results that the workspace holds. It never shrinks as an extent grows.
 int64_t partial_rows(const ForwardProblem& p, const WideKernel& kernel) {
-  const int64_t room = int64_t{kMostWaves} * p.multiprocessors * kernel.resident * kernel.rows;
+  const int64_t room = int64_t{kMostWaves} * p.multiprocessors * kernel.rows;
   const int64_t splits = p.batch_invariant ? 1 : ceil_div(p.keys.max_length, kFewestKeys);
   const int64_t rows = (p.queries.total_rows(p.batch) + p.batch) * p.heads;
   return splits > 1 ? std::min(std::min(rows * kernel.rows, room) * splits, room) : 0;
@@ -61,8 +63,7 @@ int64_t partial_rows(const ForwardProblem& p, const WideKernel& kernel) {
 
 int32_t choose_splits(const WideParams& params, const WideKernel& kernel) {
   const ForwardProblem& p = params.problem;
-  const int64_t room = partial_rows(p, kernel),
-                blocks = int64_t{p.multiprocessors} * kernel.resident;
+  const int64_t room = partial_rows(p, kernel), blocks = p.multiprocessors;
   const Range seen = p.seen_keys({0, 0, p.queries.max_length, 0, p.keys.max_length});
   const int64_t keys = std::max(seen.end - seen.begin, 1), tickets = params.schedule.tickets;
   const auto time = [&](int64_t splits) {

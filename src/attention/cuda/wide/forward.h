@@ -32,7 +32,7 @@ struct WideParams {
 
 // A kernel's tile, and the function that launches a block for each split of each ticket.
 struct WideKernel {
-  int32_t rows, resident;
+  int32_t rows;
   void (*map_keys)(WideParams& params);  // if it can
   void (*launch)(const WideParams& params, bool overlaps, void* stream);
 };

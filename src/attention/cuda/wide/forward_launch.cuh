@@ -7,7 +7,7 @@
 
 namespace fastattn::attention {
 
-// Each architecture specialises it for its shapes.
+// Each architecture specialises it for its shape.
 template <class T, class Shape>
 class WideBlock;
 
@@ -15,7 +15,7 @@ template <class Shape>
 void launch_wide_blocks(const WideParams& params, bool overlaps, void* stream) {
   cuda::with_16_bit_type(params.problem.dtype, [&]<class T>(T) {
     using Block = WideBlock<T, Shape>;
-    cuda::launch_kernel<tuned_kernel<Block, Shape::kResident>>(
+    cuda::launch_kernel<tuned_kernel<Block, 1>>(
         {int64_t{params.schedule.tickets} * params.splits, Block::kThreads,
          sizeof(typename Block::Shared), overlaps},
         stream, params);
@@ -23,8 +23,7 @@ void launch_wide_blocks(const WideParams& params, bool overlaps, void* stream) {
 }
 
 template <class Shape>
-inline constexpr WideKernel kWideKernel{Shape::kQueries, Shape::kResident,
-                                        WideBlock<cuda::Half, Shape>::map_keys,
+inline constexpr WideKernel kWideKernel{Shape::kQueries, WideBlock<cuda::Half, Shape>::map_keys,
                                         launch_wide_blocks<Shape>};
 
 template <class Shape>

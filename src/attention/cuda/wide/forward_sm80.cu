@@ -1,6 +1,5 @@
-// Forward for wide heads with mma.sync. The warps that share 16 rows each sum some of the columns.
-// Two of them each compute all the scores. In a thin tile there are four, which each take a quarter
-// of the features and add up their products: backward could not find those bits again.
+// Forward for wide heads with mma.sync. Two warps share 16 rows: both compute the scores, and each
+// sums half of the columns.
 //
 // The tiles take turns, as K and V or as the keys of a latent cache. Each wait is for the whole
 // block, and frees the tile before:
@@ -12,21 +11,17 @@
 
 namespace fastattn::attention {
 
-template <class T, class Shape>
-  requires(Shape::kKeys == 16)
-class WideBlock<T, Shape> {
+template <class T>
+class WideBlock<T, ForwardSm80Wide> {
  public:
-  static constexpr int kRows = Shape::kQueries, kKeys = Shape::kKeys;
-  static constexpr bool kThin = kRows == 16;
-  static constexpr int kWarps = 4, kThreads = 32 * kWarps, kStages = kThin ? 4 : 3;
-  static constexpr int kRowWarps = kRows / 16, kColumns = kMaxValueDim * kRowWarps / kWarps;
+  static constexpr int kRows = ForwardSm80Wide::kQueries, kKeys = ForwardSm80Wide::kKeys;
+  static constexpr int kThreads = 128, kStages = 3, kColumns = kMaxValueDim / 2;
   using Params = WideParams;
   using Tile = cuda::Tile<T, kKeys, kMaxHeadDim>;
 
   struct Shared {
     cuda::Tile<T, kRows, kMaxHeadDim> q;  // also stages the output
     Tile tiles[kStages];
-    float4 quarters[kWarps][2][32];  // of the products, in a thin tile
   };
   static_assert(sizeof(Shared) <= kPortableSharedBytes);
 
@@ -41,9 +36,8 @@ class WideBlock<T, Shape> {
     const PackedRows rows(params, blockIdx.x / params.splits);
     if (!rows.found()) return;
     const auto split = static_cast<int>(blockIdx.x % params.splits);
-    const Range tiles = rows.template tiles<kKeys>(split);
-    const int warp = cuda::warp_index(), row = warp % kRowWarps * 16,
-              column = warp / kRowWarps * kColumns;
+    const Range tiles = rows.tiles<kKeys>(split);
+    const int warp = cuda::warp_index(), row = warp % 2 * 16, column = warp / 2 * kColumns;
 
     // Two warps copy each tile, in turn with the other two.
     const int shift = params.is_latent ? 0 : 1;
@@ -54,8 +48,8 @@ class WideBlock<T, Shape> {
     KeyLookups<8> lookups;
     const auto load = [&](int index) {
       if (tiles.begin + (index >> shift) < tiles.end && warp / 2 == index % 2) {
-        const KeyRows<8, kThin ? kPlain : kOptions, kThin> keys(
-            p, kv_head, lookups.at(p, rows.sequence(), index / 2, own_key));
+        const KeyRows<8, kOptions> keys(p, kv_head,
+                                        lookups.at(p, rows.sequence(), index / 2, own_key));
         if ((index & shift) == 0) keys.load_keys(shared.tiles[index % kStages], first);
         if ((index & shift) != 0) keys.load_values(shared.tiles[index % kStages], first);
       }
@@ -67,7 +61,7 @@ class WideBlock<T, Shape> {
       load(taken + kStages - 1);
       return shared.tiles[taken++ % kStages];
     };
-    if (8 * warp < kRows) rows.load_queries<8>(shared.q, 8 * warp);
+    rows.load_queries<8>(shared.q, 8 * warp);
 #pragma unroll 1
     for (int index = 0; index < kStages - 1; ++index) load(index);
 
@@ -76,8 +70,15 @@ class WideBlock<T, Shape> {
     Fragment<kColumns> out[1] = {};
     for_each_key_tile<kKeys, 1, true>(tiles, &softmax, out, [&](int tile) {
       const Tile& k = take();
-      Fragment<kKeys> scores = multiply_keys(shared, k, p.head_dim, warp);
-      const auto weights = weigher.weigh(softmax, scores, tile * kKeys);
+      Fragment<kKeys> scores[1] = {};
+#pragma unroll 3
+      for (int slab = 0; 64 * slab < p.head_dim; ++slab) {
+        const auto queries = [&](int, int at) {
+          return cuda::load_left<Sum::kAlongRows>(shared.q.slab(slab), row, at);
+        };
+        cuda::multiply_add<Sum::kAlongRows>(scores, queries, k.slab(slab));
+      }
+      const auto weights = weigher.weigh(softmax, scores[0], tile * kKeys);
       softmax.rescale(out[0]);
       cuda::multiply_add<Sum::kDownRows>(
           out, [&](int, int) { return weights.block[0]; }, params.is_latent ? k : take(), column);
@@ -85,40 +86,8 @@ class WideBlock<T, Shape> {
     cuda::finish_copies();
     rows.store(out[0], rows.finish(softmax, row, split, column == 0), row, column, split, shared.q);
   }
-
- private:
-  static __device__ __forceinline__ Fragment<kKeys> multiply_keys(Shared& shared, const Tile& k,
-                                                                  int width, int warp) {
-    Fragment<kKeys> scores{};
-#pragma unroll 3
-    for (int slab = 0; 64 * slab < width; ++slab) {
-#pragma unroll
-      for (int step = 0; step < (kThin ? 16 : 64); step += 16) {
-        const int at = kThin ? 16 * warp : step;
-        cuda::mma_block<T, T>(
-            scores.x,
-            cuda::load_left<cuda::Sum::kAlongRows>(shared.q.slab(slab), warp % kRowWarps * 16, at),
-            cuda::load_right<cuda::Sum::kAlongRows>(k.slab(slab), 0, at));
-      }
-    }
-    if constexpr (kThin) {
-      const auto& x = scores.x;
-      shared.quarters[warp][0][lane_index()] = {x[0], x[1], x[2], x[3]};
-      shared.quarters[warp][1][lane_index()] = {x[4], x[5], x[6], x[7]};
-      __syncthreads();
-      scores = {};
-#pragma unroll
-      for (int i = 0; i < 2 * kWarps; ++i) {
-        const float4 part = shared.quarters[i / 2][i % 2][lane_index()];
-        float* const sums = &scores.x[i % 2 * 4];
-        sums[0] += part.x, sums[1] += part.y, sums[2] += part.z, sums[3] += part.w;
-      }
-    }
-    return scores;
-  }
 };
 
 template struct WideForward<ForwardSm80Wide>;
-template struct WideForward<ForwardSm80WideThin>;
 
 }  // namespace fastattn::attention

@@ -8,13 +8,9 @@
 //   scorer     Q.Kt(n)   softmax(n)                 wait: P free, publish P(n) and the peaks
 //   summers    wait: P(n - 1), rescale, P.V(n - 1)  free P and the tile
 //
-// Or they are two steps' keys of a latent cache. Then, if no option needs the registers, the next
-// product's first third runs under the softmax. Its rest lets P.V go first, which frees a tile for
-// the step after:
-//
-//   scorer     start Q.Kt(n + 1)   softmax(n), publish   wait: P free   rest of Q.Kt(n + 1)
-//   summers                                              P.V(n)
-//   producer                                                            load K(n + 2)
+// Or they are two steps' keys of a latent cache, and then a step takes half the time from one load
+// of a tile to the next. So each third of a tile has its own barriers: Q.Kt begins when the first
+// has come, and that is loaded again halfway through P.V.
 #include "attention/cuda/sm90/tensor_maps.cuh"
 #include "attention/cuda/wide/forward_launch.cuh"
 #include "attention/cuda/wide/packed_rows.cuh"
@@ -28,8 +24,10 @@ class WideBlock<T, ForwardSm90Wide> {
  public:
   static constexpr int kRows = ForwardSm90Wide::kQueries, kKeys = ForwardSm90Wide::kKeys;
   static constexpr int kThreads = 4 * cuda::kWarpgroupThreads, kSummerWarps = 8;
-  static constexpr int kThird = kMaxHeadDim / 3,
-                       kColumns = kMaxValueDim / 2;  // the last of a summer's results
+  static constexpr int kParts = 3, kPartColumns = kMaxHeadDim / kParts;
+  // A summer has this many columns of each half of the results.
+  static constexpr int kHalf = kMaxValueDim / 2, kColumns = kHalf / 2;
+  static_assert(kPartColumns <= kHalf);
   using Params = WideParams;
 
   struct Shared {
@@ -39,15 +37,14 @@ class WideBlock<T, ForwardSm90Wide> {
     // For each pair of rows that a thread has: their peaks, and after the last step their factors.
     float2 by_row[kRows / 2];
     cuda::Barrier q_full;
-    cuda::Ring<2> tile_ring;
-    cuda::Barrier first_third[2];  // of each tile of K has come
+    cuda::Ring<2> part_rings[kParts];
     cuda::Ring<1> weight_ring;
   };
   static_assert(sizeof(Shared) <= kHopperSharedBytes);
 
   static void map_keys(Params& params) {
     const ForwardProblem& p = params.problem;
-    params.is_mapped = are_keys_mappable(p) && getenv("X_NOTMA") == nullptr;
+    params.is_mapped = are_keys_mappable(p);
     if (!params.is_mapped) return;
     params.k = attention::map_keys<ForwardSm90Wide>(p, {p.k, p.head_dim});
     if (!params.is_latent) params.v = attention::map_keys<ForwardSm90Wide>(p, {p.v, p.value_dim});
@@ -58,8 +55,7 @@ class WideBlock<T, ForwardSm90Wide> {
     if (threadIdx.x == 0) {
       const int loaders = params.is_mapped ? 1 : cuda::kWarpgroupThreads;
       shared.q_full.initialize(cuda::kWarpgroupThreads);
-      shared.tile_ring.initialize(loaders, kSummerWarps);
-      for (cuda::Barrier& third : shared.first_third) third.initialize(loaders);
+      for (auto& ring : shared.part_rings) ring.initialize(loaders, kSummerWarps);
       shared.weight_ring.initialize(cuda::kWarpgroupThreads, kSummerWarps);
       cuda::fence_async_proxy();
       if (params.is_mapped) cuda::prefetch(params.k);
@@ -73,9 +69,7 @@ class WideBlock<T, ForwardSm90Wide> {
       sum(params, shared, row, warp / 4 * kColumns);
     } else if (warp < kSummerWarps + 4) {
       cuda::give_up_registers<120>();
-      if (params.is_latent && params.is_plain && (params.x & 1) == 0)
-        return score<true>(params, shared, row);
-      score<false>(params, shared, row);
+      score(params, shared, row);
     } else {
       cuda::give_up_registers<56>();
       produce(params, shared, row);
@@ -93,10 +87,15 @@ class WideBlock<T, ForwardSm90Wide> {
     return cuda::uniform(rows.found() ? 1 : 0) != 0;
   }
 
-  template <int kFirst, int kCount, class Tile>
-  static __device__ __forceinline__ auto& columns(Tile& tile) {
-    return reinterpret_cast<cuda::Tile<T, Tile::kRows, kCount>&>(
-        tile.elements[kFirst * Tile::kRows]);
+  // Calls load(part, first column, barrier) for each part of a tile, once it is free.
+  template <class Load>
+  static __device__ __forceinline__ void fill_tile(Shared& shared, uint32_t step,
+                                                   const Load& load) {
+    auto& parts =
+        reinterpret_cast<cuda::Tile<T, kKeys, kPartColumns>(&)[kParts]>(shared.tiles[step % 2]);
+#pragma unroll 1
+    for (int part = 0; part < kParts; ++part)
+      load(parts[part], part * kPartColumns, shared.part_rings[part].acquire(step));
   }
 
   static __device__ __forceinline__ void produce(const Params& params, Shared& shared, int row) {
@@ -122,15 +121,15 @@ class WideBlock<T, ForwardSm90Wide> {
     for (int index = 0; index < tiles.end - tiles.begin; ++index) {
       const KeyRows<16, kOptions> keys(p, kv_head, lookups.at(p, rows.sequence(), index, own_key));
       keys.prefetch();
-      cuda::Barrier& k_full = shared.tile_ring.acquire(step);
-      keys.load_keys(columns<0, kThird>(shared.tiles[step % 2]), row);
-      shared.first_third[step % 2].arrive_after_loads(keys.converts());
-      keys.load_keys(columns<kThird, 2 * kThird>(shared.tiles[step++ % 2]), row, kThird);
-      k_full.arrive_after_loads(keys.converts());
+      fill_tile(shared, step++, [&](auto& part, int column, cuda::Barrier& full) {
+        keys.load_keys(part, row, column);
+        full.arrive_after_loads(keys.converts());
+      });
       if (params.is_latent) continue;
-      cuda::Barrier& v_full = shared.tile_ring.acquire(step);
-      keys.load_values(columns<0, kMaxValueDim>(shared.tiles[step++ % 2]), row);
-      v_full.arrive_after_loads(keys.converts());
+      fill_tile(shared, step++, [&](auto& part, int column, cuda::Barrier& full) {
+        keys.load_values(part, row, column);
+        full.arrive_after_loads(keys.converts());
+      });
     }
   }
 
@@ -147,36 +146,32 @@ class WideBlock<T, ForwardSm90Wide> {
         return find_paged_run(p, sequence, kv_head, tile * kKeys + min(offset, kKeys - run), run);
       return {{sequence.batch, kv_head, sequence.k_start, sequence.k_length}, tile * kKeys};
     };
-    const auto load = [&](auto& part, int first, const cuda::SequenceMap& map, cuda::Box box,
-                          cuda::Barrier& full) {
-      if (lane_index() == 0) full.arrive_expecting(sizeof part);
-      __syncwarp();
-      if (offset < kKeys) cuda::load_box(part, offset, map, box, full, cuda::Use::kAny, first);
-    };
     uint32_t step = 0;
+    const auto load = [&](const cuda::SequenceMap& map, cuda::Box box) {
+      fill_tile(shared, step++, [&](auto& part, int column, cuda::Barrier& full) {
+        if (lane_index() == 0) full.arrive_expecting(sizeof part);
+        __syncwarp();
+        if (offset < kKeys)
+          cuda::load_box(part, offset, map, box, full,
+                         (params.x & 1) != 0 ? cuda::Use::kLast : cuda::Use::kAny, column);
+      });
+    };
 #pragma unroll 1
     for (int tile = tiles.begin; tile < tiles.end; ++tile) {
       const auto [span, row] = find(tile);
       const cuda::Box keys = cuda::locate(params.k, span, row);
       if (params.prefetches && step > 1 && offset < kKeys)
         cuda::prefetch_box(params.k, keys, p.head_dim);
-      cuda::Barrier& k_full = shared.tile_ring.acquire(step);
-      load(columns<0, kThird>(shared.tiles[step % 2]), 0, params.k, keys,
-           shared.first_third[step % 2]);
-      load(columns<kThird, 2 * kThird>(shared.tiles[step++ % 2]), kThird, params.k, keys, k_full);
-      if (params.is_latent) continue;
-      const cuda::Box values = cuda::locate(params.v, span, row);
-      cuda::Barrier& v_full = shared.tile_ring.acquire(step);
-      load(columns<0, kMaxValueDim>(shared.tiles[step++ % 2]), 0, params.v, values, v_full);
+      load(params.k, keys);
+      if (!params.is_latent) load(params.v, cuda::locate(params.v, span, row));
     }
   }
 
-  // Once a tile has come.
+  // Once a part has come.
   static __device__ __forceinline__ void order_copies(const Params& params) {
-    if (!params.is_mapped && (params.x & 4) == 0) cuda::fence_async_proxy();
+    if (!params.is_mapped) cuda::fence_async_proxy();
   }
 
-  template <bool kOverlaps>
   static __device__ __forceinline__ void score(const Params& params, Shared& shared, int row) {
     const PackedRows rows = own_rows(params);
     if (!has_work(rows)) return;
@@ -186,50 +181,34 @@ class WideBlock<T, ForwardSm90Wide> {
     const int slabs = ceil_div(params.problem.head_dim, 64);
     if (tiles.begin < tiles.end) shared.q_full.wait(0);
     cuda::fence_async_proxy();
-    Fragment<kKeys> products;
-    // Past the last tile, it multiplies whatever is there.
-    const auto start_first_third = [&](uint32_t step, bool exists) {
-      if (exists) shared.first_third[step % 2].wait(step / 2 % 2);
-      order_copies(params);
-      cuda::start_product(products, cuda::along_rows(columns<0, kThird>(shared.q)),
-                          cuda::along_rows(columns<0, kThird>(shared.tiles[step % 2])));
-    };
-    if constexpr (kOverlaps) {
-      start_first_third(0, tiles.begin < tiles.end);
-      cuda::finish_products<0>(products);
-    }
     uint32_t step = 0;
 #pragma unroll 1
     for (int tile = tiles.begin; tile < tiles.end; ++tile, ++step) {
       const uint32_t own = params.is_latent ? step : 2 * step;
-      if (kOverlaps && (params.x & 2) == 0) shared.weight_ring.acquire(step);
-      if (!kOverlaps) products = {};
-      cuda::pin(products.x);
-      shared.first_third[own % 2].wait(own / 2 % 2);
-      shared.tile_ring.wait(own);
-      order_copies(params);
+      Fragment<kKeys> scores{};
+      cuda::pin(scores.x);
 #pragma unroll 1
-      for (int slab = kOverlaps ? kThird / 64 : 0; slab < slabs; ++slab) {
-        cuda::start_product<true>(products, cuda::along_rows(shared.q.slab(slab)),
-                                  cuda::along_rows(shared.tiles[own % 2].slab(slab)));
+      for (int part = 0, slab = 0; part < kParts; ++part) {
+        shared.part_rings[part].wait(own);
+        order_copies(params);
+#pragma unroll 1
+        for (; slab < min(slabs, (part + 1) * kPartColumns / 64); ++slab) {
+          cuda::start_product<true>(scores, cuda::along_rows(shared.q.slab(slab)),
+                                    cuda::along_rows(shared.tiles[own % 2].slab(slab)));
+        }
       }
-      cuda::finish_products<0>(products);
-      Fragment<kKeys> scores = products;
-      if constexpr (kOverlaps) {
-        cuda::pin(scores.x);
-        start_first_third(step + 1, tile + 1 < tiles.end);
-      } else if (!params.is_latent) {  // each of these four warps stands for two of the summers',
-                                       // which never read K
-        shared.tile_ring.release(own), shared.tile_ring.release(own);
+      cuda::finish_products<0>(scores);
+      // Each of these four warps stands for two of the summers', which then never read K.
+      if (!params.is_latent) {
+        for (auto& ring : shared.part_rings) ring.release(own), ring.release(own);
       }
-      const auto weights = weigher.template weigh<kOverlaps>(softmax, scores, tile * kKeys);
+      const auto weights = weigher.weigh(softmax, scores, tile * kKeys);
       cuda::Barrier& full = shared.weight_ring.acquire(step);
       __syncwarp();
       cuda::store_fragment(shared.weights, row, 0, weights);
       if (lane_column() == 0) by_row(shared, row) = {softmax.peak(0), softmax.peak(1)};
       cuda::fence_async_proxy();
       full.arrive();
-      if constexpr (kOverlaps) cuda::finish_products<0>(products);
     }
     const float2 factors = own_rows(params).finish(softmax, row, own_split(params), true);
     cuda::Barrier& full = shared.weight_ring.acquire(step);
@@ -242,32 +221,37 @@ class WideBlock<T, ForwardSm90Wide> {
     if (!has_work(own_rows(params))) return;
     const Range tiles = own_rows(params).template tiles<kKeys>(own_split(params));
     OnlineSoftmax softmax(score_unit<kOptions>(params.problem));
-    Fragment<kColumns> out{};
+    Fragment<2 * kColumns> out{};
+    auto& halves = reinterpret_cast<Fragment<kColumns>(&)[2]>(out);
     uint32_t step = 0;
     for_each_key_tile<kKeys, 1, true>(tiles, &softmax, &out, [&](int /*tile*/) {
       const uint32_t own = params.is_latent ? step : 2 * step + 1;
       shared.weight_ring.wait(step);
       softmax.follow(by_row(shared, row));
       softmax.rescale(out);
-      if (params.is_latent) shared.first_third[own % 2].wait(own / 2 % 2);
-      shared.tile_ring.wait(own);
+      for (auto& ring : shared.part_rings) ring.wait(own);
       order_copies(params);
       cuda::pin(out.x);
-      // ptxas refuses one instruction with more registers than the block began with.
-      auto& halves = reinterpret_cast<Fragment<kColumns / 2>(&)[2]>(out);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         cuda::start_product<true>(
             halves[half], cuda::along_rows(shared.weights).lean(),
-            cuda::down_rows(shared.tiles[own % 2], column + half * kColumns / 2).lean());
+            cuda::down_rows(shared.tiles[own % 2], column + half * kHalf).lean());
       }
+      cuda::finish_products<1>();
+      shared.part_rings[0].release(own);
       cuda::finish_products<0>(out);
       __syncwarp();
-      shared.tile_ring.release(own);
+      for (int part = 1; part < kParts; ++part) shared.part_rings[part].release(own);
       shared.weight_ring.release(step++);
     });
     shared.weight_ring.wait(step);
-    own_rows(params).store(out, by_row(shared, row), row, column, own_split(params), shared.q);
+    const PackedRows rows = own_rows(params);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      rows.store(halves[half], by_row(shared, row), row, column + half * kHalf, own_split(params),
+                 shared.q);
+    }
   }
 
   static __device__ __forceinline__ float2& by_row(Shared& shared, int row) {

@@ -151,7 +151,7 @@ class PackedWeights {
         own_{rows.at(first_row + lane_row()), rows.at(first_row + lane_row() + 8)},
         clear_(rows.clear_keys()) {}
 
-  template <bool kIsPlain = false, int kKeys>
+  template <int kKeys>
   __device__ __forceinline__ cuda::PackedFragment<T, kKeys> weigh(OnlineSoftmax& softmax,
                                                                   Fragment<kKeys>& scores,
                                                                   int key) const {
@@ -162,13 +162,13 @@ class PackedWeights {
     const RowPlaces<kKeys / 2, decltype(locate)> places{{{}, sequence_, locate}, key, ~0U};
     const bool hides = key < clear_.begin || key + kKeys > clear_.end;
     const auto no_slope = [](int, float) {};
-    if (kIsPlain || params_.is_plain) {
+    if (params_.is_plain) {
       apply_options<T, kPlain>(p_, places, hides, scores, no_slope, NoStagedBias{});
     } else {
       apply_options<T, kOptions>(p_, places, hides, scores, no_slope, NoStagedBias{});
     }
     softmax.exponentiate(scores);
-    if (!kIsPlain && p_.dropout.enabled) {
+    if (p_.dropout.enabled) {
       const PhiloxKey stream = p_.dropout.key();
       Visibility kept{{~0U, ~0U}};
       hide_unless<kKeys / 2>(places, kept, [&](ScorePlace at) {
