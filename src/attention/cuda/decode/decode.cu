@@ -35,6 +35,31 @@ __device__ __forceinline__ void prefetch_tables(const ForwardProblem& p) {
                          own % each * 8 * pages.entry_stride);
 }
 
+// Memory would idle while the warps fetch their code and share the batch out. So each first brings
+// 32 keys and values to L2, from near where its part would begin if all lengths were equal.
+template <class Stored>
+__device__ __forceinline__ void prefetch_keys(const DecodeParams& params, int part, int kv_head) {
+  const ForwardProblem& p = params.problem;
+  if (p.queries.table != nullptr || p.band.left != Band::kUnbounded || p.batch == 0) return;
+  const float place = static_cast<float>(part) * static_cast<float>(p.batch) *
+                      cuda::fast_reciprocal(static_cast<float>(params.parts));
+  const int batch = min(static_cast<int>(place), p.batch - 1);
+  const int length =
+      p.keys.table != nullptr ? min(p.keys.entry(batch), p.keys.extent) : p.keys.extent;
+  const int key =
+      static_cast<int>((place - static_cast<float>(batch)) * static_cast<float>(length));
+  const CacheRow own =
+      find_cache_row(p.pages, batch, {0, length}, key + (params.x >> 8) + lane_index());
+  if (own.row < 0) return;
+#pragma unroll 1
+  for (int column = 0; column < p.head_dim;
+       column += ((params.x & 4) != 0 ? 64 : 128) / sizeof(Stored)) {
+    cuda::prefetch_to_l2(p.k.row<Stored>(own.page, own.row, kv_head) + column);
+    if (column < p.value_dim)
+      cuda::prefetch_to_l2(p.v.row<Stored>(own.page, own.row, kv_head) + column);
+  }
+}
+
 __device__ __forceinline__ int64_t part_units(const DecodeParams& params, int64_t total) {
   if (params.problem.batch_invariant) return 1;
   return max(ceil_div<int64_t>(total, params.parts), int64_t{kFewestSteps});
@@ -49,6 +74,7 @@ __global__ void __launch_bounds__(32 * Warp::kWarps)
   const int part = warp / p.kv_heads, kv_head = warp % p.kv_heads;
   if (part >= params.parts) return;
   prefetch_tables(p);
+  if ((params.x & 2) != 0) prefetch_keys<typename Warp::Stored>(params, part, kv_head);
 
   const auto record = [&](const DecodeShare& share, const Fault& fault) {
     if (share.sequence.batch < p.batch) params.buffers.shares[share.sequence.batch] = share;
@@ -151,7 +177,8 @@ __global__ void __launch_bounds__(kMergeThreads<kDim, kWidth>)
     share = buffers.shares[batch], each = *buffers.part_units;
   }
 #pragma unroll 1
-  for (int pass = kWidth < kDim || params.x != 0 ? -1 : 0; pass < share.sequence.q_length; ++pass) {
+  for (int pass = kWidth < kDim || (params.x & 1) != 0 ? -1 : 0; pass < share.sequence.q_length;
+       ++pass) {
     const int query = max(pass, 0);
     const int row = query * p.group + head % p.group;
     const int64_t start = share.start + int64_t{row / kDecodeRows} * share.units;
@@ -275,7 +302,7 @@ void decode(const ForwardProblem& problem, bool overlaps, const Launch& launch) 
                             count_parts(problem),
                             most_decoded_queries(problem),
                             launch.faults,
-                            getenv("X_REH") != nullptr ? 1 : 0};
+                            getenv("X_REH") != nullptr ? atoi(getenv("X_REH")) : 0};
   if (padded_dim(problem) == 64) return launch_kernels<64>(params, overlaps, launch);
   if (padded_dim(problem) == 128) return launch_kernels<128>(params, overlaps, launch);
   launch_kernels<256>(params, overlaps, launch);
