@@ -122,6 +122,7 @@ def test_numpy_gradients():
         ({"durations": ()}, "durations has 0 entries"),
         ({"durations": range(17)}, "durations has 17 entries"),
         ({"durations": 3}, "durations is 3, but must be a sequence"),
+        ({"durations": {2, 0, 1}}, "must be in the order of its logits"),
         ({"durations": (0, 17)}, r"durations\[1\] is 17"),
         ({"durations": (0.5, 1)}, r"durations\[0\] is 0.5"),
         ({"durations": (1, 1)}, r"durations\[1\] is 1 again"),

@@ -1,7 +1,7 @@
 """The token-and-duration transducer's loss, apart and fused: RNN-T's, with durations."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,8 @@ _LONGEST_DURATION = 16
 
 def _duration_numbers(durations: Sequence[int], sigma: float) -> dict[str, Any]:
     """The fields of _Durations. The library checks the durations against each other."""
+    if isinstance(durations, (Set, Mapping)):
+        raise ArgumentError(f"durations is {durations!r}, but must be in the order of its logits")
     try:
         given = list(durations)
     except TypeError:
@@ -105,7 +107,7 @@ def tdt_loss(
     Args:
         logits: [B, T, G, V + D] or packed [N, V + D]: the token classes, and then the durations.
         blank: its class; a negative one counts from V.
-        durations: up to 16 distinct integers from 0 to 16, not only 0.
+        durations: up to 16 distinct integers from 0 to 16, not only 0, in their logits' order.
         sigma: is taken from every token's log-probability, which favours paths of fewer steps.
         fastemit: changes the gradient of the token classes alone.
 
