@@ -11,8 +11,9 @@ import torch
 import fastattn
 from cases import Call, Case, Peer, Trial, kernels_of, normal_source, require_alike, require_finite
 
-# Utterances of 10 to 20 seconds, with three labels a second.
-UTTERANCES, LONGEST, FRAMES_PER_LABEL = 16, 2001, 33
+# Utterances of 8 to 16 seconds, with three labels a second. The peer holds 22 bytes for each of
+# their 1.3 billion padded logits.
+UTTERANCES, LONGEST, FRAMES_PER_LABEL = 16, 1601, 33
 # The peer takes about a second a step, so the check has a short batch, and the timing a budget.
 CHECKED = 2, 161
 MOST_REPEATS, SECONDS = 15, 0.6
