@@ -305,6 +305,9 @@ static void capture_step(Runner* runner) {
   check(fastattn_stream_end_capture(model->stream, &runner->rest));
 }
 
+static const char NOT_FINITE[] =
+    "the logits are not finite: the weights are damaged, or overflow their type";
+
 static int choose_token(const Runner* runner, Options* options) {
   const Model* model = &runner->model;
   float* scores = runner->host_scores;
@@ -314,8 +317,20 @@ static int choose_token(const Runner* runner, Options* options) {
   const int token = options->temperature == 0
                         ? likeliest(scores, model->vocabulary)
                         : draw_top_p(scores, model->vocabulary, options->top_p, &options->seed);
-  if (token < 0) die("the logits are not finite: the weights are damaged, or overflow their type");
+  if (token < 0) die("%s", NOT_FINITE);
   return token;
+}
+
+static void refuse_nan(const float* scores, int count) {
+  int found = 0;
+  for (int i = 0; i < count; ++i) found |= isnan(scores[i]) != 0;
+  if (found) die("%s", NOT_FINITE);
+}
+
+static void print(const char* bytes, size_t length) {
+  if (length > 0 && (fwrite(bytes, 1, length, stdout) < length || fflush(stdout) != 0)) {
+    die("cannot write the text: %s", strerror(errno));
+  }
 }
 
 static double seconds_now(void) {
@@ -332,7 +347,7 @@ int main(int count, char** words) {
   read_prompt(&runner, &vocabulary, options.prompt);
   capture_step(&runner);
 
-  fputs(options.prompt, stdout);
+  print(options.prompt, strlen(options.prompt));
   const double start = seconds_now();
   for (int i = 0; i < options.tokens; ++i) {
     const int token = choose_token(&runner, &options);
@@ -340,14 +355,13 @@ int main(int count, char** words) {
     check(fastattn_graph_launch(runner.opening));
     check(fastattn_graph_launch(runner.rest));
     /* A GPU works on meanwhile. */
+    refuse_nan(runner.host_scores, runner.model.vocabulary);
     const Piece piece = vocabulary.by_token[token];
-    if (piece.length > 0) fwrite(piece.bytes, 1, piece.length, stdout);
-    fflush(stdout);
+    print(piece.bytes, piece.length);
   }
   check(fastattn_stream_synchronize(runner.model.stream));
   const double seconds = seconds_now() - start;
-  puts("");
-  fflush(stdout);
+  print("\n", 1);
 
   const char* device = NULL;
   check(fastattn_context_device_name(runner.model.context, &device));

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-/* Both return -1 if the values are not finite. */
+/* Both pass over NaN, and return -1 if no token can be chosen. */
 
 /* The first of the largest. */
 int likeliest(const float* logits, int count);

@@ -155,6 +155,8 @@ def test_refusals_leave_the_state():
     torch.testing.assert_close(state, before, rtol=0, atol=0)
     with pytest.raises(fastattn.ArgumentError, match="state has 5 tensors in a layer"):
         model(torch.tensor([1]), [(x,) * 5] * 2)
+    with pytest.raises(fastattn.ArgumentError, match=r"tokens has shape \[2, 0\], but T must"):
+        model(torch.zeros(2, 0, dtype=torch.int64))
 
 
 def test_ln0_normalises_the_embedding():

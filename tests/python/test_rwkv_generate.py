@@ -113,6 +113,7 @@ def test_seeds_repeat_and_top_p_narrows(either, files, device):
 
     assert text("--seed=1") == text("--seed=1", "--top-p=1")
     assert text("--top-p=0.01") == greedy_text(load(files[0], device=device), files[1], "a", 20)
+    assert text("--temperature=1e-60") == text("--temperature=0")
     if device == "cpu":
         assert text("--seed=1") != text("--seed=2")
 
@@ -213,6 +214,17 @@ def test_wrong_models_are_named(either, files):
             either(*files, "--prompt=a")
 
 
+@pytest.mark.parametrize("temperature", "01")
+@pytest.mark.parametrize(("name", "rows"), [("head.weight", 7), ("emb.weight", slice(2, None))])
+def test_one_logit_or_later_step_of_nan_stops_the_text(either, files, name, rows, temperature):
+    weights = weights_of()
+    damaged = weights[name].clone()
+    damaged[rows] = torch.nan
+    save_file(weights | {name: damaged}, files[0])
+    with pytest.raises(Stopped, match="the logits are not finite"):
+        either(*files, "--prompt=a", f"--temperature={temperature}")
+
+
 def test_c_names_damaged_files(in_c, files):
     whole = files[0].read_bytes()
     size = int.from_bytes(whole[:8], "little")
@@ -250,6 +262,7 @@ def test_c_names_damaged_files(in_c, files):
         ("--tokens=-1", "--tokens"),
         ("--temperature=nan", "--temperature"),
         ("--top-p=90", "--top-p is '?90"),
+        (f"--seed={2**64}", "--seed is"),
         ("--dtype=half", "float16"),
         ("--tokenizer=absent.txt", "No such file"),
     ],
@@ -280,8 +293,10 @@ def test_python_runs_rwkv4_on_bytes_or_a_tokenizer_json(in_python, files, tmp_pa
 
     tokenizer = ByteLevelBPETokenizer()
     tokenizer.train_from_iterator([], show_progress=False)
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
     prompt = tokenizer.encode("é").ids
+    tokenizer.enable_truncation(1)
+    tokenizer.enable_padding(length=4)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
     text = tokenizer.decode([*prompt, *generate(model, prompt, 30, 0)])
     out, _ = in_python(path, tmp_path / "tokenizer.json", *options, "--tokens=30")
     assert out == text.rstrip("\ufffd") + "\n"

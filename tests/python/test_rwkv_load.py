@@ -1,5 +1,6 @@
 """Checkpoints as people save them, and what release 1.0 stored."""
 
+import argparse
 import re
 from pathlib import Path
 
@@ -31,6 +32,7 @@ SAVERS = {
     "plain.pth": torch.save,
     "plain.safetensors": save_file,
     "UPPER.SAFETENSORS": save_file,
+    "short.st": save_file,
     "plain.npz": lambda weights, path: np.savez(path, **weights),
     "legacy.pth": lambda x, path: torch.save(x, path, _use_new_zipfile_serialization=False),
     "wrapped.pt": lambda x, path: torch.save(prefixed("module._orig_mod.", x) | NOTES, path),
@@ -84,6 +86,14 @@ def test_damaged_files_are_named(tmp_path, name):
             load(path)
 
 
+def test_objects_in_a_file_are_named(tmp_path):
+    torch.save({"state_dict": checkpoint(7), "args": argparse.Namespace()}, tmp_path / "run.ckpt")
+    with pytest.raises(
+        fastattn.ArgumentError, match=r"^\S+run\.ckpt holds an object of argparse\.Namespace"
+    ):
+        load(tmp_path / "run.ckpt")
+
+
 def test_wrong_contents_are_named():
     weights, one = checkpoint(7), torch.ones(32)
     extras = {f"blocks.0.ffn.s{index}": one for index in range(11)}
@@ -99,6 +109,11 @@ def test_wrong_contents_are_named():
         (
             weights | {"blocks.1.att.w1": weights["blocks.1.att.w1"].T},
             "blocks.1.att.w1 has shape [5, 32], but must have [32, any]",
+        ),
+        (weights | {"ln_out.bias": np.zeros(32, "V2")}, "ln_out.bias has type |V2"),
+        (
+            checkpoint(4) | {"blocks.1.ffn.value.weight": torch.ones(48, 32)},
+            "blocks.1.ffn.value.weight has shape [48, 32], but must have [32, 48]",
         ),
         ([weights], "source is of type list"),
     ):

@@ -96,6 +96,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error("--tokens and --temperature must not be negative")
     if not 0 <= args.top_p <= 1:
         parser.error(f"--top-p is {args.top_p}, but must be from 0 to 1")
+    if not -(2**63) <= args.seed < 2**64:
+        parser.error(f"--seed is {args.seed}, but must fit in 64 bits")
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
     try:

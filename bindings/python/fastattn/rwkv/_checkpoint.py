@@ -50,21 +50,24 @@ _VERSIONS = (
 )
 
 
-def _read_tensors(path: Path) -> Any:
+def _read_tensors(path: Path, start: bytes) -> Any:
     suffix = path.suffix.lower()
     if suffix == ".npz":
         with np.load(path) as archive:
             return dict(archive)
-    if suffix == ".safetensors":
+    if suffix == ".safetensors" or start[8:9] == b"{":  # its header, after that one's length
         from safetensors.torch import load_file
 
         return load_file(path)
     try:
         return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except pickle.UnpicklingError:
-        raise ValueError(
-            "it is no PyTorch file, or holds more than tensors and plain values"
-        ) from None
+    except pickle.UnpicklingError as error:
+        if match := re.search(r"GLOBAL (\S+)", str(error)):
+            raise ArgumentError(
+                f"{path} holds an object of {match[1]}, and reading it can run code: if you trust "
+                "the file, read it with torch.load(weights_only=False) and save only the weights"
+            ) from None
+        raise ValueError("PyTorch cannot read it") from None
 
 
 def read_file(path: Path) -> Mapping[str, Any]:
@@ -76,8 +79,8 @@ def read_file(path: Path) -> Mapping[str, Any]:
     if start == _LFS_POINTER:
         raise ArgumentError(f"{path} is a Git LFS pointer, not the weights: run `git lfs pull`")
     try:
-        content = _read_tensors(path)
-    except (ImportError, MemoryError):
+        content = _read_tensors(path, start)
+    except (ArgumentError, ImportError, MemoryError):
         raise
     except Exception as error:  # each reader has several kinds of its own
         raise ArgumentError(
@@ -137,12 +140,17 @@ def version_of(weights: Mapping[str, Any]) -> int:
     )
 
 
+def _is_floating(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return value.is_floating_point()
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
+
+
 def _may_be_weight(name: str, value: Any) -> bool:
     """False for what is saved beside a model, such as a step, a loss or a generator's state."""
     if not isinstance(value, (Tensor, np.ndarray)):
         return False
-    floating = value.is_floating_point() if isinstance(value, Tensor) else value.dtype.kind == "f"
-    return "." in name or (floating and value.ndim > 0)
+    return "." in name or (_is_floating(value) and value.ndim > 0)
 
 
 class Loader:
@@ -185,9 +193,11 @@ class Loader:
         """In its stored type, without leading axes of 1. None in `shape` stands for any extent."""
         if name not in self:
             raise ArgumentError(f"the checkpoint has no {name}, which an {self.model} model needs")
-        tensor = torch.as_tensor(self._weights[name]).detach()
-        if not tensor.is_floating_point():
-            raise ArgumentError(f"{name} has type {tensor.dtype}, but must be floating")
+        value = self._weights[name]
+        if not _is_floating(value):
+            kind = getattr(value, "dtype", type(value).__name__)
+            raise ArgumentError(f"{name} has type {kind}, but must be a floating tensor or array")
+        tensor = torch.as_tensor(value).detach()
         stored = list(tensor.shape)
         while tensor.ndim > len(shape) and len(tensor) == 1:
             tensor = tensor[0]
@@ -203,11 +213,11 @@ class Loader:
     def vector(self, name: str, size: int | None = None) -> Tensor:
         return self.tensor(name, size).float()
 
-    def norm(self, name: str, size: int | None = None) -> tuple[Tensor, Tensor]:
+    def norm(self, name: str, size: int) -> tuple[Tensor, Tensor]:
         return self.vector(f"{name}.weight", size), self.vector(f"{name}.bias", size)
 
     def matrix(
-        self, name: str, inputs: int | None = None, outputs: int | None = None, divisor: int = 1
+        self, name: str, inputs: int, outputs: int | None, divisor: int = 1
     ) -> Matrix | Tensor:
         """[in, out], from a checkpoint's [out, in]."""
         weight = self.tensor(f"{name}.weight", outputs, inputs).T

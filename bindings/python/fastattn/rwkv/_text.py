@@ -1,6 +1,7 @@
 """From text to tokens and back, and generating tokens from a model."""
 
 import ast
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from .model import RecurrentModel
 _PROMPT_PIECE = 1024  # tokens read at once, which bounds the workspace
 _BYTE_VALUES = 256
 _MOST_PADDING = 255  # rows of an embedding that are no token, and only round its size up
+_LEAST_TEMPERATURE = 1e-6  # any less counts as 0, which it could become in float32
 _WORLD_LINE = re.compile(r"(\d+)\s+(b?(?:'.*'|\".*\"))\s+(\d+)")
 
 
@@ -108,6 +110,8 @@ class JsonTokenizer:
             self._tokenizer = tokenizers.Tokenizer.from_str(text)
         except Exception as error:  # it raises no narrower kind
             raise ArgumentError(f"{path} is not a tokenizer.json ({error})") from None
+        self._tokenizer.no_truncation()  # a file saved in training keeps its batches' settings
+        self._tokenizer.no_padding()
         self._stream = tokenizers.decoders.DecodeStream(skip_special_tokens=True)
         self.size: int = self._tokenizer.get_vocab_size()
 
@@ -137,19 +141,17 @@ def require_fit(tokenizer: Tokenizer, model: RecurrentModel) -> None:
 
 def sample(logits: Tensor, temperature: float, top_p: float) -> Tensor:
     """A token [1] from logits [1, V], among the likeliest whose probabilities reach `top_p`."""
-    if temperature == 0:
-        return logits.argmax(-1)
-    probabilities = ((logits[0] - logits.max()) / temperature).softmax(-1)
+    best, likeliest = logits.max(-1)
+    if not math.isfinite(best):
+        raise Error("the logits are not finite: the weights are damaged, or overflow their type")
+    if temperature < _LEAST_TEMPERATURE:
+        return likeliest
+    probabilities = ((logits[0] - best) / temperature).softmax(-1)
     if top_p < 1:
         ordered = probabilities.sort(descending=True).values
         least = ordered.where(ordered.cumsum(0) - ordered < top_p, ordered[0]).min()
         probabilities = probabilities * (probabilities >= least)
     return probabilities.multinomial(1)
-
-
-def _require_finite(logits: Tensor) -> None:
-    if not logits.isfinite().all():
-        raise Error("the logits are not finite: the weights are damaged, or overflow their type")
 
 
 def generate(
@@ -161,7 +163,6 @@ def generate(
     state = model.new_state()
     for piece in torch.tensor([prompt], device=model.device).split(_PROMPT_PIECE, 1):
         first = model(piece, state)
-    _require_finite(first)
     token = torch.zeros(1, dtype=torch.int64, device=model.device)
     step = model.graphed(token, state)
 
@@ -170,6 +171,5 @@ def generate(
             chosen = int(token.copy_(sample(logits, temperature, top_p)))
             logits = step()  # a GPU works on while the caller prints
             yield chosen
-        _require_finite(logits)  # NaN stays in the state
 
     return tokens(first)

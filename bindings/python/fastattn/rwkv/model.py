@@ -101,6 +101,8 @@ class RecurrentModel(abc.ABC):
         x = self.hidden(tokens, state, lengths=lengths, slots=slots)
         if x.ndim == 2:
             return self.logits(x)
+        if x.shape[1] == 0:
+            raise ArgumentError(f"tokens has shape {list(tokens.shape)}, but T must be at least 1")
         if lengths is None:
             return self.logits(x[:, -1])
         last = (lengths.long() - 1).clamp(0, x.shape[1] - 1)
@@ -151,30 +153,36 @@ class RecurrentModel(abc.ABC):
         return channels
 
 
-def _layer(loader: Loader, index: int, rescale_every: int) -> Layer:
+def _ffn_matrices(loader: Loader, block: str, channels: int, divisor: int = 1) -> dict[str, Any]:
+    key = loader.matrix(f"{block}.ffn.key", channels, None)
+    inner = (key.weight if isinstance(key, Matrix) else key).shape[1]
+    return {"key": key, "value": loader.matrix(f"{block}.ffn.value", inner, channels, divisor)}
+
+
+def _layer(loader: Loader, index: int, channels: int, rescale_every: int) -> Layer:
     block = f"blocks.{index}"
     if f"{block}.att.ln_x.weight" in loader:
         raise ArgumentError(f"the checkpoint has {block}.att.ln_x, so it is RWKV-5 or later")
     divisor = 2 ** (index // rescale_every) if rescale_every else 1
+    w = -loader.vector(f"{block}.att.time_decay").exp()
     time_mixing = AttWeights(
-        *loader.norm(f"{block}.ln1"),
-        k_mix=loader.vector(f"{block}.att.time_mix_k"),
-        v_mix=loader.vector(f"{block}.att.time_mix_v"),
-        r_mix=loader.vector(f"{block}.att.time_mix_r"),
-        key=loader.matrix(f"{block}.att.key"),
-        value=loader.matrix(f"{block}.att.value"),
-        receptance=loader.matrix(f"{block}.att.receptance"),
-        output=loader.matrix(f"{block}.att.output", divisor=divisor),
-        w=-loader.vector(f"{block}.att.time_decay").exp(),
-        u=loader.vector(f"{block}.att.time_first"),
+        *loader.norm(f"{block}.ln1", channels),
+        k_mix=loader.vector(f"{block}.att.time_mix_k", channels),
+        v_mix=loader.vector(f"{block}.att.time_mix_v", channels),
+        r_mix=loader.vector(f"{block}.att.time_mix_r", channels),
+        key=loader.matrix(f"{block}.att.key", channels, len(w)),
+        value=loader.matrix(f"{block}.att.value", channels, len(w)),
+        receptance=loader.matrix(f"{block}.att.receptance", channels, len(w)),
+        output=loader.matrix(f"{block}.att.output", len(w), channels, divisor),
+        w=w,
+        u=loader.vector(f"{block}.att.time_first", len(w)),
     )
     channel_mixing = FfnWeights(
-        *loader.norm(f"{block}.ln2"),
-        k_mix=loader.vector(f"{block}.ffn.time_mix_k"),
-        r_mix=loader.vector(f"{block}.ffn.time_mix_r"),
-        key=loader.matrix(f"{block}.ffn.key"),
-        value=loader.matrix(f"{block}.ffn.value", divisor=divisor),
-        receptance=loader.matrix(f"{block}.ffn.receptance"),
+        *loader.norm(f"{block}.ln2", channels),
+        k_mix=loader.vector(f"{block}.ffn.time_mix_k", channels),
+        r_mix=loader.vector(f"{block}.ffn.time_mix_r", channels),
+        receptance=loader.matrix(f"{block}.ffn.receptance", channels, channels),
+        **_ffn_matrices(loader, block, channels, divisor),
     )
     halves = rescale_every and (index + 1) % rescale_every == 0
     return Layer(time_mixing, channel_mixing, 0.5 if halves else 1.0)
@@ -205,8 +213,8 @@ class Model(RecurrentModel):
             rescale_every = 6 if loader.dtype == torch.float16 else 0
         rescale_every = integer("rescale_every", rescale_every, low=0)
         loader.model = "RWKV-4"
-        self._load_ends(loader, normalised=True)
-        self.layers = [_layer(loader, index, rescale_every) for index in range(loader.depth())]
+        channels, depth = self._load_ends(loader, normalised=True), loader.depth()
+        self.layers = [_layer(loader, index, channels, rescale_every) for index in range(depth)]
         loader.finish()
 
     def new_state(self, rows: int = 1) -> ModelState:
@@ -260,13 +268,10 @@ def _att7_weights(loader: Loader, index: int, channels: int) -> Att7Weights:
 def _layer7(loader: Loader, index: int, channels: int) -> Layer7:
     block = f"blocks.{index}"
     time_mixing = _att7_weights(loader, index, channels)
-    key = loader.matrix(f"{block}.ffn.key", channels)
-    inner = (key.weight if isinstance(key, Matrix) else key).shape[1]
     channel_mixing = Ffn7Weights(
         *loader.norm(f"{block}.ln2", channels),
         x_k=loader.vector(f"{block}.ffn.x_k", channels),
-        key=key,
-        value=loader.matrix(f"{block}.ffn.value", inner, channels),
+        **_ffn_matrices(loader, block, channels),
     )
     name = f"{block}.att.output.bias"
     return Layer7(
