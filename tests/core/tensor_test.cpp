@@ -12,7 +12,7 @@ Shape strides_of(const fastattn_tensor& tensor) {
 }
 
 TEST(Tensors, TypeSizes) {
-  const std::array sizes{0, 2, 2, 4, 8, 4, 8, 1, 1, 1, 2, 2, 4, 8, 0};
+  const std::array sizes{0, 2, 2, 4, 8, 4, 8, 1, 1, 1, 2, 2, 4, 8, 1, 0};
   for (fastattn_dtype dtype = 0; dtype < std::ssize(sizes); ++dtype) {
     EXPECT_EQ(fastattn_dtype_size(dtype), sizes[dtype]) << dtype;
   }
