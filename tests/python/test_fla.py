@@ -172,6 +172,30 @@ def test_compiles_whole():
     torch.testing.assert_close(compiled(*given), layer(*given))
 
 
+def test_one_graph_serves_every_batch():
+    def step(x, window, state, weight):
+        mixed = fla.causal_conv1d_fn(x, weight, None, None, window)
+        mixed = fla.causal_conv1d_update(mixed, window.clone(), weight).mT.unflatten(2, (2, -1))
+        unit, gate = torch.nn.functional.normalize(mixed, dim=3), -mixed.abs()
+        y, state = fla.fused_recurrent_rwkv7(unit, gate, unit, mixed, -unit, unit, None, state)
+        return fla.chunk_kda(y, y, mixed, gate, y[..., 0].sigmoid(), None, state, **FINAL)
+
+    torch._dynamo.reset()
+    compiled, weight = (
+        torch.compile(step, backend="eager", fullgraph=True, dynamic=True),
+        normal(C, W),
+    )
+    for batch, stance in ((5, "default"), (7, "fail_on_recompile")):
+        given = (
+            normal(batch, C, 3 * batch),
+            normal(batch, C, W - 1),
+            normal(batch, 2, 12, 12),
+            weight,
+        )
+        with torch.compiler.set_stance(stance):
+            torch.testing.assert_close(compiled(*given), step(*given))
+
+
 def test_refusals_of_the_recurrences():
     q, k, v, g, beta, state = draw_rule()
     gated = {"q": q, "k": k, "v": v, "g": g, "beta": beta}
@@ -187,18 +211,23 @@ def test_refusals_of_the_recurrences():
         (chunk, gated | {"use_gate_in_kernel": True}, "A_log is None"),
         (chunk, gated | {"allow_neg_eigval": True}, "needs use_beta_sigmoid_in_kernel"),
         (chunk, gated | {"cu_seqlens": torch.tensor([0, T])}, "the batch size is 3"),
-        (chunk, gated | {"initial_state": state}, "^chunk_gated_delta_rule: state has shape"),
+        (chunk, gated | {"initial_state": state}, r"4, 16, 32\], .* K, V\] = \[3, 4, 32, 16\]"),
+        (chunk, gated | {"initial_state": state.mT, "state_v_first": True}, r"\[N, H, V, K\]"),
+        (chunk, gated | {"cu_seqlens": [0, T]}, "cu_seqlens is of type list"),
+        (chunk, gated | {"g": g[:, :5]}, "^chunk_gated_delta_rule: log_decay has shape"),
         (chunk, gated | {"g": kda["g"]}, r"g has shape .*, but must be a tensor \[B, T, Hv\]"),
         (chunk, gated | {"q": None}, "q is None, but must be a tensor"),
         (step, gated | {"gv": v}, "gv is set"),
         (step, gated | {"beta": v}, "beta has shape"),
         (step, gated | {"gk": kda["g"][:1]}, "but gk has"),
         (fla.chunk_kda, kda | {"safe_gate": True}, "lower_bound is None"),
+        (fla.chunk_kda, kda | {"lower_bound": "-5"}, "lower_bound is '-5', but must be a number"),
         (fla.chunk_kda, kda | {"dt_bias": g[0, 0]}, "dt_bias has shape .* of 128 elements"),
         (fla.chunk_kda, kda | {"num_accepted_tokens": g}, "the keyword num_accepted_tokens"),
         (fla.fused_recurrent_rwkv6, six | {"reverse": True}, "reverse is set"),
         (fla.chunk_rwkv6, six | {"u": q[0, 0, :, :8]}, r"u has shape \[2, 8\]"),
         (fla.chunk_rwkv7, seven | {"a": q[..., :8]}, "a has shape"),
+        (fla.chunk_rwkv7, seven | {"initial_state": state}, "initial_state has shape"),
         (fla.chunk_rwkv7, seven | {"cp_context": object()}, "cp_context is set"),
     ):
         with pytest.raises(fastattn.ArgumentError, match=message):
@@ -219,6 +248,7 @@ def test_refusals_of_the_convolution():
         (update | {"conv_state": state[..., :2]}, "holds 2 tokens, but weight needs 3"),
         (update | {"conv_state": state[:2]}, "conv_state has shape"),
         (update | {"conv_state": long, "conv_state_indices": slots}, "at most 7"),
+        (update | {"conv_state": state[:, :5], "conv_state_indices": slots}, r"\[S, C, L\]"),
         (update | {"bias": weight[0]}, "^causal_conv1d_update: bias has"),
     ):
         function = fla.causal_conv1d_update if "conv_state" in named else fla.causal_conv1d_fn

@@ -12,18 +12,40 @@ from ... import ArgumentError
 Results: TypeAlias = tuple[Tensor, Tensor | None]
 
 
+def mismatch(name: str, x: Any, rule: str) -> ArgumentError:
+    kind = "is None" if x is None else f"is of type {type(x).__name__}"
+    found = f"has shape {list(x.shape)}" if isinstance(x, Tensor) else kind
+    return ArgumentError(f"{name} {found}, but must be a tensor {rule}")
+
+
 def require_tensors(layout: str, **tensors: Any) -> None:
     """For what PyTorch handles before the library has checked it. `layout` names each axis."""
     for name, x in tensors.items():
         if not isinstance(x, Tensor) or x.ndim != layout.count(",") + 1:
-            found = f"has shape {list(x.shape)}" if isinstance(x, Tensor) else f"is {x!r}"
-            raise ArgumentError(f"{name} {found}, but must be a tensor {layout}")
+            raise mismatch(name, x, layout)
 
 
-def require_shape(name: str, x: Any, shape: Sequence[int]) -> None:
-    require_tensors(str(list(shape)), **{name: x})
-    if tuple(x.shape) != tuple(shape):
-        raise ArgumentError(f"{name} has shape {list(x.shape)}, but must have {list(shape)}")
+def require_shape(name: str, x: Any, layout: str, shape: Sequence[int]) -> None:
+    # Only a refusal makes text of the shape: torch.compile cannot, if that is symbolic.
+    if not isinstance(x, Tensor) or tuple(x.shape) != tuple(shape):
+        raise mismatch(name, x, f"{layout} = {list(shape)}")
+
+
+def require_batch(
+    q: Tensor, v: Tensor, initial_state: Any, cu_seqlens: Any, value_first: bool = False
+) -> None:
+    """The library would describe the state with its axes exchanged, as it gets it."""
+    count = q.shape[0]
+    if cu_seqlens is not None:
+        require_tensors("[N + 1]", cu_seqlens=cu_seqlens)
+        count = cu_seqlens.shape[0] - 1
+    if initial_state is None:
+        return
+    keys, (heads, values) = q.shape[3], v.shape[2:]
+    if value_first:
+        require_shape("initial_state", initial_state, "[N, H, V, K]", (count, heads, values, keys))
+    else:
+        require_shape("initial_state", initial_state, "[N, H, K, V]", (count, heads, keys, values))
 
 
 def refuse(**options: Any) -> None:
@@ -55,7 +77,7 @@ def run(
     cu_seqlens: Tensor | None,
     value_first: bool = False,
 ) -> Results:
-    """Calls function(*streams, state=, cu_seqlens=), whose state is [value, key]."""
+    """After `require_batch`: function(*streams, state=, cu_seqlens=), whose state is [V, K]."""
     if cu_seqlens is not None:
         for x in streams:
             if x is not None and x.shape[0] != 1:
@@ -63,7 +85,6 @@ def run(
         streams = [None if x is None else x.squeeze(0) for x in streams]
     state = initial_state
     if state is not None:
-        require_tensors("[N, H, V, K]" if value_first else "[N, H, K, V]", initial_state=state)
         # One that an earlier call returned is not copied.
         state = (state if value_first else state.mT).float().contiguous()
     y, state = function(*streams, state=state, cu_seqlens=cu_seqlens)

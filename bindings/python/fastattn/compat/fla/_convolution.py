@@ -52,14 +52,14 @@ def causal_conv1d_fn(
     if seq_idx is not None:
         if initial_states is not None or return_final_states:
             raise ArgumentError("seq_idx is set, but excludes initial_states and final states")
-        require_shape("seq_idx", seq_idx, (x.shape[0], x.shape[2]))
+        require_shape("seq_idx", seq_idx, "[B, T]", (x.shape[0], x.shape[2]))
         y = convolve_packed(x, weight, bias, activation, offsets_of(seq_idx))
         return y.mT.masked_fill(seq_idx[..., None] < 0, 0).mT
     state, shape = None, (*x.shape[:2], weight.shape[1] - 1)
     if final_states_out is not None:
-        require_shape("final_states_out", final_states_out, shape)
+        require_shape("final_states_out", final_states_out, "[B, C, W - 1]", shape)
     if initial_states is not None:
-        require_shape("initial_states", initial_states, shape)
+        require_shape("initial_states", initial_states, "[B, C, W - 1]", shape)
         # Backward reads it, and the caller may pass the same tensor for the final states.
         state = initial_states.mT.to(x.dtype, copy=True, memory_format=torch.contiguous_format)
     y, state = _convolve(x.mT, weight, bias, state, activation)
@@ -87,15 +87,16 @@ def causal_conv1d_update(
     require_tensors("[B, C, T]", x=x)
     require_tensors("[B, C, L]", conv_state=conv_state)
     require_tensors("[C, W]", weight=weight)
-    length, needed = conv_state.shape[2], weight.shape[1] - 1
+    (rows, _, length), needed = conv_state.shape, weight.shape[1] - 1
     if length < needed:
         raise ArgumentError(f"conv_state holds {length} tokens, but weight needs {needed}")
     if conv_state_indices is None:
-        require_shape("conv_state", conv_state, (*x.shape[:2], length))
+        require_shape("conv_state", conv_state, "[B, C, L]", (*x.shape[:2], length))
         joined = torch.cat([conv_state.mT.to(x.dtype), x.mT], 1)
         y, _ = _convolve(x.mT, weight, bias, joined[:, length - needed : length], activation)
         conv_state.copy_(joined[:, x.shape[2] :].mT)
     else:
+        require_shape("conv_state", conv_state, "[S, C, L]", (rows, x.shape[1], length))
         if length >= _WIDEST:
             raise ArgumentError(
                 f"conv_state holds {length} tokens, but with conv_state_indices may hold at most "

@@ -7,7 +7,17 @@ import torch
 from torch import Tensor
 
 from ... import ArgumentError, delta_rule
-from ._arguments import Results, refuse, refuse_others, require_tensors, run, widened
+from ..._ops.arguments import real
+from ._arguments import (
+    Results,
+    mismatch,
+    refuse,
+    refuse_others,
+    require_batch,
+    require_tensors,
+    run,
+    widened,
+)
 
 _GATE = ("use_gate_in_kernel", "A_log", "dt_bias")
 _OLD_NAME = "transpose_state_layout"  # of state_v_first
@@ -15,8 +25,7 @@ _OLD_NAME = "transpose_state_layout"  # of state_v_first
 
 def _parameter(name: str, x: Any, shape: torch.Size) -> Tensor:
     if not isinstance(x, Tensor) or x.numel() != shape.numel():
-        found = f"has shape {list(x.shape)}" if isinstance(x, Tensor) else f"is {x!r}"
-        raise ArgumentError(f"{name} {found}, but must be a tensor of {shape.numel()} elements")
+        raise mismatch(name, x, f"of {shape.numel()} elements")
     return x.float().reshape(shape)
 
 
@@ -31,7 +40,7 @@ def _gate(
         rate = _parameter("A_log", A_log, g.shape[2:3]).exp()
         rate = rate[:, None] if g.ndim == 4 else rate
     if lower_bound is not None:
-        return lower_bound * (rate * g).sigmoid()
+        return real("lower_bound", lower_bound) * (rate * g).sigmoid()
     return -rate * torch.nn.functional.softplus(g)
 
 
@@ -55,13 +64,17 @@ def _rule(
     streams: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor],
     scale: float | None,
     normalize: bool,
-    *batch: Any,
+    initial_state: Tensor | None,
+    output_final_state: bool,
+    cu_seqlens: Tensor | None,
+    value_first: Any = False,
 ) -> Results:
-    """`batch` is the last arguments of `run`."""
     q, k, v, g, beta = streams
     require_tensors("[B, T, H, K]", q=q, k=k)
+    require_batch(q, v, initial_state, cu_seqlens, value_first)
     function = functools.partial(delta_rule, scale=scale, normalize=normalize)
-    return run(function, (q, k, v, widened(g, q), widened(beta, q)), *batch)
+    given = q, k, v, widened(g, q), widened(beta, q)
+    return run(function, given, initial_state, output_final_state, cu_seqlens, value_first)
 
 
 def chunk_delta_rule(

@@ -9,7 +9,16 @@ from torch.nn.functional import pad
 
 from ... import wkv6, wkv7
 from ..._ops.arguments import real
-from ._arguments import Results, refuse, refuse_others, require_shape, require_tensors, run, widened
+from ._arguments import (
+    Results,
+    refuse,
+    refuse_others,
+    require_batch,
+    require_shape,
+    require_tensors,
+    run,
+    widened,
+)
 
 
 def _wkv(
@@ -25,7 +34,8 @@ def _wkv(
     require_tensors("[B, T, H, size]", **streams)
     r, keys, values = streams["r"], streams["r"].shape[3], streams["v"].shape[3]
     for name, x in streams.items():
-        require_shape(name, x, (*r.shape[:3], values if name == "v" else keys))
+        require_shape(name, x, "[B, T, H, size]", (*r.shape[:3], values if name == "v" else keys))
+    require_batch(r, streams["v"], initial_state, cu_seqlens)
     scale = max(keys, 1) ** -0.5 if scale is None else real("scale", scale)
     streams = streams | {"r": r if scale == 1 else r * scale, "w": widened(streams["w"], r)}
     size = max(keys, values)
@@ -34,11 +44,9 @@ def _wkv(
         return x if x.shape[-1] == size else pad(x, (0, size - x.shape[-1]))
 
     if u is not None:
-        require_shape("u", u, r.shape[2:])
+        require_shape("u", u, "[H, K]", r.shape[2:])
         function = functools.partial(function, u=padded(widened(u, r)))
     if initial_state is not None and keys != values:
-        require_tensors("[N, H, K, V]", initial_state=initial_state)
-        require_shape("initial_state", initial_state, (*initial_state.shape[:2], keys, values))
         initial_state = pad(initial_state, (0, size - values, 0, size - keys))
     given = [padded(x) for x in streams.values()]
     y, state = run(function, given, initial_state, output_final_state, cu_seqlens)
