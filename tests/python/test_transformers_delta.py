@@ -156,6 +156,25 @@ def test_greedy_tokens(transformers, calls, device, name, padding, tokens):
     assert all(kernel.startswith("cpu") == (device == "cpu") for kernel in kernels)
 
 
+@every_model
+def test_bfloat16_takes_the_tuned_kernels(transformers, device, name):
+    ours, theirs = (model.bfloat16() for model in build(transformers, name, device))
+    ids = batch(None, device)["input_ids"]
+
+    def prompt_and_token(model):
+        prompt = model(ids[:, :-1], use_cache=True)
+        token = model(ids[:, -1:], past_key_values=prompt.past_key_values)
+        return torch.cat([prompt.logits, token.logits], 1).float()
+
+    with torch.no_grad(), fastattn.record_kernels() as kernels:
+        actual, rounded = prompt_and_token(ours), prompt_and_token(theirs)
+        exact = theirs.float()(ids).logits
+    assert error(actual, exact) <= 1.5 * error(rounded, exact)
+    assert error(actual[:, -1], exact[:, -1]) <= 3 * error(rounded, exact)
+    tuned = ["general", "sm"] * 2 + ["general", "general_one_token"] * 2
+    assert [x.rstrip("890") for x in kernels] == (["cpu"] * 8 if device == "cpu" else tuned)
+
+
 @pytest.mark.parametrize("options", [{"num_beams": 3}, {"cache_implementation": "static"}], ids=str)
 def test_other_ways_to_generate(transformers, device, options):
     models = build(transformers, "qwen3_5_text", device)
@@ -205,12 +224,14 @@ def test_no_state_passes_between_packed_documents(transformers, device, name, ma
         ours(x, cache, **{mark: marks[mark]})
 
 
-def test_a_flattened_batch(transformers):
-    ours, theirs = build(transformers, "qwen3_5_text")
+@pytest.mark.parametrize("mark", ["return_flash_attn_kwargs", "return_seq_idx"])
+@every_model
+def test_a_flattened_batch(transformers, name, mark):
+    ours, theirs = build(transformers, name)
     ours.set_attn_implementation("fastattn")
     documents = [torch.randint(1, 50, (length,)) for length in (9, 2, 20)]
-    collate = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True)
-    packed = collate([{"input_ids": x.tolist()} for x in documents])
+    collate = transformers.DataCollatorWithFlattening(**{mark: True})
+    packed = collate([{"input_ids": x.tolist()} for x in documents]) | {"use_cache": False}
     assert_alike(ours(**packed).logits, torch.cat([theirs(x[None]).logits for x in documents], 1))
 
 

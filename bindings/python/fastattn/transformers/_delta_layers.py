@@ -91,8 +91,8 @@ def _slot_of_forward(name: str, layer: Any) -> str | None:
     slot = next((x for x in ("_old_forward", "forward") if x in vars(layer)), None)
     if slot is not None and getattr(vars(layer)[slot], "__func__", None) is not type(layer).forward:
         raise ArgumentError(
-            f"the forward of the layer '{name}' has been replaced, as by transformers' own "
-            "use_kernels=True: load the model without that"
+            f"the forward of the layer '{name}' has been replaced, as by a kernel of "
+            "transformers' hub: load the model with use_kernels=False"
         )
     return slot
 
