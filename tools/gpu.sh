@@ -52,7 +52,7 @@ sanitizers() {
     FASTATTN_TEST_EXACT_ALLOCATIONS=1 step "memcheck-$backend" "${sanitizer[@]}" "${gtest[@]}" \
       --gtest_filter="*Sanitize*/$backend:*GarbageIndices*/$backend" &
     step "synccheck-$backend" "${sanitizer[@]}" --tool synccheck "${gtest[@]}" \
-      --gtest_filter="Attention*Sanitize*/$backend" &
+      --gtest_filter="$(printf "%s*Sanitize*/$backend:" Attention Delta ShortConv Wkv67Wide)" &
   done
   wait
 }

@@ -32,7 +32,7 @@ TEST_P(ShortConv, SanitizeEveryWidth) {
   check(device(), in_every_type(in_both_orders(cases)));
 }
 
-TEST_P(ShortConv, ChannelsAtBandEdges) {
+TEST_P(ShortConv, SanitizeChannelsAtBandEdges) {
   Convs cases;
   for (const int channels : {0, 1, 3, 4, 31, 33, 128, 129, 258, 512, 516})
     cases.push_back({.channels = channels, .taps = channels == 258 ? 8 : 4, .batch = full(2, 37)});
@@ -69,7 +69,7 @@ TEST_P(ShortConv, SanitizeCrossedAxes) {
   check(device(), in_every_type(cases));
 }
 
-TEST_P(ShortConv, Decoding) {
+TEST_P(ShortConv, SanitizeDecoding) {
   Convs cases;
   for (int order = 0; order < kOrders; ++order) {
     const auto states = static_cast<Order>(order);
@@ -80,7 +80,7 @@ TEST_P(ShortConv, Decoding) {
   check(device(), in_every_type(cases));
 }
 
-TEST_P(ShortConv, EmptyBatches) {
+TEST_P(ShortConv, SanitizeEmptyBatches) {
   Convs cases;
   for (const Batch& batch : {full(0, 5), full(2, 0), ragged({0, 0}), with_offsets(90, {4}),
                              with_lengths(70, {0, 0}), with_offsets(200, {70, 75, 100})})
@@ -88,7 +88,7 @@ TEST_P(ShortConv, EmptyBatches) {
   check(device(), in_both_orders(cases));
 }
 
-TEST_P(ShortConv, Faults) {
+TEST_P(ShortConv, SanitizeFaults) {
   Convs cases{{.batch = with_lengths(40, {40, 41, -1}), .carry = Carry::kInPlace},
               {.channels = 0, .batch = with_lengths(4, {5})},
               {.batch = full(3, 20), .slots = {1, 5, 0}},

@@ -26,7 +26,7 @@ TEST_P(DeltaRule, Smoke) {
 TEST_P(DeltaRule, SanitizeEveryType) {
   const Rules cases{{.keys = 128, .key_heads = 1, .group = 2, .batch = with_lengths(70, {70, 3})},
                     {.batch = with_margin({67, 0, 5}), .float_decay = true, .float_beta = true}};
-  check(device(), in_every_type(with_gates(cases)));
+  check(device(), in_every_type(with_every_gate(cases)));
 }
 
 TEST_P(DeltaRule, SanitizeHeadSizes) {
@@ -177,14 +177,14 @@ TEST_P(DeltaRule, SanitizeDecodingManySequences) {
   check(device(), with_every_gate(cases));
 }
 
-TEST_P(DeltaRule, Slots) {
+TEST_P(DeltaRule, SanitizeSlots) {
   const Rules cases{{.batch = ragged({80, 1, 0, 9}), .slots = {5, 0, 2, -1}},
                     {.keys = 128, .batch = with_lengths(70, {70, 2}), .slots = {3, 1}},
                     {.batch = full(2, 70), .slots = {-1, -7}}};
   check(device(), in_alternate_types(with_gates(cases)));
 }
 
-TEST_P(DeltaRule, EmptyBatches) {
+TEST_P(DeltaRule, SanitizeEmptyBatches) {
   Rules cases;
   for (const Batch& batch : {full(0, 5), full(2, 0), ragged({0, 0}), with_offsets(90, {4}),
                              with_lengths(70, {0, 0}), with_margin({0})})
@@ -192,7 +192,7 @@ TEST_P(DeltaRule, EmptyBatches) {
   check(device(), with_gates(cases));
 }
 
-TEST_P(DeltaRule, Faults) {
+TEST_P(DeltaRule, SanitizeFaults) {
   Rules cases;
   for (const Lengths& offsets : kBadOffsets) cases.push_back({.batch = with_offsets(40, offsets)});
   for (const int tokens : {1, 70}) {

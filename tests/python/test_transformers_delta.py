@@ -169,7 +169,8 @@ def test_bfloat16_takes_the_tuned_kernels(transformers, device, name):
     with torch.no_grad(), fastattn.record_kernels() as kernels:
         actual, rounded = prompt_and_token(ours), prompt_and_token(theirs)
         exact = theirs.float()(ids).logits
-    assert error(actual, exact) <= 1.5 * error(rounded, exact)
+    typical = [(x - exact).norm(dim=2).median() for x in (actual, rounded)]  # of a token
+    assert typical[0] <= 1.5 * typical[1]
     assert error(actual[:, -1], exact[:, -1]) <= 3 * error(rounded, exact)
     tuned = ["general", "sm"] * 2 + ["general", "general_one_token"] * 2
     assert [x.rstrip("890") for x in kernels] == (["cpu"] * 8 if device == "cpu" else tuned)
