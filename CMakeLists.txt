@@ -17,6 +17,7 @@ endif()
 
 include(cmake/Compilers.cmake)
 add_subdirectory(src)
+add_subdirectory(bindings/xla)
 include(cmake/Install.cmake)
 
 if(FASTATTN_BUILD_TESTS)

@@ -23,6 +23,7 @@ from families import (
     decode,
     delta,
     host,
+    jax_attention,
     models,
     rwkv4,
     rwkv7,
@@ -47,6 +48,7 @@ FAMILIES = [
     decode,
     host,
     models,
+    jax_attention,
     attention,
 ]
 

@@ -1,9 +1,15 @@
+import importlib.util
 import os
 
 import pytest
 import torch
 
 import fastattn
+
+# JAX would otherwise take most of the card, which the tests share.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+# A recent JAX needs Python 3.11.
+collect_ignore_glob = [] if importlib.util.find_spec("jax") else ["test_jax*.py"]
 
 
 def require_gpu():

@@ -28,6 +28,8 @@ def snippets(page):
 def test_snippet(page, source):
     if "import cupy" in source:
         pytest.importorskip("cupy")
+    if "import jax" in source:
+        pytest.importorskip("jax")
     exec(compile(source, page, "exec"), {})
 
 

@@ -1,5 +1,6 @@
 """One adapter for each kind of array. A framework is imported only once its array is seen."""
 
+import contextvars
 import sys
 
 import numpy as np
@@ -9,6 +10,9 @@ from .base import ADAPTERS, Array, Arrays, Context, eager
 from .numpy_arrays import NUMPY
 
 __all__ = ["NUMPY", "Array", "Arrays", "Context", "arrays_of", "eager", "register_torch_operators"]
+
+# The adapter of a framework that is tracing this thread's call, if that is not PyTorch.
+TRACING = contextvars.ContextVar[Arrays | None]("fastattn_tracing", default=None)
 
 
 def register_torch_operators() -> None:
@@ -42,6 +46,8 @@ def arrays_of(name: str, array: Array) -> Arrays:
 
         key = (cupy.ndarray, array.device.id)
         return ADAPTERS.get(key) or ADAPTERS.setdefault(key, CupyArrays(array.device.id))
+    if tracing := TRACING.get():
+        return tracing
     if hasattr(array, "__dlpack_device__"):
         from .dlpack_arrays import DlpackArrays, View, gpu_of
 

@@ -92,6 +92,10 @@ class Operation:
 
     def run(self, context: Context, plan: Handle, args: ctypes.Structure) -> None:
         """Runs on the framework's current stream, with workspace from its allocator."""
+        if context.stage is not None:
+            self.workspace_size(plan, args)  # which refuses what the launch would
+            context.stage(self._symbol, plan, args)
+            return
         arrays, stream = context.arrays, context.stream()
         if not arrays.waits and (size := self.workspace_size(plan, args)):
             # Freed on return, which is safe because the allocator reuses memory in stream order.

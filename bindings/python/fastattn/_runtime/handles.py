@@ -43,6 +43,16 @@ class Device(Protocol):
     def framework_threads(self) -> int | None: ...
 
 
+class Runner(Protocol):
+    """Native code that calls the library on its own, with handles of its own."""
+
+    def set_threads(self, count: int) -> None: ...
+
+    def synchronize(self) -> None: ...
+
+
+RUNNERS: list[Runner] = []
+
 _D = TypeVar("_D", bound=Device)
 
 
@@ -57,6 +67,9 @@ class Context(Generic[_D]):
 
     The caches fill by setdefault, so that threads which race agree on one handle.
     """
+
+    # If set, it takes (the C function's name, plan, args) in place of each operation's launch.
+    stage: Callable[[str, Handle, ctypes.Structure], None] | None = None
 
     def __init__(self, arrays: _D, setting: int) -> None:
         self.arrays = arrays
@@ -113,10 +126,16 @@ def choose_threads(count: int | None) -> None:
     count starts no second pool."""
     global _chosen_threads
     _chosen_threads = count
+    for runner in RUNNERS:
+        runner.set_threads(thread_count(None))
 
 
 def thread_count(framework_threads: int | None) -> int:
     return _chosen_threads or min(framework_threads or _process_threads(), MOST_THREADS)
+
+
+def backend_cap() -> int:
+    return _cap.get()
 
 
 def current_setting(arrays: Device) -> int:
@@ -150,3 +169,5 @@ def synchronize() -> None:
     """Waits for every GPU that the package has used, and raises a pending fault as Error."""
     for context in list(_contexts.values()):
         context.synchronize()
+    for runner in RUNNERS:
+        runner.synchronize()
