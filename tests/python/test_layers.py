@@ -84,7 +84,7 @@ def test_there_is_no_cycle() -> None:
 
 def test_the_top_holds_no_private_module_outside_the_layers() -> None:
     tops = {module.split(".")[1] for module in read_package()}
-    assert {x for x in tops if x.startswith("_")} == {"__init__", *LAYERS}
+    assert {x for x in tops if x.startswith("_")} == {"__init__", "__main__", *LAYERS}
 
 
 @pytest.mark.parametrize(

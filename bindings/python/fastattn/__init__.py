@@ -35,6 +35,7 @@ from ._ops.transducer.tdt import (
 from ._runtime import abi as _abi
 from ._runtime.errors import ArgumentError, Error
 from ._runtime.handles import max_backend, synchronize
+from ._runtime.paths import get_cmake_dir, get_include, get_library
 from .rwkv._wkv4 import wkv4, wkv4_backward
 
 __version__ = f"{_abi.VERSION_MAJOR}.{_abi.VERSION_MINOR}.{_abi.VERSION_PATCH}"
@@ -57,6 +58,9 @@ __all__ = [
     "cache_append",
     "delta_rule",
     "delta_rule_backward",
+    "get_cmake_dir",
+    "get_include",
+    "get_library",
     "get_num_threads",
     "max_backend",
     "record_kernels",

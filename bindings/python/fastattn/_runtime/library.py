@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import re
+import sys
 from pathlib import Path
 
 from . import abi
@@ -12,12 +13,14 @@ from .errors import ArgumentError, Error, called_function
 _SONAME = "libfastattn.so.1"
 
 
+def bundled(name: str) -> Path | None:
+    """What cmake/Install.cmake put in the package. An editable one spans two folders."""
+    folders = sys.modules[__name__.rsplit(".", 2)[0]].__path__
+    return next(filter(Path.exists, (Path(folder, name) for folder in folders)), None)
+
+
 def _location() -> str:
-    if chosen := os.environ.get("FASTATTN_LIBRARY"):
-        return chosen
-    # A wheel has it at the top of the package: see cmake/Install.cmake.
-    bundled = Path(__file__).parents[1] / _SONAME
-    return str(bundled) if bundled.exists() else _SONAME
+    return os.environ.get("FASTATTN_LIBRARY") or str(bundled(_SONAME) or _SONAME)
 
 
 @functools.cache
