@@ -21,6 +21,18 @@ if(FASTATTN_CUDA AND NOT CMAKE_CUDA_COMPILER)
   endif()
 endif()
 
+# NVIDIA's Python packages keep their libraries in lib, where nvcc does not look, and have no
+# libcudart.so, by which FindCUDAToolkit finds the others.
+set(fastattn_nvcc "$ENV{CUDACXX}")
+if(CMAKE_CUDA_COMPILER)
+  set(fastattn_nvcc ${CMAKE_CUDA_COMPILER})
+endif()
+if(FASTATTN_CUDA AND fastattn_nvcc MATCHES "^(.*/nvidia/cu([0-9]+))/bin/nvcc$")
+  set(CUDA_CUDART ${CMAKE_MATCH_1}/lib/libcudart.so.${CMAKE_MATCH_2} CACHE FILEPATH "CUDA runtime")
+  string(JOIN ":" fastattn_library_path ${CMAKE_MATCH_1}/lib $ENV{LIBRARY_PATH})
+  set(ENV{LIBRARY_PATH} ${fastattn_library_path})
+endif()
+
 set(FASTATTN_HAS_CUDA OFF)
 if(FASTATTN_CUDA STREQUAL "AUTO")
   include(CheckLanguage)

@@ -1,25 +1,40 @@
-# What `cmake --install` installs.
-
-# A wheel holds no links, and its Python package needs only the library, beside the modules.
-if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
-  install(TARGETS fastattn LIBRARY DESTINATION fastattn NAMELINK_SKIP)
-  return()
-endif()
+# What `cmake --install` installs: into a prefix, or into the Python package of a wheel.
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-install(TARGETS fastattn EXPORT fastattn LIBRARY INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/fastattn TYPE INCLUDE)
-install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/fastattn)
+function(fastattn_install library_folder include_folder package_folder)
+  install(TARGETS fastattn EXPORT fastattn LIBRARY DESTINATION ${library_folder} ${ARGN}
+          INCLUDES DESTINATION ${include_folder})
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/fastattn DESTINATION ${include_folder})
+  install(EXPORT fastattn NAMESPACE fastattn:: FILE fastattnTargets.cmake
+          DESTINATION ${package_folder})
+  write_basic_package_version_file(fastattnConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+  install(FILES ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/fastattnConfig.cmake
+                ${PROJECT_BINARY_DIR}/fastattnConfigVersion.cmake
+          DESTINATION ${package_folder})
+endfunction()
 
-set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/fastattn)
-install(EXPORT fastattn NAMESPACE fastattn:: FILE fastattnTargets.cmake
-        DESTINATION ${package_folder})
-write_basic_package_version_file(fastattnConfigVersion.cmake COMPATIBILITY SameMajorVersion)
-install(FILES ${CMAKE_CURRENT_LIST_DIR}/fastattnConfig.cmake
-              ${PROJECT_BINARY_DIR}/fastattnConfigVersion.cmake
-        DESTINATION ${package_folder})
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  if(FASTATTN_HAS_CUDA)
+    # dlopen then finds cuBLASLt in NVIDIA's package of the same environment. As a RUNPATH, this
+    # yields to LD_LIBRARY_PATH.
+    set(cublas_folder cu${CUDAToolkit_VERSION_MAJOR})
+    if(CUDAToolkit_VERSION_MAJOR EQUAL 12)
+      set(cublas_folder cublas)
+    endif()
+    set_target_properties(fastattn PROPERTIES
+      INSTALL_RPATH "$ORIGIN/../nvidia/${cublas_folder}/lib" BUILD_WITH_INSTALL_RPATH ON)
+    target_link_options(fastattn PRIVATE LINKER:--enable-new-dtags)
+  endif()
+  # A wheel holds no links.
+  fastattn_install(fastattn fastattn/include fastattn/cmake NAMELINK_SKIP)
+  return()
+endif()
+
+fastattn_install(${CMAKE_INSTALL_LIBDIR} ${CMAKE_INSTALL_INCLUDEDIR}
+                 ${CMAKE_INSTALL_LIBDIR}/cmake/fastattn)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/fastattn)
 
 # Paths start from the .pc file's own folder, so that the prefix can be chosen or moved later.
 file(RELATIVE_PATH libdir_to_includedir

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: tests/install/outside.sh [wheel] [pip_git] [fetch_content] [cargo] [julia]
+# Usage: tests/install/outside.sh [wheel] [sdist] [pip_git] [fetch_content] [cargo] [julia]
 # Runs attention from a new project outside the checkout, in each way that is named, or in all. It
 # takes the committed HEAD, and is too slow for CI because most ways build the library anew.
 # CMAKE_ARGS=-DFASTATTN_CUDA=OFF shortens it.
@@ -20,9 +20,11 @@ export SKBUILD_BUILD_DIR=build/wheel CCACHE_BASEDIR=${TMPDIR:-/tmp} CCACHE_NOHAS
 install_with_pip_and_run() {
   python3 -m venv --clear venv
   venv/bin/pip install --quiet "$1"
-  venv/bin/python -c 'import fastattn, numpy
-v = numpy.float32([3, 5]).reshape(1, 2, 1, 1)
-assert (fastattn.attention(0 * v, v, v) == 4).all()'
+  venv/bin/python -m fastattn
+  # The README's first example.
+  awk '/^```python/ { inside = 1; next } inside && /^```/ { exit } inside' source/README.md >readme.py
+  grep -q fastattn readme.py
+  venv/bin/python readme.py
 }
 
 install_library() {
@@ -37,6 +39,13 @@ try_wheel() {
   python3 -m venv builder
   builder/bin/pip wheel --quiet --no-deps --wheel-dir dist ./source
   install_with_pip_and_run dist/*.whl
+}
+
+try_sdist() {
+  python3 -m venv builder
+  builder/bin/pip install --quiet build
+  builder/bin/python -m build --sdist --outdir dist source
+  install_with_pip_and_run dist/*.tar.gz
 }
 
 try_pip_git() {
@@ -71,7 +80,7 @@ Pkg.develop(path = "source/bindings/julia")
 include("source/bindings/julia/examples/attention.jl")'
 }
 
-(($# > 0)) || set -- wheel pip_git fetch_content cargo julia
+(($# > 0)) || set -- wheel sdist pip_git fetch_content cargo julia
 for way in "$@"; do
   "try_$way"
   echo "==== $way works"
