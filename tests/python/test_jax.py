@@ -278,6 +278,13 @@ def test_dot_product_attention_equals_jax(name, device):
         assert_near(to_torch(ours), to_torch(theirs))
 
 
+def test_dot_product_attention_with_narrow_lengths():
+    q, k, v = map(to_jax, inputs((1, 300, 1, 8)))
+    attend = functools.partial(fastattn.jax.dot_product_attention, q)
+    actual = attend(k, v, key_value_seq_lengths=np.int8([100]))
+    assert_same([actual], [to_torch(attend(k[:, :100], v[:, :100]))])
+
+
 def test_dot_product_attention_without_a_batch():
     arrays = [*map(to_jax, inputs((3, 5, 2, 8)))]
     attend = jax.vmap(functools.partial(fastattn.jax.dot_product_attention, is_causal=True))

@@ -39,6 +39,8 @@ def dot_product(**options):
         (lambda: fastattn.jax.attention(Q, Q, Q.astype("e")), "^attention: v has type"),
         (lambda: fastattn.jax.attention(Q, Q, None), "v is of type NoneType, but must be a JAX"),
         (lambda: fastattn.jax.softmax(torch.ones(3)), "Tensor, but must be a JAX or NumPy array"),
+        (lambda: jax.jit(fastattn.softmax)(Q), "x is being traced by JAX, so call .* fastattn.jax"),
+        (lambda: fastattn.jax.dot_product_attention(Q, None, Q), "key is of type NoneType"),
         (lambda: attend(dropout_p=0.1), "seed is None, but JAX has no global generator"),
         (lambda: attend(seed=0.5), "seed is 0.5, but must be one integer or one random key"),
         (lambda: attend(seed=jax.random.split(jax.random.key(0))), "one random key"),
@@ -111,6 +113,14 @@ def test_eager_calls_with_new_seeds_compile_once():
         assert (np.asarray(attend(dropout_p=0.5, seed=2)) != Q).any()
 
 
+def test_both_passes_use_a_key_once():
+    def loss(q, key):
+        return fastattn.jax.attention(q, q, q, dropout_p=0.5, seed=key).sum()
+
+    with jax.debug_key_reuse(True):
+        assert np.isfinite(jax.jit(jax.grad(loss))(Q, jax.random.key(0))).all()
+
+
 def run_alone(script, **environment):
     environment = os.environ | {"JAX_PLATFORMS": "cpu"} | environment
     return subprocess.run(
@@ -139,8 +149,12 @@ def results(function, x):
 expected = results(convolve, x)
 split = jax.shard_map(convolve, mesh=mesh, in_specs=(P("batch"), P()), out_specs=P("batch"))
 placed = jax.device_put(x, NamedSharding(mesh, P("batch")))
-for function in (split, convolve):
-    for ours, whole in zip(results(function, placed), expected, strict=True):
+outcomes = [results(function, placed) for function in (split, convolve)]
+with jax.set_mesh(jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Explicit,))):
+    batched = lambda x, weight: fastattn.jax.short_conv(x, weight)[0]
+    outcomes.append(results(batched, jax.device_put(x, P("batch"))))
+for outcome in outcomes:
+    for ours, whole in zip(outcome, expected, strict=True):
         np.testing.assert_allclose(ours, whole, rtol=1e-5, atol=1e-5)
 
 q = np.ones((4, 256, 4, 32), "f")

@@ -48,6 +48,9 @@ def arrays_of(name: str, array: Array) -> Arrays:
         return ADAPTERS.get(key) or ADAPTERS.setdefault(key, CupyArrays(array.device.id))
     if tracing := TRACING.get():
         return tracing
+    jax = sys.modules.get("jax")
+    if jax is not None and isinstance(array, jax.core.Tracer):
+        raise ArgumentError(f"{name} is being traced by JAX, so call the function of fastattn.jax")
     if hasattr(array, "__dlpack_device__"):
         from .dlpack_arrays import DlpackArrays, View, gpu_of
 

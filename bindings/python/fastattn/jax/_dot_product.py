@@ -32,6 +32,8 @@ def _lengths(name: str, lengths: Array | None, extent: int) -> Array | None:
         return None
     if not jnp.issubdtype(lengths.dtype, jnp.integer):
         raise ArgumentError(f"{name} has type {lengths.dtype}, but must hold integers")
+    if lengths.dtype.itemsize < 4:
+        lengths = lengths.astype(jnp.int32)
     # JAX takes one out of range for the nearest, where the library would report a fault.
     return lengths.clip(0, extent).astype(jnp.int32)
 
@@ -49,6 +51,8 @@ def _attend(
     **options: Any,
 ) -> Any:
     for name, array in (("query", query), ("key", key), ("value", value)):
+        if not isinstance(array, jax.Array):
+            raise ArgumentError(f"{name} is of type {type(array).__name__}, but must be an array")
         require_rank(name, array, (3, 4), "[B, T, N, H] or [T, N, H]")
     if mask is not None and mask.dtype != bool:
         raise ArgumentError(f"mask has type {mask.dtype}, but must be boolean: use bias to add")

@@ -13,7 +13,7 @@ from .._arrays.function import Autograd, Function, Named
 from .._ops.softmax import Softmax
 from .._runtime.errors import ArgumentError, Error, on_behalf_of
 from ._batching import Pass, Shape, mappable
-from ._staging import JaxArrays, Staging, value_of, vary, varying_axes
+from ._staging import JaxArrays, Staging, operand, value_of, vary, varying_axes
 
 
 class _Softmax(Softmax):
@@ -138,4 +138,4 @@ class Differentiating(JaxArrays, Autograd):
         call.defvjp(recorded, passes.backward, symbolic_zeros=True)
         # Here, where JAX sees it, so that the gradient of what devices share is summed over them.
         axes = varying_axes(list(named.values()))
-        return tuple(call(*[vary(x, axes) for x in named.values()]))
+        return tuple(call(*[vary(operand(x), axes) for x in named.values()]))

@@ -68,6 +68,16 @@ def vary(array: Array, axes: frozenset[Any]) -> Array:
     return jax.lax.pcast(array, missing, to="varying") if missing else array
 
 
+def operand(array: Array) -> Array:
+    """As a custom call takes it: a key as its bits, and whole where its type says it is sharded."""
+    if array is not None and array.dtype == _WORD:
+        array = jax.random.key_data(array)
+    if array is not None and any(jax.typeof(array).sharding.spec):
+        sharding = jax.typeof(array).sharding
+        array = jax.sharding.reshard(array, sharding.update(spec=jax.sharding.PartitionSpec()))
+    return array
+
+
 class JaxArrays(Arrays):
     """The arrays of one traced call. XLA chooses the device later, and keeps them contiguous."""
 
@@ -116,7 +126,7 @@ class JaxArrays(Arrays):
         return False
 
     def _usable(self, name: str, array: Array) -> Array:
-        if array.dtype == _WORD and name not in ("seed", "offset", "seed_array", "offset_array"):
+        if array.dtype == _WORD and name.removesuffix("_array") not in ("seed", "offset"):
             raise ArgumentError(f"{name} is a random key, but must be an array of numbers")
         if any(map(jax.export.is_symbolic_dim, array.shape)):
             raise ArgumentError(
@@ -193,7 +203,7 @@ class Staging(handles.Context[Arrays]):
             table += [kind, offset, order.index(target) if kind in of_arrays else target]
 
         family, desc = self._descs[plan.value]
-        values = [jax.random.key_data(x) if x.dtype == _WORD else x for x in operands.values()]
+        values = list(operands.values())
         shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in blanks.values()]
         results = jax.ffi.ffi_call(TARGET, shapes)(
             *values,
