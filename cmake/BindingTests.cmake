@@ -26,10 +26,8 @@ find_program(FASTATTN_JULIA julia)
 # ctest lists a disabled test as not run.
 function(fastattn_add_language_test name program)
   add_test(NAME ${name} COMMAND ${${program}} ${ARGN})
-  set(environment
-      FASTATTN_LIBRARY=set:$<TARGET_FILE:fastattn>
-      LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:fastattn>)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION "${environment}")
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT_MODIFICATION FASTATTN_LIBRARY=set:$<TARGET_FILE:fastattn>)
   if(NOT ${program})
     message(STATUS "fastattn: ${program} was not found, so ${name} will not run")
     set_tests_properties(${name} PROPERTIES DISABLED ON)

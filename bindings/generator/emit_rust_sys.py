@@ -68,7 +68,7 @@ def _lines(interface: Interface) -> Iterator[str]:
     for alias, target in interface.aliases.items():
         yield f"pub type {alias} = {target};"
     yield ""
-    yield 'unsafe extern "C" {'
+    yield "functions! {"
     for function in interface.functions.values():
         items = [f"{identifier(name)}: {_type(item)}" for name, item in function.parameters.items()]
         closing = f") -> {_type(function.result)};"

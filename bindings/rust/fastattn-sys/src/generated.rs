@@ -1219,7 +1219,7 @@ pub type fastattn_rwkv_ffn_one_args = fastattn_rwkv_ffn_seq_args;
 pub type fastattn_rwkv_att7_one_args = fastattn_rwkv_att7_seq_args;
 pub type fastattn_rwkv_ffn7_one_args = fastattn_rwkv_ffn7_seq_args;
 
-unsafe extern "C" {
+functions! {
     pub fn fastattn_version() -> i32;
     pub fn fastattn_status_name(status: fastattn_status) -> *const c_char;
     pub fn fastattn_last_error() -> *const c_char;

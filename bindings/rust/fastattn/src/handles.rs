@@ -1,12 +1,21 @@
 //! Contexts and streams. The C handles are thread-safe, and clones share one.
 
 use std::ffi::{CStr, c_void};
+use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use crate::call::Call;
 use crate::error::check;
-use crate::{Backend, DeviceKind, Result, Tensor, TensorMut, sys};
+use crate::{Backend, DeviceKind, Error, Result, Status, Tensor, TensorMut, sys};
+
+/// The file that the library was loaded from.
+///
+/// If there is none to load, this fails, and so does making a context or a view. A function that
+/// cannot fail, such as [`version()`], then ends the process.
+pub fn library_path() -> Result<&'static Path> {
+    sys::load().map_err(|message| Error { status: Status::UNSUPPORTED, message: message.into() })
+}
 
 /// The loaded library's major, minor and patch numbers.
 pub fn version() -> (i32, i32, i32) {
@@ -16,6 +25,7 @@ pub fn version() -> (i32, i32, i32) {
 
 /// 0 without a driver, or in a build without CUDA.
 pub fn cuda_device_count() -> Result<i32> {
+    library_path()?;
     let mut count = 0;
     check(unsafe { sys::fastattn_cuda_device_count(&mut count) })?;
     Ok(count)
@@ -76,6 +86,7 @@ impl Context {
     }
 
     pub fn with_options(options: &ContextOptions) -> Result<Self> {
+        library_path()?;
         let desc = sys::fastattn_context_desc {
             device_kind: options.device.kind.0,
             device_ordinal: options.device.ordinal,

@@ -34,7 +34,9 @@ pub use fastattn_sys as sys;
 pub use functions::{AttentionOptions, attention};
 pub use generated::*;
 pub use graph::Graph;
-pub use handles::{Context, ContextOptions, Device, Stream, cuda_device_count, version};
+pub use handles::{
+    Context, ContextOptions, Device, Stream, cuda_device_count, library_path, version,
+};
 pub use tensor::{Tensor, TensorMut, View};
 
 #[cfg(doctest)]

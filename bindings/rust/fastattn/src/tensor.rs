@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 
 use crate::error::{check, refusal};
-use crate::{Device, DeviceKind, Dtype, Element, Result, Stream, sys};
+use crate::{Device, DeviceKind, Dtype, Element, Result, Stream, library_path, sys};
 
 /// A view that calls only read. The default is an absent tensor.
 pub type Tensor<'a> = View<'a, false>;
@@ -34,6 +34,7 @@ pub(crate) fn contiguous(
     device: Device,
     shape: &[usize],
 ) -> Result<(sys::fastattn_tensor, usize)> {
+    library_path()?;
     let (extents, rank) = (axes("shape", shape)?, shape.len() as i32);
     let (kind, ordinal) = (device.kind.0, device.ordinal);
     let mut raw = sys::fastattn_tensor::default();
@@ -73,14 +74,25 @@ fn span(raw: &sys::fastattn_tensor) -> usize {
 impl<'a> Tensor<'a> {
     /// A row-major view of all of `data`.
     pub fn from_slice<T: Element>(data: &'a [T], shape: &[usize]) -> Result<Self> {
-        unsafe { Self::on_host(data.as_ptr().cast_mut(), data.len(), shape) }
+        Self::from_bits(data, T::DTYPE, shape)
+    }
+
+    /// A row-major view of all of `data`, which holds the bits of `dtype`'s elements: as numbers
+    /// of their size, such as `u16` for `BFLOAT16`, or as aligned bytes.
+    pub fn from_bits<T: Element>(data: &'a [T], dtype: Dtype, shape: &[usize]) -> Result<Self> {
+        unsafe { Self::on_host(data.as_ptr().cast_mut(), data.len(), dtype, shape) }
     }
 }
 
 impl<'a> TensorMut<'a> {
     /// A row-major view of all of `data`.
     pub fn from_slice<T: Element>(data: &'a mut [T], shape: &[usize]) -> Result<Self> {
-        unsafe { Self::on_host(data.as_mut_ptr(), data.len(), shape) }
+        Self::from_bits(data, T::DTYPE, shape)
+    }
+
+    /// As [`Tensor::from_bits`].
+    pub fn from_bits<T: Element>(data: &'a mut [T], dtype: Dtype, shape: &[usize]) -> Result<Self> {
+        unsafe { Self::on_host(data.as_mut_ptr(), data.len(), dtype, shape) }
     }
 
     /// The same view as an input.
@@ -99,15 +111,50 @@ impl<'a, const MUTABLE: bool> View<'a, MUTABLE> {
         Self { raw, capacity, stream, borrow: PhantomData }
     }
 
-    unsafe fn on_host<T: Element>(data: *mut T, length: usize, shape: &[usize]) -> Result<Self> {
-        let (mut raw, count) = contiguous(T::DTYPE, Device::CPU, shape)?;
-        if count != length {
+    unsafe fn on_host<T: Element>(
+        data: *mut T,
+        length: usize,
+        dtype: Dtype,
+        shape: &[usize],
+    ) -> Result<Self> {
+        let (mut raw, count) = contiguous(dtype, Device::CPU, shape)?;
+        let (size, given) = (dtype.size(), size_of::<T>());
+        if given != size && given != 1 {
             return Err(refusal(format!(
-                "shape {shape:?} has {count} elements, but data has {length}"
+                "data has elements of {given} bytes, but must have {dtype:?}'s {size}, or be bytes"
             )));
         }
-        raw.data = data.cast();
-        Ok(unsafe { Self::new(raw, length, None) })
+        if count.checked_mul(size / given) != Some(length) {
+            let unit = if given == size { String::new() } else { format!(" of {size} bytes") };
+            return Err(refusal(format!(
+                "shape {shape:?} has {count} elements{unit}, but data has {length}"
+            )));
+        }
+        if count > 0 {
+            raw.data = data.cast();
+        }
+        if raw.data.addr() % size != 0 {
+            return Err(refusal(format!(
+                "data is at {data:p}, but {dtype:?} must be aligned to {size} bytes"
+            )));
+        }
+        Ok(unsafe { Self::new(raw, count, None) })
+    }
+
+    /// A row-major view of the memory at `address`, such as a `CUdeviceptr` of another library.
+    ///
+    /// # Safety
+    ///
+    /// The memory is on `device`, and is as [`Self::from_raw`] requires.
+    pub unsafe fn from_address(
+        device: Device,
+        address: u64,
+        dtype: Dtype,
+        shape: &[usize],
+    ) -> Result<Self> {
+        let (mut raw, count) = contiguous(dtype, device, shape)?;
+        raw.data = address as *mut c_void;
+        Ok(unsafe { Self::new(raw, count, None) })
     }
 
     /// A view of memory from elsewhere, such as another CUDA library.
@@ -127,6 +174,7 @@ impl<'a, const MUTABLE: bool> View<'a, MUTABLE> {
     ///
     /// `dl_tensor` points to one, whose memory is as [`Self::from_raw`] requires.
     pub unsafe fn from_dlpack(dl_tensor: *const c_void) -> Result<Self> {
+        library_path()?;
         let mut raw = sys::fastattn_tensor::default();
         check(unsafe { sys::fastattn_tensor_from_dlpack(dl_tensor, &mut raw) })?;
         Ok(unsafe { Self::from_raw(raw) })

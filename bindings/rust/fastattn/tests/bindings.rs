@@ -80,6 +80,55 @@ fn views_stay_inside_their_memory() -> Outcome {
 }
 
 #[test]
+fn slices_hold_the_bits_of_any_type() -> Outcome {
+    let stream = stream();
+    // 1 and 3 in each type, whose mean is 2.
+    for (dtype, bits) in
+        [(Dtype::FLOAT16, [0x3c00u16, 0x4200]), (Dtype::BFLOAT16, [0x3f80, 0x4040])]
+    {
+        let (shape, mut result) = ([1, 2, 1, 1], [0u16; 2]);
+        let x = Tensor::from_bits(&bits, dtype, &shape)?;
+        let out = TensorMut::from_bits(&mut result, dtype, &shape)?;
+        let desc = with!(attention::Desc { dtype: dtype, head_dim: 1 });
+        let args = with!(attention::ForwardArgs { q: x, k: x, v: x, out: out, scale: Some(0.) });
+        attention::Plan::new(stream.context(), &desc)?.forward(&stream, &args)?;
+        assert_eq!(result, [0x4000; 2]);
+    }
+
+    #[repr(align(2))]
+    struct Aligned([u8; 5]);
+    let bytes = &Aligned([0x80, 0x3f, 0x40, 0x40, 0]);
+    let halves = |range: std::ops::Range<usize>, count| {
+        Tensor::from_bits(&bytes.0[range], Dtype::BFLOAT16, &[count])
+    };
+    let copied = Buffer::from_tensor(&stream, Dtype::FLOAT32, halves(0..4, 2)?)?;
+    assert_eq!(copied.to_vec::<f32>()?, [1., 3.]);
+    assert_eq!(halves(1..1, 0)?.shape(), [0]);
+    assert_refused(halves(0..4, 2)?.strided(1, &[2], &[1]), "reach past");
+    assert_refused(halves(0..5, 2), "2 elements of 2 bytes, but data has 5");
+    assert_refused(halves(1..5, 2), "aligned to 2 bytes");
+    assert_refused(Tensor::from_bits(&[0f32], Dtype::FLOAT16, &[2]), "elements of 4 bytes");
+    assert_refused(Tensor::from_bits(&[0u16], Dtype::FLOAT32, &[1]), "elements of 2 bytes");
+    assert_refused(Tensor::from_bits(&[0u8], Dtype(99), &[1]), "99");
+    assert_refused(Tensor::from_bits(&[0u8], Dtype::ABSENT, &[1]), "dtype");
+    Ok(())
+}
+
+#[test]
+fn an_address_makes_a_view() -> Outcome {
+    let data = [1f32, 2., 3., 4.];
+    let view = |device| unsafe {
+        Tensor::from_address(device, data.as_ptr() as u64, Dtype::FLOAT32, &[4])
+    };
+    let odd = view(Device::CPU)?.strided(1, &[2], &[2])?;
+    assert_eq!(Buffer::from_tensor(&stream(), Dtype::FLOAT32, odd)?.to_vec::<f32>()?, [2., 4.]);
+    assert_refused(view(Device::CPU)?.strided(2, &[2], &[2]), "reach past");
+    assert_eq!(view(Device::cuda(3))?.device(), Device::cuda(3));
+    assert_refused(view(Device::default()), "device");
+    Ok(())
+}
+
+#[test]
 fn buffers_start_at_zero_and_convert() -> Outcome {
     let stream = stream();
     for count in [0, 1, 1000] {
