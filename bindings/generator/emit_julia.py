@@ -85,6 +85,7 @@ def _raw_lines(interface: Interface) -> Iterator[str]:
         yield ""
         yield from listed(f"function {name}(", list(typed), ")")
         items = [f"{key}::{declared}" for key, declared in typed.items()]
+        yield "    load()"
         yield from indented(listed(f"@ccall libfastattn.{name}(", items, f")::{result}"))
         yield "end"
 

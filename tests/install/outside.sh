@@ -60,12 +60,13 @@ try_fetch_content() {
 }
 
 try_cargo() {
-  install_library
   cargo new --quiet --vcs none app
-  echo 'fastattn = { path = "../source/bindings/rust/fastattn" }' >>app/Cargo.toml
+  echo 'fastattn = { path = "../source/bindings/rust/fastattn", features = ["vendored"] }' \
+    >>app/Cargo.toml
   cp source/bindings/rust/fastattn/examples/attention.rs app/src/main.rs
-  PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig LD_LIBRARY_PATH=$PWD/prefix/lib \
-    cargo run --offline --manifest-path app/Cargo.toml --target-dir app/target
+  cargo install --offline --debug --path app --root installed --target-dir app/target
+  rm -r app
+  installed/bin/app
 }
 
 try_julia() {
@@ -74,7 +75,7 @@ try_julia() {
   mkdir -p depot/registries/Empty
   printf 'name = "Empty"\nuuid = "%s"\n[packages]\n' 00000000-0000-4000-8000-000000000001 \
     >depot/registries/Empty/Registry.toml
-  JULIA_DEPOT_PATH=$PWD/depot: JULIA_PKG_OFFLINE=true LD_LIBRARY_PATH=$PWD/prefix/lib \
+  JULIA_DEPOT_PATH=$PWD/depot: JULIA_PKG_OFFLINE=true PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig \
     julia --startup-file=no --project=project -e 'using Pkg
 Pkg.develop(path = "source/bindings/julia")
 include("source/bindings/julia/examples/attention.jl")'

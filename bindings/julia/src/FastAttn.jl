@@ -12,13 +12,7 @@ export Context, DeviceArray, FastAttnError, Stream, Tensor, attention, synchroni
 "The C interface. Functions and structs have their C names, and enums lose their prefix."
 module Raw
 
-libfastattn::String = ""
-
-function __init__()
-    chosen = get(ENV, "FASTATTN_LIBRARY", "")
-    global libfastattn = isempty(chosen) ? "libfastattn.so.1" : chosen
-end
-
+include("library.jl")
 include("generated/raw.jl")
 
 end

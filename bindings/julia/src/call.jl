@@ -19,10 +19,16 @@ function lower end
 is_absent(tensor::Tensor) = tensor.raw.dtype == DTYPE_ABSENT
 byte_count(tensor::Tensor) = Raw.fastattn_dtype_size(tensor.raw.dtype) * prod(size(tensor))
 
+"Readies a tensor's parent for work on the call's stream, or refuses it."
+claim(::Call, field, parent) = nothing
+
+function claim(call::Call, field, array::DeviceArray)
+    is_live(array) || refuse("$(call.name): $field, or its context, has been finalized")
+    return nothing
+end
+
 function lower_tensor(call::Call, field::Symbol, tensor::Tensor)
-    if tensor.parent isa DeviceArray && !is_live(tensor.parent)
-        refuse("$(call.name): $field, or its context, has been finalized")
-    end
+    claim(call, field, tensor.parent)
     push!(call.roots, tensor.parent)
     return tensor.raw
 end

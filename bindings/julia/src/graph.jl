@@ -6,6 +6,7 @@ runs them with what their arrays then hold. The graph keeps those arrays alive.
 """
 struct Graph <: Owner
     handle::Handle
+    stream::Stream
     arrays::Vector{Any}
 end
 
@@ -24,13 +25,12 @@ function Graph(calls, stream::Stream)
     end
     check(Raw.fastattn_stream_end_capture(stream, pointer))
     arrays = Any[root for call in captured for root in call.roots]
-    return Graph(Handle(pointer[], Raw.fastattn_graph_destroy), arrays)
+    return Graph(Handle(pointer[], Raw.fastattn_graph_destroy), stream, arrays)
 end
 
 "Runs a graph's calls on the stream that captured them."
 function launch(graph::Graph)
-    if any(array -> array isa DeviceArray && !is_live(array), graph.arrays)
-        refuse("launch: an array of the graph, or its context, has been finalized")
-    end
+    call = Call("launch", graph.stream, [])
+    foreach(array -> claim(call, "an array of the graph", array), graph.arrays)
     return GC.@preserve graph check(Raw.fastattn_graph_launch(graph))
 end

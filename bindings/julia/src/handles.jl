@@ -19,6 +19,9 @@ Base.cconvert(::Type{Ptr{Cvoid}}, owner::Owner) = owner.handle
 Base.unsafe_convert(::Type{Ptr{Cvoid}}, handle::Handle) = handle.pointer
 is_live(owner::Owner) = owner.handle.pointer != C_NULL
 
+"The file that the library was loaded from."
+library_path() = Raw.load()
+
 "The loaded library's version."
 function version()
     number = Raw.fastattn_version()
@@ -62,26 +65,29 @@ backend(context::Context) = query(Backend, Raw.fastattn_context_backend, context
 """
     Stream(context = Context())
     Stream(context, native::Ptr)
+    Stream(CUDA.stream())
 
-An order of work. The second form wraps a `cudaStream_t`, which the caller keeps alive.
+An order of work. The second form wraps a `cudaStream_t`, which the caller keeps alive. The third is
+the stream for calls on `CuArray`s.
 """
 struct Stream <: Owner
     handle::Handle
     context::Context
     captured::Base.RefValue{Union{Nothing,Vector{Any}}}  # during a capture, its calls so far
+    parent::Any  # what owns the native stream, and is kept alive
 end
 
-Stream(handle::Handle, context::Context) =
-    Stream(handle, context, Ref{Union{Nothing,Vector{Any}}}(nothing))
+Stream(handle::Handle, context::Context, parent = nothing) =
+    Stream(handle, context, Ref{Union{Nothing,Vector{Any}}}(nothing), parent)
 
 function Stream(context::Context = Context())
     pointer = query(Ptr{Cvoid}, Raw.fastattn_stream_create, context)
     return Stream(Handle(pointer, Raw.fastattn_stream_destroy), context)
 end
 
-function Stream(context::Context, native::Ptr)
+function Stream(context::Context, native::Ptr; parent = nothing)
     pointer = query(Ptr{Cvoid}, Raw.fastattn_stream_wrap, context, native)
-    return Stream(Handle(pointer, Raw.fastattn_stream_destroy), context)
+    return Stream(Handle(pointer, Raw.fastattn_stream_destroy), context, parent)
 end
 
 "The `cudaStream_t`; NULL on the CPU."

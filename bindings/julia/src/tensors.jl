@@ -14,8 +14,8 @@ end
     Tensor(raw::Raw.fastattn_tensor, parent)
 
 A view, which keeps `parent` alive. Calls make one from a `DeviceArray`, from a strided host array
-(which must not then be resized) or from `nothing`, which is absent. The second form describes
-memory from elsewhere, unchecked.
+or `CuArray` (which must not then be resized) or from `nothing`, which is absent. The second form
+describes memory from elsewhere, unchecked.
 """
 struct Tensor
     raw::Raw.fastattn_tensor
@@ -28,6 +28,10 @@ Base.convert(::Type{Tensor}, given) = Tensor(given)
 Base.convert(::Type{Tensor}, given::Tensor) = given
 Base.size(tensor::Tensor) = reverse(tensor.raw.shape[1:tensor.raw.rank])
 
+"The array that holds the memory, beneath any views."
+storage(array) = array
+storage(array::AbstractArray) = parent(array) === array ? array : storage(parent(array))
+
 function Tensor(array::AbstractArray)
     steps = try
         strides(array)
@@ -35,6 +39,11 @@ function Tensor(array::AbstractArray)
         failure isa Union{MethodError,ArgumentError} || rethrow()
         refuse("a $(typeof(array)) has no strides: copy it with Array")
     end
+    return strided_tensor(storage(array), array, steps)
+end
+
+"An extension adds a method for its own kind of storage."
+function strided_tensor(storage, array, steps)
     data = pointer(array)
     data isa Ptr || refuse("a $(typeof(array)) is not in host memory: describe it with Tensor")
     raw = describe(data, eltype(array), DEVICE_CPU, 0, size(array), steps)
@@ -103,8 +112,9 @@ function adopt(stream::Stream, raw::Raw.fastattn_tensor)
 end
 
 function DeviceArray(stream::Stream, array::AbstractArray; dtype = eltype(array))
-    source, code = Ref(Tensor(array).raw), convert(Dtype, dtype)
-    raw = GC.@preserve array query(Raw.fastattn_tensor, Raw.fastattn_upload, stream, source, code)
+    call = Call("upload", stream)
+    source, code = Ref(lower_tensor(call, :array, Tensor(array))), convert(Dtype, dtype)
+    raw = GC.@preserve call query(Raw.fastattn_tensor, Raw.fastattn_upload, stream, source, code)
     return adopt(stream, raw)
 end
 

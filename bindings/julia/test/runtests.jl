@@ -2,6 +2,9 @@
 using FastAttn, Test
 using FastAttn: Raw
 
+pushfirst!(LOAD_PATH, joinpath(@__DIR__, "stand_in"))
+using CUDA: CUDA, CuArray
+
 const PACKAGE = pkgdir(FastAttn)
 const context = Context(:cpu)
 const stream = Stream(context)
@@ -226,6 +229,8 @@ tokens(values...) = reshape(Float32[values...], 1, 1, :, 1)
         @test vec(y) == [53]
         @test vec(state) == [20, 1]
     end
+
+    include("cuda.jl")
 
     @testset "the example and the manual check themselves" begin
         Base.include(Module(), joinpath(PACKAGE, "examples/attention.jl"))

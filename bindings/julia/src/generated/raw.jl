@@ -1015,18 +1015,22 @@ const fastattn_rwkv_att7_one_args = fastattn_rwkv_att7_seq_args
 const fastattn_rwkv_ffn7_one_args = fastattn_rwkv_ffn7_seq_args
 
 function fastattn_version()
+    load()
     @ccall libfastattn.fastattn_version()::Int32
 end
 
 function fastattn_status_name(status)
+    load()
     @ccall libfastattn.fastattn_status_name(status::Status)::Ptr{UInt8}
 end
 
 function fastattn_last_error()
+    load()
     @ccall libfastattn.fastattn_last_error()::Ptr{UInt8}
 end
 
 function fastattn_dtype_size(dtype)
+    load()
     @ccall libfastattn.fastattn_dtype_size(dtype::Dtype)::Int32
 end
 
@@ -1039,6 +1043,7 @@ function fastattn_tensor_contiguous(
     shape,
     tensor,
 )
+    load()
     @ccall libfastattn.fastattn_tensor_contiguous(
         data::Ptr{Cvoid},
         dtype::Dtype,
@@ -1051,6 +1056,7 @@ function fastattn_tensor_contiguous(
 end
 
 function fastattn_tensor_from_dlpack(dl_tensor, tensor)
+    load()
     @ccall libfastattn.fastattn_tensor_from_dlpack(
         dl_tensor::Ptr{Cvoid},
         tensor::Ptr{fastattn_tensor},
@@ -1058,10 +1064,12 @@ function fastattn_tensor_from_dlpack(dl_tensor, tensor)
 end
 
 function fastattn_cuda_device_count(count)
+    load()
     @ccall libfastattn.fastattn_cuda_device_count(count::Ptr{Int32})::Status
 end
 
 function fastattn_context_create(desc, context)
+    load()
     @ccall libfastattn.fastattn_context_create(
         desc::Ptr{fastattn_context_desc},
         context::Ptr{Ptr{Cvoid}},
@@ -1069,10 +1077,12 @@ function fastattn_context_create(desc, context)
 end
 
 function fastattn_context_destroy(context)
+    load()
     @ccall libfastattn.fastattn_context_destroy(context::Ptr{Cvoid})::Status
 end
 
 function fastattn_context_device(context, device_kind, device_ordinal)
+    load()
     @ccall libfastattn.fastattn_context_device(
         context::Ptr{Cvoid},
         device_kind::Ptr{DeviceKind},
@@ -1081,6 +1091,7 @@ function fastattn_context_device(context, device_kind, device_ordinal)
 end
 
 function fastattn_context_device_name(context, name)
+    load()
     @ccall libfastattn.fastattn_context_device_name(
         context::Ptr{Cvoid},
         name::Ptr{Ptr{UInt8}},
@@ -1088,6 +1099,7 @@ function fastattn_context_device_name(context, name)
 end
 
 function fastattn_context_backend(context, backend)
+    load()
     @ccall libfastattn.fastattn_context_backend(
         context::Ptr{Cvoid},
         backend::Ptr{Backend},
@@ -1095,6 +1107,7 @@ function fastattn_context_backend(context, backend)
 end
 
 function fastattn_stream_create(context, stream)
+    load()
     @ccall libfastattn.fastattn_stream_create(
         context::Ptr{Cvoid},
         stream::Ptr{Ptr{Cvoid}},
@@ -1102,6 +1115,7 @@ function fastattn_stream_create(context, stream)
 end
 
 function fastattn_stream_wrap(context, native, stream)
+    load()
     @ccall libfastattn.fastattn_stream_wrap(
         context::Ptr{Cvoid},
         native::Ptr{Cvoid},
@@ -1110,10 +1124,12 @@ function fastattn_stream_wrap(context, native, stream)
 end
 
 function fastattn_stream_destroy(stream)
+    load()
     @ccall libfastattn.fastattn_stream_destroy(stream::Ptr{Cvoid})::Status
 end
 
 function fastattn_stream_native(stream, native)
+    load()
     @ccall libfastattn.fastattn_stream_native(
         stream::Ptr{Cvoid},
         native::Ptr{Ptr{Cvoid}},
@@ -1121,22 +1137,27 @@ function fastattn_stream_native(stream, native)
 end
 
 function fastattn_stream_synchronize(stream)
+    load()
     @ccall libfastattn.fastattn_stream_synchronize(stream::Ptr{Cvoid})::Status
 end
 
 function fastattn_stream_check(stream)
+    load()
     @ccall libfastattn.fastattn_stream_check(stream::Ptr{Cvoid})::Status
 end
 
 function fastattn_plan_destroy(plan)
+    load()
     @ccall libfastattn.fastattn_plan_destroy(plan::Ptr{Cvoid})::Status
 end
 
 function fastattn_stream_begin_capture(stream)
+    load()
     @ccall libfastattn.fastattn_stream_begin_capture(stream::Ptr{Cvoid})::Status
 end
 
 function fastattn_stream_end_capture(stream, graph)
+    load()
     @ccall libfastattn.fastattn_stream_end_capture(
         stream::Ptr{Cvoid},
         graph::Ptr{Ptr{Cvoid}},
@@ -1144,14 +1165,17 @@ function fastattn_stream_end_capture(stream, graph)
 end
 
 function fastattn_graph_launch(graph)
+    load()
     @ccall libfastattn.fastattn_graph_launch(graph::Ptr{Cvoid})::Status
 end
 
 function fastattn_graph_destroy(graph)
+    load()
     @ccall libfastattn.fastattn_graph_destroy(graph::Ptr{Cvoid})::Status
 end
 
 function fastattn_allocate(context, bytes, data)
+    load()
     @ccall libfastattn.fastattn_allocate(
         context::Ptr{Cvoid},
         bytes::UInt64,
@@ -1160,10 +1184,12 @@ function fastattn_allocate(context, bytes, data)
 end
 
 function fastattn_free(context, data)
+    load()
     @ccall libfastattn.fastattn_free(context::Ptr{Cvoid}, data::Ptr{Cvoid})::Status
 end
 
 function fastattn_copy(stream, destination, source)
+    load()
     @ccall libfastattn.fastattn_copy(
         stream::Ptr{Cvoid},
         destination::Ptr{fastattn_tensor},
@@ -1172,6 +1198,7 @@ function fastattn_copy(stream, destination, source)
 end
 
 function fastattn_upload(stream, source, dtype, tensor)
+    load()
     @ccall libfastattn.fastattn_upload(
         stream::Ptr{Cvoid},
         source::Ptr{fastattn_tensor},
@@ -1181,6 +1208,7 @@ function fastattn_upload(stream, source, dtype, tensor)
 end
 
 function fastattn_attention_plan_create(context, desc, plan)
+    load()
     @ccall libfastattn.fastattn_attention_plan_create(
         context::Ptr{Cvoid},
         desc::Ptr{fastattn_attention_desc},
@@ -1189,6 +1217,7 @@ function fastattn_attention_plan_create(context, desc, plan)
 end
 
 function fastattn_attention_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_attention_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1197,6 +1226,7 @@ function fastattn_attention_forward(plan, stream, args)
 end
 
 function fastattn_attention_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_attention_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_forward_args},
@@ -1205,6 +1235,7 @@ function fastattn_attention_forward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_attention_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_attention_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_forward_args},
@@ -1213,6 +1244,7 @@ function fastattn_attention_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_attention_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_attention_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1221,6 +1253,7 @@ function fastattn_attention_backward(plan, stream, args)
 end
 
 function fastattn_attention_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_attention_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_backward_args},
@@ -1229,6 +1262,7 @@ function fastattn_attention_backward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_attention_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_attention_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_backward_args},
@@ -1237,6 +1271,7 @@ function fastattn_attention_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_attention_merge(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_attention_merge(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1245,6 +1280,7 @@ function fastattn_attention_merge(plan, stream, args)
 end
 
 function fastattn_attention_merge_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_attention_merge_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_merge_args},
@@ -1253,6 +1289,7 @@ function fastattn_attention_merge_workspace_size(plan, args, bytes)
 end
 
 function fastattn_attention_merge_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_attention_merge_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_merge_args},
@@ -1261,6 +1298,7 @@ function fastattn_attention_merge_kernel_name(plan, args, name)
 end
 
 function fastattn_attention_merge_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_attention_merge_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1269,6 +1307,7 @@ function fastattn_attention_merge_backward(plan, stream, args)
 end
 
 function fastattn_attention_merge_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_attention_merge_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_merge_backward_args},
@@ -1277,6 +1316,7 @@ function fastattn_attention_merge_backward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_attention_merge_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_attention_merge_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_merge_backward_args},
@@ -1285,6 +1325,7 @@ function fastattn_attention_merge_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_attention_paged(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_attention_paged(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1293,6 +1334,7 @@ function fastattn_attention_paged(plan, stream, args)
 end
 
 function fastattn_attention_paged_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_attention_paged_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_paged_args},
@@ -1301,6 +1343,7 @@ function fastattn_attention_paged_workspace_size(plan, args, bytes)
 end
 
 function fastattn_attention_paged_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_attention_paged_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_paged_args},
@@ -1309,6 +1352,7 @@ function fastattn_attention_paged_kernel_name(plan, args, name)
 end
 
 function fastattn_attention_cache_append(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_attention_cache_append(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1317,6 +1361,7 @@ function fastattn_attention_cache_append(plan, stream, args)
 end
 
 function fastattn_attention_cache_append_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_attention_cache_append_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_cache_append_args},
@@ -1325,6 +1370,7 @@ function fastattn_attention_cache_append_workspace_size(plan, args, bytes)
 end
 
 function fastattn_attention_cache_append_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_attention_cache_append_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_cache_append_args},
@@ -1333,6 +1379,7 @@ function fastattn_attention_cache_append_kernel_name(plan, args, name)
 end
 
 function fastattn_attention_rotary(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_attention_rotary(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1341,6 +1388,7 @@ function fastattn_attention_rotary(plan, stream, args)
 end
 
 function fastattn_attention_rotary_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_attention_rotary_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_rotary_args},
@@ -1349,6 +1397,7 @@ function fastattn_attention_rotary_workspace_size(plan, args, bytes)
 end
 
 function fastattn_attention_rotary_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_attention_rotary_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_attention_rotary_args},
@@ -1357,6 +1406,7 @@ function fastattn_attention_rotary_kernel_name(plan, args, name)
 end
 
 function fastattn_attention_dropout_mask(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_attention_dropout_mask(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1365,36 +1415,42 @@ function fastattn_attention_dropout_mask(plan, stream, args)
 end
 
 function fastattn_blocksparse_pattern_local(args)
+    load()
     @ccall libfastattn.fastattn_blocksparse_pattern_local(
         args::Ptr{fastattn_blocksparse_pattern_local_args},
     )::Status
 end
 
 function fastattn_blocksparse_pattern_strided(args)
+    load()
     @ccall libfastattn.fastattn_blocksparse_pattern_strided(
         args::Ptr{fastattn_blocksparse_pattern_strided_args},
     )::Status
 end
 
 function fastattn_blocksparse_pattern_fixed(args)
+    load()
     @ccall libfastattn.fastattn_blocksparse_pattern_fixed(
         args::Ptr{fastattn_blocksparse_pattern_fixed_args},
     )::Status
 end
 
 function fastattn_blocksparse_pattern_longformer(args)
+    load()
     @ccall libfastattn.fastattn_blocksparse_pattern_longformer(
         args::Ptr{fastattn_blocksparse_pattern_longformer_args},
     )::Status
 end
 
 function fastattn_blocksparse_pattern_bigbird(args)
+    load()
     @ccall libfastattn.fastattn_blocksparse_pattern_bigbird(
         args::Ptr{fastattn_blocksparse_pattern_bigbird_args},
     )::Status
 end
 
 function fastattn_blocksparse_plan_create(context, desc, plan)
+    load()
     @ccall libfastattn.fastattn_blocksparse_plan_create(
         context::Ptr{Cvoid},
         desc::Ptr{fastattn_blocksparse_desc},
@@ -1403,6 +1459,7 @@ function fastattn_blocksparse_plan_create(context, desc, plan)
 end
 
 function fastattn_blocksparse_plan_blocks(plan, blocks)
+    load()
     @ccall libfastattn.fastattn_blocksparse_plan_blocks(
         plan::Ptr{Cvoid},
         blocks::Ptr{Int64},
@@ -1410,6 +1467,7 @@ function fastattn_blocksparse_plan_blocks(plan, blocks)
 end
 
 function fastattn_blocksparse_plan_coordinates(plan, coordinates)
+    load()
     @ccall libfastattn.fastattn_blocksparse_plan_coordinates(
         plan::Ptr{Cvoid},
         coordinates::Ptr{fastattn_tensor},
@@ -1417,6 +1475,7 @@ function fastattn_blocksparse_plan_coordinates(plan, coordinates)
 end
 
 function fastattn_blocksparse_nt(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_blocksparse_nt(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1425,6 +1484,7 @@ function fastattn_blocksparse_nt(plan, stream, args)
 end
 
 function fastattn_blocksparse_nt_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_blocksparse_nt_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_nt_args},
@@ -1433,6 +1493,7 @@ function fastattn_blocksparse_nt_workspace_size(plan, args, bytes)
 end
 
 function fastattn_blocksparse_nt_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_blocksparse_nt_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_nt_args},
@@ -1441,6 +1502,7 @@ function fastattn_blocksparse_nt_kernel_name(plan, args, name)
 end
 
 function fastattn_blocksparse_nn(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_blocksparse_nn(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1449,6 +1511,7 @@ function fastattn_blocksparse_nn(plan, stream, args)
 end
 
 function fastattn_blocksparse_nn_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_blocksparse_nn_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_nn_args},
@@ -1457,6 +1520,7 @@ function fastattn_blocksparse_nn_workspace_size(plan, args, bytes)
 end
 
 function fastattn_blocksparse_nn_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_blocksparse_nn_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_nn_args},
@@ -1465,6 +1529,7 @@ function fastattn_blocksparse_nn_kernel_name(plan, args, name)
 end
 
 function fastattn_blocksparse_tn(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_blocksparse_tn(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1473,6 +1538,7 @@ function fastattn_blocksparse_tn(plan, stream, args)
 end
 
 function fastattn_blocksparse_tn_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_blocksparse_tn_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_tn_args},
@@ -1481,6 +1547,7 @@ function fastattn_blocksparse_tn_workspace_size(plan, args, bytes)
 end
 
 function fastattn_blocksparse_tn_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_blocksparse_tn_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_tn_args},
@@ -1489,6 +1556,7 @@ function fastattn_blocksparse_tn_kernel_name(plan, args, name)
 end
 
 function fastattn_blocksparse_softmax_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_blocksparse_softmax_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1497,6 +1565,7 @@ function fastattn_blocksparse_softmax_forward(plan, stream, args)
 end
 
 function fastattn_blocksparse_softmax_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_blocksparse_softmax_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_softmax_forward_args},
@@ -1505,6 +1574,7 @@ function fastattn_blocksparse_softmax_forward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_blocksparse_softmax_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_blocksparse_softmax_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_softmax_forward_args},
@@ -1513,6 +1583,7 @@ function fastattn_blocksparse_softmax_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_blocksparse_softmax_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_blocksparse_softmax_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1521,6 +1592,7 @@ function fastattn_blocksparse_softmax_backward(plan, stream, args)
 end
 
 function fastattn_blocksparse_softmax_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_blocksparse_softmax_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_softmax_backward_args},
@@ -1529,6 +1601,7 @@ function fastattn_blocksparse_softmax_backward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_blocksparse_softmax_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_blocksparse_softmax_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_softmax_backward_args},
@@ -1537,6 +1610,7 @@ function fastattn_blocksparse_softmax_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_blocksparse_prefix_mask(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_blocksparse_prefix_mask(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1545,6 +1619,7 @@ function fastattn_blocksparse_prefix_mask(plan, stream, args)
 end
 
 function fastattn_blocksparse_prefix_mask_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_blocksparse_prefix_mask_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_prefix_mask_args},
@@ -1553,6 +1628,7 @@ function fastattn_blocksparse_prefix_mask_workspace_size(plan, args, bytes)
 end
 
 function fastattn_blocksparse_prefix_mask_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_blocksparse_prefix_mask_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_prefix_mask_args},
@@ -1561,6 +1637,7 @@ function fastattn_blocksparse_prefix_mask_kernel_name(plan, args, name)
 end
 
 function fastattn_blocksparse_attention_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_blocksparse_attention_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1569,6 +1646,7 @@ function fastattn_blocksparse_attention_forward(plan, stream, args)
 end
 
 function fastattn_blocksparse_attention_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_blocksparse_attention_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_attention_forward_args},
@@ -1577,6 +1655,7 @@ function fastattn_blocksparse_attention_forward_workspace_size(plan, args, bytes
 end
 
 function fastattn_blocksparse_attention_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_blocksparse_attention_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_attention_forward_args},
@@ -1585,6 +1664,7 @@ function fastattn_blocksparse_attention_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_blocksparse_attention_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_blocksparse_attention_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1593,6 +1673,7 @@ function fastattn_blocksparse_attention_backward(plan, stream, args)
 end
 
 function fastattn_blocksparse_attention_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_blocksparse_attention_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_attention_backward_args},
@@ -1601,6 +1682,7 @@ function fastattn_blocksparse_attention_backward_workspace_size(plan, args, byte
 end
 
 function fastattn_blocksparse_attention_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_blocksparse_attention_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_blocksparse_attention_backward_args},
@@ -1609,6 +1691,7 @@ function fastattn_blocksparse_attention_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_recurrence_plan_create(context, desc, plan)
+    load()
     @ccall libfastattn.fastattn_recurrence_plan_create(
         context::Ptr{Cvoid},
         desc::Ptr{fastattn_recurrence_desc},
@@ -1617,6 +1700,7 @@ function fastattn_recurrence_plan_create(context, desc, plan)
 end
 
 function fastattn_recurrence_delta_rule_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_recurrence_delta_rule_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1625,6 +1709,7 @@ function fastattn_recurrence_delta_rule_forward(plan, stream, args)
 end
 
 function fastattn_recurrence_delta_rule_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_recurrence_delta_rule_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_recurrence_delta_rule_forward_args},
@@ -1633,6 +1718,7 @@ function fastattn_recurrence_delta_rule_forward_workspace_size(plan, args, bytes
 end
 
 function fastattn_recurrence_delta_rule_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_recurrence_delta_rule_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_recurrence_delta_rule_forward_args},
@@ -1641,6 +1727,7 @@ function fastattn_recurrence_delta_rule_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_recurrence_delta_rule_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_recurrence_delta_rule_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1649,6 +1736,7 @@ function fastattn_recurrence_delta_rule_backward(plan, stream, args)
 end
 
 function fastattn_recurrence_delta_rule_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_recurrence_delta_rule_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_recurrence_delta_rule_backward_args},
@@ -1657,6 +1745,7 @@ function fastattn_recurrence_delta_rule_backward_workspace_size(plan, args, byte
 end
 
 function fastattn_recurrence_delta_rule_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_recurrence_delta_rule_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_recurrence_delta_rule_backward_args},
@@ -1665,6 +1754,7 @@ function fastattn_recurrence_delta_rule_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_recurrence_short_conv_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_recurrence_short_conv_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1673,6 +1763,7 @@ function fastattn_recurrence_short_conv_forward(plan, stream, args)
 end
 
 function fastattn_recurrence_short_conv_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_recurrence_short_conv_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_recurrence_short_conv_forward_args},
@@ -1681,6 +1772,7 @@ function fastattn_recurrence_short_conv_forward_workspace_size(plan, args, bytes
 end
 
 function fastattn_recurrence_short_conv_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_recurrence_short_conv_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_recurrence_short_conv_forward_args},
@@ -1689,6 +1781,7 @@ function fastattn_recurrence_short_conv_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_recurrence_short_conv_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_recurrence_short_conv_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1697,6 +1790,7 @@ function fastattn_recurrence_short_conv_backward(plan, stream, args)
 end
 
 function fastattn_recurrence_short_conv_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_recurrence_short_conv_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_recurrence_short_conv_backward_args},
@@ -1705,6 +1799,7 @@ function fastattn_recurrence_short_conv_backward_workspace_size(plan, args, byte
 end
 
 function fastattn_recurrence_short_conv_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_recurrence_short_conv_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_recurrence_short_conv_backward_args},
@@ -1713,6 +1808,7 @@ function fastattn_recurrence_short_conv_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_plan_create(context, desc, plan)
+    load()
     @ccall libfastattn.fastattn_rwkv_plan_create(
         context::Ptr{Cvoid},
         desc::Ptr{fastattn_rwkv_desc},
@@ -1721,6 +1817,7 @@ function fastattn_rwkv_plan_create(context, desc, plan)
 end
 
 function fastattn_rwkv_wkv4_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv4_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1729,6 +1826,7 @@ function fastattn_rwkv_wkv4_forward(plan, stream, args)
 end
 
 function fastattn_rwkv_wkv4_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv4_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_wkv4_forward_args},
@@ -1737,6 +1835,7 @@ function fastattn_rwkv_wkv4_forward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_wkv4_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv4_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_wkv4_forward_args},
@@ -1745,6 +1844,7 @@ function fastattn_rwkv_wkv4_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_wkv4_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv4_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1753,6 +1853,7 @@ function fastattn_rwkv_wkv4_backward(plan, stream, args)
 end
 
 function fastattn_rwkv_wkv4_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv4_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_wkv4_backward_args},
@@ -1761,6 +1862,7 @@ function fastattn_rwkv_wkv4_backward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_wkv4_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv4_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_wkv4_backward_args},
@@ -1769,6 +1871,7 @@ function fastattn_rwkv_wkv4_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_wkv6_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv6_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1777,6 +1880,7 @@ function fastattn_rwkv_wkv6_forward(plan, stream, args)
 end
 
 function fastattn_rwkv_wkv6_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv6_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_wkv6_forward_args},
@@ -1785,6 +1889,7 @@ function fastattn_rwkv_wkv6_forward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_wkv6_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv6_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_wkv6_forward_args},
@@ -1793,6 +1898,7 @@ function fastattn_rwkv_wkv6_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_wkv6_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv6_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1801,6 +1907,7 @@ function fastattn_rwkv_wkv6_backward(plan, stream, args)
 end
 
 function fastattn_rwkv_wkv6_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv6_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_wkv6_backward_args},
@@ -1809,6 +1916,7 @@ function fastattn_rwkv_wkv6_backward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_wkv6_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv6_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_wkv6_backward_args},
@@ -1817,6 +1925,7 @@ function fastattn_rwkv_wkv6_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_wkv7_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv7_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1825,6 +1934,7 @@ function fastattn_rwkv_wkv7_forward(plan, stream, args)
 end
 
 function fastattn_rwkv_wkv7_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv7_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_wkv7_forward_args},
@@ -1833,6 +1943,7 @@ function fastattn_rwkv_wkv7_forward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_wkv7_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv7_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_wkv7_forward_args},
@@ -1841,6 +1952,7 @@ function fastattn_rwkv_wkv7_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_wkv7_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv7_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1849,6 +1961,7 @@ function fastattn_rwkv_wkv7_backward(plan, stream, args)
 end
 
 function fastattn_rwkv_wkv7_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv7_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_wkv7_backward_args},
@@ -1857,6 +1970,7 @@ function fastattn_rwkv_wkv7_backward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_wkv7_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_wkv7_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_wkv7_backward_args},
@@ -1865,6 +1979,7 @@ function fastattn_rwkv_wkv7_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_quantize(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_quantize(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1873,6 +1988,7 @@ function fastattn_rwkv_quantize(plan, stream, args)
 end
 
 function fastattn_rwkv_quantize_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_quantize_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_quantize_args},
@@ -1881,6 +1997,7 @@ function fastattn_rwkv_quantize_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_quantize_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_quantize_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_quantize_args},
@@ -1889,6 +2006,7 @@ function fastattn_rwkv_quantize_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_mm8_seq(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_mm8_seq(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1897,6 +2015,7 @@ function fastattn_rwkv_mm8_seq(plan, stream, args)
 end
 
 function fastattn_rwkv_mm8_seq_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_mm8_seq_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_mm8_seq_args},
@@ -1905,6 +2024,7 @@ function fastattn_rwkv_mm8_seq_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_mm8_seq_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_mm8_seq_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_mm8_seq_args},
@@ -1913,6 +2033,7 @@ function fastattn_rwkv_mm8_seq_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_mm8_one(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_mm8_one(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1921,6 +2042,7 @@ function fastattn_rwkv_mm8_one(plan, stream, args)
 end
 
 function fastattn_rwkv_mm8_one_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_mm8_one_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_mm8_seq_args},
@@ -1929,6 +2051,7 @@ function fastattn_rwkv_mm8_one_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_mm8_one_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_mm8_one_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_mm8_seq_args},
@@ -1937,6 +2060,7 @@ function fastattn_rwkv_mm8_one_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_gemm(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_gemm(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1945,6 +2069,7 @@ function fastattn_rwkv_gemm(plan, stream, args)
 end
 
 function fastattn_rwkv_gemm_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_gemm_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_gemm_args},
@@ -1953,6 +2078,7 @@ function fastattn_rwkv_gemm_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_gemm_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_gemm_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_gemm_args},
@@ -1961,6 +2087,7 @@ function fastattn_rwkv_gemm_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_att_seq(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_att_seq(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1969,6 +2096,7 @@ function fastattn_rwkv_att_seq(plan, stream, args)
 end
 
 function fastattn_rwkv_att_seq_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_att_seq_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_att_seq_args},
@@ -1977,6 +2105,7 @@ function fastattn_rwkv_att_seq_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_att_seq_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_att_seq_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_att_seq_args},
@@ -1985,6 +2114,7 @@ function fastattn_rwkv_att_seq_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_att_one(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_att_one(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -1993,6 +2123,7 @@ function fastattn_rwkv_att_one(plan, stream, args)
 end
 
 function fastattn_rwkv_att_one_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_att_one_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_att_seq_args},
@@ -2001,6 +2132,7 @@ function fastattn_rwkv_att_one_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_att_one_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_att_one_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_att_seq_args},
@@ -2009,6 +2141,7 @@ function fastattn_rwkv_att_one_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_ffn_seq(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_ffn_seq(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2017,6 +2150,7 @@ function fastattn_rwkv_ffn_seq(plan, stream, args)
 end
 
 function fastattn_rwkv_ffn_seq_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_ffn_seq_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_ffn_seq_args},
@@ -2025,6 +2159,7 @@ function fastattn_rwkv_ffn_seq_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_ffn_seq_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_ffn_seq_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_ffn_seq_args},
@@ -2033,6 +2168,7 @@ function fastattn_rwkv_ffn_seq_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_ffn_one(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_ffn_one(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2041,6 +2177,7 @@ function fastattn_rwkv_ffn_one(plan, stream, args)
 end
 
 function fastattn_rwkv_ffn_one_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_ffn_one_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_ffn_seq_args},
@@ -2049,6 +2186,7 @@ function fastattn_rwkv_ffn_one_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_ffn_one_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_ffn_one_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_ffn_seq_args},
@@ -2057,6 +2195,7 @@ function fastattn_rwkv_ffn_one_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_head(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_head(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2065,6 +2204,7 @@ function fastattn_rwkv_head(plan, stream, args)
 end
 
 function fastattn_rwkv_head_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_head_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_head_args},
@@ -2073,6 +2213,7 @@ function fastattn_rwkv_head_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_head_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_head_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_head_args},
@@ -2081,6 +2222,7 @@ function fastattn_rwkv_head_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_att7_seq(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_att7_seq(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2089,6 +2231,7 @@ function fastattn_rwkv_att7_seq(plan, stream, args)
 end
 
 function fastattn_rwkv_att7_seq_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_att7_seq_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_att7_seq_args},
@@ -2097,6 +2240,7 @@ function fastattn_rwkv_att7_seq_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_att7_seq_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_att7_seq_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_att7_seq_args},
@@ -2105,6 +2249,7 @@ function fastattn_rwkv_att7_seq_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_att7_one(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_att7_one(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2113,6 +2258,7 @@ function fastattn_rwkv_att7_one(plan, stream, args)
 end
 
 function fastattn_rwkv_att7_one_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_att7_one_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_att7_seq_args},
@@ -2121,6 +2267,7 @@ function fastattn_rwkv_att7_one_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_att7_one_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_att7_one_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_att7_seq_args},
@@ -2129,6 +2276,7 @@ function fastattn_rwkv_att7_one_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_ffn7_seq(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_ffn7_seq(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2137,6 +2285,7 @@ function fastattn_rwkv_ffn7_seq(plan, stream, args)
 end
 
 function fastattn_rwkv_ffn7_seq_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_ffn7_seq_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_ffn7_seq_args},
@@ -2145,6 +2294,7 @@ function fastattn_rwkv_ffn7_seq_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_ffn7_seq_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_ffn7_seq_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_ffn7_seq_args},
@@ -2153,6 +2303,7 @@ function fastattn_rwkv_ffn7_seq_kernel_name(plan, args, name)
 end
 
 function fastattn_rwkv_ffn7_one(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_rwkv_ffn7_one(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2161,6 +2312,7 @@ function fastattn_rwkv_ffn7_one(plan, stream, args)
 end
 
 function fastattn_rwkv_ffn7_one_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_rwkv_ffn7_one_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_ffn7_seq_args},
@@ -2169,6 +2321,7 @@ function fastattn_rwkv_ffn7_one_workspace_size(plan, args, bytes)
 end
 
 function fastattn_rwkv_ffn7_one_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_rwkv_ffn7_one_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_rwkv_ffn7_seq_args},
@@ -2177,6 +2330,7 @@ function fastattn_rwkv_ffn7_one_kernel_name(plan, args, name)
 end
 
 function fastattn_softmax_plan_create(context, desc, plan)
+    load()
     @ccall libfastattn.fastattn_softmax_plan_create(
         context::Ptr{Cvoid},
         desc::Ptr{fastattn_softmax_desc},
@@ -2185,6 +2339,7 @@ function fastattn_softmax_plan_create(context, desc, plan)
 end
 
 function fastattn_softmax_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_softmax_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2193,6 +2348,7 @@ function fastattn_softmax_forward(plan, stream, args)
 end
 
 function fastattn_softmax_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_softmax_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_softmax_forward_args},
@@ -2201,6 +2357,7 @@ function fastattn_softmax_forward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_softmax_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_softmax_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_softmax_forward_args},
@@ -2209,6 +2366,7 @@ function fastattn_softmax_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_softmax_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_softmax_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2217,6 +2375,7 @@ function fastattn_softmax_backward(plan, stream, args)
 end
 
 function fastattn_softmax_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_softmax_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_softmax_backward_args},
@@ -2225,6 +2384,7 @@ function fastattn_softmax_backward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_softmax_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_softmax_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_softmax_backward_args},
@@ -2233,6 +2393,7 @@ function fastattn_softmax_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_staged_plan_create(context, desc, plan)
+    load()
     @ccall libfastattn.fastattn_staged_plan_create(
         context::Ptr{Cvoid},
         desc::Ptr{fastattn_staged_desc},
@@ -2241,6 +2402,7 @@ function fastattn_staged_plan_create(context, desc, plan)
 end
 
 function fastattn_staged_scores_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_staged_scores_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2249,6 +2411,7 @@ function fastattn_staged_scores_forward(plan, stream, args)
 end
 
 function fastattn_staged_scores_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_staged_scores_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_staged_scores_forward_args},
@@ -2257,6 +2420,7 @@ function fastattn_staged_scores_forward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_staged_scores_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_staged_scores_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_staged_scores_forward_args},
@@ -2265,6 +2429,7 @@ function fastattn_staged_scores_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_staged_scores_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_staged_scores_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2273,6 +2438,7 @@ function fastattn_staged_scores_backward(plan, stream, args)
 end
 
 function fastattn_staged_scores_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_staged_scores_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_staged_scores_backward_args},
@@ -2281,6 +2447,7 @@ function fastattn_staged_scores_backward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_staged_scores_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_staged_scores_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_staged_scores_backward_args},
@@ -2289,6 +2456,7 @@ function fastattn_staged_scores_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_staged_values_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_staged_values_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2297,6 +2465,7 @@ function fastattn_staged_values_forward(plan, stream, args)
 end
 
 function fastattn_staged_values_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_staged_values_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_staged_values_forward_args},
@@ -2305,6 +2474,7 @@ function fastattn_staged_values_forward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_staged_values_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_staged_values_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_staged_values_forward_args},
@@ -2313,6 +2483,7 @@ function fastattn_staged_values_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_staged_values_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_staged_values_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2321,6 +2492,7 @@ function fastattn_staged_values_backward(plan, stream, args)
 end
 
 function fastattn_staged_values_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_staged_values_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_staged_values_backward_args},
@@ -2329,6 +2501,7 @@ function fastattn_staged_values_backward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_staged_values_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_staged_values_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_staged_values_backward_args},
@@ -2337,6 +2510,7 @@ function fastattn_staged_values_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_transducer_plan_create(context, desc, plan)
+    load()
     @ccall libfastattn.fastattn_transducer_plan_create(
         context::Ptr{Cvoid},
         desc::Ptr{fastattn_transducer_desc},
@@ -2345,6 +2519,7 @@ function fastattn_transducer_plan_create(context, desc, plan)
 end
 
 function fastattn_transducer_joint_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_transducer_joint_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2353,6 +2528,7 @@ function fastattn_transducer_joint_forward(plan, stream, args)
 end
 
 function fastattn_transducer_joint_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_transducer_joint_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_joint_forward_args},
@@ -2361,6 +2537,7 @@ function fastattn_transducer_joint_forward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_transducer_joint_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_transducer_joint_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_joint_forward_args},
@@ -2369,6 +2546,7 @@ function fastattn_transducer_joint_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_transducer_joint_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_transducer_joint_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2377,6 +2555,7 @@ function fastattn_transducer_joint_backward(plan, stream, args)
 end
 
 function fastattn_transducer_joint_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_transducer_joint_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_joint_backward_args},
@@ -2385,6 +2564,7 @@ function fastattn_transducer_joint_backward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_transducer_joint_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_transducer_joint_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_joint_backward_args},
@@ -2393,6 +2573,7 @@ function fastattn_transducer_joint_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_transducer_loss_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_transducer_loss_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2401,6 +2582,7 @@ function fastattn_transducer_loss_forward(plan, stream, args)
 end
 
 function fastattn_transducer_loss_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_transducer_loss_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_loss_forward_args},
@@ -2409,6 +2591,7 @@ function fastattn_transducer_loss_forward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_transducer_loss_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_transducer_loss_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_loss_forward_args},
@@ -2417,6 +2600,7 @@ function fastattn_transducer_loss_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_transducer_loss_forward_saved_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_transducer_loss_forward_saved_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_loss_forward_args},
@@ -2425,6 +2609,7 @@ function fastattn_transducer_loss_forward_saved_size(plan, args, bytes)
 end
 
 function fastattn_transducer_loss_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_transducer_loss_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2433,6 +2618,7 @@ function fastattn_transducer_loss_backward(plan, stream, args)
 end
 
 function fastattn_transducer_loss_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_transducer_loss_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_loss_backward_args},
@@ -2441,6 +2627,7 @@ function fastattn_transducer_loss_backward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_transducer_loss_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_transducer_loss_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_loss_backward_args},
@@ -2449,6 +2636,7 @@ function fastattn_transducer_loss_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_transducer_joint_loss_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_transducer_joint_loss_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2457,6 +2645,7 @@ function fastattn_transducer_joint_loss_forward(plan, stream, args)
 end
 
 function fastattn_transducer_joint_loss_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_transducer_joint_loss_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_joint_loss_forward_args},
@@ -2465,6 +2654,7 @@ function fastattn_transducer_joint_loss_forward_workspace_size(plan, args, bytes
 end
 
 function fastattn_transducer_joint_loss_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_transducer_joint_loss_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_joint_loss_forward_args},
@@ -2473,6 +2663,7 @@ function fastattn_transducer_joint_loss_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_transducer_joint_loss_forward_saved_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_transducer_joint_loss_forward_saved_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_joint_loss_forward_args},
@@ -2481,6 +2672,7 @@ function fastattn_transducer_joint_loss_forward_saved_size(plan, args, bytes)
 end
 
 function fastattn_transducer_joint_loss_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_transducer_joint_loss_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2489,6 +2681,7 @@ function fastattn_transducer_joint_loss_backward(plan, stream, args)
 end
 
 function fastattn_transducer_joint_loss_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_transducer_joint_loss_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_joint_loss_backward_args},
@@ -2497,6 +2690,7 @@ function fastattn_transducer_joint_loss_backward_workspace_size(plan, args, byte
 end
 
 function fastattn_transducer_joint_loss_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_transducer_joint_loss_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_joint_loss_backward_args},
@@ -2505,6 +2699,7 @@ function fastattn_transducer_joint_loss_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_transducer_tdt_loss_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_transducer_tdt_loss_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2513,6 +2708,7 @@ function fastattn_transducer_tdt_loss_forward(plan, stream, args)
 end
 
 function fastattn_transducer_tdt_loss_forward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_transducer_tdt_loss_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_tdt_loss_forward_args},
@@ -2521,6 +2717,7 @@ function fastattn_transducer_tdt_loss_forward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_transducer_tdt_loss_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_transducer_tdt_loss_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_tdt_loss_forward_args},
@@ -2529,6 +2726,7 @@ function fastattn_transducer_tdt_loss_forward_kernel_name(plan, args, name)
 end
 
 function fastattn_transducer_tdt_loss_forward_saved_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_transducer_tdt_loss_forward_saved_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_tdt_loss_forward_args},
@@ -2537,6 +2735,7 @@ function fastattn_transducer_tdt_loss_forward_saved_size(plan, args, bytes)
 end
 
 function fastattn_transducer_tdt_loss_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_transducer_tdt_loss_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2545,6 +2744,7 @@ function fastattn_transducer_tdt_loss_backward(plan, stream, args)
 end
 
 function fastattn_transducer_tdt_loss_backward_workspace_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_transducer_tdt_loss_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_tdt_loss_backward_args},
@@ -2553,6 +2753,7 @@ function fastattn_transducer_tdt_loss_backward_workspace_size(plan, args, bytes)
 end
 
 function fastattn_transducer_tdt_loss_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_transducer_tdt_loss_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_tdt_loss_backward_args},
@@ -2561,6 +2762,7 @@ function fastattn_transducer_tdt_loss_backward_kernel_name(plan, args, name)
 end
 
 function fastattn_transducer_tdt_joint_loss_forward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_transducer_tdt_joint_loss_forward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2573,6 +2775,7 @@ function fastattn_transducer_tdt_joint_loss_forward_workspace_size(
     args,
     bytes,
 )
+    load()
     @ccall libfastattn.fastattn_transducer_tdt_joint_loss_forward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_tdt_joint_loss_forward_args},
@@ -2581,6 +2784,7 @@ function fastattn_transducer_tdt_joint_loss_forward_workspace_size(
 end
 
 function fastattn_transducer_tdt_joint_loss_forward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_transducer_tdt_joint_loss_forward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_tdt_joint_loss_forward_args},
@@ -2589,6 +2793,7 @@ function fastattn_transducer_tdt_joint_loss_forward_kernel_name(plan, args, name
 end
 
 function fastattn_transducer_tdt_joint_loss_forward_saved_size(plan, args, bytes)
+    load()
     @ccall libfastattn.fastattn_transducer_tdt_joint_loss_forward_saved_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_tdt_joint_loss_forward_args},
@@ -2597,6 +2802,7 @@ function fastattn_transducer_tdt_joint_loss_forward_saved_size(plan, args, bytes
 end
 
 function fastattn_transducer_tdt_joint_loss_backward(plan, stream, args)
+    load()
     @ccall libfastattn.fastattn_transducer_tdt_joint_loss_backward(
         plan::Ptr{Cvoid},
         stream::Ptr{Cvoid},
@@ -2609,6 +2815,7 @@ function fastattn_transducer_tdt_joint_loss_backward_workspace_size(
     args,
     bytes,
 )
+    load()
     @ccall libfastattn.fastattn_transducer_tdt_joint_loss_backward_workspace_size(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_tdt_joint_loss_backward_args},
@@ -2617,6 +2824,7 @@ function fastattn_transducer_tdt_joint_loss_backward_workspace_size(
 end
 
 function fastattn_transducer_tdt_joint_loss_backward_kernel_name(plan, args, name)
+    load()
     @ccall libfastattn.fastattn_transducer_tdt_joint_loss_backward_kernel_name(
         plan::Ptr{Cvoid},
         args::Ptr{fastattn_transducer_tdt_joint_loss_backward_args},
