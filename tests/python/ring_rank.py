@@ -4,6 +4,7 @@ Each saves what each case gave, in rings of three, two and one, and leaves the j
 """
 
 import datetime
+import importlib
 import itertools
 import multiprocessing
 import sys
@@ -15,6 +16,7 @@ import torch.distributed as dist
 from torch.autograd import profiler_legacy
 
 import fastattn
+import mapping
 import reference
 from fastattn.torch import ring_attention
 
@@ -85,6 +87,31 @@ def run_case(case, group):
     return {"out": out.detach(), "dq": dq, "dk": dk, "dv": dv}
 
 
+def transformed(case):
+    """Pairs of a transform's results and a loop's. The samples share k and v."""
+    pairs = zip(whole_tensors(case, 3)[:3], shard_tokens(case, 3), strict=False)
+    q, k, v = (x[:, tokens[dist.get_rank()]] for x, tokens in pairs)
+    arguments, axes = (torch.stack([q, q.flip(0), q.flip(2)]), k, v), (0, None, None)
+
+    def attend(*qkv):
+        return (ring_attention(*qkv, **case.options),)
+
+    def pulled_back(each):
+        (out,), pull_back = torch.func.vjp(attend, q, k, v)
+        return each(lambda dout: pull_back((dout,)), (0,))(torch.stack([out, out.cos()]))
+
+    mapped, looped = torch.vmap(attend, axes), mapping.looped(attend, axes)
+    return [
+        (mapped(*arguments), looped(*arguments)),
+        (mapping.func_grad(mapped, 3)(*arguments), mapping.autograd(looped, 3)(*arguments)),
+        (
+            torch.vmap(mapping.func_grad(attend, 3), axes)(*arguments),
+            mapping.looped(mapping.autograd(attend, 3), axes)(*arguments),
+        ),
+        (pulled_back(torch.vmap), pulled_back(mapping.looped)),
+    ]
+
+
 def peak_bytes(group, causal):
     """The most that a forward pass holds at once, and then a backward pass, in units of q."""
     qkv = reference.inputs((1, 128, 2, 64))
@@ -131,6 +158,7 @@ def run_rank(rank, folder):
         "odd_zigzag": refusal(layout="zigzag"),
         "not_causal": refusal(causal=False),
         "autocast": under_autocast(),
+        "transformed": [pair for name in ("zigzag", "large") for pair in transformed(CASES[name])],
     }
     for size, members in RINGS.items():
         group = None if size == 3 else dist.new_group(members, timeout)
@@ -143,7 +171,8 @@ def run_rank(rank, folder):
 
 
 if __name__ == "__main__":
-    # Forked, so that PyTorch is imported once.
+    # Forked, so that PyTorch is imported once, with the compiler that torch.func imports.
+    importlib.import_module("torch._dynamo")
     start = multiprocessing.get_context("fork").Process
     processes = [start(target=run_rank, args=(rank, Path(sys.argv[1]))) for rank in range(3)]
     for process in processes:

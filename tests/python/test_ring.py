@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import fastattn
+import mapping
 import reference
 import ring_rank
 from fastattn.torch import ring_attention
@@ -63,6 +64,13 @@ def test_autocast(ranks):
         out, expected, dk = results["autocast"]
         torch.testing.assert_close(out, expected, rtol=0, atol=0)
         assert dk.dtype == torch.float32
+
+
+def test_torch_func(ranks):
+    for results in ranks:
+        assert len(results["transformed"]) == 8
+        for actual, expected in results["transformed"]:
+            mapping.close(actual, expected)
 
 
 def test_needs_a_process_group():

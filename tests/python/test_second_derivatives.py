@@ -204,6 +204,8 @@ def test_ring_attention(monkeypatch):
     try:
         q = normal(*TOKENS).requires_grad_()
         assert_no_second_derivative(lambda x: ring_attention(x, x, x).sum(), q)
+        with twice():
+            torch.func.jacrev(torch.func.grad(lambda x: ring_attention(x, x, x).sum()))(q[:1, :2])
         out = ring_attention(q, q, q)
         with forward_ad.dual_level(), no_jvp():
             torch.autograd.grad(out, q, forward_ad.make_dual(q.detach(), q.detach()))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn, ParamSpec, TypeAlias, TypeVar, cast
 
 from .._runtime import abi, handles
-from .._runtime.errors import ArgumentError
+from .._runtime.errors import ArgumentError, Error, called_function
 
 Array: TypeAlias = Any
 # An array's address, shape and strides.
@@ -74,9 +74,24 @@ def eager(function: Callable[_P, _R]) -> Callable[_P, _R]:
         except AttributeError:  # a PyTorch that is too old must not stop a call on other arrays
             compiling = False
         target = torch.compiler.disable(function) if compiling else function
-        return cast(_R, exported(target(*args, **kwargs)))
+        try:
+            return cast(_R, exported(target(*args, **kwargs)))
+        except RuntimeError as error:
+            # Found only now, so that a call which succeeds pays nothing.
+            if torch is not None and _lacks_address(torch, error):
+                raise Error(
+                    f"{called_function() or function.__name__}: this call has no PyTorch operator, "
+                    "so it cannot be made under a transform of torch.func"
+                ) from error
+            raise
 
     return wrapper
+
+
+def _lacks_address(torch: Any, error: RuntimeError) -> bool:
+    """Whether PyTorch has refused the address of a tensor that a transform wraps."""
+    refused = not isinstance(error, Error) and "storage" in str(error)
+    return refused and bool(torch._C._are_functorch_transforms_active())
 
 
 class Arrays(abc.ABC):
@@ -250,6 +265,10 @@ class Arrays(abc.ABC):
     def with_rank(self, array: Array, rank: int) -> Array:
         """A view with leading axes of extent 1, if the array has fewer than `rank`."""
         return array if array.ndim >= rank else array[(None,) * (rank - array.ndim)]
+
+    def read_table(self, name: str, table: Array, size: str) -> list[int]:
+        """Waits for the entries of a table, because the caller left out the keyword `size`."""
+        return [int(entry) for entry in table.tolist()]
 
     def require_operators(self, purpose: str) -> None:
         """Refuses if these arrays cannot be sliced and computed with."""

@@ -5,7 +5,7 @@ without autograd, and PyTorch's operators with their schemas and shape functions
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -45,6 +45,10 @@ class Function:
     # Optional inputs that a release added, each with the field that it precedes in the operators.
     added: ClassVar[dict[str, str]] = {}
     opaque: ClassVar[Sequence[str]] = ()  # the outputs that forward may fill only in part
+    # For vmap: the inputs and outputs whose first axis counts a padded batch's sequences, each with
+    # the least rank at which it does. No sequence may affect another, except by a parameter.
+    batched: ClassVar[dict[str, int]] = {}
+    broadcasts: ClassVar[bool] = False  # whether those instead take any new leading axis
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -69,6 +73,10 @@ class Function:
     def backward(self, context: Context, named: Named) -> None:
         """Fills the inputs' gradients that are present, from at least one of the outputs'."""
         raise NotImplementedError
+
+    def batch_ranks(self) -> Mapping[str, int]:
+        """`batched`, or nothing if a field rules out joining several calls' batches."""
+        return self.batched
 
     def autocast(self, arrays: Arrays, given: Sequence[Array]) -> Sequence[Array]:
         return (
@@ -239,6 +247,16 @@ class Autograd:
         """The outputs of gathered inputs."""
         raise NotImplementedError
 
+    def call_backward(
+        self,
+        function: Function,
+        kept: Sequence[Array],
+        gradients: Sequence[Array],
+        specs: Sequence[Spec | None],
+    ) -> list[Array]:
+        """As Function.run_backward, through the framework's dispatcher."""
+        raise NotImplementedError
+
     def recorder(self, function: Function, context: Context, inputs: Sequence[Array]) -> Any:
         """A function (run, argument, inputs) that records run(argument) for autograd."""
         raise NotImplementedError
@@ -255,6 +273,11 @@ def refuse_gradients(arrays: Arrays, named: Named, what: str) -> None:
             f"{name} requires a gradient, but {what} is for inference: "
             f"call it under torch.no_grad(), or detach {name}"
         )
+
+
+def unsupported_gradient(name: str) -> ArgumentError:
+    """For an input of a differentiable function that is not among those which have one."""
+    return ArgumentError(f"{name} requires a gradient, which is not supported: detach {name}")
 
 
 def require_result(arrays: Arrays, out: Array, spec: Spec) -> None:

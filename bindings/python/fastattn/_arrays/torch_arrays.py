@@ -12,10 +12,11 @@ from .._runtime import abi
 from .._runtime.errors import ArgumentError
 from .._runtime.handles import context_for
 from .base import ADAPTERS, INT32_RANGE, Array, Arrays, Context, Fingerprint, Place
-from .function import FUNCTIONS, Autograd, Function, Named
+from .function import FUNCTIONS, Autograd, Function, Named, Spec
 from .torch_autograd import Tape
 from .torch_guards import guarded_backward, has_tangent, refuse_tangents
 from .torch_operators import define_operators
+from .torch_transforms import is_transforming, read_table, requires_gradient
 
 _DTYPES = {
     torch.float16: abi.DTYPE_FLOAT16,
@@ -78,8 +79,14 @@ class TorchArrays(Arrays, Autograd):
     framework_threads: Any = staticmethod(torch.get_num_threads)
 
     def needs_gradient(self, *arrays: Array | None) -> bool:
-        recorded = any(array is not None and array.requires_grad for array in arrays)
-        return (recorded and torch.is_grad_enabled()) or has_tangent(arrays)
+        if torch.is_grad_enabled():
+            for array in arrays:
+                if array is not None and array.requires_grad:
+                    return True
+            # torch.compile cannot look into a wrapper. An operator finds out at the level below.
+            if not _is_compiling() and is_transforming() and requires_gradient(arrays):
+                return True
+        return has_tangent(arrays)
 
     def needs_operator(self, given: Sequence[Array]) -> bool:
         return _is_intercepted() or not _PLAIN_TYPES.issuperset(map(type, given))
@@ -95,7 +102,17 @@ class TorchArrays(Arrays, Autograd):
         run = functools.partial(function.run, context, named)
         return Tape(function, context, inputs).record(run, True, inputs)
 
+    def call_backward(
+        self,
+        function: Function,
+        kept: Sequence[Array],
+        gradients: Sequence[Array],
+        specs: Sequence[Spec | None],
+    ) -> list[Array]:
+        return _OPERATORS[function.name].backward(function, kept, gradients, specs)
+
     backward_pass: Any = staticmethod(guarded_backward)
+    read_table: Any = staticmethod(read_table)
 
     def fingerprint(self, inputs: Sequence[Array], rows: int) -> Fingerprint | None:
         if _is_intercepted() or forward_ad._current_level >= 0:

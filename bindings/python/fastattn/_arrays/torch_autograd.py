@@ -7,7 +7,8 @@ import torch
 
 from .._runtime.handles import context_for
 from .base import Array, Arrays, Context, eager
-from .function import Function, Spec
+from .function import Autograd, Function, Spec
+from .torch_transforms import is_transforming
 
 
 def wanted_specs(function: Function, arrays: Arrays, inputs: Sequence[Array]) -> list[Spec | None]:
@@ -35,14 +36,21 @@ class Tape:
         function, named = self._function, dict(zip(self._names, saved, strict=False))
         kept = [named.get(name) for name in (*function.inputs, *function.outputs)]
         results = {}
-        if any(gradient is not None for gradient in gradients):
-            # A GPU keeps forward's cap on the backend; the CPU takes the present count of threads.
-            arrays = self._context.arrays
-            context = self._context if arrays.on_gpu else context_for(arrays)
-            specs = self._specs or function.gradient_specs(arrays, kept, self._wanted)
-            computed = function.run_backward(context, kept, gradients, specs)
-            results = dict(zip(function.inputs, computed, strict=False))
+        for gradient in gradients:
+            if gradient is not None:
+                results = dict(zip(function.inputs, self._compute(kept, gradients), strict=False))
+                break
         return [results.get(name) for name in self._given]
+
+    def _compute(self, kept: Sequence[Array], gradients: Sequence[Array]) -> list[Array]:
+        function, arrays = self._function, self._context.arrays
+        specs = self._specs or function.gradient_specs(arrays, kept, self._wanted)
+        # Forward was outside the transform, as in a vmap of autograd.grad.
+        if is_transforming() and isinstance(arrays, Autograd):
+            return arrays.call_backward(function, kept, gradients, specs)
+        # A GPU keeps forward's cap on the backend; the CPU takes the present count of threads.
+        context = self._context if arrays.on_gpu else context_for(arrays)
+        return function.run_backward(context, kept, gradients, specs)
 
     def record(
         self, run: Callable[[Any], list[Array]], argument: Any, inputs: Sequence[Array]

@@ -28,8 +28,11 @@ require_version()
 
 
 def has_tangent(values: Sequence[Any]) -> bool:
+    # What vmap maps cannot be asked. The operator asks again, one level below.
     return forward_ad._current_level >= 0 and any(
-        isinstance(x, torch.Tensor) and forward_ad.unpack_dual(x).tangent is not None
+        isinstance(x, torch.Tensor)
+        and not torch._C._functorch.is_batchedtensor(x)
+        and forward_ad.unpack_dual(x).tangent is not None
         for x in values
     )
 

@@ -26,6 +26,10 @@ class _DeltaRule(Stateful):
     axes: ClassVar = {"q": ("H", "K"), "v": ("Hv", "V")}
     values, wide = "v", ("log_decay", "beta")
     differentiable, inseparable, lowered = 6, 5, 5
+    batched: ClassVar = {
+        **dict.fromkeys((*"qkvy", "state", "state_out"), 4),
+        **{"log_decay": 3, "beta": 3, "lengths": 1},
+    }
     family = "recurrence"
     forward_operation = Operation("recurrence_delta_rule_forward")
     backward_operation = Operation("recurrence_delta_rule_backward")

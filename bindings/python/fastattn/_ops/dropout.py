@@ -1,6 +1,7 @@
 """A dropout mask's rate, seed and offset, on their way from the caller to a struct."""
 
 import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +52,10 @@ class Random(Function):
     dropout_p: float
     seed: int
     offset: int
+
+    def batch_ranks(self) -> Mapping[str, int]:
+        # The mask depends on a sequence's index in its batch.
+        return self.batched if self.dropout_p == 0 else {}
 
     def dropout_fields(self, arrays: Arrays, named: Named) -> dict[str, Any]:
         seed, offset = named.get("seed_array"), named.get("offset_array")

@@ -17,6 +17,7 @@ class _Multihead(Stateful):
     family = "rwkv"
     axes: ClassVar = {"r": ("H", "N")}
     values, wide = "r", ("log_decay", "u")
+    batched: ClassVar = dict.fromkeys((*_STREAMS, *"aby", "state", "state_out"), 4) | {"lengths": 1}
 
     def state_spec(self, arrays: Arrays, named: Named, batch: int) -> Spec:
         heads, size = named["r"].shape[-2:]

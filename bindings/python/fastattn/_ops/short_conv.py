@@ -19,6 +19,7 @@ class _ShortConv(Stateful):
     axes: ClassVar = {"x": ("C",)}
     values, wide = "x", ("weight", "bias")
     differentiable, inseparable, lowered = 4, 3, 4
+    batched: ClassVar = {"x": 3, "state": 3, "lengths": 1, "y": 3, "state_out": 3}
     family = "recurrence"
     forward_operation = Operation("recurrence_short_conv_forward")
     backward_operation = Operation("recurrence_short_conv_backward")

@@ -1,6 +1,6 @@
 """Softmax with mask and dropout: the Python side of softmax.h."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -30,6 +30,7 @@ class Softmax(Random):
     outputs: ClassVar = {"out": SCORES, "probabilities": SCORES}
     labels: ClassVar = OFFSET_LABELS
     differentiable = 2
+    broadcasts = True
 
     scale: float
     causal: bool
@@ -42,6 +43,11 @@ class Softmax(Random):
     def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
         # Without dropout, out is the probabilities.
         return [spec_of(arrays, named["x"])] * (2 if everything and self.dropout_p != 0 else 1)
+
+    def batch_ranks(self) -> Mapping[str, int]:
+        if self.heads or self.dropout_p != 0:
+            return {}
+        return dict.fromkeys(("x", *self.outputs), 2 if self.causal else 1) | {"bias": 0, "mask": 0}
 
     def launch(self, direction: str, context: Context, named: Named, **changes: float) -> None:
         """Calls fastattn_softmax_<direction>. `changes` replace the scale or the rate."""

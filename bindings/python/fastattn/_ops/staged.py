@@ -40,6 +40,7 @@ def _check_tokens(name: str, named: Named) -> None:
 class _Product(Function):
     labels: ClassVar = OFFSET_LABELS
     differentiable = lowered = 2
+    batched: ClassVar = dict.fromkeys(("q", "k", "scores", "probabilities", "v", "out"), 4)
 
     total: int  # the first extent of a ragged result
 
@@ -98,35 +99,40 @@ class _Values(_Product):
         run_stage("values_backward", context, named["v"], named)
 
 
-def _read_lengths(name: str, offsets: Array, tokens: int | None) -> list[int]:
-    """Waits for the device. The offsets are checked here, before they size an allocation."""
+def _read_offsets(arrays: Arrays, named: Named, side: str, size: str) -> list[int]:
+    name, offsets = f"cu_seqlens_{side}", named[f"offsets_{side}"]
     if offsets.ndim != 1 or len(offsets) == 0:
         raise ArgumentError(f"{name} has shape {list(offsets.shape)}, but must be [B + 1]")
-    values = [int(value) for value in offsets.tolist()]
-    for index, (before, value) in enumerate(itertools.pairwise([0, *values])):
+    return arrays.read_table(name, offsets, size)
+
+
+def _lengths(name: str, offsets: list[int], tokens: int | None) -> list[int]:
+    """The offsets are checked here, before they size an allocation."""
+    for index, (before, value) in enumerate(itertools.pairwise([0, *offsets])):
         if value < before:
             raise Error(f"{name}[{index}] is {value}, but offsets must not decrease from {before}")
         if tokens is not None and value > tokens:
             raise Error(f"{name}[{index}] is {value}, but there are {tokens} tokens")
-    return [end - start for start, end in itertools.pairwise(values)]
+    return [end - start for start, end in itertools.pairwise(offsets)]
 
 
-def _count_scores(named: Named, heads: int, queries: int | None, keys: int) -> int:
-    lengths_q = _read_lengths("cu_seqlens_q", named["offsets_q"], queries)
-    lengths_k = _read_lengths("cu_seqlens_k", named["offsets_k"], keys)
+def _count_scores(offsets: list[list[int]], heads: int, queries: int | None, keys: int) -> int:
+    lengths_q = _lengths("cu_seqlens_q", offsets[0], queries)
+    lengths_k = _lengths("cu_seqlens_k", offsets[1], keys)
     # The library refuses tables of different sizes.
     return heads * sum(rows * columns for rows, columns in zip(lengths_q, lengths_k, strict=False))
 
 
 @eager
-def _read_total(named: Named) -> int:
-    """The first extent of a ragged product, from the offsets."""
+def _read_total(arrays: Arrays, named: Named, size: str) -> int:
+    """The first extent of a ragged product, from the offsets. It waits for the device."""
+    offsets = [_read_offsets(arrays, named, side, size) for side in "qk"]
     if "q" in named:
-        return _count_scores(named, named["q"].shape[1], len(named["q"]), len(named["k"]))
+        return _count_scores(offsets, named["q"].shape[1], len(named["q"]), len(named["k"]))
     given, v = len(named["probabilities"]), named["v"]
-    if (needed := _count_scores(named, v.shape[1], None, len(v))) > given:
+    if (needed := _count_scores(offsets, v.shape[1], None, len(v))) > given:
         raise Error(f"probabilities has {given} elements, but the offsets need {needed}")
-    return int(named["offsets_q"].tolist()[-1])
+    return offsets[0][-1]
 
 
 def _evaluate(
@@ -134,7 +140,11 @@ def _evaluate(
 ) -> Array:
     named = product.gather(arrays, product.autocast(arrays, given))
     if named["k" if "k" in named else "v"].ndim == 3:
-        product.total = _read_total(named) if total is None else integer(total_name, total, low=0)
+        product.total = (
+            _read_total(arrays, named, total_name)
+            if total is None
+            else integer(total_name, total, low=0)
+        )
     elif total is not None:
         raise ArgumentError(f"{total_name} is {total!r}, but only a ragged batch has it")
     return product.dispatch(arrays, named, False)[0]

@@ -19,6 +19,7 @@ class _Attention(Sparse, Random):
     inputs: ClassVar = {**dict.fromkeys("qkv", ROWS), "mask": OPTIONAL, **RNG_INPUTS}
     outputs: ClassVar = {"out": ROWS, "lse": OPTIONAL}
     differentiable = inseparable = lowered = 3
+    batched: ClassVar = {"q": 4, "k": 4, "v": 4, "out": 4, "lse": 3}
 
     scale: Scale
     causal: Causal

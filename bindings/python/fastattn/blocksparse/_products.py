@@ -16,6 +16,7 @@ _FIELDS = {"nt": "abw", "nn": "wbc", "tn": "wbc"}
 @dataclass
 class _Product(Sparse):
     differentiable = lowered = 2
+    batched: ClassVar = {"a": 4, "b": 4, "c": 4, "w": 5}
     product: ClassVar[str]
     # For each factor, the product that is its gradient, and that product's factors.
     recipes: ClassVar[Sequence[tuple[str, str, str]]]

@@ -17,6 +17,7 @@ class _Softmax(Sparse):
     inputs: ClassVar = {"x": ROWS, "mask": OPTIONAL}
     outputs: ClassVar = {"y": ROWS}
     differentiable = 1
+    batched: ClassVar = {"x": 5, "y": 5}
 
     scale: float
     dtype: int  # 0: x's

@@ -52,6 +52,10 @@ class _Recurrence(Function):
     }
     outputs: ClassVar = {"y": ROWS, **{f"{name}_out": OPTIONAL for name in WKV_STATE}}
     differentiable = inseparable = 7
+    batched: ClassVar = {
+        **dict.fromkeys((*WKV_STATE, *outputs), 2),
+        **{"k": 3, "v": 3, "y": 3, "lengths": 1},
+    }
 
     def autocast(self, arrays: Arrays, given: Sequence[Array]) -> Sequence[Array]:
         w, u, k, v, *rest = given

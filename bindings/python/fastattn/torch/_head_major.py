@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import attention
+from .._arrays.torch_transforms import is_transforming
 from .._ops.attention.dense import attention_into
 from .._ops.shortcut import Allocate
 
@@ -43,7 +44,8 @@ def attend(
     """
     bias = options.get("bias")
     if bias is not None and bias.dtype not in (query.dtype, torch.float32):
-        compact = bias if bias.requires_grad else unexpanded(bias, range(bias.ndim))
+        followed = bias.requires_grad or is_transforming()
+        compact = bias if followed else unexpanded(bias, range(bias.ndim))
         options = {**options, "bias": compact.float().expand(bias.shape)}
     q, k, v = (x.transpose(1, 2) for x in (query, key, value))
     ragged, shape = options.get("cu_seqlens_q") is not None, q.shape

@@ -1,9 +1,10 @@
 """Context-parallel attention: each rank keeps its queries, and the keys go round a ring."""
 
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -11,7 +12,10 @@ from torch import Tensor
 
 from .. import ArgumentError, attention, attention_backward, attention_kernel, attention_merge
 from .._arrays import eager
-from .._arrays.torch_guards import guarded_backward
+from .._arrays.torch_guards import refuse_second_derivative
+from .._arrays.torch_transforms import requires_gradient
+from .._arrays.torch_vmap import samples_first
+from .._runtime.errors import on_behalf_of
 
 _SHARED = ("B", "H", "Hkv", "D", "Dv", "the type", "causal", "layout", "the need for a gradient")
 _TYPES = (torch.float16, torch.bfloat16, torch.float32)
@@ -170,34 +174,78 @@ def _backward(
     return dq.to(q.dtype), dk, dv
 
 
+def _map(function: Any, count: int, axes: Sequence[Any], arguments: Sequence[Any]) -> Any:
+    """The rule of vmap for a function whose tensors have the batch first. It joins the batches."""
+    given = [
+        samples_first(x, axis, count) if isinstance(x, Tensor) else x
+        for x, axis in zip(arguments, axes, strict=True)
+    ]
+    results = function.apply(*[x.flatten(0, 1) if isinstance(x, Tensor) else x for x in given])
+    samples = given[0].shape[:2]
+    return (
+        tuple(x.unflatten(0, samples) if isinstance(x, Tensor) else x for x in results),
+        tuple(0 if isinstance(x, Tensor) else None for x in results),
+    )
+
+
 class _RingAttention(torch.autograd.Function):
+    """Gives out, lse with the batch first, and the ring that `join` makes of q, k and v."""
+
     @staticmethod
-    def forward(
-        ctx: Any, q: Tensor, k: Tensor, v: Tensor, ring: _Ring, options: dict[str, Any]
-    ) -> Tensor:
+    def forward(q: Tensor, k: Tensor, v: Tensor, join: Any, options: dict[str, Any]) -> Any:
+        ring = join((q, k, v))
         with torch.autocast(q.device.type, enabled=False):
             out, lse = _forward(ring, q, k, v, options)
-        ctx.save_for_backward(q, k, v, out, lse)
-        ctx.ring, ctx.options = ring, options
-        return out
+        return out, lse.movedim(-3, 0), ring
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        out, lse, ctx.ring = output
+        ctx.options = inputs[-1]
+        ctx.mark_non_differentiable(lse)
+        ctx.save_for_backward(*inputs[:3], out, lse)
 
     @staticmethod
     @eager
-    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
+    def backward(ctx: Any, dout: Tensor, *others: Any) -> tuple[Tensor | None, ...]:
+        function: Any = _RingGradients
+        return (*function.apply(dout, *ctx.saved_tensors, ctx.ring, ctx.options), None, None)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Sequence[Any], *arguments: Any) -> Any:
+        return _map(_RingAttention, info.batch_size, in_dims, arguments)
+
+
+class _RingGradients(torch.autograd.Function):
+    """Of dout, q, k, v, out, lse, the ring and the options."""
+
+    @staticmethod
+    def forward(*arguments: Any) -> tuple[Tensor, ...]:
+        dout, *saved, lse, ring, options = arguments
+        # A vmap of the backward pass alone has a larger batch than forward had.
+        given = replace(ring, batch=len(dout)), dout, (*saved, lse.movedim(0, -3)), options
         with torch.autocast(dout.device.type, enabled=False):
-            gradients = guarded_backward(
-                "ring_attention",
-                lambda: _backward(ctx.ring, dout, saved, ctx.options),
-                (dout, *saved),
-            )
-        return (*gradients, None, None)
+            gradients = on_behalf_of("backward of ring_attention", _backward, *given)
+        return tuple(x.detach() for x in gradients)  # dk and dv are views
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        return
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> NoReturn:
+        refuse_second_derivative("ring_attention")
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Sequence[Any], *arguments: Any) -> Any:
+        return _map(_RingGradients, info.batch_size, in_dims, arguments)
 
 
 def _describe(
-    q: Tensor, k: Tensor, v: Tensor, causal: bool, layout: str, options: dict[str, Any]
+    qkv: Sequence[Tensor], causal: bool, layout: str, gradient: bool, options: dict[str, Any]
 ) -> list[int]:
     """Checks this rank's arguments. Returns its count of keys, then the values of _SHARED."""
+    q, k, v = qkv
     if layout not in ("contiguous", "zigzag"):
         raise ArgumentError(f"layout is {layout!r}, but must be 'contiguous' or 'zigzag'")
     if q.ndim != 4:
@@ -209,7 +257,6 @@ def _describe(
         raise ArgumentError(f"k has {keys} tokens, but with causal must have q's {queries}")
     if causal and zigzag and keys % 2:
         raise ArgumentError(f"k has {keys} tokens, but a zigzag shard is two equal halves")
-    gradient = torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v))
     return [
         keys,
         batch,
@@ -237,12 +284,17 @@ def _may_be_large(q: Tensor, product: float, options: dict[str, Any]) -> bool:
 
 
 def _join(
-    group: Any, qkv: Sequence[Tensor], causal: bool, layout: str, options: dict[str, Any]
+    group: Any,
+    causal: bool,
+    layout: str,
+    gradient: bool,
+    options: dict[str, Any],
+    qkv: Sequence[Tensor],
 ) -> _Ring:
     """Compares arguments, so that a bad one raises on every rank and leaves none waiting."""
     q, k, v = qkv
     try:
-        mine, refusal = _describe(q, k, v, causal, layout, options), None
+        mine, refusal = _describe(qkv, causal, layout, gradient, options), None
     except ArgumentError as error:
         mine, refusal = [-1] * (1 + len(_SHARED)), error
     row = torch.tensor([0, 0, *mine], dtype=torch.float64, device=q.device)
@@ -308,7 +360,8 @@ def ring_attention(
         dtype = torch.get_autocast_dtype(q.device.type)
         q, k, v = (x.to(dtype) if x.dtype in _TYPES else x for x in (q, k, v))
     options = {"scale": scale, "softcap": softcap, "deterministic": deterministic}
-    ring = _join(group, (q, k, v), bool(causal), layout, options)
+    gradient = torch.is_grad_enabled() and requires_gradient((q, k, v))
+    join = functools.partial(_join, group, bool(causal), layout, gradient, options)
     function: Any = _RingAttention
-    out: Tensor = function.apply(q, k, v, ring, options)
+    out: Tensor = function.apply(q, k, v, join, options)[0]
     return out

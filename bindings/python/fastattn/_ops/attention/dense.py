@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from ..._arrays import NUMPY, Array, Arrays, Context, arrays_of, eager
-from ..._arrays.function import INDICES, MASK, OPTIONAL, ROWS, Named, Spec, spec_of
+from ..._arrays.function import (
+    INDICES,
+    MASK,
+    OPTIONAL,
+    ROWS,
+    Named,
+    Spec,
+    spec_of,
+    unsupported_gradient,
+)
 from ..._runtime import abi
 from ..._runtime.errors import ArgumentError
 from ..._runtime.handles import Handle, context_for
@@ -81,6 +90,10 @@ class _Attention(Options, Random):
         "lengths_k": "seqlens_k",
     }
     differentiable, inseparable, lowered = 5, 3, 3
+    batched: ClassVar = {
+        **dict.fromkeys(("q", "k", "v", "bias", "mask", "block_mask", "out"), 4),
+        **{"lse": 3, "alibi": 2, "key_mask": 2, "lengths_q": 1, "lengths_k": 1},
+    }
 
     deterministic: Deterministic
     block_size: BlockSize = None
@@ -98,7 +111,7 @@ class _Attention(Options, Random):
         if named["q"].ndim == 3 and (named["offsets_q"] is None or named["offsets_k"] is None):
             raise ArgumentError("q has rank 3, so cu_seqlens_q and cu_seqlens_k are required")
         if named["alibi"] is not None and arrays.needs_gradient(named["alibi"]):
-            raise ArgumentError("alibi requires a gradient, which is not supported: detach alibi")
+            raise unsupported_gradient("alibi")
 
     def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
         return attention_results(arrays, named["q"], named["v"], everything)

@@ -27,6 +27,7 @@ class _Merge(Function):
     inputs: ClassVar = dict.fromkeys(("out_a", "lse_a", "out_b", "lse_b"), REQUIRED)
     outputs: ClassVar = {"out": REQUIRED, "lse": OPTIONAL}
     differentiable = inseparable = 4
+    batched: ClassVar = {name: 4 if "out" in name else 3 for name in (*inputs, *outputs)}
 
     def check(self, arrays: Arrays, named: Named) -> None:
         require_rank("out_a", named["out_a"], (3, 4), "[B, Sq, H, Dv] or ragged [Tq, H, Dv]")

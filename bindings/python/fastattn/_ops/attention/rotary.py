@@ -6,8 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from ..._arrays import Array, Arrays, Context, arrays_of
-from ..._arrays.function import OPTIONAL, REQUIRED, Function, Named, Spec, spec_of
-from ..._runtime.errors import ArgumentError
+from ..._arrays.function import (
+    OPTIONAL,
+    REQUIRED,
+    Function,
+    Named,
+    Spec,
+    spec_of,
+    unsupported_gradient,
+)
 from ..._runtime.handles import Handle
 from ..arguments import require_rank
 from ..operation import Operation
@@ -23,6 +30,7 @@ class _Rotary(Function):
     inputs: ClassVar = {**dict.fromkeys(("x", "cos", "sin"), REQUIRED), "positions": OPTIONAL}
     outputs: ClassVar = {"out": REQUIRED}
     differentiable = inseparable = 1
+    batched: ClassVar = {"x": 4, "positions": 2, "out": 4}
 
     interleaved: bool
     inverse: bool
@@ -31,9 +39,7 @@ class _Rotary(Function):
         require_rank("x", named["x"], (3, 4), "[B, S, H, D] or ragged [T, H, D]")
         for name in ("cos", "sin"):
             if arrays.needs_gradient(named[name]):
-                raise ArgumentError(
-                    f"{name} requires a gradient, which is not supported: detach {name}"
-                )
+                raise unsupported_gradient(name)
 
     def results(self, arrays: Arrays, named: Named, everything: bool) -> list[Spec]:
         return [spec_of(arrays, named["x"])]

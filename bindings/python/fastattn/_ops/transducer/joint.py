@@ -1,6 +1,6 @@
 """The joint: every frame plus every predictor row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -55,6 +55,7 @@ class _Joint(Random):
     }
     outputs: ClassVar = {"out": ROWS, "mask": OPTIONAL}
     differentiable = inseparable = lowered = 2
+    batched: ClassVar = {"f": 3, "g": 3, "f_lengths": 1, "g_lengths": 1, "out": 4, "mask": 4}
 
     activation: int
     max_nodes: int
@@ -70,6 +71,10 @@ class _Joint(Random):
         shape = (batch, frames, named["g"].shape[1], width) if rows < 0 else (rows, width)
         dtypes = (arrays.dtype(named["f"]), abi.DTYPE_BOOL)
         return [(shape, dtype) for dtype in dtypes[: 2 if self.with_mask else 1]]
+
+    def batch_ranks(self) -> Mapping[str, int]:
+        # Both count the nodes of one batch.
+        return {} if self.max_nodes or self.packed_rows >= 0 else super().batch_ranks()
 
     def _launch(
         self, operation: Operation, context: Context, named: Named, like: Array, **fields: Any
@@ -97,7 +102,8 @@ def _count_nodes(arrays: Arrays, named: Named) -> int:
         lengths, extent = named[f"{side}_lengths"], named[side].shape[1]
         if lengths is None or lengths.ndim != 1 or arrays.dtype(lengths) != abi.DTYPE_INT32:
             return 0
-        columns.append([min(max(length, 0), extent) for length in lengths.tolist()])
+        entries = arrays.read_table(f"{side}_lengths", lengths, "max_nodes")
+        columns.append([min(max(length, 0), extent) for length in entries])
     return sum(frames * rows for frames, rows in zip(*columns, strict=False))
 
 

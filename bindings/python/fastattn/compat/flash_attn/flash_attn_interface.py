@@ -44,9 +44,15 @@ def _attend(
 class _NoBackward(torch.autograd.Function):
     """Lets forward run on tensors that require a gradient, without giving them a wrong one."""
 
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, out: Tensor, *inputs: Tensor) -> Tensor:
+    def forward(out: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return out.detach()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        return
 
     @staticmethod
     def backward(ctx: Any, dout: Tensor) -> NoReturn:

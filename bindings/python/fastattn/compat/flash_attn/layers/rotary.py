@@ -1,12 +1,14 @@
 """FlashAttention's rotary functions.
 
 All are differentiable. As there, autograd follows a call in place only through its result.
+Under torch.func nothing is out of its sight, so there the call is followed as `copy_` is.
 """
 
 import torch
 from torch import Tensor
 
 from fastattn import ArgumentError, rotary
+from fastattn._arrays.torch_transforms import is_transforming
 from fastattn._ops.arguments import integer
 from fastattn.compat.flash_attn._arguments import require_indices, split_heads
 from fastattn.compat.flash_attn._tokens import Tokens
@@ -45,6 +47,8 @@ def apply_rotary_emb(
     if isinstance(starts, Tensor):
         require_indices("seqlen_offsets", starts, x, tokens.batch)
         positions = tokens.positions(starts, outside=0)
+    if inplace and is_transforming():
+        return x.copy_(rotary(x, cos, sin, positions, interleaved=interleaved))
     target = x if inplace and not _is_followed(x) else None
     out: Tensor = rotary(x, cos, sin, positions, interleaved=interleaved, out=target)
     return _overwrite(x, out) if inplace and target is None else out
@@ -78,8 +82,11 @@ def apply_rotary_emb_qkv_(
     """Rotates q and k within [B, S, 3, H, D], or within [B, S, H + 2 Hkv, D] given H."""
     q, k, v = split_heads(qkv, num_heads_q)
     cos_k, sin_k = cos if cos_k is None else cos_k, sin if sin_k is None else sin_k
-    q = apply_rotary_emb(q, cos, sin, interleaved, True, seqlen_offsets)
-    k = apply_rotary_emb(k, cos_k, sin_k, interleaved, True, seqlen_offsets)
+    inplace = not is_transforming()
+    q = apply_rotary_emb(q, cos, sin, interleaved, inplace, seqlen_offsets)
+    k = apply_rotary_emb(k, cos_k, sin_k, interleaved, inplace, seqlen_offsets)
+    if not inplace:
+        return qkv.copy_(torch.cat((q, k, v), 2).view(qkv.shape))
     return torch.cat((q, k, v), 2).view(qkv.shape) if _is_followed(qkv) else qkv
 
 
@@ -94,5 +101,8 @@ def apply_rotary_emb_kv_(
     if not isinstance(kv, Tensor) or kv.shape[2:-2] != (2,):
         raise ArgumentError("kv must be a tensor [B, S, 2, H, D]")
     k, v = kv.unbind(2)
-    k = apply_rotary_emb(k, cos, sin, interleaved, True, seqlen_offsets)
+    inplace = not is_transforming()
+    k = apply_rotary_emb(k, cos, sin, interleaved, inplace, seqlen_offsets)
+    if not inplace:
+        return kv.copy_(torch.stack((k, v), 2))
     return torch.stack((k, v), 2) if _is_followed(kv) else kv
