@@ -40,7 +40,7 @@ def get_library() -> str:
 
 
 def get_include() -> str:
-    """The folder to give a compiler, so that it finds <fastattn/fastattn.h> in this package."""
+    """The folder to give a compiler, so that it finds `<fastattn/fastattn.h>` in this package."""
     return _folder_of("include/fastattn/fastattn.h", 1)
 
 
