@@ -13,7 +13,7 @@ import fastattn
 import fastattn.jax
 import functions
 from jax_calls import assert_same, compare, pulled_back, to_jax, to_torch, torch_results
-from reference import assert_near, inputs, normal
+from reference import angles, assert_near, inputs, normal
 
 NAMES = [name for name in functions.CASES if not name.startswith("blocksparse")]
 
@@ -32,6 +32,11 @@ def in_jax(name):
     return call
 
 
+def both(call):
+    """call(module, ...), for JAX and for PyTorch."""
+    return [functools.partial(call, module) for module in (fastattn.jax, fastattn)]
+
+
 def compare_call(name, tensors, keywords=(), **options):
     """The last tensors are those of the `keywords`."""
     count = len(tensors) - len(keywords)
@@ -40,7 +45,7 @@ def compare_call(name, tensors, keywords=(), **options):
         named = dict(zip(keywords, given[count:], strict=True))
         return getattr(module, name)(*given[:count], **named, **options)
 
-    compare(functools.partial(call, fastattn.jax), functools.partial(call, fastattn), tensors)
+    compare(*both(call), tensors)
 
 
 def leaf(*shape, **options):
@@ -104,8 +109,7 @@ def test_vmap_folds_attention_into_one_call(bias, axis, learned, loops, device):
     def call(module, q, k, v, scores, lengths, slopes):
         return module.attention(q, k, v, bias=scores, seqlens_k=lengths, alibi=slopes)
 
-    calls = [functools.partial(call, module) for module in (fastattn.jax, fastattn)]
-    assert compare_mapped(*calls, make, (0, None, 0, axis, 0, None)) == loops
+    assert compare_mapped(*both(call), make, (0, None, 0, axis, 0, None)) == loops
 
 
 @pytest.mark.parametrize(
@@ -116,8 +120,24 @@ def test_vmap_folds_softmax_into_one_call(shape, causal, axes):
     def call(module, x, bias):
         return module.softmax(x, bias=bias, causal=causal, scale=0.5)
 
-    calls = [functools.partial(call, module) for module in (fastattn.jax, fastattn)]
-    assert not compare_mapped(*calls, lambda: [leaf(*shape), leaf(5)], axes)
+    assert not compare_mapped(*both(call), lambda: [leaf(*shape), leaf(5)], axes)
+
+
+def test_vmap_folds_single_sequences_with_shared_positions():
+    def make():
+        return [leaf(1, 4, 2, 8), *angles(9, 3), torch.tensor([[8, 0, 3, 3]])]
+
+    def call(module, x, *tables):
+        return module.rotary(x, *tables)
+
+    assert not compare_mapped(*both(call), make, (0, None, None, None))
+
+
+def test_vmap_loops_where_one_call_would_pass_a_limit():
+    def call(module, x):
+        return module.softmax(x)
+
+    assert compare_mapped(*both(call), lambda: [leaf(2, 1, 1, 1, 2, 5)], (0,))
 
 
 def test_gradient_of_nested_vmap():
@@ -201,11 +221,7 @@ def test_tuned_delta_rule(device):
 
 def test_an_unused_result_and_an_empty_batch():
     tensors = inputs((2, 5, 2, 8))
-    lse = [
-        lambda *given, module=module: module.attention(*given, return_lse=True)[1]
-        for module in (fastattn.jax, fastattn)
-    ]
-    compare(*lse, tensors)
+    compare(*both(lambda module, *x: module.attention(*x, return_lse=True)[1]), tensors)
     q, k = jnp.ones((0, 5, 2, 8)), jnp.ones((1, 0, 2, 8))
     assert jax.grad(lambda q: fastattn.jax.attention(q, q, q).sum())(q).shape == q.shape
     assert not fastattn.jax.attention(jnp.ones((1, 5, 2, 8)), k, k).any()

@@ -5,13 +5,12 @@ be JAX's or NumPy's, and every other argument is static. With dropout, `seed` is
 key, or an integer, which may be traced.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import fastattn as _eager
 
 from .._arrays import Array
-from .._runtime.errors import ArgumentError
 from . import _handler
 from ._dot_product import dot_product_attention
 from ._tracing import traced
@@ -39,11 +38,6 @@ __all__ = [
 _handler.register()
 
 
-def _require_size(name: str, options: Mapping[str, Any]) -> None:
-    if options.get(name) is None:
-        raise ArgumentError(f"{name} is None, but JAX must know the result's size in advance")
-
-
 def attention(q: Array, k: Array, v: Array, **options: Any) -> Any:
     """`fastattn.attention` for JAX."""
     return traced(_eager.attention, q, k, v, **options)
@@ -66,22 +60,16 @@ def softmax(x: Array, **options: Any) -> Any:
 
 def attention_scores(q: Array, k: Array, **options: Any) -> Any:
     """`fastattn.attention_scores` for JAX. A ragged batch needs total_scores."""
-    if options.get("cu_seqlens_q") is not None:
-        _require_size("total_scores", options)
     return traced(_eager.attention_scores, q, k, **options)
 
 
 def attention_values(probabilities: Array, v: Array, **options: Any) -> Any:
     """`fastattn.attention_values` for JAX. A ragged batch needs total_q."""
-    if options.get("cu_seqlens_q") is not None:
-        _require_size("total_q", options)
     return traced(_eager.attention_values, probabilities, v, **options)
 
 
 def rnnt_joint(f: Array, g: Array, f_lengths: Array, g_lengths: Array, **options: Any) -> Any:
     """`fastattn.rnnt_joint` for JAX. A packed result needs max_nodes."""
-    if options.get("packed"):
-        _require_size("max_nodes", options)
     return traced(_eager.rnnt_joint, f, g, f_lengths, g_lengths, **options)
 
 

@@ -122,6 +122,9 @@ class JaxArrays(Arrays):
             "seed is None, but JAX has no global generator: with dropout, give a key or an integer"
         )
 
+    def read_table(self, name: str, table: Array, size: str) -> list[int]:
+        raise ArgumentError(f"{size} is None, but JAX must know the result's size in advance")
+
     def begin_writing(self, array: Array) -> bool:
         return False
 
