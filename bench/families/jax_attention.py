@@ -41,6 +41,7 @@ def prepare(workload: Workload, device: torch.device, backward: bool) -> Trial:
 
     from fastattn.jax import dot_product_attention
 
+    torch.cuda.empty_cache()  # XLA has an allocator of its own
     batch = Batch(workload, device)
     qkv = batch.q, batch.k, batch.v
     arrays = [jax.dlpack.from_dlpack(x) for x in (*qkv, batch.dout)]

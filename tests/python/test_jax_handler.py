@@ -134,6 +134,7 @@ import jax, numpy as np
 import fastattn, fastattn.jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
 
+jax.config.update("jax_num_cpu_devices", 2)  # refused if the imports have started a backend
 rng = np.random.default_rng(0)
 x, weight = rng.normal(size=(4, 6, 8)).astype("f"), rng.normal(size=(8, 3)).astype("f")
 mesh = Mesh(jax.devices(), ("batch",))
@@ -169,7 +170,7 @@ print(counts[2] - counts[1], "torch" in sys.modules)
 
 def test_two_devices_and_the_count_of_threads():
     """The gradient of a weight that the devices share is summed over them."""
-    result = run_alone(SHARDED, JAX_NUM_CPU_DEVICES="2", OMP_NUM_THREADS="1")
+    result = run_alone(SHARDED, OMP_NUM_THREADS="1")
     assert result.stdout == "4 False\n", result.stderr
 
 
