@@ -2,8 +2,8 @@
 # Usage: tools/dist.sh [FOLDER]
 # Builds the committed HEAD's sdist, and from that a manylinux_2_28 wheel with the GPU kernels, into
 # FOLDER or dist/. It needs x86-64 Linux, git, Python 3.10 and micromamba: the compilers come from
-# conda-forge and from NVIDIA's Python packages. FASTATTN_CUDA=OFF or CMAKE_ARGS give a quicker wheel
-# for a trial.
+# conda-forge and from NVIDIA's Python packages. FASTATTN_CUDA=OFF or CMAKE_ARGS give a quicker
+# wheel for a trial.
 set -euo pipefail
 
 root=$(realpath "$(dirname "$0")/..")
@@ -47,14 +47,17 @@ SOURCE_DATE_EPOCH=$(git -C "$root" log -1 --format=%ct)
 export SOURCE_DATE_EPOCH
 
 git -C "$root" archive --prefix=source/ HEAD | tar -x
-python -m build --outdir built --sdist-extract-dir "$work/unpacked" --env-dir "$work/environment" source
+python -m build --outdir built --sdist-extract-dir "$work/unpacked" \
+  --env-dir "$work/environment" source
 auditwheel repair --plat $platform --only-plat --wheel-dir repaired built/*.whl
 
 # The wheel must work by itself, and look for libraries only in NVIDIA's packages beside it.
 python -m venv --clear trial
 trial/bin/pip install --quiet repaired/*.whl
 trial/bin/python -m fastattn
-search_path=$(patchelf --print-rpath "$(trial/bin/python -m fastattn --library)")
-[[ $search_path =~ ^(\$ORIGIN[^:]*)?$ ]] || fail "the library's search path is $search_path"
+for library in trial/lib/python*/site-packages/fastattn/*.so*; do
+  search_path=$(patchelf --print-rpath "$library")
+  [[ $search_path =~ ^(\$ORIGIN[^:]*)?$ ]] || fail "the search path of $library is $search_path"
+done
 
 cp --verbose built/*.tar.gz repaired/*.whl "$out"

@@ -22,7 +22,8 @@ install_with_pip_and_run() {
   venv/bin/pip install --quiet "$1"
   venv/bin/python -m fastattn
   # The README's first example.
-  awk '/^```python/ { inside = 1; next } inside && /^```/ { exit } inside' source/README.md >readme.py
+  awk '/^```python/ { inside = 1; next } inside && /^```/ { exit } inside' \
+    source/README.md >readme.py
   grep -q fastattn readme.py
   venv/bin/python readme.py
 }

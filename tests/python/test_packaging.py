@@ -176,6 +176,13 @@ def site(tmp_path_factory):
     return scratch / "site"
 
 
+def test_the_wheel_has_both_libraries_and_nothing_outside_the_package(site):
+    libraries = {path.name for path in site.glob("fastattn/*.so*")}
+    assert libraries == {"libfastattn.so.1", "libfastattn_xla.so"}
+    tops = {path.name.partition("-")[0] for path in site.iterdir()}
+    assert tops - {"nvidia"} == {"fastattn"}  # the next test adds that
+
+
 def test_the_wheels_library_finds_cublas_in_its_environment(site, tmp_path):
     packaged, chosen = site / "nvidia/cu13/lib", tmp_path
     for folder in (packaged, chosen):
