@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "attention/cuda/common/prepare.h"
+#include "attention/cuda/common/tile_map.h"
 #include "attention/cuda/decode/decode.h"
 #include "attention/cuda/decode/splits.h"
 #include "attention/cuda/kernels.h"
@@ -75,8 +76,8 @@ Splits choose_splits(const ForwardProblem& p) {
 int64_t forward_time(const ForwardProblem& p) {
   const int64_t tiles = int64_t{p.batch} * p.heads * ceil_div(p.queries.max_length, 128);
   const int steps = ceil_div(count_seen_keys(p), split_keys(padded_dim(p)));
-  const bool is_slow =
-      (p.has(kMask) || p.has(kOtherBias)) && p.queries.max_length < p.keys.max_length;
+  const bool is_slow = (p.has(kMask) || p.has(kOtherBias)) && !has_key_bias(p) &&
+                       p.queries.max_length < p.keys.max_length;
   return ceil_div<int64_t>(tiles, p.multiprocessors) * (steps + kBlockSteps) /
          (is_slow ? 1 : kForwardLead);
 }
