@@ -20,7 +20,7 @@ using namespace tiles;
 constexpr int kStep = 128, kHalfStep = kStep / 2;  // inputs
 constexpr int kBand = 8;                           // tiles of rows, whose x stays in L2
 constexpr int kConsumerWarps = 8;
-// With few rows. More would only hold up the loads of the small kernels that this one overlaps.
+// With few rows, so many tiles of weights keep memory busy, and more only delay other loads.
 constexpr int kWeightsInFlight = 3;
 
 // The inputs in a buffer of x.
