@@ -61,6 +61,7 @@ class Case:
     max_backend: str | None = None
     peak_memory: bool = False  # reports MiB in place of microseconds
     measure: Callable[[Call], float] | None = None  # in place of the GPU's time, for its peers too
+    turns: int = 1  # that it and its peers take, so that a drift in speed meets them alike
 
 
 class WrongResult(Exception):

@@ -7,6 +7,7 @@ Exits with 1 if one of the library's cases fails.
 
 import argparse
 import json
+import statistics
 import sys
 import traceback
 import warnings
@@ -94,16 +95,16 @@ def measure_peer(case: Case, peer: Peer, timer: Timer) -> float:
     return measure_waiting(call) if peer.waits else timer.measure(call, peer.profiled_kernels)
 
 
-def time_peers(case: Case, trial: Trial, timer: Timer, times: dict[str, float]) -> str:
-    """Adds the peers' times, and returns their part of the case's line."""
+def time_peers(case: Case, trial: Trial, timer: Timer, times: dict[str, list[float]]) -> str:
+    """Adds a time for each peer, and returns what the case's line says of those that have none."""
     text = ""
     for peer in trial.peers:
         try:
             # PyTorch warns about each backend that it passes over.
             with warnings.catch_warnings(), peer.context():
                 warnings.simplefilter("ignore")
-                times[peer.name] = round(measure_peer(case, peer, timer), 1)
-            text += f"  {peer.name} {times[peer.name]:.1f}"
+                figure = measure_peer(case, peer, timer)
+            times.setdefault(peer.name, []).append(figure)
         except Exception as error:
             text += f"  {peer.name} skipped ({summary(error)})"
     return text
@@ -113,7 +114,9 @@ def run_case(
     case: Case, timer: Timer, with_peers: bool, floors: dict[str, float] | None = None
 ) -> tuple[dict[str, float], str]:
     """The case's times by implementation, and its line. A failure gives no time."""
-    kernel = ""
+    kernel = skipped = ""
+    samples: dict[str, list[float]] = {"fastattn": []}
+    measure = peak_mib if case.peak_memory else case.measure or timer.measure
     try:
         with fastattn.max_backend(case.max_backend):
             trial = case.prepare()
@@ -121,18 +124,21 @@ def run_case(
             result = trial.call()
             fastattn.synchronize()
             trial.check(result)
-            measure = peak_mib if case.peak_memory else case.measure or timer.measure
-            figure = measure(trial.call)
+        for _ in range(case.turns):
+            with fastattn.max_backend(case.max_backend):
+                samples["fastattn"].append(measure(trial.call))
+            skipped = time_peers(case, trial, timer, samples) if with_peers else ""
     except Exception as error:
         if not isinstance(error, WrongResult):
             traceback.print_exc()
         return {}, f"{kernel:24} FAILED {summary(error)}"
-    times = {"fastattn": round(figure, 1)}
+    times = {name: round(statistics.median(x), 1) for name, x in samples.items()}
+    (_, figure), *peers = times.items()
     if floors is not None and not case.peak_memory:
         floors[case.name] = round(trial.floor, 1)
     unit = "MiB" if case.peak_memory else f"us {trial.rate(figure)}"
-    line = f"{kernel:24} {figure:9.1f} {unit}"
-    return times, line + (time_peers(case, trial, timer, times) if with_peers else "")
+    beside = "".join(f"  {name} {time:.1f}" for name, time in peers)
+    return times, f"{kernel:24} {figure:9.1f} {unit}{beside}{skipped}"
 
 
 def run_once(case: Case, timer: Timer) -> str:

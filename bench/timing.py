@@ -11,6 +11,7 @@ from cases import Call
 FLUSH_BYTES = 128 << 20
 FIRST_SPIN_CYCLES = 500_000
 LONGEST_SPIN_CYCLES = 128_000_000
+LONGEST_REST_SECONDS = 0.1
 PROFILED_REPEATS = 3
 WAITING_REPEATS = 3
 
@@ -69,6 +70,7 @@ class GpuTimer:
         self.device_name = torch.cuda.get_device_name()
         self._repeats = repeats
         self._filler = torch.zeros(FLUSH_BYTES // 4, dtype=torch.float32, device="cuda")
+        self._rested_at = 0.0
 
     def _empty_cache(self) -> None:
         # By reading: a write would leave dirty lines for the timed call to evict.
@@ -79,6 +81,8 @@ class GpuTimer:
         torch.cuda.synchronize()
         if profiled_kernels:
             return self._profile(call, profiled_kernels)
+        # A card lowers its clock under load, which would slow whatever is timed next.
+        time.sleep(max(self._rested_at - time.perf_counter(), 0))
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         times: list[float] = []
         spin = FIRST_SPIN_CYCLES
@@ -95,6 +99,7 @@ class GpuTimer:
                 times.append(start.elapsed_time(end) * 1e3)
             elif (spin := spin * 2) > LONGEST_SPIN_CYCLES:
                 raise RuntimeError("the call waits for the GPU, or is too slow on the host to hide")
+        self._rested_at = time.perf_counter() + min(sum(times) / 1e6, LONGEST_REST_SECONDS)
         return statistics.median(times)
 
     def _profile(self, call: Call, word: str) -> float:

@@ -31,7 +31,8 @@ class Model:
     batch: int
     length: int  # tokens, frames or pixels on a side
     dtype: torch.dtype = torch.bfloat16
-    repeats: int = 15  # of a training step
+    repeats: int = 15  # of a training step, in each turn
+    turns: int = 1  # several for a step so short that the host's speed counts
     adjust: Callable[[Any], None] | None = None  # the random weights
     delta_rule: bool = False  # if so, use_kernels is the only difference from the peer
 
@@ -154,7 +155,13 @@ TRAINED = {
         adjust=_scale_keys,
     ),
     "swin": Model(
-        "SwinForImageClassification", {"num_labels": 1000, "drop_path_rate": 0.0}, _images, 128, 224
+        "SwinForImageClassification",
+        {"num_labels": 1000, "drop_path_rate": 0.0},
+        _images,
+        128,
+        224,
+        repeats=3,
+        turns=7,
     ),
     "bert_fp32": Model(
         "BertForMaskedLM",
@@ -182,6 +189,8 @@ TRAINED = {
         _speech,
         batch=32,
         length=2001,
+        repeats=3,
+        turns=7,
     ),
 }
 
@@ -293,6 +302,7 @@ def cases(device: torch.device) -> list[Case]:
             f"model/{name}",
             functools.partial(training, model, device),
             measure=functools.partial(measure_waiting, repeats=model.repeats),
+            turns=model.turns,
         )
         for name, model in TRAINED.items()
     ]
