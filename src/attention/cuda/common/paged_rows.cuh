@@ -94,31 +94,26 @@ class KeyRows {
     return uses<kFeatures>(p_, kFloat8Cache);
   }
   template <class Shared>
-  __device__ __forceinline__ void load_keys(Shared& tile, int first_row,
-                                            int first_column = 0) const {
-    load(tile, first_row, p_.k, first_column, p_.head_dim);
+  __device__ __forceinline__ void load_keys(Shared& tile, int first_row) const {
+    load(tile, first_row, p_.k, p_.head_dim);
   }
   template <class Shared>
-  __device__ __forceinline__ void load_values(Shared& tile, int first_row,
-                                              int first_column = 0) const {
-    load(tile, first_row, p_.v, first_column, p_.value_dim);
+  __device__ __forceinline__ void load_values(Shared& tile, int first_row) const {
+    load(tile, first_row, p_.v, p_.value_dim);
   }
 
  private:
   template <class Element>
-  [[nodiscard]] __device__ __forceinline__ const Element* row(const Rows& rows,
-                                                              int column = 0) const {
-    return own_.row < 0 ? nullptr : rows.row<Element>(own_.page, own_.row, kv_head_) + column;
+  [[nodiscard]] __device__ __forceinline__ const Element* row(const Rows& rows) const {
+    return own_.row < 0 ? nullptr : rows.row<Element>(own_.page, own_.row, kv_head_);
   }
   template <class Shared>
-  __device__ __forceinline__ void load(Shared& tile, int first_row, const Rows& rows, int column,
+  __device__ __forceinline__ void load(Shared& tile, int first_row, const Rows& rows,
                                        int width) const {
     if (converts()) {
-      cuda::convert_scattered_rows<kRows>(tile, first_row, row<uint8_t>(rows, column),
-                                          width - column);
+      cuda::convert_scattered_rows<kRows>(tile, first_row, row<uint8_t>(rows), width);
     } else {
-      cuda::load_scattered_rows<kRows, kOnce>(tile, first_row, row<uint16_t>(rows, column),
-                                              width - column);
+      cuda::load_scattered_rows<kRows, kOnce>(tile, first_row, row<uint16_t>(rows), width);
     }
   }
 

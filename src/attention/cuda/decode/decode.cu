@@ -36,7 +36,7 @@ __device__ __forceinline__ void prefetch_tables(const ForwardProblem& p) {
 }
 
 // Memory would idle while the warps fetch their code and share the batch out. So each first brings
-// 32 keys and values to L2, from near where its part would begin if all lengths were equal.
+// 32 keys and values to L2, from where its part would begin if all lengths were equal.
 template <class Stored>
 __device__ __forceinline__ void prefetch_keys(const DecodeParams& params, int part, int kv_head) {
   const ForwardProblem& p = params.problem;
@@ -48,12 +48,10 @@ __device__ __forceinline__ void prefetch_keys(const DecodeParams& params, int pa
       p.keys.table != nullptr ? min(p.keys.entry(batch), p.keys.extent) : p.keys.extent;
   const int key =
       static_cast<int>((place - static_cast<float>(batch)) * static_cast<float>(length));
-  const CacheRow own =
-      find_cache_row(p.pages, batch, {0, length}, key + (params.x >> 8) + lane_index());
+  const CacheRow own = find_cache_row(p.pages, batch, {0, length}, key + lane_index());
   if (own.row < 0) return;
 #pragma unroll 1
-  for (int column = 0; column < p.head_dim;
-       column += ((params.x & 4) != 0 ? 64 : 128) / sizeof(Stored)) {
+  for (int column = 0; column < p.head_dim; column += 128 / sizeof(Stored)) {
     cuda::prefetch_to_l2(p.k.row<Stored>(own.page, own.row, kv_head) + column);
     if (column < p.value_dim)
       cuda::prefetch_to_l2(p.v.row<Stored>(own.page, own.row, kv_head) + column);
@@ -74,7 +72,7 @@ __global__ void __launch_bounds__(32 * Warp::kWarps)
   const int part = warp / p.kv_heads, kv_head = warp % p.kv_heads;
   if (part >= params.parts) return;
   prefetch_tables(p);
-  if ((params.x & 2) != 0) prefetch_keys<typename Warp::Stored>(params, part, kv_head);
+  prefetch_keys<typename Warp::Stored>(params, part, kv_head);
 
   const auto record = [&](const DecodeShare& share, const Fault& fault) {
     if (share.sequence.batch < p.batch) params.buffers.shares[share.sequence.batch] = share;
@@ -146,16 +144,13 @@ template <int kDim, int kWidth>
 constexpr int kMergeThreads = kWidth < kDim ? 256 : 128;
 
 // A block takes kWidth features of one head of one sequence. A small batch has many parts to a row,
-// and all that counts is the latency: its blocks are narrow. They
-// rehearse, in a pass that reads unfinished results and writes nothing, to have fetched
-// their code.
+// and all that counts is the latency: its blocks are narrow. They rehearse, in a pass that reads
+// unfinished results and writes nothing, to have fetched their code.
 template <int kDim, int kWidth>
 __global__ void __launch_bounds__(kMergeThreads<kDim, kWidth>)
     merge_kernel(const __grid_constant__ DecodeParams params) {
   constexpr int kThreads = kMergeThreads<kDim, kWidth>;
-  constexpr int kAcross = kWidth / 4, kCrew = std::max(kAcross, 32);
-  const int threads = kWidth < kDim ? kThreads : static_cast<int>(blockDim.x),
-            kTeams = threads / kAcross;
+  constexpr int kAcross = kWidth / 4, kTeams = kThreads / kAcross, kCrew = std::max(kAcross, 32);
   const ForwardProblem& p = params.problem;
   const DecodeBuffers& buffers = params.buffers;
   const uint32_t unit = blockIdx.x / (kDim / kWidth);
@@ -177,8 +172,7 @@ __global__ void __launch_bounds__(kMergeThreads<kDim, kWidth>)
     share = buffers.shares[batch], each = *buffers.part_units;
   }
 #pragma unroll 1
-  for (int pass = kWidth < kDim || (params.x & 1) != 0 ? -1 : 0; pass < share.sequence.q_length;
-       ++pass) {
+  for (int pass = kWidth < kDim ? -1 : 0; pass < share.sequence.q_length; ++pass) {
     const int query = max(pass, 0);
     const int row = query * p.group + head % p.group;
     const int64_t start = share.start + int64_t{row / kDecodeRows} * share.units;
@@ -203,7 +197,8 @@ __global__ void __launch_bounds__(kMergeThreads<kDim, kWidth>)
     __syncthreads();
     if (team != 0 || column >= p.value_dim) continue;
 #pragma unroll
-    for (int other = kCrew; other < threads; other += kCrew) sum.add(partials[other + threadIdx.x]);
+    for (int other = kCrew; other < kThreads; other += kCrew)
+      sum.add(partials[other + threadIdx.x]);
     const WithSink total = with_sink(p.sinks.data != nullptr ? p.sinks[head] : -cuda::kInfinity,
                                      sum.peak, sum.weight == 0 ? 0.0F : logf(sum.weight));
     const int token = share.sequence.q_start + query;
@@ -268,9 +263,7 @@ void launch_merge(const DecodeParams& params, const Launch& launch) {
   constexpr int kThreads = kMergeThreads<kDim, kWidth>;
   const int64_t rows = int64_t{params.problem.batch} * params.problem.heads;
   cuda::launch_kernel<merge_kernel<kDim, kWidth>>(
-      {rows * (kDim / kWidth),
-       kWidth == kDim && getenv("X_THREADS") != nullptr ? atoi(getenv("X_THREADS")) : kThreads,
-       kThreads * sizeof(Partial), launch.overlaps},
+      {rows * (kDim / kWidth), kThreads, kThreads * sizeof(Partial), launch.overlaps},
       launch.stream, params);
 }
 
@@ -297,12 +290,8 @@ uint64_t decode_workspace(const ForwardProblem& problem) {
 
 void decode(const ForwardProblem& problem, bool overlaps, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  const DecodeParams params{problem,
-                            take_buffers(problem, cutter),
-                            count_parts(problem),
-                            most_decoded_queries(problem),
-                            launch.faults,
-                            getenv("X_REH") != nullptr ? atoi(getenv("X_REH")) : 0};
+  const DecodeParams params{problem, take_buffers(problem, cutter), count_parts(problem),
+                            most_decoded_queries(problem), launch.faults};
   if (padded_dim(problem) == 64) return launch_kernels<64>(params, overlaps, launch);
   if (padded_dim(problem) == 128) return launch_kernels<128>(params, overlaps, launch);
   launch_kernels<256>(params, overlaps, launch);

@@ -44,7 +44,6 @@ struct DecodeParams {
   DecodeBuffers buffers;
   int32_t parts, most_queries;
   FaultSink faults;
-  int x;
 };
 
 __device__ __forceinline__ int64_t units_of(const ForwardProblem& p, const DecodeShare& share) {

@@ -127,8 +127,6 @@ void wide_forward(const ForwardProblem& p, const WideKernel& kernel, const Launc
   params.out = scratch.out;
   params.totals = scratch.totals;
   params.is_latent = is_latent(p);
-  params.prefetches = p.queries.max_length <= params.queries && (getenv("X_NOPF") == nullptr);
-  params.x = getenv("X_MODE") == nullptr ? 0 : atoi(getenv("X_MODE"));
   params.is_plain = p.features() == kPlain;
   params.problem.scale_waits |= params.is_plain;
   kernel.map_keys(params);

@@ -8,9 +8,7 @@
 //   scorer     Q.Kt(n)   softmax(n)                 wait: P free, publish P(n) and the peaks
 //   summers    wait: P(n - 1), rescale, P.V(n - 1)  free P and the tile
 //
-// Or they are two steps' keys of a latent cache, and then a step takes half the time from one load
-// of a tile to the next. So each third of a tile has its own barriers: Q.Kt begins when the first
-// has come, and that is loaded again halfway through P.V.
+// Or they are two steps' keys of a latent cache, which serve as V too.
 #include "attention/cuda/sm90/tensor_maps.cuh"
 #include "attention/cuda/wide/forward_launch.cuh"
 #include "attention/cuda/wide/packed_rows.cuh"
@@ -24,10 +22,7 @@ class WideBlock<T, ForwardSm90Wide> {
  public:
   static constexpr int kRows = ForwardSm90Wide::kQueries, kKeys = ForwardSm90Wide::kKeys;
   static constexpr int kThreads = 4 * cuda::kWarpgroupThreads, kSummerWarps = 8;
-  static constexpr int kParts = 3, kPartColumns = kMaxHeadDim / kParts;
-  // A summer has this many columns of each half of the results.
-  static constexpr int kHalf = kMaxValueDim / 2, kColumns = kHalf / 2;
-  static_assert(kPartColumns <= kHalf);
+  static constexpr int kColumns = kMaxValueDim / 2;  // of a summer's results
   using Params = WideParams;
 
   struct Shared {
@@ -37,7 +32,7 @@ class WideBlock<T, ForwardSm90Wide> {
     // For each pair of rows that a thread has: their peaks, and after the last step their factors.
     float2 by_row[kRows / 2];
     cuda::Barrier q_full;
-    cuda::Ring<2> part_rings[kParts];
+    cuda::Ring<2> tile_ring;
     cuda::Ring<1> weight_ring;
   };
   static_assert(sizeof(Shared) <= kHopperSharedBytes);
@@ -55,7 +50,7 @@ class WideBlock<T, ForwardSm90Wide> {
     if (threadIdx.x == 0) {
       const int loaders = params.is_mapped ? 1 : cuda::kWarpgroupThreads;
       shared.q_full.initialize(cuda::kWarpgroupThreads);
-      for (auto& ring : shared.part_rings) ring.initialize(loaders, kSummerWarps);
+      shared.tile_ring.initialize(loaders, kSummerWarps);
       shared.weight_ring.initialize(cuda::kWarpgroupThreads, kSummerWarps);
       cuda::fence_async_proxy();
       if (params.is_mapped) cuda::prefetch(params.k);
@@ -87,15 +82,8 @@ class WideBlock<T, ForwardSm90Wide> {
     return cuda::uniform(rows.found() ? 1 : 0) != 0;
   }
 
-  // Calls load(part, first column, barrier) for each part of a tile, once it is free.
-  template <class Load>
-  static __device__ __forceinline__ void fill_tile(Shared& shared, uint32_t step,
-                                                   const Load& load) {
-    auto& parts =
-        reinterpret_cast<cuda::Tile<T, kKeys, kPartColumns>(&)[kParts]>(shared.tiles[step % 2]);
-#pragma unroll 1
-    for (int part = 0; part < kParts; ++part)
-      load(parts[part], part * kPartColumns, shared.part_rings[part].acquire(step));
+  static __device__ __forceinline__ auto& values_in(Shared& shared, uint32_t step) {
+    return reinterpret_cast<cuda::Tile<T, kKeys, kMaxValueDim>&>(shared.tiles[step % 2]);
   }
 
   static __device__ __forceinline__ void produce(const Params& params, Shared& shared, int row) {
@@ -121,15 +109,13 @@ class WideBlock<T, ForwardSm90Wide> {
     for (int index = 0; index < tiles.end - tiles.begin; ++index) {
       const KeyRows<16, kOptions> keys(p, kv_head, lookups.at(p, rows.sequence(), index, own_key));
       keys.prefetch();
-      fill_tile(shared, step++, [&](auto& part, int column, cuda::Barrier& full) {
-        keys.load_keys(part, row, column);
-        full.arrive_after_loads(keys.converts());
-      });
+      cuda::Barrier& k_full = shared.tile_ring.acquire(step);
+      keys.load_keys(shared.tiles[step++ % 2], row);
+      k_full.arrive_after_loads(keys.converts());
       if (params.is_latent) continue;
-      fill_tile(shared, step++, [&](auto& part, int column, cuda::Barrier& full) {
-        keys.load_values(part, row, column);
-        full.arrive_after_loads(keys.converts());
-      });
+      cuda::Barrier& v_full = shared.tile_ring.acquire(step);
+      keys.load_values(values_in(shared, step++), row);
+      v_full.arrive_after_loads(keys.converts());
     }
   }
 
@@ -147,27 +133,22 @@ class WideBlock<T, ForwardSm90Wide> {
       return {{sequence.batch, kv_head, sequence.k_start, sequence.k_length}, tile * kKeys};
     };
     uint32_t step = 0;
-    const auto load = [&](const cuda::SequenceMap& map, cuda::Box box) {
-      fill_tile(shared, step++, [&](auto& part, int column, cuda::Barrier& full) {
-        if (lane_index() == 0) full.arrive_expecting(sizeof part);
-        __syncwarp();
-        if (offset < kKeys)
-          cuda::load_box(part, offset, map, box, full,
-                         (params.x & 1) != 0 ? cuda::Use::kLast : cuda::Use::kAny, column);
-      });
+    const auto load = [&](auto& tile, const cuda::SequenceMap& map, const KeyRun& keys) {
+      const cuda::Box box = cuda::locate(map, keys.span, keys.row);
+      cuda::Barrier& full = shared.tile_ring.acquire(step++);
+      if (lane_index() == 0) full.arrive_expecting(sizeof tile);
+      __syncwarp();
+      if (offset < kKeys) cuda::load_box(tile, offset, map, box, full);
     };
 #pragma unroll 1
     for (int tile = tiles.begin; tile < tiles.end; ++tile) {
-      const auto [span, row] = find(tile);
-      const cuda::Box keys = cuda::locate(params.k, span, row);
-      if (params.prefetches && step > 1 && offset < kKeys)
-        cuda::prefetch_box(params.k, keys, p.head_dim);
-      load(params.k, keys);
-      if (!params.is_latent) load(params.v, cuda::locate(params.v, span, row));
+      const KeyRun keys = find(tile);
+      load(shared.tiles[step % 2], params.k, keys);
+      if (!params.is_latent) load(values_in(shared, step), params.v, keys);
     }
   }
 
-  // Once a part has come.
+  // Once a tile has come.
   static __device__ __forceinline__ void order_copies(const Params& params) {
     if (!params.is_mapped) cuda::fence_async_proxy();
   }
@@ -187,21 +168,16 @@ class WideBlock<T, ForwardSm90Wide> {
       const uint32_t own = params.is_latent ? step : 2 * step;
       Fragment<kKeys> scores{};
       cuda::pin(scores.x);
+      shared.tile_ring.wait(own);
+      order_copies(params);
 #pragma unroll 1
-      for (int part = 0, slab = 0; part < kParts; ++part) {
-        shared.part_rings[part].wait(own);
-        order_copies(params);
-#pragma unroll 1
-        for (; slab < min(slabs, (part + 1) * kPartColumns / 64); ++slab) {
-          cuda::start_product<true>(scores, cuda::along_rows(shared.q.slab(slab)),
-                                    cuda::along_rows(shared.tiles[own % 2].slab(slab)));
-        }
+      for (int slab = 0; slab < slabs; ++slab) {
+        cuda::start_product<true>(scores, cuda::along_rows(shared.q.slab(slab)),
+                                  cuda::along_rows(shared.tiles[own % 2].slab(slab)));
       }
       cuda::finish_products<0>(scores);
       // Each of these four warps stands for two of the summers', which then never read K.
-      if (!params.is_latent) {
-        for (auto& ring : shared.part_rings) ring.release(own), ring.release(own);
-      }
+      if (!params.is_latent) shared.tile_ring.release(own), shared.tile_ring.release(own);
       const auto weights = weigher.weigh(softmax, scores, tile * kKeys);
       cuda::Barrier& full = shared.weight_ring.acquire(step);
       __syncwarp();
@@ -221,37 +197,31 @@ class WideBlock<T, ForwardSm90Wide> {
     if (!has_work(own_rows(params))) return;
     const Range tiles = own_rows(params).template tiles<kKeys>(own_split(params));
     OnlineSoftmax softmax(score_unit<kOptions>(params.problem));
-    Fragment<2 * kColumns> out{};
-    auto& halves = reinterpret_cast<Fragment<kColumns>(&)[2]>(out);
+    Fragment<kColumns> out{};
     uint32_t step = 0;
     for_each_key_tile<kKeys, 1, true>(tiles, &softmax, &out, [&](int /*tile*/) {
       const uint32_t own = params.is_latent ? step : 2 * step + 1;
       shared.weight_ring.wait(step);
       softmax.follow(by_row(shared, row));
       softmax.rescale(out);
-      for (auto& ring : shared.part_rings) ring.wait(own);
+      shared.tile_ring.wait(own);
       order_copies(params);
       cuda::pin(out.x);
+      // ptxas refuses one instruction with more registers than the block began with.
+      auto& halves = reinterpret_cast<Fragment<kColumns / 2>(&)[2]>(out);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         cuda::start_product<true>(
             halves[half], cuda::along_rows(shared.weights).lean(),
-            cuda::down_rows(shared.tiles[own % 2], column + half * kHalf).lean());
+            cuda::down_rows(shared.tiles[own % 2], column + half * kColumns / 2).lean());
       }
-      cuda::finish_products<1>();
-      shared.part_rings[0].release(own);
       cuda::finish_products<0>(out);
       __syncwarp();
-      for (int part = 1; part < kParts; ++part) shared.part_rings[part].release(own);
+      shared.tile_ring.release(own);
       shared.weight_ring.release(step++);
     });
     shared.weight_ring.wait(step);
-    const PackedRows rows = own_rows(params);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      rows.store(halves[half], by_row(shared, row), row, column + half * kHalf, own_split(params),
-                 shared.q);
-    }
+    own_rows(params).store(out, by_row(shared, row), row, column, own_split(params), shared.q);
   }
 
   static __device__ __forceinline__ float2& by_row(Shared& shared, int row) {
