@@ -92,7 +92,7 @@ int32_t choose_lead(const Params& params, const Launch& launch) {
       heads > kWantedBlocks || 3 * idle < launch.parallelism)
     return 0;
   // The time to prepare a chunk, in steps of a sweep.
-  const double cost = p.decay == Decay::kPerChannel ? 1.6 : 1.0;
+  const double cost = p.decay == Decay::kPerChannel ? 2 : 1.2;
   const double work = cost * static_cast<double>(heads);
   return static_cast<int32_t>(static_cast<double>(chunks) * work /
                               (work + static_cast<double>(idle)));

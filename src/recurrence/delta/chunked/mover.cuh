@@ -97,24 +97,6 @@ class Mover {
                              (kDecayedTiles - first) * kTokens * kWidth * sizeof(T));
   }
 
-  // Brings a forward step's inputs to L2, for when other blocks' traffic would hold up its copies.
-  __device__ __forceinline__ void prefetch(int step) const {
-    static_assert(kThreads == 2 * kTokens);
-    const DeltaProblem& p = params_.problem;
-    const int token = step * kTokens + own_column() / 8 % 4 * 16, column = own_column() / 32 * 64;
-    if (step >= steps_) return;
-    const auto line = [&](const T* own, const Rows& rows, int columns) {
-      if (token + own_row() < length_ && column < columns)
-        cuda::prefetch_to_l2(own - own_column() + token * rows.token_stride + column);
-    };
-    line(inputs_, p.v, route_.values);
-    if (params_.decayed == nullptr) line(q_, p.q, p.key_size), line(k_, p.k, p.key_size);
-    const Prepared& prepared = params_.prepared[chunks_.at(step)];
-    prefetch_bytes<kThreads>(&prepared.z[0], sizeof(Triangle));
-    prefetch_bytes<kThreads>(&prepared.p[0], sizeof(Triangle));
-    prefetch_bytes<kThreads>(&prepared.factors, sizeof(Factors));
-  }
-
  private:
   static __device__ __forceinline__ int own_row() { return static_cast<int>(threadIdx.x / 8); }
   static __device__ __forceinline__ int own_column() {

@@ -80,9 +80,6 @@ class Sweep {
     return ceil_div(work_.length, kTokens);
   }
   [[nodiscard]] __device__ __forceinline__ int rows() const { return rows_; }
-  [[nodiscard]] __device__ __forceinline__ bool is_stretch(Stretch stretch) const {
-    return kOutputs && params_.stretch == stretch;
-  }
 
   // For the block's first kThreads.
   template <int kThreads>
@@ -107,6 +104,9 @@ class Sweep {
   }
 
  private:
+  [[nodiscard]] __device__ __forceinline__ bool is_stretch(Stretch stretch) const {
+    return kOutputs && params_.stretch == stretch;
+  }
   [[nodiscard]] __device__ __forceinline__ bool is_first() const {
     return (back_ ? work_.after : work_.before) == 0;
   }

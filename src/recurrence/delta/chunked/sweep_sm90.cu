@@ -50,7 +50,6 @@ struct Sm90 {
         cuda::Barrier& full = shared.ring.acquire(n);
         mover.move(shared.stages[n % kStages], n - kStages, n);
         if (n < sweep.steps()) full.arrive_after_copies();
-        if (sweep.is_stretch(Stretch::kLead)) mover.prefetch(n + kStages);
         cuda::pin(fine);
         if (fine != 0) mover.prefetch_lows(n);
       }
