@@ -67,9 +67,12 @@ const char* Chunked<P, kWidth>::decline(const P& p) {
 
 template <class P, int kWidth>
 uint64_t Chunked<P, kWidth>::workspace_size(const P& problem) {
-  if (problem.dtype == FASTATTN_DTYPE_FLOAT32 || width_for(problem.size) != kWidth) return 0;
+  if (problem.dtype == FASTATTN_DTYPE_FLOAT32 || width_for(problem.size) < kWidth) return 0;
+  // The size must not shrink for larger heads, which may have no chunked kernel on this card.
+  P fitting = problem;
+  fitting.size = std::min(problem.size, kWidth);
   WorkspaceCutter cutter(nullptr);
-  ChunkedParams params = lay_out(problem, cutter);
+  ChunkedParams params = lay_out(fitting, cutter);
   const uint64_t bytes = add_checkpoints<P, kWidth>(params, cutter);
   redo_heads<P>(params, cutter, nullptr);
   return std::max(bytes, cutter.bytes());
