@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,8 +15,15 @@ Call = Callable[[], Any]
 
 DROPOUT_SEED = 2024
 
-# What an H100 was measured to do in a microsecond: a large copy, and a bf16 product in cuBLAS.
-PEAK_BYTES, PEAK_FLOPS = 3.05e6, 809e6
+
+class Rates(NamedTuple):
+    """What a card was measured to do in a microsecond: a large copy, and a bf16 cuBLAS product."""
+
+    bytes: float
+    flops: float
+
+
+RATES = {"H100": Rates(3.05e6, 809e6), "H200": Rates(4.3e6, 790e6)}
 
 # Synthetic sequence lengths, drawn to resemble each workload.
 LENGTHS: dict[str, list[int]] = json.loads(Path(__file__).with_name("lengths.json").read_text())
@@ -44,9 +51,8 @@ class Trial:
     bytes_moved: float = 0  # given by a case that memory bounds, which then reports GB/s
     least_bytes: float = 0  # of another case, if they may be its floor
 
-    @property
-    def floor(self) -> float:
-        return max(self.flops / PEAK_FLOPS, max(self.bytes_moved, self.least_bytes) / PEAK_BYTES)
+    def floor(self, rates: Rates) -> float:
+        return max(self.flops / rates.flops, max(self.bytes_moved, self.least_bytes) / rates.bytes)
 
     def rate(self, microseconds: float) -> str:
         if self.bytes_moved:

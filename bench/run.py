@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 import fastattn
-from cases import Case, Peer, Trial, WrongResult
+from cases import RATES, Case, Peer, Trial, WrongResult
 from families import (
     attention,
     blocksparse,
@@ -134,8 +134,9 @@ def run_case(
         return {}, f"{kernel:24} FAILED {summary(error)}"
     times = {name: round(statistics.median(x), 1) for name, x in samples.items()}
     (_, figure), *peers = times.items()
-    if floors is not None and not case.peak_memory:
-        floors[case.name] = round(trial.floor, 1)
+    rates = next((x for card, x in RATES.items() if card in timer.device_name), None)
+    if floors is not None and rates is not None and not case.peak_memory:
+        floors[case.name] = round(trial.floor(rates), 1)
     unit = "MiB" if case.peak_memory else f"us {trial.rate(figure)}"
     beside = "".join(f"  {name} {time:.1f}" for name, time in peers)
     return times, f"{kernel:24} {figure:9.1f} {unit}{beside}{skipped}"

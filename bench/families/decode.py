@@ -11,8 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import fastattn
 from cases import (
-    PEAK_BYTES,
-    PEAK_FLOPS,
+    RATES,
     Call,
     Case,
     Peer,
@@ -167,7 +166,7 @@ def prepare(workload: Workload, device: torch.device) -> Trial:
     batch = Batch(workload, device)
     call, flops, read = batch.together(), workload.flops(), batch.cache_bytes()
     trial = Trial(kernels_of(call), flops, call, batch.check, _peers(batch), least_bytes=read)
-    bound_by_memory = read / PEAK_BYTES > flops / PEAK_FLOPS
+    bound_by_memory = read / RATES["H100"].bytes > flops / RATES["H100"].flops
     return replace(trial, bytes_moved=read) if bound_by_memory else trial
 
 

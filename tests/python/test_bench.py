@@ -13,7 +13,7 @@ import compare
 import report
 import run as bench
 import speech
-from cases import Case, Peer, WrongResult, require_alike
+from cases import RATES, Case, Peer, WrongResult, require_alike
 from families import attention, blocksparse, cache, decode, softmax, staged, transducer
 from families.attention import peers
 from families.attention.workload import Batch, Workload
@@ -77,7 +77,7 @@ PAGED = {
 @pytest.mark.parametrize("name", PAGED)
 def test_paged_case(name):
     one = decode.prepare(PAGED[name], CPU)
-    assert one.floor > 0
+    assert one.floor(RATES["H200"]) > 0
     assert_check_is_strict(replace(one, call=lambda: [one.call()], check=lambda x: one.check(*x)))
     plain = [peer.prepare()() for peer in one.peers if peer.name == "plain"]
     assert len(plain) == (name in ("pages_of_1", "invariant", "fp8"))
