@@ -9,7 +9,7 @@ import torch
 
 import fastattn
 import run as bench
-from cases import Case, WrongResult
+from cases import RATES, Case, WrongResult
 from delta import HV, B, T, draw_conv, draw_rule, plain_conv, plain_rule
 from families import delta as family
 from graphs import capture
@@ -264,7 +264,7 @@ def test_benchmark_of_sequences(name, backward):
     trial = TRIALS[name](backward, CPU)
     results = trial.call()
     trial.check(results)
-    assert trial.floor > 0
+    assert trial.floor(RATES["H200"]) > 0
     for index, tensor in enumerate(results):
         for wrong in (tensor * 1.01, tensor * torch.nan):
             with pytest.raises(WrongResult):
