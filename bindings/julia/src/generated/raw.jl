@@ -1,7 +1,7 @@
 # Written by bindings/generate.py: do not edit.
 
 const FASTATTN_VERSION_MAJOR = 1
-const FASTATTN_VERSION_MINOR = 0
+const FASTATTN_VERSION_MINOR = 1
 const FASTATTN_VERSION_PATCH = 0
 const FASTATTN_MAX_RANK = 6
 const FASTATTN_WORKSPACE_ALIGNMENT = 256

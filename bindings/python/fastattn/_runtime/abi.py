@@ -9,7 +9,7 @@ import struct
 from typing import Any
 
 VERSION_MAJOR = 1
-VERSION_MINOR = 0
+VERSION_MINOR = 1
 VERSION_PATCH = 0
 MAX_RANK = 6
 WORKSPACE_ALIGNMENT = 256

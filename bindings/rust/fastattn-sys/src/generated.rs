@@ -3,7 +3,7 @@
 use core::ffi::{c_char, c_void};
 
 pub const FASTATTN_VERSION_MAJOR: i32 = 1;
-pub const FASTATTN_VERSION_MINOR: i32 = 0;
+pub const FASTATTN_VERSION_MINOR: i32 = 1;
 pub const FASTATTN_VERSION_PATCH: i32 = 0;
 pub const FASTATTN_MAX_RANK: i32 = 6;
 pub const FASTATTN_WORKSPACE_ALIGNMENT: i32 = 256;
