@@ -41,6 +41,7 @@ tests() {
     LD_LIBRARY_PATH=$build/tests/driver:$LD_LIBRARY_PATH \
       step "driver-$defect" "$build/tests/driver/fastattn_driver_tests" "$defect"
   done
+  step client-1.1 "$build/tests/abi/fastattn_client_1_1"
   step example-serve "$build/examples/serve"
   wait
   step gtest-alone "${gtest[@]}" --gtest_filter="$alone-*/cpu"

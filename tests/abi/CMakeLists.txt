@@ -17,24 +17,28 @@ add_test(NAME abi COMMAND ${CMAKE_COMMAND}
   -DLIBRARY=$<TARGET_FILE:fastattn> -DHEADERS=${PROJECT_SOURCE_DIR}/include/fastattn
   -DREADELF=${CMAKE_READELF} -P ${CMAKE_CURRENT_SOURCE_DIR}/library.cmake)
 
-# A program of release 1.0, which names that release's headers by their path.
-add_executable(fastattn_client_1_0
-  v1.0/client/attention.c
-  v1.0/client/blocksparse.c
-  v1.0/client/core.c
-  v1.0/client/main.c
-  v1.0/client/rwkv.c
-  v1.0/client/structs.c
-  v1.0/client/tensors.c
-  v1.0/client/transducer.c)
-set_target_properties(fastattn_client_1_0 PROPERTIES
-  C_STANDARD 99 C_STANDARD_REQUIRED ON C_EXTENSIONS OFF)
-target_link_libraries(fastattn_client_1_0 PRIVATE fastattn::fastattn m)
-fastattn_enable_warnings(fastattn_client_1_0)
-# release.cmake needs lazy binding, whatever the toolchain's default.
-target_compile_options(fastattn_client_1_0 PRIVATE -O0 -fplt)
-target_link_options(fastattn_client_1_0 PRIVATE LINKER:-z,lazy)
+# A program of one release, which sees only that release's headers, and the test that runs it.
+function(fastattn_frozen_release version)
+  string(REPLACE . _ client fastattn_client_${version})
+  set(folder ${CMAKE_CURRENT_SOURCE_DIR}/v${version})
+  add_executable(${client} ${ARGN} ${folder}/client/main.c)
+  set_target_properties(${client} PROPERTIES C_STANDARD 99 C_STANDARD_REQUIRED ON C_EXTENSIONS OFF)
+  target_link_libraries(${client} PRIVATE fastattn::fastattn m)
+  fastattn_enable_warnings(${client})
+  # Included first, its headers keep out those that an earlier release's sources name.
+  target_compile_options(${client} PRIVATE -include ${folder}/include/fastattn/fastattn.h)
+  # release.cmake needs lazy binding, whatever the toolchain's default.
+  target_compile_options(${client} PRIVATE -O0 -fplt)
+  target_link_options(${client} PRIVATE LINKER:-z,lazy)
 
-add_test(NAME abi.v1.0 COMMAND ${CMAKE_COMMAND}
-  -DFROZEN=${CMAKE_CURRENT_SOURCE_DIR}/v1.0/abi.txt -DCURRENT=${PROJECT_SOURCE_DIR}/bindings/abi.txt
-  -DCLIENT=$<TARGET_FILE:fastattn_client_1_0> -P ${CMAKE_CURRENT_SOURCE_DIR}/release.cmake)
+  add_test(NAME abi.v${version} COMMAND ${CMAKE_COMMAND}
+    -DFROZEN=${folder}/abi.txt -DCURRENT=${PROJECT_SOURCE_DIR}/bindings/abi.txt
+    -DCLIENT=$<TARGET_FILE:${client}> -P ${CMAKE_CURRENT_SOURCE_DIR}/release.cmake)
+endfunction()
+
+set(client_1_0 attention.c blocksparse.c core.c rwkv.c structs.c tensors.c transducer.c)
+list(TRANSFORM client_1_0 PREPEND v1.0/client/)
+set(client_1_1 attention.c core.c recurrence.c rwkv7.c transducer.c)
+list(TRANSFORM client_1_1 PREPEND v1.1/client/)
+fastattn_frozen_release(1.0 ${client_1_0})
+fastattn_frozen_release(1.1 ${client_1_0} ${client_1_1})
