@@ -2,8 +2,10 @@
 #include <atomic>
 #include <future>
 #include <latch>
+#include <optional>
 #include <thread>
 
+#include "calls/sweep.h"
 #include "lifetime/workload.h"
 #include "support/fixture.h"
 
@@ -57,6 +59,33 @@ TEST_P(Threads, ShareAContextAndAPlanOfEachFamily) {
       const Workload& workload = workloads[index][family];
       const Results together = workload.take_results();
       EXPECT_EQ(workload.differences(together, workload.run_alone()), "") << "thread " << index;
+    }
+  }
+}
+
+// Each thread draws a call of its own, and the streams are shared as above.
+TEST_P(Threads, RunEveryOperationOnOneContext) {
+  const OwnedContext owner = create_context(GetParam(), kCpuWorkers);
+  const OwnedStream shared = create_stream(owner.get());
+  for (const calls::Entry& entry : calls::device_entries()) {
+    std::array<calls::Call, kThreads> drawn;
+    std::array<std::optional<calls::Placed>, kThreads> placed;
+    for (int index = 0; index < kThreads; ++index) {
+      drawn[index] = draw_call(entry, calls::Choices(index), calls::Size::kTiny);
+      placed[index].emplace(drawn[index], device(), nullptr, owner.get());
+    }
+    on_each_thread([&](int index) {
+      const OwnedStream own = create_stream(owner.get());
+      fastattn_stream queue = index % 2 == 0 ? shared.get() : own.get();
+      require(placed[index]->launch(queue));
+      require(fastattn_stream_synchronize(queue));
+    });
+    for (int index = 0; index < kThreads; ++index) {
+      const calls::Outcome together = placed[index]->read();
+      placed[index]->reset();
+      const calls::Outcome alone = placed[index]->run_and_read(shared.get());
+      EXPECT_EQ(compare(drawn[index], together, alone).errors, "")
+          << entry.name << ", thread " << index;
     }
   }
 }
