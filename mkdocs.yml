@@ -3,7 +3,7 @@ site_name: libfastattn
 site_dir: build/site
 use_directory_urls: false # so that the site also opens from a folder
 hooks: [tools/docs_site.py]
-watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, bindings/python/fastattn]
+watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, THIRD_PARTY_NOTICES.md, bindings/python/fastattn]
 
 validation:
   omitted_files: warn

@@ -15,6 +15,19 @@ function(fastattn_install library_folder include_folder package_folder)
           DESTINATION ${package_folder})
 endfunction()
 
+# The header of cuRAND's generator opens with notices that must go with a binary.
+function(fastattn_install_philox_notices folder)
+  if(NOT FASTATTN_HAS_CUDA)
+    return()
+  endif()
+  find_file(philox curand_philox4x32_x.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED NO_CACHE)
+  file(READ ${philox} header)
+  string(FIND "${header}" "\n#" first_directive)
+  string(SUBSTRING "${header}" 0 ${first_directive} notices)
+  file(WRITE ${PROJECT_BINARY_DIR}/curand_philox.txt "${notices}")
+  install(FILES ${PROJECT_BINARY_DIR}/curand_philox.txt DESTINATION ${folder})
+endfunction()
+
 if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
   if(FASTATTN_HAS_CUDA)
     # dlopen then finds cuBLASLt in NVIDIA's package of the same environment. As a RUNPATH, this
@@ -29,12 +42,15 @@ if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
   endif()
   # A wheel holds no links.
   fastattn_install(fastattn fastattn/include fastattn/cmake NAMELINK_SKIP)
+  fastattn_install_philox_notices(${SKBUILD_METADATA_DIR}/licenses)
   return()
 endif()
 
 fastattn_install(${CMAKE_INSTALL_LIBDIR} ${CMAKE_INSTALL_INCLUDEDIR}
                  ${CMAKE_INSTALL_LIBDIR}/cmake/fastattn)
-install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/fastattn)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/THIRD_PARTY_NOTICES.md
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/fastattn)
+fastattn_install_philox_notices(${CMAKE_INSTALL_DATADIR}/doc/fastattn)
 
 # Paths start from the .pc file's own folder, so that the prefix can be chosen or moved later.
 file(RELATIVE_PATH libdir_to_includedir

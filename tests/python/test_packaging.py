@@ -183,6 +183,13 @@ def test_the_wheel_has_both_libraries_and_nothing_outside_the_package(site):
     assert tops - {"nvidia"} == {"fastattn"}  # the next test adds that
 
 
+def test_the_wheel_has_the_notices_of_what_it_embeds(site):
+    notices = {path.name: path.read_text() for path in site.glob("*.dist-info/licenses/*")}
+    assert set(notices) == {"LICENSE", "THIRD_PARTY_NOTICES.md", "curand_philox.txt"}
+    philox = notices["curand_philox.txt"]
+    assert "NVIDIA" in philox and "D. E. Shaw Research" in philox and "#define" not in philox
+
+
 def test_the_wheels_library_finds_cublas_in_its_environment(site, tmp_path):
     packaged, chosen = site / "nvidia/cu13/lib", tmp_path
     for folder in (packaged, chosen):
