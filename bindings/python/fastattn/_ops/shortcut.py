@@ -14,7 +14,16 @@ from typing import Any, TypeAlias
 
 from .._arrays import Array, Arrays, Context
 from .._arrays.base import Place
-from .._arrays.function import ROWS, WRITTEN, Autograd, Function, Named, Spec, require_result
+from .._arrays.function import (
+    ROWS,
+    WRITTEN,
+    Autograd,
+    Function,
+    Named,
+    QuickBackward,
+    Spec,
+    require_result,
+)
 from .._runtime import abi
 from .._runtime.handles import context_for, current_setting
 from .._runtime.library import check
@@ -32,12 +41,12 @@ _CAPACITY = 512
 _BOUNDS = slice(3, 5)  # max_seqlen_q and max_seqlen_k, among a call's values
 
 # fastattn_tensor for each rank: the address, the fields that a shortcut keeps, shape and strides.
-_KEPT = slice(8, 32)
+KIND = slice(8, 32)
 _PACK_TENSOR = [
     struct.Struct("=Q24s" + f"{rank}q{8 * (abi.MAX_RANK - rank)}x" * 2).pack_into
     for rank in range(abi.MAX_RANK + 1)
 ]
-_PACK_ADDRESS = struct.Struct("=Q").pack_into
+PACK_ADDRESS = struct.Struct("=Q").pack_into
 
 
 class Shortcut:
@@ -54,10 +63,12 @@ class Shortcut:
     ) -> None:
         self.record: Any = None  # from Autograd.recorder, if autograd records these calls
         self.context, arrays = context, context.arrays
-        self._function, self._everything, self._collapse = function, everything, collapse
+        self.function, self._everything, self._collapse = function, everything, collapse
         self._plan, args = function.pack(context, named)
-        self._launch, self._workspace_size = operation.unchecked
-        self._seeded = named.get("seed_array") is not None
+        self._calls = operation.unchecked
+        # The seed's place follows those of the other inputs.
+        given = sum(array is not None for array in named.values())
+        self._seed_index = None if named.get("seed_array") is None else given - 1
         self._written = [
             index
             for index, (name, role) in enumerate(function.inputs.items())
@@ -72,26 +83,41 @@ class Shortcut:
             tensor.device_kind, tensor.device_ordinal = arrays.device_kind, arrays.device_ordinal
             present.append(name)
         # For the inputs that are present and then the outputs: how and where to pack, and the kind.
+        self.names = present
         self.tensors = [
-            (_PACK_TENSOR[x.rank], getattr(type(args), name).offset, bytes(x)[_KEPT])
+            (_PACK_TENSOR[x.rank], getattr(type(args), name).offset, bytes(x)[KIND])
             for name in present
             for x in [getattr(args, name)]
         ]
         # Each call fills a copy, because other threads may be here too.
         self.new_args = functools.partial(type(args).from_buffer_copy, bytes(args))
 
-    def launch(self, args: Any) -> None:
-        """Runs a copy from `new_args`, all of whose `tensors` have been packed anew."""
-        context = self.context
+    def packed(self, places: list[Place], collapse: Collapse | None) -> Any:
+        """A new struct, given the places of the inputs that are present and of the outputs."""
+        args, broadcasts = self.new_args(), False
+        if self._seed_index is not None:
+            PACK_ADDRESS(args.rng, abi.Rng.seed_pointer.offset, places.pop(self._seed_index)[0])
+        for index, (pack, offset, kept) in enumerate(self.tensors):
+            address, extents, strides = places[index]
+            pack(args, offset, address, kept, *extents, *strides)
+            if 0 in strides:
+                broadcasts = True
+        if broadcasts and collapse is not None:
+            collapse(args)
+        return args
+
+    def launch(self, args: Any, calls: tuple[Any, Any] | None = None) -> None:
+        """Runs a struct whose tensors are all packed anew. `calls` are another operation's."""
+        context, (launch, workspace_size) = self.context, calls or self._calls
         pointer, needed = ctypes.byref(args), ctypes.c_uint64()
-        if status := self._workspace_size(self._plan, pointer, ctypes.byref(needed)):
+        if status := workspace_size(self._plan, pointer, ctypes.byref(needed)):
             check(status)
         if size := needed.value:
             arrays, alignment = context.arrays, abi.WORKSPACE_ALIGNMENT
             workspace = arrays.empty((size + alignment,), abi.DTYPE_UINT8)
             address = arrays.address(workspace)
             args.workspace, args.workspace_bytes = address + -address % alignment, size
-        if status := self._launch(self._plan, context.stream(), pointer):
+        if status := launch(self._plan, context.stream(), pointer):
             check(status)
 
     def run(
@@ -99,8 +125,7 @@ class Shortcut:
     ) -> list[Array]:
         """The outputs, given the inputs, their places, the bounds and a way to allocate."""
         inputs, places, bounds, allocate = call
-        function, arrays, outputs = self._function, self.context.arrays, []
-        seed = places.pop()[0] if self._seeded else 0
+        function, arrays, outputs = self.function, self.context.arrays, []
         first, specs = self._last_results
         if first != places[0][1]:
             named = dict(zip(function.inputs, inputs, strict=False))
@@ -111,16 +136,7 @@ class Shortcut:
             outputs.append(output)
             places.append(arrays.place(output))
             allocate = None
-        args, broadcasts = self.new_args(), False
-        for index, (pack, offset, kept) in enumerate(self.tensors):
-            address, extents, strides = places[index]
-            pack(args, offset, address, kept, *extents, *strides)
-            if 0 in strides:
-                broadcasts = True
-        if broadcasts and self._collapse is not None:
-            self._collapse(args)
-        if seed:
-            _PACK_ADDRESS(args.rng, abi.Rng.seed_pointer.offset, seed)
+        args = self.packed(places, self._collapse)
         if bounds:
             args.max_seqlen_q, args.max_seqlen_k = bounds[0] or 0, bounds[1] or 0
         for index in self._written:
@@ -159,7 +175,7 @@ class Shortcuts:
     arrays of the seed and the offset, and `values` starts with seed, offset and dropout_p, and then
     max_seqlen_q and max_seqlen_k if the function has them. The matrix operands lead the inputs, and
     the outputs' shapes follow from the first input's shape and the next two's widths. The first
-    output has the first input's type.
+    output has the first input's type. `backward` makes a recorded shortcut's own backward pass.
     """
 
     def __init__(
@@ -168,7 +184,9 @@ class Shortcuts:
         kind: type[Function],
         prepare: Callable[..., tuple[Any, Any]],
         collapse: Collapse | None = None,
+        backward: Callable[[Shortcut, Named], QuickBackward] | None = None,
     ) -> None:
+        self._backward = backward
         self._operation, self._prepare, self._collapse = operation, prepare, collapse
         self._rows = list(kind.inputs.values()).count(ROWS)
         self._bounded = any(field.name == "max_seqlen_q" for field in dataclasses.fields(kind))
@@ -251,7 +269,8 @@ class Shortcuts:
                     return function.call_into(out, arrays, list(named.values()), everything)
                 return function.dispatch(arrays, named, everything)
             if recording and isinstance(arrays, Autograd):
-                shortcut.record = arrays.recorder(function, shortcut.context, inputs)
+                quick = None if self._backward is None else self._backward(shortcut, named)
+                shortcut.record = arrays.recorder(function, shortcut.context, inputs, quick)
             remember(self._known, key, shortcut)
         call = (inputs, places, bounds, allocate)
         if recording:

@@ -1,6 +1,7 @@
 """Attention over padded or ragged batches, with its backward pass."""
 
 import ctypes
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -27,6 +28,7 @@ from ..arguments import (
 from ..dropout import RNG_INPUTS, Random, draw, require_seed
 from ..operation import Operation
 from ..shortcut import Allocate, Shortcut, Shortcuts
+from .backward_shortcut import BackwardShortcut
 from .options import BlockSize, Deterministic, Options, OptionTable
 
 _FORWARD = Operation("attention_forward")
@@ -124,13 +126,14 @@ class _Attention(Options, Random):
         collapse_broadcasts(args, keep_bias=named.get("dbias") is not None)
         return plan, args
 
+    def is_deterministic(self, arrays: Arrays) -> bool:
+        return arrays.is_deterministic() if self.deterministic is None else self.deterministic
+
     def pack_backward(
         self, arrays: Arrays, named: Named, forward: ctypes.Structure
     ) -> ctypes.Structure:
         """The result points to `forward`, which the caller keeps alive."""
-        chosen = self.deterministic
-        deterministic = arrays.is_deterministic() if chosen is None else chosen
-        address = ctypes.addressof(forward)
+        address, deterministic = ctypes.addressof(forward), self.is_deterministic(arrays)
         return _BACKWARD.pack(arrays, named, forward=address, deterministic=deterministic)
 
     def forward(self, context: Context, named: Named) -> None:
@@ -157,7 +160,8 @@ def _prepare(
     return _Attention(*dropout, *options), (*given, *rng)
 
 
-_SHORTCUTS = Shortcuts(_FORWARD, _Attention, _prepare, collapse_broadcasts)
+_shortcut_back = functools.partial(BackwardShortcut, _BACKWARD, collapse_broadcasts)
+_SHORTCUTS = Shortcuts(_FORWARD, _Attention, _prepare, collapse_broadcasts, _shortcut_back)
 
 
 def attention(
