@@ -1,6 +1,5 @@
 """Attention's mask, ALiBi, sinks, further gradients and merge; and repeated calls."""
 
-import contextlib
 import functools
 
 import numpy as np
@@ -11,7 +10,6 @@ import fastattn
 import sparse
 from fastattn import blocksparse
 from fastattn._ops.attention import dense
-from fastattn._ops.shortcut import Shortcut
 from functions import with_gradients
 from reference import assert_near, exact_leaves, inputs, normal
 
@@ -104,12 +102,8 @@ def test_deterministic_follows_pytorch(monkeypatch, given, enabled):
     flags = []
     monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: enabled)
     monkeypatch.setattr(dense._BACKWARD, "run", lambda *call: flags.append(call[2].deterministic))
-    out = fastattn.attention(*inputs((1, 4, 1, 8)), deterministic=given)
-    monkeypatch.setattr(Shortcut, "launch", lambda *call: flags.append(call[1].deterministic))
-    for context in (contextlib.nullcontext, fastattn.record_kernels):
-        with context():
-            out.sum().backward(retain_graph=True)
-    assert flags == [enabled if given is None else given] * 2
+    fastattn.attention(*inputs((1, 4, 1, 8)), deterministic=given).sum().backward()
+    assert flags == [enabled if given is None else given]
 
 
 def test_repeated_calls_follow_their_arguments(device):

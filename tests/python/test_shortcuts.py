@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import functools
 from typing import Any
 
 import pytest
@@ -28,25 +27,22 @@ def forget_shortcuts(monkeypatch: pytest.MonkeyPatch) -> None:
 def launched(monkeypatch: pytest.MonkeyPatch) -> list[Any]:
     """The forward struct of each call of attention, forward or backward."""
     seen, run = [], Operation.run
+    launch, query = dense._FORWARD.unchecked
 
-    def note(args: Any) -> None:
-        address = getattr(args, "forward", ctypes.addressof(args))
+    def note(address: int) -> None:
         size = ctypes.sizeof(abi.AttentionForwardArgs)
         seen.append(abi.AttentionForwardArgs.from_buffer_copy(ctypes.string_at(address, size)))
 
     def noting_run(self: Operation, context: Any, plan: Any, args: Any) -> None:
-        note(args)
+        note(getattr(args, "forward", ctypes.addressof(args)))
         run(self, context, plan, args)
 
-    def noting_launch(launch: Any, plan: Any, stream: Any, pointer: Any) -> Any:
-        note(pointer._obj)
+    def noting_launch(plan: Any, stream: Any, pointer: Any) -> Any:
+        note(ctypes.addressof(pointer._obj))
         return launch(plan, stream, pointer)
 
     monkeypatch.setattr(Operation, "run", noting_run)
-    for operation in (dense._FORWARD, dense._BACKWARD):
-        launch, query = operation.unchecked
-        noting = functools.partial(noting_launch, launch)
-        monkeypatch.setattr(operation, "unchecked", (noting, query))
+    monkeypatch.setattr(dense._FORWARD, "unchecked", (noting_launch, query))
     return seen
 
 
@@ -69,44 +65,9 @@ def test_new_extents_need_no_new_shortcut(device: str, trained: bool) -> None:
     assert len(dense._SHORTCUTS._known) == 1
 
 
-@pytest.mark.parametrize("learned", ["qkv", "k", "bias", "sinks", "qkv bias sinks"])
-@pytest.mark.parametrize("saving", ["as they are", "moved"])
-def test_backward_packs_only_places(
-    device: str, learned: str, saving: str, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    def moved(x: torch.Tensor) -> torch.Tensor:
-        return x.transpose(0, -1).clone(memory_format=torch.contiguous_format).transpose(0, -1)
-
-    for batch, tokens in ((2, 9), (3, 70)):
-        given = {name: normal(batch, tokens, 4, 16, device=device) for name in "qkv"}
-        given["bias"] = normal(tokens, tokens, device=device).expand(batch, 4, -1, -1)
-        given["sinks"] = normal(4, device=device)
-        leaves = [x.requires_grad_() for name, x in given.items() if name in learned.split()]
-        leaves += [given[name].requires_grad_() for name in "qkv" if "qkv" in learned]
-        options = {
-            "key_mask": torch.arange(tokens, device=device).expand(batch, -1) != 3,
-            "dropout_p": 0.25,
-            "seed": torch.tensor([tokens], device=device),
-        }
-        dout = normal(batch, 4, tokens, 16, device=device).transpose(1, 2)
-        with fastattn.record_kernels():
-            expected = gradients(fastattn.attention(**given, **options), dout, leaves)
-        hooks = torch.autograd.graph.saved_tensors_hooks(moved, lambda x: x)
-        with hooks if saving == "moved" else contextlib.nullcontext():
-            out = fastattn.attention(**given, **options)
-        with monkeypatch.context() as patch:
-            patch.delattr(Operation, "pack")
-            torch.testing.assert_close(gradients(out, dout, leaves), expected, atol=1e-4, rtol=1e-4)
-    assert len(dense._SHORTCUTS._known) == 1
-
-
-def test_backward_notices_a_saved_tensor_of_another_type() -> None:
-    q = normal(2, 5, 4, 8).requires_grad_()
-    fastattn.attention(q, q, q).sum().backward()
-    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.half, lambda x: x):
-        out = fastattn.attention(q, q, q)
-    with pytest.raises(fastattn.ArgumentError, match=r"backward of attention: lse has type"):
-        out.sum().backward()
+def test_an_integer_rate_draws_a_seed_too() -> None:
+    q = normal(1, 4, 1, 8)
+    assert not any(fastattn.attention(q, q, q, dropout_p=1).any() for _ in range(2))
 
 
 def test_a_shortcut_keeps_the_checks() -> None:

@@ -66,6 +66,7 @@ def calls(monkeypatch):
         return fastattn.attention(*qkv, **options)
 
     monkeypatch.setattr(_head_major, "attention", recording)
+    monkeypatch.setattr(_head_major, "attend_again", lambda *call: None)
     return seen
 
 

@@ -89,6 +89,7 @@ def head_sizes(monkeypatch: pytest.MonkeyPatch) -> list[tuple[int, int]]:
         return fastattn.attention(q, k, v, **options)
 
     monkeypatch.setattr(_head_major, "attention", recording)
+    monkeypatch.setattr(_head_major, "attend_again", lambda *call: None)
     return seen
 
 

@@ -5,7 +5,7 @@ without autograd, and PyTorch's operators with their schemas and shape functions
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -17,9 +17,6 @@ from .base import Array, Arrays, Context, eager
 Named: TypeAlias = dict[str, Array]
 # The shape and the type of an array to allocate.
 Spec: TypeAlias = tuple[Sequence[int], int]
-# (the arrays that were saved, the outputs' gradients) -> those of the inputs that are present, or
-# None to leave the call to Function.run_backward.
-QuickBackward: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], list[Array] | None]
 
 # An array's role is the method of Arrays that accepts it.
 ROWS, SCORES, REQUIRED = "rows", "scores", "accept"
@@ -260,13 +257,7 @@ class Autograd:
         """As Function.run_backward, through the framework's dispatcher."""
         raise NotImplementedError
 
-    def recorder(
-        self,
-        function: Function,
-        context: Context,
-        inputs: Sequence[Array],
-        quick: QuickBackward | None,
-    ) -> Any:
+    def recorder(self, function: Function, context: Context, inputs: Sequence[Array]) -> Any:
         """A function (run, argument, inputs) that records run(argument) for autograd."""
         raise NotImplementedError
 

@@ -12,7 +12,7 @@ from .._runtime import abi
 from .._runtime.errors import ArgumentError
 from .._runtime.handles import context_for
 from .base import ADAPTERS, INT32_RANGE, Array, Arrays, Context, Fingerprint, Place
-from .function import FUNCTIONS, Autograd, Function, Named, QuickBackward, Spec
+from .function import FUNCTIONS, Autograd, Function, Named, Spec
 from .torch_autograd import Tape
 from .torch_guards import guarded_backward, has_tangent, refuse_tangents
 from .torch_operators import define_operators
@@ -149,14 +149,8 @@ class TorchArrays(Arrays, Autograd):
             kinds.append(torch.get_autocast_dtype(self._kind))
         return tuple(kinds), places, recording and torch.is_grad_enabled()
 
-    def recorder(
-        self,
-        function: Function,
-        context: Context,
-        inputs: Sequence[Array],
-        quick: QuickBackward | None,
-    ) -> Any:
-        return Tape(function, context, inputs, quick).record
+    def recorder(self, function: Function, context: Context, inputs: Sequence[Array]) -> Any:
+        return Tape(function, context, inputs).record
 
     def place(self, array: torch.Tensor) -> Place:
         return array.data_ptr(), array.shape, array.stride()

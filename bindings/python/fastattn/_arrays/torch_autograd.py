@@ -7,7 +7,7 @@ import torch
 
 from .._runtime.handles import context_for
 from .base import Array, Arrays, Context, eager
-from .function import Autograd, Function, QuickBackward, Spec
+from .function import Autograd, Function, Spec
 from .torch_transforms import is_transforming
 
 
@@ -22,14 +22,8 @@ class Tape:
     If backward needs them all, their extents may differ from call to call.
     """
 
-    def __init__(
-        self,
-        function: Function,
-        context: Context,
-        inputs: Sequence[Array],
-        quick: QuickBackward | None = None,
-    ) -> None:
-        self._function, self._context, self._quick = function, context, quick
+    def __init__(self, function: Function, context: Context, inputs: Sequence[Array]) -> None:
+        self._function, self._context = function, context
         self._wanted = [array is not None and array.requires_grad for array in inputs]
         self._given = [
             x for x, array in zip(function.inputs, inputs, strict=True) if array is not None
@@ -39,8 +33,6 @@ class Tape:
         self._specs = wanted_specs(function, context.arrays, inputs) if self.dropped else None
 
     def backward(self, saved: Sequence[Array], gradients: Sequence[Array]) -> list[Array]:
-        if self._quick is not None and (found := self._quick(saved, gradients)) is not None:
-            return found
         function, named = self._function, dict(zip(self._names, saved, strict=False))
         kept = [named.get(name) for name in (*function.inputs, *function.outputs)]
         results = {}

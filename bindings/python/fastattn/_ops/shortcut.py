@@ -10,20 +10,11 @@ import functools
 import operator
 import struct
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from .._arrays import Array, Arrays, Context
 from .._arrays.base import Place
-from .._arrays.function import (
-    ROWS,
-    WRITTEN,
-    Autograd,
-    Function,
-    Named,
-    QuickBackward,
-    Spec,
-    require_result,
-)
+from .._arrays.function import ROWS, WRITTEN, Autograd, Function, Named, Spec, require_result
 from .._runtime import abi
 from .._runtime.handles import context_for, current_setting
 from .._runtime.library import check
@@ -37,16 +28,18 @@ Collapse: TypeAlias = Callable[[Any], None]
 # The seed, offset and dropout_p that lead the values of a function without dropout.
 NO_DROPOUT = (None, 0, 0.0)
 
+_T = TypeVar("_T")
+
 _CAPACITY = 512
 _BOUNDS = slice(3, 5)  # max_seqlen_q and max_seqlen_k, among a call's values
 
 # fastattn_tensor for each rank: the address, the fields that a shortcut keeps, shape and strides.
-KIND = slice(8, 32)
+_KEPT = slice(8, 32)
 _PACK_TENSOR = [
     struct.Struct("=Q24s" + f"{rank}q{8 * (abi.MAX_RANK - rank)}x" * 2).pack_into
     for rank in range(abi.MAX_RANK + 1)
 ]
-PACK_ADDRESS = struct.Struct("=Q").pack_into
+_PACK_ADDRESS = struct.Struct("=Q").pack_into
 
 
 class Shortcut:
@@ -65,10 +58,8 @@ class Shortcut:
         self.context, arrays = context, context.arrays
         self.function, self._everything, self._collapse = function, everything, collapse
         self._plan, args = function.pack(context, named)
-        self._calls = operation.unchecked
-        # The seed's place follows those of the other inputs.
-        given = sum(array is not None for array in named.values())
-        self._seed_index = None if named.get("seed_array") is None else given - 1
+        self._launch, self._workspace_size = operation.unchecked
+        self._seeded = named.get("seed_array") is not None
         self._written = [
             index
             for index, (name, role) in enumerate(function.inputs.items())
@@ -83,41 +74,26 @@ class Shortcut:
             tensor.device_kind, tensor.device_ordinal = arrays.device_kind, arrays.device_ordinal
             present.append(name)
         # For the inputs that are present and then the outputs: how and where to pack, and the kind.
-        self.names = present
         self.tensors = [
-            (_PACK_TENSOR[x.rank], getattr(type(args), name).offset, bytes(x)[KIND])
+            (_PACK_TENSOR[x.rank], getattr(type(args), name).offset, bytes(x)[_KEPT])
             for name in present
             for x in [getattr(args, name)]
         ]
         # Each call fills a copy, because other threads may be here too.
         self.new_args = functools.partial(type(args).from_buffer_copy, bytes(args))
 
-    def packed(self, places: list[Place], collapse: Collapse | None) -> Any:
-        """A new struct, given the places of the inputs that are present and of the outputs."""
-        args, broadcasts = self.new_args(), False
-        if self._seed_index is not None:
-            PACK_ADDRESS(args.rng, abi.Rng.seed_pointer.offset, places.pop(self._seed_index)[0])
-        for index, (pack, offset, kept) in enumerate(self.tensors):
-            address, extents, strides = places[index]
-            pack(args, offset, address, kept, *extents, *strides)
-            if 0 in strides:
-                broadcasts = True
-        if broadcasts and collapse is not None:
-            collapse(args)
-        return args
-
-    def launch(self, args: Any, calls: tuple[Any, Any] | None = None) -> None:
-        """Runs a struct whose tensors are all packed anew. `calls` are another operation's."""
-        context, (launch, workspace_size) = self.context, calls or self._calls
+    def launch(self, args: Any) -> None:
+        """Runs a copy from `new_args`, all of whose `tensors` have been packed anew."""
+        context = self.context
         pointer, needed = ctypes.byref(args), ctypes.c_uint64()
-        if status := workspace_size(self._plan, pointer, ctypes.byref(needed)):
+        if status := self._workspace_size(self._plan, pointer, ctypes.byref(needed)):
             check(status)
         if size := needed.value:
             arrays, alignment = context.arrays, abi.WORKSPACE_ALIGNMENT
             workspace = arrays.empty((size + alignment,), abi.DTYPE_UINT8)
             address = arrays.address(workspace)
             args.workspace, args.workspace_bytes = address + -address % alignment, size
-        if status := launch(self._plan, context.stream(), pointer):
+        if status := self._launch(self._plan, context.stream(), pointer):
             check(status)
 
     def run(
@@ -126,6 +102,7 @@ class Shortcut:
         """The outputs, given the inputs, their places, the bounds and a way to allocate."""
         inputs, places, bounds, allocate = call
         function, arrays, outputs = self.function, self.context.arrays, []
+        seed = places.pop()[0] if self._seeded else 0
         first, specs = self._last_results
         if first != places[0][1]:
             named = dict(zip(function.inputs, inputs, strict=False))
@@ -136,7 +113,16 @@ class Shortcut:
             outputs.append(output)
             places.append(arrays.place(output))
             allocate = None
-        args = self.packed(places, self._collapse)
+        args, broadcasts = self.new_args(), False
+        for index, (pack, offset, kept) in enumerate(self.tensors):
+            address, extents, strides = places[index]
+            pack(args, offset, address, kept, *extents, *strides)
+            if 0 in strides:
+                broadcasts = True
+        if broadcasts and self._collapse is not None:
+            self._collapse(args)
+        if seed:
+            _PACK_ADDRESS(args.rng, abi.Rng.seed_pointer.offset, seed)
         if bounds:
             args.max_seqlen_q, args.max_seqlen_k = bounds[0] or 0, bounds[1] or 0
         for index in self._written:
@@ -145,10 +131,10 @@ class Shortcut:
         return outputs
 
 
-def remember(known: dict[Hashable, Shortcut], key: Hashable, shortcut: Shortcut) -> None:
+def remember(known: dict[Hashable, _T], key: Hashable, value: _T) -> None:
     if len(known) >= _CAPACITY:
         known.clear()
-    known[key] = shortcut
+    known[key] = value
 
 
 def _is_plain(value: Any) -> bool:
@@ -175,7 +161,7 @@ class Shortcuts:
     arrays of the seed and the offset, and `values` starts with seed, offset and dropout_p, and then
     max_seqlen_q and max_seqlen_k if the function has them. The matrix operands lead the inputs, and
     the outputs' shapes follow from the first input's shape and the next two's widths. The first
-    output has the first input's type. `backward` makes a recorded shortcut's own backward pass.
+    output has the first input's type.
     """
 
     def __init__(
@@ -184,9 +170,7 @@ class Shortcuts:
         kind: type[Function],
         prepare: Callable[..., tuple[Any, Any]],
         collapse: Collapse | None = None,
-        backward: Callable[[Shortcut, Named], QuickBackward] | None = None,
     ) -> None:
-        self._backward = backward
         self._operation, self._prepare, self._collapse = operation, prepare, collapse
         self._rows = list(kind.inputs.values()).count(ROWS)
         self._bounded = any(field.name == "max_seqlen_q" for field in dataclasses.fields(kind))
@@ -234,7 +218,7 @@ class Shortcuts:
     ) -> Sequence[Array]:
         """As Function.__call__, or call_into. If autograd records, backward keeps every input."""
         seed, seed_array = values[0], None
-        if seed is None and isinstance(values[2], float) and values[2] > 0:
+        if seed is None and isinstance(values[2], (float, int)) and values[2] > 0:
             seed = arrays.draw_seed()
             values = (seed, *values[1:])
         if seed is not None and not isinstance(seed, int):
@@ -269,8 +253,7 @@ class Shortcuts:
                     return function.call_into(out, arrays, list(named.values()), everything)
                 return function.dispatch(arrays, named, everything)
             if recording and isinstance(arrays, Autograd):
-                quick = None if self._backward is None else self._backward(shortcut, named)
-                shortcut.record = arrays.recorder(function, shortcut.context, inputs, quick)
+                shortcut.record = arrays.recorder(function, shortcut.context, inputs)
             remember(self._known, key, shortcut)
         call = (inputs, places, bounds, allocate)
         if recording:

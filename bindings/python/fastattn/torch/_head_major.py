@@ -10,6 +10,7 @@ from .. import attention
 from .._arrays.torch_transforms import is_transforming
 from .._ops.attention.dense import attention_into
 from .._ops.shortcut import Allocate
+from ._replay import attend_again
 
 
 def unexpanded(x: Tensor, axes: Iterable[int]) -> Tensor:
@@ -47,8 +48,12 @@ def attend(
         followed = bias.requires_grad or is_transforming()
         compact = bias if followed else unexpanded(bias, range(bias.ndim))
         options = {**options, "bias": compact.float().expand(bias.shape)}
+    ragged = options.get("cu_seqlens_q") is not None
+    again = None if ragged or allocate is not None else attend_again(query, key, value, options)
+    if again is not None:
+        return again
     q, k, v = (x.transpose(1, 2) for x in (query, key, value))
-    ragged, shape = options.get("cu_seqlens_q") is not None, q.shape
+    shape = q.shape
     if ragged:
         q, k, v = (x.flatten(0, 1) for x in (q, k, v))
     out: Tensor = (

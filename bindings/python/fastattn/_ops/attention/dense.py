@@ -1,7 +1,6 @@
 """Attention over padded or ragged batches, with its backward pass."""
 
 import ctypes
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -28,7 +27,6 @@ from ..arguments import (
 from ..dropout import RNG_INPUTS, Random, draw, require_seed
 from ..operation import Operation
 from ..shortcut import Allocate, Shortcut, Shortcuts
-from .backward_shortcut import BackwardShortcut
 from .options import BlockSize, Deterministic, Options, OptionTable
 
 _FORWARD = Operation("attention_forward")
@@ -75,6 +73,7 @@ def collapse_broadcasts(args: Any, keep_bias: bool = False) -> None:
 @dataclass
 class _Attention(Options, Random):
     name = "attention"
+    operations: ClassVar = _FORWARD, _BACKWARD
     inputs: ClassVar = {
         **dict.fromkeys("qkv", ROWS),
         **dict.fromkeys(("bias", "sinks", "alibi"), OPTIONAL),
@@ -126,14 +125,13 @@ class _Attention(Options, Random):
         collapse_broadcasts(args, keep_bias=named.get("dbias") is not None)
         return plan, args
 
-    def is_deterministic(self, arrays: Arrays) -> bool:
-        return arrays.is_deterministic() if self.deterministic is None else self.deterministic
-
     def pack_backward(
         self, arrays: Arrays, named: Named, forward: ctypes.Structure
     ) -> ctypes.Structure:
         """The result points to `forward`, which the caller keeps alive."""
-        address, deterministic = ctypes.addressof(forward), self.is_deterministic(arrays)
+        chosen = self.deterministic
+        deterministic = arrays.is_deterministic() if chosen is None else chosen
+        address = ctypes.addressof(forward)
         return _BACKWARD.pack(arrays, named, forward=address, deterministic=deterministic)
 
     def forward(self, context: Context, named: Named) -> None:
@@ -160,8 +158,7 @@ def _prepare(
     return _Attention(*dropout, *options), (*given, *rng)
 
 
-_shortcut_back = functools.partial(BackwardShortcut, _BACKWARD, collapse_broadcasts)
-_SHORTCUTS = Shortcuts(_FORWARD, _Attention, _prepare, collapse_broadcasts, _shortcut_back)
+_SHORTCUTS = Shortcuts(_FORWARD, _Attention, _prepare, collapse_broadcasts)
 
 
 def attention(
@@ -247,7 +244,7 @@ def attention_into(allocate: Allocate, q: Array, k: Array, v: Array, **options: 
 
 
 def attention_shortcut(q: Array, k: Array, v: Array, **options: Any) -> Shortcut | None:
-    """For calls of `attention` like this one, with no dropout and no gradient."""
+    """For calls of `attention` like this one. None if an array needs converting."""
     optional, values = _OPTIONS.parted(attention, options)
     return _SHORTCUTS.create(arrays_of("q", q), (q, k, v, *optional), values, False)[0]
 
