@@ -26,7 +26,7 @@ void scan(fastattn_dtype dtype, const Sequences& batch, int sequence, int64_t ch
     const Real k = real(in.k[first + t * channels]), v = real(in.v[first + t * channels]);
     const Real q = std::max(p + w, k), old = exp(p + w - q), now = exp(k - q);
     steps.push_back({old * a + now * v, old * b + now, q, old * a_size + now * abs(v)});
-    exponent = std::max<double>(exponent, abs(q) + abs(k) + abs(u));
+    exponent = std::max<double>(exponent, abs(q) + (std::isinf(k) ? 0 : abs(k)) + abs(u));
   }
   // exp turns two float32 ulps of the exponents into a relative error.
   const auto put = [&](Sums& sums, int64_t at, fastattn_dtype type, double value, double size) {

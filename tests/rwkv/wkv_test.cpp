@@ -12,11 +12,12 @@ struct WkvCase {
   bool state_gradient = true, odd = false, pooled = false;
   uint64_t seed = 1;
   fastattn_dtype dtype = kHalf;
+  int masked = 0;  // so many tokens from the second on have keys of -inf
 
   [[nodiscard]] std::string describe() const {
     return text(type_name(dtype), batch.describe(), " C=", channels, " k=", key_mean, "+-",
                 key_size, " cuts=", shape_text({cuts.begin(), cuts.end()}),
-                " dstate=", state_gradient, " odd=", odd, " seed=", seed);
+                " dstate=", state_gradient, " odd=", odd, " seed=", seed, " masked=", masked);
   }
 };
 
@@ -36,6 +37,7 @@ WkvInputs draw_inputs(const WkvCase& c) {
                tokens(0, 1),
                tokens(0, 1),
                draw_state(random, c.batch, c.channels)};
+  for (int i = 0; i < c.masked * c.channels; ++i) in.k[c.channels + i] = -HUGE_VAL;
   if (c.batch.pooled()) return in;  // backward takes no slots
   for (Sums& part : in.dstate) {
     const int64_t count = int64_t{c.batch.count} * c.channels;
@@ -129,7 +131,16 @@ std::string run(Device& device, const WkvCase& c, std::string& /*title*/) {
 }
 
 using Cases = std::vector<WkvCase>;
-void check(Device& device, const Cases& cases) { check_cases(device, in_every_type(cases), run); }
+// A GPU takes channels in pairs if it can, so each case also runs with an even count.
+void check(Device& device, const Cases& cases) {
+  Cases all = in_every_type(cases);
+  for (WkvCase c : in_every_type(cases)) {
+    if (c.channels % 2 == 0 || c.dtype == kFloat) continue;
+    c.channels -= 1;
+    all.push_back(c);
+  }
+  check_cases(device, all, run);
+}
 
 using RwkvWkv = BackendTest;
 FASTATTN_TEST_ON(RwkvWkv, kEachDevice);
@@ -193,6 +204,18 @@ TEST_P(RwkvWkv, Sizes) {
   check_cases(device(), in_alternate_types(cases), run);
 }
 
+// Blocks of 2 to 64 segments of 8 tokens, and of 16 to 64 channels.
+TEST_P(RwkvWkv, BlockShapes) {
+  Cases cases;
+  for (const int tokens : {5, 8, 9, 16, 17, 33, 65, 129, 257, 512, 513, 1030})
+    cases.push_back({.batch = {2, tokens}, .channels = 34});
+  cases.push_back({.batch = {70, 70}, .channels = 34});
+  cases.push_back({.batch = {70, 20}, .channels = 66});
+  cases.push_back({.batch = {600, 41}, .channels = 66});
+  for (size_t i = 1; i < cases.size(); i += 2) cases[i].dtype = kBfloat;
+  check_cases(device(), cases, run);
+}
+
 TEST_P(RwkvWkv, LengthsAndStates) {
   Cases cases;
   for (const Carry carry :
@@ -217,6 +240,11 @@ TEST_P(RwkvWkv, LargeKeys) {
                    {.batch = {1, 600}, .key_size = 30},
                    {.batch = {2, 70}, .key_mean = 300},
                    {.batch = {.tokens = 70, .carry = Carry::kOutputOnly}, .key_mean = -300}});
+}
+
+// They add nothing, but the state still decays over them.
+TEST_P(RwkvWkv, KeysOfMinusInfinity) {
+  check(device(), {{.batch = {1, 60}, .masked = 40}, {.batch = {1, 40}, .masked = 39}});
 }
 
 TEST_P(RwkvWkv, Faults) {
@@ -246,6 +274,7 @@ TEST_P(RwkvWkv, EmptyTensors) {
 TEST_P(RwkvWkv, Sanitize) {
   check(device(), {{.batch = {2, 1}},
                    {.batch = {3, 530, {530, 9, 531}}, .odd = true},
+                   {.batch = {3, 530, {530, 9, 531}}, .channels = 18},
                    {.batch = {3, 9, {}, {4, -1, 5}}}});
 }
 

@@ -1,26 +1,14 @@
 #include "cuda/ptx/chunk.cuh"
-#include "rwkv/cuda.h"
-#include "rwkv/wkv4/scan.cuh"
+#include "rwkv/wkv4/forward.cuh"
 
 namespace fastattn::rwkv {
 namespace {
 
 constexpr int kSerialTokens = 4, kSerialThreads = 64;  // so few tokens are not worth a scan
 
-struct Params : WkvStage {
-  FaultSink faults;
-};
-
-// The block calls it, for its channels of sequence b.
-__device__ __forceinline__ Member begin(const Params& p, int b, int channels_in_block) {
-  join_stream(p.first);
-  if (!p.first) return p.batch.member(b);
-  const uint32_t across = max(ceil_div(p.recurrence.channels, channels_in_block), 1);
-  return admit(p.batch, b, blockIdx.x % across == 0, p.faults);
-}
-
 template <class T>
-__global__ void __launch_bounds__(kSerialThreads) serial_kernel(const __grid_constant__ Params p) {
+__global__ void __launch_bounds__(kSerialThreads)
+    serial_kernel(const __grid_constant__ ForwardParams p) {
   const Recurrence& recurrence = p.recurrence;
   const uint32_t across = max(ceil_div(recurrence.channels, kSerialThreads), 1);
   const auto b = static_cast<int>(blockIdx.x / across),
@@ -54,21 +42,18 @@ __global__ void __launch_bounds__(kSerialThreads) serial_kernel(const __grid_con
 // T is k's and v's type, and Y is y's. Short segments let two blocks share a multiprocessor.
 template <class T, class Y, int kSegmentTokens>
 __global__ void __launch_bounds__(kScanThreads, 16 / kSegmentTokens)
-    scan_kernel(const __grid_constant__ Params p) {
+    scan_kernel(const __grid_constant__ ForwardParams p) {
   constexpr int kRoundTokens = kScanSegments * kSegmentTokens;
   const Recurrence& recurrence = p.recurrence;
   const ScanThread thread(recurrence.channels);
   const Member member = begin(p, thread.b, kScanChannels);
   if (recurrence.channels == 0) return;
   const float w = decay_of(recurrence, thread.channel), u = recurrence.u[thread.channel];
-  // A summary is a state, and the decay over its tokens.
   const State initial = load_state(recurrence.in, member.state_row, thread.scan_channel);
   float4 carried{initial.a, initial.b, initial.p, 0};
   const auto join = [](const float4& earlier, const float4& later) {
-    if (later.y == 0) return earlier;  // no tokens
-    const State both =
-        State{earlier.x, earlier.y, earlier.z}.then(later.w, {later.x, later.y, later.z});
-    return float4{both.a, both.b, both.p, earlier.w + later.w};
+    const bool empty = later.y == 0 && later.w == 0;
+    return empty ? earlier : join_summaries(earlier, later);
   };
 
   for (int round = 0; round < p.batch.tokens; round += kRoundTokens) {
@@ -122,7 +107,7 @@ __global__ void __launch_bounds__(kScanThreads, 16 / kSegmentTokens)
 }  // namespace
 
 void launch_wkv(const WkvStage& stage, const Launch& launch) {
-  const Params params{stage, launch.faults};
+  const ForwardParams params{stage, launch.faults};
   const auto grid = [&](int channels, int threads) {
     const int64_t blocks =
         int64_t{stage.batch.count} * std::max(ceil_div(stage.recurrence.channels, channels), 1);
@@ -134,6 +119,8 @@ void launch_wkv(const WkvStage& stage, const Launch& launch) {
       if (stage.batch.tokens <= kSerialTokens && stage.y.data != nullptr) {
         cuda::launch_kernel<serial_kernel<T>>(grid(kSerialThreads, kSerialThreads), launch.stream,
                                               params);
+      } else if (has_pairs(stage)) {
+        launch_paired_scan(params, launch);
       } else if (const cuda::Grid scan = grid(kScanChannels, kScanThreads);
                  sizeof(T) == 2 && scan.blocks > launch.parallelism) {
         cuda::launch_kernel<scan_kernel<T, Y, sizeof(T) == 2 ? 8 : 16>>(scan, launch.stream,
