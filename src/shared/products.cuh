@@ -1,4 +1,4 @@
-// The three products between scores and tokens, on tensor cores. Moving the scores is their cost.
+// The products of scores with tokens, on tensor cores. Reading the scores is their cost.
 //
 // The layout is a parameter. A Job describes a block's work: its own tile of queries or keys, and
 // the other side, which it streams. Positions count from the job's first query and first key.
@@ -51,67 +51,6 @@ __device__ __forceinline__ void pipeline(int outer_count, int inner_count, const
   }
 }
 
-// scores = queries . keys^T
-template <class Job>
-struct ScoresProduct {
-  using T = typename Job::Token;
-  static constexpr int kResident =
-      sizeof(typename Job::ScoreTile) > 16384 ? 3 : 4;  // as many as fit
-
-  struct Shared {
-    TokenTile<T> keys[2][2];
-    typename Job::ScoreTile scores;
-    TokenTile<T> queries[2];
-  };
-  static int shared_bytes(int features) {
-    return sizeof(Shared) - (features > kProductFeatures ? 0 : sizeof(TokenTile<T>));
-  }
-
-  static __device__ __forceinline__ void run(const Job& job) {
-    if (job.streamed == 0) return;
-    Shared& shared = cuda::dynamic_shared<Shared>();
-    const int row = 16 * cuda::warp_index(), slices = ceil_div(job.features, kProductFeatures);
-    const auto query_stage = [&](const ProductStep& step) { return slices > 1 ? step.stage : 0; };
-    const auto has_half = [&](const ProductStep& step, int half) {
-      return step.outer * kProductKeys + 64 * half < job.streamed;
-    };
-    const bool idle = job.tokens(Axis::kQueries, row, 0).rows <= 0;
-    cuda::Fragment<64> sums[2][1] = {};
-
-    const auto load = [&](const ProductStep& step) {
-      const int feature = step.inner * kProductFeatures;
-      if (slices > 1 || step.outer == 0) {
-        job.load(shared.queries[query_stage(step)], Axis::kQueries, 0, feature);
-      }
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        if (!has_half(step, half)) continue;
-        job.load(shared.keys[step.stage][half], Axis::kKeys, step.outer * kProductKeys + 64 * half,
-                 feature);
-      }
-    };
-    const auto compute = [&](const ProductStep& step, bool complete) {
-      const auto destination = job.scores(0, step.outer * kProductKeys);
-      if (idle) return;
-      const auto queries = [&](int, int at) {
-        return cuda::load_left<cuda::Sum::kAlongRows>(shared.queries[query_stage(step)], row, at);
-      };
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        if (!has_half(step, half)) continue;
-        cuda::multiply_add<cuda::Sum::kAlongRows>(sums[half], queries,
-                                                  shared.keys[step.stage][half]);
-        if (!complete) continue;
-        sums[half][0].scale(job.scale);
-        shared.scores.put(destination, row, 64 * half, sums[half][0]);
-        sums[half][0] = {};
-      }
-      if (complete) shared.scores.store(destination, row);
-    };
-    pipeline(ceil_div(job.streamed, kProductKeys), slices, load, compute);
-  }
-};
-
 // queries = scores . keys, or keys = scores^T . queries
 template <class Job, Axis kOutput>
 struct TokensProduct {
@@ -125,7 +64,6 @@ struct TokensProduct {
     TokenTile<T> tokens[2][kHalves];  // also stage the output
     typename Job::ScoreTile scores[2];
   };
-  static int shared_bytes(int /*features*/) { return sizeof(Shared); }
 
   static __device__ __forceinline__ void run(const Job& job) {
     Shared& shared = cuda::dynamic_shared<Shared>();
@@ -156,8 +94,11 @@ struct TokensProduct {
       for (int half = 0; half < kHalves; ++half) {
         if (first_token(step, half) >= job.streamed || idle) continue;
         const auto scores = [&](int f, int at) {
-          return kWritesKeys ? tile.columns_block(scores_of(step), row + 16 * f, at)
-                             : tile.rows_block(scores_of(step), row, 64 * half + at);
+          if constexpr (kWritesKeys) {
+            return tile.columns_block(scores_of(step), row + 16 * f, at);
+          } else {
+            return tile.rows_block(scores_of(step), row, 64 * half + at);
+          }
         };
         cuda::multiply_add<cuda::Sum::kDownRows, typename Job::Score>(
             sums, scores, shared.tokens[step.stage][half]);
@@ -176,9 +117,5 @@ struct TokensProduct {
              load, compute);
   }
 };
-
-template <class Job, Axis kOutput>
-using ProductKernel =
-    std::conditional_t<kOutput == Axis::kScores, ScoresProduct<Job>, TokensProduct<Job, kOutput>>;
 
 }  // namespace fastattn

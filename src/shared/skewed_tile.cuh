@@ -25,20 +25,6 @@ class SkewedTile {
     if (thread < kRows) load_chunk(source, thread, 0, kColumns / 8);
   }
 
-  // The left operand for 16 rows from `row`, summed over 16 columns from `column`.
-  [[nodiscard]] __device__ __forceinline__ cuda::Block rows_block(const Global& source, int row,
-                                                                  int column) const {
-    const uint16_t* own = &elements_[row + cuda::lane_row()]
-                                    [skew(source, cuda::lane_row()) + column + cuda::lane_column()];
-    cuda::Block block;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const uint16_t* pair = own + i % 2 * 8 * kPitch + i / 2 * 8;
-      block.x[i] = __byte_perm(pair[0], pair[1], 0x5410);
-    }
-    return block;
-  }
-
   // The left operand for 16 columns from `column`, summed over 16 rows from `row`.
   [[nodiscard]] __device__ __forceinline__ cuda::Block columns_block(const Global& source,
                                                                      int column, int row) const {
@@ -53,44 +39,6 @@ class SkewedTile {
       block.x[i] = __byte_perm(even[offset], odd[offset], 0x5410);
     }
     return block;
-  }
-
-  // A warp puts 64 columns of its 16 rows from `row`.
-  __device__ __forceinline__ void put(const Global& destination, int row, int column,
-                                      const cuda::Fragment<64>& values) {
-    uint16_t* own = &elements_[row + cuda::lane_row()]
-                              [skew(destination, cuda::lane_row()) + column + cuda::lane_column()];
-#pragma unroll
-    for (int i = 0; i < 32; i += 2) {
-      const uint32_t pair = cuda::pack_pair<T>(values.x[i], values.x[i + 1]);
-      uint16_t* slot = own + 8 * cuda::half_of(i) * kPitch + cuda::column_of(i);
-      slot[0] = static_cast<uint16_t>(pair);
-      slot[1] = static_cast<uint16_t>(pair >> 16);
-    }
-  }
-
-  // A warp writes out the 16 rows that it has put. Half a warp takes a row: a lane stores one
-  // whole chunk, and one of the elements before the first or after the last.
-  __device__ __forceinline__ void store(const Global& destination, int first_row) const {
-    __syncwarp();
-    const int lane = cuda::lane_index() % 16, columns = min(destination.columns, kColumns);
-#pragma unroll
-    for (int pass = 0; pass < 8; pass += 2) {
-      const int inner = pass + cuda::lane_index() / 16, shift = skew(destination, inner);
-      const int lead = min(-shift & 7, columns), chunks_end = lead + (columns - lead) / 8 * 8;
-      const int chunk = lead + 8 * lane, single = lane < 8 ? lane : chunks_end + lane - 8;
-#pragma unroll
-      for (int row = first_row + inner; row < first_row + inner + 16; row += 8) {
-        if (row >= destination.rows) continue;
-        auto* to = reinterpret_cast<uint16_t*>(destination.data + row * destination.stride);
-        const uint16_t* from = &elements_[row][shift];
-        if (chunk < chunks_end)
-          cuda::store_global(reinterpret_cast<uint4*>(to + chunk),
-                             *reinterpret_cast<const uint4*>(from + chunk));
-        if (single < (lane < 8 ? lead : columns)) to[single] = from[single];
-      }
-    }
-    __syncwarp();
   }
 
  private:

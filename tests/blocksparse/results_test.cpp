@@ -90,6 +90,10 @@ TEST_P(Blocksparse, LongLists) {
       c.head_dim = 8;
       c.sparse = size == 16 || size == 64 ? kBfloat : kHalf;
     }
+    Case& wide = cases.emplace_back(of_tokens(size, 136, 328, 0));
+    wide.head_dim = size < 32 ? 72 : 136;
+    wide.heads = 1;
+    wide.sparse = size == 16 || size == 64 ? kFloat : kHalf;
   }
   check(device(), cases);
 }

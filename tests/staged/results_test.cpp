@@ -1,4 +1,6 @@
-// The six products against the oracle. The tuned tiles are 64 queries by 128 keys by 64 features.
+// The six products against the oracle. The tuned tiles have 64 or 128 tokens and features.
+#include <numeric>
+
 #include "staged/call.h"
 #include "support/cases.h"
 
@@ -50,6 +52,22 @@ TEST_P(Staged, LengthsAtTileEdges) {
   cases.push_back({.head_dim = 8, .batch = ragged({2, 3001}, {2999, 3})});
   cases.push_back({.head_dim = 8, .batch = padded(1, 8, 4096), .storage = Storage::kHeadMajor});
   check(device(), in_alternate_types(cases));
+}
+
+// Rows start at every offset within 32 bytes, and end on either side of a step's last key.
+TEST_P(Staged, RowsAtEveryAlignment) {
+  Cases cases;
+  for (const int first : {49, 113, 241}) {
+    Lengths keys(17);
+    std::iota(keys.begin(), keys.end(), first);
+    for (const int dim : {8, 72})
+      cases.push_back({.head_dim = dim, .heads = 1, .batch = ragged(Lengths(17, 75), keys)});
+  }
+  for (const int keys : {56, 64, 256})
+    cases.push_back({.head_dim = 8, .batch = padded(2, 140, keys), .scores = Scores::kMisaligned});
+  cases.push_back({.head_dim = 8, .heads = 1, .batch = ragged({1, 140, 140}, {8, 256, 512})});
+  for (size_t i = 0; i < cases.size(); ++i) cases[i].dtype = i % 3 == 0 ? kBfloat : kHalf;
+  check(device(), cases);
 }
 
 TEST_P(Staged, HeadSizes) {

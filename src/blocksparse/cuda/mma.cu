@@ -1,6 +1,6 @@
-// The tensor-core products over the blocks of a layout.
+// The tensor-core products that read the blocks of a layout.
 #include "blocksparse/cuda/group.cuh"
-#include "blocksparse/cuda/unused_blocks.h"
+#include "blocksparse/cuda/scores.h"
 #include "blocksparse/kernels.h"
 #include "cuda/runtime/launch.cuh"
 #include "shared/products.cuh"
@@ -16,14 +16,31 @@ struct ScoreWindow {
   int query, key;
 };
 
-// Scores in shared memory. A warp moves 16 queries' between there and their blocks.
+// Scores in shared memory. A warp brings 16 queries' from their blocks.
 class BlockTile {
  public:
+  // A lane takes 8 keys in each half of the tile, for every fourth query.
   __device__ __forceinline__ void load_async(const ScoreWindow& source) {
-    for_each_chunk(source, 16 * cuda::warp_index(),
-                   [](uint32_t address, const uint16_t* chunk, bool present) {
-                     cuda::copy_async<16>(address, chunk, present);
-                   });
+    const Group& group = source.group;
+    const int row = 16 * cuda::warp_index();
+    const int own_row = lane_index() / 8, own_column = lane_index() % 8 * 8;
+    const int query = group.query(source.query + row) + own_row;
+    int64_t offsets[2][2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int key = group.key(source.key + 64 * half + own_column);
+      offsets[0][half] = group.locate(query, key);
+      offsets[1][half] = group.locate(query + 8, key);
+    }
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int half = i / 4, inner = i % 4 * 4;
+      const int64_t offset = offsets[inner / 8][half];
+      cuda::copy_async<16>(tile_.address(row, 64 * half, Tile::offset(inner + own_row, own_column)),
+                           static_cast<uint16_t*>(group.p.scores.data) + offset +
+                               inner % 8 * group.p.scores.row_stride,
+                           offset >= 0);
+    }
   }
   [[nodiscard]] __device__ __forceinline__ cuda::Block rows_block(const ScoreWindow& /*source*/,
                                                                   int row, int column) const {
@@ -34,65 +51,8 @@ class BlockTile {
     return cuda::load_left<cuda::Sum::kDownRows>(tile_, column, row);
   }
 
-  __device__ __forceinline__ void put(const ScoreWindow& destination, int row, int column,
-                                      const cuda::Fragment<64>& values) {
-    const Group& group = destination.group;
-    const Blocks& scores = group.p.scores;
-    if (scores.dtype != FASTATTN_DTYPE_FLOAT32) {
-      const bool half = scores.dtype == FASTATTN_DTYPE_FLOAT16;
-      return cuda::store_fragment(
-          tile_, row, column,
-          half ? cuda::pack<cuda::Half>(values).bits() : cuda::pack<cuda::Bfloat>(values).bits());
-    }
-    // Four lanes' floats fill a sector, so they need no staging.
-    const int query = group.query(destination.query + row) + cuda::lane_row();
-#pragma unroll
-    for (int i = 0; i < 32; i += 2) {
-      const int64_t offset = group.locate(
-          query + 8 * cuda::half_of(i),
-          group.key(destination.key + column + cuda::column_of(i)) + cuda::lane_column());
-      if (offset >= 0)
-        *reinterpret_cast<float2*>(static_cast<float*>(scores.data) + offset) = {values.x[i],
-                                                                                 values.x[i + 1]};
-    }
-  }
-  __device__ __forceinline__ void store(const ScoreWindow& destination, int row) const {
-    if (destination.group.p.scores.dtype == FASTATTN_DTYPE_FLOAT32) return;
-    __syncwarp();
-    for_each_chunk(destination, row, [](uint32_t address, uint16_t* chunk, bool present) {
-      if (present)
-        cuda::store_global(reinterpret_cast<uint4*>(chunk), cuda::load_shared_16(address));
-    });
-    __syncwarp();
-  }
-
  private:
   using Tile = cuda::Tile<uint16_t, kProductQueries, kProductKeys>;
-
-  // A lane takes 8 keys in each half of the tile, for every fourth query.
-  template <class Body>
-  __device__ __forceinline__ void for_each_chunk(const ScoreWindow& window, int row,
-                                                 const Body& body) const {
-    const Group& group = window.group;
-    const int own_row = lane_index() / 8, own_column = lane_index() % 8 * 8;
-    const int query = group.query(window.query + row) + own_row;
-    int64_t offsets[2][2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int key = group.key(window.key + 64 * half + own_column);
-      offsets[0][half] = group.locate(query, key);
-      offsets[1][half] = group.locate(query + 8, key);
-    }
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int half = i / 4, inner = i % 4 * 4;
-      const int64_t offset = offsets[inner / 8][half];
-      body(tile_.address(row, 64 * half, Tile::offset(inner + own_row, own_column)),
-           static_cast<uint16_t*>(group.p.scores.data) + offset +
-               inner % 8 * group.p.scores.row_stride,
-           offset >= 0);
-    }
-  }
 
   Tile tile_;
 };
@@ -134,11 +94,11 @@ class BlockJob : public Group {
 };
 
 template <class Job, Axis kOutput>
-__global__ void __launch_bounds__(kProductThreads, ProductKernel<Job, kOutput>::kResident)
+__global__ void __launch_bounds__(kProductThreads, TokensProduct<Job, kOutput>::kResident)
     product_kernel(const __grid_constant__ ProductParams params) {
   Work work;
   if (find_work(params.schedule, blockIdx.x, work))
-    ProductKernel<Job, kOutput>::run(Job(params, work, kOutput == Axis::kKeys));
+    TokensProduct<Job, kOutput>::run(Job(params, work, kOutput == Axis::kKeys));
 }
 
 template <class Job, Axis kOutput>
@@ -147,7 +107,7 @@ void launch_product(const ProductProblem& problem, const Launch& launch) {
       problem, kOutput == Axis::kKeys ? kProductKeys : kProductQueries, launch.parallelism);
   cuda::launch_kernel<product_kernel<Job, kOutput>>(
       {params.schedule.tickets, kProductThreads,
-       ProductKernel<Job, kOutput>::shared_bytes(problem.head_dim)},
+       sizeof(typename TokensProduct<Job, kOutput>::Shared)},
       launch.stream, params);
 }
 
@@ -163,11 +123,8 @@ const char* decline_mma(const ProductProblem& p) {
 }
 
 void product_mma(const ProductProblem& problem, const Launch& launch) {
+  if (problem.output == Axis::kScores) return launch_scores(problem, launch);
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
-    if (problem.output == Axis::kScores) {
-      clear_unused_blocks(problem, problem.scores, launch.stream);
-      return launch_product<BlockJob<T, T>, Axis::kScores>(problem, launch);
-    }
     cuda::with_16_bit_type(problem.scores.dtype, [&]<class S>(S) {
       if (problem.output == Axis::kKeys)
         return launch_product<BlockJob<T, S>, Axis::kKeys>(problem, launch);

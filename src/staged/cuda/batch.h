@@ -30,6 +30,12 @@ struct ProductParams {
     return {(spans[sequence.batch].start + work.head * area) * scores.key_stride,
             sequence.k_length * scores.key_stride};
   }
+  // False if the next head's matrix ends at least 8 elements later.
+  [[nodiscard]] FASTATTN_PORTABLE bool may_end_tensor(const Work& work) const {
+    const int64_t area = int64_t{work.sequence.q_length} * work.sequence.k_length;
+    return work.head + 1 == schedule.heads ||
+           (spans == nullptr ? product.scores.head_stride : area) < 8;
+  }
 };
 
 struct TileSizes {
@@ -41,5 +47,9 @@ uint64_t batch_workspace(const Problem& problem, TileSizes tiles);
 // Launches the preparing kernel if the batch is ragged, and describes each product's launch.
 std::array<ProductParams, 2> prepare_products(const Problem& problem, TileSizes tiles,
                                               const Launch& launch);
+
+// The tensor-core kernels that write scores or queries. With `few_keys` in a sequence, more blocks
+// share a multiprocessor.
+void launch_query_tiles(const ProductParams& params, bool few_keys, bool overlaps, void* stream);
 
 }  // namespace fastattn::staged

@@ -1,5 +1,6 @@
-// The tensor-core products over dense scores, padded or ragged.
+// The tensor-core products over dense scores, padded or ragged, and the kernel that writes keys.
 #include "cuda/runtime/launch.cuh"
+#include "shared/key_tile.cuh"
 #include "shared/products.cuh"
 #include "shared/skewed_tile.cuh"
 #include "staged/cuda/batch.h"
@@ -8,28 +9,25 @@
 namespace fastattn::staged {
 namespace {
 
-constexpr TileSizes kTiles{kProductQueries, kProductKeys};
+constexpr TileSizes kTiles{kOwnedQueries, kProductKeys};
 
 template <class T>
-class DenseJob {
+class KeyJob {
  public:
   using Token = T;
   using Score = T;
   using ScoreTile = SkewedTile<T>;
 
-  __device__ __forceinline__ DenseJob(const ProductParams& params, const Work& work, bool owns_keys)
-      : streamed(owns_keys ? work.sequence.q_length : work.sequence.k_length),
-        features(params.head_dim),
-        scale(params.scale) {
+  __device__ __forceinline__ KeyJob(const ProductParams& params, const Work& work)
+      : streamed(work.sequence.q_length), features(params.head_dim), scale(params.scale) {
     const Sequence& sequence = work.sequence;
     const Product& product = params.product;
-    const int query = owns_keys ? 0 : work.tile * kProductQueries;
-    const int key = owns_keys ? work.tile * kProductKeys : 0;
+    const int key = work.tile * kProductKeys;
     const auto [offset, stride] = params.locate(work);
     scores_ = Tile{static_cast<T*>(product.scores.data) + offset, stride, sequence.q_length,
                    sequence.k_length}
-                  .from(query, key);
-    queries_ = {product.queries.row<T>(sequence.batch, sequence.q_start + query, work.head),
+                  .from(0, key);
+    queries_ = {product.queries.row<T>(sequence.batch, sequence.q_start, work.head),
                 product.queries.token_stride, scores_.rows, features};
     keys_ = {product.keys.row<T>(sequence.batch, sequence.k_start + key, work.head),
              product.keys.token_stride, scores_.columns, features};
@@ -54,26 +52,24 @@ class DenseJob {
   Tile scores_, queries_, keys_;
 };
 
-template <class T, Axis kOutput>
-using Kernel = ProductKernel<DenseJob<T>, kOutput>;
+template <class T>
+using KeysProduct = TokensProduct<KeyJob<T>, Axis::kKeys>;
 
-template <class T, Axis kOutput>
-__global__ void __launch_bounds__(kProductThreads, Kernel<T, kOutput>::kResident)
-    product_kernel(const __grid_constant__ ProductParams params) {
+template <class T>
+__global__ void __launch_bounds__(kProductThreads, KeysProduct<T>::kResident)
+    key_tile_kernel(const __grid_constant__ ProductParams params) {
   cuda::wait_for_previous_kernel();
   Work work;
-  if (!find_work(params.schedule, blockIdx.x, work)) return;
-  Kernel<T, kOutput>::run(DenseJob<T>(params, work, kOutput == Axis::kKeys));
+  if (find_work(params.schedule, blockIdx.x, work)) KeysProduct<T>::run({params, work});
 }
 
-template <class T, Axis kOutput>
-void offer(const ProductParams& params, bool overlaps, void* stream) {
-  static_assert(sizeof(typename Kernel<T, kOutput>::Shared) <= kPortableSharedBytes);
-  if (params.product.output != kOutput) return;
-  cuda::launch_kernel<product_kernel<T, kOutput>>(
-      {params.schedule.tickets, kProductThreads, Kernel<T, kOutput>::shared_bytes(params.head_dim),
-       overlaps},
-      stream, params);
+void launch_key_tiles(const ProductParams& params, bool overlaps, void* stream) {
+  cuda::with_16_bit_type(params.dtype, [&]<class T>(T) {
+    constexpr int kBytes = sizeof(typename KeysProduct<T>::Shared);
+    static_assert(kBytes <= kPortableSharedBytes);
+    cuda::launch_kernel<key_tile_kernel<T>>(
+        {params.schedule.tickets, kProductThreads, kBytes, overlaps}, stream, params);
+  });
 }
 
 }  // namespace
@@ -95,13 +91,15 @@ uint64_t mma_workspace(const Problem& problem) { return batch_workspace(problem,
 
 void products_mma(const Problem& problem, const Launch& launch) {
   const auto launches = prepare_products(problem, kTiles, launch);
+  const int64_t count = problem.batch.count;
+  const bool few_keys = problem.batch.keys.total_rows(problem.batch.count) <= 64 * count;
   for (int index = 0; index < problem.product_count; ++index) {
     const bool overlaps = launch.overlaps && problem.batch.queries.ragged && index == 0;
-    cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
-      offer<T, Axis::kScores>(launches[index], overlaps, launch.stream);
-      offer<T, Axis::kQueries>(launches[index], overlaps, launch.stream);
-      offer<T, Axis::kKeys>(launches[index], overlaps, launch.stream);
-    });
+    if (launches[index].product.output == Axis::kKeys) {
+      launch_key_tiles(launches[index], overlaps, launch.stream);
+    } else {
+      launch_query_tiles(launches[index], few_keys, overlaps, launch.stream);
+    }
   }
 }
 
