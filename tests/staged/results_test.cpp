@@ -66,6 +66,7 @@ TEST_P(Staged, RowsAtEveryAlignment) {
   for (const int keys : {56, 64, 256})
     cases.push_back({.head_dim = 8, .batch = padded(2, 140, keys), .scores = Scores::kMisaligned});
   cases.push_back({.head_dim = 8, .heads = 1, .batch = ragged({1, 140, 140}, {8, 256, 512})});
+  cases.push_back({.head_dim = 72, .batch = ragged({70, 3}, {136, 8})});
   for (size_t i = 0; i < cases.size(); ++i) cases[i].dtype = i % 3 == 0 ? kBfloat : kHalf;
   check(device(), cases);
 }

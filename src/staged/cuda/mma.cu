@@ -3,7 +3,7 @@
 #include "shared/key_tile.cuh"
 #include "shared/products.cuh"
 #include "shared/skewed_tile.cuh"
-#include "staged/cuda/batch.h"
+#include "staged/cuda/score_matrix.cuh"
 #include "staged/kernels.h"
 
 namespace fastattn::staged {
@@ -11,22 +11,39 @@ namespace {
 
 constexpr TileSizes kTiles{kOwnedQueries, kProductKeys};
 
+// As SkewedTile, for rows of whole, aligned chunks.
 template <class T>
+class AlignedTile {
+ public:
+  static __device__ __forceinline__ bool takes(const cuda::GlobalTile<T>& matrix) {
+    return (reinterpret_cast<uintptr_t>(matrix.data) / 2 | matrix.stride | matrix.columns) % 8 == 0;
+  }
+  __device__ __forceinline__ void load_async(const cuda::GlobalTile<T>& source) {
+    cuda::load_tile_async<kProductThreads>(tile_, source);
+  }
+  [[nodiscard]] __device__ __forceinline__ cuda::Block columns_block(
+      const cuda::GlobalTile<T>& /*source*/, int column, int row) const {
+    return cuda::load_left<cuda::Sum::kDownRows>(tile_, column, row);
+  }
+
+ private:
+  cuda::Tile<T, kProductQueries, kProductKeys> tile_;
+};
+
+template <class T, class Scores>
 class KeyJob {
  public:
   using Token = T;
   using Score = T;
-  using ScoreTile = SkewedTile<T>;
+  using ScoreTile = Scores;
 
-  __device__ __forceinline__ KeyJob(const ProductParams& params, const Work& work)
+  __device__ __forceinline__ KeyJob(const ProductParams& params, const Work& work,
+                                    const cuda::GlobalTile<T>& matrix)
       : streamed(work.sequence.q_length), features(params.head_dim), scale(params.scale) {
     const Sequence& sequence = work.sequence;
     const Product& product = params.product;
     const int key = work.tile * kProductKeys;
-    const auto [offset, stride] = params.locate(work);
-    scores_ = Tile{static_cast<T*>(product.scores.data) + offset, stride, sequence.q_length,
-                   sequence.k_length}
-                  .from(0, key);
+    scores_ = matrix.from(0, key);
     queries_ = {product.queries.row<T>(sequence.batch, sequence.q_start, work.head),
                 product.queries.token_stride, scores_.rows, features};
     keys_ = {product.keys.row<T>(sequence.batch, sequence.k_start + key, work.head),
@@ -52,21 +69,26 @@ class KeyJob {
   Tile scores_, queries_, keys_;
 };
 
-template <class T>
-using KeysProduct = TokensProduct<KeyJob<T>, Axis::kKeys>;
+template <class T, class Scores = SkewedTile<T>>
+using KeysProduct = TokensProduct<KeyJob<T, Scores>, Axis::kKeys>;
 
 template <class T>
 __global__ void __launch_bounds__(kProductThreads, KeysProduct<T>::kResident)
     key_tile_kernel(const __grid_constant__ ProductParams params) {
   cuda::wait_for_previous_kernel();
   Work work;
-  if (find_work(params.schedule, blockIdx.x, work)) KeysProduct<T>::run({params, work});
+  if (!find_work(params.schedule, blockIdx.x, work)) return;
+  const cuda::GlobalTile<T> matrix = matrix_of<T>(params, work);
+  if (AlignedTile<T>::takes(matrix))
+    return KeysProduct<T, AlignedTile<T>>::run({params, work, matrix});
+  KeysProduct<T>::run({params, work, matrix});
 }
 
 void launch_key_tiles(const ProductParams& params, bool overlaps, void* stream) {
   cuda::with_16_bit_type(params.dtype, [&]<class T>(T) {
     constexpr int kBytes = sizeof(typename KeysProduct<T>::Shared);
-    static_assert(kBytes <= kPortableSharedBytes);
+    static_assert(kBytes <= kPortableSharedBytes &&
+                  kBytes >= sizeof(typename KeysProduct<T, AlignedTile<T>>::Shared));
     cuda::launch_kernel<key_tile_kernel<T>>(
         {params.schedule.tickets, kProductThreads, kBytes, overlaps}, stream, params);
   });

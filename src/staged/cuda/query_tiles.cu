@@ -1,7 +1,7 @@
 // The tensor-core products in which a block owns queries: scores, and scores times keys.
 #include "cuda/runtime/launch.cuh"
 #include "shared/scores_product.cuh"
-#include "staged/cuda/batch.h"
+#include "staged/cuda/score_matrix.cuh"
 #include "staged/cuda/skewed_rows.cuh"
 
 namespace fastattn::staged {
@@ -16,7 +16,7 @@ class QueryJob {
   static __device__ __forceinline__ bool in_fours() { return false; }
 
   __device__ __forceinline__ QueryJob(const ProductParams& params, const Work& work)
-      : scores(matrix_of(params, work).from(work.tile * kOwnedQueries, 0)),
+      : scores(matrix_of<T>(params, work).from(work.tile * kOwnedQueries, 0)),
         span(scores.span()),
         features(params.head_dim),
         first_row(kLeadRows - scores.skew()),
@@ -66,13 +66,6 @@ class QueryJob {
   bool is_last;  // as RowReader takes it
 
  private:
-  static __device__ __forceinline__ cuda::GlobalTile<T> matrix_of(const ProductParams& params,
-                                                                  const Work& work) {
-    const auto [offset, stride] = params.locate(work);
-    return {static_cast<T*>(params.product.scores.data) + offset, stride, work.sequence.q_length,
-            work.sequence.k_length};
-  }
-
   cuda::GlobalTile<T> queries_, keys_;
 };
 
