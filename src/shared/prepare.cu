@@ -33,10 +33,21 @@ struct Verdict {
   int64_t score_end;  // if so
 };
 
+// Where a sequence lies if no sequence is faulty.
+__device__ Sequence good_sequence(const BatchLayout& batch, int index) {
+  const auto own = [&](const SequenceAxis& axis) {
+    if (axis.ragged) return Range{axis.entry(index), axis.entry(index + 1)};
+    return Range{0, axis.table != nullptr ? axis.entry(index) : axis.extent};
+  };
+  const Range q = own(batch.queries), k = own(batch.keys);
+  return {index, q.begin, q.end - q.begin, k.begin, k.end - k.begin};
+}
+
 // If every sequence is good when looked at alone, the offsets are sorted.
 __device__ Verdict inspect(const BatchLayout& batch) {
   bool good = true;
   uint64_t area = 0;  // may wrap if the offsets are bad
+#pragma unroll 1
   for (int index = thread_index(); index < batch.count; index += kThreads) {
     const PlacedSequence placed = place_alone(batch, index);
     good = good && !placed.faulty();
@@ -79,19 +90,30 @@ __device__ void report_first_fault(const Params& params) {
 }
 
 // A counting sort of the good sequences' tiles, in descending order of the streamed length.
-__device__ void build_list(const BatchLayout& batch, const TiledSchedule& job, bool good) {
+template <bool kGood>
+__device__ void build_list(const BatchLayout& batch, const TiledSchedule& job) {
   __shared__ int counts[kBuckets], cursors[kBuckets];
   const int thread = thread_index();
   const auto for_each_listed = [&](const auto& body) {
-    for_each_sequence(batch, good, thread, kThreads, [&](int index, const PlacedSequence& placed) {
+    const auto list = [&](const Sequence& sequence) {
       const bool over_keys = job.tiling.axis == Axis::kKeys;
-      const int length = over_keys ? placed.k.length : placed.q.length,
+      const int length = over_keys ? sequence.k_length : sequence.q_length,
                 tiles = max(ceil_div(length, job.tiling.tile), job.tiling.lists_empty ? 1 : 0);
-      if (placed.faulty() || tiles == 0 || length < job.tiling.least_length) return;
-      const int streamed = over_keys ? placed.q.length : placed.k.length;
+      if (tiles == 0 || length < job.tiling.least_length) return;
+      const int streamed = over_keys ? sequence.q_length : sequence.k_length;
       const int magnitude = (__float_as_int(static_cast<float>(streamed + 1)) >> 21) - 127 * 4;
-      body(placed.sequence(index), tiles, streamed, kBuckets - 1 - magnitude);
-    });
+      body(sequence, tiles, streamed, kBuckets - 1 - magnitude);
+    };
+    if (kGood) {
+#pragma unroll 1
+      for (int index = thread; index < batch.count; index += kThreads)
+        list(good_sequence(batch, index));
+    } else {
+      for_each_sequence(batch, false, thread, kThreads,
+                        [&](int index, const PlacedSequence& placed) {
+                          if (!placed.faulty()) list(placed.sequence(index));
+                        });
+    }
   };
 
   if (thread < kBuckets) counts[thread] = 0;
@@ -114,6 +136,7 @@ __device__ void build_list(const BatchLayout& batch, const TiledSchedule& job, b
   for_each_listed([&](const Sequence& sequence, int tiles, int streamed, int bucket) {
     const ListedTile entry{sequence, atomicAdd(&cursors[bucket], tiles), tiles,
                            job.tiling.section(streamed, job.tiling.heads)};
+#pragma unroll 1
     for (int i = 0; i < tiles; ++i) job.schedule.list[entry.first + i] = entry;
   });
 }
@@ -189,9 +212,17 @@ __device__ __noinline__ void fill_all(const Params& params, int batch, bool faul
   }
 }
 
+__device__ bool is_full(const SequenceAxis& axis, int count) {
+  return count > 0 && axis.ragged && axis.entry(0) == 0 && axis.entry(count) == axis.extent;
+}
+
 __device__ void fill_blanks(const Params& params, Verdict verdict, int block, int blocks) {
   const BatchLayout& batch = params.batch;
   if (batch.queries.ragged) {
+    // The next kernel may need this block's room.
+    if (verdict.good && is_full(batch.queries, batch.count) && is_full(batch.keys, batch.count) &&
+        verdict.score_end == batch.scores.elements)
+      return;
     PlacedSequence first{}, last{};
     if (batch.count > 0) {
       SequenceWalk walk(batch);
@@ -229,8 +260,10 @@ __global__ void __launch_bounds__(kThreads) prepare_kernel(const __grid_constant
   }
   const Verdict verdict = inspect(params.batch);
   const int builders = params.lists + (params.spans != nullptr ? 1 : 0);
-  if (block < params.lists) {
-    build_list(params.batch, params.schedules[block], verdict.good);
+  if (block < params.lists && verdict.good) {
+    build_list<true>(params.batch, params.schedules[block]);
+  } else if (block < params.lists) {
+    build_list<false>(params.batch, params.schedules[block]);
   } else if (block < builders) {
     build_spans(params.batch, verdict.good, params.spans);
   } else {
