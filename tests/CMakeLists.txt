@@ -74,6 +74,7 @@ add_executable(fastattn_tests
   attention/skipping_test.cpp
   attention/gradients_test.cpp
   attention/deterministic_test.cpp
+  attention/background_test.cpp
   attention/merge_test.cpp
   attention/paged_test.cpp
   attention/serving_test.cpp

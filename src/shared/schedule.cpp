@@ -49,6 +49,7 @@ int32_t fit_blocks(Schedule& schedule, int32_t room, bool may_pair) {
   if (may_pair && tiles % 2 == 0 && empty * std::max<int64_t>(tiles, 8) <= pairs) {
     schedule.header = nullptr;
     schedule.alike.section = 1;
+    schedule.head_start = {};
     schedule.pairing_blocks = room;
   }
   return room;

@@ -1,5 +1,6 @@
 // Hopper's instances with gathered tiles.
-#include "attention/cuda/sm90/launch.cuh"
+#include "attention/cuda/sm90/backward_launch.cuh"
+#include "attention/cuda/sm90/forward_launch.cuh"
 
 namespace fastattn::attention {
 

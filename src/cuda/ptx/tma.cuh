@@ -19,6 +19,20 @@ __device__ __forceinline__ void prefetch(const SequenceMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map.map) : "memory");
 }
 
+// True in one lane of a whole warp, the same each time. It issues the warp's bulk writes, for the
+// compiler wraps those of any other lone lane in a loop.
+__device__ __forceinline__ bool is_elected() {
+  uint32_t elected = 0;
+  asm volatile("{ .reg .pred own; elect.sync _|own, 0xffffffff; selp.u32 %0, 1, 0, own; }"
+               : "=r"(elected));
+  return elected != 0;
+}
+
+// Closes a group of this thread's bulk writes.
+__device__ __forceinline__ void commit_bulk_writes() {
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
 // kLast marks the lines of a copy as evict_first().
 enum class Use : uint8_t { kAny, kLast };
 
@@ -78,7 +92,7 @@ __device__ __forceinline__ void load_tile(Shared& tile, const SequenceMap& map,
 }
 
 // A warp starts to write its 16 rows to the features from `column` of a box, in a map with boxes of
-// 16. They pass through a tile's rows from `row`, which lane 0's wait_for_bulk_reads() frees.
+// 16. They pass through a tile's rows from `row`, which the warp's wait_for_bulk_reads() frees.
 // Ordinary stores that find L2 busy would hold up every warp's access to shared memory.
 template <Use kUse = Use::kAny, int kColumns, class Shared>
 __device__ __forceinline__ void send_rows(const SequenceMap& map, Box box, int column,
@@ -88,25 +102,27 @@ __device__ __forceinline__ void send_rows(const SequenceMap& map, Box box, int c
   store_fragment(staging, row, 0, pack<typename Shared::Element>(values));
   fence_async_proxy();
   __syncwarp();
-  if (lane_index() != 0) return;
+  if (is_elected()) {
 #pragma unroll
-  for (int c = 0; c < kColumns; c += 64) {
-    if constexpr (kUse == Use::kLast) {
-      asm volatile(
-          "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint "
-          "[%0, {%1, %2, %3, %4}], [%5], %6;" ::"l"(&map.map),
-          "r"(column + c), "r"(box.row), "r"(box.low), "r"(box.high), "r"(staging.address(row, c)),
-          "l"(evict_first())
-          : "memory");
-    } else {
-      asm volatile(
-          "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::
-              "l"(&map.map),
-          "r"(column + c), "r"(box.row), "r"(box.low), "r"(box.high), "r"(staging.address(row, c))
-          : "memory");
+    for (int c = 0; c < kColumns; c += 64) {
+      if constexpr (kUse == Use::kLast) {
+        asm volatile(
+            "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint "
+            "[%0, {%1, %2, %3, %4}], [%5], %6;" ::"l"(&map.map),
+            "r"(column + c), "r"(box.row), "r"(box.low), "r"(box.high),
+            "r"(staging.address(row, c)), "l"(evict_first())
+            : "memory");
+      } else {
+        asm volatile(
+            "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::
+                "l"(&map.map),
+            "r"(column + c), "r"(box.row), "r"(box.low), "r"(box.high), "r"(staging.address(row, c))
+            : "memory");
+      }
     }
+    commit_bulk_writes();
   }
-  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+  __syncwarp();
 }
 
 // Copies a tile that global memory already holds in its shared-memory layout.
@@ -132,15 +148,15 @@ __device__ __forceinline__ void bulk_write(float* destination, uint32_t source, 
                  "r"(source), "r"(bytes)
                  : "memory");
   }
-  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
-// Waits until this thread's bulk_write calls are complete.
+// Waits until this thread's groups of bulk writes are complete, but for the latest kPending.
+template <int kPending = 0>
 __device__ __forceinline__ void wait_for_bulk_writes() {
-  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+  asm volatile("cp.async.bulk.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-// Waits until this thread's bulk_write calls have read their sources.
+// Waits until they have read their sources.
 __device__ __forceinline__ void wait_for_bulk_reads() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }

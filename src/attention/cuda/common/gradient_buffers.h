@@ -43,12 +43,14 @@ struct alignas(16) GradientBound {
 
 struct GradientBuffers {
   static constexpr int kSlab = 32;  // features
+  static constexpr int kLargeFlags = 512;
 
   float* lse;    // [H][rows], from base_2_lse()
   float* delta;  // [H][rows]: dot(dout, out) - dlse
   // [H][rows]. The tuned kernels have it only for large rows, with `rest` in the scores' unit and
   // less the gain.
   RowNorm* norms;
+  uint8_t* large;         // [kLargeFlags]: all 0 unless the call has a large row
   GradientBound* bounds;  // [B][Hkv], if the call may have long rows in fp16
   float* dq;              // [H][slabs][rows][kSlab], unscaled, each row permuted by position()
   // Deterministic calls only: [H][semaphore_rows][2], for 16 queries and half the features.
@@ -98,9 +100,16 @@ struct GradientBuffers {
                                                 int query) const {
     return head * rows + row(sequence, query);
   }
+  // No card holds 2^32 rows of a slab.
+  [[nodiscard]] FASTATTN_PORTABLE uint32_t dq_index(int head, int slab, uint32_t row) const {
+    return (head * slabs + slab) * static_cast<uint32_t>(rows) + row;
+  }
+  [[nodiscard]] FASTATTN_PORTABLE float* dq_row(int head, int slab, uint32_t row) const {
+    return dq + uint64_t{dq_index(head, slab, row)} * kSlab;
+  }
   [[nodiscard]] FASTATTN_PORTABLE float* dq_row(const Sequence& sequence, int head, int slab,
                                                 int query) const {
-    return dq + ((int64_t{head} * slabs + slab) * rows + row(sequence, query)) * kSlab;
+    return dq_row(head, slab, static_cast<uint32_t>(row(sequence, query)));
   }
   [[nodiscard]] FASTATTN_PORTABLE int32_t* semaphore(const Sequence& sequence, int head,
                                                      int query) const {

@@ -1,102 +1,49 @@
 #include "attention/cuda/common/gradient_passes.h"
 #include "attention/cuda/common/group_split.h"
-#include "cuda/ptx/chunk.cuh"
-#include "cuda/ptx/streaming.cuh"
-#include "cuda/ptx/warp.cuh"
+#include "attention/cuda/common/query_passes.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace fastattn::attention {
 namespace {
 
-// A block takes a tile of one head. Eight lanes share a row, 8 features each at a time, and every
-// thread works on several rows at once to keep enough loads in flight.
-constexpr int kTile = 64, kThreads = 128;
-constexpr int kRowStep = kThreads / 8, kRowsEach = kTile / kRowStep;
+// A block takes a tile of one head.
+constexpr int kTile = QueryTiles::kRows, kThreads = 128;
 constexpr int kSlab = GradientBuffers::kSlab;
 
 struct Params {
   BackwardProblem problem;
-  Schedule schedule;
+  QueryTiles tiles;
+  Background background;
   GradientBuffers buffers;
+  int32_t rounders = 0;                                  // blocks
   const uint4 *dk_parts = nullptr, *dv_parts = nullptr;  // [rows][Hkv][parts][D]
 };
 
+template <class T>
+__device__ QueryPasses<T, 4> passes_of(const Params& params, const Work& work) {
+  const int query = work.tile * kTile + static_cast<int>(threadIdx.x / 32 * 16);
+  return {params.problem, params.buffers, work.sequence, work.head, query};
+}
+
 // Both passes run against the main kernel's order, so that each starts with what the last left in
 // L2.
-__device__ uint32_t reversed_ticket(const Schedule& schedule) {
-  return schedule.tickets - 1 - blockIdx.x;
-}
-
-__device__ int first_query(const Work& work) {
-  return work.tile * kTile + static_cast<int>(threadIdx.x / 8);
-}
-
-__device__ int first_feature() { return static_cast<int>(threadIdx.x % 8 * 8); }
-
-template <class T>
-__device__ uint4* chunk(const Rows& rows, const Work& work, int query, int feature) {
-  const Sequence& sequence = work.sequence;
-  return reinterpret_cast<uint4*>(rows.row<T>(sequence.batch, sequence.q_start + query, work.head) +
-                                  feature);
-}
-
 template <class T>
 __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__ Params params) {
-  const BackwardProblem& p = params.problem;
-  const Schedule& schedule = params.schedule;
-  const GradientBuffers& buffers = params.buffers;
   cuda::release_next_kernel();
   // Without a list, one block waits on behalf of the next kernel, which does need its own.
-  if (schedule.list != nullptr || blockIdx.x == gridDim.x - 1) cuda::wait_for_previous_kernel();
+  if (params.tiles.list != nullptr || blockIdx.x == gridDim.x - 1) cuda::wait_for_previous_kernel();
   Work work;
-  if (!find_work(schedule, reversed_ticket(schedule), work)) return;
+  if (!params.tiles.find(gridDim.x - 1 - blockIdx.x, work)) return;
   const Sequence& sequence = work.sequence;
+  if (work.tile * kTile >= sequence.q_length) return;
 
-  // Lane r of a row's eight reports the thread's row r.
-  const int own_row = static_cast<int>(threadIdx.x % 8);
-  const int own_query = first_query(work) + own_row * kRowStep;
-  const bool reports = own_row < kRowsEach && own_query < sequence.q_length;
-  const float lse =
-      reports ? *p.lse.row<float>(sequence.batch, sequence.q_start + own_query, work.head) : 0;
-
-  float sums[kRowsEach] = {};
-  for (int feature = first_feature(); feature < p.value_dim; feature += 64) {
-    uint4 out[kRowsEach] = {}, dout[kRowsEach] = {};
-#pragma unroll
-    for (int r = 0; r < kRowsEach; ++r) {
-      const int query = first_query(work) + r * kRowStep;
-      if (query >= sequence.q_length) continue;
-      out[r] = cuda::load_once(chunk<T>(p.out, work, query, feature));
-      dout[r] = *chunk<T>(p.dout, work, query, feature);
-    }
-#pragma unroll
-    for (int r = 0; r < kRowsEach; ++r) sums[r] = cuda::add_dot<T>(sums[r], out[r], dout[r]);
-  }
-  float delta = 0;
-#pragma unroll
-  for (int r = 0; r < kRowsEach; ++r) {
-    const float sum = cuda::lanes_sum<8>(sums[r]);
-    if (r == own_row) delta = sum;
-  }
-  if (reports) {
-    const int64_t index = buffers.index(sequence, work.head, own_query);
-    buffers.lse[index] = base_2_lse(lse, p.dtype, buffers.gain(p, sequence, work.head));
-    if (p.dlse.data != nullptr && lse != -cuda::kInfinity)
-      delta -= *p.dlse.row<float>(sequence.batch, sequence.q_start + own_query, work.head);
-    buffers.delta[index] = delta;
-  }
-
-  const int end = min((work.tile + 1) * kTile, sequence.q_length);
-  for (int query = first_query(work); query < end; query += kRowStep) {
-    if (sequence.k_length == 0) {  // no tile of keys will write dq
-      for (int feature = first_feature(); feature < p.head_dim; feature += 64) {
-        *chunk<T>(p.dq, work, query, feature) = {};
-      }
-    } else if (!buffers.is_direct(sequence)) {
-      for (int slab = 0; slab * kSlab < p.head_dim; ++slab) {
-        reinterpret_cast<float4*>(buffers.dq_row(sequence, work.head, slab, query))[own_row] = {};
-      }
-    }
+  const auto passes = passes_of<T>(params, work);
+  passes.find_statistics();
+  if (sequence.k_length == 0) passes.clear_dq();  // no tile of keys will write it
+  if (!params.buffers.is_direct(sequence)) passes.clear_sums();
+  if (params.background.exists() && threadIdx.x == 0) {
+    const BackwardProblem& p = params.problem;
+    atomicAdd(params.background.prepared + sequence.batch * p.kv_heads + work.head / p.group, 1);
   }
 }
 
@@ -129,54 +76,67 @@ __device__ void add_parts(const Params& params, int index) {
              own % across * 8);
 }
 
-// The blocks after the schedule's take the parts.
+// The blocks after the rounders take the parts.
 template <class T>
 __global__ void __launch_bounds__(kThreads) end_kernel(const __grid_constant__ Params params) {
-  const BackwardProblem& p = params.problem;
-  const Schedule& schedule = params.schedule;
-  const GradientBuffers& buffers = params.buffers;
   cuda::wait_for_previous_kernel();
-  if (const int extra = static_cast<int>(blockIdx.x) - schedule.tickets; extra >= 0)
+  const int block = static_cast<int>(blockIdx.x);
+  if (const int extra = block - params.rounders; extra >= 0)
     return add_parts<T>(params, extra * kThreads + static_cast<int>(threadIdx.x));
-  Work work;
-  if (!find_work(schedule, reversed_ticket(schedule), work) || buffers.is_direct(work.sequence))
-    return;
-  const float scale = p.scale * buffers.without_gain(p, work.sequence, work.head);
-
-  for (int feature = first_feature(); feature < p.head_dim; feature += 64) {
-    float4 sums[kRowsEach][2];
-#pragma unroll
-    for (int r = 0; r < kRowsEach; ++r) {
-      const int query = first_query(work) + r * kRowStep;
-      if (query >= work.sequence.q_length) continue;
-      const auto* source = reinterpret_cast<const float4*>(
-          buffers.dq_row(work.sequence, work.head, feature / kSlab, query) +
-          GradientBuffers::position(query, feature));
-      sums[r][0] = source[0];
-      sums[r][1] = source[1];
-    }
-    const auto pair = [scale](float low, float high) {
-      return cuda::pack_pair<T>(low * scale, high * scale);
-    };
-#pragma unroll
-    for (int r = 0; r < kRowsEach; ++r) {
-      const int query = first_query(work) + r * kRowStep;
-      if (query >= work.sequence.q_length) continue;
-      const auto& [a, b] = sums[r];
-      *chunk<T>(p.dq, work, query, feature) = {pair(a.x, a.y), pair(a.z, a.w), pair(b.x, b.y),
-                                               pair(b.z, b.w)};
-    }
+  int index = params.rounders - 1 - block;
+  if (const Background& background = params.background; background.exists())
+    index = block + background.rounded[block % background.workers] * background.workers;
+  for (Work work; params.tiles.find(index, work); index += params.rounders) {
+    if (!params.buffers.is_direct(work.sequence)) passes_of<T>(params, work).round_sums();
   }
 }
 
+QueryTiles tiles_of(const Schedule& queries) {
+  const int32_t spread = queries.list != nullptr ? 1 : queries.alike.tiles;
+  return {queries.header, queries.list,  queries.alike.sequence,
+          spread,         queries.heads, queries.tickets};
+}
+
 // Takes a ragged batch as one sequence, and so can run beside the kernel that makes the lists.
-Schedule over_all_tokens(const BackwardProblem& problem) {
+QueryTiles over_all_tokens(const BackwardProblem& problem) {
   const int32_t tokens = problem.queries.extent, tiles = ceil_div(tokens, kTile);
-  Schedule schedule{};
-  schedule.alike = {{1, 0, tokens, 0, problem.keys.max_length}, 0, tiles, problem.heads};
-  schedule.heads = problem.heads;
-  schedule.tickets = tiles * problem.heads;
-  return schedule;
+  const Sequence all{0, 0, tokens, 0, problem.keys.max_length};
+  return {nullptr, nullptr, all, tiles, problem.heads, tiles * problem.heads};
+}
+
+int64_t count_counters(const BackwardProblem& problem) {
+  return 1 + int64_t{2} * problem.batch * problem.kv_heads + int64_t{3} * problem.multiprocessors;
+}
+
+// The keys that the main kernel's tiles cover for a typical query.
+int64_t typical_keys(const BackwardProblem& p, const BackwardScratch& scratch) {
+  const TileSize tile = scratch.kernel.tile;
+  if (p.gather != nullptr)
+    return int64_t{scratch.keys.table.length} * kSlot * tile.keys / p.queries.extent;
+  // Long sequences have more of the tokens.
+  const auto length = [&](const SequenceAxis& axis) {
+    return static_cast<int32_t>((axis.total_rows(p.batch) / p.batch + axis.max_length) / 2);
+  };
+  const int32_t middle = length(p.queries) / 2;
+  const Range keys =
+      p.band.keys({0, 0, length(p.queries), 0, length(p.keys)}, middle, middle + tile.keys / 2);
+  return keys.end - keys.begin;
+}
+
+// How many tiles of queries the blocks begin with. With a list, that is an estimate.
+int64_t count_first_tiles(const BackwardProblem& p, const BackwardScratch& scratch,
+                          int32_t blocks) {
+  const auto& [tiling, keys] = scratch.keys.tiles;
+  const int32_t tickets = blocks * (keys.pairing_blocks > 0 ? 4 : 2);
+  const int64_t each = int64_t{scratch.query_tiles.spread} * p.group;
+  if (keys.list != nullptr) {
+    const int32_t heads = tiling.section(p.queries.max_length, p.kv_heads);
+    return round_up(tickets, heads * ceil_div(p.keys.max_length, tiling.tile)) * each;
+  }
+  const int64_t all = int64_t{p.batch} * p.kv_heads;
+  const int64_t begun = round_up(ceil_div(tickets, keys.alike.tiles), keys.alike.section);
+  // The last heads may start early, and the spare warps are some three times as fast as the rest.
+  return std::max(begun, all - 3 * (all - keys.head_start.heads)) * each;
 }
 
 // The kernels before the one that finds the statistics.
@@ -203,6 +163,8 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, const Back
   scratch.keys = own_tiles(scratch.split, cutter, Axis::kKeys, kernel.keys, kernel.hopper,
                            problem.deterministic);
   scratch.queries = schedule_queries(problem, cutter, kTile);
+  scratch.query_tiles = tiles_of(scratch.queries.schedule);
+  if (kernel.hopper) scratch.counters = cutter.take<int32_t>(count_counters(problem));
   if (is_wide) scratch.own_queries = schedule_queries(problem, cutter, kernel.tile.queries);
   if (kernel.has_maps) scratch.map = take_tile_map(problem, kernel.tile, cutter);
   GradientBuffers& buffers = scratch.buffers = GradientBuffers::by_query(problem, cutter);
@@ -215,6 +177,7 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, const Back
   // A direct sequence skips no tile, and those that a block mask hides may hold NaN.
   if (kernel.hopper && problem.gather == nullptr && !problem.has(kBlockMask))
     buffers.direct_keys = kernel.keys;
+  buffers.large = cutter.take<uint8_t>(GradientBuffers::kLargeFlags);
   buffers.lse = cutter.take<float>(buffers.rows * problem.heads);
   buffers.semaphore_rows = problem.deterministic ? buffers.rows / 16 + problem.batch : 0;
   buffers.semaphores = cutter.take<int32_t>(2 * buffers.semaphore_rows * problem.heads);
@@ -223,9 +186,42 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, const Back
     // A tile of keys then writes every row of dq, so the first pass needs nothing from the lengths.
     scratch.keys.tiles.tiling.lists_empty = true;
     if (problem.queries.ragged && problem.dsinks.data == nullptr)
-      scratch.queries.schedule = over_all_tokens(problem);
+      scratch.query_tiles = over_all_tokens(problem);
   }
   return scratch;
+}
+
+void plan_background(const BackwardProblem& p, int32_t blocks, int32_t spares,
+                     BackwardScratch& scratch) {
+  const auto& [tiling, keys] = scratch.keys.tiles;
+  if (p.deterministic || scratch.buffers.parts > 1 || keys.batch_first) return;
+  if (keys.tickets < 4 * blocks || p.queries.extent == 0) return;
+  // The spare warps prepare a query in about the time that the consumers take for kPace keys. The
+  // first pass takes the share that they would be late for. A map may hide most keys.
+  constexpr int64_t kPace = 1500, kLeastKeys = 400, kMappedKeys = 600;
+  const int64_t covered = std::min(typical_keys(p, scratch),
+                                   has_tile_map(p, scratch.kernel.tile) ? kMappedKeys : kPace);
+  if (covered < kLeastKeys) return;
+
+  QueryTiles& tiles = scratch.query_tiles;
+  if (keys.list != nullptr) {
+    // The list of keys must serve for the queries, since it gives the order.
+    const int32_t spread = tiling.tile / kTile;
+    const int64_t count = int64_t{keys.tickets} * spread * p.group;
+    if (p.queries.table != p.keys.table || p.queries.table_stride != p.keys.table_stride ||
+        count > INT32_MAX)
+      return;
+    tiles = {keys.header, keys.list, {}, spread, p.heads, static_cast<int32_t>(count)};
+  }
+  const int64_t first = std::clamp<int64_t>(count_first_tiles(p, scratch, blocks),
+                                            tiles.count * (kPace - covered) / kPace, tiles.count);
+  const int64_t heads = int64_t{p.batch} * p.kv_heads;
+  scratch.background = {.drawn = scratch.counters,
+                        .prepared = scratch.counters + 1,
+                        .summed = scratch.counters + 1 + heads,
+                        .rounded = scratch.counters + 1 + 2 * heads,
+                        .workers = blocks * spares,
+                        .first = static_cast<int32_t>(first)};
 }
 
 void begin_backward_alone(const BackwardProblem& problem, const BackwardScratch& scratch,
@@ -237,19 +233,22 @@ void begin_backward(const BackwardProblem& problem, const BackwardScratch& scrat
                     const Launch& launch) {
   cuda::clear(scratch.buffers.semaphores, 2 * scratch.buffers.semaphore_rows * problem.heads,
               launch.stream);
+  const Background& background = scratch.background;
+  if (background.exists()) cuda::clear(scratch.counters, count_counters(problem), launch.stream);
   begin_sinks_gradient(problem, scratch.buffers, launch.stream);
   open_bias_sink(problem, scratch.bias_sink, launch.stream);
   bound_gradients(problem, scratch.buffers, launch);
   if (scratch.own_queries.schedule.list != nullptr) {
     prepare_scores(problem, scratch, {scratch.keys.tiles, scratch.queries, scratch.own_queries},
                    launch);
-  } else if (scratch.queries.schedule.list != nullptr) {
+  } else if (scratch.query_tiles.list != nullptr && !background.exists()) {
     prepare_scores(problem, scratch, {scratch.keys.tiles, scratch.queries}, launch);
   } else {
     prepare_scores(problem, scratch, {scratch.keys.tiles}, launch);
   }
-  const Params params{problem, scratch.queries.schedule, scratch.buffers};
-  const cuda::Grid grid{params.schedule.tickets, kThreads, 0, launch.overlaps};
+  const Params params{problem, scratch.query_tiles, background, scratch.buffers};
+  const cuda::Grid grid{background.exists() ? background.first : params.tiles.count, kThreads, 0,
+                        launch.overlaps};
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
     cuda::launch_kernel<begin_kernel<T>>(grid, launch.stream, params);
   });
@@ -257,16 +256,21 @@ void begin_backward(const BackwardProblem& problem, const BackwardScratch& scrat
 
 void end_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
                   const Launch& launch) {
-  Params params{problem, scratch.queries.schedule, scratch.buffers,
-                static_cast<const uint4*>(scratch.split.dk.data),
-                static_cast<const uint4*>(scratch.split.dv.data)};
-  if (scratch.buffers.are_all_direct(problem)) params.schedule.tickets = 0;
+  const Background& background = scratch.background;
+  int32_t rounders = background.exists() ? 4 * background.workers : scratch.query_tiles.count;
+  if (scratch.buffers.are_all_direct(problem)) rounders = 0;
+  const Params params{problem,
+                      scratch.query_tiles,
+                      background,
+                      scratch.buffers,
+                      rounders,
+                      static_cast<const uint4*>(scratch.split.dk.data),
+                      static_cast<const uint4*>(scratch.split.dv.data)};
   const int32_t adders =
       scratch.buffers.parts > 1
           ? ceil_div(count_key_chunks(problem, problem.head_dim + problem.value_dim), kThreads)
           : 0;
-  const cuda::Grid grid{int64_t{params.schedule.tickets} + adders, kThreads, 0,
-                        scratch.kernel.hopper};
+  const cuda::Grid grid{int64_t{rounders} + adders, kThreads, 0, scratch.kernel.hopper};
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
     cuda::launch_kernel<end_kernel<T>>(grid, launch.stream, params);
   });

@@ -3,6 +3,7 @@
 
 #include "attention/cuda/common/gradient_buffers.h"
 #include "attention/cuda/common/prepare.h"
+#include "attention/cuda/common/query_tiles.h"
 #include "attention/cuda/common/tile_map.h"
 #include "core/launch.h"
 
@@ -29,6 +30,9 @@ struct BackwardScratch {
   OwnedTiles keys;            // the main kernel's
   TiledSchedule queries;      // the passes'
   TiledSchedule own_queries;  // for wide heads, the main kernels'
+  QueryTiles query_tiles;     // from `queries`, or with a background from `keys`
+  int32_t* counters;          // room for a background's
+  Background background;
   GradientBuffers buffers;
   TileMap map;
   BiasSink bias_sink;
@@ -36,6 +40,11 @@ struct BackwardScratch {
 
 BackwardScratch make_backward_scratch(const BackwardProblem& problem, const BackwardKernel& kernel,
                                       WorkspaceCutter& cutter);
+
+// Gives the scratch a background if that pays, for a main kernel of so many persistent blocks, each
+// with at most three spare warps.
+void plan_background(const BackwardProblem& problem, int32_t blocks, int32_t spares,
+                     BackwardScratch& scratch);
 
 // Prepares the schedule, the map and the large rows, for a kernel that finds the statistics itself.
 void begin_backward_alone(const BackwardProblem& problem, const BackwardScratch& scratch,

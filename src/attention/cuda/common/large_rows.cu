@@ -122,7 +122,11 @@ __global__ void __launch_bounds__(kProductThreads, kResident + 1)
   for (uint32_t index = blockIdx.x + cuda::warp_index() * gridDim.x; index < params.units;
        index += kWarps * gridDim.x)
     found |= Unit(params, index).may_be_large(params.problem);
-  if (__syncthreads_or(found ? 1 : 0) != 0) normalise_units<T>(params);
+  found = __syncthreads_or(found ? 1 : 0) != 0;
+  for (uint32_t flag = blockIdx.x + threadIdx.x * gridDim.x; flag < GradientBuffers::kLargeFlags;
+       flag += kProductThreads * gridDim.x)
+    params.buffers.large[flag] = found ? 1 : 0;
+  if (found) normalise_units<T>(params);
   if (blockIdx.x == 0) cuda::wait_for_previous_kernel();
 }
 
@@ -134,8 +138,9 @@ void normalise_large_rows(const BackwardProblem& problem, const GradientBuffers&
   const uint32_t units = runs * problem.heads * (problem.queries.ragged ? 1 : problem.batch);
   const Params params{problem, buffers, units, runs};
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
-    const cuda::Grid grid{std::min<int64_t>(units, int64_t{kResident} * launch.parallelism),
-                          kProductThreads, sizeof(ProductTiles<T, 1>), overlaps};
+    const int room = std::min(kResident * launch.parallelism, GradientBuffers::kLargeFlags);
+    const cuda::Grid grid{std::min<int64_t>(units, room), kProductThreads,
+                          sizeof(ProductTiles<T, 1>), overlaps};
     cuda::launch_kernel<large_rows_kernel<T>>(grid, launch.stream, params);
   });
 }

@@ -31,6 +31,17 @@ Tiling tiling_of(const ForwardProblem& problem, Axis axis, int tile, bool persis
           .least_length = problem.least_queries};
 }
 
+// The sums of dq stay in L2 only in smaller sections. The last keeps its size, which lets the
+// blocks end together.
+void halve_sections(Schedule& schedule) {
+  const int32_t heads = schedule.alike.sequence.batch * schedule.heads,
+                half = schedule.alike.section / 2;
+  if (schedule.list != nullptr || half == 0) return;
+  const int32_t before = std::max(heads - schedule.alike.section, 0) / half * half;
+  schedule.head_start = {heads - before, schedule.alike.tiles};
+  schedule.alike.section = half;
+}
+
 }  // namespace
 
 TiledSchedule schedule_queries(const ForwardProblem& problem, WorkspaceCutter& cutter, int tile) {
@@ -46,8 +57,11 @@ OwnedTiles own_tiles(const ForwardProblem& problem, WorkspaceCutter& cutter, Axi
   Tiling tiling = tiling_of(problem, axis, tile, persistent);
   tiling.ordered = ordered;
   tiling.uneven |= axis == Axis::kKeys && problem.kv_heads * problem.group != problem.heads;
-  if (problem.gather == nullptr)
-    return {make_schedule(problem.layout(), tiling, cutter), {}, nullptr};
+  if (problem.gather == nullptr) {
+    TiledSchedule tiles = make_schedule(problem.layout(), tiling, cutter);
+    if (axis == Axis::kKeys && persistent && !ordered) halve_sections(tiles.schedule);
+    return {tiles, {}, nullptr};
+  }
   const GatherTable& table = problem.gather->find(axis == Axis::kKeys, tile);
   const int64_t masked =
       problem.sparsity.mask.data != nullptr ? int64_t{problem.heads} * table.length : 0;

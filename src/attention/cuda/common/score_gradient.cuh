@@ -17,8 +17,10 @@ struct alignas(16) QueryStatistics {
   __device__ __forceinline__ void load_async(const GradientBuffers& buffers,
                                              const Sequence& sequence, int head, int query,
                                              int slot) {
-    const int64_t index = buffers.index(sequence, head, query);
-    const bool exists = query < sequence.q_length;
+    load_async(buffers, buffers.index(sequence, head, query), query < sequence.q_length, slot);
+  }
+  __device__ __forceinline__ void load_async(const GradientBuffers& buffers, int64_t index,
+                                             bool exists, int slot) {
     cuda::copy_async<4>(cuda::shared_address(&lse[slot]), buffers.lse + index, exists);
     cuda::copy_async<4>(cuda::shared_address(&delta[slot]), buffers.delta + index, exists);
   }
@@ -47,9 +49,27 @@ struct alignas(16) QueryStatistics {
   }
 };
 
+// The lse of a thread's columns among the first kColumns, read ahead of the products, which would
+// hold the reads up.
+template <int kColumns>
+struct EarlyLse {
+  float2 pairs[kColumns / 8 + (kColumns == 0 ? 1 : 0)];
+
+  EarlyLse() = default;
+  __device__ __forceinline__ explicit EarlyLse(const float* lse) {
+#pragma unroll
+    for (int column = 0; column < kColumns; column += 8)
+      pairs[column / 8] = *reinterpret_cast<const float2*>(&lse[column + lane_column()]);
+  }
+  [[nodiscard]] __device__ __forceinline__ float of(int i, float otherwise) const {
+    if (column_of(i) >= kColumns) return otherwise;
+    return i % 2 == 0 ? pairs[i / 4].x : pairs[i / 4].y;
+  }
+};
+
 // Where a step finds the norms of its large rows. It reads the sequence only if it has one.
 struct LargeRows {
-  bool any;
+  bool any;  // if not, it has none
   const GradientBuffers& buffers;
   const Sequence& sequence;
 };
@@ -59,6 +79,7 @@ template <int kTile, int kQueries, class Place>
 __device__ __forceinline__ void normalise_large_rows(const Place& site, const LargeRows& large,
                                                      const QueryStatistics<kTile>& statistics,
                                                      Fragment<kQueries>& scores) {
+  if (!statistics.has_large_rows()) return;
   const RowNorm* norms = large.buffers.norms + large.buffers.index(large.sequence, site.head, 0);
 #pragma unroll
   for (int offset = 0; offset < kQueries; offset += 16) {
@@ -80,13 +101,11 @@ __device__ __forceinline__ void normalise_large_rows(const Place& site, const La
 
 // Turns the product K.Qt into the probabilities. `on_slope` and `staged` are as for mask_scores().
 template <class T, Features kFeatures, int kTile, int kQueries, class Place, class OnSlope,
-          class Staged>
-__device__ __forceinline__ void recompute_weights(const ForwardProblem& p, const Place& site,
-                                                  Range clear,
-                                                  const QueryStatistics<kTile>& statistics,
-                                                  const LargeRows& large,
-                                                  Fragment<kQueries>& scores,
-                                                  const OnSlope& on_slope, const Staged& staged) {
+          class Staged, int kEarly = 0>
+__device__ __forceinline__ void recompute_weights(
+    const ForwardProblem& p, const Place& site, Range clear,
+    const QueryStatistics<kTile>& statistics, const LargeRows& large, Fragment<kQueries>& scores,
+    const OnSlope& on_slope, const Staged& staged, const EarlyLse<kEarly>& early = {}) {
   // Most steps of the leanest kernels need neither, and each jump over code costs them a percent.
   bool is_plain = false;
   if constexpr ((kFeatures & ~Features{kDropout | kMapped}) == 0 && std::is_base_of_v<Site, Place>)
@@ -98,7 +117,7 @@ __device__ __forceinline__ void recompute_weights(const ForwardProblem& p, const
   }
   const float scale = score_unit<kFeatures>(p) * cuda::kLog2E;
   for_each_column_value<kQueries>(statistics.lse, [&](int i, float lse) {
-    scores.x[i] = cuda::fast_exp2(fmaf(scores.x[i], scale, -lse));
+    scores.x[i] = cuda::fast_exp2(fmaf(scores.x[i], scale, -early.of(i, lse)));
   });
 }
 
@@ -129,12 +148,13 @@ __device__ __forceinline__ void multiply_by_rounded(
 // Turns both products into the probabilities and the gradient of the scaled scores.
 // `await_gradient` is called before the second is read.
 template <class T, Features kFeatures, int kTile, int kQueries, class Place, class Staged,
-          class Await>
+          class Await, int kEarly = 0>
 __device__ __forceinline__ void differentiate_scores(
     const ForwardProblem& p, const Place& site, Range clear,
     const QueryStatistics<kTile>& statistics, const LargeRows& large,
     const KeepBits<kFeatures, true, kQueries>& keep, Fragment<kQueries>& scores,
-    Fragment<kQueries>& gradient, const Staged& staged, const Await& await_gradient) {
+    Fragment<kQueries>& gradient, const Staged& staged, const Await& await_gradient,
+    const EarlyLse<kEarly>& early = {}) {
   const auto centre = [&] {
     await_gradient();
     centre_gradient(p, statistics, keep, gradient);
@@ -143,7 +163,7 @@ __device__ __forceinline__ void differentiate_scores(
   if constexpr ((kFeatures & kSoftcap) != 0) centre();
   recompute_weights<T, kFeatures>(
       p, site, clear, statistics, large, scores,
-      [&](int i, float slope) { gradient.x[i] *= slope; }, staged);
+      [&](int i, float slope) { gradient.x[i] *= slope; }, staged, early);
   if constexpr ((kFeatures & kSoftcap) == 0) {
     cuda::pin(scores.x);
     centre();

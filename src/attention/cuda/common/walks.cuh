@@ -92,7 +92,15 @@ class GatherWalk {
   }
   __device__ __forceinline__ void move(GatheredSite& site, int step) const {
     site.slot = slots(site.head, step)[lane_index() / 4 % kSlots];
-    site.listed = first_ + step * kSlots;
+    site.listed = listed(step);
+  }
+
+  // The place of a step's first slot in a head's list.
+  [[nodiscard]] __device__ __forceinline__ int listed(int step) const {
+    return first_ + step * kSlots;
+  }
+  [[nodiscard]] __device__ __forceinline__ const ListedSlot* slots(int head, int step) const {
+    return table_.list(head) + listed(step);
   }
 
   __device__ __forceinline__ void make_uniform() {
@@ -103,10 +111,6 @@ class GatherWalk {
   Range steps;
 
  private:
-  [[nodiscard]] __device__ __forceinline__ const ListedSlot* slots(int head, int step) const {
-    return table_.list(head) + (first_ + step * kSlots);
-  }
-
   const GatherTable& table_;
   const SlotGroup& group_;
   int first_;

@@ -8,6 +8,7 @@
 
 #include "attention/cuda/common/bias_sink.cuh"
 #include "attention/cuda/common/score_gradient.cuh"
+#include "attention/cuda/sm90/backward_producer.cuh"
 #include "attention/cuda/sm90/dq_writer.cuh"
 #include "cuda/ptx/mma.cuh"
 
@@ -44,7 +45,8 @@ class NarrowBackwardSm90 {
   static_assert(!kLean || (kFeatures & ~Features{kMapped}) == 0);
   // With room for two tiles of keys, the leader may have a dQ of one pending when it begins the
   // next. The code for that pays only where tiles have few steps.
-  static constexpr bool kChains = kPingPongs && Shape::kStages == 2 && Shape::kTakesSequences;
+  static constexpr bool kChains =
+      kPingPongs && Shape::kStages == 2 && (Shape::kTakesSequences || Shape::kGathers);
   // The warpgroups share a step's dQ by rows where it has 128, and otherwise by columns.
   static constexpr bool kSplitsRows = kQueries == 128;
   static constexpr int kDqColumns = kSplitsRows ? kDim : std::min(kDim, 128) / kGroups;
@@ -52,13 +54,20 @@ class NarrowBackwardSm90 {
   // Short sequences spend much of their time on steps that they fill by half or less.
   static constexpr bool kHalves =
       Shape::kTakesSequences && kDim == 64 && (kFeatures & ~Features{kDropout}) == 0;
+  static constexpr bool kIsPlain = (kFeatures & ~Features{kMapped}) == 0;
+  // As far as registers allow.
+  static constexpr int kEarlyLse = kMayWorkAlone<Shape> || !kIsPlain ? 0 : kQueries == 64 ? 64 : 32;
+  // A step's dQ leaves under the next step's first product. That only delays a step that is bound
+  // by its products, and takes registers that a bias or a sequence's sums need.
+  static constexpr bool kDefers = kPingPongs && !kLean && !Shape::kTakesSequences &&
+                                  (kFeatures & kBiases) == 0 && (kDim == 64 || !kIsPlain);
   using Block = BackwardSm90Block<T, Shape, kFeatures, kGroups, kDqColumns, 128>;
   using Params = Block::Params;
   using Shared = Block::Shared;
-  static constexpr int kThreads = Block::Roles::kThreads;
+  static constexpr int kThreads = Block::kThreads;
 
   static __device__ __forceinline__ void run(const Params& params) {
-    Block::run(params, [&](Shared& shared, int warp) {
+    run_backward_block<Block>(params, [&](Shared& shared, int warp) {
       NarrowBackwardSm90(params, shared, warp).consume();
     });
   }
@@ -70,17 +79,19 @@ class NarrowBackwardSm90 {
         shared_(shared),
         warp_(warp),
         key_(dropout_key<kFeatures>(params.problem.dropout)),
-        writer_(params, shared, warp) {}
+        writer_(params, shared, warp),
+        has_large_rows_(Block::has_large_rows(params)) {}
 
   __device__ __forceinline__ void consume() {
     DqPart pending;
+    KeyTile pending_keys{};
     for (uint32_t key_step = 0;; ++key_step) {
       const uint32_t stage = shared_.key_ring.stage(key_step);
       shared_.key_ring.wait(key_step);
       const Work work = shared_.work[stage];
       const bool ends = cuda::uniform(work.tile) < 0;
       if (ends) {
-        if (kChains && pending.exists()) drain(stage ^ 1, pending);
+        if (kChains && pending.exists()) drain(pending_keys, pending);
         break;
       }
       auto walk = Block::walk_of(params_, work);
@@ -88,32 +99,35 @@ class NarrowBackwardSm90 {
       // After a single step, the buffer would go back too late for the tile after this.
       // Without uniform(), ptxas takes the whole loop for divergent, which costs a tenth.
       const int count = (walk.steps.end - walk.steps.begin) * p_.group;
-      if (kChains && cuda::uniform(pending.exists() && count < 2 ? 1 : 0) != 0)
-        drain(stage ^ 1, pending);
+      if (kChains && cuda::uniform(pending.exists() && count < 2 ? 1 : 0) != 0) {
+        drain(pending_keys, pending);
+        if (count == 0) cuda::wait_for_bulk_writes();  // which the writer's end() will not do
+      }
 
-      const int q_length = cuda::uniform(work.sequence.q_length);
+      const KeyTile keys = writer_.begin(stage, work);
       auto site = Block::site_of(params_, walk, work, 16 * warp_);
       const Range clear = Block::unmasked_queries(p_.band, site.sequence, site.row);
       Fragment<kDim> dk{};
       Fragment<kValueDim> dv{};
       if constexpr (kLean)
         rounding_ = Block::kRoundedWeight * Block::without_gain(params_, site.sequence, work.head);
-      uint32_t pending_stage = kChains && pending.exists() ? stage ^ 1 : stage;
+      if (!kChains || !pending.exists()) pending_keys = keys;
       auto steps = Block::steps_of(params_, shared_, site, warp_, step_);
       steps.for_each(walk, stage, Block::end_head(params_, work), [&] {
         if constexpr (kLean) {
-          lean_step(site, clear, steps, dk, dv, pending);
-        } else if (kHalves && q_length - site.column_at(0) <= kQueries / 2) {
+          lean_step(site, clear, keys, steps, dk, dv, pending);
+        } else if (kHalves && keys.q_length - site.column_at(0) <= kQueries / 2) {
           step<kHalves ? kQueries / 2 : kQueries>(site, clear, stage, steps, dk, dv, pending,
-                                                  pending_stage);
+                                                  pending_keys);
         } else {
-          step<kQueries>(site, clear, stage, steps, dk, dv, pending, pending_stage);
+          step<kQueries>(site, clear, stage, steps, dk, dv, pending, pending_keys);
         }
-        if (pending_stage != stage) release_keys(pending_stage);
-        pending_stage = stage;
+        if (pending_keys.stage != stage) writer_.end(pending_keys);
+        pending_keys = keys;
       });
+      if constexpr (kDefers) writer_.end_emit(dq_column());
       if (!leads()) pending = {};
-      if (!kChains || !pending.exists()) drain(stage, pending);
+      if (!kChains || !pending.exists()) drain(keys, pending);
 
       const float factor = Block::without_gain(params_, site.sequence, work.head);
       dk.scale(p_.scale * factor);
@@ -132,31 +146,33 @@ class NarrowBackwardSm90 {
   //   leader     publish dS(n); dV, dQ(n - 1), dK    S, dP and exponentials (n + 1)
   //   follower   S, dP and exponentials (n)          publish dS(n); dV, dQ(n), dK
   //
-  // Each publishes only when the other has, through may_publish().
+  // Each publishes only when the other has, through may_publish(). With kDefers, a step only stages
+  // its dQ.
   template <int kColumns, class Place, class Steps>
   __device__ __forceinline__ void step(const Place& site, Range clear, uint32_t stage, Steps& steps,
                                        Fragment<kDim>& dk, Fragment<kValueDim>& dv, DqPart& pending,
-                                       uint32_t pending_stage) {
+                                       const KeyTile& pending_keys) {
     const auto& q = shared_.q[step_ % 2];
     const auto& dout = shared_.dout[step_ % 2];
-    const auto own_part = [&] { return DqPart::of(site, dq_row() + 16 * (warp_ & 3)); };
-    const auto fetch_sums = [&] {
-      writer_.fetch_sums(pending_stage, leads() ? pending : own_part(), dq_column());
-    };
     // Early, the fetch has longer to arrive. With dropout, it would hold up the random numbers.
     constexpr bool kFetchesLate = kFeatures == kDropout;
 
     Fragment<kColumns> scores, gradient;
     shared_.query_ring.wait(step_);
+    steps.enter();
+    const EarlyLse<std::min(kEarlyLse, kColumns)> lse(shared_.statistics[step_ % 2].lse);
     start_statistics();
     cuda::start_product(scores, Block::along_rows(shared_.k[stage], 64 * group()),
                         Block::along_rows(q));
+    if constexpr (kDefers) writer_.end_emit(dq_column());
     cuda::start_product(gradient, Block::along_rows(shared_.v[stage], 64 * group()),
                         Block::along_rows(dout));
-    if constexpr (!kFetchesLate) fetch_sums();
+    const DqPart own = DqPart::of(site, dq_row() + 16 * (warp_ & 3)),
+                 part = leads() ? pending : own;
+    if constexpr (!kFetchesLate) writer_.fetch_sums(pending_keys, part, dq_column());
     const KeepBits<kFeatures, true, kColumns> keep(p_.dropout, key_, site);
     if (Block::is_alone(params_)) shared_.statistics_complete[step_ % 2].wait(step_ / 2 % 2);
-    const LargeRows large = Block::large_rows(params_, shared_, step_, stage);
+    const LargeRows large = large_rows(stage);
     cuda::finish_products<1>(scores);
     const auto await_gradient = [&] {
       // This returns at once. Its loop keeps ptxas from moving the next wait above the
@@ -165,14 +181,14 @@ class NarrowBackwardSm90 {
       cuda::finish_products<0>(gradient);
     };
     differentiate_scores<T>(p_, site, clear, shared_.statistics[step_ % 2], large, keep, scores,
-                            gradient, shared_.bias[warp_], await_gradient);
+                            gradient, shared_.bias[warp_], await_gradient, lse);
     steps.fetch_ahead();
     if constexpr ((kFeatures & kBiasGradient) != 0)
       sink_bias_gradient<T>(params_.bias_sink, site, gradient);
 
     auto weights = keep.template pack_kept<T>(scores);
     auto ds = cuda::pack<T>(gradient);
-    if constexpr (kFetchesLate) fetch_sums();
+    if constexpr (kFetchesLate) writer_.fetch_sums(pending_keys, part, dq_column());
     if (kPingPongs && (!leads() || pending.exists())) may_publish(group()).sync();
     cuda::start_accumulate(dv, weights, Block::down_rows(dout));
     cuda::store_fragment(shared_.ds[step_ % 2], 16 * warp_, 0, ds);
@@ -181,14 +197,14 @@ class NarrowBackwardSm90 {
 
     // Where the leader has nothing pending, it discards the product.
     Fragment<kDqColumns> dq;
-    start_dq(dq, pending_stage, dq_column());
+    start_dq(dq, pending_keys.stage, dq_column());
     cuda::start_accumulate(dk, ds, Block::down_rows(q));
     if constexpr (kPingPongs) may_publish(1 - group()).arrive();
-    const DqPart part = leads() ? pending : own_part();
-    pending = own_part();
-    writer_.acquire(pending_stage, part, dq_column());
+    pending = own;
+    writer_.acquire(pending_keys, part, dq_column());
     cuda::finish_products<1>(dv, dq);
-    writer_.emit(pending_stage, part, dq_column(), dq);
+    writer_.begin_emit(pending_keys, part, dq_column(), dq);
+    if constexpr (!kDefers) writer_.end_emit(dq_column());
     cuda::finish_products<0>(dk);
     steps.release();
   }
@@ -198,9 +214,9 @@ class NarrowBackwardSm90 {
   //   leader     publish dS(n); dQ(n - 1), dK    S, exponentials, dP, dV (n + 1)
   //   follower   S, exponentials, dP, dV (n)     publish dS(n); dQ(n), dK, the rest of dQ(n)
   template <class Place, class Steps>
-  __device__ __forceinline__ void lean_step(const Place& site, Range clear, Steps& steps,
-                                            Fragment<kDim>& dk, Fragment<kValueDim>& dv,
-                                            DqPart& pending) {
+  __device__ __forceinline__ void lean_step(const Place& site, Range clear, const KeyTile& keys,
+                                            Steps& steps, Fragment<kDim>& dk,
+                                            Fragment<kValueDim>& dv, DqPart& pending) {
     const auto& q = shared_.q[step_ % 2];
     const auto& dout = shared_.dout[step_ % 2];
     const auto& statistics = shared_.statistics[step_ % 2];
@@ -208,7 +224,7 @@ class NarrowBackwardSm90 {
     shared_.query_ring.wait(step_);
     cuda::start_product(product, Block::along_rows(shared_.k[0], 64 * group()),
                         Block::along_rows(q));
-    const LargeRows large = Block::large_rows(params_, shared_, step_, 0);
+    const LargeRows large = large_rows(0);
     cuda::finish_products<0>(product);
     recompute_weights<T, kFeatures>(
         p_, site, clear, statistics, large, product, [](int, float) {}, NoStagedBias{});
@@ -239,15 +255,15 @@ class NarrowBackwardSm90 {
     may_publish(1 - group()).arrive();
     const DqPart own = DqPart::of(site, 16 * (warp_ & 3)), part = leads() ? pending : own;
     pending = own;
-    writer_.acquire(0, part, dq_column());
+    writer_.acquire(keys, part, dq_column());
     cuda::finish_products<1>(dq);
-    writer_.emit(0, part, dq_column(), dq);
+    writer_.emit(keys, part, dq_column(), dq);
     cuda::finish_products<0>(dk);
     steps.release();
     if (leads()) return;
     start_dq(dq, 0, 2 * kDqColumns);
     cuda::finish_products<0>(dq);
-    writer_.emit(0, part, 2 * kDqColumns, dq);
+    writer_.emit(keys, part, 2 * kDqColumns, dq);
   }
 
   // The first warpgroup computes them for both.
@@ -265,24 +281,22 @@ class NarrowBackwardSm90 {
   }
 
   // Ends a tile of keys, with the leader's pending dQ of the last step.
-  __device__ __forceinline__ void drain(uint32_t stage, DqPart& pending) {
+  __device__ __forceinline__ void drain(const KeyTile& keys, DqPart& pending) {
     if (kPingPongs && pending.exists()) {
       Fragment<kDqColumns> dq;
-      writer_.fetch_sums(stage, pending, dq_column());
+      writer_.fetch_sums(keys, pending, dq_column());
       may_publish(group()).sync();
-      start_dq(dq, stage, dq_column());
-      writer_.acquire(stage, pending, dq_column());
+      start_dq(dq, keys.stage, dq_column());
+      writer_.acquire(keys, pending, dq_column());
       cuda::finish_products<0>(dq);
-      writer_.emit(stage, pending, dq_column(), dq);
+      writer_.emit(keys, pending, dq_column(), dq);
     }
     pending = {};
-    writer_.release(stage);
-    release_keys(stage);
+    writer_.end(keys);
   }
 
-  __device__ __forceinline__ void release_keys(uint32_t stage) {
-    __syncwarp();
-    shared_.key_ring.release(stage);
+  [[nodiscard]] __device__ __forceinline__ LargeRows large_rows(uint32_t stage) const {
+    return {has_large_rows_ != 0, params_.buffers, shared_.work[stage].sequence};
   }
 
   __device__ __forceinline__ void start_dq(Fragment<kDqColumns>& dq, uint32_t stage,
@@ -313,6 +327,7 @@ class NarrowBackwardSm90 {
   int warp_;
   PhiloxKey key_;
   DqWriter<T, Block> writer_;
+  uint32_t has_large_rows_;
   float rounding_ = 1;  // with kLean: the factor from P with the gain to P as it is rounded
   uint32_t step_ = 0;   // query tiles so far
 };

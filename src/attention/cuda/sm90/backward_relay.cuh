@@ -7,6 +7,7 @@
 // points that are spread over a step.
 #pragma once
 
+#include "attention/cuda/sm90/backward_producer.cuh"
 #include "attention/cuda/sm90/dq_writer.cuh"
 #include "cuda/ptx/mma.cuh"
 
@@ -23,10 +24,10 @@ class RelayBackwardSm90 {
   using Block = BackwardSm90Block<T, Shape, kFeatures, 2, kQuarter, kPiece>;
   using Params = Block::Params;
   using Shared = Block::Shared;
-  static constexpr int kThreads = Block::Roles::kThreads;
+  static constexpr int kThreads = Block::kThreads;
 
   static __device__ __forceinline__ void run(const Params& params) {
-    Block::run(params, [&](Shared& shared, int warp) {
+    run_backward_block<Block>(params, [&](Shared& shared, int warp) {
       RelayBackwardSm90 consumer(params, shared, warp);
       if (warp < 4) {
         consumer.template consume<true>();
@@ -64,7 +65,8 @@ class RelayBackwardSm90 {
         shared_(shared),
         row_(16 * (warp & 3)),
         key_(dropout_key<kFeatures>(params.problem.dropout)),
-        writer_(params, shared, warp) {}
+        writer_(params, shared, warp),
+        has_large_rows_(Block::has_large_rows(params)) {}
 
   template <bool kLeads>
   __device__ __forceinline__ void consume() {
@@ -74,6 +76,7 @@ class RelayBackwardSm90 {
       if (cuda::uniform(work.tile) < 0) break;
       auto walk = Block::walk_of(params_, work);
       walk.make_uniform();
+      keys_ = writer_.begin(0, work);
 
       auto site = Block::site_of(params_, walk, work, row_);
       const Range clear = Block::unmasked_queries(p_.band, site.sequence, site.row);
@@ -85,9 +88,7 @@ class RelayBackwardSm90 {
       steps.for_each(walk, 0, Block::end_head(params_, work),
                      [&] { step<kLeads>(site, clear, steps, sums, pending); });
       drain<kLeads>(pending);
-      writer_.release(0);
-      __syncwarp();
-      shared_.key_ring.release(key_step);
+      writer_.end(keys_);
 
       sums.scale(kLeads ? p_.dropout.keep_scale / kPassedWeight
                         : p_.scale / (kPassedWeight * passing_));
@@ -137,7 +138,7 @@ class RelayBackwardSm90 {
     if constexpr (!kLeads) follower_published().sync();
     start_piece(piece, step_ - kDelay, kFirst);
     cuda::start_accumulate(sums, operand, Block::down_rows(kLeads ? dout : q));
-    writer_.acquire(0, pending.half_sent, kFirst);
+    writer_.acquire(keys_, pending.half_sent, kFirst);
     cuda::finish_products<1>(piece);
     send(pending.half_sent, piece, kFirst, 0);
     cuda::finish_products<0>(sums);
@@ -153,7 +154,7 @@ class RelayBackwardSm90 {
     Fragment<kQueries> slopes;
     recompute_weights<T, kFeatures>(
         p_, site, clear, shared_.statistics[step_ % 2],
-        Block::large_rows(params_, shared_, step_, 0), scores,
+        {has_large_rows_ != 0, params_.buffers, shared_.work[0].sequence}, scores,
         [&](int i, float slope) { slopes.x[i] = slope; }, NoStagedBias{});
     if constexpr (kScalesWeights) scores.scale(passing_);
     const Packed weights = cuda::pack<T>(scores);
@@ -204,7 +205,7 @@ class RelayBackwardSm90 {
       send_piece(pending.half_sent, step_ - (kLeads ? 2 : 1), kFirst + kPiece);
     if (!kLeads || !pending.unbegun.exists()) return;
     gradient_ready().sync();
-    writer_.acquire(0, pending.unbegun, kFirst);
+    writer_.acquire(keys_, pending.unbegun, kFirst);
 #pragma unroll 1
     for (int column = kFirst; column < kFirst + count_pieces(kLeads) * kPiece; column += kPiece)
       send_piece(pending.unbegun, step_ - 1, column);
@@ -226,7 +227,7 @@ class RelayBackwardSm90 {
   // `which` half of the piece from `column`.
   __device__ __forceinline__ void send(DqPart part, const Fragment<kPiece>& piece, int column,
                                        int which) {
-    writer_.emit(0, part, column + which * kQuarter,
+    writer_.emit(keys_, part, column + which * kQuarter,
                  piece.template columns<kQuarter>(which * kQuarter));
   }
 
@@ -236,6 +237,8 @@ class RelayBackwardSm90 {
   int row_;  // the warp's first key of the tile, and its first query of a step's dQ
   PhiloxKey key_;
   DqWriter<T, Block> writer_;
+  uint32_t has_large_rows_;
+  KeyTile keys_{};
   float passing_ =
       1;  // the leader's factor from P with the gain to P as it passes; the follower's back
   uint32_t step_ = 0;  // query tiles so far

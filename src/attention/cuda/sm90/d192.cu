@@ -1,5 +1,6 @@
 // The instances for heads of 192.
-#include "attention/cuda/sm90/launch.cuh"
+#include "attention/cuda/sm90/backward_launch.cuh"
+#include "attention/cuda/sm90/forward_launch.cuh"
 
 namespace fastattn::attention {
 

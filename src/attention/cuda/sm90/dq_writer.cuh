@@ -20,8 +20,16 @@ struct DqPart {
   [[nodiscard]] __device__ __forceinline__ bool exists() const { return query != kNoQuery; }
 };
 
-// Each call names the stage of the part's keys, and reads the work from there anew. Otherwise its
-// addresses would take up registers through the whole loop.
+// What a tile of keys' parts have in common. It is small enough for uniform registers, which keeps
+// shared memory's latency out of each step. The rest of the work is read anew where it is needed.
+struct KeyTile {
+  uint32_t stage;
+  uint32_t row;  // of the sequence's first query, in GradientBuffers
+  int q_length;
+  int summed_from;  // the first query whose tile already has sums
+  bool direct, rounds;
+};
+
 template <class T, class Block>
 class DqWriter {
  public:
@@ -33,18 +41,39 @@ class DqWriter {
                                       int warp)
       : params_(params), p_(params.problem), shared_(shared), warp_(warp) {}
 
+  // By a whole warp.
+  [[nodiscard]] __device__ __forceinline__ KeyTile begin(uint32_t stage, const Work& work) const {
+    const Sequence& sequence = work.sequence;
+    int summed_from = 0;
+    const bool direct =
+        !Shape::kGathers && cuda::uniform(Block::is_direct(params_, sequence) ? 1 : 0) != 0;
+    if (direct) {
+      // The later tiles of keys have been here.
+      const int key = (work.tile + 1) * Shape::kKeys;
+      const Range later = p_.band.queries(sequence, key, key);
+      const bool any =
+          Shape::kTakesSequences && key < sequence.k_length && later.begin < sequence.q_length;
+      summed_from = any ? later.begin & -Shape::kQueries : DqPart::kNoQuery;
+    }
+    return {
+        stage,
+        static_cast<uint32_t>(cuda::uniform(static_cast<int>(params_.buffers.row(sequence, 0)))),
+        cuda::uniform(sequence.q_length),
+        kSums ? cuda::uniform(summed_from) : 0,
+        direct,
+        direct && (!kSums || cuda::uniform(work.tile) == 0)};
+  }
+
   // Starts to bring the sums that emit() will round to the staging.
-  __device__ __forceinline__ void fetch_sums(uint32_t stage, DqPart part, int column) {
-    if (!takes_sequence()) return;
-    const Work& work = shared_.work[stage];
-    const int rows = work.sequence.q_length - part.query;
-    if (work.tile != 0 || rows <= 0 || column >= p_.head_dim || !has_sums(work, part.query)) return;
+  __device__ __forceinline__ void fetch_sums(const KeyTile& tile, DqPart part, int column) {
+    const int rows = tile.q_length - part.query;
+    if (!kSums || !tile.rounds || rows <= 0 || column >= p_.head_dim ||
+        part.query < tile.summed_from)
+      return;
     Staging& staging = staging_for_sums();
 #pragma unroll
     for (int slab = 0; slab < kColumns / kSlab; ++slab) {
-      const float* from =
-          params_.buffers.dq_row(work.sequence, part.head, column / kSlab + slab, part.query) +
-          4 * lane_index();
+      const float* from = sums_of(tile, part, column / kSlab + slab) + 4 * lane_index();
       const uint32_t to = cuda::shared_address(staging.sums[slab]) + 16 * lane_index();
 #pragma unroll
       for (int row = 0; row < 16; row += 4)
@@ -53,27 +82,47 @@ class DqWriter {
     }
   }
 
-  __device__ __forceinline__ void emit(uint32_t stage, DqPart part, int column,
+  __device__ __forceinline__ void emit(const KeyTile& tile, DqPart part, int column,
                                        const Fragment<kColumns>& dq) {
-    const Work work = shared_.work[stage];
-    const int rows = min(work.sequence.q_length - part.query, 16);
-    if (rows <= 0 || column >= p_.head_dim) return;
-    const auto sums = [&](int slab) {
-      return params_.buffers.dq_row(work.sequence, part.head, column / kSlab + slab, part.query);
-    };
-    if (Block::rounds_dq(params_, work)) {
-      round(work, part, column, dq);
+    begin_emit(tile, part, column, dq);
+    end_emit(column);
+  }
+
+  // Its two halves. The second waits for a fence, and so is best placed under a product. No other
+  // call may come between them.
+  __device__ __forceinline__ void begin_emit(const KeyTile& tile, DqPart part, int column,
+                                             const Fragment<kColumns>& dq) {
+    if (part.query >= tile.q_length || column >= p_.head_dim) return;
+    if (!tile.rounds) {
+      stage_sums(tile, part, column, dq);
     } else {
-      send(sums, rows, p_.head_dim - column, dq, !takes_sequence() || has_sums(work, part.query));
+      round(tile, part, column, dq);
     }
+  }
+  __device__ __forceinline__ void end_emit(int column) {
+    if (staged_.rows == 0) return;
+    cuda::fence_async_proxy();
+    __syncwarp();
+    if (cuda::is_elected()) {
+#pragma unroll
+      for (int slab = 0; slab < kColumns / kSlab; ++slab) {
+        if (slab > 0 && column + slab * kSlab >= p_.head_dim) break;
+        cuda::bulk_write(params_.buffers.dq_row(0, slab, staged_.first),
+                         cuda::shared_address(shared_.staging[warp_].sums[slab]),
+                         staged_.rows * kSlab * sizeof(float), !kSums || staged_.adds);
+      }
+      cuda::commit_bulk_writes();
+    }
+    __syncwarp();
+    staged_.rows = 0;
   }
 
   // Before a part's first emit(), it releases the semaphore of the part before and acquires this
   // one's. The columns from 0 have one semaphore, and the others another.
-  __device__ __forceinline__ void acquire(uint32_t stage, DqPart part, int column) {
-    if (!is_ordered(stage)) return;
+  __device__ __forceinline__ void acquire(const KeyTile& keys, DqPart part, int column) {
+    if (!is_ordered(keys)) return;
     semaphores().end(warp_ & 3);
-    const auto [sequence, head, tile] = shared_.work[stage];
+    const auto [sequence, head, tile] = shared_.work[keys.stage];
     if (part.query >= sequence.q_length) return;
     int32_t* semaphore =
         params_.buffers.semaphore(sequence, part.head, part.query) + (column > 0 ? 1 : 0);
@@ -81,9 +130,13 @@ class DqWriter {
     cuda::acquire_semaphore(semaphore, rank(sequence, tile, part));
     cuda::fence_global_async_proxy();
   }
-  // After a tile's last emit().
-  __device__ __forceinline__ void release(uint32_t stage) {
-    if (is_ordered(stage)) semaphores().end(warp_ & 3);
+  // After a tile's last emit(), this gives its keys back. A background takes that to mean that the
+  // sums of the tile before are complete: its dK and dV have been sent since.
+  __device__ __forceinline__ void end(const KeyTile& tile) {
+    if (Block::has_background(params_)) cuda::wait_for_bulk_writes<2>();
+    if (is_ordered(tile)) semaphores().end(warp_ & 3);
+    __syncwarp();
+    shared_.key_ring.release(tile.stage);
   }
   // Before the warp ends.
   __device__ __forceinline__ void finish() {
@@ -115,32 +168,29 @@ class DqWriter {
   }
 
  private:
+  // Whether a direct sequence may have several tiles of keys.
+  static constexpr bool kSums = Shape::kTakesSequences;
+
   // In a direct sequence, the warp's earlier sums must have arrived before it reads or adds to
   // them.
   __device__ __forceinline__ Staging& staging_for_sums() {
-    if (takes_sequence() && sending_) cuda::wait_for_bulk_writes();
+    if (kSums && sending_) cuda::wait_for_bulk_writes();
     sending_ = false;
     return free_staging();
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool takes_sequence() const {
-    return Shape::kTakesSequences && params_.buffers.direct_keys > Shape::kKeys;
-  }
-  // Whether a later tile of keys of a direct sequence has left sums for this query.
-  [[nodiscard]] __device__ __forceinline__ bool has_sums(const Work& work, int query) const {
-    const int last = min((query & -Shape::kQueries) + Shape::kQueries, work.sequence.q_length) - 1;
-    return takes_sequence() &&
-           p_.band.keys(work.sequence, last, last).end > (work.tile + 1) * Shape::kKeys;
+  [[nodiscard]] __device__ __forceinline__ float* sums_of(const KeyTile& tile, DqPart part,
+                                                          int slab) const {
+    return params_.buffers.dq_row(part.head, slab, tile.row + part.query);
   }
 
   // Each lane takes one row of a slab.
-  __device__ __forceinline__ void discard_sums(const Sequence& sequence, DqPart part,
-                                               int column) const {
+  __device__ __forceinline__ void discard_sums(const KeyTile& tile, DqPart part, int column) const {
     static_assert(kSlab * sizeof(float) == 128 && FASTATTN_WORKSPACE_ALIGNMENT % 128 == 0);
     static_assert(!Shape::kTakesSequences || kColumns == 2 * kSlab);
-    const int slab = column / kSlab + lane_index() / 16, query = part.query + lane_index() % 16;
-    if (query < sequence.q_length)
-      cuda::discard_line(params_.buffers.dq_row(sequence, part.head, slab, query));
+    part.query += lane_index() % 16;
+    if (part.query < tile.q_length)
+      cuda::discard_line(sums_of(tile, part, column / kSlab + lane_index() / 16));
   }
 
   // The shared address of a fragment's elements i and i + 1. All but four are at constant offsets.
@@ -153,13 +203,14 @@ class DqWriter {
            (column_of(i) / kSlab * 16 + 8 * half_of(i)) * kSlab * kBytes;
   }
 
-  __device__ __forceinline__ void round(const Work& work, DqPart part, int column,
+  __device__ __forceinline__ void round(const KeyTile& tile, DqPart part, int column,
                                         Fragment<kColumns> total) {
+    const Sequence sequence = shared_.work[tile.stage].sequence;
     Staging& staging = free_staging();
-    if (has_sums(work, part.query)) {
+    if (kSums && part.query >= tile.summed_from) {
       cuda::wait_for_own_copies();
       __syncwarp();
-      discard_sums(work.sequence, part, column);
+      discard_sums(tile, part, column);
 #pragma unroll
       for (int i = 0; i < kColumns / 2; i += 2) {
         const float2 pair = cuda::load_shared_pair(place_of(staging, i));
@@ -168,7 +219,6 @@ class DqWriter {
       __syncwarp();
     }
     total.scale(p_.scale);
-    const Sequence& sequence = work.sequence;
     if constexpr (kColumns == 64) {
       const cuda::SequenceSpan span{sequence.batch, part.head, sequence.q_start, sequence.q_length};
       cuda::send_rows<Block::kOnce>(params_.dq, cuda::locate(params_.dq, span, part.query), column,
@@ -179,24 +229,15 @@ class DqWriter {
     }
   }
 
-  template <class Sums>
-  __device__ __forceinline__ void send(const Sums& sums, int rows, int columns,
-                                       const Fragment<kColumns>& dq, bool adds) {
+  __device__ __forceinline__ void stage_sums(const KeyTile& tile, DqPart part, int column,
+                                             const Fragment<kColumns>& dq) {
     Staging& staging = staging_for_sums();
     sending_ = true;
 #pragma unroll
     for (int i = 0; i < kColumns / 2; i += 2)
       cuda::store_shared(place_of(staging, i), dq.x[i], dq.x[i + 1]);
-    cuda::fence_async_proxy();
-    __syncwarp();
-    if (lane_index() == 0) {
-#pragma unroll
-      for (int slab = 0; slab < kColumns / kSlab; ++slab) {
-        if (slab == 0 || slab * kSlab < columns)
-          cuda::bulk_write(sums(slab), cuda::shared_address(staging.sums[slab]),
-                           rows * kSlab * sizeof(float), adds);
-      }
-    }
+    staged_ = {params_.buffers.dq_index(part.head, column / kSlab, tile.row + part.query),
+               min(tile.q_length - part.query, 16), part.query >= tile.summed_from};
   }
 
   // How many tiles of keys add to the part before this one.
@@ -215,9 +256,8 @@ class DqWriter {
     return __reduce_add_sync(cuda::kAllLanes, visitors);
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool is_ordered(uint32_t stage) const {
-    return Block::may_be_ordered(params_) &&
-           !Block::is_direct(params_, shared_.work[stage].sequence);
+  [[nodiscard]] __device__ __forceinline__ bool is_ordered(const KeyTile& tile) const {
+    return Block::may_be_ordered(params_) && !tile.direct;
   }
   [[nodiscard]] __device__ __forceinline__ auto& semaphores() const {
     return shared_.semaphores[warp_ >> 2];
@@ -227,6 +267,11 @@ class DqWriter {
   const BackwardProblem& p_;
   Block::Shared& shared_;
   int warp_;
+  struct {
+    uint32_t first;  // from dq_index()
+    int rows;
+    bool adds;
+  } staged_{};
   bool sending_ = false;  // sums, which may not have arrived
 };
 

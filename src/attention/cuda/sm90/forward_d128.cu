@@ -1,5 +1,5 @@
 // Forward's instances for heads of 128 and 256.
-#include "attention/cuda/sm90/launch.cuh"
+#include "attention/cuda/sm90/forward_launch.cuh"
 
 namespace fastattn::attention {
 

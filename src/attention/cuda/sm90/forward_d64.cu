@@ -1,5 +1,5 @@
 // Forward's instances for heads of up to 64.
-#include "attention/cuda/sm90/launch.cuh"
+#include "attention/cuda/sm90/forward_launch.cuh"
 
 namespace fastattn::attention {
 

@@ -1,5 +1,5 @@
 // Forward's instances that copy a cache's rows themselves.
-#include "attention/cuda/sm90/launch.cuh"
+#include "attention/cuda/sm90/forward_launch.cuh"
 
 namespace fastattn::attention {
 

@@ -26,13 +26,16 @@ class HeldSemaphores {
   // Releases the one that the warp holds, if any, once its additions are complete. The block's last
   // call says so.
   __device__ __forceinline__ void end(int warp, bool last = false) {
+    cuda::wait_for_bulk_writes();
+    // A lone lane's wait would make ptxas take all that follows for divergent.
+    cuda::Barrier* const full = kAssisted ? &ring_.acquire(rounds_[warp]) : nullptr;
+    __syncwarp();
     if (cuda::lane_index() == 0) {
-      cuda::wait_for_bulk_writes();
       if constexpr (kAssisted) {
-        cuda::Barrier& full = ring_.acquire(rounds_[warp]++);
         ended_[warp] = held_[warp];
         if (warp == 0) last_ = last;
-        full.arrive();
+        ++rounds_[warp];
+        full->arrive();
       } else {
         release(held_[warp]);
       }

@@ -1,20 +1,12 @@
-// The host's side of the Hopper kernels.
+// What the launches of Hopper's forward and backward kernels share.
 #pragma once
 
-#include "attention/cuda/common/gradient_passes.h"
 #include "attention/cuda/common/instances.cuh"
-#include "attention/cuda/decode/decode.h"
+#include "attention/cuda/common/prepare.h"
 #include "attention/cuda/kernels.h"
-#include "attention/cuda/sm90/backward.cuh"
-#include "attention/cuda/sm90/backward_relay.cuh"
-#include "attention/cuda/sm90/forward.cuh"
+#include "attention/cuda/sm90/tensor_maps.cuh"
 
 namespace fastattn::attention {
-
-template <class T, class Shape, Features kFeatures>
-using BackwardSm90 =
-    std::conditional_t<kValueDimOf<Shape> <= 128, NarrowBackwardSm90<T, Shape, kFeatures>,
-                       RelayBackwardSm90<T, Shape, kFeatures>>;
 
 // Pairs pay only where a block can load its next tile early, and has a multiprocessor to itself.
 template <class Shape, bool kLoadsEarly>
@@ -28,106 +20,5 @@ int32_t persistent_blocks(const ForwardProblem& p, Schedule& schedule, const Lau
 
 template <class Shape>
 inline constexpr TileSize kTileSize{Shape::kQueries, Shape::kKeys};
-
-template <class Shape>
-uint64_t Sm90Forward<Shape>::workspace_size(const ForwardProblem& problem) {
-  WorkspaceCutter cutter(nullptr);
-  own_tiles(problem, cutter, Axis::kQueries, Shape::kQueries, true);
-  if (kHasMaps<Shape>) take_tile_map(problem, kTileSize<Shape>, cutter);
-  cutter.take<int32_t>(problem.pages.page_size > 0 ? 1 : 0);
-  return cutter.bytes();
-}
-
-template <class Shape>
-void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
-  WorkspaceCutter cutter(launch.workspace);
-  OwnedTiles owned = own_tiles(p, cutter, Axis::kQueries, Shape::kQueries, true);
-  const TileMap map = kHasMaps<Shape> ? take_tile_map(p, kTileSize<Shape>, cutter) : TileMap{};
-  const int32_t blocks =
-      persistent_blocks<Shape, Shape::kDim <= 192>(p, owned.tiles.schedule, launch);
-  int32_t* const workers = is_mixed_batch(p) ? cutter.take<int32_t>(1) : nullptr;
-  const ForwardSm90Params params{
-      map_rows(p, {p.q, p.head_dim}, p.queries.extent, Shape::kQueries),
-      Shape::kCopiesKeys ? cuda::SequenceMap{} : map_keys<Shape>(p, {p.k, p.head_dim}),
-      Shape::kCopiesKeys ? cuda::SequenceMap{} : map_keys<Shape>(p, {p.v, p.value_dim}),
-      map_results({p.out, p.value_dim}, p.queries.extent),
-      without_masks(p, map),
-      owned.tiles.schedule,
-      masked_table(p, owned, launch),
-      map,
-      workers};
-  bool prepared = !map_prepares(p, map) && prepare_forward(p, {owned.tiles}, launch);
-  prepared |=
-      fill_tile_map(p, kTileSize<Shape>, false, map, params.schedule.header, prepared, launch);
-  if (workers != nullptr) share_card(p, owned.tiles, blocks, workers, launch);
-  launch_instance<ForwardSm90, Shape, kHopperSharedBytes>(*instance_for<Shape>(p), params, blocks,
-                                                          prepared, launch.stream);
-}
-
-// Whether the kernel needs no pass for its statistics. No sums then need zeroing, and no other
-// kernel reads the statistics.
-template <class Shape>
-bool may_work_alone(const BackwardProblem& p, const GradientBuffers& buffers) {
-  return kMayWorkAlone<Shape> && buffers.are_all_direct(p) && p.dlse.data == nullptr &&
-         p.dbias.data == nullptr && p.dsinks.data == nullptr;
-}
-
-template <class Shape>
-BackwardKernel sm90_backward_kernel(int32_t keys, Features instance) {
-  return {.dim = Shape::kDim,
-          .resident = Shape::kResident,
-          .tile = kTileSize<Shape>,
-          .keys = keys,
-          .hopper = true,
-          .has_maps = kHasMaps<Shape>,
-          .instance = instance};
-}
-
-template <class Shape>
-uint64_t Sm90Backward<Shape>::workspace_size(const BackwardProblem& problem) {
-  WorkspaceCutter cutter(nullptr);
-  make_backward_scratch(problem, sm90_backward_kernel<Shape>(Shape::kKeys, kPlain), cutter);
-  return cutter.bytes();
-}
-
-template <class Shape>
-void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch) {
-  WorkspaceCutter cutter(launch.workspace);
-  const int keys = suits_per_sequence<Shape>(p) ? p.keys.max_length : Shape::kKeys;
-  BackwardScratch scratch =
-      make_backward_scratch(p, sm90_backward_kernel<Shape>(keys, *instance_for<Shape>(p)), cutter);
-  Schedule& schedule = scratch.keys.tiles.schedule;
-  // A persistent block could wait at a semaphore for one that has no room to start.
-  const int32_t blocks = p.deterministic
-                             ? schedule.tickets
-                             : persistent_blocks<Shape, Shape::kStages != 1>(p, schedule, launch);
-  const bool alone = may_work_alone<Shape>(p, scratch.buffers);
-  const auto map_queries = [&](Channels tensor) {
-    return map_rows(p, tensor, p.queries.extent, Shape::kQueries);
-  };
-  const BackwardSm90Params params{map_queries({p.q, p.head_dim}),
-                                  map_keys<Shape>(p, {p.k, p.head_dim}),
-                                  map_keys<Shape>(p, {p.v, p.value_dim}),
-                                  map_queries({p.dout, p.value_dim}),
-                                  map_results({p.dq, p.head_dim}, p.queries.extent),
-                                  map_results({scratch.split.dk, p.head_dim}, p.keys.extent),
-                                  map_results({scratch.split.dv, p.value_dim}, p.keys.extent),
-                                  alone ? map_queries({p.out, p.value_dim}) : cuda::SequenceMap{},
-                                  without_masks(scratch.split, scratch.map),
-                                  schedule,
-                                  masked_table(p, scratch.keys, launch),
-                                  scratch.buffers,
-                                  alone,
-                                  scratch.map,
-                                  scratch.bias_sink};
-  if (alone) {
-    begin_backward_alone(p, scratch, launch);
-  } else {
-    begin_backward(p, scratch, launch);
-  }
-  launch_instance<BackwardSm90, Shape, kHopperSharedBytes>(*instance_for<Shape>(p), params, blocks,
-                                                           true, launch.stream);
-  end_backward(p, scratch, launch);
-}
 
 }  // namespace fastattn::attention

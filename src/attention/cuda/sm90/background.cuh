@@ -1,0 +1,147 @@
+// Backward's first and last pass, in the spare warps of its main kernel: see Background.
+//
+//   spare warps   prepare heads in order, ahead of the blocks    wait: summed, round a head's dq
+//   producer      wait: prepared, load tile n's queries          add tile n - 2 to summed
+//   consumers     ... give tile n - 1's keys back, once tile n - 2's additions are complete
+//
+// Nobody waits for a block that may not have started: tiles to prepare are drawn, so a block's own
+// warps would get to all of them, and the wait to round ends with the block.
+#pragma once
+
+#include "attention/cuda/common/query_passes.cuh"
+#include "attention/cuda/common/query_tiles.h"
+#include "cuda/ptx/barrier.cuh"
+#include "cuda/ptx/grid.cuh"
+
+namespace fastattn::attention {
+
+// In shared memory. Params has the problem, the schedule, the buffers, the tiles and the
+// background.
+template <class T, int kDepth>
+class BackgroundPasses {
+ public:
+  // By one thread.
+  __device__ __forceinline__ void initialize() { ending_ = 0; }
+
+  // By the producer, before it loads the queries of its nth tile of keys.
+  template <class Params>
+  __device__ __forceinline__ void begin_tile(const Params& params, const Work& work, uint32_t n) {
+    const int index = work.sequence.batch * params.problem.kv_heads + work.head;
+    if (cuda::lane_index() == 0) heads_[n % 4] = index;
+    cuda::acquire_semaphore(
+        params.background.prepared + index,
+        ceil_div(work.sequence.q_length, QueryTiles::kRows) * params.problem.group);
+    cuda::fence_global_async_proxy();
+  }
+  // By the producer, once the keys of the tile after the nth have come back.
+  __device__ __forceinline__ void end_tile(const Background& background, uint32_t n) const {
+    if (cuda::lane_index() == 0) {
+      cuda::fence_global_async_proxy();
+      cuda::release_semaphore(background.summed + heads_[n % 4]);
+    }
+    __syncwarp();
+  }
+  // By the producer, when the block has no more work.
+  __device__ __forceinline__ void end() {
+    if (cuda::lane_index() == 0) atomicExch(&ending_, 1);
+  }
+
+  // By each spare warp. kKeys are a tile's.
+  template <int kKeys, class Params>
+  __device__ __forceinline__ void run(const Params& params, int spare, int spares) {
+    prepare(params, works_[spare]);
+    round<kKeys>(params, works_[spare], blockIdx.x * spares + spare);
+  }
+
+ private:
+  using Passes = QueryPasses<T, kDepth>;
+
+  // The work lies in shared memory, for these warps have few registers.
+  static __device__ __forceinline__ bool find(const QueryTiles& tiles, int index, Work& work) {
+    Work found;
+    if (!tiles.find(index, found)) return false;
+    __syncwarp();
+    if (cuda::lane_index() == 0) work = found;
+    __syncwarp();
+    return true;
+  }
+  static __device__ __forceinline__ int first_query(const Work& work) {
+    return work.tile * QueryTiles::kRows;
+  }
+  static __device__ __forceinline__ int end_query(const Work& work) {
+    return min((work.tile + 1) * QueryTiles::kRows, work.sequence.q_length);
+  }
+  static __device__ __forceinline__ int counter_of(const BackwardProblem& p, const Work& work) {
+    return work.sequence.batch * p.kv_heads + work.head / p.group;
+  }
+
+  template <class Params>
+  static __device__ __forceinline__ void prepare(const Params& params, Work& work) {
+    const Background& background = params.background;
+    const auto at = [&](int query) {
+      return Passes(params.problem, params.buffers, work.sequence, work.head, query);
+    };
+    for (;;) {
+      const int drawn = cuda::lane_index() == 0 ? atomicAdd(background.drawn, 1) : 0;
+      if (!find(params.queries, background.first + cuda::uniform(drawn), work)) return;
+      if (first_query(work) >= end_query(work)) continue;
+#pragma unroll 1
+      for (int query = first_query(work) - Passes::kRows; query < end_query(work);
+           query += Passes::kRows) {
+        if (query + Passes::kRows < end_query(work)) at(query + Passes::kRows).prefetch_outputs();
+        __syncwarp();
+        if (query < first_query(work)) continue;
+        if (!params.buffers.is_direct(work.sequence)) at(query).clear_sums();
+        __syncwarp();
+        at(query).find_statistics();
+        __syncwarp();
+      }
+      cuda::fence_global_async_proxy();
+      __syncwarp();
+      if (cuda::lane_index() == 0)
+        cuda::release_semaphore(background.prepared + counter_of(params.problem, work));
+    }
+  }
+
+  // A tile that is cut short is left whole to the last pass.
+  template <int kKeys, class Params>
+  __device__ __forceinline__ void round(const Params& params, Work& work, int worker) {
+    const Background& background = params.background;
+    const auto at = [&](int query) {
+      return Passes(params.problem, params.buffers, work.sequence, work.head, query);
+    };
+    for (int done = 0; find(params.queries, worker + done * background.workers, work);) {
+      if (first_query(work) < end_query(work) && !params.buffers.is_direct(work.sequence)) {
+        const int32_t* summed = background.summed + counter_of(params.problem, work);
+        const int tiles = params.schedule.list != nullptr ? ceil_div(work.sequence.k_length, kKeys)
+                                                          : params.schedule.alike.tiles;
+        // An acquiring load would empty L1 each time.
+        while (cuda::uniform(*static_cast<const volatile int32_t*>(summed)) != tiles) {
+          if (is_ending()) return;
+          __nanosleep(1000);
+        }
+        cuda::acquire_semaphore(summed, tiles);
+#pragma unroll 1
+        for (int query = first_query(work) - Passes::kRows; query < end_query(work);
+             query += Passes::kRows) {
+          if (is_ending()) return;
+          if (query + Passes::kRows < end_query(work)) at(query + Passes::kRows).prefetch_sums();
+          __syncwarp();
+          if (query >= first_query(work)) at(query).round_sums();
+        }
+      }
+      ++done;
+      if (cuda::lane_index() == 0) background.rounded[worker] = done;
+    }
+  }
+
+  __device__ __forceinline__ bool is_ending() {
+    return cuda::uniform(cuda::lane_index() == 0 ? atomicOr(&ending_, 0) : 0) != 0;
+  }
+
+  Work works_[3];
+  int heads_[4];  // the counters' places, for the latest tiles of keys
+  int ending_;
+};
+
+}  // namespace fastattn::attention

@@ -1,0 +1,266 @@
+// The producer of a block of attention's backward pass on Hopper, and the start of the block.
+#pragma once
+
+#include "attention/cuda/sm90/backward_block.cuh"
+
+namespace fastattn::attention {
+
+template <class Block>
+class BackwardProducer {
+ public:
+  using Shape = Block::Shape;
+  using Params = Block::Params;
+  using Shared = Block::Shared;
+  using Walk = Block::Walk;
+
+  static __device__ __forceinline__ void produce(const Params& params, Shared& shared) {
+    uint32_t ticket = blockIdx.x, step = 0, key_step = 0;
+    Work found;
+    for (bool exists = begin_work(params, ticket, found); exists; ++key_step) {
+      const Walk walk = Block::walk_of(params, found);
+      walk.prefetch(found.head * params.problem.group, 0);
+      HeadScout scout(params, found, walk.steps);
+      HeadStep first{};
+      if constexpr (Block::kMaps) first = scout.next(params, found, walk.steps);
+      if (Block::has_background(params)) shared.background.begin_tile(params, found, key_step);
+      load_keys(params, shared, found, walk, first, key_step);
+      // This warp has few registers.
+      const Work& work = shared.work[shared.key_ring.stage(key_step)];
+
+      const bool goes_on =
+          Shape::kTakesSequences && Block::is_direct(params, work.sequence) && work.tile > 0;
+      // Small tiles are over before a late draw would be. Others need the balance that it gives.
+      const bool draws_early = Shape::kGathers ? walk.steps.end <= 8 : Shape::kResident > 1;
+      NextTicket next(Schedule{}, ticket);
+      if (draws_early && !goes_on) next = NextTicket(params.schedule, ticket);
+      if constexpr (Block::kMaps) {
+        stream_mapped(params, shared, work, walk, scout, first, step);
+      } else {
+        stream_queries(params, shared, work, walk, step);
+      }
+      if (goes_on) {
+        found = {work.sequence, work.head, work.tile - 1};
+        continue;
+      }
+      if (!draws_early) next = NextTicket(params.schedule, ticket);
+      if (Block::has_background(params)) report_sums(params, shared, key_step);
+      ticket = next.get();
+      exists = begin_work(params, ticket, found);
+    }
+    if (Block::has_background(params)) shared.background.end();
+    announce(shared, key_step, {{}, 0, -1}, {}, false);
+  }
+
+ private:
+  static constexpr int kQueries = Shape::kQueries, kKeys = Shape::kKeys;
+
+  static __device__ __forceinline__ bool begin_work(const Params& params, uint32_t ticket,
+                                                    Work& work) {
+    if (!find_work(params.schedule, ticket, work)) return false;
+    if (Shape::kTakesSequences && Block::is_direct(params, work.sequence))
+      work.tile = (work.sequence.k_length - 1) / kKeys;
+    return true;
+  }
+
+  // The producer's way to the steps that a map leaves.
+  class HeadScout {
+   public:
+    __device__ __forceinline__ HeadScout(const Params& params, const Work& work, Range steps)
+        : scout_(steps), head_(params.buffers.first_head(work.head)) {}
+
+    // A direct sequence's dQ needs every step.
+    __device__ __forceinline__ HeadStep next(const Params& params, const Work& work, Range steps) {
+      for (;; scout_ = TileScout<true>(steps)) {
+        const Step step = scout_.next(params.map, work, head_, steps.end,
+                                      !Block::is_direct(params, work.sequence));
+        if (step.exists() || ++head_ == params.buffers.first_head(work.head + 1))
+          return {step, head_};
+      }
+    }
+
+   private:
+    TileScout<true> scout_;
+    int head_;
+  };
+
+  // Waits for the buffers of the block's nth tile of keys, and gives the barrier for their data.
+  static __device__ __forceinline__ cuda::Barrier& announce(Shared& shared, uint32_t n,
+                                                            const Work& work, HeadStep first,
+                                                            bool has_data) {
+    cuda::Barrier& full = shared.key_ring.acquire(n);
+    __syncwarp();
+    if (lane_index() == 0) {
+      shared.work[shared.key_ring.stage(n)] = work;
+      if (Block::kMaps) shared.first[shared.key_ring.stage(n)] = first;
+      full.arrive_expecting(has_data ? sizeof shared.k[0] + sizeof shared.v[0] : 0);
+    }
+    __syncwarp();
+    return full;
+  }
+
+  // After tile n's loads. A tile's sums are complete when the keys of the next have come back.
+  static __device__ __forceinline__ void report_sums(const Params& params, Shared& shared,
+                                                     uint32_t n) {
+    if (n < 2) return;
+    if (Shape::kStages == 2) shared.key_ring.acquire(n + 1);
+    shared.background.end_tile(params.background, n - 2);
+  }
+
+  // With a map, a tile without steps needs no keys.
+  static __device__ __forceinline__ void load_keys(const Params& params, Shared& shared,
+                                                   const Work& work, const Walk& walk,
+                                                   HeadStep first, uint32_t n) {
+    const Sequence& sequence = work.sequence;
+    const cuda::SequenceSpan keys{sequence.batch, work.head / params.buffers.parts,
+                                  sequence.k_start, sequence.k_length};
+    const int offset = Shape::kGathers ? lane_index() * (kKeys / 32) : 0, own = walk.owned(offset);
+    const cuda::Box k = cuda::locate(params.k, keys, own), v = cuda::locate(params.v, keys, own);
+    const bool has_data = !Block::kMaps || first.step.exists();
+    cuda::Barrier& full = announce(shared, n, work, first, has_data);
+    if (has_data && issues(offset, Walk::run(params.problem, kKeys))) {
+      const uint32_t stage = shared.key_ring.stage(n);
+      cuda::load_box(shared.k[stage], offset, params.k, k, full, Block::kOnce);
+      cuda::load_box(shared.v[stage], offset, params.v, v, full, Block::kOnce);
+    }
+    __syncwarp();
+  }
+
+  // Whether the lane that has a tile's tokens from `offset` copies a run of them.
+  static __device__ __forceinline__ bool issues(int offset, int run) {
+    return Shape::kGathers ? (offset & (run - 1)) == 0 : cuda::is_elected();
+  }
+
+  static __device__ __forceinline__ void stream_queries(const Params& params, Shared& shared,
+                                                        const Work& work, const Walk& walk,
+                                                        uint32_t& step) {
+#pragma unroll 1
+    for (int head = params.buffers.first_head(work.head),
+             end = params.buffers.first_head(work.head + 1);
+         head < end; ++head) {
+#pragma unroll 1
+      for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step) {
+        walk.prefetch(head, tile + 1);
+        const auto copy_slots = [&] {
+          if constexpr (Shape::kGathers) {
+            const auto* words = reinterpret_cast<const int32_t*>(walk.slots(head, tile));
+            if (lane_index() < sizeof shared.slots[0] / 4)
+              cuda::copy_async<4>(cuda::shared_address(shared.slots[step % 2]) + 4 * lane_index(),
+                                  words + lane_index(), true);
+          }
+        };
+        load_queries(
+            params, shared, work, head, step,
+            [&](int offset) { return walk.streamed(head, tile, offset); }, copy_slots);
+      }
+    }
+  }
+
+  static __device__ __forceinline__ void stream_mapped(const Params& params, Shared& shared,
+                                                       const Work& work, const Walk& walk,
+                                                       HeadScout& scout, HeadStep own,
+                                                       uint32_t& step) {
+#pragma unroll 1
+    for (; own.step.exists(); ++step) {
+      const HeadStep next = scout.next(params, work, walk.steps);
+      load_queries(
+          params, shared, work, own.head, step,
+          [&](int offset) { return own.step.tile() * kQueries + offset; },
+          [&] {
+            if (lane_index() == 0) shared.next[step % 2] = next;
+          });
+      own = next;
+    }
+  }
+
+  // The tile whose 16 queries from each offset are at query(offset). attach() adds what travels
+  // with it. The leader needs the buffer half a step after it comes back, so the addresses are
+  // ready before.
+  template <class Query, class Attach>
+  static __device__ __forceinline__ void load_queries(const Params& params, Shared& shared,
+                                                      const Work& work, int head, uint32_t step,
+                                                      const Query& query, const Attach& attach) {
+    const BackwardProblem& p = params.problem;
+    const Sequence& sequence = work.sequence;
+    const bool alone = Block::is_alone(params);
+    const cuda::Use use = Block::rounds_dq(params, work) ? Block::kOnce : cuda::Use::kAny;
+    const cuda::SequenceSpan queries{sequence.batch, head, sequence.q_start, sequence.q_length};
+    constexpr int kEach = kQueries / 32;
+    const int offset = lane_index() * kEach, own = query(offset / 16 * 16) + offset % 16;
+    const int start = Shape::kGathers ? offset : 0, token = Shape::kGathers ? own : query(0);
+    const cuda::Box q = cuda::locate(params.q, queries, token),
+                    dout = cuda::locate(params.dout, queries, token);
+    auto index = static_cast<uint32_t>(params.buffers.index(sequence, head, own));
+    auto left = static_cast<uint32_t>(max(sequence.q_length - own, 0));
+    cuda::pin(index), cuda::pin(left);
+
+    cuda::Barrier& full = shared.query_ring.acquire(step);
+    attach();
+    auto& statistics = shared.statistics[step % 2];
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      if (alone) {
+        statistics.load_lse_async(p.lse, sequence, head, own + i, offset + i);
+      } else {
+        statistics.load_async(params.buffers, int64_t{index} + i, i < left, offset + i);
+      }
+    }
+    full.arrive_after_copies();
+    if (lane_index() == 0)
+      full.arrive_expecting(sizeof shared.q[0] + (alone ? 2 : 1) * sizeof shared.dout[0]);
+    if (issues(offset, Walk::run(p, kQueries))) {
+      cuda::load_box(shared.q[step % 2], start, params.q, q, full, use);
+      cuda::load_box(shared.dout[step % 2], start, params.dout, dout, full, use);
+      if constexpr (kMayWorkAlone<Shape>) {
+        if (alone)
+          cuda::load_box(Block::out_tile(shared, step), 0, params.out,
+                         cuda::locate(params.out, queries, token), full, use);
+      }
+    }
+    __syncwarp();
+  }
+};
+
+// Calls consume(shared, warp) in the consumers' warps.
+template <class Block, class Consume>
+__device__ __forceinline__ void run_backward_block(const BackwardSm90Params& params,
+                                                   const Consume& consume) {
+  using Roles = Block::Roles;
+  using Producer = BackwardProducer<Block>;
+  constexpr int kWorkers = kBackgroundWarps<typename Block::Shape>;
+  auto& shared = cuda::dynamic_shared<typename Block::Shared>();
+  if (threadIdx.x == 0) {
+    shared.key_ring.initialize(1, Roles::kConsumerWarps);
+    shared.query_ring.initialize(1 + 32, Roles::kConsumerWarps);  // the tiles, and each lane
+    if (Block::may_be_ordered(params)) {
+      for (auto& held : shared.semaphores) held.initialize();
+    }
+    if (Block::has_background(params)) shared.background.initialize();
+    if (Block::is_alone(params)) {
+      for (cuda::Barrier& barrier : shared.statistics_complete) barrier.initialize(4);
+      cuda::prefetch(params.out);
+    }
+    cuda::fence_async_proxy();
+    cuda::prefetch(params.q);
+    cuda::prefetch(params.k);
+    cuda::prefetch(params.v);
+    cuda::prefetch(params.dout);
+    cuda::prefetch(params.dk);
+    cuda::prefetch(params.dv);
+  }
+  __syncthreads();
+  cuda::wait_for_previous_kernel();
+  cuda::release_next_kernel();
+  const auto assist = [&](int spare) {
+    if (Block::has_background(params)) {
+      shared.background.template run<Block::kKeys>(params, spare, kWorkers);
+    } else if (Roles::kShiftsRegisters && Block::may_be_ordered(params) && spare < 2) {
+      shared.semaphores[spare].assist();
+    }
+  };
+  if (Block::kThreads > Roles::kThreads && cuda::warp_index() > Roles::kConsumerWarps)
+    return assist(0);
+  Roles::run([&] { Producer::produce(params, shared); }, [&](int warp) { consume(shared, warp); },
+             assist);
+}
+
+}  // namespace fastattn::attention
