@@ -86,15 +86,22 @@ template <class Shape>
 inline constexpr bool kMayWorkAlone =
     Shape::kTakesSequences && Shape::kDim == 64 && Shape::kKeys == 64;
 
-// A block takes a sequence if there are enough to keep the card evenly busy, and what all the
-// blocks stream again for each tile of keys stays in L2.
+// A block takes a sequence if that keeps the card evenly busy, and what all the blocks stream again
+// for each tile of keys stays in L2.
 template <class Shape>
 bool suits_per_sequence(const ForwardProblem& p) {
   constexpr int64_t kMostStreamed = 32768 / Shape::kDim / Shape::kResident, kMostKeys = 512;
-  return Shape::kTakesSequences && !p.has(kBlockMask) && p.band.left == Band::kUnbounded &&
-         p.keys.max_length > Shape::kKeys && p.keys.max_length <= kMostKeys &&
-         int64_t{p.queries.max_length} * p.group <= kMostStreamed &&
-         int64_t{p.batch} * p.kv_heads >= int64_t{3} * p.multiprocessors * Shape::kResident;
+  if (!Shape::kTakesSequences || p.has(kBlockMask) || p.band.left != Band::kUnbounded ||
+      p.keys.max_length <= Shape::kKeys || p.keys.max_length > kMostKeys ||
+      int64_t{p.queries.max_length} * p.group > kMostStreamed)
+    return false;
+  const int64_t heads = int64_t{p.batch} * p.kv_heads, room = p.multiprocessors * Shape::kResident,
+                tiles = ceil_div(p.keys.max_length, Shape::kKeys);
+  // It saves the passes' work on the sums of dq. That is worth a round of tiles if there is much of
+  // it, or a tile has few steps.
+  const int64_t spare = heads >= room || p.queries.max_length <= 128 ? 1 : 0;
+  return heads >= 3 * room ||
+         (p.group == 1 && ceil_div(heads, room) * tiles <= ceil_div(heads * tiles, room) + spare);
 }
 
 struct ForwardSm90Short64 : TileShape {
