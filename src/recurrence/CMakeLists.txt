@@ -11,5 +11,5 @@ fastattn_add_sources(
     delta/chunked/sweep_sm80.cu
     delta/cuda/serial_backward.cu delta/cuda/serial_forward.cu
   SM90
-    cuda/wide_backward.cu
+    cuda/mild_backward.cu cuda/wide_backward.cu
     delta/chunked/sweep_sm90.cu)

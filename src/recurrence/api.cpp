@@ -6,9 +6,8 @@
 namespace fastattn::recurrence {
 namespace {
 
-template <class P, int kWidth>
+template <class P, int kWidth, class Own = Chunked<P, kWidth>>
 constexpr Kernel<P> chunked(const char* name, Capabilities needs) {
-  using Own = Chunked<P, kWidth>;
   return {name, needs, Own::decline, Own::workspace_size, Own::launch};
 }
 
@@ -28,11 +27,12 @@ KernelTable<Problem> forward_kernels() {
 KernelTable<BackwardProblem> backward_kernels() {
   using P = BackwardProblem;
   static constexpr Kernel<P> kTable[] = {
-#if FASTATTN_HAS_CUDA
-      chunked<P, 64>("sm80", kSm80Needs),
 #if FASTATTN_HAS_SM90
+      chunked<P, 64, MildBackward>("sm90", kSm90Needs),
       chunked<P, 128>("sm90_n128", kSm90Needs),
 #endif
+#if FASTATTN_HAS_CUDA
+      chunked<P, 64>("sm80", kSm80Needs),
       {"general", kGeneralNeeds, nullptr, Serial<P>::workspace_size, Serial<P>::launch},
 #endif
       {"cpu", kCpuNeeds, nullptr, nullptr, run_cpu},

@@ -26,4 +26,10 @@ struct Chunked {
   static void launch(const P& problem, const Launch& launch);
 };
 
+// On Hopper. It has a faster kernel for the gradients of heads whose decays are all mild.
+struct MildBackward : Chunked<BackwardProblem, 64> {
+  static const char* decline(const BackwardProblem& problem);
+  static void launch(const BackwardProblem& problem, const Launch& launch);
+};
+
 }  // namespace fastattn::recurrence

@@ -107,7 +107,8 @@ const char* expected_kernel(fastattn_backend backend, const Case& c, bool backwa
                      c.storage < Storage::kMisaligned && !meets_misaligned &&
                      c.batch.rows(c.batch.queries) > 2 * c.batch.size;
   if (!tuned) return "general";
-  if (c.size <= 64) return "sm80";
+  const bool may_be_mild = backward && c.version == 7 && c.dtype == kBfloat;
+  if (c.size <= 64) return may_be_mild && backend == FASTATTN_BACKEND_SM90 ? "sm90" : "sm80";
   if (!backward) return "sm80_n128";
   return backend == FASTATTN_BACKEND_SM90 ? "sm90_n128" : "general";
 }

@@ -5,7 +5,7 @@ namespace fastattn::test::wkv {
 namespace {
 
 using Wkv67Contract = BackendTest;
-FASTATTN_TEST_ON(Wkv67Contract, kUpToSm80);
+FASTATTN_TEST_ON(Wkv67Contract, kEveryBackend);
 
 // Runs a padded batch in pieces that end at `ends`, and judges it as one call. Forward keeps each
 // piece's state, and backward passes the state's gradient on in place.

@@ -7,7 +7,7 @@ namespace fastattn::test::wkv {
 namespace {
 
 using Wkv67Cuda = BackendTest;
-FASTATTN_TEST_ON(Wkv67Cuda, kGeneralAndSm80);
+FASTATTN_TEST_ON(Wkv67Cuda, kGpuBackends);
 
 // Captures the first of the cases, which have the same shapes, and replays the graph on each.
 void expect_replays(Device& device, Cases cases, int version, bool pooled) {

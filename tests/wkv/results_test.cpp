@@ -9,7 +9,7 @@ namespace fastattn::test::wkv {
 namespace {
 
 using Wkv67 = BackendTest;
-FASTATTN_TEST_ON(Wkv67, kUpToSm80);
+FASTATTN_TEST_ON(Wkv67, kEveryBackend);
 
 constexpr int kStorages = static_cast<int>(Storage::kStrided) + 1;
 constexpr int kStateStorages = static_cast<int>(StateStorage::kUnlike) + 1;
@@ -62,6 +62,32 @@ TEST_P(Wkv67, DecayLevels) {
                      .float_decay = cases.size() % 2 == 1});
   }
   check(device(), in_every_type(in_versions(cases, {5, 6, 7})));
+}
+
+// On Hopper, a head or segment with no log_decay below -1 has its own kernel for the gradients.
+TEST_P(Wkv67, SanitizeEdgeOfMildDecays) {
+  Cases cases;
+  for (const double level : {-1.0, -1.004}) {
+    for (const Batch& batch : {with_lengths(50, {50, 1, 16}), with_margin({3, 400})}) {
+      cases.push_back({.heads = 2,
+                       .batch = batch,
+                       .carry = batch.ragged ? Carry::kInPlace : Carry::kNone,
+                       .decay = Decay::kLevel,
+                       .level = level,
+                       .float_decay = batch.ragged});
+    }
+  }
+  // Some segments are mild and others are not.
+  cases.push_back({.heads = 2, .batch = full(1, 900), .decay = Decay::kRare});
+  cases.push_back({.heads = 8, .batch = full(2, 24), .decay = Decay::kRare});
+  for (const KeyRun::Repeats repeats : {KeyRun::kKeys, KeyRun::kTokensAndDy}) {
+    cases.push_back({.heads = 4,
+                     .batch = full(1, 100),
+                     .decay = Decay::kLevel,
+                     .level = -1,
+                     .run = KeyRun{repeats, 1.9}});
+  }
+  check(device(), cases);
 }
 
 TEST_P(Wkv67, DecayMixtures) {

@@ -18,6 +18,39 @@ struct Handover {
   Tile<T, kWidth> dz;             // with Z = A . S' + Mak . V
 };
 
+// A chunk's results on their way out.
+template <class T, int kPairs, int kWidth>
+struct GradientTiles {
+  Tile<T, kWidth> dreaders[kPairs], dwriters[kPairs], dv, dlog_decay;
+
+  // A float32 gradient goes straight out.
+  __device__ __forceinline__ void store_decay(const Square& gradient, const Problem& problem,
+                                              const Streams& streams, Tokens tokens) {
+    if (problem.decay_dtype != FASTATTN_DTYPE_FLOAT32)
+      return store_by_channel(dlog_decay, rounded<T>(gradient));
+    const Stream stream = streams.dlog_decay;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      if (tokens.has(column_of(i), row_of<kWidth>(i)))
+        *tokens.at<float>(stream, column_of(i), row_of<kWidth>(i)) = gradient.x[i];
+    }
+  }
+
+  __device__ __forceinline__ void flush(const BackwardProblem& problem, const Streams& streams,
+                                        Tokens tokens) const {
+    if (tokens.first >= tokens.length) return;
+    flush_tile(dreaders[0], streams.dr, tokens);
+    flush_tile(dwriters[0], streams.dk, tokens);
+    flush_tile(dv, streams.dv, tokens);
+    if constexpr (kPairs == 2) {
+      flush_tile(dreaders[1], streams.da, tokens);
+      flush_tile(dwriters[1], streams.db, tokens);
+    }
+    if (problem.dlog_decay.data != nullptr && problem.decay_dtype != FASTATTN_DTYPE_FLOAT32)
+      flush_tile(dlog_decay, streams.dlog_decay, tokens);
+  }
+};
+
 template <class T, int kVersion, int kWidth>
 struct GradientsShared {
   static constexpr int kPairs = kPairsOf<kVersion>;
@@ -26,7 +59,7 @@ struct GradientsShared {
   Stage<T, kWidth> stages[2];
   RoundedState<kWidth> state;  // this and u are needed late, and arrive during their own chunk
   Recalled<kWidth> u;
-  Tile<T, kWidth> dreaders[kPairs], dwriters[kPairs], dv, dlog_decay;
+  GradientTiles<T, kPairs, kWidth> results;
 
   // The handover takes the place of the levels where they have room. WKV-6 has no dz.
   static constexpr bool kInLevels =
@@ -52,6 +85,16 @@ __device__ __forceinline__ void fetch_whole(Object& to, const Object& from) {
   }
 }
 
+// Starts to copy what the sweep for checkpoints has saved of a chunk.
+template <int kVersion, int kWidth>
+__device__ __forceinline__ void fetch_saved(RoundedState<kWidth>& state, Recalled<kWidth>& u,
+                                            const ChunkedParams& params, int64_t at) {
+  constexpr int kThreads = kChunkThreads<kWidth>;
+  fetch_whole<kThreads>(state, static_cast<const RoundedState<kWidth>*>(params.checkpoints)[at]);
+  if (kVersion == 7)
+    fetch_whole<kThreads>(u, static_cast<const Recalled<kWidth>*>(params.recalled)[at]);
+}
+
 // The warp's values: takes the gradient through the chunk, and leaves dV and dZ.
 template <class T, int kVersion, int kWidth>
 __device__ __forceinline__ void retreat(StateRows<kWidth>& gradient,
@@ -74,7 +117,7 @@ __device__ __forceinline__ void retreat(StateRows<kWidth>& gradient,
     store_by_channel(shared.handover().dz, dz.high);
   }
   watch.see(dv);
-  store_by_channel(shared.dv, rounded<T>(dv));
+  store_by_channel(shared.results.dv, rounded<T>(dv));
 }
 
 // The gradients of a warp's keys, as [channel, token].
@@ -234,42 +277,6 @@ __device__ __forceinline__ void add_own_terms(
   }
 }
 
-// A 16-bit gradient goes by way of a tile, a float32 one straight out, and a shared one to `sums`.
-template <class T, int kWidth>
-__device__ __forceinline__ void store_decay_gradient(const Square& gradient, Tile<T, kWidth>& tile,
-                                                     const BackwardProblem& problem, Stream stream,
-                                                     Tokens tokens, float (&sums)[2]) {
-  if (problem.dlog_decay.data == nullptr) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i)
-      sums[cuda::half_of(i)] += tokens.has(column_of(i), 0) ? gradient.x[i] : 0.0F;
-  } else if (problem.decay_dtype == FASTATTN_DTYPE_FLOAT32) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      if (tokens.has(column_of(i), row_of<kWidth>(i)))
-        *tokens.at<float>(stream, column_of(i), row_of<kWidth>(i)) = gradient.x[i];
-    }
-  } else {
-    store_by_channel(tile, rounded<T>(gradient));
-  }
-}
-
-template <class T, int kVersion, int kWidth>
-__device__ __forceinline__ void flush_gradients(const GradientsShared<T, kVersion, kWidth>& shared,
-                                                const BackwardProblem& problem, Tokens tokens) {
-  if (tokens.first >= tokens.length) return;
-  const Streams& streams = shared.chunk.streams;
-  flush_tile(shared.dreaders[0], streams.dr, tokens);
-  flush_tile(shared.dwriters[0], streams.dk, tokens);
-  flush_tile(shared.dv, streams.dv, tokens);
-  if constexpr (kVersion == 7) {
-    flush_tile(shared.dreaders[1], streams.da, tokens);
-    flush_tile(shared.dwriters[1], streams.db, tokens);
-  }
-  if (problem.dlog_decay.data != nullptr && problem.decay_dtype != FASTATTN_DTYPE_FLOAT32)
-    flush_tile(shared.dlog_decay, streams.dlog_decay, tokens);
-}
-
 template <class T, int kVersion, int kWidth>
 __global__ void __launch_bounds__(kChunkThreads<kWidth>, kWidth == kNarrow ? 2 : 1)
     gradients_kernel(const __grid_constant__ ChunkedParams params) {
@@ -278,7 +285,9 @@ __global__ void __launch_bounds__(kChunkThreads<kWidth>, kWidth == kNarrow ? 2 :
   const int block = static_cast<int>(blockIdx.x);
   fill_gradients(problem, params.division, block, params.parts);
   const Work work = find_work(params.division, block);
-  if (!work.active) return;
+  // So that this kernel's end implies the end of sweep_back_mildly().
+  if (blockIdx.x + 1 == gridDim.x) cuda::wait_for_previous_kernel();
+  if (!work.active || (params.mild != nullptr && params.mild[block])) return;
 
   const Streams& streams = shared.chunk.streams;
   const auto from = [&](int first) { return Tokens{first, work.length, problem.size}; };
@@ -288,14 +297,6 @@ __global__ void __launch_bounds__(kChunkThreads<kWidth>, kWidth == kNarrow ? 2 :
     shared.chunk.fetch(problem, from(first));
     fetch_tile(stage.v, streams.v, from(first));
     fetch_tile(stage.dy, streams.dy, from(first));
-  };
-  const auto fetch_saved = [&](int first) {
-    const int64_t at = work.checkpoint(first, kChunk, problem.heads);
-    constexpr int kThreads = kChunkThreads<kWidth>;
-    fetch_whole<kThreads>(shared.state,
-                          static_cast<const RoundedState<kWidth>*>(params.checkpoints)[at]);
-    if (kVersion == 7)
-      fetch_whole<kThreads>(shared.u, static_cast<const Recalled<kWidth>*>(params.recalled)[at]);
   };
   const int last = round_up(work.length, kChunk) - kChunk;
   shared.chunk.start(problem, work);
@@ -308,9 +309,9 @@ __global__ void __launch_bounds__(kChunkThreads<kWidth>, kWidth == kNarrow ? 2 :
   for (int first = last; first >= 0; first -= kChunk) {
     const Stage<T, kWidth>& stage = shared.stages[first / kChunk % 2];
     cuda::finish_copies();
-    fetch_saved(first);
+    fetch_saved<kVersion>(shared.state, shared.u, params, streams.checkpoint(first, problem.heads));
     cuda::commit_copies();
-    flush_gradients(shared, problem, from(first + kChunk));
+    shared.results.flush(problem, streams, from(first + kChunk));
     const auto keys = shared.chunk.decay_keys(problem, watch.highest);
     __syncthreads();
     shared.chunk.fill_matrices(problem, first / kChunk, [&] {
@@ -327,16 +328,23 @@ __global__ void __launch_bounds__(kChunkThreads<kWidth>, kWidth == kNarrow ? 2 :
     for (int p = 0; p < kPairsOf<kVersion>; ++p) {
       watch.see(gradients.readers[p]);
       watch.see(gradients.writers[p]);
-      store_by_channel(shared.dreaders[p], rounded<T>(gradients.readers[p]));
-      store_by_channel(shared.dwriters[p], rounded<T>(gradients.writers[p]));
+      store_by_channel(shared.results.dreaders[p], rounded<T>(gradients.readers[p]));
+      store_by_channel(shared.results.dwriters[p], rounded<T>(gradients.writers[p]));
     }
     watch.see(gradients.log_decay);
-    store_decay_gradient<T>(gradients.log_decay, shared.dlog_decay, problem, streams.dlog_decay,
-                            from(first), batch_sums[1]);
+    if (kVersion == 7 || problem.dlog_decay.data != nullptr) {
+      shared.results.store_decay(gradients.log_decay, problem, streams, from(first));
+    } else {  // WKV-5's tokens share their decays
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        batch_sums[1][cuda::half_of(i)] +=
+            from(first).has(column_of(i), 0) ? gradients.log_decay.x[i] : 0.0F;
+      }
+    }
   }
   watch.see(gradient);
   const bool sound = watch.report(params.findings, work, problem.heads);
-  flush_gradients(shared, problem, from(0));
+  shared.results.flush(problem, streams, from(0));
   if (sound && work.before == 0) store_state(gradient, state_of(problem.din, work), problem.size);
 
   if (params.parts == nullptr || work.length == 0) return;
@@ -357,7 +365,9 @@ void sweep_back(const ChunkedParams& params, const Launch& launch) {
     constexpr int kBytes = sizeof(GradientsShared<T, kVersion, kWidth>);
     static_assert(kBytes <= (kWidth == kNarrow ? kPortableSharedBytes : kHopperSharedBytes));
     cuda::launch_kernel<gradients_kernel<T, kVersion, kWidth>>(
-        {params.division.blocks(), kChunkThreads<kWidth>, kBytes}, launch.stream, params);
+        {params.division.blocks(), kChunkThreads<kWidth>, kBytes,
+         params.mild != nullptr && launch.overlaps},
+        launch.stream, params);
   });
 }
 

@@ -83,6 +83,30 @@ struct Keys {
   }
 };
 
+using System = float[kChunk][2 * kChunk + 4];  // Mab, then Mak
+
+// Forward substitution in float32, with a lane for each column of the system. Element t of the
+// result is row t of kInverse or kSolved.
+__device__ __forceinline__ cuda::Fragment<2 * kChunk> solved_column(const System& system) {
+  cuda::Fragment<2 * kChunk> column;
+  auto& x = column.x;
+  x[0] = 0;
+#pragma unroll
+  for (int t = 1; t < kChunk; ++t) {
+    x[t] = system[t][cuda::lane_index()];
+#pragma unroll
+    for (int first = 0; first < t; first += 4) {
+      const float4 four = *reinterpret_cast<const float4*>(&system[t][first]);
+      const float row[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+      for (int j = first; j < first + 4; ++j) {
+        if (j > 0 && j < t) x[t] = fmaf(row[j - first], x[j], x[t]);
+      }
+    }
+  }
+  return column;
+}
+
 template <class Type, int kVersion, int kWidth, Sweep kSweep>
 struct Chunk {
   using T = Type;
@@ -106,18 +130,12 @@ struct Chunk {
   // Where in `lows` they are.
   static constexpr int kLowWriters = 0, kLowR = 2, kLowA = kFineR ? 3 : 2;
 
-  // As given. They are free again after decay_keys() and a barrier.
-  Vectors given_readers[kPairs], given_writers[kPairs];
-  union {
-    Vectors narrow;
-    float wide[kChunk][kWidth + 4];  // the pitch spreads a Square's reads over the banks
-  } log_decay;
-
+  Given<T, kPairs, kWidth> given;  // free again after decay_keys() and a barrier
   Vectors levels[kFineLevels ? 2 : 1][kLevels][kPairs];  // by piece; free after fill_matrices()
   Vectors readers[kPairs], writers[kPairs];              // R and A; K and B
   Matrices matrices[kErases ? 2 : 1];                    // by piece
   Vectors lows[kFineA ? kLowA + 1 : kFineR ? kLowR + 1 : kErases ? kLowWriters + kPairs : 1];
-  alignas(16) float system[kChunk][2 * kChunk + 4];  // Mab, then Mak
+  alignas(16) System system;
   alignas(16) float total[kWidth];
   alignas(16) float bonus[kWidth];
   Streams streams;
@@ -171,36 +189,7 @@ struct Chunk {
 
   __device__ __forceinline__ void fetch(const Problem& problem, Tokens tokens) {
     const Streams from = streams;  // all at once, as loads between the copies delay them
-    if (kReads) fetch_tile(given_readers[0], from.r, tokens);
-    fetch_tile(given_writers[0], from.k, tokens);
-    if constexpr (kVersion == 7) {
-      fetch_tile(given_readers[1], from.a, tokens);
-      fetch_tile(given_writers[1], from.b, tokens);
-    }
-    if (problem.decay_dtype != FASTATTN_DTYPE_FLOAT32)
-      return fetch_tile(log_decay.narrow, from.log_decay, tokens);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int token = thread_index() / (kWidth / 4) + 8 * half,
-                channel = thread_index() % (kWidth / 4) * 4;
-      cuda::copy_async<16>(cuda::shared_address(&log_decay.wide[token][channel]),
-                           tokens.at<float>(from.log_decay, token, channel),
-                           tokens.has(token, channel));
-    }
-  }
-
-  [[nodiscard]] __device__ __forceinline__ Square log_decays(const Problem& problem) const {
-    Square d;
-    if (problem.decay_dtype == FASTATTN_DTYPE_FLOAT32) {
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        d.x[i] = log_decay.wide[cuda::lane_column() + cuda::column_of(i)]
-                               [own_channels<kWidth>() + cuda::lane_row() + 8 * cuda::half_of(i)];
-      }
-    } else {
-      d = widened<T>(own_by_channel(log_decay.narrow));
-    }
-    return d;
+    given.template fetch<kReads>(problem, from, tokens);
   }
 
   // Fills the levels, the readers, the writers and the total. Without kReads, r is left out.
@@ -209,7 +198,7 @@ struct Chunk {
   template <bool kSecondPass = false>
   __device__ __forceinline__ Keys<kPairs> decay_keys(const Problem& problem, float& highest) {
     Keys<kPairs> keys;
-    Square d = log_decays(problem);
+    Square d = given.log_decays(problem);
 #pragma unroll
     for (float& x : d.x) {
       highest = fmaxf(highest, x);
@@ -245,10 +234,10 @@ struct Chunk {
 #pragma unroll
     for (int p = kPairs - 1; p >= 0; --p) {
       const bool reads = kReads || p > 0;
-      const Block given = reads ? own_by_channel(given_readers[p]) : Block{};
-      keys.writers[p] = own_by_channel(given_writers[p]);
-      Square reader = widened<T>(given), writer = widened<T>(keys.writers[p]);
-      if (p == 0) keys.r = given;
+      const Block as_given = reads ? own_by_channel(given.readers[p]) : Block{};
+      keys.writers[p] = own_by_channel(given.writers[p]);
+      Square reader = widened<T>(as_given), writer = widened<T>(keys.writers[p]);
+      if (p == 0) keys.r = as_given;
       if (p == 0 && kVersion == 7 && kReads) {  // this r reads after its own token's decay
 #pragma unroll
         for (int i = 0; i < 8; ++i) reader.x[i] *= d.x[i];
@@ -345,11 +334,11 @@ struct Chunk {
       const uint4 words = cuda::load_shared_16(piece_of(tile));
       return cuda::Chunk<T>{{words.x, words.y, words.z, words.w}};
     };
-    const cuda::Chunk<T> r = piece(given_readers[0]);
+    const cuda::Chunk<T> r = piece(given.readers[0]);
     float sums[kPairs]{};
 #pragma unroll
     for (int p = 0; p < kPairs; ++p) {
-      const cuda::Chunk<T> writer = piece(given_writers[p]);
+      const cuda::Chunk<T> writer = piece(given.writers[p]);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const float weight = kVersion == 6 ? bonus[Piece<kWidth>{}.channel + i] : 1.0F;
@@ -417,32 +406,17 @@ struct Chunk {
     return largest;
   }
 
-  // Forward substitution in float32, with a lane for each column of Mab and Mak.
   __device__ __forceinline__ void solve(bool fine) {
-    Square halves[2];  // of the column, though not in a Square's order
-    const auto x = [&](int t) -> float& { return halves[t / 8].x[t % 8]; };
-    x(0) = 0;
-#pragma unroll
-    for (int t = 1; t < kChunk; ++t) {
-      x(t) = system[t][cuda::lane_index()];
-#pragma unroll
-      for (int first = 0; first < t; first += 4) {
-        const float4 four = *reinterpret_cast<const float4*>(&system[t][first]);
-        const float row[4] = {four.x, four.y, four.z, four.w};
-#pragma unroll
-        for (int j = first; j < first + 4; ++j) {
-          if (j > 0 && j < t) x(t) = fmaf(row[j - first], x(j), x(t));
-        }
-      }
-    }
+    const cuda::Fragment<2 * kChunk> column = solved_column(system);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int lane = cuda::lane_index();
       const uint32_t at =
           Matrices::offset(lane % kChunk, kInverse + lane / kChunk * kChunk + 8 * half);
-      cuda::store_shared(matrices[0].address(0, 0, at), rounded<T>(halves[half]).x);
+      cuda::store_shared(matrices[0].address(0, 0, at), rounded<T>(square_of(column, half)).x);
       if (fine)
-        cuda::store_shared(matrices[1].address(0, 0, at), finely_rounded<T>(halves[half]).low.x);
+        cuda::store_shared(matrices[1].address(0, 0, at),
+                           finely_rounded<T>(square_of(column, half)).low.x);
     }
   }
 };

@@ -33,6 +33,7 @@ ChunkedParams lay_out(const P& problem, WorkspaceCutter& cutter) {
   if constexpr (kIsBackward<P>) {
     params.summaries.gradients = cutter.take<float>(segments * width * width);
     if (problem.version == 6) params.parts = cutter.take<float>(blocks * kBatchSums * width);
+    if (problem.version == 7) params.mild = cutter.take<bool>(blocks);
   }
   return params;
 }
@@ -46,6 +47,30 @@ uint64_t add_checkpoints(ChunkedParams& params, WorkspaceCutter cutter) {
     if (params.problem.version == 7) params.recalled = cutter.take<Recalled<kWidth>>(count);
   }
   return cutter.bytes();
+}
+
+template <class P, int kWidth>
+void run(const P& problem, decltype(&sweep_back_mildly) mild_sweep, const Launch& launch) {
+  WorkspaceCutter cutter(launch.workspace);
+  ChunkedParams params = lay_out(problem, cutter);
+  add_checkpoints<P, kWidth>(params, cutter);
+  if (mild_sweep == nullptr) params.mild = nullptr;
+  // The sweeps find a positive decay at no cost, but too late to spare a state that they replace.
+  const BackwardProblem& p = params.problem;
+  if (in_place(p.in, p.out) || in_place(p.dout, p.din))
+    params.division.growing_heads = params.findings.growing_heads;
+  survey_batch(problem, params.division, params.findings, launch);
+  if (params.division.places > 0) {
+    sweep<kIsBackward<P> ? Sweep::kSummariesWithGradients : Sweep::kSummaries, kWidth>(params,
+                                                                                       launch);
+    link_segments({params.division, params.summaries, p.in, p.dout, p.size, p.size, kWidth},
+                  launch);
+  }
+  sweep<kIsBackward<P> ? Sweep::kCheckpoints : Sweep::kOutputs, kWidth>(params, launch);
+  if (mild_sweep != nullptr) mild_sweep(params, launch);
+  if constexpr (kIsBackward<P>) sweep_back<kWidth>(params, launch);
+  redo_heads<P>(params, cutter, &launch);
+  if constexpr (kIsBackward<P>) add_batch_sums(problem, params.division, params.parts, launch);
 }
 
 }  // namespace
@@ -80,24 +105,7 @@ uint64_t Chunked<P, kWidth>::workspace_size(const P& problem) {
 
 template <class P, int kWidth>
 void Chunked<P, kWidth>::launch(const P& problem, const Launch& launch) {
-  WorkspaceCutter cutter(launch.workspace);
-  ChunkedParams params = lay_out(problem, cutter);
-  add_checkpoints<P, kWidth>(params, cutter);
-  // The sweeps find a positive decay at no cost, but too late to spare a state that they replace.
-  const BackwardProblem& p = params.problem;
-  if (in_place(p.in, p.out) || in_place(p.dout, p.din))
-    params.division.growing_heads = params.findings.growing_heads;
-  survey_batch(problem, params.division, params.findings, launch);
-  if (params.division.places > 0) {
-    sweep<kIsBackward<P> ? Sweep::kSummariesWithGradients : Sweep::kSummaries, kWidth>(params,
-                                                                                       launch);
-    link_segments({params.division, params.summaries, p.in, p.dout, p.size, p.size, kWidth},
-                  launch);
-  }
-  sweep<kIsBackward<P> ? Sweep::kCheckpoints : Sweep::kOutputs, kWidth>(params, launch);
-  if constexpr (kIsBackward<P>) sweep_back<kWidth>(params, launch);
-  redo_heads<P>(params, cutter, &launch);
-  if constexpr (kIsBackward<P>) add_batch_sums(problem, params.division, params.parts, launch);
+  run<P, kWidth>(problem, nullptr, launch);
 }
 
 template struct Chunked<Problem, kNarrow>;
@@ -105,6 +113,15 @@ template struct Chunked<Problem, kWide>;
 template struct Chunked<BackwardProblem, kNarrow>;
 #if FASTATTN_HAS_SM90
 template struct Chunked<BackwardProblem, kWide>;
+
+const char* MildBackward::decline(const BackwardProblem& p) {
+  if (p.version != 7 || p.dtype != FASTATTN_DTYPE_BFLOAT16) return "it is not WKV-7 in bfloat16";
+  return Chunked::decline(p);
+}
+
+void MildBackward::launch(const BackwardProblem& problem, const Launch& launch) {
+  run<BackwardProblem, kNarrow>(problem, sweep_back_mildly, launch);
+}
 #endif
 
 }  // namespace fastattn::recurrence

@@ -11,6 +11,9 @@ namespace fastattn::recurrence {
 
 inline constexpr int kChunk = 16;  // tokens
 
+// RWKV-7's own are at least -0.607.
+inline constexpr float kLeastMild = -1;
+
 // The widths that kernels are built for. Other heads are padded with zeros.
 inline constexpr int kNarrow = 64, kWide = 128;
 FASTATTN_PORTABLE constexpr int width_for(int size) { return size <= kNarrow ? kNarrow : kWide; }
@@ -75,6 +78,7 @@ struct ChunkedParams {
   void* recalled;     // likewise a Recalled
   float* parts;       // for add_batch_sums()
   Findings findings;
+  bool* mild;  // for each block, or null: every log_decay is from kLeastMild to 0
 };
 
 // What a sweep over the chunks produces. That for gradients runs backward, by sweep_back().
@@ -91,6 +95,8 @@ template <Sweep kSweep, int kWidth>
 void sweep(const ChunkedParams& params, const Launch& launch);
 template <int kWidth>
 void sweep_back(const ChunkedParams& params, const Launch& launch);
+// Takes the mild blocks, which sweep_back() then leaves out.
+void sweep_back_mildly(const ChunkedParams& params, const Launch& launch);
 
 // Runs the token-by-token kernel on the heads that `findings` names, and records the batch's first
 // fault. `scratch` may overlap the checkpoints. Without a launch it only measures that.

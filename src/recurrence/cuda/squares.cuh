@@ -75,6 +75,34 @@ __device__ __forceinline__ auto rounded_to(const Square& square) {
   }
 }
 
+// A left operand of wgmma.
+template <class T, int kColumns, bool kFine>
+struct Pieces {
+  static constexpr int kCount = kFine ? 2 : 1;
+  cuda::PackedFragment<T, kColumns> pieces[kCount];
+};
+
+// finely_rounded() will not do beside wgmma. ptxas 13.0 lets its product overwrite a result of
+// wgmma that is still needed.
+template <class T, bool kFine, int kColumns>
+__device__ __forceinline__ Pieces<T, kColumns, kFine> split(cuda::Fragment<kColumns> rows) {
+  Pieces<T, kColumns, kFine> result{{cuda::pack<T>(rows)}};
+  if constexpr (kFine) {
+#pragma unroll
+    for (int i = 0; i < kColumns / 2; ++i)
+      rows.x[i] -= widened<T>(result.pieces[0].block[i / 8]).x[i % 8];
+    result.pieces[1] = cuda::pack<T>(rows);
+  }
+  return result;
+}
+
+__device__ __forceinline__ Square times(const Square& left, const Square& right) {
+  Square product;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) product.x[i] = left.x[i] * right.x[i];
+  return product;
+}
+
 // change(piece), for each piece of an operand.
 template <class Change>
 __device__ __forceinline__ Block each_piece(const Block& block, const Change& change) {
@@ -201,6 +229,14 @@ __device__ __forceinline__ Block block_of(uint4 words) {
 __device__ __forceinline__ void store_block(StoredBlock& to, const Block& block) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) to.words[i][cuda::lane_index()] = block.x[i];
+}
+
+// From shared memory: a product's left operand, and a right one whose rows are summed over.
+__device__ __forceinline__ Block as_left(const StoredBlock& block) {
+  return cuda::load_matrices<false>(cuda::shared_address(&block) + 16 * cuda::lane_index());
+}
+__device__ __forceinline__ Block as_right(const StoredBlock& block) {
+  return cuda::load_matrices<true>(cuda::shared_address(&block) + 16 * cuda::lane_index());
 }
 
 // From shared memory.

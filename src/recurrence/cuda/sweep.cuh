@@ -9,7 +9,10 @@ template <class T, int kVersion, int kWidth, Sweep kSweep>
 struct SweepShared {
   Chunk<T, kVersion, kWidth, kSweep> chunk;
   Tile<T, kWidth> v;
-  Tile<T, kWidth> other;  // y on its way out, or dy
+  union {
+    Tile<T, kWidth> other;  // y on its way out, or dy
+    bool mild;              // or what the sweep for checkpoints has seen of the decays
+  };
 };
 
 // Calls body(first, values, fine) for each chunk, once its matrices are ready. `fine` is a
@@ -90,9 +93,20 @@ __global__ void __launch_bounds__(kChunkThreads<kWidth>, kWidth == kNarrow ? 4 :
   if (!work.active) return;
 
   StateRows<kWidth> state = load_state<kWidth>(problem, work, problem.in, params.summaries.states);
+  const bool judges = std::is_same_v<T, cuda::Bfloat> && kVersion == 7 && kWidth == kNarrow &&
+                      params.mild != nullptr;
+  if (judges && thread_index() == 0) shared.mild = true;
+  const auto judge_decays = [&](int) {
+    if (!judges) return;
+    bool mild = true;
+#pragma unroll
+    for (const float x : shared.chunk.given.log_decays(problem).x)
+      mild &= (x >= kLeastMild) & (x <= 0);
+    if (!mild) shared.mild = false;
+  };
   for_each_chunk(
-      shared, problem, work, Nothing{}, Nothing{}, [&](int first, const Block& values, auto) {
-        const int64_t at = work.checkpoint(first, kChunk, problem.heads);
+      shared, problem, work, Nothing{}, judge_decays, [&](int first, const Block& values, auto) {
+        const int64_t at = shared.chunk.streams.checkpoint(first, problem.heads);
         store_rounded<T>(static_cast<RoundedState<kWidth>*>(params.checkpoints)[at], state);
         const auto u = advance<false, kVersion == 7>(state, shared.chunk, &values).u;
         if constexpr (kVersion == 7) {
@@ -101,6 +115,8 @@ __global__ void __launch_bounds__(kChunkThreads<kWidth>, kWidth == kNarrow ? 4 :
           store_block(low[thread_index() / 32], u.low);
         }
       });
+  // Each chunk has barriers after judge_decays().
+  if (judges && thread_index() == 0) params.mild[blockIdx.x] = shared.mild;
 }
 
 // The transition is the state that an identity becomes without values. That run's outputs say how

@@ -101,21 +101,6 @@ __device__ __forceinline__ Square pair_weights(const Gauges& gauges, int row, in
   return weights;
 }
 
-__device__ __forceinline__ Square times(const Square& left, const Square& right) {
-  Square product;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) product.x[i] = left.x[i] * right.x[i];
-  return product;
-}
-
-// From shared memory: a product's left operand, and a right one whose rows are summed over.
-__device__ __forceinline__ Block as_left(const StoredBlock& block) {
-  return cuda::load_matrices<false>(cuda::shared_address(&block) + 16 * cuda::lane_index());
-}
-__device__ __forceinline__ Block as_right(const StoredBlock& block) {
-  return cuda::load_matrices<true>(cuda::shared_address(&block) + 16 * cuda::lane_index());
-}
-
 // get(piece), for each piece of an operand.
 template <bool kFine, class Get>
 __device__ __forceinline__ auto pieces(const Get& get) {

@@ -24,27 +24,6 @@ struct Stage {
   Factors factors;
 };
 
-// A left operand.
-template <class T, int kColumns, bool kFine>
-struct Pieces {
-  static constexpr int kCount = kFine ? 2 : 1;
-  cuda::PackedFragment<T, kColumns> pieces[kCount];
-};
-
-// finely_rounded() will not do here. ptxas 13.0 lets its product overwrite a result of wgmma that
-// is still needed.
-template <class T, bool kFine, int kColumns>
-__device__ __forceinline__ Pieces<T, kColumns, kFine> split(cuda::Fragment<kColumns> rows) {
-  Pieces<T, kColumns, kFine> result{{cuda::pack<T>(rows)}};
-  if constexpr (kFine) {
-#pragma unroll
-    for (int i = 0; i < kColumns / 2; ++i)
-      rows.x[i] -= widened<T>(result.pieces[0].block[i / 8]).x[i % 8];
-    result.pieces[1] = cuda::pack<T>(rows);
-  }
-  return result;
-}
-
 // sum += left . right by mma.sync, where right(row, column) gives a block as a right operand.
 template <Sum kSum, bool kTriangle, int kColumns, class T, int kDepth, class Right>
 __device__ __forceinline__ void add_blocks(cuda::Fragment<kColumns>& sum,
