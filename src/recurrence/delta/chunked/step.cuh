@@ -18,10 +18,22 @@ using ByToken = cuda::Fragment<kTokens>;
 
 template <class T, int kWidth>
 struct Stage {
-  cuda::Tile<T, kTokens, kWidth> tiles[kDecayedTiles];  // under a decay per head, W is K
-  cuda::Tile<T, kTokens, kSlice> values;                // v and then y, or dy and then dv
+  cuda::Tile<T, kTokens, kSlice> values;  // v and then y, or dy and then dv
   cuda::Tile<T, kTokens, kTokens> z, p;
   Factors factors;
+  cuda::Tile<T, kTokens, kWidth> tiles[kDecayedTiles];
+
+  // Under a decay per head W is K, so the last tile needs no room.
+  static constexpr int bytes(bool per_channel) {
+    return sizeof(Stage) - (per_channel ? 0 : sizeof(tiles[kWritten]));
+  }
+
+  // The block calls it once. The blocks above the diagonals stay zero.
+  template <int kThreads>
+  __device__ __forceinline__ void clear_matrices() {
+    for (int i = thread_index(); i < static_cast<int>(sizeof(z) / 16); i += kThreads)
+      reinterpret_cast<uint4*>(&z)[i] = reinterpret_cast<uint4*>(&p)[i] = {};
+  }
 };
 
 // sum += left . right by mma.sync, where right(row, column) gives a block as a right operand.

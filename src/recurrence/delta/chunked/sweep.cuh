@@ -1,7 +1,8 @@
 // The serial part: a block takes a slice of a state, or of its gradient, through the chunks of a
 // sequence or segment. Besides the products of step.cuh, a Machine has:
 //
-//   kThreads, Shared<Stage>   a block's threads and its shared memory, which has `stages`
+//   kThreads, Shared<Stage>   a block's threads and its shared memory
+//   kRowsAtOnce               the rows of the state in one product
 //   run(shared, sweep)        the pipeline, made of the sweep's mover() and compute()
 #pragma once
 
@@ -69,6 +70,8 @@ class Sweep {
     // A sequence with a fault has no lead any more, and keeps its state.
     if (is_stretch(Stretch::kRest) && lead > 0)
       work_.start += lead, work_.position += lead, work_.length -= lead, work_.before = 1;
+    // The loops then keep their counters and addresses in uniform registers.
+    work_.length = cuda::uniform(work_.length);
   }
 
   // Nothing follows from the summary of the segment that comes last.
@@ -80,6 +83,9 @@ class Sweep {
     return ceil_div(work_.length, kTokens);
   }
   [[nodiscard]] __device__ __forceinline__ int rows() const { return rows_; }
+  [[nodiscard]] __device__ __forceinline__ bool per_channel() const {
+    return params_.decayed != nullptr;
+  }
 
   // For the block's first kThreads.
   template <int kThreads>
@@ -90,8 +96,8 @@ class Sweep {
             {back_, kOutputs || back_, stores, first_row_, is_transition_ ? 0 : rows_, rows_}};
   }
 
-  // The computing warps take their rows through all steps. acquire(n) gives step n's stage, or null
-  // to a warp that has nothing to do, and release(n) follows when the warp is done with it.
+  // The computing warps take their rows through all steps. acquire(n) gives step n's stage, and
+  // release(n) follows when the warp is done with it.
   template <class Acquire, class Release>
   __device__ __forceinline__ void compute(const Acquire& acquire, const Release& release) const {
     if constexpr (kOutputs) {
@@ -159,17 +165,17 @@ class Sweep {
     bool overflows = false;
 #pragma unroll 1
     for (int n = 0; n < steps(); ++n) {
-      OwnStage* stage = acquire(n);
-      if (stage == nullptr) continue;
+      OwnStage& stage = acquire(n);
+      if (own_rows >= round_up(rows_, Machine::kRowsAtOnce)) continue;
       const auto take = [&]<bool kFine>(std::bool_constant<kFine>) {
-        const Step<Machine, T, kWidth, kFine> step{params_, *stage, chunks.at(n), saved};
+        const Step<Machine, T, kWidth, kFine> step{params_, stage, chunks.at(n), saved};
         if constexpr (kPass == Pass::kGradients) {
           step.retreat(state);
         } else {
           overflows |= step.template advance<kOutputs>(state);
         }
       };
-      if (cuda::uniform(static_cast<int>(stage->factors.fine)) != 0) {
+      if (cuda::uniform(static_cast<int>(stage.factors.fine)) != 0) {
         take(std::true_type{});
       } else {
         take(std::false_type{});
@@ -198,12 +204,7 @@ __global__ void __launch_bounds__(Machine::kThreads, 1)
   auto& shared = cuda::dynamic_shared<typename Machine::template Shared<Stage<T, kWidth>>>();
   if (kOutputs && params.stretch == Stretch::kLead) cuda::release_next_kernel();
   const Sweep<Machine, T, kWidth, kOutputs> sweep(params);
-  if (!sweep.is_needed()) return;
-  for (auto& stage : shared.stages) {  // the blocks above the diagonals stay zero
-    for (int i = thread_index(); i < static_cast<int>(sizeof(stage.z) / 16); i += Machine::kThreads)
-      reinterpret_cast<uint4*>(&stage.z)[i] = reinterpret_cast<uint4*>(&stage.p)[i] = {};
-  }
-  Machine::run(shared, sweep);
+  if (cuda::uniform(sweep.is_needed() ? 1 : 0) != 0) Machine::run(shared, sweep);
 }
 
 template <class Machine>

@@ -5,7 +5,7 @@ namespace fastattn::recurrence::delta {
 namespace {
 
 struct Sm80 {
-  static constexpr int kThreads = kComputingThreads;
+  static constexpr int kThreads = kComputingThreads, kRowsAtOnce = 16;
 
   template <class Stage>
   struct Shared {
@@ -27,12 +27,13 @@ struct Sm80 {
   //   wait: all warps   store results (n - 1)   load (n)   wait: copies   step (n)
   template <class Stage, class Sweep>
   static __device__ __forceinline__ void run(Shared<Stage>& shared, const Sweep& sweep) {
+    shared.stages[0].template clear_matrices<kThreads>();
     const auto mover = sweep.template mover<kThreads>();
-    const auto acquire = [&](int n) {
+    const auto acquire = [&](int n) -> Stage& {
       __syncthreads();
       mover.move(shared.stages[0], n - 1, n);
       cuda::finish_copies();
-      return 16 * cuda::warp_index() < sweep.rows() ? shared.stages : nullptr;
+      return shared.stages[0];
     };
     sweep.compute(acquire, [](int) {});
     acquire(sweep.steps());
