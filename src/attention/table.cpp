@@ -5,6 +5,7 @@
 #include "attention/cuda/decode/decode.h"
 #include "attention/cuda/fp32/kernels.h"
 #include "attention/cuda/kernels.h"
+#include "attention/cuda/wide/latent.h"
 
 #if FASTATTN_HAS_CUDA
 #include "attention/cuda/repacked.h"
@@ -74,6 +75,8 @@ KernelTable<ForwardProblem> forward_kernels() {
       Sm90Forwards::kernel<Copied<ForwardSm90Full64>, has_pages>("sm90_d64_paged"),
       Sm90Forwards::kernel<Copied<ForwardSm90Long128>, has_pages>("sm90_d128_paged"),
       Sm90Forwards::kernel<Copied<ForwardSm90Long256>, has_pages>("sm90_d256_paged"),
+      Tuned<ForwardProblem, kSm90Needs, WideForward>::kernel<ForwardSm90Latent, decline_latent>(
+          "sm90_latent"),
       Tuned<ForwardProblem, kSm90Needs, WideForward>::kernel<ForwardSm90Wide>("sm90_wide"),
 #endif
 #if FASTATTN_HAS_CUDA

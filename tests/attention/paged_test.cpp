@@ -109,6 +109,14 @@ TEST_P(AttentionPaged, LongSequences) {
   check_paged(device(), in_short_types(cases));
 }
 
+// A long run ends in steps without keys, and at some of these lengths a warp has only those.
+TEST_P(AttentionPaged, SanitizePartsWithoutKeys) {
+  PagedCases cases;
+  for (const int keys : {128, 256, 384, 400, 416, 432})
+    cases.push_back({{.head_dim = 16, .batch = uniform(1, {keys, 3, keys})}});
+  check_paged(device(), in_short_types(cases));
+}
+
 TEST_P(AttentionPaged, ManySequences) {
   PagedCases cases;
   for (const int size : {70, 300}) {

@@ -133,6 +133,36 @@ TEST_P(AttentionServing, LatentDecoding) {
   check_paged(device(), cases);
 }
 
+// So many sequences that no keys are split, and one block goes round its ring of tiles. Their pages
+// make one copy of a tile, or two, eight or 64.
+TEST_P(AttentionServing, SanitizeLatentRingOfTiles) {
+  Lengths keys{128, 129, 192, 193, 257, 450};
+  keys.resize(132);
+  PagedCases cases;
+  for (const int page_size : {128, 32, 24, 5}) {
+    cases.push_back(latent(2, ragged(Lengths(keys.size(), 1), keys), page_size));
+    cases.push_back(latent(3, uniform(23, {400, 35}), page_size));
+    cases.back().plain.window = Window{201, 0};
+  }
+  cases[0].plain.head_dim = 504, cases[0].plain.value_dim = 504;
+  check_paged(device(), in_short_types(cases));
+}
+
+// With few blocks no kernel looks at the lengths first.
+TEST_P(AttentionServing, FirstBadLengthIsReported) {
+  const Lengths keys{40, 256, 9, 70};
+  for (PagedCase c : {latent(2, uniform(1, keys), 256),
+                      PagedCase{{.heads = 8, .group = 8, .batch = uniform(3, keys)}, 256}}) {
+    c.plain.dtype = kHalf;
+    c.damage = {{1, {}, 257}, {2, {}, -1}, {3, 0, -1}};
+    const PagedCall call(device(), c);
+    EXPECT_TRUE(fails(finished(stream(), call.run()), FASTATTN_ERROR_BAD_DATA,
+                      "lengths_k[1] is 257, outside 0 to 256"))
+        << c.describe();
+    EXPECT_EQ(call.errors(c), "") << c.describe();
+  }
+}
+
 // A tile's rows are pairs of a query and a head of its group.
 TEST_P(AttentionServing, WideHeadsInGroups) {
   PagedCases cases;

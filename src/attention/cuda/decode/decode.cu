@@ -2,15 +2,16 @@
 // warp works alone, and a second kernel merges what several have left of a row.
 #include "attention/cuda/decode/decode.h"
 #include "attention/cuda/decode/decoder.cuh"
-#include "cuda/ptx/chunk.cuh"
+#include "attention/cuda/decode/prefetch.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace fastattn::attention {
 namespace {
 
 constexpr int kFewestSteps = 4, kShortSteps = 24;
-constexpr int kMixedWaves = 2;    // beside a forward kernel, shorter parts end closer to it
-constexpr int kMostScanned = 64;  // sequences, among which the merge finds its share ahead of time
+constexpr int kFewestHalved = 32;  // parts, so that rounding leaves few multiprocessors idle
+constexpr int kMixedWaves = 2;     // beside a forward kernel, shorter parts end closer to it
+constexpr int kMostScanned = 64;   // sequences, among which the merge finds its share ahead of time
 constexpr int kNarrow = 32, kMostNarrowRows = 128;  // features, and heads of the whole batch
 
 __device__ __forceinline__ DecodeShare from_lane(const DecodeShare& own, int lane) {
@@ -24,47 +25,13 @@ __device__ __forceinline__ DecodeShare from_lane(const DecodeShare& own, int lan
           __shfl_sync(cuda::kAllLanes, own.start, lane)};
 }
 
-// The lengths, a page's number and its keys are three loads in a row. This starts the second with
-// the first, as far as the grid has a thread for every eight entries.
-__device__ __forceinline__ void prefetch_tables(const ForwardProblem& p) {
-  const PageTable& pages = p.pages;
-  const uint32_t each = static_cast<uint32_t>(p.keys.extent) / pages.page_size / 8 + 1;
-  const auto own = static_cast<uint32_t>(cuda::grid_thread());
-  if (own / each < static_cast<uint32_t>(p.batch))
-    cuda::prefetch_to_l2(pages.entries + own / each * pages.batch_stride +
-                         own % each * 8 * pages.entry_stride);
-}
-
-// Memory would idle while the warps fetch their code and share the batch out. So each first brings
-// 32 keys and values to L2, from where its part would begin if all lengths were equal.
-template <class Stored>
-__device__ __forceinline__ void prefetch_keys(const DecodeParams& params, int part, int kv_head) {
-  const ForwardProblem& p = params.problem;
-  if (p.queries.table != nullptr || p.band.left != Band::kUnbounded || p.batch == 0) return;
-  const float place = static_cast<float>(part) * static_cast<float>(p.batch) *
-                      cuda::fast_reciprocal(static_cast<float>(params.parts));
-  const int batch = min(static_cast<int>(place), p.batch - 1);
-  const int length =
-      p.keys.table != nullptr ? min(p.keys.entry(batch), p.keys.extent) : p.keys.extent;
-  const int key =
-      static_cast<int>((place - static_cast<float>(batch)) * static_cast<float>(length));
-  const CacheRow own = find_cache_row(p.pages, batch, {0, length}, key + lane_index());
-  if (own.row < 0) return;
-#pragma unroll 1
-  for (int column = 0; column < p.head_dim; column += 128 / sizeof(Stored)) {
-    cuda::prefetch_to_l2(p.k.row<Stored>(own.page, own.row, kv_head) + column);
-    if (column < p.value_dim)
-      cuda::prefetch_to_l2(p.v.row<Stored>(own.page, own.row, kv_head) + column);
-  }
-}
-
 __device__ __forceinline__ int64_t part_units(const DecodeParams& params, int64_t total) {
   if (params.problem.batch_invariant) return 1;
   return max(ceil_div<int64_t>(total, params.parts), int64_t{kFewestSteps});
 }
 
 template <class Warp>
-__global__ void __launch_bounds__(32 * Warp::kWarps)
+__global__ void __launch_bounds__(32 * Warp::kWarps, Warp::kResident)
     decode_kernel(const __grid_constant__ DecodeParams params) {
   const ForwardProblem& p = params.problem;
   cuda::release_next_kernel();
@@ -72,7 +39,10 @@ __global__ void __launch_bounds__(32 * Warp::kWarps)
   const int part = warp / p.kv_heads, kv_head = warp % p.kv_heads;
   if (part >= params.parts) return;
   prefetch_tables(p);
-  prefetch_keys<typename Warp::Stored>(params, part, kv_head);
+  if (p.queries.table == nullptr) {
+    prefetch_keys<typename Warp::Stored>(p, part, params.parts, params.prefetches, kv_head);
+    prefetch_queries(p);
+  }
 
   const auto record = [&](const DecodeShare& share, const Fault& fault) {
     if (share.sequence.batch < p.batch) params.buffers.shares[share.sequence.batch] = share;
@@ -97,7 +67,7 @@ __global__ void __launch_bounds__(32 * Warp::kWarps)
         // A part that continues a run lies where it would if the run had begun in the one before.
         const int earlier = p.batch_invariant ? first : min(first, 1);
         Warp(params, share.sequence, kv_head, row)
-            .run({share.first_tile + first * steps,
+            .run({share.first_tile + min(first * steps, share.tiles),
                   share.first_tile + min(last * steps, share.tiles)},
                  whole ? -1 : slots_of(params, share, kv_head, row, part - earlier).at(earlier),
                  share.faulty != 0);
@@ -114,7 +84,7 @@ __global__ void __launch_bounds__(32 * Warp::kWarps)
       decode_part(own, begin, begin + each);
     });
     const int next = each == 0 ? part : params.parts;
-    each = part_units(params, total);
+    if (each == 0) each = part_units(params, total);
     begin += next * each;
   }
   if (cuda::grid_thread() == 0) *params.buffers.part_units = each;
@@ -180,6 +150,9 @@ __global__ void __launch_bounds__(kMergeThreads<kDim, kWidth>)
                last = static_cast<int>((start + share.units - 1) / each);
     if (first == last || share.sequence.q_length == 0) continue;
     const Slots slots = slots_of(params, share, head / p.group, row & -kDecodeRows, first);
+    const int token = share.sequence.q_start + query;
+    auto* to = reinterpret_cast<uint2*>(p.out.row<uint16_t>(batch, token, head) + column);
+    cuda::pin_address(to);
     if (pass >= 0) cuda::wait_for_previous_kernel();
     Partial sum{-cuda::kInfinity, 0, {}};
 #pragma unroll 6
@@ -200,16 +173,16 @@ __global__ void __launch_bounds__(kMergeThreads<kDim, kWidth>)
     for (int other = kCrew; other < kThreads; other += kCrew)
       sum.add(partials[other + threadIdx.x]);
     const WithSink total = with_sink(p.sinks.data != nullptr ? p.sinks[head] : -cuda::kInfinity,
-                                     sum.peak, sum.weight == 0 ? 0.0F : logf(sum.weight));
-    const int token = share.sequence.q_start + query;
+                                     sum.peak, sum.weight == 0 ? 0.0F : __logf(sum.weight));
     if (p.lse.data != nullptr && column == 0 && pass >= 0)
       *p.lse.row<float>(batch, token, head) = total.lse;
-    const float factor = sum.weight == 0 ? 0.0F : total.share / sum.weight;
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-      if (pass >= 0)
-        cuda::store_float(p.out.data, p.dtype, p.out.offset(batch, token, head) + column + i,
-                          sum.out[i] * factor);
+    const float factor = sum.weight == 0 ? 0.0F : total.share * cuda::fast_reciprocal(sum.weight);
+    const auto pair = [&](int i) {
+      const float low = sum.out[i] * factor, high = sum.out[i + 1] * factor;
+      return p.dtype == FASTATTN_DTYPE_FLOAT16 ? cuda::pack_pair<cuda::Half>(low, high)
+                                               : cuda::pack_pair<cuda::Bfloat>(low, high);
+    };
+    if (pass >= 0) *to = {pair(0), pair(2)};
   }
   cuda::wait_for_previous_kernel();  // so that this kernel's end implies its end
 }
@@ -226,13 +199,18 @@ int32_t resident_warps(const ForwardProblem& p) {
   return p.multiprocessors * (1024 / padded_dim(p));
 }
 
-// Half of the warps nearly saturate memory, and leave less to merge, which a short call notices.
-int32_t count_parts(const ForwardProblem& p) {
+// Half of the warps saturate memory if their steps are quick and their runs long. They end closer
+// together, and leave less to merge, which a short call notices in any case.
+int32_t count_parts(const ForwardProblem& p, bool has_options) {
   const int32_t parts = std::max(resident_warps(p) / std::max(p.kv_heads, 1), 1);
   if (is_mixed_batch(p)) return kMixedWaves * parts;
-  const bool is_short = int64_t{p.queries.max_length} * p.group <= kDecodeRows &&
-                        int64_t{p.batch} * p.keys.max_length <
-                            int64_t{parts} * kShortSteps * decode_keys(p.float8_cache);
+  if (int64_t{p.queries.max_length} * p.group > kDecodeRows) return parts;
+  const bool is_quick =
+      padded_dim(p) <= 128 && !has_options && !p.float8_cache && !p.batch_invariant;
+  const bool is_short = int64_t{p.batch} * p.keys.max_length <
+                        int64_t{parts} * kShortSteps * decode_keys(p.float8_cache);
+  const bool halves_well = parts >= kFewestHalved && p.batch <= parts;
+  if (is_quick && halves_well) return parts / 2;
   return is_short ? ceil_div(parts, 2) : parts;
 }
 
@@ -290,8 +268,17 @@ uint64_t decode_workspace(const ForwardProblem& problem) {
 
 void decode(const ForwardProblem& problem, bool overlaps, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  const DecodeParams params{problem, take_buffers(problem, cutter), count_parts(problem),
-                            most_decoded_queries(problem), launch.faults};
+  const bool has_options = (problem.features() & kDecodeOptions) != 0;
+  const int32_t parts = count_parts(problem, has_options);
+  const bool is_halved =
+      int64_t{3} * parts * problem.kv_heads < int64_t{2} * resident_warps(problem);
+  const DecodeParams params{problem,
+                            take_buffers(problem, cutter),
+                            parts,
+                            is_halved ? kMostPrefetches : 1,
+                            most_decoded_queries(problem),
+                            launch.faults,
+                            has_options};
   if (padded_dim(problem) == 64) return launch_kernels<64>(params, overlaps, launch);
   if (padded_dim(problem) == 128) return launch_kernels<128>(params, overlaps, launch);
   launch_kernels<256>(params, overlaps, launch);

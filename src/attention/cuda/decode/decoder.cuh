@@ -19,6 +19,7 @@ template <class T, int kDim, bool kFloat8>
 class Decoder {
  public:
   static constexpr int kWarps = kDim > 128 ? 2 : 4, kStages = 3, kKeys = decode_keys(kFloat8);
+  static constexpr int kResident = kDim > 64 ? 2 : 3;  // blocks, as far as registers go
   using Operand = std::conditional_t<kFloat8, cuda::Half, T>;
   using Stored = std::conditional_t<kFloat8, uint8_t, T>;
   using Tile = cuda::Tile<Operand, kKeys, kFloat8 ? kDim / 2 : kDim>;
@@ -32,7 +33,7 @@ class Decoder {
                                      int kv_head, int row)
       : params_(params),
         p_(params.problem),
-        stages_(cuda::dynamic_shared<Shared>()[cuda::warp_index()]),
+        stages_(own_stages()),
         sequence_(sequence),
         clear_(p_.band.keys(sequence, sequence.q_length - 1, 0)),
         kv_head_(kv_head) {
@@ -59,16 +60,14 @@ class Decoder {
     // load K, V (n + kStages - 1)   wait: own copies (n)   Q.Kt(n)   softmax(n)   P.V(n)
 #pragma unroll 1
     for (int tile = tiles.begin, stage = 0; tile < tiles.end;
-         ++tile, stage = (stage + 1) % kStages) {
-      faulty |= load((stage + kStages - 1) % kStages, tile + kStages - 1, tiles);
+         ++tile, stage = stage + 1 < kStages ? stage + 1 : 0) {
+      faulty |= load(stage > 0 ? stage - 1 : kStages - 1, tile + kStages - 1, tiles);
       cuda::wait_for_own_copy_groups<kStages - 1>();
       __syncwarp();
       Fragment<kKeys> scores = multiply_keys(q, stages_[stage].k);
       if constexpr (kFloat8) scores.scale_rows(key_units);
       mask(scores, tile * kKeys);
-      softmax.exponentiate(scores);
-      softmax.rescale(out);
-      add_values(cuda::pack<Operand>(scores), stages_[stage].v, out);
+      add_values(softmax.template weigh<Operand>(scores, out), stages_[stage].v, out);
       __syncwarp();
     }
     if constexpr (kFloat8) out.scale(p_.value_scale(kv_head_));
@@ -77,6 +76,12 @@ class Decoder {
 
  private:
   using Queries = cuda::PackedFragment<Operand, kDim>;
+
+  // By way of a shuffle, or ptxas would compute the address anew for each use, which is slow.
+  static __device__ __forceinline__ Stage* own_stages() {
+    const uint32_t address = cuda::shared_address(cuda::dynamic_shared<Shared>()[threadIdx.x / 32]);
+    return static_cast<Stage*>(__cvta_shared_to_generic(__shfl_sync(cuda::kAllLanes, address, 0)));
+  }
 
   // A fragment's element i is feature lane_feature() + feature_of(i).
   static __device__ __forceinline__ int lane_feature() { return (kFloat8 ? 2 : 1) * lane_column(); }
@@ -96,24 +101,25 @@ class Decoder {
     if (tile < tiles.end) {
       const int first_lane = (tile - tiles.begin) * kKeys & 31;
       if (first_lane == 0) {
-        own_ = checked(p_.pages, ahead_);
-        bad = own_.row == CacheRow::kBadPage;
-        if (bad) report_page(params_, sequence_.batch, tile * kKeys + lane_index());
+        const auto [page, row] = checked(p_.pages, ahead_);
+        own_key_ = row >= 0 ? p_.k.row<Stored>(page, row, kv_head_) : nullptr;
+        own_value_ = p_.v.row<Stored>(page, row, kv_head_);
+        bad = row == CacheRow::kBadPage;
+        if (bad) [[unlikely]]
+          report_page(params_, sequence_.batch, tile * kKeys + lane_index());
         look_up(tile + 32 / kKeys);
       }
 #pragma unroll
       for (int first = 0; first < kKeys; first += 32 / kAcross) {
         const int row = first + lane_index() / kAcross, column = lane_index() % kAcross * 8;
-        const CacheRow place{__shfl_sync(cuda::kAllLanes, own_.page, first_lane + row),
-                             __shfl_sync(cuda::kAllLanes, own_.row, first_lane + row)};
-        const auto copy = [&](Tile& to, const Rows& rows, int width) {
-          const Stored* from = rows.row<Stored>(place.page, place.row, kv_head_) + kPacked * column;
+        const Stored* key = cuda::address_in_lane(own_key_, first_lane + row);
+        const auto copy = [&](Tile& to, const Stored* from, int width) {
           cuda::copy_across_async<Tile, true>(
-              to.address(0, 0, Tile::offset(row, column)), from,
-              place.row >= 0 ? width * static_cast<int>(sizeof(Stored)) - 2 * column : 0);
+              to.address(0, 0, Tile::offset(row, column)), from + kPacked * column,
+              key != nullptr ? width * static_cast<int>(sizeof(Stored)) - 2 * column : 0);
         };
-        copy(stages_[stage].k, p_.k, p_.head_dim);
-        copy(stages_[stage].v, p_.v, p_.value_dim);
+        copy(stages_[stage].k, key, p_.head_dim);
+        copy(stages_[stage].v, cuda::address_in_lane(own_value_, first_lane + row), p_.value_dim);
       }
     }
     cuda::commit_copies();
@@ -176,7 +182,7 @@ class Decoder {
   }
 
   static __device__ __forceinline__ Fragment<kKeys> multiply_keys(const Queries& q, const Tile& k) {
-    Fragment<kKeys> scores[1] = {};
+    Fragment<kKeys> scores{};
     if constexpr (kFloat8) {
 #pragma unroll
       for (int step = 0; step < kDim / 16; step += 2) {
@@ -186,15 +192,21 @@ class Decoder {
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
             const uint32_t keys[] = {low_halves(bytes.x[i]), high_halves(bytes.x[i])};
-            cuda::mma<Operand>(&scores[0].x[key / 2 + i / 2 * 4], q.block[step + i % 2], keys);
+            cuda::mma<Operand>(&scores.x[key / 2 + i / 2 * 4], q.block[step + i % 2], keys);
           }
         }
       }
     } else {
-      cuda::multiply_add<cuda::Sum::kAlongRows>(
-          scores, [&](int, int at) { return q.block[at / 16]; }, k);
+      Fragment<kKeys> odd{};  // a second sum halves the chain of latencies
+#pragma unroll
+      for (int step = 0; step < kDim / 16; ++step) {
+        cuda::mma_block<T, T>(step % 2 == 0 ? scores.x : odd.x, q.block[step],
+                              cuda::load_right<cuda::Sum::kAlongRows>(k, 0, 16 * step));
+      }
+#pragma unroll
+      for (int i = 0; i < kKeys / 2; ++i) scores.x[i] += odd.x[i];
     }
-    return scores[0];
+    return scores;
   }
 
   // The tensor cores would truncate a long row's sums, and there is time to round them here.
@@ -229,15 +241,17 @@ class Decoder {
   }
 
   __device__ __forceinline__ void mask(Fragment<kKeys>& scores, int first_key) const {
+    const bool hides = first_key < clear_.begin || first_key + kKeys > clear_.end;
+    if (!hides && !params_.has_options) [[likely]]
+      return scores.scale(p_.scale);
     const auto locate = [&](int i) {
       const bool upper = half_of(i) == 0;
       return ScorePlace{upper ? head_[0] : head_[1], upper ? query_[0] : query_[1],
                         first_key + lane_column() + column_of(i)};
     };
-    apply_options<T, kSoftcap | kAlibi | kOddScale | kDrafts>(
-        p_, ScatteredPlaces<kKeys / 2, decltype(locate)>{{}, sequence_, locate},
-        first_key < clear_.begin || first_key + kKeys > clear_.end, scores, [](int, float) {},
-        NoStagedBias{});
+    apply_options<T, kDecodeOptions>(
+        p_, ScatteredPlaces<kKeys / 2, decltype(locate)>{{}, sequence_, locate}, hides, scores,
+        [](int, float) {}, NoStagedBias{});
   }
 
   __device__ __forceinline__ void store(const OnlineSoftmax& softmax, const Fragment<kDim>& out,
@@ -272,12 +286,14 @@ class Decoder {
 
   const DecodeParams& params_;
   const ForwardProblem& p_;
-  Stage (&stages_)[kStages];
+  Stage* stages_;
   Sequence sequence_;
   Range clear_;  // the keys that all its queries see, as far as the band goes
   int kv_head_, query_[2], head_[2];
-  Range keys_{};              // that it reads
-  CacheRow own_{}, ahead_{};  // of this lane's key, and of its next, which is not yet checked
+  Range keys_{};  // that it reads
+  // This lane's key, or null, and its next, which is not yet checked.
+  const Stored *own_key_ = nullptr, *own_value_ = nullptr;
+  CacheRow ahead_{};
 };
 
 }  // namespace fastattn::attention

@@ -2,6 +2,7 @@
 // kernel, which finds its keys through the pages. For wide heads that takes them all.
 #include "attention/cuda/common/prepare.h"
 #include "attention/cuda/decode/decode.h"
+#include "attention/cuda/decode/own_lengths.h"
 #include "attention/cuda/kernels.h"
 #include "attention/cuda/repacked.h"
 #include "attention/table.h"
@@ -57,6 +58,7 @@ void Prefill<kNeeds>::launch(const ForwardProblem& problem, const Launch& launch
   rest.workspace = static_cast<char*>(launch.workspace) + decode_workspace(problem);
   find_forward(chunks, kNeeds)->launch(chunks, rest);
   if (is_mixed_batch(chunks)) decode(chunks, launch.overlaps, launch);
+  if (wide_reads_own_lengths(problem)) return report_bad_pages_and_lengths(problem, launch);
   report_bad_pages(problem, launch);
 }
 

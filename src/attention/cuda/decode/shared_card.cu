@@ -9,7 +9,7 @@ namespace fastattn::attention {
 namespace {
 
 // The rows whose products with a key take a multiprocessor as long as decoding that key does.
-constexpr float kRowsPerDecodedKey = 130;
+constexpr float kRowsPerDecodedKey = 90;
 
 struct Params {
   ForwardProblem problem;

@@ -16,7 +16,11 @@
 namespace fastattn::attention {
 
 inline constexpr int kDecodeRows = 16;
+inline constexpr Features kDecodeOptions = kSoftcap | kAlibi | kOddScale | kDrafts;
 FASTATTN_PORTABLE constexpr int decode_keys(bool float8) { return float8 ? 32 : 16; }
+// A warp that goes on to another run must fill its stages again. A long run counts so many empty
+// steps at its end for that.
+inline constexpr int kRestartSteps = 3;
 // With `batch_invariant`: the units of all a sequence's queries, and the steps that are worth one.
 inline constexpr int kMostUnits = 32, kUnitSteps = 32;
 
@@ -42,8 +46,11 @@ struct DecodeBuffers {
 struct DecodeParams {
   ForwardProblem problem;
   DecodeBuffers buffers;
-  int32_t parts, most_queries;
+  int32_t parts;
+  int32_t prefetches;  // see prefetch_keys()
+  int32_t most_queries;
   FaultSink faults;
+  bool has_options;  // any of kDecodeOptions
 };
 
 __device__ __forceinline__ int64_t units_of(const ForwardProblem& p, const DecodeShare& share) {
@@ -106,6 +113,8 @@ __device__ __forceinline__ int64_t scan_shares(const DecodeParams& params, const
     if (p.batch_invariant) {
       const int most = kMostUnits / max(share.sequence.q_length, 1);
       share.units = ceil_div(share.tiles, max(ceil_div(share.tiles, most), kUnitSteps));
+    } else {
+      share.units += min(share.tiles / 8, kRestartSteps);
     }
     const int64_t units = units_of(p, share);
     share.start = total + cuda::lanes_before_sum(units);

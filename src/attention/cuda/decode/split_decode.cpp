@@ -4,6 +4,7 @@
 #include "attention/cuda/common/prepare.h"
 #include "attention/cuda/common/tile_map.h"
 #include "attention/cuda/decode/decode.h"
+#include "attention/cuda/decode/own_lengths.h"
 #include "attention/cuda/decode/splits.h"
 #include "attention/cuda/kernels.h"
 
@@ -157,15 +158,20 @@ uint64_t SplitDecode::workspace_size(const ForwardProblem& problem) {
 
 void SplitDecode::launch(const ForwardProblem& problem, const Launch& launch) {
   WorkspaceCutter cutter(launch.workspace);
-  const Buffers buffers = take_buffers(problem, cutter);
-  SplitParams params{
-      problem,        {},   buffers.sequences.schedule, choose_splits(problem), buffers.out,
-      buffers.totals, false};
+  const Splits splits = choose_splits(problem);
+  const bool own_lengths = reads_own_lengths(
+      problem, int64_t{problem.batch} * problem.kv_heads * splits.row_tiles * splits.count,
+      resident_blocks(problem, splits));
+  const ForwardProblem scheduled = own_lengths ? without_lengths(problem) : problem;
+  const Buffers buffers = take_buffers(scheduled, cutter);
+  SplitParams params{problem,        {},   buffers.sequences.schedule, splits, buffers.out,
+                     buffers.totals, false};
   params.masks = take_key_masks(params.problem);
   params.has_options = params.problem.features() != kPlain;
   params.problem.scale_waits |= !params.has_options && problem.pages.page_size > 0;
-  const bool prepared = prepare_forward(problem, {buffers.sequences}, launch);
+  const bool prepared = prepare_forward(scheduled, {buffers.sequences}, launch);
   launch_splits(params, prepared && launch.overlaps, launch);
+  if (own_lengths) return report_bad_pages_and_lengths(problem, launch);
   if (problem.pages.page_size > 0) report_bad_pages(problem, launch);
 }
 

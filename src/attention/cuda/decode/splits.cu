@@ -1,13 +1,14 @@
 // Split-K attention of a few queries over many keys. A block's warps share its stages of K and V,
 // and keep their queries in registers.
-#include <bit>
 #include <cstddef>
 
 #include "attention/cuda/common/online_softmax.cuh"
 #include "attention/cuda/common/paged_rows.cuh"
 #include "attention/cuda/common/row_places.cuh"
 #include "attention/cuda/decode/decode.h"
+#include "attention/cuda/decode/own_lengths.h"
 #include "attention/cuda/decode/shown_keys.cuh"
+#include "attention/cuda/decode/split_sums.cuh"
 #include "cuda/ptx/chunk.cuh"
 #include "cuda/ptx/mma.cuh"
 #include "cuda/ptx/streaming.cuh"
@@ -16,15 +17,17 @@
 namespace fastattn::attention {
 namespace {
 
-constexpr int kMergeThreads = 128, kSplitsPerThread = 4;
+constexpr int kMergeThreads = 128;
 constexpr Features kRowFeatures = kChunkedBias | kOtherBias | kAlibi | kSoftcap | kMask | kOddScale;
 
 // False if the ticket has none. Without a list this is known sooner than find_work() would say.
 __device__ __forceinline__ bool find_sequence(const SplitParams& params, int ticket,
                                               Sequence& sequence) {
   Work work{{ticket, 0, params.problem.queries.extent, 0, params.problem.keys.extent}, 0, 0};
-  const bool found = params.schedule.list == nullptr ? ticket < params.problem.batch
-                                                     : find_work(params.schedule, ticket, work);
+  const bool found =
+      params.schedule.list == nullptr
+          ? ticket < params.problem.batch && read_own_length(params.problem, work.sequence)
+          : find_work(params.schedule, ticket, work);
   sequence = work.sequence;
   return found;
 }
@@ -367,55 +370,10 @@ __global__ void __launch_bounds__(SplitBlock<T, kDim, kRows>::kThreads, split_re
     SplitBlock<T, kDim, kRows>(params, sequence, kv_head, first_row).run(ticket, split);
 }
 
-// Eight features of a row's result over some of its splits, not yet normalised.
-struct Partial {
-  float peak, weight, out[8];
-
-  __device__ __forceinline__ void add(const Partial& other, float unit) {
-    const float top = fmaxf(peak, other.peak);
-    const float own = peak_decay(peak, top, unit), theirs = peak_decay(other.peak, top, unit);
-    peak = top;
-    weight = weight * own + other.weight * theirs;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) out[i] = out[i] * own + other.out[i] * theirs;
-  }
-  [[nodiscard]] __device__ __forceinline__ Partial of_lane(int apart) const {
-    const auto get = [&](float value) { return __shfl_xor_sync(cuda::kAllLanes, value, apart); };
-    Partial other{get(peak), get(weight), {}};
-#pragma unroll
-    for (int i = 0; i < 8; ++i) other.out[i] = get(out[i]);
-    return other;
-  }
-};
-
 struct MergeParams : SplitParams {
   int32_t lanes;  // that share the splits of eight features: a power of two
   bool rehearses;
 };
-
-// Over this lane's share of the `count` splits from `first_index` of the buffers.
-__device__ __forceinline__ Partial sum_splits(const MergeParams& params, int first_index, int count,
-                                              int column, int lane) {
-  Partial sum{-cuda::kInfinity, 0, {}};
-#pragma unroll 1
-  for (int first = lane; first < count; first += kSplitsPerThread * params.lanes) {
-    Partial parts[kSplitsPerThread];
-#pragma unroll
-    for (int i = 0; i < kSplitsPerThread; ++i) {
-      const int64_t at = first_index + min(first + i * params.lanes, count - 1);
-      const float2 total = __ldcg(reinterpret_cast<const float2*>(params.totals) + at);
-      const auto* from =
-          reinterpret_cast<const float4*>(params.out + at * params.problem.value_dim + column);
-      const float4 a = __ldcg(from), b = __ldcg(from + 1);
-      parts[i] = {total.x, total.y, {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
-    }
-#pragma unroll
-    for (int i = 0; i < kSplitsPerThread; ++i) {
-      if (first + i * params.lanes < count) sum.add(parts[i], unit_of(params));
-    }
-  }
-  return sum;
-}
 
 // A small merge is all latency. While the splits still run, it rehearses in a pass that reads
 // unfinished results and writes nothing, to have fetched its code.
@@ -439,11 +397,9 @@ __global__ void __launch_bounds__(kMergeThreads)
       cuda::wait_for_previous_kernel();
       exists = find_sequence(params, ticket, sequence) && row < sequence.q_length * p.group;
     }
-    Partial sum = sum_splits(params, is_real ? index * splits.count : 0, exists ? splits.count : 0,
-                             column, lane);
-#pragma unroll 1
-    for (int apart = 1; apart < params.lanes; apart *= 2)
-      sum.add(sum.of_lane(apart), unit_of(params));
+    const SplitSum sum =
+        sum_splits(params, is_real ? index * splits.count : 0, exists ? splits.count : 0, column,
+                   params.lanes, unit_of(params));
     const bool writes = is_real && exists && lane == 0;
     RowEnd<T> end(params, sequence, kv_head, row, sum.peak, sum.weight, writes && column == 0);
     cuda::pin(end.factor);
@@ -475,8 +431,7 @@ void launch_blocks(const SplitParams& params, bool overlaps, const Launch& launc
 template <class T>
 void launch_merge(const SplitParams& params, const Launch& launch) {
   const ForwardProblem& p = params.problem;
-  const auto wanted = static_cast<uint32_t>(ceil_div(params.splits.count, kSplitsPerThread));
-  const auto lanes = static_cast<int32_t>(std::min(std::bit_ceil(wanted), 32U));
+  const int32_t lanes = lanes_for_splits(params.splits.count);
   const int64_t rows = int64_t{p.batch} * p.kv_heads * params.splits.rows;
   const auto blocks = ceil_div<int64_t>(rows * (p.value_dim / 8) * lanes, kMergeThreads);
   cuda::launch_kernel<merge_splits_kernel<T>>(

@@ -1,56 +1,47 @@
 // What both kernels of forward for wide heads share: the choice of splits, and their merge.
 #include "attention/cuda/common/prepare.h"
+#include "attention/cuda/decode/own_lengths.h"
+#include "attention/cuda/decode/split_sums.cuh"
+#include "attention/cuda/wide/latent.h"
 #include "attention/cuda/wide/packed_rows.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace fastattn::attention {
 namespace {
 
-constexpr int kMergeThreads = kMaxValueDim / 4;
+constexpr int kMergeThreads = 128;
 constexpr int kMostWaves = 2;  // of blocks that leave results to merge
 // A split is worth this many keys. A block's start and end take as long, and so does the merge.
 constexpr int kFewestKeys = 128;
 
-// A block takes a row, and a thread four of its features.
 template <class T>
 __global__ void __launch_bounds__(kMergeThreads)
     merge_wide_kernel(const __grid_constant__ WideParams params) {
   const ForwardProblem& p = params.problem;
   cuda::release_next_kernel();
+  const auto thread = static_cast<uint32_t>(cuda::grid_thread());
+  const uint32_t chunk = thread / params.lanes, index = chunk / (p.value_dim / 8);
+  const auto column = static_cast<int>(chunk % (p.value_dim / 8) * 8),
+             row = static_cast<int>(index % params.rows);
   // The previous kernel has waited for the schedule before it let this one start.
-  const PackedRows rows(params, blockIdx.x / params.rows);
-  const auto row = static_cast<int>(blockIdx.x % params.rows);
-  const bool exists = rows.found() && rows.at(row).query < rows.sequence().q_length;
+  const PackedRows rows(params, index / params.rows);
+  T* const out = rows.found() ? rows.address<T>(p.out, row) : nullptr;
+  const bool exists = out != nullptr;
+  float* const lse =
+      exists && column == 0 && p.lse.data != nullptr ? rows.address<float>(p.lse, row) : nullptr;
+  const float sink =
+      exists && p.sinks.data != nullptr ? p.sinks[rows.at(row).head] : -cuda::kInfinity;
   cuda::wait_for_previous_kernel();
-  if (!exists) return;
-  const auto* totals = reinterpret_cast<const float2*>(params.totals) + rows.slot(row, 0);
-  const auto column = static_cast<int>(4 * threadIdx.x);
-  const float* from = params.out + int64_t{rows.slot(row, 0)} * p.value_dim + column;
-  float peak = -cuda::kInfinity;
-  for (int split = lane_index(); split < params.splits; split += 32)
-    peak = fmaxf(peak, __ldcg(totals + split).x);
-  peak = cuda::lanes_max(peak);
-  if (column >= p.value_dim) return;
 
   const float unit = score_unit<kOptions>(p);
-  float weight = 0;
-  float4 sum{};
-#pragma unroll 8
-  for (int split = 0; split < params.splits; ++split, from += p.value_dim) {
-    const float2 total = __ldcg(totals + split);
-    const float4 part = __ldcg(reinterpret_cast<const float4*>(from));
-    const float factor = peak_decay(total.x, peak, unit);
-    weight = fmaf(total.y, factor, weight);
-    sum = {fmaf(part.x, factor, sum.x), fmaf(part.y, factor, sum.y), fmaf(part.z, factor, sum.z),
-           fmaf(part.w, factor, sum.w)};
-  }
-  const float sink = p.sinks.data != nullptr ? p.sinks[rows.at(row).head] : -cuda::kInfinity;
-  const auto [lse, share] = with_sink(sink, peak, weight == 0 ? 0.0F : logf(weight), unit);
-  if (column == 0 && p.lse.data != nullptr) *rows.address<float>(p.lse, row) = lse;
-  const float factor = weight == 0 ? 0.0F : share / weight;
-  *reinterpret_cast<uint2*>(rows.address<T>(p.out, row) + column) = {
-      cuda::pack_pair<T>(sum.x * factor, sum.y * factor),
-      cuda::pack_pair<T>(sum.z * factor, sum.w * factor)};
+  const SplitSum sum =
+      sum_splits(params, rows.slot(row, 0), exists ? params.splits : 0, column, params.lanes, unit);
+  if (!exists || thread % params.lanes != 0) return;
+  const bool is_empty = sum.weight == 0;
+  const WithSink total = with_sink(sink, sum.peak, is_empty ? 0.0F : __logf(sum.weight), unit);
+  if (lse != nullptr) *lse = total.lse;
+  const float factor = is_empty ? 0.0F : total.share * cuda::fast_reciprocal(sum.weight);
+  cuda::Chunk<T>::of([&](int i) { return sum.out[i] * factor; }).store(out + column);
 }
 
 // Rows of results that the workspace holds. It never shrinks as an extent grows.
@@ -99,12 +90,6 @@ Scratch take_scratch(const ForwardProblem& p, const WideKernel& kernel, int32_t 
           make_schedule(p.layout(), tiling, cutter)};
 }
 
-bool is_latent(const ForwardProblem& p) {
-  return p.v.data == p.k.data && p.v.batch_stride == p.k.batch_stride &&
-         p.v.token_stride == p.k.token_stride && p.v.head_stride == p.k.head_stride &&
-         p.value_dim <= p.head_dim;
-}
-
 }  // namespace
 
 uint64_t wide_forward_workspace(const ForwardProblem& problem, const WideKernel& kernel) {
@@ -121,22 +106,27 @@ void wide_forward(const ForwardProblem& p, const WideKernel& kernel, const Launc
   params.queries = kernel.rows / params.heads;
   params.rows = std::min(params.queries, p.queries.max_length) * params.heads;
   WorkspaceCutter cutter(launch.workspace);
-  const Scratch scratch = take_scratch(p, kernel, params.queries, params.teams, cutter);
+  const ForwardProblem scheduled = wide_reads_own_lengths(p) ? without_lengths(p) : p;
+  const Scratch scratch = take_scratch(scheduled, kernel, params.queries, params.teams, cutter);
   params.schedule = scratch.tiles.schedule;
   params.splits = choose_splits(params, kernel);
+  params.lanes = lanes_for_splits(params.splits);
   params.out = scratch.out;
   params.totals = scratch.totals;
   params.is_latent = is_latent(p);
+  params.reads_once = p.queries.max_length <= params.queries;
   params.is_plain = p.features() == kPlain;
   params.problem.scale_waits |= params.is_plain;
   kernel.map_keys(params);
 
-  const bool prepared = prepare_forward(p, {scratch.tiles}, launch);
+  const bool prepared = prepare_forward(scheduled, {scratch.tiles}, launch);
   kernel.launch(params, prepared && launch.overlaps, launch.stream);
   if (params.splits == 1) return;
+  const int64_t threads =
+      int64_t{params.schedule.tickets} * params.rows * (p.value_dim / 8) * params.lanes;
   cuda::with_16_bit_type(p.dtype, [&]<class T>(T) {
     cuda::launch_kernel<merge_wide_kernel<T>>(
-        {int64_t{params.schedule.tickets} * params.rows, kMergeThreads, 0, launch.overlaps},
+        {ceil_div<int64_t>(threads, kMergeThreads), kMergeThreads, 0, launch.overlaps},
         launch.stream, params);
   });
 }

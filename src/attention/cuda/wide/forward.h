@@ -21,11 +21,13 @@ struct WideParams {
   int32_t heads, queries;  // of a tile: row r is query r / heads, and head r % heads of its team
   int32_t rows;            // of a tile, that may exist
   int32_t splits;
-  float* out;      // [ticket][row][split][Dv], not normalised
-  float* totals;   // for each of those, its softmax's peak and sum
-  bool is_mapped;  // TMA loads the keys
-  bool is_latent;  // V is the first columns of K
-  bool is_plain;   // the call has no Feature
+  int32_t lanes;    // of the merge, that share the splits of eight features
+  float* out;       // [ticket][row][split][Dv], not normalised
+  float* totals;    // for each of those, its softmax's peak and sum
+  bool is_mapped;   // TMA loads the keys
+  bool is_latent;   // V is the first columns of K
+  bool is_plain;    // the call has no Feature
+  bool reads_once;  // no other tile of queries has the same keys
 };
 
 // A kernel's tile, and the function that launches a block for each split of each ticket.

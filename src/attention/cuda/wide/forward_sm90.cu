@@ -138,7 +138,9 @@ class WideBlock<T, ForwardSm90Wide> {
       cuda::Barrier& full = shared.tile_ring.acquire(step++);
       if (lane_index() == 0) full.arrive_expecting(sizeof tile);
       __syncwarp();
-      if (offset < kKeys) cuda::load_box(tile, offset, map, box, full);
+      if (offset < kKeys)
+        cuda::load_box(tile, offset, map, box, full,
+                       params.reads_once ? cuda::Use::kLast : cuda::Use::kAny);
     };
 #pragma unroll 1
     for (int tile = tiles.begin; tile < tiles.end; ++tile) {

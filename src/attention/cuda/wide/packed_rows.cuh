@@ -5,6 +5,7 @@
 #include "attention/cuda/common/online_softmax.cuh"
 #include "attention/cuda/common/paged_rows.cuh"
 #include "attention/cuda/common/row_places.cuh"
+#include "attention/cuda/decode/own_lengths.h"
 #include "attention/cuda/wide/forward.h"
 #include "attention/dropout_map.h"
 
@@ -18,9 +19,15 @@ class PackedRows {
  public:
   __device__ __forceinline__ PackedRows(const WideParams& params, uint32_t ticket)
       : params_(params), p_(params.problem), ticket_(ticket) {
-    found_ = find_work(params.schedule, ticket, work_);
+    found_ = find_work(params.schedule, ticket, work_) &&
+             (params.schedule.list != nullptr || read_own_length(p_, work_.sequence));
   }
 
+  // Of a ticket whose work has been found.
+  __device__ __forceinline__ PackedRows(const WideParams& params, uint32_t ticket, const Work& work)
+      : params_(params), p_(params.problem), ticket_(ticket), work_(work), found_(true) {}
+
+  [[nodiscard]] __device__ __forceinline__ const Work& work() const { return work_; }
   [[nodiscard]] __device__ __forceinline__ bool found() const { return found_; }
   [[nodiscard]] __device__ __forceinline__ const Sequence& sequence() const {
     return work_.sequence;
