@@ -294,7 +294,7 @@ HostGatherTable join_heads(const GatherKind& kind, const std::vector<HeadTable>&
   table.groups.reserve(heads.size() * view.count);
   table.slots.reserve(heads.size() * view.length);
   for (const HeadTable& head : heads) {
-    const auto is_long = [&](const SlotGroup& group) { return group.count > view.longest / 4; };
+    const auto is_long = [&](const SlotGroup& group) { return group.count > view.longest / 8; };
     view.long_lists = std::max(view.long_lists,
                                static_cast<int32_t>(std::ranges::count_if(head.groups, is_long)));
     table.groups.insert(table.groups.end(), head.groups.begin(), head.groups.end());

@@ -75,8 +75,10 @@ TiledSchedule schedule_groups(const BatchLayout& batch, Tiling tiling, const Gat
   // Tiles that stream the same tokens differ in cost, so only small sections keep them together.
   const int64_t section = std::max(tiling.sharing, 2);
   schedule.alike.section = static_cast<int32_t>(section);
-  // So many heads keep the card busy for as long as the longest list takes.
-  const int64_t tokens_at_once = int64_t{multiprocessors} * (tiling.persistent ? 192 : 384);
+  // So many heads keep the card busy for as long as the longest list takes. Those that start early
+  // share nothing in L2, which costs backward most.
+  const int64_t owned = !tiling.persistent ? 384 : tiling.axis == Axis::kKeys ? 128 : 192;
+  const int64_t tokens_at_once = multiprocessors * owned;
   const int64_t busy = tokens_at_once / tiling.tile * table.longest / std::max(table.length, 1);
   if (busy > section && heads > section) {
     const int64_t unhurried = std::max<int64_t>(heads - busy, 0) / section * section;
