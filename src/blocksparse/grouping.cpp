@@ -294,7 +294,10 @@ HostGatherTable join_heads(const GatherKind& kind, const std::vector<HeadTable>&
   table.groups.reserve(heads.size() * view.count);
   table.slots.reserve(heads.size() * view.length);
   for (const HeadTable& head : heads) {
-    const auto is_long = [&](const SlotGroup& group) { return group.count > view.longest / 8; };
+    // The bulk of the lists stay together, where they share L2.
+    const int32_t median = head.groups.empty() ? 0 : head.groups[head.groups.size() / 2].count;
+    const int32_t most = std::clamp(2 * median, view.longest / 16, view.longest / 8);
+    const auto is_long = [&](const SlotGroup& group) { return group.count > most; };
     view.long_lists = std::max(view.long_lists,
                                static_cast<int32_t>(std::ranges::count_if(head.groups, is_long)));
     table.groups.insert(table.groups.end(), head.groups.begin(), head.groups.end());

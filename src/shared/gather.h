@@ -45,7 +45,7 @@ struct GatherTable {
   int32_t count, length;
   bool groups_by_head, slots_by_head;
   int32_t longest;     // of all the lists
-  int32_t long_lists;  // the most of any head that are over an eighth of that
+  int32_t long_lists;  // the most of any head that are long enough to start early
 
   // `head` is the query's.
   [[nodiscard]] FASTATTN_PORTABLE const SlotGroup& group(int head, int index) const {
