@@ -160,8 +160,8 @@ TRAINED = {
         _images,
         128,
         224,
-        repeats=3,
-        turns=7,
+        repeats=1,
+        turns=31,
     ),
     "bert_fp32": Model(
         "BertForMaskedLM",
@@ -189,8 +189,8 @@ TRAINED = {
         _speech,
         batch=32,
         length=2001,
-        repeats=3,
-        turns=7,
+        repeats=1,
+        turns=31,
     ),
 }
 
