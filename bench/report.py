@@ -14,7 +14,7 @@ DOCS = Path(__file__).parents[1] / "docs/reference"
 TABLE = re.compile(r"^\| Case \| fastattn .*?\n(?!\|)", flags=re.DOTALL | re.MULTILINE)
 # The section's heading and its first paragraph, and then the table if there is one.
 RANDOM_CALLS = re.compile(
-    r"^(### Random calls\n\n(?:.+\n)+\n)(?:.+\n\n(?:\|.*\n)+\n)?", re.MULTILINE
+    r"^(### Random calls\n\n(?:.+\n)+\n)(?:[^#\n].*\n\n(?:\|.*\n)+\n)?", re.MULTILINE
 )
 CHARTED = ("attention/", "decode/b", "blocksparse/")
 

@@ -133,3 +133,13 @@ def test_report_writes_the_distribution(tmp_path: Path, monkeypatch: pytest.Monk
         "| Forward | 4 | 0.50 | 0.50 | 1.00 | 2.00 | 4.00 | 4.00 | 1.41 | 50% |"
     ]
     assert "On one card, with seed 3:" in pages[1]
+
+
+def test_a_first_distribution_keeps_the_next_section(tmp_path):
+    results = tmp_path / "sweep.json"
+    cases = {"0 fwd": {"fastattn": 7, "PyTorch": 20}}
+    results.write_text(json.dumps({"device": "card", "seed": 3, "cases": cases}))
+    following = "### Next\n\n| A |\n|---|\n\n"
+    text = report.with_distribution(f"### Random calls\n\nWords.\n\n{following}", results)
+    assert "| Forward | 1 |" in text
+    assert text.endswith(following)
