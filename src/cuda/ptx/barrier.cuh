@@ -87,12 +87,13 @@ class Ring {
   Barrier full_[kStages], empty_[kStages];
 };
 
-// A hardware barrier for some of a block's threads. Number 0 is __syncthreads().
+// A hardware barrier for some of a block's threads. Number 0 is __syncthreads(). Warps may wait for
+// each other at different places in the code, which `bar.sync` would forbid.
 struct NamedBarrier {
   int id, threads;
 
   __device__ __forceinline__ void sync() const {
-    asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+    asm volatile("barrier.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
   }
   __device__ __forceinline__ void arrive() const {
     asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");

@@ -195,6 +195,9 @@ void plan_background(const BackwardProblem& p, int32_t blocks, int32_t spares,
                      BackwardScratch& scratch) {
   const auto& [tiling, keys] = scratch.keys.tiles;
   if (p.deterministic || scratch.buffers.parts > 1 || keys.batch_first) return;
+  // Passes over few queries are shorter than the waits that would hide them.
+  constexpr int64_t kLeastFeatures = 128 * 128;
+  if (int64_t{scratch.query_tiles.count} * scratch.kernel.dim < kLeastFeatures) return;
   if (keys.tickets < 4 * blocks || p.queries.extent == 0) return;
   // The spare warps prepare a query in about the time that the consumers take for kPace keys. The
   // first pass takes the share that they would be late for. A map may hide most keys.
