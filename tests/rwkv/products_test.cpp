@@ -195,6 +195,20 @@ TEST_P(RwkvProducts, Mm8Tiles) {
   check_cases(device(), cases, run);
 }
 
+// With an even count of tiles across the outputs, two blocks share their rows of x. These go round
+// the buffers with tiles of 128 and of 256 rows, and give a block several tiles.
+TEST_P(RwkvProducts, Mm8PairedTiles) {
+  if (!device().is_gpu()) GTEST_SKIP() << "the CPU has one kernel for all sizes";
+  Cases cases = both_ways({{130, 528, 8336}, {260, 272, 8336}, {1100, 16, 4240}});
+  for (size_t i = 0; i < cases.size(); ++i) cases[i].dtype = kShortTypes.at(i % 2);
+  check_cases(device(), cases, run);
+}
+
+TEST_P(RwkvProducts, Mm8SanitizePairedTiles) {
+  if (!device().is_gpu()) GTEST_SKIP() << "the CPU has one kernel for all sizes";
+  check_cases(device(), Cases{{130, 16, 8336}}, run);
+}
+
 TEST_P(RwkvProducts, Mm8SmallActivationsAndScales) {
   Cases cases;
   for (const int rows : {1, 20, 40})

@@ -82,7 +82,7 @@ class Ring {
     if (lane_index() == 0) empty_[stage(step)].arrive();
   }
 
- private:
+ protected:
   static __device__ __forceinline__ uint32_t parity(uint32_t step) { return step / kStages % 2; }
   Barrier full_[kStages], empty_[kStages];
 };
@@ -94,6 +94,10 @@ struct NamedBarrier {
 
   __device__ __forceinline__ void sync() const {
     asm volatile("barrier.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+  }
+  // Where all that wait do so here. Before Hopper, this leaves ptxas more registers.
+  __device__ __forceinline__ void sync_aligned() const {
+    asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
   }
   __device__ __forceinline__ void arrive() const {
     asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");

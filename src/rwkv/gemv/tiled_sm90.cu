@@ -1,9 +1,14 @@
 // The tiled product. It computes the transpose, so that weights are wgmma's left operand, which may
 // come from registers: that is where bytes become x's type. A tile is 128 outputs, 64 for each of
 // two warpgroups, by 64, 128 or 256 rows, over one slice of the inputs. Blocks are persistent.
+//
+// Large tiles are limited by the traffic of x from L2. So kBlocks = 2 make a cluster, whose blocks
+// take neighbouring strips and each load half of x for both. Tiles are then counted in pairs.
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
+#include "cuda/ptx/multicast.cuh"
 #include "cuda/ptx/tma_matrix.cuh"
 #include "cuda/ptx/wgmma.cuh"
 #include "rwkv/gemv/tiled.h"
@@ -27,27 +32,30 @@ constexpr int kWeightsInFlight = 3;
 template <int kRows>
 constexpr int kSpan = kRows == 256 ? kHalfStep : kStep;
 
+// The larger tiles need the producers' registers, and so their whole warpgroup.
 template <int kRows>
+constexpr bool kShiftsRegisters = kRows > 64;
+
+template <int kRows, int kBlocks>
 struct Shared {
   // Few rows are bound by the weights, which also load while earlier kernels run.
   static constexpr int kWeightStages = kRows == 64 ? 8 : 4, kInputStages = 4;
-  // The larger tiles need the producers' registers, and so their whole warpgroup.
-  static constexpr bool kShiftsRegisters = kRows > 64;
-  static constexpr int kThreads = 32 * (kConsumerWarps + (kShiftsRegisters ? 4 : 2));
 
   WeightTile<true, true> weights[kWeightStages];  // a step of bytes, or half of one
   cuda::Tile<uint16_t, kRows, kHalfStep> x[kInputStages][kSpan<kRows> / kHalfStep];
   Staging<kRows> staging[2];
   cuda::Ring<kWeightStages> weight_ring;
-  cuda::Ring<kInputStages> input_ring;
+  std::conditional_t<kBlocks == 2, cuda::PairedRing<kInputStages>, cuda::Ring<kInputStages>>
+      input_ring;
 };
 
 // Calls visit(task) for each of the block's tiles. Those of a strip are neighbours, so that its
 // weights come from memory once for each band.
-template <int kRows, class Visit>
+template <int kRows, int kBlocks, class Visit>
 __device__ __forceinline__ void for_each_task(const Params& params, const Visit& visit) {
 #pragma unroll 1
-  for (uint32_t ticket = blockIdx.x; ticket < params.tiles; ticket += gridDim.x) {
+  for (uint32_t ticket = blockIdx.x / kBlocks; ticket < params.tiles;
+       ticket += gridDim.x / kBlocks) {
     int index = 0;
     uint32_t tile = ticket;
     for (; tile >= params.items[index].tiles; ++index) tile -= params.items[index].tiles;
@@ -58,17 +66,19 @@ __device__ __forceinline__ void for_each_task(const Params& params, const Visit&
     const auto slice = static_cast<int>(column % item.slices),
                own_row = static_cast<int>(row * kRows);
     const int first_row = min(own_row, max(params.rows - kRows, 0)), input = slice * params.slice;
-    visit(Task{item, static_cast<int>(column / item.slices * kStrip), first_row,
-               own_row - first_row, slice, input, min(input + params.slice, item.inputs)});
+    visit(Task{
+        item, static_cast<int>((column / item.slices * kBlocks + blockIdx.x % kBlocks) * kStrip),
+        first_row, own_row - first_row, slice, input, min(input + params.slice, item.inputs)});
   }
 }
 
 // The two producers are one thread each. This one does not wait for earlier kernels.
-template <int kRows>
-__device__ __forceinline__ void produce_weights(const Params& params, Shared<kRows>& shared) {
+template <int kRows, int kBlocks>
+__device__ __forceinline__ void produce_weights(const Params& params,
+                                                Shared<kRows, kBlocks>& shared) {
   const cuda::Use use = params.row_tiles == 1 ? cuda::Use::kLast : cuda::Use::kAny;
   uint32_t count = 0;
-  for_each_task<kRows>(params, [&](const Task& task) {
+  for_each_task<kRows, kBlocks>(params, [&](const Task& task) {
     const Item& item = task.item;
     const int shift = item.terms != nullptr ? 1 : 0;  // maps count in 16 bits
 
@@ -92,10 +102,11 @@ __device__ __forceinline__ void produce_weights(const Params& params, Shared<kRo
   });
 }
 
-template <int kRows>
-__device__ __forceinline__ void produce_inputs(const Params& params, Shared<kRows>& shared) {
+template <int kRows, int kBlocks>
+__device__ __forceinline__ void produce_inputs(const Params& params,
+                                               Shared<kRows, kBlocks>& shared) {
   uint32_t count = 0;
-  for_each_task<kRows>(params, [&](const Task& task) {
+  for_each_task<kRows, kBlocks>(params, [&](const Task& task) {
     if (count == 0) cuda::prefetch(task.item.x), cuda::wait_for_previous_kernel();
 
 #pragma unroll 1
@@ -104,17 +115,24 @@ __device__ __forceinline__ void produce_inputs(const Params& params, Shared<kRow
       const int halves = ceil_div(min(task.end_input - input, kSpan<kRows>), kHalfStep);
       cuda::Barrier& full = shared.input_ring.acquire(count);
       full.arrive_expecting(halves * min(params.rows, kRows) * tiles[0].kRowBytes);
-      for (int half = 0; half < halves; ++half)
-        cuda::load_tile_at(tiles[half], task.item.x, task.first_row, input + half * kHalfStep,
-                           full);
+      for (int half = 0; half < halves; ++half) {
+        const int column = input + half * kHalfStep;
+        if constexpr (kBlocks == 2) {
+          cuda::load_half_for_both(tiles[half], task.item.x, task.first_row, column, blockIdx.x % 2,
+                                   full);
+        } else {
+          cuda::load_tile_at(tiles[half], task.item.x, task.first_row, column, full);
+        }
+      }
     }
   });
+  if constexpr (kBlocks == 2) shared.input_ring.drain(count);
 }
 
-template <class T, int kRows>
+template <class T, int kRows, int kBlocks>
 class Consumer {
  public:
-  __device__ __forceinline__ Consumer(Shared<kRows>& shared, int warp)
+  __device__ __forceinline__ Consumer(Shared<kRows, kBlocks>& shared, int warp)
       : shared_(shared), warp_(warp) {}
 
   __device__ __forceinline__ void multiply(const Task& task, cuda::Fragment<kRows>& sums) {
@@ -218,33 +236,36 @@ class Consumer {
         cuda::along_rows(reinterpret_cast<const cuda::Tile<T, kRows, kHalfStep>&>(x)));
   }
 
-  Shared<kRows>& shared_;
+  Shared<kRows, kBlocks>& shared_;
   int warp_;
   uint32_t weights_ = 0, inputs_ = 0;  // the buffers taken from each ring
 };
 
-// For few rows, the limit leaves registers to the small kernels that this one overlaps.
-template <class T, int kRows>
-__global__ void __maxnreg__(kRows == 64 ? 104 : 168)
-    tiled_kernel(const __grid_constant__ Params params) {
-  static_assert(sizeof(Shared<kRows>) <= kHopperSharedBytes);
-  auto& shared = cuda::dynamic_shared<Shared<kRows>>();
+template <class T, int kRows, int kBlocks>
+__device__ __forceinline__ void run_block(const Params& params) {
+  static_assert(sizeof(Shared<kRows, kBlocks>) <= kHopperSharedBytes);
+  auto& shared = cuda::dynamic_shared<Shared<kRows, kBlocks>>();
   cuda::release_next_kernel();
   if (threadIdx.x == 0) {
     shared.weight_ring.initialize(1, kConsumerWarps);
     shared.input_ring.initialize(1, kConsumerWarps);
     cuda::fence_async_proxy();
   }
-  __syncthreads();
+  if constexpr (kBlocks == 2) {
+    cuda::cluster_arrive();
+    cuda::cluster_wait();
+  } else {
+    __syncthreads();
+  }
   const int warp = cuda::warp_index();
   if (warp >= kConsumerWarps) {
-    if constexpr (Shared<kRows>::kShiftsRegisters) cuda::give_up_registers<40>();
+    if constexpr (kShiftsRegisters<kRows>) cuda::give_up_registers<40>();
     if (warp == kConsumerWarps && lane_index() == 0) produce_weights(params, shared);
     if (warp == kConsumerWarps + 1 && lane_index() == 0) produce_inputs(params, shared);
   } else {
-    if constexpr (Shared<kRows>::kShiftsRegisters) cuda::take_registers<232>();
-    Consumer<T, kRows> consumer(shared, warp);
-    for_each_task<kRows>(params, [&](const Task& task) {
+    if constexpr (kShiftsRegisters<kRows>) cuda::take_registers<232>();
+    Consumer<T, kRows, kBlocks> consumer(shared, warp);
+    for_each_task<kRows, kBlocks>(params, [&](const Task& task) {
       cuda::wait_for_previous_kernel();
       Epilogue<T, kRows> epilogue(params, task, shared.staging[warp / 4], warp);
       cuda::Fragment<kRows> sums{};
@@ -254,8 +275,22 @@ __global__ void __maxnreg__(kRows == 64 ? 104 : 168)
   }
 }
 
+// For few rows, the limit leaves registers to the small kernels that this one overlaps.
+template <class T, int kRows>
+__global__ void __maxnreg__(kRows == 64 ? 104 : 168)
+    tiled_kernel(const __grid_constant__ Params params) {
+  run_block<T, kRows, 1>(params);
+}
+
+template <class T, int kRows>
+__global__ void __cluster_dims__(2) __maxnreg__(168)
+    paired_kernel(const __grid_constant__ Params params) {
+  run_block<T, kRows, 2>(params);
+}
+
 struct Shape {
   int32_t tile_rows, slice_steps;
+  int32_t blocks = 1;  // in a cluster
 };
 
 int32_t count_steps(const Weight& weight) { return ceil_div(weight.inputs, kStep); }
@@ -298,6 +333,12 @@ Shape choose_shape(std::span<const TiledProduct> products, int32_t rows, int mul
       if (cycles < least) best = shape, least = cycles;
     }
   }
+  const auto has_even_strips = [](const TiledProduct& p) {
+    return ceil_div(p.weight.outputs, kStrip) % 2 == 0;
+  };
+  if (best.tile_rows > 64 && rows >= best.tile_rows &&
+      std::ranges::all_of(products, has_even_strips))
+    best.blocks = 2;
   return best;
 }
 
@@ -314,12 +355,12 @@ Item make_item(const TiledProduct& product, int32_t rows, Shape shape) {
   const Weight& weight = product.weight;
   const bool bytes = weight.quantized(), input_major = is_input_major(weight);
   const int32_t slices = ceil_div(count_steps(weight), shape.slice_steps);
-  const int64_t tiles =
-      int64_t{ceil_div(weight.outputs, kStrip)} * ceil_div(rows, shape.tile_rows) * slices;
+  const int64_t tiles = int64_t{ceil_div(weight.outputs, kStrip * shape.blocks)} *
+                        ceil_div(rows, shape.tile_rows) * slices;
   const bool rounds = product.y.data != nullptr && slices == 1;
   return {make_map(bytes ? product.scaling.scaled : product.x, rows,
                    bytes ? round_up(weight.inputs, kScaledAlignment) : weight.inputs,
-                   std::min(rows, shape.tile_rows)),
+                   std::min(rows, shape.tile_rows / shape.blocks)),
           input_major
               ? make_map(weight.matrix.transposed(), weight.outputs, weight.inputs, kStrip)
               : make_map(weight.matrix, weight.inputs, weight.outputs, bytes ? kStep : kHalfStep),
@@ -349,9 +390,17 @@ void scale_inputs(std::span<const TiledProduct> products, int32_t rows, bool fir
 }
 
 template <class T, int kRows>
-void launch_instance(const Params& params, const Launch& launch) {
-  const cuda::Grid grid{std::min<int64_t>(params.tiles, launch.parallelism),
-                        Shared<kRows>::kThreads, sizeof(Shared<kRows>), launch.overlaps};
+void launch_instance(const Params& params, int32_t blocks, const Launch& launch) {
+  static_assert(sizeof(Shared<kRows, 1>) == sizeof(Shared<kRows, 2>));
+  const int64_t clusters =
+      std::min<int64_t>(params.tiles, std::max(launch.parallelism / blocks, 1));
+  const cuda::Grid grid{clusters * blocks,
+                        32 * (kConsumerWarps + (kShiftsRegisters<kRows> ? 4 : 2)),
+                        sizeof(Shared<kRows, 1>), launch.overlaps};
+  if constexpr (kRows > 64) {
+    if (blocks == 2)
+      return cuda::launch_kernel<paired_kernel<T, kRows>>(grid, launch.stream, params);
+  }
   cuda::launch_kernel<tiled_kernel<T, kRows>>(grid, launch.stream, params);
 }
 
@@ -392,9 +441,9 @@ int32_t launch_tiles(std::span<const TiledProduct> products, int32_t rows,
   if (finish != nullptr && params.items[0].rounds) params.finish = *finish;
   scale_inputs(products, rows, first, launch);
   cuda::with_16_bit_type(products[0].x.dtype, [&]<class T>(T) {
-    if (shape.tile_rows == 64) return launch_instance<T, 64>(params, launch);
-    if (shape.tile_rows == 128) return launch_instance<T, 128>(params, launch);
-    launch_instance<T, 256>(params, launch);
+    if (shape.tile_rows == 64) return launch_instance<T, 64>(params, shape.blocks, launch);
+    if (shape.tile_rows == 128) return launch_instance<T, 128>(params, shape.blocks, launch);
+    launch_instance<T, 256>(params, shape.blocks, launch);
   });
   return params.slice;
 }

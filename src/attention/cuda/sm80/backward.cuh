@@ -190,7 +190,7 @@ class BackwardSm80 {
       if constexpr (!kIsFull) store_factors(factors);
       weights_ready().arrive();
       multiply_add(dv, kept, tiles.dout, dq, previous, [&] { stage_free(stage).arrive(); });
-      step_ready().sync();
+      step_ready().sync_aligned();
     }
     if constexpr (!kDkWarpsTakeDq) add_last_dq(weights.site(0));
   }
@@ -246,7 +246,7 @@ class BackwardSm80 {
       cuda::wait_for_own_copies();
       step_ready().arrive();
       multiply_add(dk, ds, tiles.q, dq, previous, [] {});
-      stage_free(stage).sync();
+      stage_free(stage).sync_aligned();
     }
     if constexpr (kDkWarpsTakeDq) add_last_dq(site);
   }
@@ -254,14 +254,14 @@ class BackwardSm80 {
   // Turns the product V.dOt into dS, and on the way waits for the weights.
   __device__ __forceinline__ void differentiate(const QueryStatistics<kQueries>& statistics,
                                                 Scores& gradient, PackedScores& ds) const {
-    if constexpr (may_drop(kFeatures)) weights_ready().sync();
+    if constexpr (may_drop(kFeatures)) weights_ready().sync_aligned();
 #pragma unroll
     for (int f = 0; f < kFragments; ++f) {
-      const Keep keep =
-          may_drop(kFeatures) ? shared_.keep[f][role_thread()] : Keep(p_.dropout, {}, Site{});
+      const Keep keep = may_drop(kFeatures) ? shared_.keep[f][role_thread()]
+                                            : Keep(p_.dropout, PhiloxKey{}, Site{});
       centre_gradient(p_, statistics, keep, gradient[f]);
     }
-    if constexpr (!may_drop(kFeatures)) weights_ready().sync();
+    if constexpr (!may_drop(kFeatures)) weights_ready().sync_aligned();
 #pragma unroll
     for (int f = 0; f < kFragments; ++f) {
 #pragma unroll
