@@ -186,15 +186,20 @@ __device__ __noinline__ void fill(const Blank& blank, int batch, Stretch stretch
   const bool chunked = value == 0 && blank.dtype != FASTATTN_DTYPE_FLOAT32 &&
                        blank.width % 8 == 0 && has_aligned_rows(rows);
   const int pieces = chunked ? blank.width / 8 : blank.width;
-  for (int token = static_cast<int>(stretch.begin) + part * kWarps + thread_index() / 32;
-       token < stretch.end; token += parts * kWarps) {
-    for (int64_t i = cuda::lane_index(); i < int64_t{blank.heads} * pieces; i += 32) {
-      const int64_t row = rows.offset(batch, token, static_cast<int>(i / pieces));
+  const int first = static_cast<int>(stretch.begin) + part * kWarps + thread_index() / 32;
+  const int step = parts * kWarps;
+  if (first >= stretch.end) return;
+  for (int64_t i = cuda::lane_index(); i < int64_t{blank.heads} * pieces; i += 32) {
+    const auto head = static_cast<int>(i / pieces), piece = static_cast<int>(i % pieces);
+    const float own = by_head ? blank.head_values[head] : value;
+    int64_t at = rows.offset(batch, first, head) + piece * (chunked ? 8 : rows.feature_stride);
+    const int64_t stride = step * rows.token_stride;
+    void* const data = rows.data;
+    for (int64_t token = first; token < stretch.end; token += step, at += stride) {
       if (chunked) {
-        reinterpret_cast<uint4*>(static_cast<uint16_t*>(rows.data) + row)[i % pieces] = {};
+        *reinterpret_cast<uint4*>(static_cast<uint16_t*>(data) + at) = {};
       } else {
-        cuda::store_float(rows.data, blank.dtype, row + i % pieces * rows.feature_stride,
-                          by_head ? blank.head_values[i / pieces] : value);
+        cuda::store_float(data, blank.dtype, at, own);
       }
     }
   }
@@ -250,7 +255,8 @@ __device__ void fill_blanks(const Params& params, Verdict verdict, int block, in
                     });
 }
 
-__global__ void __launch_bounds__(kThreads) prepare_kernel(const __grid_constant__ Params params) {
+__global__ void __launch_bounds__(kThreads, 3)
+    prepare_kernel(const __grid_constant__ Params params) {
   cuda::release_next_kernel();
   const int block = static_cast<int>(blockIdx.x);
   if (!params.batch.has_tables()) {
@@ -281,7 +287,10 @@ bool prepare_batch(const Preparation& preparation, const Launch& launch) {
   Params params{batch, {}, static_cast<int>(schedules.size()), spans, {}, launch.faults};
   std::ranges::copy(schedules, params.schedules);
   std::ranges::copy(blanks, params.blanks);
-  const int others = batch.has_tables() ? (spans != nullptr ? 1 : 0) + launch.parallelism : 0;
+  // A ragged batch seldom has much to fill, and the next kernel starts only once a multiprocessor
+  // is free.
+  const int fillers = batch.queries.ragged ? ceil_div(launch.parallelism, 2) : launch.parallelism;
+  const int others = batch.has_tables() ? (spans != nullptr ? 1 : 0) + fillers : 0;
   cuda::launch_kernel<prepare_kernel>({params.lists + others, kThreads}, launch.stream, params);
   return true;
 }

@@ -12,7 +12,7 @@
 namespace fastattn::attention {
 namespace {
 
-constexpr int kSide = kProductSide, kWarps = kProductThreads / 32;
+constexpr int kSide = kProductSide;
 constexpr int kResident = 3;  // which leaves room for the next kernel to start
 
 struct Params {
@@ -32,15 +32,16 @@ struct Unit {
     batch = static_cast<int>(run / params.runs);
   }
 
-  // Whether this lane sees a large lse in the rows that the unit's tiles can cover.
+  // Whether this lane, of kLanes, sees a large lse in the rows that the unit's tiles can cover.
+  template <int kLanes>
   [[nodiscard]] __device__ bool may_be_large(const BackwardProblem& p) const {
-    const int end = min(token + (p.queries.ragged ? 2 : 1) * kSide, p.queries.extent);
+    const int first = token + lane_index() % kLanes;
+    const int rows = min(token + (p.queries.ragged ? 2 : 1) * kSide, p.queries.extent) - first;
+    const float* lse = p.lse.row<float>(batch, first, head);
     bool found = false;
 #pragma unroll
-    for (int offset = 0; offset < 2 * kSide; offset += 32) {
-      const int own = token + offset + lane_index();
-      found |= is_large(own < end ? *p.lse.row<float>(batch, own, head) : 0.0F, p.dtype);
-    }
+    for (int row = 0; row < 2 * kSide; row += kLanes, lse += kLanes * p.lse.token_stride)
+      found |= is_large(row < rows ? *lse : 0.0F, p.dtype);
     return found;
   }
 };
@@ -97,7 +98,7 @@ __device__ void normalise_units(const Params& params) {
 #pragma unroll 1
   for (uint32_t index = blockIdx.x; index < params.units; index += gridDim.x) {
     const Unit unit(params, index);
-    if (!__any_sync(cuda::kAllLanes, unit.may_be_large(p))) continue;
+    if (!__any_sync(cuda::kAllLanes, unit.may_be_large<32>(p))) continue;
     walk.skip_to(unit.batch);
     const int end = p.queries.ragged ? p.batch : unit.batch + 1;
 #pragma unroll 1
@@ -118,10 +119,12 @@ __global__ void __launch_bounds__(kProductThreads, kResident + 1)
     large_rows_kernel(const __grid_constant__ Params params) {
   cuda::release_next_kernel();
   bool found = false;
-#pragma unroll 4
-  for (uint32_t index = blockIdx.x + cuda::warp_index() * gridDim.x; index < params.units;
-       index += kWarps * gridDim.x)
-    found |= Unit(params, index).may_be_large(params.problem);
+  // The main kernel waits for this, and the code is cold, so one short pass takes many units.
+  constexpr int kLanes = 8;
+#pragma unroll 1
+  for (uint32_t index = blockIdx.x + threadIdx.x / kLanes * gridDim.x; index < params.units;
+       index += kProductThreads / kLanes * gridDim.x)
+    found |= Unit(params, index).may_be_large<kLanes>(params.problem);
   found = __syncthreads_or(found ? 1 : 0) != 0;
   for (uint32_t flag = blockIdx.x + threadIdx.x * gridDim.x; flag < GradientBuffers::kLargeFlags;
        flag += kProductThreads * gridDim.x)
