@@ -53,7 +53,7 @@ sanitizers() {
     FASTATTN_TEST_EXACT_ALLOCATIONS=1 step "memcheck-$backend" "${sanitizer[@]}" "${gtest[@]}" \
       --gtest_filter="*Sanitize*/$backend:*GarbageIndices*/$backend" &
     step "synccheck-$backend" "${sanitizer[@]}" --tool synccheck "${gtest[@]}" \
-      --gtest_filter="$(printf "%s*Sanitize*/$backend:" Attention Delta ShortConv Wkv67Wide)" &
+      --gtest_filter="*Sanitize*/$backend" &
   done
   wait
 }

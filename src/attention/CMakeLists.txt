@@ -27,5 +27,6 @@ fastattn_add_sources(
   SM90
     cuda/sm90/backward_d128.cu cuda/sm90/backward_d64.cu cuda/sm90/forward_d128.cu
     cuda/sm90/d192.cu cuda/sm90/forward_d64.cu cuda/sm90/forward_paged.cu
+    cuda/sm90/forward_chained.cu
     cuda/wide/backward_sm90.cu cuda/wide/forward_sm90.cu cuda/wide/latent_sm90.cu
     sparse/sm90.cu)

@@ -12,7 +12,7 @@
 namespace fastattn::attention {
 
 // The group of four that a position belongs to.
-FASTATTN_PORTABLE uint32_t dropout_group(int position) {
+FASTATTN_PORTABLE uint32_t dropout_group(uint32_t position) {
   return position / 16 * 4 + position % 8 / 2;
 }
 

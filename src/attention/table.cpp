@@ -29,6 +29,14 @@ const char* has_many_short_sequences(const ForwardProblem& problem) {
   return suits_per_sequence<Shape>(problem) ? nullptr : "the sequences are long or few";
 }
 
+[[maybe_unused]] const char* decline_self_contained(const BackwardProblem& p) {
+  if (p.band.bounded() || p.group > 1 || p.dlse.data != nullptr || p.dsinks.data != nullptr)
+    return "the kernel is for other features";
+  // With few, a pass is quicker than each block's first loads of out.
+  if (int64_t{p.batch} * p.heads < int64_t{2} * p.multiprocessors) return "the sequences are few";
+  return has_many_short_sequences<PerSequence<BackwardSm90Long64>>(p);
+}
+
 // Not so if many sequences would leave three quarters of a tile of 128 empty.
 [[maybe_unused]] const char* fills_large_tiles(const ForwardProblem& problem) {
   const bool many = int64_t{problem.batch} * problem.heads >= 1024;
@@ -53,6 +61,29 @@ const char* has_many_short_sequences(const ForwardProblem& problem) {
   return problem.pages.page_size > 0 ? nullptr : "the keys are not paged";
 }
 
+// A chain sums all of a row's keys in one part.
+[[maybe_unused]] const char* decline_chain(const ForwardProblem& problem) {
+  if (problem.pages.page_size > 0 || problem.sinks.data != nullptr)
+    return "the kernel is for other features";
+  return problem.keys.max_length > kKeysInPart ? "the sequences are long" : nullptr;
+}
+
+[[maybe_unused]] const char* decline_medium_chain(const ForwardProblem& problem) {
+  if (const char* reason = decline_chain(problem)) return reason;
+  if (longer_than<64>(problem) == nullptr) return "the sequences are short";
+  return problem.band.bounded() ? longer_than<4096>(problem) : longer_than<1024>(problem);
+}
+
+// Its tiles also suit dropout, and a call whose larger ones would leave half of the card idle.
+[[maybe_unused]] const char* decline_short_chain(const ForwardProblem& problem) {
+  if (const char* reason = decline_chain(problem)) return reason;
+  if (problem.keys.max_length <= 32) return "half tiles of keys are faster";
+  if (longer_than<64>(problem) == nullptr || problem.has(kDropout)) return nullptr;
+  const int64_t tiles =
+      int64_t{problem.batch} * problem.heads * ceil_div(problem.queries.max_length, 64);
+  return tiles <= problem.multiprocessors ? longer_than<512>(problem) : "the tiles fill the card";
+}
+
 }  // namespace
 
 KernelTable<ForwardProblem> forward_kernels() {
@@ -62,6 +93,8 @@ KernelTable<ForwardProblem> forward_kernels() {
        SplitDecode::launch},
 #endif
 #if FASTATTN_HAS_SM90
+      Sm90ChainedForwards::kernel<ChainedShort64, decline_short_chain>("sm90_d64_short_chain"),
+      Sm90ChainedForwards::kernel<ChainedMedium64, decline_medium_chain>("sm90_d64_medium_chain"),
       Sm90Forwards::kernel<ForwardSm90Short64, longer_than<64>>("sm90_d64_short"),
       Sm90Forwards::kernel<ForwardSm90Medium64, suits_large_tiles>("sm90_d64_medium"),
       Sm90Forwards::kernel<ForwardSm90Long64>("sm90_d64"),
@@ -130,6 +163,8 @@ KernelTable<BackwardProblem> backward_kernels() {
   static constexpr Kernel<BackwardProblem> kTable[] = {
 #if FASTATTN_HAS_SM90
       Sm90Backwards::kernel<BackwardSm90Short64, longer_than<64>>("sm90_d64_short"),
+      Sm90Backwards::kernel<SelfContained<BackwardSm90Long64>, decline_self_contained>(
+          "sm90_d64_self_contained"),
       Sm90Backwards::kernel<PerSequence<BackwardSm90Long64>,
                             has_many_short_sequences<PerSequence<BackwardSm90Long64>>>(
           "sm90_d64_per_sequence"),

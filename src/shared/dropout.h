@@ -16,6 +16,7 @@
 
 #ifdef __CUDACC__
 #include "cuda/ptx/numeric.cuh"
+#include "cuda/ptx/warp.cuh"
 #endif
 
 namespace fastattn {
@@ -45,6 +46,30 @@ FASTATTN_PORTABLE PhiloxBlock philox(PhiloxBlock counter, PhiloxKey key) {
   return counter;
 #endif
 }
+
+#ifdef __CUDACC__
+// The key of each round, for a loop that has uniform registers to keep them in.
+struct RoundKeys {
+  PhiloxKey round[10];
+
+  // By a whole warp.
+  __device__ __forceinline__ explicit RoundKeys(PhiloxKey key) {
+#pragma unroll
+    for (PhiloxKey& own : round) {
+      own = {static_cast<uint32_t>(cuda::uniform(key.low)),
+             static_cast<uint32_t>(cuda::uniform(key.high))};
+      key = {key.low + 0x9E3779B9, key.high + 0xBB67AE85};
+    }
+  }
+};
+
+__device__ __forceinline__ PhiloxBlock philox(PhiloxBlock counter, const RoundKeys& keys) {
+  uint4 bits{counter.word[0], counter.word[1], counter.word[2], counter.word[3]};
+#pragma unroll
+  for (const PhiloxKey& key : keys.round) bits = _philox4x32round(bits, {key.low, key.high});
+  return {{bits.x, bits.y, bits.z, bits.w}};
+}
+#endif
 
 // Bit by bit.
 FASTATTN_PORTABLE uint32_t majority(uint32_t a, uint32_t b, uint32_t c) {
@@ -84,7 +109,9 @@ struct Dropout {
   //
   // An element is kept if its number plus the level carries out of eight bits. The numbers lie
   // across the words as the level does, so one operation takes all the sums through one place.
-  [[nodiscard]] FASTATTN_PORTABLE uint32_t decide_packed(PhiloxKey key, PhiloxBlock counter) const {
+  template <class Key>
+  [[nodiscard]] FASTATTN_PORTABLE uint32_t decide_packed(const Key& key,
+                                                         PhiloxBlock counter) const {
     const PhiloxBlock bits = philox(counter, key);
     // No number has two neighbouring bits of a word, so each is independent of this.
     const uint32_t dither = bits.word[0] ^ (bits.word[1] << 1 | bits.word[1] >> 31);

@@ -106,6 +106,63 @@ TEST_P(AttentionTunedVariants, WholeSequences) {
            .bias = {BiasValues::kNormal, false, 0b0011}}}));
 }
 
+// Where backward's block takes a whole sequence, it finds the statistics of each tile of queries
+// once, and reads them back for the other tiles of keys.
+TEST_P(AttentionTunedVariants, WholeSequencesOfSeveralTiles) {
+  Lengths queries, keys;
+  Random random(7);
+  for (int i = 0; i < 100; ++i) {
+    queries.push_back(i % 10 == 0 ? random.between(257, 512) : random.pick({0, 30, 128, 129}));
+    keys.push_back(i % 5 == 0 ? random.between(257, 512) : random.pick({0, 20, 129}));
+  }
+  const Case base{.head_dim = 8, .heads = 4, .batch = bounded(ragged(queries, keys))};
+  Cases cases(5, base);
+  cases[1].causal = true;
+  cases[2].causal = cases[2].from_start = true;
+  cases[3].dlse = true;
+  cases[4].deviation = 20;
+  check(device(), in_alternate_types(cases));
+}
+
+// Each of forward's chains takes a dozen tiles, some with one step, half of their rows or no keys.
+TEST_P(AttentionTunedVariants, ChainedTiles) {
+  Cases cases;
+  for (const int longest : {70, 200}) {
+    Lengths queries, keys;
+    Random random(longest);
+    for (int i = 0; i < 500; ++i) {
+      queries.push_back(random.pick({0, 1, 17, 65, longest, longest}));
+      keys.push_back(random.pick({0, 1, 33, 64, 65, longest}));
+    }
+    const Batch batch = bounded(ragged(queries, keys));
+    const int heads = longest < 128 ? 8 : 6;
+    cases.push_back({.head_dim = 8, .heads = heads, .batch = batch, .causal = true});
+    cases.push_back({.head_dim = 8, .heads = heads, .batch = batch, .window = Window{20, 70}});
+    cases.push_back({.head_dim = 8, .heads = heads, .group = 2, .batch = batch, .dropout_p = 0.2});
+  }
+  check(device(), in_alternate_types(cases));
+}
+
+// With sinks, the same lengths take forward's other kernels for short sequences.
+TEST_P(AttentionTunedVariants, UnchainedTiles) {
+  Cases cases;
+  for (const int length : {50, 200}) {
+    for (const double dropout_p : {0.0, 0.2}) {
+      cases.push_back({.head_dim = 8,
+                       .heads = 150,
+                       .batch = ragged({length, 20, length}, {length, length, 9}),
+                       .dropout_p = dropout_p});
+      cases.back().sinks = Sinks::kNormal;
+    }
+  }
+  check(device(), in_alternate_types(cases));
+}
+
+TEST_P(AttentionTunedVariants, SanitizeChainedTiles) {
+  check(device(),
+        {{.head_dim = 8, .heads = 200, .batch = ragged({130, 3}, {70, 130}), .causal = true}});
+}
+
 // Under a causal mask, blocks take a costly tile and a cheap one in turn where that comes out even.
 TEST_P(AttentionTunedVariants, PairedTiles) {
   check(device(), {{.head_dim = 72, .heads = 25, .batch = padded(5, 131, 131), .causal = true},

@@ -19,6 +19,12 @@ struct Sm90Forward {
 };
 
 template <class Shape>
+struct Sm90ChainedForward {
+  static uint64_t workspace_size(const ForwardProblem& problem);
+  static void launch(const ForwardProblem& problem, const Launch& launch);
+};
+
+template <class Shape>
 struct Sm90Backward {
   static uint64_t workspace_size(const BackwardProblem& problem);
   static void launch(const BackwardProblem& problem, const Launch& launch);
@@ -115,6 +121,7 @@ struct Tuned {
 };
 
 using Sm90Forwards = Tuned<ForwardProblem, kSm90Needs, Sm90Forward>;
+using Sm90ChainedForwards = Tuned<ForwardProblem, kSm90Needs, Sm90ChainedForward>;
 using Sm80Forwards = Tuned<ForwardProblem, kSm80Needs, Sm80Forward>;
 using Sm90Backwards = Tuned<BackwardProblem, kSm90Needs, Sm90Backward>;
 using Sm80Backwards = Tuned<BackwardProblem, kSm80Needs, Sm80Backward>;

@@ -18,13 +18,16 @@ inline constexpr Features kMappedSoftcap = kMapped | kSoftcap, kMappedKeyBias = 
 template <Features... kFeatures>
 inline constexpr std::array<Features, sizeof...(kFeatures)> kBuilt{kFeatures...};
 
+// The keys that forward sums in one accumulator: see for_each_key_tile().
+inline constexpr int kKeysInPart = 16384;
+
 // A shape also has kDim, to which smaller heads are padded, and its tile's kQueries and kKeys.
 struct TileShape {
   static constexpr int kStages = 1;    // buffers for K and for V
   static constexpr int kResident = 1;  // blocks on a multiprocessor
   // From the fastest. A shape with few has no registers or shared memory for the others.
   static constexpr auto kInstances = kBuilt<kPlain, kDropout, kAllFeatures>;
-  static constexpr bool kGathers = false, kTakesSequences = false;
+  static constexpr bool kGathers = false, kTakesSequences = false, kSelfContained = false;
   static constexpr bool kCopiesKeys = false;  // on Hopper: row by row, in place of TMA
 };
 
@@ -81,10 +84,17 @@ struct PerSequence : Shape {
   static constexpr bool kTakesSequences = true;
 };
 
+// As PerSequence, for an encoder's call: no band, no grouped heads, and no gradient but out's.
+// Spare warps find the queries' statistics, so no pass runs before it.
+template <class Shape>
+struct SelfContained : PerSequence<Shape> {
+  static constexpr bool kSelfContained = true;
+};
+
 // Whether the backward kernel can compute the queries' statistics itself.
 template <class Shape>
 inline constexpr bool kMayWorkAlone =
-    Shape::kTakesSequences && Shape::kDim == 64 && Shape::kKeys == 64;
+    Shape::kSelfContained || (Shape::kTakesSequences && Shape::kDim == 64 && Shape::kKeys == 64);
 
 // A block takes a sequence if that keeps the card evenly busy, and what all the blocks stream again
 // for each tile of keys stays in L2.
@@ -146,6 +156,17 @@ struct ForwardSm90Long256 : TileShape {
   static constexpr int kDim = 256, kQueries = 128, kKeys = 64, kStages = 2;
   static constexpr auto kInstances =
       kBuilt<kPlain, kDropout, kMapped, kMappedKeyBias, kMappedSoftcap, kMappedBias, kMappedFull>;
+};
+
+// Forward's chains. A block's four warpgroups form teams, which share nothing. As blocks of their
+// own they would each need a producer's warpgroup, and have too few registers.
+struct ChainedShort64 : TileShape {
+  static constexpr int kDim = 64, kQueries = 64, kKeys = 64, kStages = 2, kTeams = 4;
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout>;
+};
+struct ChainedMedium64 : TileShape {
+  static constexpr int kDim = 64, kQueries = 128, kKeys = 64, kStages = 4, kTeams = 2;
+  static constexpr auto kInstances = kBuilt<kPlain>;
 };
 
 struct BackwardSm90Short64 : TileShape {

@@ -91,6 +91,25 @@ __device__ __forceinline__ void load_tile(Shared& tile, const SequenceMap& map,
   }
 }
 
+// Starts to write a box from feature `column`, out of a slab of a tile at the address `source`.
+template <Use kUse>
+__device__ __forceinline__ void store_box(const SequenceMap& map, Box box, int column,
+                                          uint32_t source) {
+  if constexpr (kUse == Use::kLast) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint "
+        "[%0, {%1, %2, %3, %4}], [%5], %6;" ::"l"(&map.map),
+        "r"(column), "r"(box.row), "r"(box.low), "r"(box.high), "r"(source), "l"(evict_first())
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(
+            &map.map),
+        "r"(column), "r"(box.row), "r"(box.low), "r"(box.high), "r"(source)
+        : "memory");
+  }
+}
+
 // A warp starts to write its 16 rows to the features from `column` of a box, in a map with boxes of
 // 16. They pass through a tile's rows from `row`, which the warp's wait_for_bulk_reads() frees.
 // Ordinary stores that find L2 busy would hold up every warp's access to shared memory.
@@ -104,22 +123,8 @@ __device__ __forceinline__ void send_rows(const SequenceMap& map, Box box, int c
   __syncwarp();
   if (is_elected()) {
 #pragma unroll
-    for (int c = 0; c < kColumns; c += 64) {
-      if constexpr (kUse == Use::kLast) {
-        asm volatile(
-            "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint "
-            "[%0, {%1, %2, %3, %4}], [%5], %6;" ::"l"(&map.map),
-            "r"(column + c), "r"(box.row), "r"(box.low), "r"(box.high),
-            "r"(staging.address(row, c)), "l"(evict_first())
-            : "memory");
-      } else {
-        asm volatile(
-            "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::
-                "l"(&map.map),
-            "r"(column + c), "r"(box.row), "r"(box.low), "r"(box.high), "r"(staging.address(row, c))
-            : "memory");
-      }
-    }
+    for (int c = 0; c < kColumns; c += 64)
+      store_box<kUse>(map, box, column + c, staging.address(row, c));
     commit_bulk_writes();
   }
   __syncwarp();

@@ -26,8 +26,8 @@ __device__ __forceinline__ PhiloxKey dropout_key(const Dropout& dropout) {
 template <Features kFeatures, bool kTransposed, int kColumns>
 class KeepBits {
  public:
-  template <class Place>
-  __device__ __forceinline__ KeepBits(const Dropout& dropout, PhiloxKey key, const Place& site) {
+  template <class Key, class Place>
+  __device__ __forceinline__ KeepBits(const Dropout& dropout, const Key& key, const Place& site) {
     if constexpr (may_drop(kFeatures)) {
 #pragma unroll
       for (uint32_t& word : words_) word = 0xFFFFFFFF;
@@ -92,11 +92,11 @@ class KeepBits {
     return words_[column_of(i) / 64] << shift(i);
   }
 
-  template <class Place>
-  static __device__ __forceinline__ uint32_t draw(const Dropout& dropout, PhiloxKey key,
+  template <class Key, class Place>
+  static __device__ __forceinline__ uint32_t draw(const Dropout& dropout, const Key& key,
                                                   const Place& site, int word) {
     const int odd = lane_row() % 2;
-    const uint32_t row_group = dropout_group(site.row + lane_row());
+    const uint32_t row_group = dropout_group(site.row & -16) + dropout_group(lane_row());
 
     uint32_t own = 0;
 #pragma unroll

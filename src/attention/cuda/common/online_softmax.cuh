@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/cuda/common/scores.cuh"
+#include "attention/cuda/shapes.h"
 #include "attention/row_norm.h"
 #include "cuda/ptx/fragment.cuh"
 
@@ -266,7 +267,7 @@ class EarlierParts {
 template <int kKeys, int kCount = 1, bool kFixedParts = false, int kDim, class Take>
 __device__ __forceinline__ void for_each_key_tile(Range tiles, const OnlineSoftmax* softmax,
                                                   Fragment<kDim>* out, const Take& take) {
-  constexpr int kPart = 16384 / kKeys;
+  constexpr int kPart = kKeysInPart / kKeys;
   const int origin = kFixedParts ? tiles.begin & -kPart : tiles.begin;
   EarlierParts<kDim> earlier[kCount];
 #pragma unroll 1

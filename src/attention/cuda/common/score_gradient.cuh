@@ -25,11 +25,8 @@ struct alignas(16) QueryStatistics {
     cuda::copy_async<4>(cuda::shared_address(&delta[slot]), buffers.delta + index, exists);
   }
   // The same for the caller's lse alone.
-  __device__ __forceinline__ void load_lse_async(const Rows& from, const Sequence& sequence,
-                                                 int head, int query, int slot) {
-    cuda::copy_async<4>(cuda::shared_address(&lse[slot]),
-                        from.row<float>(sequence.batch, sequence.q_start + query, head),
-                        query < sequence.q_length);
+  __device__ __forceinline__ void load_lse_async(const float* from, bool exists, int slot) {
+    cuda::copy_async<4>(cuda::shared_address(&lse[slot]), from, exists);
   }
 
   [[nodiscard]] __device__ __forceinline__ bool is_large(int slot) const {

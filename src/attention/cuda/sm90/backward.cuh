@@ -98,7 +98,8 @@ class NarrowBackwardSm90 {
       walk.make_uniform();
       // After a single step, the buffer would go back too late for the tile after this.
       // Without uniform(), ptxas takes the whole loop for divergent, which costs a tenth.
-      const int count = (walk.steps.end - walk.steps.begin) * p_.group;
+      const int count =
+          (walk.steps.end - walk.steps.begin) * (Shape::kSelfContained ? 1 : p_.group);
       if (kChains && cuda::uniform(pending.exists() && count < 2 ? 1 : 0) != 0) {
         drain(pending_keys, pending);
         if (count == 0) cuda::wait_for_bulk_writes();  // which the writer's end() will not do
@@ -106,7 +107,7 @@ class NarrowBackwardSm90 {
 
       const KeyTile keys = writer_.begin(stage, work);
       auto site = Block::site_of(params_, walk, work, 16 * warp_);
-      const Range clear = Block::unmasked_queries(p_.band, site.sequence, site.row);
+      const Range clear = Block::unmasked_queries(Block::band_of(params_), site.sequence, site.row);
       Fragment<kDim> dk{};
       Fragment<kValueDim> dv{};
       if constexpr (kLean)
@@ -133,8 +134,12 @@ class NarrowBackwardSm90 {
       dk.scale(p_.scale * factor);
       if constexpr (may_drop(kFeatures) || Block::kMayGain)
         dv.scale(kLean ? 1 / Block::kRoundedWeight : p_.dropout.keep_scale * factor);
-      writer_.send_keys(params_.dk, site.sequence, work.head, site.row, dk, 0);
-      writer_.send_keys(params_.dv, site.sequence, work.head, site.row, dv, kDim / 64);
+      if constexpr (Shape::kSelfContained) {
+        writer_.send_both(site.sequence, work.head, site.row, dk, dv);
+      } else {
+        writer_.send_keys(params_.dk, site.sequence, work.head, site.row, dk, 0);
+        writer_.send_keys(params_.dv, site.sequence, work.head, site.row, dv, kDim / 64);
+      }
     }
     writer_.finish();
   }
@@ -171,13 +176,18 @@ class NarrowBackwardSm90 {
                  part = leads() ? pending : own;
     if constexpr (!kFetchesLate) writer_.fetch_sums(pending_keys, part, dq_column());
     const KeepBits<kFeatures, true, kColumns> keep(p_.dropout, key_, site);
-    if (Block::is_alone(params_)) shared_.statistics_complete[step_ % 2].wait(step_ / 2 % 2);
+    if constexpr (Shape::kSelfContained) {
+      shared_.spare_statistics.wait_for_lse(step_);
+    } else if (Block::is_alone(params_)) {
+      shared_.statistics_complete[step_ % 2].wait(step_ / 2 % 2);
+    }
     const LargeRows large = large_rows(stage);
     cuda::finish_products<1>(scores);
     const auto await_gradient = [&] {
-      // This returns at once. Its loop keeps ptxas from moving the next wait above the
-      // exponentials, which are meant to run under the second product.
-      shared_.query_ring.wait(step_);
+      // The ring's wait returns at once. Either's loop keeps ptxas from moving the next wait above
+      // the exponentials, which are meant to run under the second product.
+      Shape::kSelfContained ? shared_.spare_statistics.wait_for_delta(step_)
+                            : shared_.query_ring.wait(step_);
       cuda::finish_products<0>(gradient);
     };
     differentiate_scores<T>(p_, site, clear, shared_.statistics[step_ % 2], large, keep, scores,
@@ -266,15 +276,11 @@ class NarrowBackwardSm90 {
     writer_.emit(keys, part, 2 * kDqColumns, dq);
   }
 
-  // The first warpgroup computes them for both.
   __device__ __forceinline__ void start_statistics() {
-    if constexpr (kMayWorkAlone<Shape>) {
-      if (!params_.alone || group() != 0) return;
-#pragma unroll
-      for (int first = 0; first < kQueries; first += 64) {
-        complete_statistics<T>(shared_.statistics[step_ % 2], Block::out_tile(shared_, step_),
-                               shared_.dout[step_ % 2], first + 16 * warp_);
-      }
+    if constexpr (kMayWorkAlone<Shape> && !Shape::kSelfContained) {
+      if (!params_.alone) return;
+      complete_statistics<T>(shared_.statistics[step_ % 2], Block::out_tile(shared_, step_),
+                             shared_.dout[step_ % 2], 16 * warp_);
       __syncwarp();
       if (lane_index() == 0) shared_.statistics_complete[step_ % 2].arrive();
     }

@@ -11,6 +11,7 @@
 #include "attention/cuda/sm90/background.cuh"
 #include "attention/cuda/sm90/held_semaphores.cuh"
 #include "attention/cuda/sm90/mapped_walk.cuh"
+#include "attention/cuda/sm90/spare_statistics.cuh"
 #include "attention/cuda/sm90/staged_bias.cuh"
 #include "cuda/ptx/barrier.cuh"
 #include "cuda/ptx/tma.cuh"
@@ -87,6 +88,7 @@ struct BackwardSm90Block {
     cuda::Ring<Shape::kStages> key_ring;
     cuda::Ring<2> query_ring;
     cuda::Barrier statistics_complete[2];
+    SpareStatistics<T, kQueries> spare_statistics;
     Work work[Shape::kStages];  // travels with the keys; a negative tile ends the block
     ListedSlot slots[2][Shape::kGathers ? kQueries / kSlot : 1];  // travel with the queries
     HeadStep first[Shape::kStages], next[2];  // with a map: travel with the keys and the queries
@@ -100,7 +102,7 @@ struct BackwardSm90Block {
     return !(Shape::kTakesSequences && kGroups > 1) && params.problem.deterministic;
   }
   static __device__ __forceinline__ bool is_alone(const Params& params) {
-    return kMayWorkAlone<Shape> && params.alone;
+    return Shape::kSelfContained || (kMayWorkAlone<Shape> && params.alone);
   }
   // A step's tile of O borrows the last 64 queries' part of its dS. No warp reads that part's
   // earlier dS after it has given back the earlier queries.
@@ -111,7 +113,15 @@ struct BackwardSm90Block {
   }
 
   static __device__ __forceinline__ bool is_direct(const Params& params, const Sequence& sequence) {
-    return !Shape::kGathers && params.buffers.is_direct(sequence);
+    return Shape::kSelfContained || (!Shape::kGathers && params.buffers.is_direct(sequence));
+  }
+  // These two spare a self-contained kernel the work and the registers for what it never has.
+  static __device__ __forceinline__ Band band_of(const Params& params) {
+    return Shape::kSelfContained ? Band{Band::kUnbounded, Band::kUnbounded, true}
+                                 : params.problem.band;
+  }
+  static __device__ __forceinline__ int first_head(const Params& params, int key_head) {
+    return Shape::kSelfContained ? key_head : params.buffers.first_head(key_head);
   }
   static __device__ __forceinline__ bool rounds_dq(const Params& params, const Work& work) {
     return is_direct(params, work.sequence) && (!Shape::kTakesSequences || work.tile == 0);
@@ -120,7 +130,7 @@ struct BackwardSm90Block {
     Walk walk(params.problem, params.table, work);
     // A tile that writes dq directly must write all of it, seen or not.
     if constexpr (!Shape::kGathers) {
-      if (rounds_dq(params, work))
+      if (Shape::kSelfContained || rounds_dq(params, work))
         walk.steps = Walk::steps_over(covering_tiles<kQueries>({0, work.sequence.q_length}));
     }
     return walk;
@@ -128,13 +138,13 @@ struct BackwardSm90Block {
 
   static __device__ __forceinline__ auto site_of(const Params& params, const Walk& walk,
                                                  const Work& work, int offset) {
-    const int first_head = cuda::uniform(params.buffers.first_head(work.head));
-    return with_map<kFeatures, true, kKeys, kQueries>(walk.site(work.sequence, first_head, offset),
+    const int head = cuda::uniform(first_head(params, work.head));
+    return with_map<kFeatures, true, kKeys, kQueries>(walk.site(work.sequence, head, offset),
                                                       params.map);
   }
 
   static __device__ __forceinline__ int end_head(const Params& params, const Work& work) {
-    return cuda::uniform(params.buffers.first_head(work.head + 1));
+    return cuda::uniform(first_head(params, work.head + 1));
   }
 
   // A consumer's way through the steps of a tile of keys, for each query head.
@@ -160,7 +170,7 @@ struct BackwardSm90Block {
         }
       } else {
 #pragma unroll 1
-        for (; site_.head < end_head; ++site_.head) {
+        for (; Shape::kSelfContained || site_.head < end_head; ++site_.head) {
           if (walk.steps.begin < walk.steps.end)
             bias_.start(p_, site_, walk.streamed(site_.head, walk.steps.begin, 0));
 #pragma unroll 1
@@ -173,6 +183,7 @@ struct BackwardSm90Block {
             has_next_ = tile + 1 < walk.steps.end;
             take();
           }
+          if (Shape::kSelfContained) break;
         }
       }
     }
@@ -229,9 +240,10 @@ struct BackwardSm90Block {
   static constexpr float kRoundedWeight = kMayGain ? 0x1p14F : 1;
   static __device__ __forceinline__ float without_gain(const Params& params,
                                                        const Sequence& sequence, int kv_head) {
-    return kMayGain ? params.buffers.without_gain(params.problem, sequence,
-                                                  params.buffers.first_head(kv_head))
-                    : 1.0F;
+    return kMayGain && !Shape::kSelfContained
+               ? params.buffers.without_gain(params.problem, sequence,
+                                             params.buffers.first_head(kv_head))
+               : 1.0F;
   }
 
   // Queries past the length are zeros, as are their dO and statistics, so they add nothing unless a

@@ -5,6 +5,7 @@ namespace fastattn::attention {
 
 template struct Sm90Backward<BackwardSm90Short64>;
 template struct Sm90Backward<PerSequence<BackwardSm90Long64>>;
+template struct Sm90Backward<SelfContained<BackwardSm90Long64>>;
 template struct Sm90Backward<BackwardSm90Long64>;
 template struct Sm90Backward<BackwardSm90Bias64>;
 

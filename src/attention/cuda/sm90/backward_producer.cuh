@@ -49,6 +49,11 @@ class BackwardProducer {
     }
     if (Block::has_background(params)) shared.background.end();
     announce(shared, key_step, {{}, 0, -1}, {}, false);
+    if (Shape::kSelfContained) {
+      cuda::Barrier& full = shared.query_ring.acquire(step);
+      if (lane_index() == 0) shared.spare_statistics.order(step).rows = -1, full.arrive();
+      full.arrive();
+    }
   }
 
  private:
@@ -133,9 +138,12 @@ class BackwardProducer {
   static __device__ __forceinline__ void stream_queries(const Params& params, Shared& shared,
                                                         const Work& work, const Walk& walk,
                                                         uint32_t& step) {
+    // The previous tile of keys has left the statistics. After one step they would not be ready.
+    const bool are_known = Shape::kSelfContained && walk.steps.end - walk.steps.begin > 1 &&
+                           (work.tile + 1) * kKeys < work.sequence.k_length;
 #pragma unroll 1
-    for (int head = params.buffers.first_head(work.head),
-             end = params.buffers.first_head(work.head + 1);
+    for (int head = Block::first_head(params, work.head),
+             end = Block::first_head(params, work.head + 1);
          head < end; ++head) {
 #pragma unroll 1
       for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step) {
@@ -149,7 +157,7 @@ class BackwardProducer {
           }
         };
         load_queries(
-            params, shared, work, head, step,
+            params, shared, work, head, step, are_known,
             [&](int offset) { return walk.streamed(head, tile, offset); }, copy_slots);
       }
     }
@@ -163,7 +171,7 @@ class BackwardProducer {
     for (; own.step.exists(); ++step) {
       const HeadStep next = scout.next(params, work, walk.steps);
       load_queries(
-          params, shared, work, own.head, step,
+          params, shared, work, own.head, step, false,
           [&](int offset) { return own.step.tile() * kQueries + offset; },
           [&] {
             if (lane_index() == 0) shared.next[step % 2] = next;
@@ -178,10 +186,11 @@ class BackwardProducer {
   template <class Query, class Attach>
   static __device__ __forceinline__ void load_queries(const Params& params, Shared& shared,
                                                       const Work& work, int head, uint32_t step,
-                                                      const Query& query, const Attach& attach) {
+                                                      bool are_known, const Query& query,
+                                                      const Attach& attach) {
     const BackwardProblem& p = params.problem;
     const Sequence& sequence = work.sequence;
-    const bool alone = Block::is_alone(params);
+    const bool alone = Block::is_alone(params) && !are_known;
     const cuda::Use use = Block::rounds_dq(params, work) ? Block::kOnce : cuda::Use::kAny;
     const cuda::SequenceSpan queries{sequence.batch, head, sequence.q_start, sequence.q_length};
     constexpr int kEach = kQueries / 32;
@@ -193,29 +202,46 @@ class BackwardProducer {
     auto left = static_cast<uint32_t>(max(sequence.q_length - own, 0));
     cuda::pin(index), cuda::pin(left);
 
+    cuda::Box out{};
+    const float* lse = nullptr;  // the caller's
+    if (kMayWorkAlone<Shape>) {
+      out = cuda::locate(params.out, queries, token);
+      lse = p.lse.row<float>(sequence.batch, sequence.q_start + own, head);
+      cuda::pin_address(lse);
+    }
+
     cuda::Barrier& full = shared.query_ring.acquire(step);
     attach();
     auto& statistics = shared.statistics[step % 2];
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
+    const auto load_statistics = [&] {
       if (alone) {
-        statistics.load_lse_async(p.lse, sequence, head, own + i, offset + i);
+#pragma unroll
+        for (int i = 0; i < kEach; ++i)
+          statistics.load_lse_async(lse + i * p.lse.token_stride, i < left, offset + i);
       } else {
-        statistics.load_async(params.buffers, int64_t{index} + i, i < left, offset + i);
+#pragma unroll
+        for (int i = 0; i < kEach; ++i)
+          statistics.load_async(params.buffers, int64_t{index} + i, i < left, offset + i);
       }
-    }
-    full.arrive_after_copies();
-    if (lane_index() == 0)
+      full.arrive_after_copies();
+    };
+    if (!kMayWorkAlone<Shape>) load_statistics();
+    if (lane_index() == 0) {
+      if (Shape::kSelfContained)
+        shared.spare_statistics.order(step) = {index, alone ? static_cast<int>(left) : 0};
       full.arrive_expecting(sizeof shared.q[0] + (alone ? 2 : 1) * sizeof shared.dout[0]);
+    }
     if (issues(offset, Walk::run(p, kQueries))) {
       cuda::load_box(shared.q[step % 2], start, params.q, q, full, use);
       cuda::load_box(shared.dout[step % 2], start, params.dout, dout, full, use);
       if constexpr (kMayWorkAlone<Shape>) {
-        if (alone)
-          cuda::load_box(Block::out_tile(shared, step), 0, params.out,
-                         cuda::locate(params.out, queries, token), full, use);
+        if (alone) {
+          cuda::load_box(Block::out_tile(shared, step), 0, params.out, out, full,
+                         Shape::kSelfContained ? cuda::Use::kLast : use);
+        }
       }
     }
+    if (kMayWorkAlone<Shape>) load_statistics();  // which would hold up the larger copies
     __syncwarp();
   }
 };
@@ -237,6 +263,7 @@ __device__ __forceinline__ void run_backward_block(const BackwardSm90Params& par
     if (Block::has_background(params)) shared.background.initialize();
     if (Block::is_alone(params)) {
       for (cuda::Barrier& barrier : shared.statistics_complete) barrier.initialize(4);
+      if (Block::Shape::kSelfContained) shared.spare_statistics.initialize();
       cuda::prefetch(params.out);
     }
     cuda::fence_async_proxy();
@@ -255,6 +282,14 @@ __device__ __forceinline__ void run_backward_block(const BackwardSm90Params& par
       shared.background.template run<Block::kKeys>(params, spare, kWorkers);
     } else if (Roles::kShiftsRegisters && Block::may_be_ordered(params) && spare < 2) {
       shared.semaphores[spare].assist();
+    } else if constexpr (Block::Shape::kSelfContained) {
+      for (uint32_t step = 0;; ++step) {
+        shared.query_ring.wait(step);
+        if (!shared.spare_statistics.complete(params.buffers, shared.statistics[step % 2],
+                                              Block::out_tile(shared, step), shared.dout[step % 2],
+                                              step, spare))
+          return;
+      }
     }
   };
   if (Block::kThreads > Roles::kThreads && cuda::warp_index() > Roles::kConsumerWarps)

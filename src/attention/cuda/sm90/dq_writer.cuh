@@ -46,11 +46,12 @@ class DqWriter {
     const Sequence& sequence = work.sequence;
     int summed_from = 0;
     const bool direct =
-        !Shape::kGathers && cuda::uniform(Block::is_direct(params_, sequence) ? 1 : 0) != 0;
+        Shape::kSelfContained ||
+        (!Shape::kGathers && cuda::uniform(Block::is_direct(params_, sequence) ? 1 : 0) != 0);
     if (direct) {
       // The later tiles of keys have been here.
       const int key = (work.tile + 1) * Shape::kKeys;
-      const Range later = p_.band.queries(sequence, key, key);
+      const Range later = Block::band_of(params_).queries(sequence, key, key);
       const bool any =
           Shape::kTakesSequences && key < sequence.k_length && later.begin < sequence.q_length;
       summed_from = any ? later.begin & -Shape::kQueries : DqPart::kNoQuery;
@@ -159,6 +160,26 @@ class DqWriter {
       cuda::send_rows<Block::kOnce>(map, box, column, sums.template columns<64>(column),
                                     shared_.staging[warp_].rows[slab]);
     }
+  }
+
+  // Both at once, which saves a fence.
+  __device__ __forceinline__ void send_both(const Sequence& sequence, int head, int key,
+                                            const Fragment<64>& dk, const Fragment<64>& dv) {
+    const cuda::SequenceSpan span{sequence.batch, head, sequence.k_start, sequence.k_length};
+    const auto k = cuda::pack<T>(dk), v = cuda::pack<T>(dv);
+    Staging& staging = free_staging();
+    cuda::store_fragment(staging.rows[0], 0, 0, k);
+    cuda::store_fragment(staging.rows[1], 0, 0, v);
+    const cuda::Box k_box = cuda::locate(params_.dk, span, key),
+                    v_box = cuda::locate(params_.dv, span, key);
+    cuda::fence_async_proxy();
+    __syncwarp();
+    if (cuda::is_elected()) {
+      cuda::store_box<Block::kOnce>(params_.dk, k_box, 0, staging.rows[0].address(0, 0));
+      cuda::store_box<Block::kOnce>(params_.dv, v_box, 0, staging.rows[1].address(0, 0));
+      cuda::commit_bulk_writes();
+    }
+    __syncwarp();
   }
 
   __device__ __forceinline__ Staging& free_staging() {
