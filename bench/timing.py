@@ -1,5 +1,6 @@
 """Median times of one call, in microseconds, and its peak memory."""
 
+import gc
 import statistics
 import time
 from typing import Protocol
@@ -57,6 +58,7 @@ def measure_waiting(call: Call, repeats: int = WAITING_REPEATS) -> float:
 
 def peak_mib(call: Call) -> float:
     """The most GPU memory that a call holds from PyTorch's allocator, its results included."""
+    gc.collect()  # or earlier garbage, freed meanwhile, would hide the peak
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     call()

@@ -1,5 +1,7 @@
 """Ways through attention on a GPU that only large calls take, against its other ways."""
 
+import gc
+
 import pytest
 import torch
 
@@ -62,6 +64,7 @@ def test_memory_is_linear_under_masks(option):
         }[option]
         dtype = torch.bfloat16 if option == "bias" else torch.bool
         given = {option: torch.ones(shape, dtype=dtype, device="cuda")}
+        gc.collect()  # or earlier garbage, freed meanwhile, would hide the peak
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
         results(fastattn.attention(*inputs, window=(256, 0), **given), inputs)

@@ -1,5 +1,7 @@
 """Streams, graphs and backends, which only a GPU has."""
 
+import gc
+
 import pytest
 import torch
 
@@ -119,6 +121,7 @@ def test_mixed_devices_are_refused():
 
 def test_memory_is_linear_in_the_length():
     q, k, v = inputs((1, 131_072, 1, 64), dtype=torch.bfloat16, device="cuda")
+    gc.collect()  # or earlier garbage, freed meanwhile, would hide the peak
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     out = fastattn.attention(q, k, v, causal=True)

@@ -1,5 +1,6 @@
 """Wide heads and the paged cache at the sizes that models use, against PyTorch on the GPU."""
 
+import gc
 import itertools
 
 import pytest
@@ -108,6 +109,7 @@ def test_ragged_grouped_heads_of_512(dtype, causal):
 def test_memory_is_linear_with_heads_of_512():
     def peak(tokens):
         leaves = [x.requires_grad_() for x in draw(torch.bfloat16, *[(1, tokens, 1, 512)] * 3)]
+        gc.collect()  # or earlier garbage, freed meanwhile, would hide the peak
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
         torch.autograd.grad(fastattn.attention(*leaves, causal=True).square().sum(), leaves)
