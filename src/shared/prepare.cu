@@ -289,7 +289,7 @@ bool prepare_batch(const Preparation& preparation, const Launch& launch) {
   std::ranges::copy(blanks, params.blanks);
   // A ragged batch seldom has much to fill, and the next kernel starts only once a multiprocessor
   // is free.
-  const int fillers = batch.queries.ragged ? ceil_div(launch.parallelism, 2) : launch.parallelism;
+  const int fillers = batch.queries.ragged ? ceil_div(launch.parallelism, 4) : launch.parallelism;
   const int others = batch.has_tables() ? (spans != nullptr ? 1 : 0) + fillers : 0;
   cuda::launch_kernel<prepare_kernel>({params.lists + others, kThreads}, launch.stream, params);
   return true;
