@@ -6,7 +6,6 @@
 // take neighbouring strips and each load half of x for both. Tiles are then counted in pairs.
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "cuda/ptx/multicast.cuh"
 #include "cuda/ptx/tma_matrix.cuh"

@@ -9,8 +9,8 @@
 #include "attention/cuda/shapes.h"
 #include "attention/cuda/sm90/tensor_maps.cuh"
 #include "cuda/ptx/barrier.cuh"
+#include "cuda/ptx/register_product.cuh"
 #include "cuda/ptx/tma.cuh"
-#include "cuda/ptx/wgmma_restart.cuh"
 #include "cuda/runtime/launch.cuh"
 
 namespace fastattn::attention {
