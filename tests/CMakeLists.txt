@@ -157,7 +157,8 @@ target_compile_options(fastattn_tests PRIVATE -Wno-missing-field-initializers)
 target_compile_options(fastattn_tests PRIVATE -fno-trapping-math)
 
 # Only a GPU plan builds gather tables, so their builder is compiled in to be tested without one.
-set(grouping blocksparse/grouping_test.cpp ${PROJECT_SOURCE_DIR}/src/blocksparse/grouping.cpp)
+set(grouping blocksparse/grouping_test.cpp ${PROJECT_SOURCE_DIR}/src/blocksparse/grouping.cpp
+             ${PROJECT_SOURCE_DIR}/src/core/error_text.cpp)
 target_sources(fastattn_tests PRIVATE ${grouping})
 set_source_files_properties(${grouping} PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
 

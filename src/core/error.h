@@ -3,9 +3,10 @@
 
 #include <fastattn/core.h>
 
-#include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
+#include <type_traits>
 
 namespace fastattn {
 
@@ -19,12 +20,25 @@ class Error : public std::runtime_error {
   fastattn_status status_;
 };
 
+// The parts of a message, the same in any locale. This header takes no stream for them, since nvcc
+// would read <sstream> three times for every file of kernels.
+void append_text(std::string& text, std::string_view part);
+void append_text(std::string& text, const char* part);
+void append_text(std::string& text, char part);
+void append_text(std::string& text, double number);
+void append_text(std::string& text, const void* address);
+
+template <class Integer>
+  requires std::is_integral_v<Integer> || std::is_enum_v<Integer>
+void append_text(std::string& text, Integer number) {
+  text += std::to_string(+number);
+}
+
 template <class... Parts>
 std::string concat(const Parts&... parts) {
-  std::ostringstream text;
-  text.imbue(std::locale::classic());
-  (text << ... << parts);
-  return text.str();
+  std::string text;
+  (append_text(text, parts), ...);
+  return text;
 }
 
 // A message names the argument, its value and the rule; `guarded` puts the operation in front.

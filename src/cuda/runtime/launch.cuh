@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <iterator>
 
 #include "core/capabilities.h"
 #include "core/error.h"
@@ -31,9 +30,10 @@ inline Grid strided_grid(int64_t count, int threads) {
 // Raises a kernel's limit on dynamic shared memory, which each of the driver's contexts keeps.
 template <auto kKernel>
 void allow_shared_memory(int bytes) {
-  static std::atomic<uint64_t> recent[16];  // contexts that have it, counted from 1
+  constexpr int kRecent = 16;
+  static std::atomic<uint64_t> recent[kRecent];  // contexts that have it, counted from 1
   const uint64_t context = current_context_id() + 1;
-  std::atomic<uint64_t>& done = recent[context % std::size(recent)];
+  std::atomic<uint64_t>& done = recent[context % kRecent];
   if (done == context) return;
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kKernel), "describe a kernel");
