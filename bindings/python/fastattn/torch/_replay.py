@@ -6,7 +6,6 @@ has few: it makes no views, and writes only addresses into structs that are alre
 """
 
 import ctypes
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -84,22 +83,30 @@ class _Pass:
         for each, names in structs:
             self._words += [(len(image) + _address_offset(type(each), x)) // _WORD for x in names]
             image += bytes(each)
-        # Each call fills a copy, because other threads may be here too.
-        words = ctypes.c_uint64 * (len(image) // _WORD)
-        self._copy = functools.partial(words.from_buffer_copy, image)
+        self._image = image
+        # Each call takes a copy for itself, because other threads may be here too.
+        self._idle: list[Any] = []
 
-    def run(self, tensors: Sequence[Tensor]) -> None:
-        words = self._copy()
-        for word, x in zip(self._words, tensors, strict=True):
-            words[word] = x.data_ptr()
+    def _copy(self) -> Any:
+        words = (ctypes.c_uint64 * (len(self._image) // _WORD)).from_buffer_copy(self._image)
         if self._forward_word:
             words[self._forward_word] = ctypes.addressof(words) + self._first_size
+        return words
+
+    def run(self, tensors: Sequence[Tensor]) -> None:
+        try:
+            words = self._idle.pop()
+        except IndexError:
+            words = self._copy()
+        for word, x in zip(self._words, tensors, strict=True):
+            words[word] = x.data_ptr()
         if self._workspace_bytes:
             workspace = tensors[0].new_empty(self._workspace_bytes, dtype=torch.uint8)
             address = workspace.data_ptr()
             words[self._workspace_word] = address + -address % abi.WORKSPACE_ALIGNMENT
         if status := self._launch(self._plan, self._context.stream(), words):
             on_behalf_of(self._title, check, status)
+        self._idle.append(words)
 
 
 class _Replay:
