@@ -122,6 +122,33 @@ TEST_P(AttentionGradients, BiasSummedOverALargeBatch) {
   check_tuned(device(), cases);
 }
 
+// The sums come in whole patches, and a sequence of NaN must keep to its own part of them.
+TEST_P(AttentionGradients, SharedBiasKeepsNanWithinItsSequence) {
+  Cases cases;
+  for (const int longest : {49, 150}) {
+    for (const int head_dim : {32, 128}) {
+      cases.push_back({.head_dim = head_dim,
+                       .batch = padded(longest, longest, {longest, 11, 30}, {longest, 19, 41}),
+                       .bias = {BiasValues::kNormal, false, 0b0001},
+                       .dbias = Dbias::kFloat32});
+    }
+  }
+  for (const Case& c : in_alternate_types(cases)) {
+    SCOPED_TRACE(c.describe());
+    Case poisoned = c;
+    poisoned.nans = Nans::kNeighbours;
+    const Call call(device(), poisoned);
+    require(call.run_forward());
+    require(call.run_backward());
+    require(fastattn_stream_synchronize(stream()));
+    const std::vector<double> dbias = call.dbias.read();
+    const size_t side = c.batch.keys.extent;
+    EXPECT_TRUE(std::isnan(dbias[0]));
+    for (size_t i = 0; i < dbias.size(); ++i)
+      ASSERT_TRUE(!std::isnan(dbias[i]) || (i / side % side < 11 && i % side < 19)) << i;
+  }
+}
+
 TEST_P(AttentionGradients, BiasOfEachScoreWithOddLengths) {
   Cases cases;
   for (const int head_dim : {64, 128, 256}) {

@@ -3,6 +3,7 @@
 #include "attention/cuda/common/bias_sums.h"
 #include "attention/cuda/common/gradient_buffers.h"
 #include "attention/cuda/common/tile_map.h"
+#include "cuda/ptx/fragment.cuh"
 #include "cuda/ptx/numeric.cuh"
 #include "cuda/runtime/launch.cuh"
 
@@ -14,19 +15,22 @@ constexpr int kSinkCopies = 16;  // so that few blocks add to one address at a t
 // Copies of a small bias may take this many floats for each multiprocessor: four of its tiles.
 constexpr int64_t kFloatsEach = 4 * 64 * 64;
 
-// Rows begin at sectors.
-int64_t pitch_of(const BackwardProblem& p) { return round_up(p.dbias_shape[3], 8); }
+// A copy has room for whole patches.
+constexpr int kPatchQueries = BiasSink::kPatchQueries, kPatchKeys = BiasSink::kPatchKeys;
+int64_t pitch_of(const BackwardProblem& p) { return round_up(p.dbias_shape[3], kPatchKeys); }
+int64_t matrix_size(const BackwardProblem& p) {
+  return round_up(p.dbias_shape[2], kPatchQueries) * pitch_of(p);
+}
 
 int64_t copy_size(const BackwardProblem& p) {
-  return int64_t{p.dbias_shape[0]} * p.dbias_shape[1] * p.dbias_shape[2] * pitch_of(p);
+  return int64_t{p.dbias_shape[0]} * p.dbias_shape[1] * matrix_size(p);
 }
 
 // Only a bias that the sequences or the heads share needs any.
 int64_t capacity_of(const BackwardProblem& p) {
   if (p.dbias.data == nullptr) return 0;
-  const auto& [batch, heads, queries, keys] = p.dbias_shape;
   const double one =
-      double{1} * std::max(batch, heads) * queries * static_cast<double>(pitch_of(p));
+      std::max(p.dbias_shape[0], p.dbias_shape[1]) * static_cast<double>(matrix_size(p));
   const double many = std::min(one * p.batch, static_cast<double>(kFloatsEach * p.multiprocessors));
   return static_cast<int64_t>(
       std::min(std::max(one, many), static_cast<double>(most_quadratic_bytes(p)) / sizeof(float)));
@@ -39,7 +43,7 @@ int32_t fitting_copies(const BackwardProblem& p, int32_t wanted) {
 
 ScoreTensor first_copy(const BackwardProblem& p, BiasSums sums) {
   const auto& [batch, heads, queries, keys] = p.dbias_shape;
-  const int64_t pitch = pitch_of(p), matrix = queries * pitch;
+  const int64_t pitch = pitch_of(p), matrix = matrix_size(p);
   return {sums.data,
           FASTATTN_DTYPE_FLOAT32,
           batch > 1 ? heads * matrix : 0,
@@ -79,6 +83,33 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll 8
     for (int copy = 0; copy < sums.copies; ++copy) sum += from[copy * sums.copy_stride];
     cuda::store_float(dbias.data, dbias.dtype, dbias.offset(batch, head, query, key), sum);
+  }
+}
+
+// A warp takes a patch at a time.
+__global__ void __launch_bounds__(kThreads)
+    add_patches_kernel(const __grid_constant__ Params params) {
+  const auto& [dbias, shape, sums] = params;
+  const int across = ceil_div(shape[3], kPatchKeys), down = ceil_div(shape[2], kPatchQueries);
+  const int64_t count = sums.copy_stride / 4;
+  for (int64_t index = cuda::grid_thread(); index < count; index += cuda::grid_threads()) {
+    float sum[4] = {};
+#pragma unroll 8
+    for (int copy = 0; copy < sums.copies; ++copy) {
+      const float4 own = static_cast<const float4*>(sums.target.data)[copy * count + index];
+      sum[0] += own.x, sum[1] += own.y, sum[2] += own.z, sum[3] += own.w;
+    }
+    const int64_t patch = index / 32, row = patch / across;
+    const auto matrix = static_cast<int>(row / down);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int query = static_cast<int>(row % down) * kPatchQueries + cuda::lane_column() + i % 2,
+                key = static_cast<int>(patch % across) * kPatchKeys + cuda::lane_row() +
+                      8 * cuda::half_of(i);
+      if (query >= shape[2] || key >= shape[3]) continue;
+      cuda::store_float(dbias.data, dbias.dtype,
+                        dbias.offset(matrix / shape[1], matrix % shape[1], query, key), sum[i]);
+    }
   }
 }
 
@@ -137,7 +168,11 @@ void open_bias_sink(const BackwardProblem& p, const BiasSink& sink, void* stream
 }
 
 void close_bias_sink(const BackwardProblem& problem, const BiasSink& sink, void* stream) {
-  if (sink.copies > 0) add_copies(problem, sink, stream);
+  if (sink.copies == 0) return;
+  const auto& [batch, heads, queries, keys] = problem.dbias_shape;
+  cuda::launch_kernel<add_patches_kernel>(
+      cuda::strided_grid(sink.copy_stride / 4, kThreads), stream,
+      Params{problem.dbias, {batch, heads, queries, keys}, sink});
 }
 
 }  // namespace fastattn::attention

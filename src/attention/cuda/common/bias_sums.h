@@ -21,8 +21,12 @@ BiasSums take_bias_sums(const BackwardProblem& problem, WorkspaceCutter& cutter)
 void sum_bias_tiles(const BackwardProblem& problem, BiasSums sums, void* stream,
                     const std::function<void(const BackwardProblem&)>& launch);
 
-// Where a kernel puts its dS.
+// Where a kernel puts its dS: in dbias, or in sums. Those consist of patches, each in the order of
+// a transposed fragment, so that a warp adds a patch with one instruction. A patch begins at the
+// offset of its first query, plus kPatchQueries times its first key.
 struct BiasSink {
+  static constexpr int kPatchQueries = 8, kPatchKeys = 16;
+
   ScoreTensor target;  // with contiguous keys; null data if there is none
   int32_t copies;      // 0: the target is dbias. Otherwise blocks add to one of so many copies.
   int64_t copy_stride;

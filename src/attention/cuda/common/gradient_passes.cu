@@ -96,15 +96,14 @@ __global__ void __launch_bounds__(kThreads) end_kernel(const __grid_constant__ P
 
 QueryTiles tiles_of(const Schedule& queries) {
   const int32_t spread = queries.list != nullptr ? 1 : queries.alike.tiles;
-  return {queries.header, queries.list,  queries.alike.sequence,
-          spread,         queries.heads, queries.tickets};
+  return {queries.list, queries.alike.sequence, spread, queries.heads, queries.tickets};
 }
 
 // Takes a ragged batch as one sequence, and so can run beside the kernel that makes the lists.
 QueryTiles over_all_tokens(const BackwardProblem& problem) {
   const int32_t tokens = problem.queries.extent, tiles = ceil_div(tokens, kTile);
   const Sequence all{0, 0, tokens, 0, problem.keys.max_length};
-  return {nullptr, nullptr, all, tiles, problem.heads, tiles * problem.heads};
+  return {nullptr, all, tiles, problem.heads, tiles * problem.heads};
 }
 
 int64_t count_counters(const BackwardProblem& problem) {
@@ -217,7 +216,7 @@ void plan_background(const BackwardProblem& p, int32_t blocks, int32_t spares,
     if (p.queries.table != p.keys.table || p.queries.table_stride != p.keys.table_stride ||
         count > INT32_MAX)
       return;
-    tiles = {keys.header, keys.list, {}, spread, p.heads, static_cast<int32_t>(count)};
+    tiles = {keys.list, {}, spread, p.heads, static_cast<int32_t>(count)};
   }
   const int64_t first = std::clamp<int64_t>(count_first_tiles(p, scratch, blocks),
                                             tiles.count * (kPace - covered) / kPace, tiles.count);
@@ -232,6 +231,7 @@ void plan_background(const BackwardProblem& p, int32_t blocks, int32_t spares,
 
 void begin_backward_alone(const BackwardProblem& problem, const BackwardScratch& scratch,
                           const Launch& launch) {
+  open_bias_sink(problem, scratch.bias_sink, launch.stream);
   const bool overlaps = prepare_scores(problem, scratch, {scratch.keys.tiles}, launch);
   normalise_large_rows(problem, scratch.buffers, overlaps, launch);
 }

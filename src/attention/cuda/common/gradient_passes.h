@@ -46,7 +46,7 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, const Back
 void plan_background(const BackwardProblem& problem, int32_t blocks, int32_t spares,
                      BackwardScratch& scratch);
 
-// Prepares the schedule, the map and the large rows, for a kernel that finds the statistics itself.
+// As begin_backward(), for a kernel that finds the statistics itself.
 void begin_backward_alone(const BackwardProblem& problem, const BackwardScratch& scratch,
                           const Launch& launch);
 

@@ -12,7 +12,6 @@ namespace fastattn::attention {
 struct QueryTiles {
   static constexpr int kRows = 64;
 
-  const ScheduleHeader* header;
   const ListedTile* list;  // null: all sequences are alike
   Sequence alike;
   int32_t spread;  // tiles for each entry of the list, or for each sequence
@@ -27,7 +26,7 @@ struct QueryTiles {
     entry.sequence.batch = entry.first;
     if (list != nullptr) {
       entry = list[place];
-      if (static_cast<int32_t>(place) >= header->listed) return false;
+      if (entry.tiles == 0) return false;
     }
     const uint32_t own = index - entry.first * each, tiles = entry.tiles * spread;
     work = {entry.sequence, static_cast<int32_t>(own / tiles), static_cast<int32_t>(own % tiles)};

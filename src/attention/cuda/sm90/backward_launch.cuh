@@ -13,12 +13,13 @@ using BackwardSm90 =
     std::conditional_t<kValueDimOf<Shape> <= 128, NarrowBackwardSm90<T, Shape, kFeatures>,
                        RelayBackwardSm90<T, Shape, kFeatures>>;
 
-// Whether the kernel needs no pass for its statistics. No sums then need zeroing, and no other
-// kernel reads the statistics.
+// Whether the kernel needs no pass for its statistics. No sums of dq then need zeroing, and no
+// other kernel reads the statistics.
 template <class Shape>
-bool may_work_alone(const BackwardProblem& p, const GradientBuffers& buffers) {
-  return kMayWorkAlone<Shape> && buffers.are_all_direct(p) && p.dlse.data == nullptr &&
-         p.dbias.data == nullptr && p.dsinks.data == nullptr;
+bool may_work_alone(const BackwardProblem& p, const BackwardScratch& scratch) {
+  const bool recomputes = p.dbias.data != nullptr && scratch.bias_sink.target.data == nullptr;
+  return kMayWorkAlone<Shape> && scratch.buffers.are_all_direct(p) && p.dlse.data == nullptr &&
+         !recomputes && p.dsinks.data == nullptr;
 }
 
 template <class Shape>
@@ -51,7 +52,7 @@ void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch)
                              ? schedule.tickets
                              : persistent_blocks<Shape, Shape::kStages != 1>(p, schedule, launch);
   if (kBackgroundWarps<Shape> > 0) plan_background(p, blocks, kBackgroundWarps<Shape>, scratch);
-  const bool alone = may_work_alone<Shape>(p, scratch.buffers);
+  const bool alone = may_work_alone<Shape>(p, scratch);
   const auto map_queries = [&](Channels tensor) {
     return map_rows(p, tensor, p.queries.extent, Shape::kQueries);
   };
