@@ -172,6 +172,7 @@ void check_options(const Args& args, Operands& operands, ForwardProblem& problem
   problem.mask_axes = {varies(key_mask, 0) || varies(mask, 0) || varies(bias, 0), varies(mask, 1),
                        varies(mask, 2) || varies(bias, 2)};
   problem.block_axes = {varies(block_mask, 0), varies(block_mask, 1), varies(block_mask, 2)};
+  problem.bias_axes = {varies(bias, 0), varies(bias, 1), varies(bias, 2)};
   problem.alibi = check_alibi(optional("alibi", args.alibi), problem);
   const Operand sinks = optional("sinks", args.sinks);
   sinks.require_dtype({FASTATTN_DTYPE_FLOAT32});

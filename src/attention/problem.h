@@ -148,6 +148,7 @@ struct ForwardProblem {
   int32_t multiprocessors;  // of the GPU
   MaskAxes mask_axes;       // of key_mask, mask and bias, but for the heads of the last
   MaskAxes block_axes;      // of block_mask
+  MaskAxes bias_axes;
 
   [[nodiscard]] FASTATTN_PORTABLE int32_t widest_dim() const {
     return std::max(head_dim, value_dim);

@@ -78,6 +78,24 @@ bool same_bits(const Tensor& a, const Tensor& b) {
   return std::ranges::equal(a.read(), b.read(), {}, bits, bits);
 }
 
+// place(call, at_end) moves some of a call's inputs, which must change no result.
+template <class Place>
+void check_at_either_end(Device& device, const Case& c, const Place& place) {
+  const Inputs inputs = make_inputs(c);
+  const Call ordinary(device, c, inputs);
+  run_both_passes(ordinary);
+  Call mapped(device, c, inputs);
+  for (const bool at_end : {false, true}) {
+    SCOPED_TRACE(text(c.describe(), at_end ? " at the end" : " at the start"));
+    place(mapped, at_end);
+    ASSERT_NO_THROW(run_both_passes(mapped));
+    EXPECT_TRUE(same_bits(mapped.out, ordinary.out));
+    EXPECT_TRUE(same_bits(mapped.dq, ordinary.dq));
+    EXPECT_TRUE(same_bits(mapped.dk, ordinary.dk));
+    EXPECT_TRUE(same_bits(mapped.dv, ordinary.dv));
+  }
+}
+
 TEST_P(AttentionMapping, InputsAtEitherEndOfTheirMappings) {
   const Island q, k, v, dout;
   cudaStream_t native = cuda_stream(stream());
@@ -85,12 +103,7 @@ TEST_P(AttentionMapping, InputsAtEitherEndOfTheirMappings) {
        {ragged({5, 130, 71}, {9, 200, 33}), padded(140, 150, {3, 131, 140}, {7, 129, 150})}) {
     for (const int head_dim : {64, 72, 128, 256}) {
       const Case c{.head_dim = head_dim, .group = 2, .batch = batch, .deterministic = true};
-      const Inputs inputs = make_inputs(c);
-      const Call ordinary(device(), c, inputs);
-      run_both_passes(ordinary);
-      Call mapped(device(), c, inputs);
-      for (const bool at_end : {false, true}) {
-        SCOPED_TRACE(text(c.describe(), at_end ? " at the end" : " at the start"));
+      check_at_either_end(device(), c, [&](Call& mapped, bool at_end) {
         mapped.forward.q.data = q.hold(mapped.q, at_end, native);
         mapped.forward.k.data = k.hold(mapped.k, at_end, native);
         mapped.forward.v.data = v.hold(mapped.v, at_end, native);
@@ -99,31 +112,19 @@ TEST_P(AttentionMapping, InputsAtEitherEndOfTheirMappings) {
         const char* expected = head_dim <= 128 ? backend_name(GetParam()) : "sm";
         for (const std::string& kernel : {mapped.forward_kernel(), mapped.backward_kernel()})
           EXPECT_TRUE(kernel.starts_with(expected)) << kernel;
-        ASSERT_NO_THROW(run_both_passes(mapped));
-        EXPECT_TRUE(same_bits(mapped.out, ordinary.out));
-        EXPECT_TRUE(same_bits(mapped.dq, ordinary.dq));
-        EXPECT_TRUE(same_bits(mapped.dk, ordinary.dk));
-        EXPECT_TRUE(same_bits(mapped.dv, ordinary.dv));
-      }
+      });
     }
   }
 }
 
 TEST_P(AttentionMapping, BiasAtEitherEndOfItsMapping) {
   const Island bias;
-  for (const Batch& batch : {padded(2, 70, 136), padded(1, 100, 5000)}) {
+  for (const Batch& batch : {padded(2, 70, 136), padded(1, 100, 5000), padded(2, 49, 49),
+                             padded(2, 49, 56), padded(2, 70, 131)}) {
     const Case c{.batch = batch, .bias = {BiasValues::kNormal}, .deterministic = true};
-    const Inputs inputs = make_inputs(c);
-    const Call ordinary(device(), c, inputs);
-    run_both_passes(ordinary);
-    Call mapped(device(), c, inputs);
-    for (const bool at_end : {false, true}) {
-      SCOPED_TRACE(text(c.describe(), at_end ? " at the end" : " at the start"));
+    check_at_either_end(device(), c, [&](Call& mapped, bool at_end) {
       mapped.forward.bias.data = bias.hold(mapped.bias, at_end, cuda_stream(stream()));
-      ASSERT_NO_THROW(run_both_passes(mapped));
-      EXPECT_TRUE(same_bits(mapped.out, ordinary.out));
-      EXPECT_TRUE(same_bits(mapped.dq, ordinary.dq));
-    }
+    });
   }
 }
 

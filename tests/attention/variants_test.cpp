@@ -77,6 +77,43 @@ TEST_P(AttentionTunedVariants, SanitizeBiasAlone) {
                                   .bias = {BiasValues::kNormal, false, 0b0100}}}));
 }
 
+// Short sequences have an instance for each way to read a lone bias.
+TEST_P(AttentionTunedVariants, SanitizeBiasAloneOnShortSequences) {
+  Cases cases;
+  for (const Batch& batch : {padded(3, 49, 49), padded(64, 56, {64, 0, 23}, {56, 9, 1}),
+                             padded(2, 144, 144), ragged({70, 9}, {33, 50})}) {
+    for (const int broadcast : {0b0000, 0b0001}) {
+      for (const bool float32 : {false, true}) {
+        cases.push_back({.head_dim = 32,
+                         .batch = batch,
+                         .causal = cases.size() % 5 == 4,
+                         .bias = {BiasValues::kHiding, float32, broadcast},
+                         .dbias = static_cast<Dbias>(cases.size() % 3),
+                         .deterministic = cases.size() % 7 == 6});
+      }
+    }
+  }
+  check(device(), in_alternate_types(cases));
+}
+
+// Hopper copies each of these biases into aligned rows.
+TEST_P(AttentionTunedVariants, SanitizeBiasWithOddRows) {
+  const Bias shared{BiasValues::kHiding, false, 0b0001};
+  Bias transposed = shared, misaligned = shared, expanded = shared, roomy = shared;
+  transposed.transposed = misaligned.misaligned = expanded.zero_strides = true;
+  roomy.queries = 99, roomy.keys = 141;
+  check(device(),
+        in_alternate_types(Cases{
+            {.batch = padded(2, 197, 197), .bias = shared, .dbias = Dbias::kPlanType},
+            {.batch = padded(2, 70, 131), .bias = {BiasValues::kNormal}},
+            {.head_dim = 128, .batch = padded(2, 70, 131), .bias = shared},
+            {.head_dim = 256, .batch = padded(1, 65, 72), .causal = true, .bias = transposed},
+            {.group = 2, .batch = padded(2, 66, 72), .dropout_p = 0.2, .bias = misaligned},
+            {.batch = padded(2, 65, 67), .bias = expanded, .dbias = Dbias::kFloat32},
+            {.batch = ragged({70, 9}, {33, 130}), .bias = roomy, .dbias = Dbias::kFloat32},
+            {.batch = padded(1, 130, 131), .bias = shared, .block_mask = {BlockValues::kMany}}}));
+}
+
 // With three sequences and heads to each multiprocessor, backward gives a block a whole sequence,
 // and forward's blocks go from one tile of queries into the next.
 TEST_P(AttentionTunedVariants, WholeSequences) {

@@ -35,8 +35,11 @@ Sizes sizes_of(Device& device, const Case& c) {
   if (c.batch.ragged)
     forward.offsets_q = forward.offsets_k =
         described(device, FASTATTN_DTYPE_INT32, {c.batch.size + 1});
-  return sizes_of(create_plan(device.context(), c).get(),
-                  {sizeof(fastattn_attention_backward_args), &forward, out, q, k, v});
+  fastattn_attention_backward_args backward{sizeof backward, &forward, out, q, k, v};
+  if (c.bias.values != BiasValues::kNone)
+    forward.bias = described(device, c.bias_dtype(), c.bias_shape());
+  if (c.dbias != Dbias::kNone) backward.dbias = forward.bias;
+  return sizes_of(create_plan(device.context(), c).get(), backward);
 }
 
 TEST_P(AttentionWorkspace, SizeNeverShrinksAsAnExtentGrows) {
@@ -46,6 +49,9 @@ TEST_P(AttentionWorkspace, SizeNeverShrinksAsAnExtentGrows) {
       [](Case& c, int n) { c.heads = c.group = std::max(n, 1); }};
   for (const Case& base :
        in_every_type({{.batch = {false, 3, {100}, {100}}},
+                      {.batch = {false, 3, {100}, {100}},
+                       .bias = {BiasValues::kNormal},
+                       .dbias = Dbias::kPlanType},
                       {.head_dim = 128, .batch = {true, 3, {600}, {600}}},
                       {.head_dim = 200, .batch = {true, 40, {90}, {2000}}},
                       {.head_dim = 192, .value_dim = 128, .batch = {false, 2, {300}, {300}}},

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "attention/cuda/common/bias_copy.h"
 #include "attention/cuda/common/unseen_keys.h"
 #include "attention/cuda/shapes.h"
 #include "attention/problem.h"
@@ -94,8 +95,10 @@ struct Tuned {
       }
       return reason;
     };
-    using Own = WithSeenKeys<Problem, Entry<Shape>::workspace_size, Entry<Shape>::launch,
-                             skips_unseen_keys<Shape>>;
+    using Inner =
+        std::conditional_t<kStagesBias<Shape>, WithBiasCopy<Problem, Entry<Shape>>, Entry<Shape>>;
+    using Own =
+        WithSeenKeys<Problem, Inner::workspace_size, Inner::launch, skips_unseen_keys<Shape>>;
     const auto workspace_size = [](const Problem& problem) -> uint64_t {
       if (decline_plan(problem, Shape::kDim, kValueDimOf<Shape>) != nullptr) return 0;
       return Own::workspace_size(problem);
@@ -108,6 +111,11 @@ struct Tuned {
   static constexpr Tma kTmaOf = !kNeeds.has(kTma) || Shape::kDim > kNarrowDim ? Tma::kNothing
                                 : Shape::kCopiesKeys                          ? Tma::kQueries
                                                                               : Tma::kAll;
+
+  template <class Shape>
+  static constexpr bool kStagesBias =
+      kTmaOf<Shape> == Tma::kAll && (Shape::kInstances.back() & kChunkedBias) != 0 &&
+      (Shape::kDim <= 128 || std::is_same_v<Problem, ForwardProblem>);
 
   // A tile must lie within one block of keys. The pass that recomputes dS for dbias skips none.
   template <class Shape>

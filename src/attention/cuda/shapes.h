@@ -119,8 +119,8 @@ bool suits_per_sequence(const ForwardProblem& p) {
 
 struct ForwardSm90Short64 : TileShape {
   static constexpr int kDim = 64, kQueries = 64, kKeys = 64, kStages = 2, kResident = 3;
-  static constexpr auto kInstances =
-      kBuilt<kPlain, kDropout, kMapped, kMappedKeyBias, kMappedBias, kMappedFull>;
+  static constexpr auto kInstances = kBuilt<kPlain, kDropout, kChunkedBias, kOtherBias, kMapped,
+                                            kMappedKeyBias, kMappedBias, kMappedFull>;
 };
 struct ForwardSm90Medium64 : TileShape {
   static constexpr int kDim = 64, kQueries = 128, kKeys = 64, kStages = 4, kResident = 2;
@@ -175,7 +175,8 @@ struct ChainedMedium64 : TileShape {
 struct BackwardSm90Short64 : TileShape {
   static constexpr int kDim = 64, kQueries = 64, kKeys = 64, kStages = 2, kResident = 2;
   static constexpr auto kInstances =
-      kBuilt<kPlain, kDropout, kMapped, kMappedKeyBias, kMappedBias, kMappedFull>;
+      kBuilt<kPlain, kDropout, kChunkedBias | kBiasGradient, kOtherBias | kBiasGradient, kMapped,
+             kMappedKeyBias, kMappedBias, kMappedFull>;
   static constexpr bool kTakesSequences = true;
 };
 struct BackwardSm90Long64 : TileShape {
@@ -184,7 +185,8 @@ struct BackwardSm90Long64 : TileShape {
 };
 struct BackwardSm90Bias64 : TileShape {
   static constexpr int kDim = 64, kQueries = 128, kKeys = 128;
-  static constexpr auto kInstances = kBuilt<kChunkedBias, kMappedBias>;
+  static constexpr auto kInstances =
+      kBuilt<kChunkedBias, kChunkedBias | kBiasGradient, kMappedBias>;
 };
 struct BackwardSm90Long128 : TileShape {
   static constexpr int kDim = 128, kQueries = 64, kKeys = 128;

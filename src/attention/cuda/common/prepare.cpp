@@ -13,6 +13,13 @@ bool may_skip_tiles(const ForwardProblem& p) {
   return (p.features() & kMasks) != 0 || (p.bias.data != nullptr && p.bias.head_stride == 0);
 }
 
+// A head's sequences then go side by side. Otherwise a sequence's heads do, whose rows share lines.
+bool shares_large_bias(const ForwardProblem& p) {
+  constexpr double kCachedScores = 2 << 20;
+  return p.bias.batch_stride == 0 && p.bias.head_stride != 0 &&
+         double{1} * p.heads * p.queries.max_length * p.keys.max_length > kCachedScores;
+}
+
 Tiling tiling_of(const ForwardProblem& problem, Axis axis, int tile, bool persistent) {
   const bool keys = axis == Axis::kKeys;
   const int64_t mean_row_bytes =
@@ -27,7 +34,7 @@ Tiling tiling_of(const ForwardProblem& problem, Axis axis, int tile, bool persis
                      (keys ? problem.keys : problem.queries).max_length > tile) ||
                     may_skip_tiles(problem),
           .persistent = persistent,
-          .batch_first = problem.bias.batch_stride == 0 && problem.bias.head_stride != 0,
+          .batch_first = shares_large_bias(problem),
           .least_length = problem.least_queries};
 }
 

@@ -46,7 +46,7 @@ struct Visibility {
 template <Features kFeatures>
 __device__ __forceinline__ bool scale_waits(const ForwardProblem& p) {
   return !scales_early(kFeatures) ||
-         (!std::has_single_bit(kFeatures & ~Features{kMapped}) && p.scale_waits);
+         (!std::has_single_bit(kFeatures & ~Features{kMapped | kBiasGradient}) && p.scale_waits);
 }
 
 // The factor that apply_options() leaves to the exponential.
@@ -152,8 +152,8 @@ __device__ __forceinline__ void apply_options(const ForwardProblem& p, const Pla
                                               bool crosses_band, Fragment<kColumns>& scores,
                                               const OnSlope& on_slope, const Staged& staged) {
   const auto has = [&](Feature feature) { return uses<kFeatures>(p, feature); };
-  if constexpr ((kFeatures & ~Features{kDropout | kChunkedBias | kMapped}) == 0) {
-    if constexpr (kFeatures == kChunkedBias) staged.add(scores, p.scale);
+  if constexpr ((kFeatures & ~Features{kDropout | kChunkedBias | kMapped | kBiasGradient}) == 0) {
+    if constexpr ((kFeatures & kChunkedBias) != 0) staged.add(scores, p.scale);
     if (crosses_band) places.in_band(p.band).hide(scores);
   } else {
     const bool is_biased =

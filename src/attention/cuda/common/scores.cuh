@@ -127,7 +127,8 @@ __device__ __forceinline__ void apply_key_mask(const Rows& mask, const Site& sit
   }
 }
 
-template <class Element, bool kTransposed, int kColumns, class Body>
+// With kBatched, many loads are in flight, which takes registers.
+template <class Element, bool kTransposed, int kColumns, bool kBatched = false, class Body>
 __device__ __forceinline__ void for_each_element(const ScoreTensor& tensor, const Site& site,
                                                  Visibility visible, const Body& body) {
   const int64_t row_stride = kTransposed ? tensor.key_stride : tensor.query_stride;
@@ -136,11 +137,30 @@ __device__ __forceinline__ void for_each_element(const ScoreTensor& tensor, cons
                          tensor.offset(site.sequence.batch, site.head, 0, 0) +
                          (site.row + lane_row()) * row_stride +
                          (site.column + lane_column()) * column_stride;
+  if constexpr (kBatched) {
+    constexpr int kAtOnce = 16;
+    static_assert(kColumns / 2 % kAtOnce == 0);
+    const Element* next[] = {first, first + column_stride, first + 8 * row_stride,
+                             first + 8 * row_stride + column_stride};
 #pragma unroll
-  for (int i = 0; i < kColumns / 2; ++i) {
-    const Element* element = first + 8 * half_of(i) * row_stride + i % 2 * column_stride;
-    body(i, visible.at(i) ? *element : Element{});
-    if (i % 4 == 3) first += 8 * column_stride;
+    for (int begin = 0; begin < kColumns / 2; begin += kAtOnce) {
+      Element values[kAtOnce];
+#pragma unroll
+      for (int i = begin; i < begin + kAtOnce; ++i) {
+        cuda::pin_address(next[i % 4]);  // or each load works its own out
+        values[i - begin] = visible.at(i) ? __ldg(next[i % 4]) : Element{};
+        next[i % 4] += 8 * column_stride;
+      }
+#pragma unroll
+      for (int i = begin; i < begin + kAtOnce; ++i) body(i, values[i - begin]);
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < kColumns / 2; ++i) {
+      const Element* element = first + 8 * half_of(i) * row_stride + i % 2 * column_stride;
+      body(i, visible.at(i) ? *element : Element{});
+      if (i % 4 == 3) first += 8 * column_stride;
+    }
   }
 }
 
@@ -158,7 +178,7 @@ __device__ __forceinline__ void for_each_column_value(const float* values, const
 }
 
 // A Site as the places of apply_options().
-template <bool kTransposed, int kColumns>
+template <bool kTransposed, int kColumns, bool kBatched = false>
 struct TilePlaces : UnmappedPlaces {
   const Site& site;
 
@@ -184,7 +204,7 @@ struct TilePlaces : UnmappedPlaces {
   template <class Element, class Body>
   __device__ __forceinline__ void read(const ScoreTensor& tensor, Visibility visible,
                                        const Body& body) const {
-    for_each_element<Element, kTransposed, kColumns>(tensor, site, visible, body);
+    for_each_element<Element, kTransposed, kColumns, kBatched>(tensor, site, visible, body);
   }
 };
 
@@ -212,7 +232,8 @@ template <class T, Features kFeatures, bool kTransposed, int kColumns, class OnS
 __device__ __forceinline__ void mask_scores(const ForwardProblem& p, const Site& site, Range clear,
                                             Fragment<kColumns>& scores, const OnSlope& on_slope,
                                             const Staged& staged) {
-  apply_options<T, kFeatures>(p, TilePlaces<kTransposed, kColumns>{{}, site},
+  constexpr bool kBatched = (kFeatures & kOptions) == kOtherBias;
+  apply_options<T, kFeatures>(p, TilePlaces<kTransposed, kColumns, kBatched>{{}, site},
                               site.crosses(clear, kColumns), scores, on_slope, staged);
 }
 

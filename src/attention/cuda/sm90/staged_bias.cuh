@@ -1,10 +1,11 @@
-// A 16-bit bias on its way through shared memory.
+// A bias on its way to the warps that add it.
 #pragma once
 
 #include <bit>
 #include <type_traits>
 
 #include "attention/cuda/common/scores.cuh"
+#include "cuda/ptx/chunk.cuh"
 #include "cuda/ptx/mma.cuh"
 #include "cuda/ptx/shared_memory.cuh"
 
@@ -103,8 +104,25 @@ class StagedBias {
   Tile tile_;  // queries by keys
 };
 
+// Any other bias is read in place. Backward has too few warps to hide the wait for device memory.
+template <int kQueries>
+struct PrefetchedBias : NoStagedBias {
+  __device__ __forceinline__ void start(const ForwardProblem& p, const Site& site, int column) {
+    if (p.bias.batch_stride == 0 || site.row >= site.sequence.k_length) return;
+    const int bytes = p.bias.dtype == FASTATTN_DTYPE_FLOAT32 ? 4 : 2;
+#pragma unroll
+    for (int offset = 0; offset < kQueries; offset += 32) {
+      const int query = min(column + offset + lane_index(), site.sequence.q_length - 1);
+      cuda::prefetch_line(static_cast<const char*>(p.bias.data) +
+                          p.bias.offset(site.sequence.batch, site.head, query, site.row) * bytes);
+    }
+  }
+};
+
 template <class T, Features kFeatures, bool kTransposed, int kColumns>
-using BiasStage = std::conditional_t<(kFeatures & kChunkedBias) != 0,
-                                     StagedBias<T, kTransposed, kColumns>, NoStagedBias>;
+using BiasStage =
+    std::conditional_t<(kFeatures & kChunkedBias) != 0, StagedBias<T, kTransposed, kColumns>,
+                       std::conditional_t<kTransposed && (kFeatures & kOtherBias) != 0,
+                                          PrefetchedBias<kColumns>, NoStagedBias>>;
 
 }  // namespace fastattn::attention
