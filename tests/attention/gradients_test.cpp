@@ -122,18 +122,17 @@ TEST_P(AttentionGradients, BiasSummedOverALargeBatch) {
   check_tuned(device(), cases);
 }
 
-// The sums come in whole patches, and a sequence of NaN must keep to its own part of them.
 TEST_P(AttentionGradients, SharedBiasKeepsNanWithinItsSequence) {
   Cases cases;
   for (const int longest : {49, 150}) {
-    for (const int head_dim : {32, 128}) {
+    for (const int head_dim : {32, 128, 256}) {
       cases.push_back({.head_dim = head_dim,
                        .batch = padded(longest, longest, {longest, 11, 30}, {longest, 19, 41}),
                        .bias = {BiasValues::kNormal, false, 0b0001},
                        .dbias = Dbias::kFloat32});
     }
   }
-  for (const Case& c : in_alternate_types(cases)) {
+  for (const Case& c : in_every_type(cases)) {
     SCOPED_TRACE(c.describe());
     Case poisoned = c;
     poisoned.nans = Nans::kNeighbours;

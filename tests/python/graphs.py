@@ -13,4 +13,6 @@ def capture(step):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         results = step()
+    # Capture writes the generator's seed on its own stream, which could come after a replay's.
+    torch.cuda.synchronize()
     return graph, results

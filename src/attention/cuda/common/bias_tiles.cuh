@@ -2,10 +2,18 @@
 // every tile of scores that is summed into that.
 #pragma once
 
+#include "attention/cuda/common/scores.cuh"
 #include "attention/problem.h"
 #include "cuda/ptx/numeric.cuh"
 
 namespace fastattn::attention {
+
+// For element i of a fragment whose rows are queries. Others have a weight of 0, but would still
+// spread their sequence's NaN.
+__device__ __forceinline__ bool is_within_lengths(const Site& site, int i) {
+  return site.row + lane_row() + 8 * half_of(i) < site.sequence.q_length &&
+         site.column + lane_column() + column_of(i) < site.sequence.k_length;
+}
 
 template <int kQueries, int kKeys>
 class BiasTile {

@@ -53,6 +53,7 @@ __global__ void __launch_bounds__(kBiasThreads, 2)
     const KeepBits<kAllFeatures, false, kSide> keep(p.dropout, stream, site);
 #pragma unroll
     for (int i = 0; i < kSide / 2; ++i) {
+      if (!is_within_lengths(site, i)) continue;
       const float weight = cuda::fast_exp2(
           fmaf(__fsub_rn(products[0][0].x[i], peak[half_of(i)]), cuda::kLog2E, -lse[half_of(i)]));
       sums.x[i] += weight * ((keep.at(i) ? products[1][0].x[i] * p.dropout.keep_scale : 0.0F) -

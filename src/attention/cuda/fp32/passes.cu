@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(kThreads, 3) bias_kernel(const __grid_constant
     if (!differentiate<false, false>(p, site, key, statistics, scores, gradient)) return;
 #pragma unroll
     for (int i = 0; i < Scores::kSize; ++i) {
-      if (site.row + lane_row() + 8 * half_of(i) < sequence.q_length) sums.x[i] += gradient.x[i];
+      if (is_within_lengths(site, i)) sums.x[i] += gradient.x[i];
     }
   });
   __syncthreads();
