@@ -155,6 +155,14 @@ def test_inductor():
     close(actual, with_gradients(case, arguments))
 
 
+@every_function
+def test_the_tracer_never_reads_the_table_of_modules(name):
+    # It would fail whenever something was imported meanwhile.
+    case = CASES[name]
+    guards = torch._dynamo.explain(case.__call__)(*case.arguments()).out_guards
+    assert guards and not [x.name for x in guards if "sys.modules" in x.name]
+
+
 def test_new_sizes_and_seeds_do_not_recompile():
     def model(q, logits, table, targets, seed):
         ragged = {"cu_seqlens_q": table, "cu_seqlens_k": table, "max_seqlen_q": len(q)}

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 from .._runtime.errors import ArgumentError
-from .base import ADAPTERS, Array, Arrays, Context, eager
+from .base import ADAPTERS, Array, Arrays, Context, eager, imported_torch
 from .numpy_arrays import NUMPY
 
 __all__ = ["NUMPY", "Array", "Arrays", "Context", "arrays_of", "eager", "register_torch_operators"]
@@ -22,7 +22,7 @@ def register_torch_operators() -> None:
 
 def arrays_of(name: str, array: Array) -> Arrays:
     """The adapter for the kind and the device of this argument."""
-    torch = sys.modules.get("torch")
+    torch = imported_torch()
     if torch is not None and isinstance(array, torch.Tensor):
         try:
             compiling = torch.compiler.is_dynamo_compiling()

@@ -60,6 +60,24 @@ def exported(result: Any) -> Any:
     return result.exported() if isinstance(result, Borrowed) else result
 
 
+def _has_torch() -> bool:
+    return sys.modules.get("torch") is not None
+
+
+# As torch.compiler.assume_constant_result marks it. The tracer would otherwise walk through
+# sys.modules, and fail if anything is imported meanwhile.
+vars(_has_torch)["_dynamo_marked_constant"] = True
+
+
+def imported_torch() -> Any:
+    """PyTorch, or None if the program has not imported it."""
+    if not _has_torch():
+        return None
+    import torch
+
+    return torch
+
+
 def eager(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Makes a function one graph break for torch.compile, and returns the caller's kind of array.
 
@@ -68,7 +86,7 @@ def eager(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(function)
     def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        torch: Any = sys.modules.get("torch")
+        torch = imported_torch()
         try:
             compiling = torch is not None and torch.compiler.is_dynamo_compiling()
         except AttributeError:  # a PyTorch that is too old must not stop a call on other arrays

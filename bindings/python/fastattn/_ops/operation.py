@@ -4,11 +4,11 @@ import contextlib
 import contextvars
 import ctypes
 import functools
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._arrays import Array, Arrays, Context, arrays_of
+from .._arrays.base import imported_torch
 from .._runtime import abi
 from .._runtime.handles import MOST_THREADS, Handle, choose_threads, thread_count
 from .._runtime.library import check, library
@@ -49,7 +49,7 @@ def get_num_threads(*, like: Array | None = None) -> int:
     """
     if like is not None:
         return thread_count(arrays_of("like", like).framework_threads())
-    torch = sys.modules.get("torch")
+    torch = imported_torch()
     return thread_count(None if torch is None else int(torch.get_num_threads()))
 
 
