@@ -11,7 +11,7 @@ fastattn_add_sources(
     cache/cuda.cu
     cuda/eligibility.cpp
     cuda/common/bias_sums.cu cuda/common/group_split.cpp cuda/common/tile_map.cu
-    cuda/common/bias_copy.cpp cuda/common/unseen_keys.cu
+    cuda/common/background.cpp cuda/common/bias_copy.cpp cuda/common/unseen_keys.cu
     cuda/common/gradient_bounds.cu cuda/common/gradient_passes.cu cuda/common/large_rows.cu
     cuda/common/masked_slots.cu cuda/common/parameter_gradients.cu cuda/common/prepare.cpp
     cuda/decode/bad_pages.cu cuda/decode/decode.cu cuda/decode/paged.cpp

@@ -71,8 +71,8 @@ TEST_P(AttentionBackground, EachKernel) {
            .head_dim = 136,
            .value_dim = 8,
            .heads = 20,
-           .batch = padded(3, 190, 1100)},
-          {.head_dim = 200, .value_dim = 136, .heads = 14, .batch = padded(2, 130, 1100)},
+           .batch = padded(3, 200, 1100)},
+          {.head_dim = 200, .value_dim = 136, .heads = 14, .batch = padded(2, 193, 1100)},
           {.head_dim = 8,
            .heads = 16,
            .batch = padded(4, 1300, 1300),
@@ -85,6 +85,45 @@ TEST_P(AttentionBackground, EachKernel) {
           {.head_dim = 8, .heads = 16, .batch = padded(4, 1300, 1300), .deviation = 20},
       },
       run_dense);
+}
+
+TEST_P(AttentionBackground, Paced) {
+  check_cases<Case>(
+      device(),
+      {
+          {.dtype = kBfloat,
+           .head_dim = 64,
+           .heads = 19,
+           .batch = padded(7, 1000, 1000),
+           .causal = true},
+          {.head_dim = 8, .heads = 41, .batch = padded(9, 590, 590), .causal = true, .dlse = true},
+          {.head_dim = 104, .heads = 23, .batch = padded(5, 270, 700), .dropout_p = 0.1},
+          {.head_dim = 8, .heads = 37, .batch = padded(4, 2001, 470)},
+          {.dtype = kBfloat, .head_dim = 200, .heads = 17, .batch = padded(4, 210, 610)},
+          {.head_dim = 8,
+           .heads = 20,
+           .batch = padded(6, 750, 750),
+           .key_mask = KeyMask::kLeftPadding},
+      },
+      run_dense);
+}
+
+TEST_P(AttentionBackground, SanitizePacedLengths) {
+  const Lengths lengths{900, 0, 700, 1, 890, 128, 129, 1000, 63, 257};
+  check_cases<Case>(device(),
+                    {
+                        {.head_dim = 8,
+                         .heads = 40,
+                         .group = 2,
+                         .batch = bounded(ragged(lengths, lengths, 5)),
+                         .causal = true},
+                        {.dtype = kBfloat,
+                         .head_dim = 8,
+                         .heads = 16,
+                         .batch = padded(1000, 1000, lengths, lengths),
+                         .causal = true},
+                    },
+                    run_dense);
 }
 
 TEST_P(AttentionBackground, SanitizeLengths) {

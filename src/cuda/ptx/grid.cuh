@@ -35,6 +35,13 @@ __device__ __forceinline__ void acquire_semaphore(const int32_t* semaphore, int3
       : "memory");
 }
 
+// Does not wait, but tells whether it would have.
+__device__ __forceinline__ bool try_semaphore(const int32_t* semaphore, int32_t rank) {
+  int32_t seen = 0;
+  asm volatile("ld.acquire.gpu.global.b32 %0, [%1];" : "=r"(seen) : "l"(semaphore) : "memory");
+  return seen == rank;
+}
+
 // By one thread, after its own additions and a barrier with any others that made some.
 __device__ __forceinline__ void release_semaphore(int32_t* semaphore) {
   asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(semaphore) : "memory");

@@ -39,6 +39,17 @@ enum class Use : uint8_t { kAny, kLast };
 // Coordinates in a SequenceMap.
 struct Box {
   uint32_t row, low, high;
+
+  [[nodiscard]] __device__ __forceinline__ Box moved(int tokens) const {
+    return {row + tokens, low, high};
+  }
+  // By a whole warp: see cuda::uniform().
+  [[nodiscard]] __device__ __forceinline__ Box uniform() const {
+    const auto of = [](uint32_t value) -> uint32_t {
+      return cuda::uniform(static_cast<int>(value));
+    };
+    return {of(row), of(low), of(high)};
+  }
 };
 
 // Of the sequence's tokens from `row` on. They are pinned, so that the arithmetic is done before

@@ -21,7 +21,7 @@ struct Params {
 };
 
 template <class T>
-__device__ QueryPasses<T, 4> passes_of(const Params& params, const Work& work) {
+__device__ QueryPasses<T, 16, 4> passes_of(const Params& params, const Work& work) {
   const int query = work.tile * kTile + static_cast<int>(threadIdx.x / 32 * 16);
   return {params.problem, params.buffers, work.sequence, work.head, query};
 }
@@ -34,7 +34,8 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
   // Without a list, one block waits on behalf of the next kernel, which does need its own.
   if (params.tiles.list != nullptr || blockIdx.x == gridDim.x - 1) cuda::wait_for_previous_kernel();
   Work work;
-  if (!params.tiles.find(gridDim.x - 1 - blockIdx.x, work)) return;
+  const auto index = static_cast<int>(gridDim.x - 1 - blockIdx.x);
+  if (!params.tiles.find(index, work)) return;
   const Sequence& sequence = work.sequence;
   if (work.tile * kTile >= sequence.q_length) return;
 
@@ -43,6 +44,7 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
   if (params.few && params.problem.value_dim > 64) passes.prefetch_outputs();
   passes.find_statistics();
   if (sequence.k_length == 0) passes.clear_dq();  // no tile of keys will write it
+  if (params.background.is_paced() && index >= params.background.first) return;
   if (!params.buffers.is_direct(sequence)) passes.clear_sums();
   if (params.background.exists() && threadIdx.x == 0) {
     const BackwardProblem& p = params.problem;
@@ -110,37 +112,6 @@ int64_t count_counters(const BackwardProblem& problem) {
   return 1 + int64_t{2} * problem.batch * problem.kv_heads + int64_t{3} * problem.multiprocessors;
 }
 
-// The keys that the main kernel's tiles cover for a typical query.
-int64_t typical_keys(const BackwardProblem& p, const BackwardScratch& scratch) {
-  const TileSize tile = scratch.kernel.tile;
-  if (p.gather != nullptr)
-    return int64_t{scratch.keys.table.length} * kSlot * tile.keys / p.queries.extent;
-  // Long sequences have more of the tokens.
-  const auto length = [&](const SequenceAxis& axis) {
-    return static_cast<int32_t>((axis.total_rows(p.batch) / p.batch + axis.max_length) / 2);
-  };
-  const int32_t middle = length(p.queries) / 2;
-  const Range keys =
-      p.band.keys({0, 0, length(p.queries), 0, length(p.keys)}, middle, middle + tile.keys / 2);
-  return keys.end - keys.begin;
-}
-
-// How many tiles of queries the blocks begin with. With a list, that is an estimate.
-int64_t count_first_tiles(const BackwardProblem& p, const BackwardScratch& scratch,
-                          int32_t blocks) {
-  const auto& [tiling, keys] = scratch.keys.tiles;
-  const int32_t tickets = blocks * (keys.pairing_blocks > 0 ? 4 : 2);
-  const int64_t each = int64_t{scratch.query_tiles.spread} * p.group;
-  if (keys.list != nullptr) {
-    const int32_t heads = tiling.section(p.queries.max_length, p.kv_heads);
-    return round_up(tickets, heads * ceil_div(p.keys.max_length, tiling.tile)) * each;
-  }
-  const int64_t all = int64_t{p.batch} * p.kv_heads;
-  const int64_t begun = round_up(ceil_div(tickets, keys.alike.tiles), keys.alike.section);
-  // The last heads may start early, and the spare warps are some three times as fast as the rest.
-  return std::max(begun, all - 3 * (all - keys.head_start.heads)) * each;
-}
-
 // The kernels that make the schedules and the map. Returns whether the next may overlap them.
 bool prepare_scores(const BackwardProblem& problem, const BackwardScratch& scratch,
                     std::initializer_list<TiledSchedule> schedules, const Launch& launch) {
@@ -193,42 +164,6 @@ BackwardScratch make_backward_scratch(const BackwardProblem& problem, const Back
   return scratch;
 }
 
-void plan_background(const BackwardProblem& p, int32_t blocks, int32_t spares,
-                     BackwardScratch& scratch) {
-  const auto& [tiling, keys] = scratch.keys.tiles;
-  if (p.deterministic || scratch.buffers.parts > 1 || keys.batch_first) return;
-  // Passes over few queries are shorter than the waits that would hide them.
-  constexpr int64_t kLeastFeatures = 128 * 128;
-  if (int64_t{scratch.query_tiles.count} * scratch.kernel.dim < kLeastFeatures) return;
-  if (keys.tickets < 4 * blocks || p.queries.extent == 0) return;
-  // The spare warps prepare a query in about the time that the consumers take for kPace keys. The
-  // first pass takes the share that they would be late for. A map may hide most keys.
-  constexpr int64_t kPace = 1500, kLeastKeys = 400, kMappedKeys = 600;
-  const int64_t covered = std::min(typical_keys(p, scratch),
-                                   has_tile_map(p, scratch.kernel.tile) ? kMappedKeys : kPace);
-  if (covered < kLeastKeys) return;
-
-  QueryTiles& tiles = scratch.query_tiles;
-  if (keys.list != nullptr) {
-    // The list of keys must serve for the queries, since it gives the order.
-    const int32_t spread = tiling.tile / kTile;
-    const int64_t count = int64_t{keys.tickets} * spread * p.group;
-    if (p.queries.table != p.keys.table || p.queries.table_stride != p.keys.table_stride ||
-        count > INT32_MAX)
-      return;
-    tiles = {keys.list, {}, spread, p.heads, static_cast<int32_t>(count)};
-  }
-  const int64_t first = std::clamp<int64_t>(count_first_tiles(p, scratch, blocks),
-                                            tiles.count * (kPace - covered) / kPace, tiles.count);
-  const int64_t heads = int64_t{p.batch} * p.kv_heads;
-  scratch.background = {.drawn = scratch.counters,
-                        .prepared = scratch.counters + 1,
-                        .summed = scratch.counters + 1 + heads,
-                        .rounded = scratch.counters + 1 + 2 * heads,
-                        .workers = blocks * spares,
-                        .first = static_cast<int32_t>(first)};
-}
-
 void begin_backward_alone(const BackwardProblem& problem, const BackwardScratch& scratch,
                           const Launch& launch) {
   open_bias_sink(problem, scratch.bias_sink, launch.stream);
@@ -255,7 +190,8 @@ void begin_backward(const BackwardProblem& problem, const BackwardScratch& scrat
                             : prepare({scratch.keys.tiles});
 
   // Either pass may run under the other. The longer goes first, unless it would leave no room.
-  const int32_t blocks = background.exists() ? background.first : scratch.query_tiles.count;
+  const int32_t blocks =
+      background.exists() && !background.is_paced() ? background.first : scratch.query_tiles.count;
   const bool few = blocks > 0 && blocks <= 4 * launch.parallelism, leads = few && !overlaps;
   if (!leads) normalise_large_rows(problem, scratch.buffers, overlaps, launch);
   const Params params{problem, scratch.query_tiles, background, scratch.buffers, few};
@@ -269,7 +205,9 @@ void begin_backward(const BackwardProblem& problem, const BackwardScratch& scrat
 void end_backward(const BackwardProblem& problem, const BackwardScratch& scratch,
                   const Launch& launch) {
   const Background& background = scratch.background;
-  int32_t rounders = background.exists() ? 4 * background.workers : scratch.query_tiles.count;
+  const int32_t blocks_for_worker = background.is_paced() ? 6 : 4;
+  int32_t rounders =
+      background.exists() ? blocks_for_worker * background.workers : scratch.query_tiles.count;
   if (scratch.buffers.are_all_direct(problem)) rounders = 0;
   const Params params{problem,
                       scratch.query_tiles,

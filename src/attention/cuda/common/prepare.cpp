@@ -38,12 +38,16 @@ Tiling tiling_of(const ForwardProblem& problem, Axis axis, int tile, bool persis
           .least_length = problem.least_queries};
 }
 
-// The sums of dq stay in L2 only in smaller sections. The last keeps its size, which lets the
-// blocks end together.
-void halve_sections(Schedule& schedule) {
+// The sums of dq stay in L2 only in smaller sections. The last must let the blocks end together,
+// for which two rounds of tiles are enough.
+void shrink_sections(Schedule& schedule, int32_t multiprocessors) {
+  if (schedule.alike.tiles == 0) return;  // as with a list
+  schedule.alike.section =
+      std::min(schedule.alike.section,
+               ceil_div(2 * 128 * multiprocessors, schedule.alike.sequence.k_length));
   const int32_t heads = schedule.alike.sequence.batch * schedule.heads,
                 half = schedule.alike.section / 2;
-  if (schedule.list != nullptr || half == 0) return;
+  if (half == 0) return;
   const int32_t before = std::max(heads - schedule.alike.section, 0) / half * half;
   schedule.head_start = {heads - before, schedule.alike.tiles};
   schedule.alike.section = half;
@@ -66,7 +70,8 @@ OwnedTiles own_tiles(const ForwardProblem& problem, WorkspaceCutter& cutter, Axi
   tiling.uneven |= axis == Axis::kKeys && problem.kv_heads * problem.group != problem.heads;
   if (problem.gather == nullptr) {
     TiledSchedule tiles = make_schedule(problem.layout(), tiling, cutter);
-    if (axis == Axis::kKeys && persistent && !ordered) halve_sections(tiles.schedule);
+    if (axis == Axis::kKeys && persistent && !ordered)
+      shrink_sections(tiles.schedule, problem.multiprocessors);
     return {tiles, {}, nullptr};
   }
   const GatherTable& table = problem.gather->find(axis == Axis::kKeys, tile);

@@ -5,7 +5,8 @@
 //   consumers     ... give tile n - 1's keys back, once tile n - 2's additions are complete
 //
 // Nobody waits for a block that may not have started: tiles to prepare are drawn, so a block's own
-// warps would get to all of them, and the wait to round ends with the block.
+// warps would get to all of them, which are all due while its producer waits; and the wait to round
+// ends with the block.
 #pragma once
 
 #include "attention/cuda/common/query_passes.cuh"
@@ -21,16 +22,21 @@ template <class T, int kDepth>
 class BackgroundPasses {
  public:
   // By one thread.
-  __device__ __forceinline__ void initialize() { ending_ = 0; }
+  __device__ __forceinline__ void initialize() { ending_ = due_ = 0; }
 
   // By the producer, before it loads the queries of its nth tile of keys.
   template <class Params>
-  __device__ __forceinline__ void begin_tile(const Params& params, const Work& work, uint32_t n) {
+  __device__ __forceinline__ void begin_tile(const Params& params, const Work& work,
+                                             uint32_t ticket, uint32_t n) {
     const int index = work.sequence.batch * params.problem.kv_heads + work.head;
     if (cuda::lane_index() == 0) heads_[n % 4] = index;
-    cuda::acquire_semaphore(
-        params.background.prepared + index,
-        ceil_div(work.sequence.q_length, QueryTiles::kRows) * params.problem.group);
+    const int32_t* prepared = params.background.prepared + index;
+    const int tiles = ceil_div(work.sequence.q_length, QueryTiles::kRows) * params.problem.group;
+    if (!__all_sync(cuda::kAllLanes, cuda::try_semaphore(prepared, tiles))) {
+      write(due_, INT32_MAX);
+      cuda::acquire_semaphore(prepared, tiles);
+    }
+    write(due_, params.background.due(static_cast<int32_t>(ticket)));
     cuda::fence_global_async_proxy();
   }
   // By the producer, once the keys of the tile after the nth have come back.
@@ -42,19 +48,18 @@ class BackgroundPasses {
     __syncwarp();
   }
   // By the producer, when the block has no more work.
-  __device__ __forceinline__ void end() {
-    if (cuda::lane_index() == 0) atomicExch(&ending_, 1);
-  }
+  __device__ __forceinline__ void end() { write(ending_, 1); }
 
   // By each spare warp. kKeys are a tile's.
   template <int kKeys, class Params>
   __device__ __forceinline__ void run(const Params& params, int spare, int spares) {
-    prepare(params, works_[spare]);
-    round<kKeys>(params, works_[spare], blockIdx.x * spares + spare);
+    const int clearers = params.background.is_paced() ? 1 : 0, rounders = spares - clearers;
+    if (clearers == 0 || spare == rounders) prepare(params, works_[spare]);
+    if (spare < rounders) round<kKeys>(params, works_[spare], blockIdx.x * rounders + spare);
   }
 
  private:
-  using Passes = QueryPasses<T, kDepth>;
+  static constexpr int kHalf = QueryTiles::kRows / 2;
 
   // The work lies in shared memory, for these warps have few registers.
   static __device__ __forceinline__ bool find(const QueryTiles& tiles, int index, Work& work) {
@@ -75,27 +80,35 @@ class BackgroundPasses {
     return work.sequence.batch * p.kv_heads + work.head / p.group;
   }
 
+  // An acquiring load would empty L1 each time.
+  static __device__ __forceinline__ int peek(const volatile int32_t* counter) {
+    return cuda::uniform(*counter);
+  }
+  // For the work's queries from `offset`.
+  template <int kRows = QueryTiles::kRows, class Params>
+  static __device__ __forceinline__ auto passes(const Params& params, const Work& work,
+                                                int offset = 0) {
+    __syncwarp();
+    return QueryPasses<T, kRows, kDepth>(params.problem, params.buffers, work.sequence, work.head,
+                                         first_query(work) + offset);
+  }
+
   template <class Params>
-  static __device__ __forceinline__ void prepare(const Params& params, Work& work) {
+  __device__ __forceinline__ void prepare(const Params& params, Work& work) {
     const Background& background = params.background;
-    const auto at = [&](int query) {
-      return Passes(params.problem, params.buffers, work.sequence, work.head, query);
-    };
     for (;;) {
+      while (background.is_paced() && peek(background.drawn) >= read(due_)) {
+        if (read(ending_) != 0) return;
+        __nanosleep(300);
+      }
       const int drawn = cuda::lane_index() == 0 ? atomicAdd(background.drawn, 1) : 0;
       if (!find(params.queries, background.first + cuda::uniform(drawn), work)) return;
       if (first_query(work) >= end_query(work)) continue;
+      if (!background.is_paced()) passes(params, work).prefetch_outputs();
+      if (!params.buffers.is_direct(work.sequence)) passes(params, work).clear_sums();
 #pragma unroll 1
-      for (int query = first_query(work) - Passes::kRows; query < end_query(work);
-           query += Passes::kRows) {
-        if (query + Passes::kRows < end_query(work)) at(query + Passes::kRows).prefetch_outputs();
-        __syncwarp();
-        if (query < first_query(work)) continue;
-        if (!params.buffers.is_direct(work.sequence)) at(query).clear_sums();
-        __syncwarp();
-        at(query).find_statistics();
-        __syncwarp();
-      }
+      for (int offset = 0; offset < QueryTiles::kRows && !background.is_paced(); offset += kHalf)
+        passes<kHalf>(params, work, offset).find_statistics();
       cuda::fence_global_async_proxy();
       __syncwarp();
       if (cuda::lane_index() == 0)
@@ -107,41 +120,40 @@ class BackgroundPasses {
   template <int kKeys, class Params>
   __device__ __forceinline__ void round(const Params& params, Work& work, int worker) {
     const Background& background = params.background;
-    const auto at = [&](int query) {
-      return Passes(params.problem, params.buffers, work.sequence, work.head, query);
-    };
     for (int done = 0; find(params.queries, worker + done * background.workers, work);) {
       if (first_query(work) < end_query(work) && !params.buffers.is_direct(work.sequence)) {
         const int32_t* summed = background.summed + counter_of(params.problem, work);
         const int tiles = params.schedule.list != nullptr ? ceil_div(work.sequence.k_length, kKeys)
                                                           : params.schedule.alike.tiles;
-        // An acquiring load would empty L1 each time.
-        while (cuda::uniform(*static_cast<const volatile int32_t*>(summed)) != tiles) {
-          if (is_ending()) return;
+        while (peek(summed) != tiles) {
+          if (read(ending_) != 0) return;
           __nanosleep(1000);
         }
         cuda::acquire_semaphore(summed, tiles);
+        passes(params, work).prefetch_sums();
 #pragma unroll 1
-        for (int query = first_query(work) - Passes::kRows; query < end_query(work);
-             query += Passes::kRows) {
-          if (is_ending()) return;
-          if (query + Passes::kRows < end_query(work)) at(query + Passes::kRows).prefetch_sums();
-          __syncwarp();
-          if (query >= first_query(work)) at(query).round_sums();
+        for (int offset = 0; offset < QueryTiles::kRows; offset += kHalf) {
+          if (read(ending_) != 0) return;
+          passes<kHalf>(params, work, offset).round_sums();
         }
+        if (background.is_paced()) passes(params, work).discard_sums();
       }
       ++done;
       if (cuda::lane_index() == 0) background.rounded[worker] = done;
     }
   }
 
-  __device__ __forceinline__ bool is_ending() {
-    return cuda::uniform(cuda::lane_index() == 0 ? atomicOr(&ending_, 0) : 0) != 0;
+  // The producer's words to the spare warps.
+  static __device__ __forceinline__ void write(int& word, int value) {
+    if (cuda::lane_index() == 0) atomicExch(&word, value);
+  }
+  static __device__ __forceinline__ int read(int& word) {
+    return cuda::uniform(cuda::lane_index() == 0 ? atomicOr(&word, 0) : 0);
   }
 
   Work works_[3];
   int heads_[4];  // the counters' places, for the latest tiles of keys
-  int ending_;
+  int due_, ending_;
 };
 
 }  // namespace fastattn::attention

@@ -4,6 +4,8 @@
 //
 // In a direct sequence one block takes all the tiles of keys, last to first. A part of dQ is stored
 // by the first of them to visit it and rounded by tile 0, so no other kernel touches the sums.
+//
+// Keys, values and results are marked to leave L2 first, which keeps the queries and sums there.
 #pragma once
 
 #include "attention/cuda/common/score_gradient.cuh"
@@ -59,8 +61,6 @@ struct BackwardSm90Block {
   static constexpr int kDqColumns = kDqWidth, kSlab = GradientBuffers::kSlab;
   static_assert(!(Shape::kTakesSequences && Shape::kGathers));
   static constexpr bool kMaps = (kFeatures & kMapped) != 0;
-  // Per-sequence kernels are bound by memory, unless L2 keeps their queries and sums between tiles.
-  static constexpr cuda::Use kOnce = Shape::kTakesSequences ? cuda::Use::kLast : cuda::Use::kAny;
   using Roles = cuda::Roles<kGroups, Shape::kResident>;
   static constexpr int kThreads =
       Roles::kThreads + (Roles::kShiftsRegisters ? 0 : 32 * kBackgroundWarps<Shape>);

@@ -47,10 +47,12 @@ void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch)
   BackwardScratch scratch =
       make_backward_scratch(p, sm90_backward_kernel<Shape>(keys, *instance_for<Shape>(p)), cutter);
   Schedule& schedule = scratch.keys.tiles.schedule;
+  // Pairs keep twice the heads in L2, which costs a background more than they gain.
+  const bool may_pair =
+      Shape::kStages != 1 && schedule.tickets < Background::kLeastRounds * launch.parallelism;
   // A persistent block could wait at a semaphore for one that has no room to start.
-  const int32_t blocks = p.deterministic
-                             ? schedule.tickets
-                             : persistent_blocks<Shape, Shape::kStages != 1>(p, schedule, launch);
+  const int32_t blocks =
+      p.deterministic ? schedule.tickets : persistent_blocks<Shape>(p, schedule, may_pair, launch);
   if (kBackgroundWarps<Shape> > 0) plan_background(p, blocks, kBackgroundWarps<Shape>, scratch);
   const bool alone = may_work_alone<Shape>(p, scratch);
   const auto map_queries = [&](Channels tensor) {

@@ -5,6 +5,53 @@
 
 namespace fastattn::attention {
 
+// Where a step's queries lie. The leader needs a buffer half a step after it comes back, so this is
+// ready before.
+template <class Block>
+struct QuerySource {
+  using Shape = Block::Shape;
+  static constexpr int kEach = Shape::kQueries / 32;  // of a lane's statistics
+
+  cuda::Box q, dout, out{};
+  const float* lse = nullptr;  // the caller's
+  uint32_t index;              // of the lane's first statistics
+  int left;                    // queries from there on
+
+  // From the head's first query. With gathered tiles, each slot's lanes then move on their own.
+  __device__ __forceinline__ QuerySource(const BackwardSm90Params& params, const Sequence& sequence,
+                                         int head) {
+    const auto locate = [&](const cuda::SequenceMap& map) {
+      const cuda::Box box =
+          cuda::locate(map, {sequence.batch, head, sequence.q_start, sequence.q_length}, 0);
+      return Block::kMaps ? box : box.uniform();
+    };
+    const int own = Shape::kGathers ? offset() % kSlot : offset();
+    q = locate(params.q), dout = locate(params.dout);
+    index = static_cast<uint32_t>(params.buffers.index(sequence, head, own));
+    left = sequence.q_length - own;
+    if (kMayWorkAlone<Shape>) {
+      out = locate(params.out);
+      lse = params.problem.lse.row<float>(sequence.batch, sequence.q_start + own, head);
+    }
+  }
+
+  // Of the lane's first statistics in a tile.
+  static __device__ __forceinline__ int offset() { return lane_index() * kEach; }
+
+  [[nodiscard]] __device__ __forceinline__ QuerySource moved(const BackwardSm90Params& params,
+                                                             int queries) const {
+    QuerySource to = *this;
+    to.q = q.moved(queries), to.dout = dout.moved(queries), to.out = out.moved(queries);
+    to.index += queries, to.left -= queries;
+    cuda::pin(to.index);
+    if (kMayWorkAlone<Shape>) {
+      to.lse += queries * params.problem.lse.token_stride;
+      cuda::pin_address(to.lse);
+    }
+    return to;
+  }
+};
+
 template <class Block>
 class BackwardProducer {
  public:
@@ -22,11 +69,17 @@ class BackwardProducer {
       HeadScout scout(params, found, walk.steps);
       HeadStep first{};
       if constexpr (Block::kMaps) first = scout.next(params, found, walk.steps);
-      if (Block::has_background(params)) shared.background.begin_tile(params, found, key_step);
+      // A lone buffer of keys comes back late, so the other wait goes first.
+      const auto begin_tile = [&](const Work& own) {
+        if (Block::has_background(params))
+          shared.background.begin_tile(params, own, ticket, key_step);
+      };
+      if (Shape::kStages == 1) begin_tile(found);
       load_keys(params, shared, found, walk, first, key_step);
       if (Block::loads_early(params) && !Block::is_alone(params)) cuda::wait_for_previous_kernel();
       // This warp has few registers.
       const Work& work = shared.work[shared.key_ring.stage(key_step)];
+      if (Shape::kStages > 1) begin_tile(work);
 
       const bool goes_on =
           Shape::kTakesSequences && Block::is_direct(params, work.sequence) && work.tile > 0;
@@ -59,6 +112,7 @@ class BackwardProducer {
 
  private:
   static constexpr int kQueries = Shape::kQueries, kKeys = Shape::kKeys;
+  using Source = QuerySource<Block>;
 
   static __device__ __forceinline__ bool begin_work(const Params& params, uint32_t ticket,
                                                     Work& work) {
@@ -125,8 +179,8 @@ class BackwardProducer {
     cuda::Barrier& full = announce(shared, n, work, first, has_data);
     if (has_data && issues(offset, Walk::run(params.problem, kKeys))) {
       const uint32_t stage = shared.key_ring.stage(n);
-      cuda::load_box(shared.k[stage], offset, params.k, k, full, Block::kOnce);
-      cuda::load_box(shared.v[stage], offset, params.v, v, full, Block::kOnce);
+      cuda::load_box(shared.k[stage], offset, params.k, k, full, cuda::Use::kLast);
+      cuda::load_box(shared.v[stage], offset, params.v, v, full, cuda::Use::kLast);
     }
     __syncwarp();
   }
@@ -146,20 +200,26 @@ class BackwardProducer {
     for (int head = Block::first_head(params, work.head),
              end = Block::first_head(params, work.head + 1);
          head < end; ++head) {
+      Source source(params, work.sequence, head);
+      if constexpr (Shape::kGathers) {
 #pragma unroll 1
-      for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step) {
-        walk.prefetch(head, tile + 1);
-        const auto copy_slots = [&] {
-          if constexpr (Shape::kGathers) {
+        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step) {
+          walk.prefetch(head, tile + 1);
+          const int query = walk.streamed(head, tile, Source::offset());
+          load_queries(params, shared, work, source.moved(params, query), step, false, [&] {
             const auto* words = reinterpret_cast<const int32_t*>(walk.slots(head, tile));
             if (lane_index() < sizeof shared.slots[0] / 4)
               cuda::copy_async<4>(cuda::shared_address(shared.slots[step % 2]) + 4 * lane_index(),
                                   words + lane_index(), true);
-          }
-        };
-        load_queries(
-            params, shared, work, head, step, are_known,
-            [&](int offset) { return walk.streamed(head, tile, offset); }, copy_slots);
+          });
+        }
+      } else {
+        source = source.moved(params, walk.streamed(head, walk.steps.begin, 0));
+#pragma unroll 1
+        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step) {
+          load_queries(params, shared, work, source, step, are_known, [] {});
+          source = source.moved(params, -kQueries);
+        }
       }
     }
   }
@@ -171,78 +231,58 @@ class BackwardProducer {
 #pragma unroll 1
     for (; own.step.exists(); ++step) {
       const HeadStep next = scout.next(params, work, walk.steps);
-      load_queries(
-          params, shared, work, own.head, step, false,
-          [&](int offset) { return own.step.tile() * kQueries + offset; },
-          [&] {
-            if (lane_index() == 0) shared.next[step % 2] = next;
-          });
+      const Source source =
+          Source(params, work.sequence, own.head).moved(params, own.step.tile() * kQueries);
+      load_queries(params, shared, work, source, step, false, [&] {
+        if (lane_index() == 0) shared.next[step % 2] = next;
+      });
       own = next;
     }
   }
 
-  // The tile whose 16 queries from each offset are at query(offset). attach() adds what travels
-  // with it. The leader needs the buffer half a step after it comes back, so the addresses are
-  // ready before.
-  template <class Query, class Attach>
+  // attach() adds what travels with the queries.
+  template <class Attach>
   static __device__ __forceinline__ void load_queries(const Params& params, Shared& shared,
-                                                      const Work& work, int head, uint32_t step,
-                                                      bool are_known, const Query& query,
+                                                      const Work& work, const Source& source,
+                                                      uint32_t step, bool are_known,
                                                       const Attach& attach) {
     const BackwardProblem& p = params.problem;
-    const Sequence& sequence = work.sequence;
     const bool alone = Block::is_alone(params) && !are_known;
-    const cuda::Use use = Block::rounds_dq(params, work) ? Block::kOnce : cuda::Use::kAny;
-    const cuda::SequenceSpan queries{sequence.batch, head, sequence.q_start, sequence.q_length};
-    constexpr int kEach = kQueries / 32;
-    const int offset = lane_index() * kEach, own = query(offset / 16 * 16) + offset % 16;
-    const int start = Shape::kGathers ? offset : 0, token = Shape::kGathers ? own : query(0);
-    const cuda::Box q = cuda::locate(params.q, queries, token),
-                    dout = cuda::locate(params.dout, queries, token);
-    auto index = static_cast<uint32_t>(params.buffers.index(sequence, head, own));
-    auto left = static_cast<uint32_t>(max(sequence.q_length - own, 0));
-    cuda::pin(index), cuda::pin(left);
-
-    cuda::Box out{};
-    const float* lse = nullptr;  // the caller's
-    if (kMayWorkAlone<Shape>) {
-      out = cuda::locate(params.out, queries, token);
-      lse = p.lse.row<float>(sequence.batch, sequence.q_start + own, head);
-      cuda::pin_address(lse);
-    }
+    const cuda::Use use = Shape::kTakesSequences && Block::rounds_dq(params, work)
+                              ? cuda::Use::kLast
+                              : cuda::Use::kAny;
+    const int offset = Source::offset(), start = Shape::kGathers ? offset : 0;
 
     cuda::Barrier& full = shared.query_ring.acquire(step);
     attach();
-    auto& statistics = shared.statistics[step % 2];
-    const auto load_statistics = [&] {
-      if (alone) {
-#pragma unroll
-        for (int i = 0; i < kEach; ++i)
-          statistics.load_lse_async(lse + i * p.lse.token_stride, i < left, offset + i);
-      } else {
-#pragma unroll
-        for (int i = 0; i < kEach; ++i)
-          statistics.load_async(params.buffers, int64_t{index} + i, i < left, offset + i);
-      }
-      full.arrive_after_copies();
-    };
-    if (!kMayWorkAlone<Shape>) load_statistics();
     if (lane_index() == 0) {
       if (Shape::kSelfContained)
-        shared.spare_statistics.order(step) = {index, alone ? static_cast<int>(left) : 0};
+        shared.spare_statistics.order(step) = {source.index, alone ? max(source.left, 0) : 0};
       full.arrive_expecting(sizeof shared.q[0] + (alone ? 2 : 1) * sizeof shared.dout[0]);
     }
     if (issues(offset, Walk::run(p, kQueries))) {
-      cuda::load_box(shared.q[step % 2], start, params.q, q, full, use);
-      cuda::load_box(shared.dout[step % 2], start, params.dout, dout, full, use);
+      cuda::load_box(shared.q[step % 2], start, params.q, source.q, full, use);
+      cuda::load_box(shared.dout[step % 2], start, params.dout, source.dout, full, use);
       if constexpr (kMayWorkAlone<Shape>) {
         if (alone) {
-          cuda::load_box(Block::out_tile(shared, step), 0, params.out, out, full,
+          cuda::load_box(Block::out_tile(shared, step), 0, params.out, source.out, full,
                          Shape::kSelfContained ? cuda::Use::kLast : use);
         }
       }
     }
-    if (kMayWorkAlone<Shape>) load_statistics();  // which would hold up the larger copies
+    // These come last, for they would hold up the larger copies.
+    auto& statistics = shared.statistics[step % 2];
+    if (alone) {
+#pragma unroll
+      for (int i = 0; i < Source::kEach; ++i)
+        statistics.load_lse_async(source.lse + i * p.lse.token_stride, i < source.left, offset + i);
+    } else {
+#pragma unroll
+      for (int i = 0; i < Source::kEach; ++i)
+        statistics.load_async(params.buffers, int64_t{source.index} + i, i < source.left,
+                              offset + i);
+    }
+    full.arrive_after_copies();
     __syncwarp();
   }
 };

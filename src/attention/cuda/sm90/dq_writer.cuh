@@ -157,8 +157,8 @@ class DqWriter {
     for (int column = 0; column < kDim; column += 64) {
       const int slab = (first + column / 64) % kRoom;
       if (slab == 0) free_staging();
-      cuda::send_rows<Block::kOnce>(map, box, column, sums.template columns<64>(column),
-                                    shared_.staging[warp_].rows[slab]);
+      cuda::send_rows<cuda::Use::kLast>(map, box, column, sums.template columns<64>(column),
+                                        shared_.staging[warp_].rows[slab]);
     }
   }
 
@@ -175,8 +175,8 @@ class DqWriter {
     cuda::fence_async_proxy();
     __syncwarp();
     if (cuda::is_elected()) {
-      cuda::store_box<Block::kOnce>(params_.dk, k_box, 0, staging.rows[0].address(0, 0));
-      cuda::store_box<Block::kOnce>(params_.dv, v_box, 0, staging.rows[1].address(0, 0));
+      cuda::store_box<cuda::Use::kLast>(params_.dk, k_box, 0, staging.rows[0].address(0, 0));
+      cuda::store_box<cuda::Use::kLast>(params_.dv, v_box, 0, staging.rows[1].address(0, 0));
       cuda::commit_bulk_writes();
     }
     __syncwarp();
@@ -242,8 +242,8 @@ class DqWriter {
     total.scale(p_.scale);
     if constexpr (kColumns == 64) {
       const cuda::SequenceSpan span{sequence.batch, part.head, sequence.q_start, sequence.q_length};
-      cuda::send_rows<Block::kOnce>(params_.dq, cuda::locate(params_.dq, span, part.query), column,
-                                    total, staging.rows[0]);
+      cuda::send_rows<cuda::Use::kLast>(params_.dq, cuda::locate(params_.dq, span, part.query),
+                                        column, total, staging.rows[0]);
     } else {
       cuda::store_rows(query_rows<T>(p_, p_.dq, sequence, part.head, part.query, column), total,
                        staging.rows[0], 0);

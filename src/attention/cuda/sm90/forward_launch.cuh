@@ -22,7 +22,7 @@ void Sm90Forward<Shape>::launch(const ForwardProblem& p, const Launch& launch) {
   OwnedTiles owned = own_tiles(p, cutter, Axis::kQueries, Shape::kQueries, true);
   const TileMap map = kHasMaps<Shape> ? take_tile_map(p, kTileSize<Shape>, cutter) : TileMap{};
   const int32_t blocks =
-      persistent_blocks<Shape, Shape::kDim <= 192>(p, owned.tiles.schedule, launch);
+      persistent_blocks<Shape>(p, owned.tiles.schedule, Shape::kDim <= 192, launch);
   int32_t* const workers = is_mixed_batch(p) ? cutter.take<int32_t>(1) : nullptr;
   const Features features = *instance_for<Shape>(p);
   const ForwardSm90Params params{

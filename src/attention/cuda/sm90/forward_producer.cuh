@@ -58,8 +58,10 @@ class ForwardProducer {
 
       if constexpr (Shape::kCopiesKeys) {
         copy_tiles(p, shared, work, walk.steps, step, 3);
-      } else if (Shape::kGathers || Block::is_paged(params)) {
-        stream_runs<true, !kSplitsPages>(params, shared, work, walk, step);
+      } else if constexpr (Shape::kGathers) {
+        stream_gathered(params, shared, work, walk, step);
+      } else if (Block::is_paged(params)) {
+        stream_pages<true, !kSplitsPages>(params, shared, work, walk, step);
       } else if constexpr (kMaps) {
         stream_mapped(params, shared, work, scout, route.first, walk.steps.end, step);
       } else {
@@ -90,7 +92,7 @@ class ForwardProducer {
       if constexpr (Shape::kCopiesKeys) {
         copy_tiles(params.problem, shared, work, walk.steps, step, spare);
       } else {
-        stream_runs<false, true>(params, shared, work, walk, step);
+        stream_pages<false, true>(params, shared, work, walk, step);
       }
       step += walk.steps.end - walk.steps.begin;
     }
@@ -194,47 +196,61 @@ class ForwardProducer {
     }
   }
 
-  // Each lane looks up and copies one run of a tile. The next keys go before these values, whose
-  // buffer is the later one to come free.
+  // Each lane copies one run of a tile, to its rows from `offset`.
+  template <class Ring, class Stages>
+  static __device__ __forceinline__ void load_runs(Ring& ring, Stages& stages, uint32_t step,
+                                                   const cuda::SequenceMap& map, cuda::Box box,
+                                                   int offset) {
+    cuda::Barrier& full = ring.acquire(step);
+    __syncwarp();
+    if (lane_index() == 0) full.arrive_expecting(sizeof stages[0]);
+    if (offset < kKeys) cuda::load_box(stages[ring.stage(step)], offset, map, box, full);
+  }
+
+  // The next keys go before these values, whose buffer is the later one to come free.
+  static __device__ __forceinline__ void stream_gathered(const Params& params, Shared& shared,
+                                                         const Work& work, const Walk& walk,
+                                                         uint32_t step) {
+    const int offset = lane_index() * Walk::run(params.problem, kKeys);
+    const cuda::Box keys = locate_keys(params, params.k, work, 0),
+                    values = locate_keys(params, params.v, work, 0);
+    const ListedSlot* slot = walk.slots(work.head, 0) + offset % kKeys / kSlot;
+    int key = 0, next = walk.steps.end > 0 ? slot->start : 0;
+#pragma unroll 1
+    for (int left = walk.steps.end; left >= 0; --left, ++step) {
+      const int previous = key;
+      key = next;
+      if (left > 1) next = (slot += Walk::kSlots)->start;
+      if (left > 0) load_runs(shared.k_ring, shared.k, step, params.k, keys.moved(key), offset);
+      if (left < walk.steps.end)
+        load_runs(shared.v_ring, shared.v, step - 1, params.v, values.moved(previous), offset);
+    }
+  }
+
+  // In the same order.
   template <bool kLoadsKeys, bool kLoadsValues>
-  static __device__ __forceinline__ void stream_runs(const Params& params, Shared& shared,
-                                                     const Work& work, const Walk& walk,
-                                                     uint32_t step) {
-    const int offset = lane_index() * key_run(params.problem);
-    const auto load = [&](auto& ring, auto& stages, const cuda::SequenceMap& map, cuda::Box box,
-                          uint32_t at) {
-      cuda::Barrier& full = ring.acquire(at);
-      __syncwarp();
-      if (lane_index() == 0) full.arrive_expecting(sizeof stages[0]);
-      if (offset < kKeys) cuda::load_box(stages[ring.stage(at)], offset, map, box, full);
-    };
+  static __device__ __forceinline__ void stream_pages(const Params& params, Shared& shared,
+                                                      const Work& work, const Walk& walk,
+                                                      uint32_t step) {
+    const ForwardProblem& p = params.problem;
+    const int offset = lane_index() * paged_run(p.pages, kKeys);
     cuda::Box values{};
 #pragma unroll 1
     for (int tile = walk.steps.begin; tile <= walk.steps.end; ++tile, ++step) {
       const cuda::Box previous = values;
       if (tile < walk.steps.end) {
-        walk.prefetch(work.head, tile + 1);
         const auto [span, row] =
-            offset < kKeys ? find_keys(params.problem, walk, work, tile, offset) : KeyRun{};
+            offset < kKeys ? find_paged_run(p, work.sequence, work.head / p.group,
+                                            tile * kKeys + offset, paged_run(p.pages, kKeys))
+                           : KeyRun{};
         if (kLoadsValues) values = cuda::locate(params.v, span, row);
         if (kLoadsKeys)
-          load(shared.k_ring, shared.k, params.k, cuda::locate(params.k, span, row), step);
+          load_runs(shared.k_ring, shared.k, step, params.k, cuda::locate(params.k, span, row),
+                    offset);
       }
       if (kLoadsValues && tile > walk.steps.begin)
-        load(shared.v_ring, shared.v, params.v, previous, step - 1);
+        load_runs(shared.v_ring, shared.v, step - 1, params.v, previous, offset);
     }
-  }
-
-  static __device__ __forceinline__ int key_run(const ForwardProblem& p) {
-    return Shape::kGathers ? Walk::run(p, kKeys) : paged_run(p.pages, kKeys);
-  }
-
-  static __device__ __forceinline__ KeyRun find_keys(const ForwardProblem& p, const Walk& walk,
-                                                     const Work& work, int tile, int offset) {
-    const Sequence& sequence = work.sequence;
-    const int key = walk.streamed(work.head, tile, offset), head = work.head / p.group;
-    if (Shape::kGathers) return {{sequence.batch, head, sequence.k_start, sequence.k_length}, key};
-    return find_paged_run(p, sequence, head, key, key_run(p));
   }
 };
 

@@ -9,13 +9,14 @@
 namespace fastattn::attention {
 
 // Pairs pay only where a block can load its next tile early, and has a multiprocessor to itself.
-template <class Shape, bool kLoadsEarly>
-int32_t persistent_blocks(const ForwardProblem& p, Schedule& schedule, const Launch& launch) {
+template <class Shape>
+int32_t persistent_blocks(const ForwardProblem& p, Schedule& schedule, bool may_pair,
+                          const Launch& launch) {
   const bool triangular = !Shape::kGathers && p.band.bounded() && p.band.left == Band::kUnbounded &&
                           p.queries.extent == p.keys.extent && !p.mask_axes.query &&
                           !p.has(kBlockMask);
   return fit_blocks(schedule, launch.parallelism * Shape::kResident,
-                    triangular && kLoadsEarly && Shape::kResident == 1);
+                    triangular && may_pair && Shape::kResident == 1);
 }
 
 template <class Shape>
