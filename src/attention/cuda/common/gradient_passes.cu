@@ -15,15 +15,20 @@ struct Params {
   QueryTiles tiles;
   Background background;
   GradientBuffers buffers;
-  bool few = false;                                      // the blocks leave the card half empty
+  bool few = false;  // the blocks leave the card half empty
+  bool first_keys_store = false;
   int32_t rounders = 0;                                  // blocks
   const uint4 *dk_parts = nullptr, *dv_parts = nullptr;  // [rows][Hkv][parts][D]
 };
 
+// Of the warp.
+__device__ int first_query(const Work& work) {
+  return work.tile * kTile + static_cast<int>(threadIdx.x / 32 * 16);
+}
+
 template <class T>
 __device__ QueryPasses<T, 16, 4> passes_of(const Params& params, const Work& work) {
-  const int query = work.tile * kTile + static_cast<int>(threadIdx.x / 32 * 16);
-  return {params.problem, params.buffers, work.sequence, work.head, query};
+  return {params.problem, params.buffers, work.sequence, work.head, first_query(work)};
 }
 
 // Both passes run against the main kernel's order, so that each starts with what the last left in
@@ -45,7 +50,10 @@ __global__ void __launch_bounds__(kThreads) begin_kernel(const __grid_constant__
   passes.find_statistics();
   if (sequence.k_length == 0) passes.clear_dq();  // no tile of keys will write it
   if (params.background.is_paced() && index >= params.background.first) return;
-  if (!params.buffers.is_direct(sequence)) passes.clear_sums();
+  const int query = first_query(work);
+  const Range keys = params.problem.band.keys(sequence, query, query);
+  const bool is_stored = params.first_keys_store && keys.begin == 0 && keys.end > 0;
+  if (!is_stored && !params.buffers.is_direct(sequence)) passes.clear_sums();
   if (params.background.exists() && threadIdx.x == 0) {
     const BackwardProblem& p = params.problem;
     atomicAdd(params.background.prepared + sequence.batch * p.kv_heads + work.head / p.group, 1);
@@ -194,7 +202,8 @@ void begin_backward(const BackwardProblem& problem, const BackwardScratch& scrat
       background.exists() && !background.is_paced() ? background.first : scratch.query_tiles.count;
   const bool few = blocks > 0 && blocks <= 4 * launch.parallelism, leads = few && !overlaps;
   if (!leads) normalise_large_rows(problem, scratch.buffers, overlaps, launch);
-  const Params params{problem, scratch.query_tiles, background, scratch.buffers, few};
+  const Params params{problem, scratch.query_tiles,     background, scratch.buffers,
+                      few,     scratch.first_keys_store};
   cuda::with_16_bit_type(problem.dtype, [&]<class T>(T) {
     cuda::launch_kernel<begin_kernel<T>>({blocks, kThreads, 0, !leads && launch.overlaps},
                                          launch.stream, params);
@@ -213,6 +222,7 @@ void end_backward(const BackwardProblem& problem, const BackwardScratch& scratch
                       scratch.query_tiles,
                       background,
                       scratch.buffers,
+                      false,
                       false,
                       rounders,
                       static_cast<const uint4*>(scratch.split.dk.data),

@@ -33,6 +33,7 @@ struct BackwardScratch {
   QueryTiles query_tiles;     // from `queries`, or with a background from `keys`
   int32_t* counters;          // room for a background's
   Background background;
+  bool first_keys_store;  // the sums of queries that see key 0 need no clearing
   GradientBuffers buffers;
   TileMap map;
   BiasSink bias_sink;

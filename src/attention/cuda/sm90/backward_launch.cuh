@@ -46,6 +46,8 @@ void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch)
   const int keys = suits_per_sequence<Shape>(p) ? p.keys.max_length : Shape::kKeys;
   BackwardScratch scratch =
       make_backward_scratch(p, sm90_backward_kernel<Shape>(keys, *instance_for<Shape>(p)), cutter);
+  scratch.first_keys_store =
+      p.deterministic && first_keys_begin_sums<Shape>((scratch.kernel.instance & kMapped) != 0);
   Schedule& schedule = scratch.keys.tiles.schedule;
   // Pairs keep twice the heads in L2, which costs a background more than they gain.
   const bool may_pair =

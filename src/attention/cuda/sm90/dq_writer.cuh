@@ -55,12 +55,14 @@ class DqWriter {
       const bool any =
           Shape::kTakesSequences && key < sequence.k_length && later.begin < sequence.q_length;
       summed_from = any ? later.begin & -Shape::kQueries : DqPart::kNoQuery;
+    } else if (kBeginsSums && p_.deterministic && work.tile == 0) {
+      summed_from = DqPart::kNoQuery;
     }
     return {
         stage,
         static_cast<uint32_t>(cuda::uniform(static_cast<int>(params_.buffers.row(sequence, 0)))),
         cuda::uniform(sequence.q_length),
-        kSums ? cuda::uniform(summed_from) : 0,
+        kSums || kBeginsSums ? cuda::uniform(summed_from) : 0,
         direct,
         direct && (!kSums || cuda::uniform(work.tile) == 0)};
   }
@@ -110,7 +112,8 @@ class DqWriter {
         if (slab > 0 && column + slab * kSlab >= p_.head_dim) break;
         cuda::bulk_write(params_.buffers.dq_row(0, slab, staged_.first),
                          cuda::shared_address(shared_.staging[warp_].sums[slab]),
-                         staged_.rows * kSlab * sizeof(float), !kSums || staged_.adds);
+                         staged_.rows * kSlab * sizeof(float),
+                         !(kSums || kBeginsSums) || staged_.adds);
       }
       cuda::commit_bulk_writes();
     }
@@ -191,6 +194,7 @@ class DqWriter {
  private:
   // Whether a direct sequence may have several tiles of keys.
   static constexpr bool kSums = Shape::kTakesSequences;
+  static constexpr bool kBeginsSums = first_keys_begin_sums<Shape>(Block::kMaps);
 
   // In a direct sequence, the warp's earlier sums must have arrived before it reads or adds to
   // them.
