@@ -47,6 +47,16 @@ __device__ __forceinline__ void release_semaphore(int32_t* semaphore) {
   asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(semaphore) : "memory");
 }
 
+// Of a word in shared memory. What the last writer did before comes before what this one does next.
+__device__ __forceinline__ int exchange_in_block(int& word, int value) {
+  int old = 0;
+  asm volatile("atom.acq_rel.cta.shared.exch.b32 %0, [%1], %2;"
+               : "=r"(old)
+               : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(&word))), "r"(value)
+               : "memory");
+  return old;
+}
+
 // atomicAdd() would wait for its result in a kernel that has a fence.
 __device__ __forceinline__ void add_to(float* sum, float value) {
   asm volatile("red.global.add.f32 [%0], %1;" ::"l"(sum), "f"(value) : "memory");

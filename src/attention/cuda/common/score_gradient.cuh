@@ -17,12 +17,19 @@ struct alignas(16) QueryStatistics {
   __device__ __forceinline__ void load_async(const GradientBuffers& buffers,
                                              const Sequence& sequence, int head, int query,
                                              int slot) {
-    load_async(buffers, buffers.index(sequence, head, query), query < sequence.q_length, slot);
+    load_async<1>(buffers, buffers.index(sequence, head, query), sequence.q_length - query, slot);
   }
+  // The same for kCount neighbours, of which the first `left` exist.
+  template <int kCount>
   __device__ __forceinline__ void load_async(const GradientBuffers& buffers, int64_t index,
-                                             bool exists, int slot) {
-    cuda::copy_async<4>(cuda::shared_address(&lse[slot]), buffers.lse + index, exists);
-    cuda::copy_async<4>(cuda::shared_address(&delta[slot]), buffers.delta + index, exists);
+                                             int left, int slot) {
+    const float *lses = buffers.lse + index, *deltas = buffers.delta + index;
+    if constexpr (kCount > 1) cuda::pin_address(lses), cuda::pin_address(deltas);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      cuda::copy_async<4>(cuda::shared_address(&lse[slot + i]), lses + i, i < left);
+      cuda::copy_async<4>(cuda::shared_address(&delta[slot + i]), deltas + i, i < left);
+    }
   }
   // The same for the caller's lse alone.
   __device__ __forceinline__ void load_lse_async(const float* from, bool exists, int slot) {

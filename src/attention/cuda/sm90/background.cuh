@@ -22,7 +22,7 @@ template <class T, int kDepth>
 class BackgroundPasses {
  public:
   // By one thread.
-  __device__ __forceinline__ void initialize() { ending_ = due_ = 0; }
+  __device__ __forceinline__ void initialize() { ending_ = due_ = 0, unreported_ = kNoHead; }
 
   // By the producer, before it loads the queries of its nth tile of keys.
   template <class Params>
@@ -40,12 +40,8 @@ class BackgroundPasses {
     cuda::fence_global_async_proxy();
   }
   // By the producer, once the keys of the tile after the nth have come back.
-  __device__ __forceinline__ void end_tile(const Background& background, uint32_t n) const {
-    if (cuda::lane_index() == 0) {
-      cuda::fence_global_async_proxy();
-      cuda::release_semaphore(background.summed + heads_[n % 4]);
-    }
-    __syncwarp();
+  __device__ __forceinline__ void end_tile(const Background& background, uint32_t n) {
+    report(background, heads_[n % 4]);
   }
   // By the producer, when the block has no more work.
   __device__ __forceinline__ void end() { write(ending_, 1); }
@@ -59,7 +55,7 @@ class BackgroundPasses {
   }
 
  private:
-  static constexpr int kHalf = QueryTiles::kRows / 2;
+  static constexpr int kHalf = QueryTiles::kRows / 2, kNoHead = -1;
 
   // The work lies in shared memory, for these warps have few registers.
   static __device__ __forceinline__ bool find(const QueryTiles& tiles, int index, Work& work) {
@@ -96,10 +92,10 @@ class BackgroundPasses {
   template <class Params>
   __device__ __forceinline__ void prepare(const Params& params, Work& work) {
     const Background& background = params.background;
-    for (;;) {
-      while (background.is_paced() && peek(background.drawn) >= read(due_)) {
-        if (read(ending_) != 0) return;
+    while (goes_on(background)) {
+      if (background.is_paced() && peek(background.drawn) >= read(due_)) {
         __nanosleep(300);
+        continue;
       }
       const int drawn = cuda::lane_index() == 0 ? atomicAdd(background.drawn, 1) : 0;
       if (!find(params.queries, background.first + cuda::uniform(drawn), work)) return;
@@ -126,14 +122,14 @@ class BackgroundPasses {
         const int tiles = params.schedule.list != nullptr ? ceil_div(work.sequence.k_length, kKeys)
                                                           : params.schedule.alike.tiles;
         while (peek(summed) != tiles) {
-          if (read(ending_) != 0) return;
+          if (!goes_on(background)) return;
           __nanosleep(1000);
         }
         cuda::acquire_semaphore(summed, tiles);
         passes(params, work).prefetch_sums();
 #pragma unroll 1
         for (int offset = 0; offset < QueryTiles::kRows; offset += kHalf) {
-          if (read(ending_) != 0) return;
+          if (!goes_on(background)) return;
           passes<kHalf>(params, work, offset).round_sums();
         }
         if (background.is_paced()) passes(params, work).discard_sums();
@@ -141,6 +137,23 @@ class BackgroundPasses {
       ++done;
       if (cuda::lane_index() == 0) background.rounded[worker] = done;
     }
+  }
+
+  // Adds the unreported tile, if any, to its head's count, and leaves `next` in its place. That
+  // stalls a warp for a trip to L2, so the producer does it only where no spare warp has.
+  __device__ __forceinline__ void report(const Background& background, int next = kNoHead) {
+    if (cuda::lane_index() == 0) {
+      if (const int head = cuda::exchange_in_block(unreported_, next); head != kNoHead) {
+        cuda::fence_global_async_proxy();
+        cuda::release_semaphore(background.summed + head);
+      }
+    }
+    __syncwarp();
+  }
+  // What a spare warp does between steps. False once the block is ending.
+  __device__ __forceinline__ bool goes_on(const Background& background) {
+    if (read(unreported_) != kNoHead) report(background);
+    return read(ending_) == 0;
   }
 
   // The producer's words to the spare warps.
@@ -153,7 +166,7 @@ class BackgroundPasses {
 
   Work works_[3];
   int heads_[4];  // the counters' places, for the latest tiles of keys
-  int due_, ending_;
+  int unreported_, due_, ending_;
 };
 
 }  // namespace fastattn::attention

@@ -75,6 +75,10 @@ struct BackwardSm90Block {
   using Walk = KeyWalk<Shape>;
   using Bias = BiasStage<T, kDim <= 128 ? kFeatures : kPlain, true, kQueries>;  // as there is room
 
+  // In these, the staging's addresses would be kept from step to step in local memory.
+  static constexpr bool kLocatesStagingAnew =
+      kQueries == 128 && (kFeatures == kChunkedBias || kFeatures == kMappedBias);
+
   // A warp's own way out to global memory.
   union Staging {
     float sums[kDqColumns / kSlab][16 * kSlab];

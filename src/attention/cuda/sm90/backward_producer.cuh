@@ -202,12 +202,14 @@ class BackwardProducer {
          head < end; ++head) {
       Source source(params, work.sequence, head);
       if constexpr (Shape::kGathers) {
+        const ListedSlot* slots = walk.slots(head, 0);
+        cuda::pin_address(slots);
 #pragma unroll 1
-        for (int tile = walk.steps.begin; tile < walk.steps.end; ++tile, ++step) {
-          walk.prefetch(head, tile + 1);
-          const int query = walk.streamed(head, tile, Source::offset());
+        for (int left = walk.steps.end; left > 0; --left, slots += Walk::kSlots, ++step) {
+          cuda::prefetch_line(slots + Walk::kSlots);
+          const int query = slots[Source::offset() / kSlot].start;
           load_queries(params, shared, work, source.moved(params, query), step, false, [&] {
-            const auto* words = reinterpret_cast<const int32_t*>(walk.slots(head, tile));
+            const auto* words = reinterpret_cast<const int32_t*>(slots);
             if (lane_index() < sizeof shared.slots[0] / 4)
               cuda::copy_async<4>(cuda::shared_address(shared.slots[step % 2]) + 4 * lane_index(),
                                   words + lane_index(), true);
@@ -277,10 +279,8 @@ class BackwardProducer {
       for (int i = 0; i < Source::kEach; ++i)
         statistics.load_lse_async(source.lse + i * p.lse.token_stride, i < source.left, offset + i);
     } else {
-#pragma unroll
-      for (int i = 0; i < Source::kEach; ++i)
-        statistics.load_async(params.buffers, int64_t{source.index} + i, i < source.left,
-                              offset + i);
+      statistics.template load_async<Source::kEach>(params.buffers, source.index, source.left,
+                                                    offset);
     }
     full.arrive_after_copies();
     __syncwarp();

@@ -221,9 +221,10 @@ class DqWriter {
   // The shared address of a fragment's elements i and i + 1. All but four are at constant offsets.
   static __device__ __forceinline__ uint32_t place_of(const Staging& staging, int i) {
     constexpr int kBytes = sizeof(float);
-    const uint32_t first =
+    uint32_t first =
         cuda::shared_address(staging.sums) +
         (lane_row() * kSlab + GradientBuffers::position(lane_row(), 0) + lane_column()) * kBytes;
+    if constexpr (Block::kLocatesStagingAnew) cuda::pin(first);
     return (first ^ column_of(i) % kSlab * kBytes) +
            (column_of(i) / kSlab * 16 + 8 * half_of(i)) * kSlab * kBytes;
   }
