@@ -54,6 +54,22 @@ TEST_P(AttentionDeterministic, LongSequences) {
       });
 }
 
+// On Hopper the first tile of keys stores its sums, and only the others' are cleared.
+TEST_P(AttentionDeterministic, QueriesBeyondTheFirstKeys) {
+  Cases cases;
+  for (const auto& [head_dim, value_dim] : {std::pair{72, 72}, {136, 8}, {136, 136}, {200, 200}}) {
+    Case c{.head_dim = head_dim,
+           .value_dim = value_dim,
+           .heads = 1,
+           .batch = padded(1, 411, 270),
+           .causal = true};
+    cases.push_back(c);
+    c.causal = false, c.window = Window{37, 5};
+    cases.push_back(c);
+  }
+  check_repeats<2>(device(), cases);
+}
+
 // More key tiles than the card runs at once, so that some start after others wait.
 TEST_P(AttentionDeterministic, ManyTiles) {
   check_repeats<3>(
