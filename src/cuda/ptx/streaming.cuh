@@ -47,5 +47,10 @@ __device__ __forceinline__ void load_tile_once_async(Shared& tile, const GlobalT
 __device__ __forceinline__ uint4 load_once(const void* source) {
   return __ldcs(static_cast<const uint4*>(source));
 }
+__device__ __forceinline__ void store_once(void* destination, uint4 value) {
+  asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(destination), "r"(value.x),
+               "r"(value.y), "r"(value.z), "r"(value.w)
+               : "memory");
+}
 
 }  // namespace fastattn::cuda

@@ -104,7 +104,7 @@ class QueryPasses {
           if (r >= left) continue;
           const auto& [a, b] = sums[r];
           const uint4 chunk{pair(a.x, a.y), pair(a.z, a.w), pair(b.x, b.y), pair(b.z, b.w)};
-          __stcs(reinterpret_cast<uint4*>(to), chunk);
+          cuda::store_once(to, chunk);
         }
       }
     }
