@@ -15,6 +15,7 @@ from .._runtime.errors import ArgumentError
 from ._blocks import AttWeights, FfnWeights, att, ffn, head
 from ._blocks7 import Att7Weights, Ffn7Weights, att7, ffn7
 from ._call import Matrix
+from ._capture import capturing
 from ._checkpoint import Loader, read_file, under_official_names, version_of
 
 # A tuple for each layer. RWKV-4's is att's sx, aa, bb and pp, then ffn's sx, each [B, C].
@@ -129,7 +130,7 @@ class RecurrentModel(abc.ABC):
             # Loads the kernels and cuBLAS before the capture, and leaves the state alone.
             self(tokens, None if state is None else self.new_state(len(tokens)))
             stream.synchronize()
-            with torch.cuda.graph(graph, stream=stream):
+            with capturing(graph, stream):
                 logits = self(tokens, state, **tables)
 
         # The graph holds only addresses, so the function keeps their owners alive.
