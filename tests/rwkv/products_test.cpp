@@ -204,6 +204,12 @@ TEST_P(RwkvProducts, Mm8PairedTiles) {
   check_cases(device(), cases, run);
 }
 
+// They also do so for a tile that is not full, if its inputs are many. These halves overlap.
+TEST_P(RwkvProducts, Mm8PairedPartOfATile) {
+  if (device().backend() != FASTATTN_BACKEND_SM90) GTEST_SKIP() << "only Hopper has clusters";
+  check_cases(device(), Cases{{19, 1936, 16272}}, run);
+}
+
 TEST_P(RwkvProducts, Mm8SanitizePairedTiles) {
   if (!device().is_gpu()) GTEST_SKIP() << "the CPU has one kernel for all sizes";
   check_cases(device(), Cases{{130, 16, 8336}}, run);

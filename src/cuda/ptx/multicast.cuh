@@ -32,13 +32,12 @@ class PairedRing : Ring<kStages> {
   }
 };
 
-// Block `rank` loads its half of a tile's rows from (row, column) of a map that holds one sequence,
-// in boxes of that half. Each block's barrier counts the whole tile.
+// Loads one box from (row + offset, column) of a map that holds one sequence, to both blocks' tiles
+// from their row `offset`. Each block's barrier counts it.
 template <class Shared>
-__device__ __forceinline__ void load_half_for_both(Shared& tile, const SequenceMap& map, int row,
-                                                   int column, int rank, Barrier& barrier) {
+__device__ __forceinline__ void load_for_both(Shared& tile, const SequenceMap& map, int row,
+                                              int column, int offset, Barrier& barrier) {
   static_assert(Shared::kColumns == 64);
-  const int offset = rank * (Shared::kRows / 2);
   const Box box = locate(map, {0, 0, 0, map.tokens}, row + offset);
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"

@@ -2,8 +2,9 @@
 // come from registers: that is where bytes become x's type. A tile is 128 outputs, 64 for each of
 // two warpgroups, by 64, 128 or 256 rows, over one slice of the inputs. Blocks are persistent.
 //
-// Large tiles are limited by the traffic of x from L2. So kBlocks = 2 make a cluster, whose blocks
-// take neighbouring strips and each load half of x for both. Tiles are then counted in pairs.
+// All but the thinnest tiles are limited by the traffic of x from L2. So kBlocks = 2 make a
+// cluster, whose blocks take neighbouring strips and each load half of x for both. Tiles are then
+// counted in pairs.
 #include <algorithm>
 #include <array>
 
@@ -104,6 +105,8 @@ __device__ __forceinline__ void produce_weights(const Params& params,
 template <int kRows, int kBlocks>
 __device__ __forceinline__ void produce_inputs(const Params& params,
                                                Shared<kRows, kBlocks>& shared) {
+  // Of an odd count of rows, both blocks load the middle one.
+  const int rows = min(params.rows, kRows), box_rows = ceil_div(rows, kBlocks);
   uint32_t count = 0;
   for_each_task<kRows, kBlocks>(params, [&](const Task& task) {
     if (count == 0) cuda::prefetch(task.item.x), cuda::wait_for_previous_kernel();
@@ -113,12 +116,12 @@ __device__ __forceinline__ void produce_inputs(const Params& params,
       auto& tiles = shared.x[shared.input_ring.stage(count)];
       const int halves = ceil_div(min(task.end_input - input, kSpan<kRows>), kHalfStep);
       cuda::Barrier& full = shared.input_ring.acquire(count);
-      full.arrive_expecting(halves * min(params.rows, kRows) * tiles[0].kRowBytes);
+      full.arrive_expecting(halves * kBlocks * box_rows * tiles[0].kRowBytes);
       for (int half = 0; half < halves; ++half) {
         const int column = input + half * kHalfStep;
         if constexpr (kBlocks == 2) {
-          cuda::load_half_for_both(tiles[half], task.item.x, task.first_row, column, blockIdx.x % 2,
-                                   full);
+          cuda::load_for_both(tiles[half], task.item.x, task.first_row, column,
+                              blockIdx.x % 2 * (rows - box_rows), full);
         } else {
           cuda::load_tile_at(tiles[half], task.item.x, task.first_row, column, full);
         }
@@ -275,14 +278,16 @@ __device__ __forceinline__ void run_block(const Params& params) {
 }
 
 // For few rows, the limit leaves registers to the small kernels that this one overlaps.
+template <int kRows>
+constexpr int kRegisters = kRows == 64 ? 104 : 168;
+
 template <class T, int kRows>
-__global__ void __maxnreg__(kRows == 64 ? 104 : 168)
-    tiled_kernel(const __grid_constant__ Params params) {
+__global__ void __maxnreg__(kRegisters<kRows>) tiled_kernel(const __grid_constant__ Params params) {
   run_block<T, kRows, 1>(params);
 }
 
 template <class T, int kRows>
-__global__ void __cluster_dims__(2) __maxnreg__(168)
+__global__ void __cluster_dims__(2) __maxnreg__(kRegisters<kRows>)
     paired_kernel(const __grid_constant__ Params params) {
   run_block<T, kRows, 2>(params);
 }
@@ -335,9 +340,11 @@ Shape choose_shape(std::span<const TiledProduct> products, int32_t rows, int mul
   const auto has_even_strips = [](const TiledProduct& p) {
     return ceil_div(p.weight.outputs, kStrip) % 2 == 0;
   };
-  if (best.tile_rows > 64 && rows >= best.tile_rows &&
-      std::ranges::all_of(products, has_even_strips))
-    best.blocks = 2;
+  // A cluster starts later, and so needs enough of x to share.
+  constexpr int kFewRows = 16, kLongSteps = 16;
+  const bool is_large = best.tile_rows > 64 && rows >= best.tile_rows,
+             is_long = rows > kFewRows && best.slice_steps >= kLongSteps;
+  if ((is_large || is_long) && std::ranges::all_of(products, has_even_strips)) best.blocks = 2;
   return best;
 }
 
@@ -359,7 +366,7 @@ Item make_item(const TiledProduct& product, int32_t rows, Shape shape) {
   const bool rounds = product.y.data != nullptr && slices == 1;
   return {make_map(bytes ? product.scaling.scaled : product.x, rows,
                    bytes ? round_up(weight.inputs, kScaledAlignment) : weight.inputs,
-                   std::min(rows, shape.tile_rows / shape.blocks)),
+                   ceil_div(std::min(rows, shape.tile_rows), shape.blocks)),
           input_major
               ? make_map(weight.matrix.transposed(), weight.outputs, weight.inputs, kStrip)
               : make_map(weight.matrix, weight.inputs, weight.outputs, bytes ? kStep : kHalfStep),
@@ -396,10 +403,7 @@ void launch_instance(const Params& params, int32_t blocks, const Launch& launch)
   const cuda::Grid grid{clusters * blocks,
                         32 * (kConsumerWarps + (kShiftsRegisters<kRows> ? 4 : 2)),
                         sizeof(Shared<kRows, 1>), launch.overlaps};
-  if constexpr (kRows > 64) {
-    if (blocks == 2)
-      return cuda::launch_kernel<paired_kernel<T, kRows>>(grid, launch.stream, params);
-  }
+  if (blocks == 2) return cuda::launch_kernel<paired_kernel<T, kRows>>(grid, launch.stream, params);
   cuda::launch_kernel<tiled_kernel<T, kRows>>(grid, launch.stream, params);
 }
 
