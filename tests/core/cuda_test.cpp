@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstring>
 #include <future>
+#include <thread>
 
 #include "support/fixture.h"
 #include "support/tensor.h"
@@ -59,6 +60,15 @@ TEST_P(Cuda, WrappingCheckingAndDestroyingNeverWait) {
   EXPECT_TRUE(obstacle.stands());
 }
 
+TEST_P(Cuda, ReleasingAContextWaitsForTheDevice) {
+  OwnedContext other = create_context(device().backend());
+  const OwnedCudaStream own = create_cuda_stream(cudaStreamNonBlocking);
+  const auto rest = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(200)); };
+  require_cuda(cudaLaunchHostFunc(own.get(), rest, nullptr));
+  other.reset();
+  EXPECT_EQ(cudaStreamQuery(own.get()), cudaSuccess);
+}
+
 // From pinned memory, a plain asynchronous copy would read the source after the call returned.
 TEST_P(Cuda, PinnedSourceIsReusableOnReturn) {
   constexpr int64_t kBytes = 1 << 22;
@@ -83,6 +93,22 @@ TEST_P(Cuda, DeviceCopiesCanBeCaptured) {
     launch_graph(graph, stream());
     EXPECT_EQ(destination.read(), values);
   }
+}
+
+// A garbage collector, or another thread, may release them at any time.
+TEST_P(Cuda, OtherHandlesComeAndGoDuringACapture) {
+  const Tensor source(device(), kFloat, {2}), destination(device(), kFloat, {2});
+  const OwnedGraph graph = capture(stream(), [&] {
+    OwnedContext other = create_context(device().backend());
+    void* data = nullptr;
+    require(fastattn_allocate(other.get(), 1 << 20, &data));
+    create_stream(other.get()).reset();
+    other.reset();
+    return fastattn_copy(stream(), &destination.view(), &source.view());
+  });
+  source.write({1, 2});
+  launch_graph(graph, stream());
+  EXPECT_EQ(destination.read(), (Values{1, 2}));
 }
 
 }  // namespace

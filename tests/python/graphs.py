@@ -1,5 +1,7 @@
 """CUDA graphs for the tests."""
 
+import gc
+
 import torch
 
 
@@ -11,6 +13,7 @@ def capture(step):
         step()
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
+    gc.collect()  # An earlier test's graph, if destroyed meanwhile, would end the capture.
     with torch.cuda.graph(graph):
         results = step()
     # Capture writes the generator's seed on its own stream, which could come after a replay's.

@@ -41,6 +41,13 @@ std::string explain(cudaError_t status) {
                 ", or build the library with an older CUDA Toolkit");
 }
 
+// cudaDeviceSynchronize would end every capture in the process with an error. Freeing memory waits
+// just the same, and leaves those alone.
+void wait_for_device() {
+  void* byte = nullptr;
+  cudaMalloc(&byte, 1) == cudaSuccess ? cudaFree(byte) : cudaDeviceSynchronize();
+}
+
 }  // namespace
 
 int device_count() {
@@ -82,7 +89,7 @@ GpuContext::~GpuContext() {
   if (lost_to_fork()) return;
   const DeviceScope scope(native_);
   const RelaxedCapture relaxed;
-  cudaDeviceSynchronize();  // a kernel in flight may yet record a fault
+  wait_for_device();  // a kernel in flight may yet record a fault
   fault_records_.free_all();
   pool_.destroy();
 }
