@@ -46,7 +46,7 @@ inline constexpr int kBackgroundWarps = Shape::kTakesSequences ? 0
 // Whether a deterministic call's first tile of keys stores its dQ, so that those sums need no
 // clearing. The choice would cost every other call with heads of 64 a percent.
 template <class Shape>
-FASTATTN_PORTABLE constexpr bool first_keys_begin_sums(bool has_map) {
+FASTATTN_PORTABLE constexpr bool first_keys_store(bool has_map) {
   return Shape::kDim > 64 && !Shape::kGathers && !Shape::kTakesSequences && !has_map;
 }
 

@@ -47,7 +47,7 @@ void Sm90Backward<Shape>::launch(const BackwardProblem& p, const Launch& launch)
   BackwardScratch scratch =
       make_backward_scratch(p, sm90_backward_kernel<Shape>(keys, *instance_for<Shape>(p)), cutter);
   scratch.first_keys_store =
-      p.deterministic && first_keys_begin_sums<Shape>((scratch.kernel.instance & kMapped) != 0);
+      p.deterministic && first_keys_store<Shape>((scratch.kernel.instance & kMapped) != 0);
   Schedule& schedule = scratch.keys.tiles.schedule;
   // Pairs keep twice the heads in L2, which costs a background more than they gain.
   const bool may_pair =

@@ -55,14 +55,14 @@ class DqWriter {
       const bool any =
           Shape::kTakesSequences && key < sequence.k_length && later.begin < sequence.q_length;
       summed_from = any ? later.begin & -Shape::kQueries : DqPart::kNoQuery;
-    } else if (kBeginsSums && p_.deterministic && work.tile == 0) {
+    } else if (kFirstKeysStore && p_.deterministic && work.tile == 0) {
       summed_from = DqPart::kNoQuery;
     }
     return {
         stage,
         static_cast<uint32_t>(cuda::uniform(static_cast<int>(params_.buffers.row(sequence, 0)))),
         cuda::uniform(sequence.q_length),
-        kSums || kBeginsSums ? cuda::uniform(summed_from) : 0,
+        kSums || kFirstKeysStore ? cuda::uniform(summed_from) : 0,
         direct,
         direct && (!kSums || cuda::uniform(work.tile) == 0)};
   }
@@ -113,7 +113,7 @@ class DqWriter {
         cuda::bulk_write(params_.buffers.dq_row(0, slab, staged_.first),
                          cuda::shared_address(shared_.staging[warp_].sums[slab]),
                          staged_.rows * kSlab * sizeof(float),
-                         !(kSums || kBeginsSums) || staged_.adds);
+                         !(kSums || kFirstKeysStore) || staged_.adds);
       }
       cuda::commit_bulk_writes();
     }
@@ -194,7 +194,7 @@ class DqWriter {
  private:
   // Whether a direct sequence may have several tiles of keys.
   static constexpr bool kSums = Shape::kTakesSequences;
-  static constexpr bool kBeginsSums = first_keys_begin_sums<Shape>(Block::kMaps);
+  static constexpr bool kFirstKeysStore = first_keys_store<Shape>(Block::kMaps);
 
   // In a direct sequence, the warp's earlier sums must have arrived before it reads or adds to
   // them.
