@@ -188,10 +188,10 @@ class ForwardProducer {
 #pragma unroll 1
     for (; own.exists(); ++step) {
       const Step next = scout.next(params.map, work, work.head, end);
-      const int key = own.tile() * kKeys;
-      load_stage(shared.k_ring, shared.k, step, params.k, keys.moved(key),
+      const uint32_t row = keys.row + own.tile() * kKeys;
+      load_stage(shared.k_ring, shared.k, step, params.k, {row, keys.low, keys.high},
                  [&] { shared.next[shared.k_ring.stage(step)] = next; });
-      load_stage(shared.v_ring, shared.v, step, params.v, values.moved(key), [] {});
+      load_stage(shared.v_ring, shared.v, step, params.v, {row, values.low, values.high}, [] {});
       own = next;
     }
   }
