@@ -207,7 +207,9 @@ TEST_P(RwkvProducts, Mm8PairedTiles) {
 // They also do so for a tile that is not full, if its inputs are many. These halves overlap.
 TEST_P(RwkvProducts, Mm8PairedPartOfATile) {
   if (device().backend() != FASTATTN_BACKEND_SM90) GTEST_SKIP() << "only Hopper has clusters";
-  check_cases(device(), Cases{{19, 1936, 16272}}, run);
+  Cases cases{{19, 1936, 16272}, {19, 1936, 16272}};
+  for (size_t i = 0; i < cases.size(); ++i) cases[i].dtype = kShortTypes.at(i);
+  check_cases(device(), cases, run);
 }
 
 TEST_P(RwkvProducts, Mm8SanitizePairedTiles) {
